@@ -1,0 +1,123 @@
+"""What a daemon and a runner say to each other: one JSON array, [kind, payload], a line.
+
+A runner outlives an upgrade, so a new daemon still reads the reports of earlier versions and
+sends them `stop`, `stored` and `deadline`. Only a runner that it started gets `launch`.
+
+Orders, from the daemon:
+
+    launch    Launch
+    disarm    [run, ...]            never start these; one that has started is left alone
+    stop      [[run, ...], reason]  disarm, or TERM and then KILL; the outcome is "stopped"
+    stored    [run, ...]            their endings are committed: forget them
+    deadline  [[run, ...], seconds, reason]  be dead this long from now, unless this is sent again
+    retire    job                   end its warm workers once they are idle
+
+Reports, from the runner:
+
+    snapshot  Snapshot              first on each connection, with nothing armed any longer
+    started   [Start, ...]          left out for an attempt whose ending is already known
+    ended     [Ending, ...]         exactly one for each attempt that was launched
+    progress  [[run, value], ...]   the value as JSON text; a few a second at most
+    fault     text or null          logs cannot be written, or can again
+"""
+
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+VERSION = 1
+
+
+class Spec(TypedDict):
+    """How to start a job's process. Paths are absolute, and names are resolved to numbers."""
+
+    job: str
+    lock: NotRequired[str]  # only kept in the journal, for `run-once` to see
+    # Exactly one of these three.
+    script: NotRequired[str]  # run as `*shell -c script`
+    argv: NotRequired[list[str]]  # argv[0] is looked up in the job's PATH
+    entrypoint: NotRequired[str]
+    shell: NotRequired[list[str]]
+    python: NotRequired[str]
+    args: NotRequired[list[str]]
+    warm: NotRequired[str]  # a digest of the spec: a worker serves only launches with its own
+    stdin: NotRequired[str]
+    env: dict[str, str]  # all of it, but for SCHEDD_RUN_ID, SCHEDD_SLOT and SCHEDD_ATTEMPT
+    masks: NotRequired[list[str]]  # hidden in output, results and reasons; never put on disk
+    workdir: str
+    credentials: NotRequired[tuple[int, int, list[int]]]  # uid, gid, groups
+    umask: int
+    nice: NotRequired[int]
+    timeout: NotRequired[float]
+    kill_after: float
+    memory_max: NotRequired[int]  # bytes
+    cpu_max: NotRequired[float]  # CPUs
+    tasks_max: NotRequired[int]
+    # Path -> `files.signature` of each file that the spec was read from. If one differs when the
+    # attempt is due, the spec is stale and the outcome is "unstarted".
+    witnesses: NotRequired[dict[str, str]]
+    log: str
+    log_max_size: int
+    log_keep: int
+    tail: NotRequired[int]  # how many of the last bytes of output the ending carries
+
+
+class Attempt(NamedTuple):
+    run: int
+    number: int
+    slot: str  # ISO 8601, or empty
+    data: str | None  # JSON text
+
+
+class Launch(TypedDict):
+    """One attempt; or, for a warm worker, a batch that it serves in order.
+
+    A batch has BATCH_SECONDS to begin its attempts. The rest come back "unstarted" at that time,
+    as they do when the worker dies, so that a slow run keeps no others waiting behind it.
+    """
+
+    at: float | None  # wall time at which to open the gate; None is now
+    spec: Spec
+    attempts: list[Attempt]
+
+
+BATCH_SECONDS = 0.1
+
+
+class Start(NamedTuple):
+    run: int
+    at: float
+    pid: int
+    pid_start: int  # field 22 of /proc/PID/stat, which tells this process from a later one
+
+
+# "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
+Outcome = Literal["succeeded", "failed", "timed_out", "stopped", "unstarted"]
+
+
+class Ending(NamedTuple):
+    run: int
+    outcome: Outcome
+    started: float | None
+    finished: float
+    exit_code: int | None = None  # 128 + n after signal n
+    cpu: float | None = None  # seconds
+    memory: int | None = None  # peak, in bytes
+    result: str | None = None  # JSON text
+    reason: str | None = None  # one line: "exit status 3", "killed: out of memory (limit 50MB)"
+    tail: str | None = None
+
+
+class Live(NamedTuple):
+    start: Start
+    job: str
+    lock: str | None
+
+
+class Snapshot(NamedTuple):
+    """All that a runner has started and not been told is stored."""
+
+    version: int
+    live: list[Live]
+    ended: list[Ending]
+    # Whether a run that is in neither list never started. False for a journal of an earlier boot,
+    # which may have lost its last lines.
+    complete: bool

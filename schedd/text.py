@@ -1,0 +1,55 @@
+"""Values as people read them, for messages, tables and pages."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, tzinfo
+
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def printable(text: str) -> str:
+    """Spell out control and invisible characters, so that text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return ' Did you mean "x"?' for the nearest known word, or nothing."""
+    import difflib
+
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units: 12ms, 1.5s, 4m10s, 2d3h."""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 10:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    rest = round(seconds)
+    parts: list[tuple[int, str]] = []
+    for unit, length in _TIME_UNITS:
+        count, rest = divmod(rest, length)
+        if count or parts:
+            parts.append((count, unit))
+    return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.3g}{unit}"
+        count /= 1000
+    return f"{count:.1f}GB"
+
+
+def iso(instant: float, zone: tzinfo | None = None) -> str:
+    """ISO 8601 with an offset, in the host's zone unless one is given."""
+    precision = "seconds" if instant == int(instant) else "milliseconds"
+    return datetime.fromtimestamp(instant, UTC).astimezone(zone).isoformat(timespec=precision)
