@@ -1,0 +1,83 @@
+"""Cron expressions and their aliases."""
+
+from schedd.schedule.days import make_days
+from schedd.schedule.errors import ScheduleError, quoted
+from schedd.schedule.fields import (
+    HOUR,
+    MAYBE_HASHED,
+    MINUTE,
+    MONTH,
+    MONTH_DAY,
+    SECOND,
+    WEEKDAY,
+    YEAR,
+    field,
+    unhash,
+)
+from schedd.schedule.rule import Rule
+from schedd.schedule.times import ALL_DAY, Times
+from schedd.text import plural, suggestion
+
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_ORDER = (SECOND, MINUTE, HOUR, MONTH_DAY, MONTH, WEEKDAY, YEAR)
+
+
+def read_cron(text: str, seed: str, covering: bool) -> Rule:
+    """`covering` is for an exception, in which five fields stand for whole minutes."""
+    if text.startswith("@"):
+        if text not in _ALIASES:
+            known = [*_ALIASES, "@reboot"]
+            raise ScheduleError(f"expected one of {', '.join(known)}.{suggestion(text, known)}")
+        text = _ALIASES[text]
+    words = text.split()
+    try:
+        return _rule(words, seed, covering, hashed=bool(MAYBE_HASHED.search(text)))
+    except ScheduleError as error:
+        if len(words) <= 5:
+            raise
+        raise _with_hint(error, words) from None
+
+
+def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
+    if not 5 <= len(words) <= 7:
+        raise ScheduleError(
+            f"found {plural(len(words), 'field')}; expected 5 (minute, hour, day of month, month, "
+            "day of week), 6 with seconds first, or 7 with the year last."
+        )
+    if len(words) == 5:
+        words = ["*" if covering else "0", *words]
+    if len(words) == 6:
+        words = [*words, "*"]
+    if hashed:
+        words = [
+            unhash(name, word, seed) if "h" in word or "~" in word else word
+            for name, word in zip(_ORDER, words, strict=True)
+        ]
+    second, minute, hour, month_day, month, weekday, year = map(field, _ORDER, words)
+    # Like cron, look only at a field's first character: */2 counts as a star, and 0-59 does not.
+    either = month_day.text[0] != "*" and weekday.text[0] != "*"
+    fixed = minute.text[0] != "*" and hour.text[0] != "*"
+    times = Times(hour, minute, second)
+    days = make_days(month_day, month, weekday, year, either)
+    return Rule(days, ALL_DAY if times == ALL_DAY else times, fixed)
+
+
+def _with_hint(error: ScheduleError, words: list[str]) -> ScheduleError:
+    """Name the two usual causes of a bad expression that has more than five fields."""
+    try:
+        _rule(words[:5], "", covering=False, hashed=True)
+    except ScheduleError:
+        return error
+    if words[5][0] in "*?0123456789":
+        return error if len(words) > 7 else ScheduleError(f"{error} Seconds come first here.")
+    return ScheduleError(
+        f"{error} If {quoted(' '.join(words[5:]))} is the command, leave it out of the schedule."
+    )

@@ -1,0 +1,165 @@
+"""Why an instant is no slot, and what in a rule may surprise its author."""
+
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+
+from schedd.schedule import describe
+from schedd.schedule.days import Days, days_in, days_passing, locate
+from schedd.schedule.fields import LIMITS, MONTH_DAY, MONTHS, WEEKDAYS, Field
+from schedd.schedule.rule import Rule
+from schedd.schedule.times import bits_of, lowest
+from schedd.schedule.zones import (
+    DAY,
+    FOREVER,
+    LONGEST_SHIFT,
+    Stretch,
+    changes_in_year_from,
+    date_of,
+    stretch_at,
+)
+
+_MOST_REASONS = 3
+
+
+def why_not(rules: Sequence[Rule], zone: tzinfo, instant: int) -> str:
+    if not 0 <= instant <= FOREVER:
+        return "schedules run only from 1970 to 9998"
+    stretch = stretch_at(zone, instant)
+    # A rule that would have fired says more than those that never match this time.
+    for rule in rules:
+        if reason := _held_back(rule, zone, stretch, instant):
+            return reason
+    reasons = list(dict.fromkeys(_mismatch(rule, zone, stretch, instant) for rule in rules))
+    more = len(reasons) - _MOST_REASONS
+    return "; ".join(reasons[:_MOST_REASONS]) + (
+        f"; and {more} more like these" if more > 0 else ""
+    )
+
+
+def _held_back(rule: Rule, zone: tzinfo, stretch: Stretch, instant: int) -> str | None:
+    bare = rule._replace(exceptions=())
+
+    def fires(rule: Rule) -> bool:
+        return bool(rule.slots(stretch) >> instant - stretch.midnight & 1)
+
+    if fires(rule):
+        return "that time had already come once before the clock was set back"
+    if fires(bare):
+        causes = [other for other in rule.exceptions if not fires(bare.less((other,)))]
+        words = describe.rules(causes[:1] or rule.exceptions, zone, covering=True)
+        return f"an exception covers it ({words})"
+    if bare.covers(stretch, instant):
+        return "daylight saving repeated that time, and a fixed time runs in the first pass only"
+    if instant < stretch.start + stretch.skipped and not rule.step and bare.skipped_before(stretch):
+        if rule.fixed and stretch.skipped < LONGEST_SHIFT:
+            moved_to = describe.clock(stretch.start - stretch.midnight)
+            return f"daylight saving skipped {_gap(stretch)}, which moved the run to {moved_to}"
+        return f"the clocks skipped {_gap(stretch)}, and nothing runs in that gap"
+    return None
+
+
+def _mismatch(rule: Rule, zone: tzinfo, stretch: Stretch, instant: int) -> str:
+    if not rule.start <= instant <= rule.end:
+        return f"it runs only {describe.bounds(rule.start, rule.end, zone)}"
+    if not rule.days.has(stretch.day):
+        return _wrong_day(rule.days, stretch.day)
+    time = instant - stretch.midnight
+    hours, minutes, seconds, _ = rule.times
+    for field, value in ((hours, time // 3600), (minutes, time // 60 % 60), (seconds, time % 60)):
+        if not field.bits >> value & 1:
+            return _no_match(field, value)
+    if not bits_of(rule.times) >> time & 1:
+        return f"it runs only {describe.window(rule.times)}"
+    before = instant - instant % rule.step
+    around = " and ".join(
+        describe.moment(min(t, FOREVER), zone) for t in (before, before + rule.step)
+    )
+    return f"the interval ({describe.every(rule.step)}) falls on {around}"
+
+
+def _wrong_day(days: Days, day: int) -> str:
+    when = date_of(day)
+    month, number = locate(day)
+    if days.years and not days.years.bits >> when.year & 1:
+        return _no_match(days.years, when.year)
+    if not days.months.bits >> when.month & 1:
+        return _no_match(days.months, MONTHS[when.month - 1].title())
+    for condition in days.filters:
+        if not days_passing(condition, month) >> number & 1:
+            return f"it runs only {condition.words}, and {when} is not such a day"
+    weekday = WEEKDAYS[when.isoweekday() % 7].title()
+    if days.weekdays.moving:
+        weekday += f" {when}"
+    return " and ".join(
+        _no_match(field, value)
+        for field, value in ((days.month_days, number), (days.weekdays, weekday))
+        if not days_in(field, month) >> number & 1
+    )
+
+
+def _no_match(field: Field, value: object) -> str:
+    return f"the {field.name} field ({field.text}) does not match {value}"
+
+
+def _gap(stretch: Stretch) -> str:
+    end = stretch.start - stretch.midnight
+    if stretch.skipped >= DAY:
+        return "a whole day"
+    return f"from {describe.clock((end - stretch.skipped) % DAY)} to {describe.clock(end)}"
+
+
+def warnings(rule: Rule, zone: tzinfo, now: int, start: int, end: int) -> Iterator[str]:
+    if rule.seek(zone, now, 1) is None:
+        if rule.end < now:
+            yield f"the time {describe.bounds(rule.start, rule.end, zone)} has passed".replace(
+                "time at ", "one-off at "
+            )
+        else:
+            yield f"no times are left for: {describe.rules([rule], zone)}"
+        return
+    for field in (*rule.times[:3], rule.days.month_days, rule.days.months, rule.days.weekdays):
+        if isinstance(field, Field) and (warning := _uneven_step(field)):
+            yield warning
+    if not rule.step and not rule.times.hours.is_full:
+        rule = rule.within(start, end)
+        for at, _ in changes_in_year_from(
+            zone, max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY
+        ):
+            if at >= now and (warning := _shifted(rule, stretch_at(zone, at))):
+                yield warning
+
+
+def _uneven_step(field: Field) -> str | None:
+    """A step over the whole field starts afresh when the field wraps round."""
+    extent, _, digits = field.text.partition("/")
+    low, high = LIMITS[field.name]
+    if (
+        not digits.isdigit()
+        or "," in extent
+        or not (extent in ("*", f"{low}-{high}") or extent.isdigit())
+    ):
+        return None
+    step = int(digits)
+    if step == 1 or ((high - low + 1) % step == 0 and field.name != MONTH_DAY):
+        return None
+    unit = "day" if "day" in field.name else field.name
+    return (
+        f"the step in the {field.name} field ({field.text}) is uneven, because it starts again "
+        f'when the field wraps round; for equal gaps write "every {step} {unit}s"'
+    )
+
+
+def _shifted(rule: Rule, stretch: Stretch) -> str | None:
+    """What the change of clocks that begins this stretch does to the rule."""
+    if stretch.repeated and (bits := rule.covered(stretch)):
+        passes = "in the first pass only" if rule.fixed else "in both passes"
+        return (
+            f"on {date_of(stretch.day)} daylight saving repeats {describe.clock(lowest(bits))}; "
+            f"the job runs {passes}"
+        )
+    if stretch.skipped and rule.skipped_before(stretch):
+        outcome = "the job does not run in that gap"
+        if rule.fixed and stretch.skipped < LONGEST_SHIFT:
+            outcome = f"the job runs once at {describe.clock(stretch.start - stretch.midnight)}"
+        return f"on {date_of(stretch.day)} daylight saving skips {_gap(stretch)}; {outcome}"
+    return None

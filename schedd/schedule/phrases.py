@@ -1,0 +1,226 @@
+"""Schedules in English: a row of clauses, each of which narrows the times. All words must count."""
+
+from datetime import tzinfo
+
+from schedd.schedule.days import Filter
+from schedd.schedule.draft import Draft
+from schedd.schedule.errors import ScheduleError
+from schedd.schedule.fields import MINUTE, MONTH, MONTH_DAY, MONTH_NUMBERS, WEEKDAY, field
+from schedd.schedule.moments import read_clock, read_date, read_moment
+from schedd.schedule.positions import Positions
+from schedd.schedule.rule import Rule
+from schedd.schedule.words import DAY_NAMES, THROUGH, UNITS, Words
+from schedd.schedule.zones import DAY, instant_of
+
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY}
+_ROUGH_SECONDS = _SECONDS | {"month": 30 * DAY, "year": 365 * DAY}
+_LONGEST_INTERVAL = 3660 * DAY
+_ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
+_ADVERBS |= {"yearly": "year", "annually": "year"}
+# The day on which a long interval falls if none is named. The epoch was a Thursday.
+_FIRST_DAYS = {
+    "day": {MONTH_DAY: "*"},
+    "week": {WEEKDAY: "4"},
+    "month": {MONTH_DAY: "1"},
+    "year": {MONTH_DAY: "1", MONTH: "1"},
+}
+
+
+def read_phrase(text: str, zone: tzinfo, covering: bool) -> list[Rule]:
+    phrase = _Phrase(Words(text), Draft(zone, covering))
+    while phrase.words.peek():
+        phrase.clause()
+        if phrase.words.peek(1):
+            phrase.words.take((",",))
+    return phrase.draft.rules()
+
+
+class _Phrase:
+    def __init__(self, words: Words, draft: Draft) -> None:
+        self.words, self.draft = words, draft
+        self.positions = Positions(words, draft)
+
+    def clause(self) -> None:
+        words = self.words
+        if words.take(("every", "each")):
+            self._every()
+        elif adverb := words.take(_ADVERBS):
+            self._repeat(1, _ADVERBS[adverb])
+            if adverb == "weekly":  # as @weekly
+                self.draft.defaults[WEEKDAY] = "0"
+        elif word := words.take(("after", "before", "until", "starting")):
+            self._bound(word)
+        elif word := words.take(("between", "from")):
+            self._between(word)
+        elif words.take(("at",)):
+            self._at()
+        elif words.take_all("on the hour"):
+            self.draft.set(MINUTE, field(MINUTE, "0"))
+        elif words.part("time"):
+            self._between("from") if words.peek(1) in THROUGH else self._at()
+        else:
+            opener = words.take(("on", "of", "in", "during"))
+            if words.part("date"):
+                self._dates()
+            elif not self.positions.read(opener):
+                raise words.unexpected(
+                    "a day, a month or a date"
+                    if opener
+                    else 'a clause such as "every 5 minutes", "at 09:00" or "on monday"'
+                )
+
+    def _every(self) -> None:
+        words = self.words
+        count = 2 if words.take(("other",)) else words.number()
+        if count == 2 and words.peek() in DAY_NAMES and words.peek(-1) == "other":
+            if words.peek().startswith("weekday"):
+                raise words.unexpected("the name of a day")
+            self._repeat(2, "week")
+            self.positions.read("on")
+        elif count is not None or (words.peek() in UNITS and not self._is_nth_weekday()):
+            self._interval(1 if count is None else count)
+        elif (
+            words.is_rank()
+            and words.peek() not in ("first", "1st", "last")
+            and (words.peek(2) != "of" and words.peek(1) != "of")
+        ):
+            raise ScheduleError(
+                f'"every {words.peek()} {words.peek(1)}" has two meanings. Write either an interval '
+                'such as "every 2 weeks on tuesday", or a position such as "on the 2nd tuesday".'
+            )
+        elif not self.positions.read("on"):
+            raise words.unexpected('an interval such as "5 minutes", or a day such as "monday"')
+
+    def _is_nth_weekday(self) -> bool:
+        following = self.words.peek(1)
+        return self.words.peek() == "second" and (following in DAY_NAMES or following in UNITS)
+
+    def _interval(self, count: int) -> None:
+        words = self.words
+        expected = 'a unit such as "seconds", "minutes", "hours" or "days"'
+        unit = UNITS[words.expect(UNITS, expected)]
+        while unit in _SECONDS and words.peek().isdigit() and words.peek(1) in UNITS:  # 1h30m
+            more, finer = words.number() or 0, UNITS[words.expect(UNITS, expected)]
+            if _ROUGH_SECONDS[finer] >= _SECONDS[unit]:
+                raise ScheduleError('expected an interval with the larger unit first: "1h 30m".')
+            count, unit = count * _SECONDS[unit] // _SECONDS[finer] + more, finer
+        if not 1 <= count * _ROUGH_SECONDS[unit] <= _LONGEST_INTERVAL:
+            raise ScheduleError("expected an interval from 1 second to 10 years.")
+        if not self.positions.read_steps(count, unit):
+            self._repeat(count, unit)
+
+    def _repeat(self, count: int, unit: str) -> None:
+        draft = self.draft
+        if draft.interval if unit not in _FIRST_DAYS else draft.defaults:
+            raise ScheduleError('it gives two intervals. Join two schedules with "also".')
+        if unit not in _FIRST_DAYS:
+            draft.interval = count * _SECONDS[unit]
+            return
+        draft.defaults.update(_FIRST_DAYS[unit])
+        if count > 1:
+            draft.filters.append(Filter(f"every {count} {unit}s", unit, every=count))
+
+    def _at(self) -> None:
+        words = self.words
+        if words.part("date"):
+            self._dates()
+        elif words.peek().startswith(":") and len(words.peek()) > 1:
+            minutes = words.series(self._minute, lambda ahead: words.peek(ahead).startswith(":"))
+            self.draft.set(MINUTE, field(MINUTE, ",".join(minutes)))
+        elif words.peek() == "the":
+            self.positions.read("on")
+        else:
+            if self.draft.clocks:
+                raise ScheduleError('it has "at" twice. Join two schedules with "also".')
+            self.draft.clocks = words.series(
+                self._clock, lambda ahead: words.part("time", ahead + (words.peek(ahead) == "at"))
+            )
+
+    def _minute(self) -> str:
+        return self.words.expect((self.words.peek(),), "")[1:]
+
+    def _clock(self) -> int:
+        if self.words.peek(-1) != "at":
+            self.words.take(("at",))
+        return self.words.clock()
+
+    def _bound(self, word: str) -> None:
+        """ "after" a time includes it, and "before" does not, as in Later.js."""
+        words, draft = self.words, self.draft
+        if word == "starting":
+            words.take(("on", "at", "from"))
+            if not words.part("date"):  # a time of day would not say whether it sets the phase
+                raise words.unexpected("a date")
+        if words.part("date"):
+            first, last = self._date()
+            if word in ("after", "starting"):
+                draft.start = max(
+                    draft.start, last + 1 if word == "after" and first < last else first
+                )
+            else:
+                draft.end = min(draft.end, first - 1 if word == "before" else last)
+        elif words.peek() == "the" or (words.is_rank() and words.peek(1) in UNITS):
+            self.positions.read_bound(word)
+        elif word == "after":
+            self._hours(opens=words.clock())
+        else:
+            self._hours(closes=self._closing(inclusive=word == "until"))
+
+    def _between(self, word: str) -> None:
+        words = self.words
+        joints = ("and", *THROUGH) if word == "between" else THROUGH
+        if words.part("date"):
+            first, _ = self._date()
+            if word == "from" and words.peek() not in joints:
+                self.draft.start = max(self.draft.start, first)
+                return
+            words.expect(joints, '"and"')
+            self._add_span(first, self._date()[1])
+        elif words.peek() in DAY_NAMES or words.peek() in MONTH_NUMBERS or words.peek() == "the":
+            words.read_as_range(joints)
+            self.positions.read("on")
+        else:
+            self._hours(opens=words.clock())
+            if word == "between" or words.peek() in joints:
+                words.expect(joints, '"and"')
+                self._hours(closes=self._closing(inclusive=True))
+
+    def _closing(self, inclusive: bool) -> int:
+        if self.words.take(("24:00",)):
+            return DAY
+        return self.words.clock() + inclusive
+
+    def _hours(self, opens: int | None = None, closes: int | None = None) -> None:
+        draft = self.draft
+        if (draft.opens if closes is None else draft.closes) is not None:
+            raise ScheduleError('it limits the hours twice. Join two schedules with "also".')
+        if closes is None:
+            draft.opens = opens
+        else:
+            draft.closes = closes
+
+    def _dates(self) -> None:
+        words = self.words
+        if self.draft.spans:
+            raise ScheduleError('it gives dates twice. Join two schedules with "also".')
+        for (first, _), (_, last) in words.ranges(self._date, lambda n: words.part("date", n)):
+            self._add_span(first, last)
+
+    def _add_span(self, first: int, last: int) -> None:
+        if first > last:
+            raise ScheduleError("it has dates that hold no time; expected the earlier one first.")
+        self.draft.spans.append((first, last))
+
+    def _date(self) -> tuple[int, int]:
+        """The first and last second of a date, or a moment twice."""
+        words, zone = self.words, self.draft.zone
+        date, clock, offset = map(words.part, ("date", "clock", "offset"))
+        if not date:
+            raise words.unexpected('a date such as "2027-03-01"')
+        words.position += 1
+        day = read_date(date)
+        if not clock:
+            return instant_of(zone, day), instant_of(zone, day + 1) - 1
+        self.draft.has_moments = True
+        instant = read_moment(zone, day, read_clock(clock), offset)
+        return instant, instant

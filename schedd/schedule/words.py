@@ -1,0 +1,144 @@
+"""A phrase as a row of words, and the small things that its grammar is made of."""
+
+import re
+from collections.abc import Callable, Container, Iterable
+from typing import TypeVar
+
+from schedd.schedule.errors import ScheduleError, quoted
+from schedd.schedule.fields import MONTH_NUMBERS, WEEKDAY_NUMBERS
+from schedd.schedule.moments import CLOCK, DATE, OFFSET, read_clock
+from schedd.text import suggestion
+
+T = TypeVar("T")
+
+LAST = -1
+THROUGH = ("-", "through", "thru", "to", "until")
+UNITS = {
+    spelling: unit
+    for unit, others in {
+        "second": "s sec secs",
+        "minute": "m min mins",
+        "hour": "h hr hrs",
+        "day": "d",
+        "week": "w wk wks",
+        "month": "",
+        "year": "y yr yrs",
+    }.items()
+    for spelling in (unit, f"{unit}s", *others.split())
+}
+DAY_NAMES = {name: str(number) for name, number in WEEKDAY_NUMBERS.items()}
+DAY_NAMES |= {"weekday": "1-5", "weekend": "6,0"}
+DAY_NAMES |= {f"{name}s": days for name, days in DAY_NAMES.items() if len(name) > 5}
+RANKS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
+_KEYWORDS = (
+    *("every", "at", "on", "of", "in", "the", "after", "before", "between", "from", "starting"),
+    *("and", "also", "except", "other", "noon", "midnight", "through", "until"),
+    *("hourly", "daily", "weekly", "monthly", "yearly"),
+)
+_WORD = re.compile(
+    rf"(?P<date>{DATE})(?:(?:t| )(?P<clock>{CLOCK})(?: ?(?P<offset>{OFFSET}))?)?"
+    rf"|(?P<time>{CLOCK})|:\d\d|\d+(?:(?:st|nd|rd|th)\b|\.\d+)?|[a-z]+|\S",
+    re.ASCII,
+)
+_NUMBER = re.compile(r"(\d{1,9})(?:st|nd|rd|th)?", re.ASCII)
+
+
+class Words:
+    def __init__(self, text: str) -> None:
+        self._matches = list(_WORD.finditer(text))
+        self._words = [match[0] for match in self._matches] + [""] * 6
+        self.position = 0
+
+    def peek(self, ahead: int = 0) -> str:
+        """The next word, or an empty one at the end."""
+        return self._words[self.position + ahead]
+
+    def part(self, name: str, ahead: int = 0) -> str | None:
+        """The next word's "date", with its "clock" and "offset", or its "time" of day."""
+        return self._matches[self.position + ahead][name] if self.peek(ahead) else None
+
+    def take(self, choices: Container[str]) -> str | None:
+        word = self._words[self.position]
+        if word not in choices:
+            return None
+        self.position += 1
+        return word
+
+    def take_all(self, phrase: str) -> bool:
+        words = phrase.split()
+        found = self._words[self.position : self.position + len(words)] == words
+        self.position += found * len(words)
+        return found
+
+    def expect(self, choices: Container[str], what: str) -> str:
+        if not (word := self.take(choices)):
+            raise self.unexpected(what)
+        return word
+
+    def number(self) -> int | None:
+        """Take a plain number, if one is next."""
+        match = _NUMBER.fullmatch(self.peek())
+        if not match or match[0] != match[1]:
+            return None
+        self.position += 1
+        return int(match[1])
+
+    def is_rank(self, ahead: int = 0) -> bool:
+        return self.peek(ahead) in RANKS or bool(_NUMBER.fullmatch(self.peek(ahead)))
+
+    def rank(self) -> int:
+        self.take(("the",))
+        word = self.peek()
+        if not self.is_rank():
+            raise self.unexpected('a position such as "15th", "first" or "last"')
+        self.position += 1
+        return RANKS.get(word) or int(word.rstrip("stndrh"))
+
+    def clock(self) -> int:
+        if not (text := self.part("time")):
+            raise self.unexpected('a time of day such as "09:00" or "5pm"')
+        self.position += 1
+        return read_clock(text)
+
+    def series(self, read: Callable[[], T], continues: Callable[[int], object]) -> list[T]:
+        """Read "A, B and C". `continues` tells whether an item starts so many words ahead."""
+        items = [read()]
+        while True:
+            ahead = int(self.peek() == ",")
+            ahead += self.peek(ahead) in ("and", "&")
+            if not ahead or not continues(ahead):
+                return items
+            self.position += ahead
+            items.append(read())
+
+    def ranges(self, read: Callable[[], T], starts: Callable[[int], object]) -> list[tuple[T, T]]:
+        """Read "A through B, C and D-E" as pairs."""
+
+        def pair() -> tuple[T, T]:
+            first = read()
+            return first, read() if starts(1) and self.take(THROUGH) else first
+
+        return self.series(pair, starts)
+
+    def read_as_range(self, joints: Container[str]) -> None:
+        """In "between A and B", the first joint marks a range and not a list."""
+        for index in range(self.position, min(self.position + 4, len(self._matches))):
+            if self._words[index] in joints:
+                self._words[index] = "through"
+                return
+        raise self.unexpected('a range such as "monday to friday"')
+
+    def unexpected(self, what: str) -> ScheduleError:
+        word = self.peek()
+        place = f" after {quoted(self._words[self.position - 1])}" if self.position else ""
+        found = quoted(word) if word else "nothing"
+        hint = ""
+        if word == "and":
+            hint = ' Join two schedules with "also".'
+        elif word not in _vocabulary():
+            hint = suggestion(word, (known for known in _vocabulary() if len(known) > 2))
+        return ScheduleError(f"expected {what}{place}, but found {found}.{hint}")
+
+
+def _vocabulary() -> Iterable[str]:
+    return (*_KEYWORDS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS)
