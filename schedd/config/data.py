@@ -1,0 +1,76 @@
+"""A run's data: compact JSON, within limits that keep one run from hurting the rest."""
+
+import json
+import math
+from typing import Any
+
+from schedd.errors import ScheddError
+
+MAX_BYTES = 1024 * 1024
+MAX_NESTING = 64
+
+_TOO_DEEP = f"data is nested more than {MAX_NESTING} levels deep: flatten it"
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+
+
+def encode_data(value: object) -> str:
+    try:
+        text = _encode(value)
+    except RecursionError:
+        raise ScheddError(_TOO_DEEP) from None
+    except (TypeError, ValueError) as error:
+        raise ScheddError(f"data cannot be written as JSON: {error}") from None
+    _check_size(text)
+    if len(text) > 2 * MAX_NESTING:
+        _check_nesting(text, value)
+    return text
+
+
+def check_data(text: str) -> None:
+    """Refuse text that is not JSON, or is past the limits."""
+    _check_size(text)
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise ScheddError(_TOO_DEEP) from None
+    except ValueError as error:
+        raise ScheddError(f"data is not valid JSON: {error}") from None
+    if len(text) > 2 * MAX_NESTING:
+        _check_nesting(text, value)
+
+
+def _check_size(text: str) -> None:
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        raise ScheddError("data holds bytes that are not UTF-8: pass them as base64") from None
+    if size > MAX_BYTES:
+        raise ScheddError(
+            f"data is {size:,} bytes, and the limit is 1 MiB: pass a path or an id in its place"
+        )
+
+
+def _check_nesting(text: str, value: object) -> None:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return
+    level: list[Any] = [value] if isinstance(value, dict | list | tuple) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list, tuple))
+        ]
+    if level:
+        raise ScheddError(_TOO_DEEP)

@@ -1,0 +1,280 @@
+"""A job, and the one table of its keys."""
+
+import functools
+import os
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any
+
+from schedd.config import job_kinds, kinds
+from schedd.config.kinds import choice, duration, integer, several, size
+from schedd.config.record import Record, key
+from schedd.config.zones import named_zone
+
+if TYPE_CHECKING:
+    from schedd.schedule import Schedule
+
+_what = functools.partial(key, topic="What to run")
+_when = functools.partial(key, topic="When")
+_how = functools.partial(key, topic="The process")
+_load = functools.partial(key, topic="Load")
+_failure = functools.partial(key, topic="Failure")
+_logs = functools.partial(key, topic="Logs and access")
+
+
+class Job(Record):
+    """Durations are in seconds, sizes in bytes, and instants in seconds since the epoch.
+
+    The constructor checks nothing, so that stored `values` become a job again at no cost. Files
+    go through `load.load_job`.
+    """
+
+    __slots__ = ("_timetable", "name", "path")
+    name: str
+    path: str
+    _timetable: "Schedule"
+
+    command: str | list[str] | None = _what(
+        job_kinds.command,
+        None,
+        "A string for `shell` to run, or a list of a program and its arguments, run with no shell.",
+        personal=True,
+    )
+    entrypoint: str | None = _what(
+        job_kinds.entrypoint,
+        None,
+        "A Python function, plain or `async`, in place of `command`: `pkg.mod:func` or "
+        "`pkg.mod.func`.",
+        personal=True,
+    )
+    python: str | None = _what(
+        job_kinds.python,
+        None,
+        "An interpreter or virtualenv, which need not have schedd installed. For a `command`, its "
+        "`bin` comes first in `PATH`.",
+        unset="schedd's own",
+    )
+    args: list[str] = _what(
+        job_kinds.arguments, [], "What an entrypoint finds in `sys.argv[1:]`.", personal=True
+    )
+    worker: str = _what(
+        choice("fresh", "warm"),
+        "fresh",
+        '`"fresh"` starts an interpreter for each run of an entrypoint. `"warm"` keeps one for '
+        "many runs, until a timeout, a crash or a change to the job or its code.",
+    )
+    data: str | None = _what(  # JSON text
+        job_kinds.data,
+        None,
+        "Any value, handed to each run as JSON. A run's own data takes its place; two tables are "
+        "merged.",
+        personal=True,
+    )
+    stdin: str | None = _what(
+        kinds.text, None, "Input for a command whose run has no data.", personal=True
+    )
+    description: str | None = _what(kinds.text, None, "What the job is for.", personal=True)
+    enabled: bool = _what(kinds.boolean, True, "`false` keeps the file and starts no runs.")
+
+    schedule: list[str] = _when(
+        several(job_kinds.schedule),
+        [],
+        "A cron expression, interval, phrase or date; or a list, to run at the times of each.",
+        unset="on demand",
+        personal=True,
+    )
+    timezone: str | None = _when(
+        job_kinds.timezone,
+        None,
+        'The IANA zone of the job\'s times, such as `"Europe/Berlin"`.',
+        unset="the host's",
+    )
+    excepting: list[str] = _when(
+        several(job_kinds.exception),
+        [],
+        "Dates or schedules to leave out, such as holidays.",
+        name="except",
+    )
+    start_at: float | None = _when(job_kinds.moment, None, "No slot falls before this time.")
+    end_at: float | None = _when(
+        job_kinds.moment, None, "No slot falls after this time. A date includes that whole day."
+    )
+    catch_up: str = _when(
+        choice("latest", "all", "none"),
+        "latest",
+        'Which slots that passed during downtime still run: `"latest"`, `"all"` or `"none"`.',
+    )
+    catch_up_within: float = _when(
+        duration(), "1h", "A slot older than this is not caught up, and is recorded as `missed`."
+    )
+    jitter: float = _when(
+        duration(),
+        0,
+        "Delays each slot by up to this long. A slot's delay is the same after a restart.",
+    )
+    spread: str | None = _when(
+        kinds.name,
+        None,
+        "The name of a pool. Its jobs have the same interval, and start evenly spaced within it.",
+        personal=True,
+    )
+    depends_on: list[str] = _when(
+        several(kinds.name),
+        [],
+        "Jobs to follow. This one runs when each has succeeded since it last ran.",
+        personal=True,
+    )
+
+    user: str | None = _how(
+        job_kinds.account,
+        None,
+        "The user to run as, by name or id, with that user's groups.",
+        unset="the daemon's",
+    )
+    group: str | None = _how(
+        job_kinds.account, None, "The primary group, by name or id.", unset="the user's"
+    )
+    workdir: str | None = _how(
+        job_kinds.workdir,
+        None,
+        "The folder to start in, from which an entrypoint also imports. `~` is the user's home.",
+        unset="the user's home, or `/`",
+    )
+    shell: list[str] = _how(
+        job_kinds.shell,
+        "/bin/sh",
+        'What runs a string `command`, with any options: `"bash -eo pipefail"`.',
+    )
+    umask: int = _how(job_kinds.umask, "022", "The file mode mask, in octal and in quotes.")
+    nice: int = _how(integer(-20, 19), 0, "CPU priority, from -20 (highest) to 19.")
+    env: dict[str, str] = _how(
+        job_kinds.variables, {}, "Variables to add to the job's clean environment."
+    )
+    env_file: list[str] = _how(
+        several(kinds.path), [], "Files of `NAME=value` lines, read at each start."
+    )
+    secrets: dict[str, str] = _how(
+        job_kinds.secret_files,
+        {},
+        "Variables, each with the file that holds its value. The values are read at each start, "
+        "masked in output and never stored.",
+    )
+    timeout: float | None = _how(
+        duration("1ms"), None, "After this long, every process of the run gets TERM."
+    )
+    kill_after: float = _how(duration(), "10s", "The time from TERM to KILL.")
+    memory_max: int | None = _how(size("1MB"), None, "A run's memory limit. Needs cgroup v2.")
+    cpu_max: float | None = _how(
+        job_kinds.cpus, None, 'A run\'s CPU limit: `2`, `0.5` or `"50%"`. Needs cgroup v2.'
+    )
+    tasks_max: int | None = _how(
+        integer(1), None, "The most processes and threads in a run. Needs cgroup v2."
+    )
+
+    concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.")
+    overlap: str = _load(
+        choice("skip", "wait", "replace", "allow"),
+        "skip",
+        'What a slot does when `concurrency` is used up: `"skip"`, `"wait"` (one slot at most), '
+        '`"replace"` the old run, or `"allow"` another. Runs with other triggers wait.',
+    )
+    lock: str | None = _load(
+        kinds.name,
+        None,
+        "Jobs that name the same lock take turns. `[locks]` in schedd.toml can admit several.",
+    )
+    rate_limit: list[Any] | None = _load(  # [starts, seconds]
+        job_kinds.rate, None, 'The most starts in a period: `"10/s"`, `"100/1h"`.'
+    )
+    run_on: str = _load(
+        choice("one", "all"), "one", 'In a cluster, a slot runs on `"one"` host or on `"all"`.'
+    )
+
+    retries: int = _failure(integer(0), 0, "Further attempts after a failed one.")
+    retry_delay: float = _failure(duration(), "10s", "The wait before the first retry.")
+    retry_backoff: float = _failure(
+        kinds.number(1, 1000), 2, "Each later wait is this many times the one before."
+    )
+    retry_max_delay: float = _failure(duration(), "1h", "The longest wait before a retry.")
+    pause_after_failures: int | None = _failure(
+        integer(1), None, "Pauses the job when this many runs in a row have failed.", unset="never"
+    )
+    notify: list[str] = _failure(
+        several(job_kinds.recipient),
+        [],
+        'Whom to tell: names from `[channels]` in schedd.toml, or `"mail:ADDRESS"`.',
+    )
+    notify_on: list[str] = _failure(
+        several(choice("failure", "recovery", "overdue", "success", "output")),
+        ["failure", "recovery", "overdue"],
+        'What to tell. There are also `"success"`, and `"output"` for any run that prints.',
+    )
+    expect_success_within: float | None = _failure(
+        duration("1s"), None, "With no success for this long, the job is overdue."
+    )
+    ping: str | None = _failure(
+        job_kinds.web_address,
+        None,
+        "A Healthchecks-style URL to call at each start, success and failure.",
+        personal=True,
+    )
+
+    log_max_size: int = _logs(size("1kB"), "10MB", "The job's log is rotated at this size.")
+    log_keep: int = _logs(integer(0, 999), 5, "How many rotated logs to keep.")
+    enqueue_users: list[str] = _logs(
+        several(job_kinds.account),
+        [],
+        "Other local users who may enqueue this job and wait for the runs that they added.",
+    )
+
+    # Not a key: whether the hosts of a cluster share each slot.
+    shared: bool = False
+
+    def __init__(self, name: str, path: str, values: dict[str, Any]) -> None:
+        assign = object.__setattr__
+        assign(self, "name", name)
+        assign(self, "path", path)
+        assign(self, "__dict__", values)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Job)
+            and self.name == other.name
+            and self.path == other.path
+            and self.__dict__ == other.__dict__
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"  # not the values, which may hold passwords
+
+    @property
+    def zone(self) -> tzinfo:
+        return named_zone(self.timezone)
+
+    @property
+    def seed(self) -> str:
+        """What `H`, `~` and jitter are drawn from. Hosts that share a slot must agree on it."""
+        return self.name if self.shared else f"{self.name}@{os.uname().nodename}"
+
+    @property
+    def timetable(self) -> "Schedule | None":
+        """Parsed at first use, and kept: after a change of the host's zone, make a new Job."""
+        if not self.schedule:
+            return None
+        try:
+            return self._timetable
+        except AttributeError:
+            from schedd.schedule import parse
+
+        timetable = parse(
+            self.schedule,
+            self.zone,
+            seed=self.seed,
+            excepting=self.excepting,
+            start=self.start_at,
+            end=self.end_at,
+        )
+        object.__setattr__(self, "_timetable", timetable)
+        return timetable

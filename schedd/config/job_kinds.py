@@ -1,0 +1,193 @@
+"""The types of value that are particular to jobs."""
+
+import contextlib
+import re
+import shlex
+from datetime import date, datetime, time
+from typing import Any
+
+from schedd.config import kinds, units
+from schedd.config.data import encode_data
+from schedd.config.kinds import STRING, kind, string, word
+from schedd.config.zones import zone_name
+
+_ARGUMENTS = {"type": "array", "items": kinds.argument.schema}
+_RUN_VARIABLES = ("SCHEDD_JOB", "SCHEDD_RUN_ID", "SCHEDD_SLOT", "SCHEDD_ATTEMPT")
+
+
+@kind(_ARGUMENTS)
+def arguments(value: object, folder: str) -> list[str]:
+    if not isinstance(value, list | tuple):
+        raise ValueError('expected a list, such as ["--days", "7"]')
+    return [kinds.argument.read(item, folder) for item in value]
+
+
+@kind({"anyOf": [{"type": "string", "minLength": 1}, {**_ARGUMENTS, "minItems": 1}]})
+def command(value: object, folder: str) -> str | list[str]:
+    expected = "a shell command, or a list of a program and its arguments"
+    if isinstance(value, list | tuple):
+        argv: list[str] = arguments.read(value, folder)
+        if argv and argv[0].strip():
+            return argv
+    elif (script := string(value, expected)).strip():
+        return script
+    raise ValueError(f"expected {expected}")
+
+
+@kind(command.schema)
+def shell(value: object, folder: str) -> list[str]:
+    expected = 'expected a shell and its options, such as "bash -eo pipefail"'
+    try:
+        argv: list[str] = command.read(shlex.split(value) if isinstance(value, str) else value, "")
+    except ValueError:
+        raise ValueError(expected) from None
+    return argv[:-1] if argv[1:] and argv[-1] == "-c" else argv  # the runner adds its own -c
+
+
+@kind(STRING)
+def entrypoint(value: object, folder: str) -> str:
+    expected = 'a module and a function, such as "shop.tasks:send_mail"'
+    typed = word(value, expected)
+    parts = typed.replace(":", ".", 1).split(".")
+    if len(parts) < 2 or not all(part.replace("-", "_").isidentifier() for part in parts):
+        raise ValueError(f"expected {expected}")
+    if typed.endswith(".py") or ".py:" in typed:
+        raise ValueError(f'expected {expected}, with no ".py"')
+    return typed
+
+
+@kind(STRING)
+def python(value: object, folder: str) -> str:
+    typed = word(value, "an interpreter or a virtualenv")
+    return kinds.path.read(typed, folder) if "/" in typed or typed[0] == "." else typed
+
+
+@kind(STRING)
+def workdir(value: object, folder: str) -> str:
+    typed = word(value, "a folder")
+    return typed if typed.startswith("~") else kinds.absolute(typed, folder)
+
+
+@kind({}, secret=True)
+def data(value: object, folder: str) -> str:
+    def with_dates_as_text(value: object) -> object:
+        if isinstance(value, dict):
+            return {name: with_dates_as_text(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [with_dates_as_text(item) for item in value]
+        return value.isoformat() if isinstance(value, date | time) else value
+
+    with contextlib.suppress(RecursionError):  # encode_data says that it is too deep
+        value = with_dates_as_text(value)
+    return encode_data(value)
+
+
+@kind(STRING)
+def schedule(value: object, folder: str) -> str:
+    return string(value, 'a schedule in quotes, such as "30 2 * * *" or "every 5 minutes"').strip()
+
+
+@kind(STRING)
+def exception(value: object, folder: str) -> str:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value.isoformat()
+    return string(value, "a date such as 2027-12-25, or a schedule in quotes").strip()
+
+
+@kind(STRING)
+def moment(value: object, folder: str) -> str:
+    """ISO 8601 text. It becomes an instant once the job's zone is known."""
+    if isinstance(value, date):
+        return value.isoformat()
+    expected = 'a date, or a date and time, such as "2027-03-01" or "2027-03-01 09:00"'
+    typed = " ".join(string(value, expected).upper().split())
+    try:
+        return (date if len(typed) <= 10 else datetime).fromisoformat(typed).isoformat()
+    except ValueError:
+        raise ValueError(f"expected {expected}") from None
+
+
+@kind(STRING)
+def timezone(value: object, folder: str) -> str:
+    return zone_name(word(value, 'an IANA time zone such as "Europe/Berlin"'))
+
+
+@kind({"type": ["string", "integer"], "minimum": 0})
+def account(value: object, folder: str) -> str:
+    expected = "one name or numeric id"
+    typed = word(value, expected)
+    if re.search(r"^-|[:,]", typed) or (typed.isdigit() and not kinds.as_number(typed) < 2**32 - 1):
+        raise ValueError(f"expected {expected}")
+    return typed
+
+
+@kind({"type": ["string", "integer"], "pattern": "^(0o|0)?[0-7]{1,3}$"})
+def umask(value: object, folder: str) -> int:
+    if isinstance(value, str) and re.fullmatch(r"(0o|0)?[0-7]{1,3}", value.strip()):
+        return int(value, 8)
+    # TOML hands over 22 and 0o26 as the same number, so only the unmistakable ones are taken.
+    if type(value) is int and value in (*range(8), 0o22, 0o27, 0o77):
+        return value
+    raise ValueError('expected octal digits in quotes, such as "022"')
+
+
+@kind({"type": ["string", "number"], "minimum": 0.01})
+def cpus(value: object, folder: str) -> float:
+    count = kinds.as_number(value)
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        count = kinds.as_number(value.rstrip()[:-1]) / 100
+    if not 0.01 <= count <= 4096:
+        raise ValueError('expected a number of CPUs, from 0.01, or a share of one such as "50%"')
+    return count
+
+
+@kind(STRING)
+def rate(value: object, folder: str) -> list[float]:
+    expected = 'a number of starts and a period, such as "10/s" or "100/1h"'
+    if match := re.fullmatch(r"(\d{1,9})\s*(?:/|per\s)\s*(.+)", word(value, expected), re.I):
+        try:
+            period = units.parse_duration(f"1{match[2]}" if match[2].isalpha() else match[2])
+        except ValueError:
+            period = 0
+        if int(match[1]) and period:
+            return [int(match[1]), period]
+    raise ValueError(f"expected {expected}")
+
+
+@kind(STRING)
+def recipient(value: object, folder: str) -> str:
+    """A channel's name, or mail:ADDRESS."""
+    typed = word(value, 'the name of a channel, or "mail:ADDRESS"')
+    if not typed.startswith("mail:"):
+        return typed
+    address = typed.removeprefix("mail:").lstrip()
+    # sendmail would take these as an option, a second recipient, a pipe or a file.
+    if not re.fullmatch(r"[^-|/\s,;<>][^\s,;<>]*", address) or not address.isprintable():
+        raise ValueError('expected one address after "mail:", such as "mail:ops@example.org"')
+    return f"mail:{address}"
+
+
+@kind({"type": "string", "pattern": "^https?://"}, secret=True)
+def web_address(value: object, folder: str) -> str:
+    expected = "a URL that starts with https:// or http://, with no spaces"
+    typed = word(value, expected)
+    if not re.fullmatch(r"https?://[^\s/]\S*", typed, re.I) or not typed.isprintable():
+        raise ValueError(f"expected {expected}")
+    return typed
+
+
+@kind({"type": ["string", "integer", "boolean"]}, secret=True)
+def _variable(value: Any, folder: str) -> Any:
+    return str(value).lower() if isinstance(value, bool) else kinds.argument.read(value, folder)
+
+
+def _check_variable_name(name: str) -> None:
+    if not name or "=" in name or not name.isprintable():
+        raise ValueError('expected the name of a variable, with no "=" or control character')
+    if name in _RUN_VARIABLES:
+        raise ValueError("schedd sets this variable for each run: choose another name")
+
+
+variables = kinds.table_of(_variable, _check_variable_name)
+# Not shown, because someone will paste the secret itself in place of its file.
+secret_files = kinds.table_of(kinds.path._replace(secret=True), _check_variable_name)

@@ -1,0 +1,54 @@
+"""What is wrong with a file, in words that are safe to log."""
+
+import json
+import re
+
+from schedd.errors import ScheddError
+from schedd.text import plural, printable
+
+_MOST_PROBLEMS = 50
+_LONGEST_VALUE = 80
+
+
+class ConfigError(ScheddError):
+    """Every mistake in one file.
+
+    `problems` holds one line for each, without the file's name. `disables` says that the file,
+    broken as it is, has a readable `enabled = false`.
+    """
+
+    def __init__(self, path: str, problems: list[str], *, disables: bool = False) -> None:
+        super().__init__(path, problems)
+        self.path = path
+        self.problems = [printable(problem) for problem in problems[:_MOST_PROBLEMS]]
+        if len(problems) > _MOST_PROBLEMS:
+            self.problems.append(f"and {plural(len(problems) - _MOST_PROBLEMS, 'more mistake')}")
+        self.disables = disables
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return f"{printable(self.path)}: {self.problems[0]}"
+        return "\n  ".join([f"{printable(self.path)}:", *self.problems])
+
+
+def without_urls(text: str) -> str:
+    """A URL often holds a password or token, even one typed under the wrong key."""
+    return re.sub(r"://[^\s\"']+", "://***", text)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def shown(value: object) -> str:
+    """A value much as it was typed. Tables are left out, since one may be a misplaced `env`."""
+    if isinstance(value, dict):
+        return "{...}"
+    if isinstance(value, list | tuple):
+        items = ("[...]" if isinstance(item, list | tuple) else shown(item) for item in value[:40])
+        return shortened(f"[{', '.join(items)}]")
+    if isinstance(value, str | bool):
+        return shortened(without_urls(json.dumps(value, ensure_ascii=False)))
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge number"
+    return shortened(str(value))

@@ -1,0 +1,96 @@
+"""Mistakes that only show when jobs are seen together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from schedd.config.job import Job
+from schedd.config.problems import shown
+from schedd.text import duration, suggestion
+
+# A suggestion reads every name, so with many jobs only the first few mistakes get one.
+_NAMES_TO_COMPARE = 100_000
+
+
+def relation_problems(jobs: Mapping[str, Job]) -> dict[str, str]:
+    """What is wrong with each job's `depends_on` or `spread`, by the job's name."""
+    found = defaultdict(list)
+    for check in (_unknown_parents, _cycles, _uneven_pools):
+        for name, problem in check(jobs):
+            found[name].append(problem)
+    return {name: "; ".join(problems) for name, problems in found.items()}
+
+
+def _unknown_parents(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
+    budget = _NAMES_TO_COMPARE
+    for name, job in jobs.items():
+        for parent in job.depends_on:
+            if parent not in jobs:
+                budget -= max(len(jobs), 100)
+                others = (other for other in jobs if other != name)
+                nearest = suggestion(parent[:240], others) if budget >= 0 else ""
+                yield name, f"depends_on = {shown(parent)}: there is no such job.{nearest}"
+
+
+def _cycles(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
+    parents = {name: job.depends_on for name, job in jobs.items() if job.depends_on}
+    for group in _strong_components(parents):
+        if len(group) > 1:
+            group.sort()
+            names = ", ".join(group[:8]) + (f" and {len(group) - 8:,} more" if group[8:] else "")
+            for name in group:
+                yield name, f"depends_on: {names} wait for each other in a cycle. Remove one link"
+        elif group[0] in parents[group[0]]:
+            yield group[0], "depends_on: a job cannot wait for itself, which is a cycle"
+
+
+def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
+    """Tarjan's algorithm, with a list in place of recursion: a chain can be any length."""
+    lowest: dict[str, int] = {}  # the lowest place in `open_nodes` that each node reaches
+    open_nodes: list[str] = []
+    for root in edges:
+        if root in lowest:
+            continue
+        lowest[root] = 0
+        open_nodes.append(root)
+        trail = [(root, 0, iter(edges[root]))]
+        while trail:
+            node, place, onward = trail[-1]
+            for target in onward:
+                if target in edges and target not in lowest:
+                    lowest[target] = len(open_nodes)
+                    trail.append((target, len(open_nodes), iter(edges[target])))
+                    open_nodes.append(target)
+                    break
+            else:
+                trail.pop()
+                lowest[node] = min(place, *(lowest.get(target, place) for target in edges[node]))
+                if lowest[node] == place:
+                    group = open_nodes[place:]
+                    del open_nodes[place:]
+                    lowest.update(dict.fromkeys(group, len(edges)))
+                    yield group
+
+
+def _uneven_pools(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
+    pools = defaultdict(list)
+    for job in jobs.values():
+        if job.spread and job.enabled:
+            pools[job.spread].append(job)
+    for pool, members in pools.items():
+        # One job stands for all with the same text, so an even pool needs no parsing at all.
+        samples = {tuple(job.schedule): job for job in members}
+        if len(samples) == 1:
+            continue
+        by_text = {
+            text: (job.timetable and job.timetable.interval) or 0 for text, job in samples.items()
+        }
+        intervals = {job.name: by_text[tuple(job.schedule)] for job in members}
+        votes = Counter(intervals[name] for name in sorted(intervals))
+        common = votes.most_common(1)[0][0]
+        for name, interval in intervals.items():
+            if interval != common:
+                yield (
+                    name,
+                    f"spread = {shown(pool)}: the pool runs every {duration(common)}, and this job "
+                    f"every {duration(interval)}. Give it the same interval, or another pool",
+                )

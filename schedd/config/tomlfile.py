@@ -1,0 +1,149 @@
+"""A file's bytes to a TOML table, or to an error that shows the line and names the cause."""
+
+import codecs
+import os
+import re
+import stat
+import tomllib
+import unicodedata
+from typing import Any
+
+from schedd.config.problems import ConfigError, without_urls
+from schedd.config.trust import TrustCache, distrust
+
+MAX_BYTES = 1024 * 1024
+
+# tomllib's time and memory grow with the square of the number of parts in a dotted key.
+_ENDLESS_KEY = r"""(?m)(?:^|[{,\[])(?:[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.){100}"""
+_TOO_DEEP = "tables or lists are nested too deeply: the limit is 64 levels"
+
+
+def read_text(path: str, *, check_trust: bool, cache: TrustCache | None = None) -> str:
+    if check_trust and (reason := distrust(path, cache=cache)):
+        raise ConfigError(path, [f"not trusted: {reason}"])
+    try:
+        content = _read_bytes(path)
+    except OSError as error:
+        dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
+        cause = "it is a link to a file that does not exist" if dangling else error.strerror
+        raise ConfigError(path, [f"cannot be read: {cause}"]) from None
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            cause = "the file is in UTF-16"
+        else:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            cause = f"line {line} is not UTF-8 (byte 0x{error.object[error.start]:02x})"
+        disables = _disables(content.decode("utf-8-sig", "replace"))
+        raise ConfigError(path, [f"{cause}: save it as UTF-8"], disables=disables) from None
+
+
+def _read_bytes(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ConfigError(path, ["expected a regular file, not a folder, pipe or device"])
+        if status.st_size > MAX_BYTES:
+            raise ConfigError(path, [f"the file is {status.st_size:,} bytes: the limit is 1 MiB"])
+        return os.read(descriptor, status.st_size)
+    finally:
+        os.close(descriptor)
+
+
+def parse_toml(path: str, text: str) -> dict[str, Any]:
+    try:
+        if text.count(".") >= 100 and re.search(_ENDLESS_KEY, text):
+            problem = _TOO_DEEP
+        else:
+            return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        problem = _syntax_problem(text, str(error))
+    except RecursionError:
+        problem = _TOO_DEEP
+    except ValueError:  # from int()
+        problem = "a number has thousands of digits: put it in quotes"
+    raise ConfigError(path, [problem], disables=_disables(text))
+
+
+def _disables(text: str) -> bool:
+    """Whether text that cannot be parsed has `enabled = false` above its first table."""
+    text = re.sub(r"(?s)(\"{3}|'{3}).*?\1", '""', text)
+    for line in text.splitlines():
+        if re.fullmatch(r"\s*\[+[\w. -]+\]+\s*(#.*)?", line):
+            break
+        if re.match(r"""(?i)\s*["']?enabled["']?\s*=\s*["']?(false|no|off|0)\b""", line):
+            return True
+    return False
+
+
+def _syntax_problem(text: str, message: str) -> str:
+    lines = text.replace("\r\n", "\n").split("\n")
+    cause, _, place = message.rpartition(" (at ")
+    if match := re.match(r"line (\d+), column (\d+)", place):
+        number, column = int(match[1]), int(match[2])
+    else:  # the end of the document
+        number = _last_open_line(lines, cause)
+        column = len(lines[number - 1])
+    line = lines[number - 1]
+    hint = _hint(line, column, cause)
+    if _may_hold_secret(lines[:number]):
+        name = re.match(r"\s*[\w.-]+\s*=|", line)
+        assert name
+        line = name[0] + re.sub(r"[^\s\"'“”‘’\[\]{}]+", "***", line[name.end() :])
+    line = without_urls(line)
+    if len(line) > 160:
+        line = f"{line[:157]}..."
+    return f"line {number}, column {column}: {cause[:160]} in `{line}`.{hint}"
+
+
+def _last_open_line(lines: list[str], cause: str) -> int:
+    """A quote that is never closed is reported at the end of the file, far from where it is."""
+    if cause.startswith(("Unterminated string", "Expected \"'")):
+        for number, line in reversed(list(enumerate(lines, 1))):
+            if line.count('"""') == 1 or (line.count("'") % 2 and re.search(r"=\s*'", line)):
+                return number
+    return max((number for number, line in enumerate(lines, 1) if line.strip()), default=1)
+
+
+def _may_hold_secret(lines: list[str]) -> bool:
+    """Whether the last line is part of a value that messages never show."""
+    private = r"(?i)\b(env|environment|secrets|data|ping|channels|cluster)\b"
+    header = statement = ""
+    for line in lines:
+        if re.match(r"\s*\[+[^\]=,]+\]+\s*(#|$)", line):
+            header, statement = line, ""
+        # Capitals are variables, as in an `env = {` that goes on over several lines.
+        elif match := re.match(r"\s*[\"']?([a-z_]+)[\"']?\s*[=.:]", line):
+            statement = match[1]
+    return bool(re.search(private, f"{header} {statement}") or re.match(r"\s*[A-Z_]{2}", lines[-1]))
+
+
+def _hint(line: str, column: int, cause: str) -> str:
+    found = line[column - 1 : column]
+    value = line.partition("=")[2].strip()
+    if "\0" in line:
+        return " The file holds NUL bytes, as UTF-16 does: save it as UTF-8."
+    if found == "\r":
+        return " Save the file with LF or CRLF line ends."
+    if set(found + value[-1:]) & set("“”„‘’«»"):
+        return ' Replace the typographic quotes with plain ones (").'
+    if not found.isascii() and not found.isalnum():
+        name = unicodedata.name(found, "character").lower()
+        return f" Retype or remove the {name} (U+{ord(found):04X})."
+    if "\\" in line and ("scape" in cause or "hex" in cause):
+        return " Within 'single quotes', a backslash is taken as it is."
+    if cause.startswith("Cannot"):
+        return " It is set twice."
+    if not value or cause.startswith("Expected '='"):
+        return ' Write each setting as key = "value".'
+    if value in ("True", "False", "TRUE", "FALSE", "yes", "no", "on", "off"):
+        return " Write true or false."
+    if value[0] not in "\"'[{":
+        return " Put the value in quotes."
+    if value[0] == '"' and value.count('"') > 2:
+        return " Put text that holds double quotes within 'single quotes'."
+    if value[0] in "\"'" and value.count(value[0]) == 1:
+        return " The closing quote is missing."
+    return ""

@@ -1,0 +1,124 @@
+"""Add and remove job files. A daemon needs no telling: it watches the folder."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from schedd.config.folder import files_of, no_such_job
+from schedd.config.load import build_job
+from schedd.config.problems import ConfigError
+from schedd.config.settings import Settings, load_settings
+from schedd.config.tomlfile import MAX_BYTES
+from schedd.config.trust import distrust
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+
+_PRIVATE_KEYS = ("env", "ping")  # may hold passwords or tokens
+
+
+class JobExists(ScheddError):
+    pass
+
+
+def render_job(table: Mapping[str, Any]) -> str:
+    """The text of a job file.
+
+    Variables are dotted keys. Under an [env] header, a key that someone later added at the end of
+    the file would become a variable.
+    """
+    lines: list[str] = []
+    tables: list[str] = []
+    for name, value in table.items():
+        if name in ("env", "secrets"):
+            lines += [f"{name}.{tomli_w.dumps({key: item})}" for key, item in value.items()]
+        else:
+            text = tomli_w.dumps({name: value})
+            (tables if text.startswith("[") else lines).append(text)
+    return "\n".join(["".join(lines), *tables])
+
+
+def write_job(
+    instance: Instance,
+    name: str,
+    table: Mapping[str, Any],
+    *,
+    replace: bool = False,
+    settings: Settings | None = None,
+    private: bool = False,
+) -> Path:
+    """Write the file whole or not at all. Keys whose value is None are left out.
+
+    Only its owner can read a file that is `private` or may hold a password.
+    """
+    table = {key: value for key, value in table.items() if value is not None}
+    existing = files_of(instance, name)
+    path = existing[0] if existing else f"{instance.jobs}/{name}.toml"
+    build_job(name, path, table, settings or load_settings(instance))
+    try:
+        content = render_job(table).encode()
+    except TypeError:
+        raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
+    private = private or any(table.get(key) for key in _PRIVATE_KEYS)
+    try:
+        if existing and not replace:
+            raise FileExistsError
+        _prepare_folder(instance)
+        if existing and os.path.exists(path):
+            private = private or not os.stat(path).st_mode & 0o004
+        _publish(path, content, 0o600 if private else 0o644, replace)
+        for other in existing[1:]:
+            os.unlink(other)
+    except FileExistsError:
+        raise JobExists(f"{path} already exists. Choose another name, or replace it.") from None
+    except OSError as error:
+        raise ScheddError(f"cannot write {path}: {error.strerror}") from None
+    return Path(path)
+
+
+def _prepare_folder(instance: Instance) -> None:
+    if not os.path.isdir(instance.jobs):
+        # The mode is given, since the daemon would refuse what a loose umask left.
+        for folder in (*reversed(instance.jobs.parents), instance.jobs):
+            if not folder.exists():
+                folder.mkdir(0o755, exist_ok=True)
+    # The daemon may be that of the folder's owner, as when root helps a user.
+    if reason := distrust(instance.jobs, os.stat(instance.jobs).st_uid):
+        raise ScheddError(f"the daemon would refuse this job: {reason}")
+
+
+def _publish(path: str, content: bytes, mode: int, replace: bool) -> None:
+    folder = os.path.dirname(path)
+    draft = f"{folder}/.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            os.rename(draft, path)
+        else:
+            os.link(draft, path)  # unlike a rename, it fails if another writer came first
+            # Watchers read a file when its writer closes it under its real name.
+            os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def remove_job(instance: Instance, name: str) -> Path:
+    """Delete the job's file; of a symlink, only the link. Its history and logs stay."""
+    paths = files_of(instance, name)
+    if not paths:
+        raise no_such_job(instance, name)
+    for path in paths:
+        try:
+            os.unlink(path)
+        except OSError as error:
+            raise ScheddError(f"cannot remove {path}: {error.strerror}") from None
+    return Path(paths[0])

@@ -1,0 +1,63 @@
+"""The host's time zone, and zones by name."""
+
+import functools
+import os
+import re
+import time
+from datetime import UTC, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
+
+from schedd.text import suggestion
+
+
+@functools.cache
+def host_zone() -> tzinfo:
+    """TZ, or else /etc/localtime. Call `host_zone.cache_clear()` when either may have changed."""
+    name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    try:
+        if not name.startswith("/"):
+            return ZoneInfo(name)
+        # The link's target gives the zone a name to show.
+        key = os.path.realpath(name).partition("/zoneinfo/")[2]
+        with open(name, "rb") as file:
+            return ZoneInfo.from_file(file, key=key or name)
+    except (OSError, ValueError, KeyError):
+        # No zone file, or a TZ such as "JST-9": take the offset that the C library makes of it.
+        time.tzset()
+        offset = time.localtime().tm_gmtoff
+        return timezone(timedelta(seconds=offset)) if offset else UTC
+
+
+def named_zone(name: str | None) -> tzinfo:
+    """The zone of a name that `zone_name` returned. None is the host's."""
+    if name is None:
+        return host_zone()
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
+def zone_name(text: str) -> str:
+    """The IANA name that `text` spells in any letter case. A ValueError offers the nearest."""
+    name = "_".join(text.split())
+    try:
+        named_zone(name)
+    except (OSError, ValueError, KeyError):
+        pass
+    else:
+        return name
+    known = _names_by_lower_case()
+    if name.lower() in known:
+        return known[name.lower()]
+    if len(known) == 1:
+        raise ValueError("this host has no time zone database: install the tzdata package")
+    expected = 'expected an IANA time zone such as "Europe/Berlin" or "UTC".'
+    if re.search(r"[+-]\d", name):  # the nearest name, Etc/GMT+2, has the opposite sign
+        raise ValueError(f"{expected} An offset does not say when the clocks change.")
+    in_city = [zone for lower, zone in known.items() if lower.endswith(f"/{name.lower()}")]
+    if in_city:
+        raise ValueError(f'{expected} Did you mean "{min(in_city)}"?')
+    raise ValueError(expected + suggestion(name[:100], known.values()))
+
+
+@functools.cache
+def _names_by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in {"UTC", *available_timezones()}}
