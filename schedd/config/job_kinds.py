@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from typing import Any
 
 from schedd.config import kinds, units
@@ -96,15 +96,17 @@ def exception(value: object, folder: str) -> str:
 
 @kind(STRING)
 def moment(value: object, folder: str) -> str:
-    """ISO 8601 text. It becomes an instant once the job's zone is known."""
-    if isinstance(value, date):
-        return value.isoformat()
-    expected = 'a date, or a date and time, such as "2027-03-01" or "2027-03-01 09:00"'
-    typed = " ".join(string(value, expected).upper().split())
-    try:
-        return (date if len(typed) <= 10 else datetime).fromisoformat(typed).isoformat()
-    except ValueError:
-        raise ValueError(f"expected {expected}") from None
+    """Still text: it becomes an instant once the job's zone is known."""
+    from schedd.schedule import ScheduleError, parse_time
+
+    expected = 'a date from 1970 on, such as "2027-03-01" or "2027-03-01 09:00"'
+    typed = value.isoformat() if isinstance(value, date) else word(value, expected)
+    # With no year, as in "tomorrow", it would move each time that the file is read.
+    if re.match(r"\d{4}", typed):
+        with contextlib.suppress(ScheduleError):
+            parse_time(typed, UTC, 0)
+            return typed
+    raise ValueError(f"expected {expected}")
 
 
 @kind(STRING)

@@ -1,9 +1,9 @@
 """A job file to a Job, or to every mistake in it."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 from schedd.config.folder import name_problem
@@ -113,35 +113,26 @@ def _over_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
 
 
 def _fix_window(values: dict[str, Any]) -> list[str]:
-    """Turn start_at and end_at from ISO 8601 text into instants, in the job's zone."""
+    """Turn start_at and end_at from text into instants, in the job's zone."""
+    from schedd.schedule import parse_time
+
     zone = named_zone(values.get("timezone"))
     typed = {name: values.pop(name, None) for name in ("start_at", "end_at")}
-    problems = []
     for name, text in typed.items():
-        if text is None:
-            continue
-        whole_day = name == "end_at" and "T" not in text
-        moment = datetime.fromisoformat(f"{text}T23:59:59" if whole_day else text)
-        if not 1970 <= moment.year <= 9000:
-            problems.append(f"{name} = {shown(text)}: expected a year from 1970 to 9000")
-        elif moment.tzinfo:
-            values[name] = moment.timestamp()
-        else:  # where the clocks go back at midnight, a day ends with the second 23:59:59
-            values[name] = moment.replace(tzinfo=zone, fold=int(whole_day)).timestamp()
-    if values.get("start_at", float("-inf")) > values.get("end_at", float("inf")):
-        del values["start_at"]
-        problems.append(
-            f"end_at = {shown(typed['end_at'])}: expected a time after start_at, "
-            f"which is {shown(typed['start_at'])}"
-        )
-    return problems
+        if text is not None:
+            values[name] = float(parse_time(text, zone, 0, end_of_day=name == "end_at"))
+    if values.get("start_at", -math.inf) <= values.get("end_at", math.inf):
+        return []
+    del values["start_at"]  # or the schedule would be blamed too
+    start, end = map(shown, typed.values())
+    return [f"end_at = {end}: expected a time after start_at, which is {start}"]
 
 
 def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     try:
         timetable = job.timetable
     except ScheddError as error:
-        return _blame(job) or [f"schedule = {shown(table['schedule'])}: {error}"]
+        return _blame(job) or [f"schedule: {error}"]
     schedule_is_broken = table.get("schedule") and not job.schedule
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
@@ -152,13 +143,13 @@ def _blame(job: Job) -> list[str]:
     """Try each schedule and exception alone, to name all that are wrong."""
     from schedd.schedule import parse
 
-    trials: list[tuple[str, str, list[str], list[str]]]
-    trials = [("schedule", text, [text], []) for text in job.schedule]
-    trials += [("except", text, ["* * * * * *"], [text]) for text in job.excepting]
+    trials: list[tuple[str, list[str], list[str]]]
+    trials = [("schedule", [text], []) for text in job.schedule]
+    trials += [("except", ["@reboot"], [text]) for text in job.excepting]
     problems = []
-    for name, text, texts, excepting in trials:
+    for name, texts, excepting in trials[:2000]:
         try:
             parse(texts, job.zone, seed=job.seed, excepting=excepting)
         except ScheddError as error:
-            problems.append(f"{name} = {shown(text)}: {error}")
+            problems.append(f"{name} = {error}")  # which starts by quoting the text
     return problems

@@ -179,9 +179,9 @@ class Settings(Record):
 
 def unknown_channels(notify: list[str], channels: Collection[str]) -> list[str]:
     """A problem for each name in `notify` that is not among `channels`."""
-    problems = []
+    problems: list[str] = []
     for name in notify:
-        if name not in channels and not name.startswith("mail:"):
+        if name not in channels and not name.startswith("mail:") and len(problems) < 100:
             is_address = "@" in name and "://" not in name
             address = name.removeprefix("mailto:")
             hint = f' Did you mean "mail:{address}"?' if is_address else suggestion(name, channels)

@@ -1,0 +1,157 @@
+"""schedd next"""
+
+import heapq
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from datetime import datetime, tzinfo
+
+import click
+
+from schedd import text
+from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.config.folder import files_of, find_job, no_such_job
+from schedd.config.job import Job
+from schedd.config.load import load_job
+from schedd.config.settings import load_settings
+from schedd.config.survey import Survey
+from schedd.config.zones import host_zone, named_zone, zone_name
+from schedd.instance import Instance
+from schedd.schedule import Schedule, ScheduleError, parse, parse_time
+
+
+@click.command("next")
+@click.argument("words", metavar="[JOB|FILE|SCHEDULE]", nargs=-1)
+@click.option(
+    "-n", "count", metavar="N", type=click.IntRange(1, 100_000), help="How many times to show."
+)
+@click.option("--after", metavar="TIME", help="Start from this time, not from now.")
+@click.option(
+    "--timezone",
+    metavar="ZONE",
+    help="Show times in this zone. A SCHEDULE and --after are read in it too.",
+)
+@json_option
+def next_command(
+    words: tuple[str, ...],
+    count: int | None,
+    after: str | None,
+    timezone: str | None,
+    as_json: bool,
+) -> None:
+    """Show a schedule in words, and its next times.
+
+    With no argument, it shows the next run of each job; or, with -n, the next N runs of them all.
+    It reads the job files, so it knows nothing of pauses.
+
+    \b
+    Examples:
+      schedd next backup
+      schedd next "every weekday at 9am" -n 3 --timezone Europe/Berlin
+      schedd next -n 20 --after "tomorrow 02:00"
+    """
+    try:
+        zone = named_zone(zone_name(timezone)) if timezone else None
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--timezone") from None
+    instance = chosen_instance()
+    if not words:
+        zone = zone or host_zone()
+        _show_all(instance, count, _start(after, zone), zone, as_json)
+        return
+    target = " ".join(words)
+    if job := _job_meant(instance, target):
+        timetable, notes = job.timetable, _notes(job)
+        zone = zone or job.zone
+    else:
+        zone = zone or host_zone()
+        timetable, notes = _schedule_meant(instance, target, zone), []
+    start = _start(after, zone)
+    slots = list(itertools.islice(_slots(timetable, start), count or 5)) if timetable else []
+    if as_json:
+        print_json([text.iso(slot, zone) for slot in slots])
+        return
+    if timetable:
+        notes.insert(0, f"{timetable.describe()} ({timetable.zone})")
+    click.echo("\n".join([*map(text.printable, notes), *(_row(slot, zone) for slot in slots)]))
+    for warning in timetable.warnings(start) if timetable else []:
+        click.echo(f"warning: {warning}", err=True)
+
+
+def _job_meant(instance: Instance, target: str) -> Job | None:
+    if files_of(instance, target):
+        return load_job(find_job(instance, target), load_settings(instance))
+    if target.lower().endswith(".toml") and (os.path.lexists(target) or "/" in target):
+        return load_job(target, load_settings(instance), check_trust=False)
+    return None
+
+
+def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
+    try:
+        return parse([target], zone)
+    except ScheduleError:
+        if len(target.split()) == 1 and target[0] not in "@*":
+            raise no_such_job(instance, target) from None
+        raise
+
+
+def _start(after: str | None, zone: tzinfo) -> float:
+    try:
+        return time.time() if after is None else parse_time(after, zone, time.time())
+    except ScheduleError as error:
+        raise click.BadParameter(str(error), param_hint="--after") from None
+
+
+def _slots(timetable: Schedule, start: float) -> Iterator[int]:
+    slot = timetable.next_after(start)
+    while slot is not None:
+        yield slot
+        slot = timetable.next_after(slot)
+
+
+def _notes(job: Job) -> list[str]:
+    notes = []
+    if job.depends_on:
+        notes.append(f"Runs after {', '.join(job.depends_on)}.")
+    elif not job.schedule:
+        notes.append("No schedule: it runs on demand.")
+    if job.schedule and job.jitter:
+        notes.append(f"Each run starts up to {text.duration(job.jitter)} after its time.")
+    if job.spread:
+        notes.append(f'Each run starts at its turn in the pool "{job.spread}".')
+    if not job.enabled:
+        notes.append("It will not run while enabled = false.")
+    return notes
+
+
+def _row(slot: int, zone: tzinfo) -> str:
+    wait = slot - time.time()
+    relative = text.duration(max(round(abs(wait)), 1))
+    relative = f"in {relative}" if wait >= 0 else f"{relative} ago"
+    return f"{datetime.fromtimestamp(slot, zone):%a %Y-%m-%d %H:%M:%S %Z}  {relative}"
+
+
+def _show_all(
+    instance: Instance, count: int | None, start: float, zone: tzinfo, as_json: bool
+) -> None:
+    survey = Survey(instance, load_settings(instance))
+    survey.add_folder(str(instance.jobs))
+    survey.check_relations()
+    streams = [
+        zip(itertools.islice(_slots(job.timetable, start), count or 1), itertools.repeat(job.name))
+        for job in survey.jobs.values()
+        if job.enabled and job.timetable
+    ]
+    runs = list(itertools.islice(heapq.merge(*streams), count))
+    if as_json:
+        print_json([{"job": name, "time": text.iso(slot, zone)} for slot, name in runs])
+    elif runs:
+        rows = [(_row(slot, zone), text.printable(name)) for slot, name in runs]
+        width = max(len(row) for row, _ in rows)
+        click.echo("\n".join(f"{row:{width}}  {name}" for row, name in rows))
+    else:
+        click.echo(f"No job in {text.printable(str(instance.jobs))} has a run coming.")
+    if broken := {finding.file for finding in survey.findings if finding.level == "error"}:
+        left_out = text.plural(len(broken), "broken file")
+        click.echo(f"warning: {left_out} left out. Run: schedd {instance.options}check", err=True)
