@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 p
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: run test lint soak bench deb dist
+.PHONY: run test lint soak bench deb dist pins
 
 $(BIN)/schedd: pyproject.toml
 	@test -n "$(PYTHON)" || { echo "schedd needs Python 3.11 or later with venv" \
@@ -41,3 +41,6 @@ deb: $(BIN)/pytest
 
 dist: $(BIN)/pytest
 	$(BIN)/python -m build
+
+pins: $(BIN)/pytest
+	$(BIN)/python packaging/libraries.py
