@@ -121,3 +121,8 @@ class Snapshot(NamedTuple):
     # Whether a run that is in neither list never started. False for a journal of an earlier boot,
     # which may have lost its last lines.
     complete: bool
+
+
+def scope_name(runner_id: str) -> str:
+    """The systemd unit that holds a runner and its jobs."""
+    return f"schedd-runner-{runner_id}.scope"

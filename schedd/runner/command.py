@@ -1,0 +1,65 @@
+"""What to execute for a job, and who holds it at its gate until the slot."""
+
+import os
+import re
+from typing import Literal, NamedTuple
+
+from schedd.runner.protocol import Spec
+
+# A process finds these open: its channel (the gate, and a way back for a failure to start), and
+# a spare that is a Python worker's report pipe, or a shell's way into its cgroup.
+CHANNEL, SPARE = 3, 4
+NO_WORKDIR = "workdir"
+
+_KNOWN_SHELL = re.compile(
+    r"((/usr)?/bin/)?(sh|dash|bash|ash)( -[euf]+| -[euf]*o (pipefail|errexit|nounset))*"
+)
+# Each runs code before the gate, or changes what the gate's line does.
+_SHELL_HOOKS = ("BASH", "ENV", "SHELLOPTS", "TMOUT", "OLDPWD", "LD_")
+_PYTHON_HOOKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONWARNINGS", "LD_")
+# Takes the current folder off the path, and then runs bootstrap.py as the runner sends it.
+_PYTHON_STUB = (
+    "import sys,marshal;sys.path[:]=filter(None,sys.path);"
+    f"orders=open({CHANNEL},'rb',closefd=False);exec(marshal.load(orders))"
+)
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    # "fork" is a copy of the runner, which executes the program once the gate opens.
+    holder: Literal["shell", "python", "fork"]
+
+
+def command_for(spec: Spec, *, join_cgroup: bool = False) -> Command:
+    if "argv" in spec:
+        return Command(spec["argv"], "fork")
+    if "entrypoint" in spec:
+        argv = [spec["python"], "-c", _PYTHON_STUB, spec["job"]]
+        too_early = "warm" not in spec and _sets_any(spec, _PYTHON_HOOKS)
+        return Command(argv, "fork" if too_early else "python")
+    shell = spec.get("shell", ["/bin/sh"])
+    if _sets_any(spec, _SHELL_HOOKS) or not _KNOWN_SHELL.fullmatch(" ".join(shell)):
+        return Command([*shell, "-c", spec["script"]], "fork")
+    # On a line of its own, which the shell runs before it parses the next.
+    gate = _shell_gate(shell[0], spec["workdir"], join_cgroup)
+    return Command([*shell, "-c", f"{gate}\n{spec['script']}"], "shell")
+
+
+def _sets_any(spec: Spec, prefixes: tuple[str, ...]) -> bool:
+    return any(name.startswith(prefixes) for name in spec["env"] if name != "ENVIRONMENT")
+
+
+def _shell_gate(shell: str, workdir: str, join_cgroup: bool) -> str:
+    folder = "'" + workdir.replace("'", "'\\''") + "'"
+    steps = [
+        f"read -r _ <&{CHANNEL} || exit",
+        f"cd -P {folder} || {{ echo {NO_WORKDIR} >&{CHANNEL}; exit 126; }}",
+        "unset OLDPWD",
+        f"exec {CHANNEL}<&-",
+    ]
+    if join_cgroup:
+        # The kernel can take milliseconds over this, which the runner does not have.
+        steps[:0] = [f"echo 0 >&{SPARE} || :", f"exec {SPARE}>&-"]
+    if os.path.basename(shell) == "bash":
+        steps.append("SECONDS=0")
+    return "; ".join(steps)

@@ -1,0 +1,214 @@
+"""The life of a job's process: held at its gate, running, perhaps being stopped, ended."""
+
+import os
+import resource
+import signal
+import time
+from functools import partial
+from typing import NamedTuple
+
+from schedd.runner import endings
+from schedd.runner.command import NO_WORKDIR
+from schedd.runner.host import Host
+from schedd.runner.journal import Gate
+from schedd.runner.loop import Alarm
+from schedd.runner.masking import Secrets
+from schedd.runner.output import Output
+from schedd.runner.processes import own_peak_memory
+from schedd.runner.protocol import Attempt, Ending, Outcome, Spec, Start
+from schedd.runner.spawn import spawn
+from schedd.runner.wire import Outbox
+
+_KILLED_SECONDS = 1  # how long to wait for leftovers that even KILL does not end
+_LONGEST_NOTE = 4096
+
+
+class Stop(NamedTuple):
+    outcome: Outcome
+    reason: str
+    grace: float | None = None  # in place of kill_after, if shorter
+    has_term: bool = False  # someone else has sent it
+
+
+class Execution:
+    """Runs a command. `Worker` extends it to Python functions."""
+
+    def __init__(self, host: Host, spec: Spec, attempt: Attempt) -> None:
+        self.host = host
+        self.spec = spec
+        self.cgroup = host.cgroups.make(spec)
+        try:
+            self.child = spawn(spec, attempt, self.cgroup)
+        except BaseException:
+            host.cgroups.release(self.cgroup)
+            raise
+        host.children[self.child.pid] = self
+        self.identity = (self.child.pid, self.child.pid_start)
+        self.channel = Outbox(self.child.channel)
+        self.secrets = Secrets(spec.get("masks", []))
+        self.sink = host.owner.sink(spec)
+        pipes = {"out": self.child.stdout, "err": self.child.stderr}
+        self.output = Output(host.loop, self.sink, self.secrets, pipes, spec.get("tail", 0))
+        self.attempts = [attempt]
+        self.current: Attempt | None = None
+        self.started = 0.0
+        self.opened = 0.0  # by the monotonic clock
+        self.gone = False
+        self.has_served = False  # a warm worker that has ended a run
+        self.stopping: Stop | None = None
+        self.alarm: Alarm | None = None
+        self.note = b""  # why it could not start
+        self.order_unread = False
+        self.attended = True
+
+    def load(self, spec: Spec, attempts: list[Attempt], ahead: bool) -> None:
+        self.spec = spec
+        self.attempts = attempts
+
+    def gate(self) -> Gate:
+        runs = [attempt.run for attempt in self.attempts]
+        return (self.spec["job"], self.spec.get("lock"), *self.identity, runs)
+
+    def open(self) -> None:
+        """The least that lets the job go. Raises OSError if the process has died."""
+        self.started = time.time()
+        self.opened = time.monotonic()
+        os.write(self.child.channel.fileno(), b"\n")
+
+    def count_as_running(self) -> None:
+        self.current = self.attempts[0]
+        self.attended = False
+        self.host.running.update(dict.fromkeys([attempt.run for attempt in self.attempts], self))
+        self.host.loop.soon(self.attend)
+
+    def attend(self) -> None:
+        """The bookkeeping for a start, put off until the job has had the CPU."""
+        if not self.attended:
+            self.attended = True
+            self.begin()
+
+    def begin(self) -> None:
+        attempt = self.attempts[0]
+        self.output.run = attempt.run
+        line = endings.start_line(attempt.number, self.child.pid)
+        self.sink.tell([(self.started, attempt.run, line)])
+        self.host.owner.started(Start(attempt.run, self.started, *self.identity))
+        self.output.watch(self.host.outputs, lambda: None)
+        self.start_timeout(self.opened)
+
+    def start_timeout(self, since: float) -> None:
+        if timeout := self.spec.get("timeout"):
+            stop = partial(self.terminate, Stop("timed_out", endings.timed_out(timeout)))
+            self.set_alarm(self.host.loop.later(since + timeout - time.monotonic(), stop))
+
+    def set_alarm(self, alarm: Alarm | None) -> None:
+        if self.alarm:
+            self.alarm.cancel()
+        self.alarm = alarm
+
+    def withdraw(self) -> None:
+        """The gate will never open."""
+        self.kill_main()
+
+    def kill_main(self) -> None:
+        if not self.gone:
+            os.kill(self.child.pid, signal.SIGKILL)
+
+    def stop(self, run: int, stop: Stop) -> None:
+        self.attend()
+        self.terminate(stop)
+
+    def terminate(self, stop: Stop) -> None:
+        grace = self.spec["kill_after"]
+        if stop.grace is not None:
+            grace = min(grace, stop.grace)
+        if not self.stopping:
+            self.stopping = stop
+            if not stop.has_term:
+                self.host.stopper.signal(self.identity, self.cgroup, signal.SIGTERM)
+        elif self.alarm and self.alarm.at <= time.monotonic() + grace:
+            return
+        self.set_alarm(self.host.loop.later(grace, self._kill))
+
+    def _kill(self) -> None:
+        stopper = self.host.stopper
+        stopper.signal(self.identity, self.cgroup, signal.SIGKILL)
+        self.alarm = self.host.loop.later(_KILLED_SECONDS, partial(stopper.give_up, self.identity))
+
+    def exited(self, status: int, usage: resource.struct_rusage) -> None:
+        self.gone = True
+        self.attend()
+        finish = partial(self.finish, status, usage)
+        if self.stopping:
+            # A stopped run lasts until its whole tree has gone, so that no other overlaps it.
+            self.host.stopper.when_gone(self.identity, self.cgroup, finish)
+            if self.alarm and self.alarm.at <= time.monotonic():
+                self._kill()
+        else:
+            finish()
+
+    def finish(self, status: int, usage: resource.struct_rusage) -> None:
+        self.set_alarm(None)
+        if self.current:
+            self.read_channel()
+            self.output.drain()
+            ending = self.ending(self.current, status, usage)
+            self.sink.tell([(ending.finished, ending.run, endings.end_line(ending))])
+            self.current = None
+            self.report([ending])
+        elif self.output not in self.host.outputs:
+            self.output.close()
+        self.host.loop.unwatch(self.channel.fileno())
+        self.channel.close()
+        self.host.cgroups.release(self.cgroup)
+
+    def report(self, ended: list[Ending]) -> None:
+        for ending in ended:
+            self.host.running.pop(ending.run, None)
+        self.host.owner.ended(ended)
+
+    def read_channel(self) -> bool:
+        """False once the process has closed its end."""
+        try:
+            data = self.child.channel.recv(_LONGEST_NOTE)
+        except BlockingIOError:
+            return True
+        except ConnectionResetError:
+            self.order_unread = True
+            return self.read_channel()
+        self.note = (self.note + data.strip())[:_LONGEST_NOTE]
+        return bool(data)
+
+    def ending(self, attempt: Attempt, status: int, usage: resource.struct_rusage) -> Ending:
+        outcome: Outcome = "failed" if status else "succeeded"
+        reason = self.secrets.reason(self._failure(status)) if status else None
+        if self.stopping:
+            outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
+        cpu = self.cgroup and self.cgroup.cpu()
+        memory = self.cgroup and self.cgroup.peak_memory()
+        # A child inherits its parent's peak, so a figure below the runner's says nothing.
+        if not memory and usage.ru_maxrss * 1024 > own_peak_memory():
+            memory = usage.ru_maxrss * 1024
+        return Ending(
+            attempt.run,
+            outcome,
+            self.started,
+            max(self.started, time.time()),
+            status if status >= 0 else 128 - status,
+            cpu or round(usage.ru_utime + usage.ru_stime, 6),
+            memory or None,
+            reason=reason,
+            tail=self.output.end_run(),
+        )
+
+    def _failure(self, status: int) -> bytes:
+        if self.cgroup and self.cgroup.oom_kills():
+            return endings.out_of_memory(self.spec.get("memory_max")).encode()
+        if self.note == NO_WORKDIR.encode():
+            workdir = self.spec["workdir"]
+            return os.fsencode(f"cannot enter workdir {workdir}: missing, or closed to this user")
+        return self.note or endings.exit_reason(status).encode()
+
+
+def one_line(reason: str) -> str:
+    return Secrets([]).reason(reason.encode(errors="replace"))

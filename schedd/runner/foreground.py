@@ -1,0 +1,114 @@
+"""One attempt in the calling process, with the runner's own launch code."""
+
+import json
+import os
+import select
+import signal
+from contextlib import suppress
+
+from schedd.runner import scope
+from schedd.runner.cgroups import Cgroups, limits_of
+from schedd.runner.execution import Stop
+from schedd.runner.gates import Gates
+from schedd.runner.host import STOP_SIGNALS, Host
+from schedd.runner.journal import Gate
+from schedd.runner.loop import Loop
+from schedd.runner.output import Event, Sink
+from schedd.runner.protocol import Attempt, Ending, Spec, Start
+
+
+def run_here(spec: Spec, attempt: Attempt) -> Ending:
+    """Stream the job's output to this process's own. INT, TERM and HUP stop the job's tree."""
+    spec = spec.copy()
+    spec.pop("warm", None)
+    return (limits_of(spec) and _run_in_scope(spec, attempt)) or _Foreground(None).run(
+        spec, attempt
+    )
+
+
+def _run_in_scope(spec: Spec, attempt: Attempt) -> Ending | None:
+    """Limits need a delegated cgroup, which only a new process can be given. None if it is not."""
+    import subprocess
+
+    unit = f"schedd-run-once-{os.urandom(6).hex()}.scope"
+    if not (in_scope := scope.scope_command(unit)):
+        return None
+    with open(os.memfd_create("attempt"), "w+", encoding="utf-8") as file:
+        json.dump([spec, attempt], file)
+        file.seek(0)
+        command = in_scope + scope.python_command(__name__, unit)
+        process = subprocess.Popen(
+            command, stdin=file, env=scope.environment(), start_new_session=True
+        )
+        handlers = {n: signal.signal(n, lambda n, _: process.send_signal(n)) for n in STOP_SIGNALS}
+        process.wait()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        file.seek(0)
+        answer = file.read().partition("\n")[2]
+    return Ending(*json.loads(answer)) if answer else None
+
+
+def main(unit: str) -> None:
+    """Inside the scope. The attempt is in the file on stdin, and its ending is added to it."""
+    with open(0, "r+", encoding="utf-8", closefd=False) as file:
+        spec, attempt = json.load(file)
+        ending = _Foreground(unit).run(spec, Attempt(*attempt))
+        file.write(f"\n{json.dumps(ending)}")
+
+
+class _Foreground:
+    """Both the host's owner and the job's sink."""
+
+    def __init__(self, unit: str | None) -> None:
+        self._loop = Loop()
+        self._host = Host(self._loop, Cgroups(unit), self)
+        self._gates = Gates(self._host)
+        self._ending: Ending | None = None
+        self._interrupted = False
+
+    def run(self, spec: Spec, attempt: Attempt) -> Ending:
+        try:
+            self._gates.add(None, spec, [attempt])
+            while not self._ending:
+                self._loop.turn()
+            return self._ending
+        finally:
+            for output in list(self._host.outputs):
+                output.close()
+            self._gates.close()
+            self._host.close()
+            self._loop.close()
+
+    def signalled(self, number: int, sender: int) -> None:
+        reason = f"interrupted by {signal.Signals(number).name}"
+        stop = Stop("stopped", reason, grace=0 if self._interrupted else None)
+        self._interrupted = number == signal.SIGINT  # a second Ctrl-C does not wait
+        self._gates.call_off(self._gates.by_run, "stopped", reason)
+        for run, execution in list(self._host.running.items()):
+            execution.stop(run, stop)
+
+    def ended(self, endings: list[Ending]) -> None:
+        self._ending = endings[0]
+
+    def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
+        self._gates.add(None, spec, attempts)
+
+    def sink(self, spec: Spec) -> Sink:
+        return self
+
+    def write(self, run: int, stream: str, data: bytes) -> None:
+        descriptor = 1 if stream == "out" else 2
+        with suppress(OSError):  # whoever was reading has left; the job goes on
+            while data:
+                select.select([], [descriptor], [])
+                data = data[os.write(descriptor, data) :]
+
+    # With no daemon, journal or log, there is nobody to tell.
+
+    def flush(self) -> None: ...
+    def tell(self, events: list[Event]) -> None: ...
+    def read_orders(self) -> None: ...
+    def opening(self, at: float, gates: list[Gate]) -> None: ...
+    def started(self, start: Start) -> None: ...
+    def progressed(self, run: int, value: str) -> None: ...

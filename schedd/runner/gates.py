@@ -1,0 +1,248 @@
+"""Launches that have not begun: arming them, and opening their gates on time."""
+
+import heapq
+import itertools
+import os
+import time
+from collections.abc import Iterable
+
+from schedd.runner import endings
+from schedd.runner.cgroups import LimitError
+from schedd.runner.command import command_for
+from schedd.runner.execution import Execution, one_line
+from schedd.runner.files import signature
+from schedd.runner.host import Host
+from schedd.runner.masking import Secrets
+from schedd.runner.pool import Pool
+from schedd.runner.protocol import Attempt, Ending, Outcome, Spec
+from schedd.runner.timer import WallTimer
+
+LATEST = 10  # seconds; after that the daemon decides whether the slot is still wanted
+_APPROACH = 0.002  # no other work is begun this close to a gate
+_SPIN = 0.0003  # nor does the runner sleep
+_REST = 0.001  # afterwards it leaves the CPU to the jobs: this long,
+_REST_A_GATE = 0.00015  # and this much more for each
+_LONGEST_REST = 0.15
+_MOST_HEAVY = 128  # an interpreter that waits costs megabytes, where a shell costs 100 kB
+
+
+class _Launch:
+    __slots__ = ("ahead", "at", "attempts", "execution", "spec")
+
+    def __init__(self, at: float, spec: Spec, attempts: list[Attempt]) -> None:
+        self.at = at  # 0 is now
+        self.spec = spec
+        self.attempts = attempts  # none once it has been opened or called off
+        self.execution: Execution | None = None
+        self.ahead = False
+
+
+class _Queue:
+    """Launches in the order in which they are due."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, _Launch]] = []
+        self._order = itertools.count()
+
+    def push(self, launch: _Launch) -> None:
+        heapq.heappush(self._heap, (launch.at, next(self._order), launch))
+
+    def pop(self) -> _Launch:
+        return heapq.heappop(self._heap)[2]
+
+    def next_at(self) -> float:
+        while self._heap and not self._heap[0][2].attempts:
+            self.pop()
+        return self._heap[0][0] if self._heap else float("inf")
+
+
+class Gates:
+    def __init__(self, host: Host) -> None:
+        self.by_run: dict[int, _Launch] = {}
+        self.pool = Pool(host)
+        self._host = host
+        self._unarmed = _Queue()
+        self._armed = _Queue()
+        self._heavy: set[_Launch] = set()
+        self._arming = False
+        self._work_until = 0.0
+        self._timer = WallTimer()
+        self._timer_at = float("inf")
+        host.loop.watch(self._timer.fileno(), self._on_timer)
+        host.loop.urgent = self._tend
+
+    def add(self, at: float | None, spec: Spec, attempts: list[Attempt]) -> None:
+        launch = _Launch(at or 0, spec, attempts)
+        self.by_run.update(dict.fromkeys([attempt.run for attempt in attempts], launch))
+        self._arm_soon(launch)
+
+    def call_off(self, runs: Iterable[int], outcome: Outcome, reason: str | None) -> None:
+        """End those of `runs` whose gates are still shut."""
+        called_off = {run: self.by_run.pop(run) for run in list(runs) if run in self.by_run}
+        for launch in set(called_off.values()):
+            launch.attempts = [item for item in launch.attempts if item.run not in called_off]
+            if launch.execution and launch.attempts:
+                launch.execution.load(launch.spec, launch.attempts, launch.ahead)
+            elif launch.execution:
+                self._heavy.discard(launch)
+                launch.execution.withdraw()
+        if called_off:
+            now, reason = time.time(), reason and one_line(reason)
+            self._host.owner.ended(
+                [Ending(run, outcome, None, now, reason=reason) for run in called_off]
+            )
+
+    def close(self) -> None:
+        self._timer.close()
+
+    def _give_back(self, launch: _Launch, reason: str | None) -> None:
+        self.call_off([attempt.run for attempt in launch.attempts], "unstarted", reason)
+
+    def _arm_soon(self, launch: _Launch) -> None:
+        self._unarmed.push(launch)
+        if not self._arming:
+            self._arming = True
+            self._host.loop.soon(self._arm_next)
+
+    def _arm_next(self) -> None:
+        self._arming = self._unarmed.next_at() < float("inf")
+        if self._arming:
+            self._arm(self._unarmed.pop())
+            self._host.loop.soon(self._arm_next)
+            self._tend()
+            self._set_timer()
+
+    def _arm(self, launch: _Launch) -> None:
+        """A launch that cannot be armed ahead waits with no process, and comes here again."""
+        spec = launch.spec
+        launch.ahead = launch.at > time.time() + _SPIN
+        launch.execution = self.pool.idle_worker(spec)
+        heavy = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
+        try:
+            if not (heavy and len(self._heavy) >= _MOST_HEAVY):
+                launch.execution = launch.execution or self.pool.start(spec, launch.attempts[0])
+                launch.execution.load(spec, launch.attempts, launch.ahead)
+                if heavy:
+                    self._heavy.add(launch)
+        except (OSError, ValueError, LimitError) as error:
+            if not launch.ahead:
+                return self._fail(launch, error)
+        self._armed.push(launch)
+
+    def _fail(self, launch: _Launch, error: Exception) -> None:
+        why = str(error) if isinstance(error, LimitError) else f"cannot start: {error}"
+        reason = Secrets(launch.spec.get("masks", [])).reason(os.fsencode(why))
+        run, now = launch.attempts.pop(0).run, time.time()
+        del self.by_run[run]
+        ending = Ending(run, "failed", now, now, 126, reason=reason)
+        self._host.owner.sink(launch.spec).tell([(now, run, endings.end_line(ending))])
+        self._host.owner.ended([ending])
+        self._give_back(launch, None)
+
+    def _on_timer(self) -> None:
+        self._check_clock()
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        at = self._armed.next_at() - _APPROACH
+        if at != self._timer_at:
+            self._timer_at = at
+            self._timer.set(at)
+
+    def _check_clock(self) -> None:
+        if self._timer_at <= time.time():
+            self._timer_at = float("nan")  # reading clears it
+        if self._timer.read():
+            self._timer_at = float("nan")
+            timed = [run for run, launch in self.by_run.items() if launch.at]
+            self.call_off(timed, "unstarted", "the clock was set")
+
+    def _tend(self) -> None:
+        """Open the gates that are due, and do nothing else shortly before or after."""
+        remaining = self._armed.next_at() - time.time()
+        if remaining > _APPROACH:
+            return
+        began = time.monotonic()
+        may_rest = began >= self._work_until
+        rest_until = began + remaining if may_rest else began
+        while True:
+            to_gate = self._armed.next_at() - time.time() - _SPIN
+            rest = rest_until - time.monotonic()
+            if to_gate <= 0:
+                if (opened := self._open_due()) and may_rest:
+                    rest_until = max(rest_until, time.monotonic() + _REST + opened * _REST_A_GATE)
+                    rest_until = min(rest_until, began + _LONGEST_REST)
+            elif rest > 0 and self._unarmed.next_at() > time.time():
+                time.sleep(min(rest, to_gate))
+            else:
+                break
+        if may_rest and rest_until > began:
+            # However close the gates follow each other, the other work gets half of the time.
+            self._work_until = 2 * time.monotonic() - began
+        self._set_timer()
+
+    def _open_due(self) -> int:
+        """Returns how many gates were opened that had been armed ahead."""
+        self._host.owner.read_orders()
+        self._check_clock()
+        now = time.time()
+        at = max(now, min(self._armed.next_at(), now + _SPIN))
+        due = []
+        signatures: dict[str, str] = {}
+        while self._armed.next_at() <= at:
+            launch = self._armed.pop()
+            if objection := _objection(launch, now, signatures):
+                self._give_back(launch, objection)
+            elif launch.execution and not launch.execution.gone:
+                due.append((launch, launch.execution))
+            else:
+                self._arm_again(launch)
+        if not due:
+            return 0
+        objection = self._host.owner.opening(at, [execution.gate() for _, execution in due])
+        latest = max(launch.at for launch, _ in due)
+        while 0 < (early := latest - time.time()) <= 2 * _SPIN:
+            pass
+        if objection or early > 0:
+            for launch, _ in due:
+                self._give_back(launch, objection or "the clock was set")
+            return 0
+        return self._open(due)
+
+    def _open(self, due: list[tuple[_Launch, Execution]]) -> int:
+        opened = []
+        for launch, execution in due:
+            try:
+                execution.open()
+            except BlockingIOError:
+                pass
+            except OSError:
+                # If it was started just now, its own status says what is wrong.
+                if launch.ahead or execution.has_served:
+                    execution.kill_main()
+                    self._arm_again(launch)
+                    continue
+            opened.append((launch, execution))
+        for launch, execution in opened:
+            execution.count_as_running()
+            for attempt in launch.attempts:
+                del self.by_run[attempt.run]
+            launch.attempts = []
+            self._heavy.discard(launch)
+        return sum(launch.ahead for launch, _ in opened)
+
+    def _arm_again(self, launch: _Launch) -> None:
+        launch.execution = None
+        self._heavy.discard(launch)
+        self._arm_soon(launch)
+
+
+def _objection(launch: _Launch, now: float, signatures: dict[str, str]) -> str | None:
+    if launch.at and now - launch.at > LATEST:
+        return f"the runner was more than {LATEST} seconds late"
+    for path, expected in launch.spec.get("witnesses", {}).items():
+        if path not in signatures:
+            signatures[path] = signature(path)
+        if signatures[path] != expected:
+            return f"{path} has changed"
+    return None

@@ -1,0 +1,101 @@
+"""What all of a runner's job processes share: the loop, signals, reaping and cgroups."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+from schedd.runner import kernel
+from schedd.runner.cgroups import Cgroups
+from schedd.runner.journal import Gate
+from schedd.runner.loop import Loop
+from schedd.runner.output import Output, Sink
+from schedd.runner.protocol import Attempt, Ending, Spec, Start
+from schedd.runner.stopper import Stopper
+
+if TYPE_CHECKING:
+    from schedd.runner.execution import Execution
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SIGNALS = (signal.SIGCHLD, *STOP_SIGNALS)
+_SIGNAL_RECORD = 128  # struct signalfd_siginfo
+
+
+class Owner(Protocol):
+    """Whom the jobs are run for: a daemon, or someone at a terminal."""
+
+    def sink(self, spec: Spec) -> Sink: ...
+    def read_orders(self) -> None: ...
+    def opening(self, at: float, gates: list[Gate]) -> str | None:
+        """Returns the reason, if these gates must stay shut."""
+
+    def started(self, start: Start) -> None: ...
+    def progressed(self, run: int, value: str) -> None: ...
+    def ended(self, endings: list[Ending]) -> None: ...
+    def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
+        """The process that was given these proved unfit before it began any."""
+
+    def signalled(self, number: int, sender: int) -> None: ...
+
+
+class Host:
+    def __init__(self, loop: Loop, cgroups: Cgroups, owner: Owner) -> None:
+        self.loop = loop
+        self.cgroups = cgroups
+        self.owner = owner
+        self.stopper = Stopper(loop)
+        self.children: dict[int, Execution] = {}
+        self.running: dict[int, Execution] = {}  # by run, from the gate to the ending
+        self.outputs: set[Output] = set()
+        self._reaping = False
+        kernel.set_subreaper(True)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        self._signals = kernel.signalfd(_SIGNALS)
+        loop.watch(self._signals, self._read_signals)
+        _keep_descriptors_from_jobs()
+
+    def has_children(self) -> bool:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        return True
+
+    def close(self) -> None:
+        os.close(self._signals)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        kernel.set_subreaper(False)
+
+    def _read_signals(self) -> None:
+        with suppress(BlockingIOError):
+            record = os.read(self._signals, _SIGNAL_RECORD)
+            number, sender = (int.from_bytes(record[i : i + 4], sys.byteorder) for i in (0, 12))
+            if number != signal.SIGCHLD:
+                self.owner.signalled(number, sender)
+            elif not self._reaping:
+                self._reap()
+
+    def _reap(self) -> None:
+        """One child at a time, so that a thousand exits delay no gate."""
+        try:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+        except ChildProcessError:
+            pid = 0
+        self._reaping = pid != 0
+        if not pid:
+            return
+        self.loop.soon(self._reap)
+        if execution := self.children.pop(pid, None):
+            execution.exited(os.waitstatus_to_exitcode(status), usage)
+        else:
+            self.stopper.look_again()
+            self.cgroups.tidy()
+
+
+def _keep_descriptors_from_jobs() -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            with suppress(OSError):  # the listing's own
+                os.set_inheritable(descriptor, False)

@@ -1,0 +1,173 @@
+"""What a runner leaves on disk, so that its death loses no start and no ending.
+
+One JSON array, [kind, payload], a line:
+
+    boot     [version, boot id]                                 the first line
+    opening  [at, [[job, lock, pid, pid_start, [run, ...]], ...]]  written before the gates open
+    ended    [Ending, ...]
+    stored   [run, ...]
+"""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from schedd.runner.processes import boot_id
+from schedd.runner.protocol import VERSION, Ending, Live, Snapshot, Start
+from schedd.runner.wire import encode
+
+Folder = str | os.PathLike[str]
+Gate = tuple[str, str | None, int, int, list[int]]  # job, lock, pid, pid_start, runs
+
+_SUFFIX = ".journal"
+_COMPACT_AT = 1 << 20
+
+
+def journal_path(folder: Folder, runner_id: str) -> str:
+    return os.path.join(folder, runner_id + _SUFFIX)
+
+
+def socket_path(folder: Folder, runner_id: str) -> str:
+    return os.path.join(folder, runner_id + ".socket")
+
+
+def runner_ids(folder: Folder) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return sorted(name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX))
+
+
+def read_journal(folder: Folder, runner_id: str) -> Snapshot:
+    """What a runner, living or dead, has started and not been told is stored."""
+    state = _State()
+    version, boot = VERSION, None
+    with suppress(FileNotFoundError), open(journal_path(folder, runner_id), "rb") as lines:
+        for line in lines:
+            try:
+                kind, payload = json.loads(line)
+            except (ValueError, TypeError):
+                continue  # torn, so what it was to announce did not happen
+            if kind == "boot":
+                version, boot = payload
+            elif kind == "opening":
+                state.open(*payload)
+            elif kind == "ended":
+                state.end([Ending(*fields) for fields in payload])
+            elif kind == "stored":
+                state.forget(payload)
+    return Snapshot(version, state.live(), list(state.endings.values()), boot == boot_id())
+
+
+def forget_runner(folder: Folder, runner_id: str) -> None:
+    journal = journal_path(folder, runner_id)
+    for path in (socket_path(folder, runner_id), journal + ".new", journal):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+class _State:
+    def __init__(self) -> None:
+        self.opened: dict[int, tuple[float, Gate]] = {}
+        self.endings: dict[int, Ending] = {}
+
+    def open(self, at: float, gates: list[Gate]) -> None:
+        for gate in gates:
+            self.opened.update(dict.fromkeys(gate[4], (at, gate)))
+            self.forget(gate[4])  # an earlier attempt's ending
+
+    def end(self, endings: list[Ending]) -> None:
+        for ending in endings:
+            self.opened.pop(ending.run, None)
+            self.endings[ending.run] = ending
+
+    def forget(self, runs: list[int]) -> None:
+        for run in self.endings.keys() & runs:
+            del self.endings[run]
+
+    def live(self) -> list[Live]:
+        return [
+            Live(Start(run, at, pid, pid_start), job, lock)
+            for run, (at, (job, lock, pid, pid_start, _)) in self.opened.items()
+        ]
+
+
+class Journal:
+    """The writer. After a failed write, `error` is set and the next one rewrites the file."""
+
+    def __init__(self, path: str) -> None:
+        self.error: OSError | None = None
+        self._path = path
+        self._state = _State()
+        self._descriptor: int | None = None
+        self._room = 0
+        self.rewrite()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(VERSION, self._state.live(), list(self._state.endings.values()), True)
+
+    def opening(self, at: float, gates: list[Gate]) -> None:
+        self._state.open(at, gates)
+        self._append(_line("opening", (at, gates)))
+
+    def ended(self, endings: list[Ending]) -> bytes:
+        """Returns the line, which is also the report to the daemon."""
+        self._state.end(endings)
+        line = _line("ended", endings)
+        self._append(line)
+        return line
+
+    def stored(self, runs: list[int]) -> None:
+        self._state.forget(runs)
+        self._append(_line("stored", runs))
+
+    def compact(self) -> None:
+        if self._room < 0:
+            self.rewrite()
+
+    def rewrite(self) -> None:
+        lines = [_line("boot", (VERSION, boot_id()))]
+        for run, (at, gate) in self._state.opened.items():
+            lines.append(_line("opening", (at, [(*gate[:4], [run])])))
+        lines.append(_line("ended", list(self._state.endings.values())))
+        content = b"".join(lines)
+        self.close()
+        draft = self._path + ".new"
+        try:
+            self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            _write_all(self._descriptor, content)
+            os.rename(draft, self._path)
+        except OSError as error:
+            self._fail(error)
+        else:
+            self.error = None
+            self._room = _COMPACT_AT + 4 * len(content)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _append(self, line: bytes) -> None:
+        if self._descriptor is None:
+            return self.rewrite()
+        try:
+            _write_all(self._descriptor, line)
+        except OSError as error:
+            self._fail(error)
+        self._room -= len(line)
+
+    def _fail(self, error: OSError) -> None:
+        self.error = error
+        self.close()
+
+
+def _line(kind: str, payload: Any) -> bytes:
+    return f"{encode((kind, payload))}\n".encode()
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]

@@ -1,0 +1,131 @@
+"""Reading a job's log, across its rotated files and as it grows."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import BinaryIO, NamedTuple
+
+_LINE = re.compile(r"(\d{4}-\S+) (\d+) (out|err|schedd)(\+?) (.*)", re.DOTALL)
+_BLOCK = 1 << 18
+_FOLLOW_SECONDS = 0.05
+
+
+class LogLine(NamedTuple):
+    time: str  # ISO 8601
+    run: int  # 0 in a line that schedd did not write
+    stream: str  # "out", "err", or "schedd" for a start or an end
+    text: str
+    end: str  # what followed it in the job's output: a newline, or nothing
+    raw: str  # as in the file, without the newline
+
+
+def read_log(
+    path: str | os.PathLike[str],
+    *,
+    run: int | None = None,
+    last: int | None = None,
+    follow: Callable[[], bool] | None = None,
+) -> Iterator[LogLine]:
+    """The lines of a log, or of one run, or the last of either; then more while `follow()`."""
+    path = os.fspath(path)
+    files = _open_newer(path, None)
+    try:
+        if last is not None:
+            _seek_last(files, run, last)
+        while True:
+            following = follow is not None and follow()
+            # Asked before reading: a file that has a successor is complete.
+            files += _open_newer(path, files[-1] if files else None)
+            while files:
+                for block in _blocks(files[0]):
+                    yield from map(_parse, _lines(block, run))
+                if len(files) == 1:
+                    break
+                files.pop(0).close()
+            if not following:
+                return
+            if files and os.fstat(files[0].fileno()).st_size < files[0].tell():
+                files[0].seek(0)  # someone has emptied it
+            time.sleep(_FOLLOW_SECONDS)
+    finally:
+        for file in files:
+            file.close()
+
+
+def _open_newer(path: str, known: BinaryIO | None) -> list[BinaryIO]:
+    """The files that came after `known`, oldest first."""
+    known_inode = known and os.fstat(known.fileno()).st_ino
+    files: dict[int, BinaryIO] = {}
+    age = missing = 0
+    with ExitStack() as on_error:
+        # A rotation moves files the way this walks, one at a time: it leaves one gap at most,
+        # and may show a file twice, but hides none.
+        while missing < 2:
+            missing += 1
+            with suppress(FileNotFoundError):
+                file = on_error.enter_context(open(f"{path}.{age}" if age else path, "rb"))
+                missing = 0
+                inode = os.fstat(file.fileno()).st_ino
+                if inode == known_inode or files.setdefault(inode, file) is not file:
+                    file.close()
+                if inode == known_inode:
+                    break
+            age += 1
+        on_error.pop_all()
+    return list(reversed(files.values()))
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    """Whole lines from here on. One that is still being written is left for later."""
+    while block := file.read(_BLOCK):
+        end = block.rfind(b"\n") + 1
+        if not end and len(block) == _BLOCK:
+            yield block + b"\n"
+            continue
+        file.seek(end - len(block), os.SEEK_CUR)
+        if not end:
+            return
+        yield block[:end]
+
+
+def _lines(block: bytes, run: int | None) -> list[bytes]:
+    if run is None:
+        return block.split(b"\n")[:-1]
+    word = b" %d " % run
+    first = block.find(word)
+    if first < 0:
+        return []
+    part = block[block.rfind(b"\n", 0, first) + 1 : block.find(b"\n", block.rfind(word))]
+    return [line for line in part.split(b"\n") if line.startswith(word, line.find(b" "))]
+
+
+def _seek_last(files: list[BinaryIO], run: int | None, count: int) -> None:
+    """Leave the files so that reading on gives `count` lines."""
+    word = b"" if run is None else b" %d " % run
+    for file in files:
+        file.seek(0, os.SEEK_END)
+    for file in reversed(files):
+        end = file.tell()
+        while end and count:
+            start = file.seek(max(0, end - _BLOCK))
+            block = file.read(end - start)
+            skipped = block.find(b"\n", 0, -1) + 1 if start else 0  # part of an earlier line
+            if word in block:
+                for line in reversed(block[skipped:].splitlines(keepends=True)):
+                    end -= len(line)
+                    count -= line.endswith(b"\n") and line.startswith(word, line.find(b" "))
+                    if not count:
+                        break
+            else:
+                end = start + skipped
+        file.seek(end)
+
+
+def _parse(line: bytes) -> LogLine:
+    raw = line.decode(errors="replace")
+    if not (match := _LINE.fullmatch(raw)):
+        return LogLine("", 0, "schedd", raw, "\n", raw)
+    stamp, run, stream, continued, text = match.groups()
+    return LogLine(stamp, int(run), stream, text, "" if continued else "\n", raw)

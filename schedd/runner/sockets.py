@@ -1,0 +1,50 @@
+"""Unix sockets at paths of any length."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+
+_LONGEST_ADDRESS = 107
+
+
+def listen(path: str | os.PathLike[str]) -> socket.socket:
+    """A non-blocking listener, in place of any file at `path`. The umask sets its mode."""
+    if os.path.lexists(path):
+        os.unlink(path)
+    listener = _open(path, socket.socket.bind, timeout=0)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def connect(path: str | os.PathLike[str], timeout: float | None = None) -> socket.socket:
+    """Raises FileNotFoundError or ConnectionRefusedError if nobody listens there."""
+    return _open(path, socket.socket.connect, timeout)
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(credentials[4:8], sys.byteorder)
+
+
+def _open(
+    path: str | os.PathLike[str],
+    attach: Callable[[socket.socket, str], None],
+    timeout: float | None,
+) -> socket.socket:
+    address = os.fspath(path)
+    folder = None
+    if len(os.fsencode(address)) > _LONGEST_ADDRESS:
+        folder = os.open(os.path.dirname(address), os.O_PATH | os.O_DIRECTORY)
+        address = f"/proc/self/fd/{folder}/{os.path.basename(address)}"
+    opened = socket.socket(socket.AF_UNIX)
+    try:
+        opened.settimeout(timeout)
+        attach(opened, address)
+    except OSError:
+        opened.close()
+        raise
+    finally:
+        if folder is not None:
+            os.close(folder)
+    return opened

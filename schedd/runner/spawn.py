@@ -1,0 +1,200 @@
+"""Making a job's process, held at its gate.
+
+The runner itself never touches the job's folder or program, either of which may be on a mount
+that hangs. The one exception is the system's own shell.
+"""
+
+import os
+import resource
+import signal
+import socket
+import warnings  # noqa: F401  (os.execvpe imports it, and the job's user may not be able to)
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import NamedTuple, NoReturn
+
+from schedd.runner import processes
+from schedd.runner.cgroups import Cgroup, limits_of
+from schedd.runner.command import CHANNEL, Command, command_for
+from schedd.runner.protocol import Attempt, Spec
+
+_USUAL_OPEN_FILES = 1024  # more would break programs that use select()
+
+
+class Child(NamedTuple):
+    pid: int
+    pid_start: int
+    holder: str
+    channel: socket.socket
+    stdout: int
+    stderr: int
+    reports: int | None
+
+
+def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None) -> Child:
+    """Raises OSError or ValueError. A later failure is told on the channel, with status 126 or 127.
+
+    Descriptors 0 to 4 must be in use, so that none of those made here has such a number.
+    """
+    env = {
+        **spec["env"],
+        "SCHEDD_RUN_ID": str(attempt.run),
+        "SCHEDD_SLOT": attempt.slot,
+        "SCHEDD_ATTEMPT": str(attempt.number),
+    }
+    credentials = spec.get("credentials")
+    command = command_for(spec)
+    with ExitStack() as theirs, ExitStack() as ours:
+
+        def given(descriptor: int) -> int:
+            theirs.callback(os.close, descriptor)
+            return descriptor
+
+        def pipe() -> tuple[int, int]:
+            reading, writing = os.pipe()
+            ours.callback(os.close, reading)
+            given(writing)
+            os.set_blocking(reading, False)
+            if credentials:  # or `echo >/dev/stderr` would be denied
+                with suppress(PermissionError):
+                    os.fchown(writing, *credentials[:2])
+            return reading, writing
+
+        channel, far_end = socket.socketpair()
+        ours.enter_context(channel)
+        theirs.enter_context(far_end)
+        stdout, stderr = pipe(), pipe()
+        descriptors = [given(_stdin(spec, attempt)), stdout[1], stderr[1], far_end.fileno()]
+        reports = None
+        if "entrypoint" in spec:
+            reports, writing = pipe()
+            descriptors.append(writing)
+        entrance = given(cgroup.entrance()) if cgroup else None
+
+        if _needs_no_fork(spec, command):
+            if entrance is not None:
+                descriptors.append(entrance)
+                command = command_for(spec, join_cgroup=True)
+            pid = _spawn_shell(command.argv, env, descriptors, spec["umask"])
+            pid_start = processes.start_time(pid) or 0
+            with suppress(ProcessLookupError):
+                _set_limits(pid, pid_start)
+        else:
+            ignored = _ignored_signals()
+            if (pid := os.fork()) == 0:
+                _become_job(spec, command, env, descriptors, entrance, ignored)
+            pid_start = processes.start_time(pid) or 0
+        ours.pop_all()
+    return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports)
+
+
+def _stdin(spec: Spec, attempt: Attempt) -> int:
+    """A file in memory, so that nobody has to wait for the job to read it."""
+    has_data = attempt.data is not None and "entrypoint" not in spec
+    text = f"{attempt.data}\n" if has_data else spec.get("stdin")
+    if text is None:
+        return os.open(os.devnull, os.O_RDONLY)
+    with open(os.memfd_create("stdin"), "w+b") as file:
+        file.write(text.encode())
+        file.flush()
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+def _needs_no_fork(spec: Spec, command: Command) -> bool:
+    return (
+        command.holder == "shell"
+        and command.argv[0].startswith("/")
+        and not (spec.get("nice") or limits_of(spec) or _changes_user(spec))
+    )
+
+
+def _changes_user(spec: Spec) -> bool:
+    if "credentials" not in spec:
+        return False
+    uid, gid, groups = spec["credentials"]
+    return (uid, gid, {gid, *groups}) != (os.getuid(), os.getgid(), {gid, *os.getgroups()})
+
+
+def _spawn_shell(argv: list[str], env: dict[str, str], descriptors: list[int], umask: int) -> int:
+    """Several times cheaper than a fork, since no memory is copied."""
+    own_umask = os.umask(umask)
+    try:
+        return os.posix_spawn(
+            argv[0],
+            argv,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(descriptors)],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=_ignored_signals(),
+        )
+    finally:
+        os.umask(own_umask)
+
+
+@cache
+def _ignored_signals() -> list[int]:
+    """Those whose disposition would outlast an exec."""
+    return [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
+
+
+def _set_limits(pid: int, pid_start: int) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard), hard))
+    processes.mark(pid, pid_start)
+
+
+def _become_job(
+    spec: Spec,
+    command: Command,
+    env: dict[str, str],
+    descriptors: list[int],
+    entrance: int | None,
+    ignored: list[int],
+) -> NoReturn:
+    step, status, channel = "start", 126, descriptors[CHANNEL]
+    try:
+        os.setsid()
+        for number, descriptor in enumerate(descriptors):
+            os.dup2(descriptor, number)
+        channel, last = CHANNEL, len(descriptors)
+        if entrance is not None:
+            os.dup2(entrance, last, inheritable=False)
+        # At once: while this copy holds the runner's ends, nobody sees them close.
+        os.closerange(last + (entrance is not None), 2**31 - 1)
+        if entrance is not None:
+            step = "join its cgroup"
+            os.write(last, b"0")
+        _set_limits(os.getpid(), processes.start_time(os.getpid()) or 0)
+        os.umask(spec["umask"])
+        if nice := spec.get("nice"):
+            step = f"set nice to {nice}"
+            os.setpriority(os.PRIO_PROCESS, 0, nice)
+        if _changes_user(spec):
+            uid, gid, groups = spec["credentials"]
+            step = f"become user {uid}, group {gid}"
+            os.setgroups(groups)
+            os.setgid(gid)
+            os.setuid(uid)
+        for number in ignored:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        if command.holder == "fork" and not os.read(CHANNEL, 1):
+            os._exit(0)
+        if command.holder == "fork" or "warm" in spec:
+            step = f"enter workdir {spec['workdir']}"
+            os.chdir(spec["workdir"])
+        if command.holder == "fork" and "entrypoint" not in spec:
+            os.set_inheritable(CHANNEL, False)
+        step = f"run {command.argv[0]}"
+        try:
+            os.execvpe(command.argv[0], command.argv, env)
+        except FileNotFoundError:
+            status = 127
+            raise
+    except BaseException as error:
+        cause = getattr(error, "strerror", None) or error
+        os.write(channel, os.fsencode(f"cannot {step}: {cause}"))
+    finally:
+        os._exit(status)

@@ -1,0 +1,49 @@
+"""Signals for jobs' trees, gathered so that many timeouts share one pass over /proc."""
+
+from signal import SIGKILL
+
+from schedd.runner.cgroups import Cgroup
+from schedd.runner.loop import Action, Loop
+from schedd.runner.processes import Identity, signal_trees, trees
+
+
+class Stopper:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._signals: dict[int, dict[Identity, Cgroup | None]] = {}
+        self._waiting: dict[Identity, tuple[Cgroup | None, Action]] = {}
+        self._queued = False
+
+    def signal(self, root: Identity, cgroup: Cgroup | None, number: int) -> None:
+        self._signals.setdefault(number, {})[root] = cgroup
+        self.look_again()
+
+    def when_gone(self, root: Identity, cgroup: Cgroup | None, action: Action) -> None:
+        self._waiting[root] = (cgroup, action)
+        self.look_again()
+
+    def give_up(self, root: Identity) -> None:
+        if waiting := self._waiting.pop(root, None):
+            waiting[1]()
+
+    def look_again(self) -> None:
+        """No polling is needed: the last of a tree to die is an orphan, and so the runner's."""
+        if not self._queued and (self._signals or self._waiting):
+            self._queued = True
+            self._loop.soon(self._sweep)
+
+    def _sweep(self) -> None:
+        self._queued = False
+        signals, self._signals = self._signals, {}
+        for number, targets in signals.items():
+            cgroups = [cgroup for cgroup in targets.values() if cgroup]
+            signal_trees(targets, number, [pid for cgroup in cgroups for pid in cgroup.members()])
+            if number == SIGKILL:
+                for cgroup in cgroups:
+                    cgroup.kill()
+        if self._waiting:
+            for root, members in trees(self._waiting).items():
+                home, action = self._waiting[root]
+                if not members and not (home and home.members()):
+                    del self._waiting[root]
+                    action()

@@ -1,0 +1,166 @@
+"""Shell and list commands: what they are given, and how their ends are told."""
+
+import pwd
+import sys
+import time
+
+import pytest
+
+from tests.support import need_root, until
+
+NOBODY = pwd.getpwnam("nobody")
+AS_NOBODY = (NOBODY.pw_uid, NOBODY.pw_gid, [NOBODY.pw_gid, 4242])
+
+
+@pytest.fixture(params=["sh", "bash", "list", "forked shell", "unknown shell"])
+def command(request):
+    """Each way in which a command is held at its gate."""
+    return lambda script: {
+        "sh": {"script": script},
+        "bash": {"script": script, "shell": ["/bin/bash", "-eo", "pipefail"]},
+        "list": {"argv": ["sh", "-c", script]},
+        "forked shell": {"script": script, "nice": 19},
+        "unknown shell": {"script": script, "shell": ["/usr/bin/env", "sh"]},
+    }[request.param]
+
+
+def test_output_and_status(runner, command):
+    ending = runner.run(**command("echo one; echo two >&2; exit 3"), tail=100)
+    assert (ending.outcome, ending.exit_code, ending.reason) == ("failed", 3, "exit status 3")
+    assert sorted(ending.tail.split()) == ["one", "two"]
+    first, *middle, last = runner.log(ending.run)
+    assert first.text.startswith("started (attempt 1, pid ")
+    assert sorted((line.stream, line.text) for line in middle) == [("err", "two"), ("out", "one")]
+    assert last.text.startswith("failed after") and last.text.endswith("exit status 3")
+
+
+def test_death_by_signal(runner, command):
+    ending = runner.run(**command("kill -SEGV $$"))
+    assert (ending.exit_code, ending.reason) == (139, "killed by SIGSEGV")
+
+
+def test_the_process_is_ordinary(runner, command):
+    script = "pwd; umask; ulimit -n; grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd"
+    run = runner.run(**command(script), umask=0o077).run
+    folder, umask, files, _, blocked, _, ignored, *descriptors = runner.output(run).split()
+    assert (folder, umask, files) == (str(runner.path), "0077", "1024")
+    # The C library keeps signals 32 and 33 for itself.
+    assert int(blocked, 16) == int(ignored, 16) & ~(3 << 31) == 0
+    assert descriptors == ["0", "1", "2", "3"]  # the last is ls's own
+
+
+def test_environment(runner, command):
+    run = runner.run(**command("env"), env={"GREETING": "привет"}).run
+    env = dict(line.split("=", 1) for line in runner.output(run).splitlines())
+    for name in ("PWD", "SHLVL", "_", "PATH", "LANG", "PYTHONUNBUFFERED"):
+        env.pop(name, None)
+    assert env == {
+        "GREETING": "привет",
+        "SCHEDD_JOB": "job",
+        "SCHEDD_RUN_ID": str(run),
+        "SCHEDD_SLOT": "",
+        "SCHEDD_ATTEMPT": "1",
+    }
+
+
+def test_a_list_keeps_variables_that_a_shell_drops(runner):
+    assert "a.b=c\n" in runner.output(runner.run(argv=["env"], env={"a.b": "c"}).run)
+
+
+def test_stdin(runner, command):
+    data = '"' + "x" * 1_000_000 + '"'
+    assert runner.output(runner.run(**command("wc -c"), data=data, stdin="no").run) == "1000003\n"
+    assert runner.output(runner.run(**command("cat"), stdin="héllo").run) == "héllo"
+    assert runner.output(runner.run(**command("cat")).run) == ""
+    assert runner.run(**command("true"), data=data).outcome == "succeeded"
+
+
+def test_never_early(runner, command):
+    at = time.time() + 0.3
+    ending = runner.run(**command("date +%s.%N"), at=at)
+    assert at <= ending.started <= float(runner.output(ending.run))
+
+
+def test_workdir_counts_as_it_is_at_the_slot(runner, command):
+    link = runner.path / "it's current"
+    for name in ("old", "new"):
+        (runner.path / name).mkdir()
+    link.symlink_to("old")
+    run = runner.launch(**command("pwd -P"), workdir=str(link), at=time.time() + 1)
+    until(runner.children)
+    link.unlink()
+    link.symlink_to("new")
+    assert runner.ending(run).outcome == "succeeded"
+    assert runner.output(run) == f"{runner.path}/new\n"
+
+
+@pytest.mark.parametrize("lead", [None, 0.2])
+def test_missing_workdir(runner, command, lead):
+    ending = runner.run(**command("echo ran"), workdir="/no/such", at=lead and time.time() + lead)
+    assert ending.outcome == "failed"
+    assert ending.reason.startswith("cannot enter workdir /no/such: ")
+    assert runner.output(ending.run) == ""
+
+
+@pytest.mark.parametrize("lead", [None, 0.2])
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"argv": ["no-such"]}, "cannot run no-such: No such file or directory"),
+        ({"argv": ["/etc/passwd"]}, "cannot run /etc/passwd: Permission denied"),
+        ({"script": "true", "shell": ["/no/sh"]}, "cannot run /no/sh: No such file"),
+        ({"script": "true\0"}, "null byte"),
+        ({"script": "#" * 200_000}, "Argument list too long"),
+        ({"entrypoint": "a:b", "python": "/no/python"}, "cannot run /no/python: No such file"),
+    ],
+)
+def test_failure_to_start(runner, keys, reason, lead):
+    at = lead and time.time() + lead
+    ending = runner.run(**keys, at=at)
+    assert ending.outcome == "failed" and ending.exit_code in (126, 127)
+    assert reason in ending.reason and reason in runner.log(ending.run)[-1].text
+    assert ending.finished >= (at or 0)
+
+
+def test_another_user(runner, command):
+    need_root()
+    script = "id -u; id -G; echo x >/dev/stderr; cat /dev/stdin"
+    ending = runner.run(**command(script), credentials=AS_NOBODY, stdin="in")
+    assert runner.output(ending.run) == f"{NOBODY.pw_uid}\n{NOBODY.pw_gid} 4242\nin"
+    assert runner.output(ending.run, "err") == "x\n"
+
+
+def test_workdir_is_entered_as_the_user(runner, command):
+    need_root()
+    ending = runner.run(**command("true"), credentials=AS_NOBODY, workdir=str(runner.folder))
+    assert ending.reason.startswith("cannot enter workdir")
+
+
+def test_nice(runner):
+    assert runner.output(runner.run(script="nice", nice=19).run) == "19\n"
+
+
+def test_limits_are_enforced_or_refused(runner):
+    ending = runner.run(
+        script="cat /sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/pids.max", tasks_max=9
+    )
+    if ending.outcome == "succeeded":
+        assert runner.output(ending.run) == "9\n"
+    else:
+        assert ending.reason.startswith("tasks_max cannot be enforced")
+        assert len(runner.log(ending.run)) == 1
+
+
+def test_cpu_and_memory(runner):
+    code = "import time\nb = b'x' * 80_000_000\nwhile time.process_time() < 0.2: pass"
+    ending = runner.run(argv=[sys.executable, "-c", code])
+    assert ending.cpu >= 0.19 and 80e6 < ending.memory < 200e6
+    assert (runner.run(script="true").memory or 0) < 5e6  # not the runner's own
+
+
+def test_background_processes_outlive_the_run_and_are_logged(runner):
+    ending = runner.run(script="(until [ -e go ]; do sleep 0.02; done; echo later; exit 9) &")
+    assert (ending.outcome, ending.exit_code) == ("succeeded", 0)
+    (runner.path / "go").touch()
+    until(lambda: runner.output(ending.run) == "later\n")
+    until(lambda: not runner.children(), "the orphan to be reaped")
