@@ -66,7 +66,8 @@ def items(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def options(command: click.Command, context: click.Context) -> Iterator[str]:
-    return items(filter(None, (each.get_help_record(context) for each in command.params)))
+    records = (parameter.get_help_record(context) for parameter in command.params)
+    return items(record for record in records if record and record[1])
 
 
 def keys(declared: Iterable[Key]) -> Iterator[str]:

@@ -3,17 +3,15 @@
 import json
 import os
 import pwd
-import shutil
 import subprocess
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.packaging.building import CHECKOUT
-from tests.support import Home, is_alive, need, need_root, until
+from tests.packaging.building import CHECKOUT, build_wheel, find_python
+from tests.support import Home, is_alive, need_root, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -37,10 +35,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """As `make dist` builds it: by way of the sdist."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT)
-    return next(folder.glob("*.whl"))
+    return build_wheel(tmp_path_factory.mktemp("dist"))
 
 
 @pytest.fixture(
@@ -50,11 +45,9 @@ def wheel(tmp_path_factory):
 )
 def venv(request):
     version, source = request.param
-    public = f"/usr/bin:/usr/local/bin:/var/cache/schedd-tests/python{version}/bin"
-    python = shutil.which(f"python{version}", path=public)
-    need(python, f"install Python {version}; `sudo bash .ci/setup.d/packaging.sh` fetches 3.13")
+    python = find_python(version)
     if source == "wheel":
-        requirement = request.getfixturevalue("wheel")
+        requirement = f"{request.getfixturevalue('wheel')}[all]"
     else:
         requirement = f"git+{request.getfixturevalue('repository').as_uri()}"
     with tempfile.TemporaryDirectory(prefix="schedd-test-") as folder:

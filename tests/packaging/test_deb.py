@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from schedd.cli import COMMANDS
 from schedd.config.job import Job
 from schedd.config.settings import Settings, read_settings
-from tests.packaging.building import CHECKOUT, build_deb
+from tests.packaging.building import CHECKOUT, build_deb, find_python
 from tests.support import need_program
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -55,15 +55,18 @@ def test_the_pins_meet_every_requirement_on_every_python(root):
         assert version and version in wanted.specifier, f"{wanted} is not met: run `make pins`"
 
 
-def test_the_libraries_are_pure_python_and_work_alone(root):
+@pytest.mark.parametrize("python", ["3.11", "3.13"])
+def test_the_bundle_is_pure_python_and_works_alone(root, python):
     assert not [path for path in root.rglob("*") if path.suffix in (".so", ".pyc")]
     script = (
         "import apprise, charset_normalizer, flask, markupsafe, redis, waitress, yaml\n"
         "assert yaml.safe_load('a: 1') == {'a': 1} and markupsafe.escape('<') == '&lt;'\n"
         "assert charset_normalizer.detect('déjà vu'.encode())['encoding'] == 'utf-8'\n"
-        "assert apprise.Apprise().add('ntfy://localhost/topic')"
+        "assert apprise.Apprise().add('ntfy://localhost/topic')\n"
+        "import schedd.cli; schedd.cli.schedd(['--help'])"
     )
-    subprocess.run([sys.executable, "-BS", "-c", script], cwd=root / "usr/lib/schedd", check=True)
+    command = [find_python(python), "-BS", "-c", script]
+    subprocess.run(command, cwd=root / "usr/lib/schedd", check=True)
 
 
 def test_every_library_has_its_licence(root):

@@ -91,6 +91,15 @@ def test_an_upgrade_disturbs_no_run_and_no_slot_and_keeps_settings(host):
     assert not {"missed", "skipped", "lost"} & {run["state"] for run in history(host, "tick")}
 
 
+def test_a_change_of_debians_python_recompiles_and_restarts(host):
+    daemon = show(host, "MainPID")
+    stale = "/usr/lib/schedd/schedd/__pycache__/text.cpython-310.pyc"
+    hook = "/usr/share/python3/runtime.d/schedd.rtupdate"
+    host.run(f"touch {stale}; {hook} rtupdate python3.10 python3.11", timeout=900)
+    host.run(f"test ! -e {stale} -a -e {stale.replace('310', '311')}")
+    assert show(host, "MainPID") not in (daemon, "0")
+
+
 def test_remove_keeps_jobs_history_and_logs_and_purge_keeps_only_jobs(host):
     host.write_job("mine", schedule="every 2s", command=NOTE_SLOT.replace("$SCHEDD_JOB", "ran"))
     more_slots(host, "ran")

@@ -1,11 +1,32 @@
 """`schedd install` and `schedd uninstall`, on a schedd in a virtualenv."""
 
+import subprocess
+import sys
+
 import pytest
 
+from tests.packaging.building import build_wheel
 from tests.vm.service import NOTE_SLOT, more_slots, show
 
 UNIT = "/etc/systemd/system/schedd.service"
 PACKAGES = "/opt/schedd/lib/python3.11/site-packages"
+
+
+def test_from_the_wheel_to_a_running_service(vm, tmp_path):
+    # The machine has no network, so the libraries come along as wheels.
+    fetch = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", tmp_path, build_wheel(tmp_path)]
+    subprocess.run(fetch, check=True)
+    for wheel in tmp_path.glob("*.whl"):
+        vm.put(f"/srv/dist/{wheel.name}", wheel.read_bytes())
+    vm.run("python3 -m venv /srv/venv", timeout=900)
+    vm.run("/srv/venv/bin/pip install --no-index /srv/dist/*.whl", timeout=900)
+    try:
+        vm.run("/srv/venv/bin/schedd install; systemctl start schedd")
+        assert "/srv/venv/bin/schedd" in show(vm, "ExecStart")
+        vm.write_job("tick", schedule="every 1s", command=NOTE_SLOT)
+        more_slots(vm, "tick")
+    finally:
+        vm.run("/srv/venv/bin/schedd uninstall")
 
 
 def test_install_again_restarts_and_uninstall_keeps_jobs_and_data(vm):
