@@ -36,7 +36,10 @@ def job_warnings(job: Job, now: float) -> list[str]:
         [f"schedule: {text}" for text in job.timetable.warnings(now)] if job.timetable else []
     )
     for check in (_accounts, _files, _programs, _limits, _surprises):
-        warnings += check(job)
+        try:
+            warnings += check(job)
+        except UnicodeEncodeError as error:
+            warnings.append(f"this locale cannot spell {shown(error.object)}: use LC_ALL=C.UTF-8")
     return warnings
 
 
@@ -80,7 +83,7 @@ def pile_up(jobs: Iterable[Job], now: float) -> str | None:
     slot, crowd = max(crowds.items(), key=lambda item: len(item[1]), default=(0, []))
     if len(crowd) < PILE:
         return None
-    listed = ", ".join(sorted(crowd)[:PILE]) + (", ..." if len(crowd) > PILE else "")
+    listed = ", ".join(sorted(crowd)[:PILE]) + (" and more" if len(crowd) > PILE else "")
     return (
         f"{len(crowd):,} jobs pile up at {iso(slot)}: {listed}. "
         "To ease the load, give them jitter or spread, or H as the minute"

@@ -15,6 +15,8 @@ MAX_BYTES = 1024 * 1024
 
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
 _ENDLESS_KEY = r"""(?m)(?:^|[{,\[])(?:[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.){100}"""
+_HEADER = r"""\s*\[\[?[\w."' -]+\]\]?\s*(#.*)?"""
+_PRIVATE_KEY = r"""(?i)\b(env|environment|secrets|data|ping|channels|cluster)["']?\s*[=.:\]]"""
 _TOO_DEEP = "tables or lists are nested too deeply: the limit is 64 levels"
 
 
@@ -71,7 +73,7 @@ def _disables(text: str) -> bool:
     """Whether text that cannot be parsed has `enabled = false` above its first table."""
     text = re.sub(r"(?s)(\"{3}|'{3}).*?\1", '""', text)
     for line in text.splitlines():
-        if re.fullmatch(r"\s*\[+[\w. -]+\]+\s*(#.*)?", line):
+        if re.fullmatch(_HEADER, line):
             break
         if re.match(r"""(?i)\s*["']?enabled["']?\s*=\s*["']?(false|no|off|0)\b""", line):
             return True
@@ -88,10 +90,11 @@ def _syntax_problem(text: str, message: str) -> str:
         column = len(lines[number - 1])
     line = lines[number - 1]
     hint = _hint(line, column, cause)
-    if _may_hold_secret(lines[:number]):
-        name = re.match(r"\s*[\w.-]+\s*=|", line)
-        assert name
-        line = name[0] + re.sub(r"[^\s\"'“”‘’\[\]{}]+", "***", line[name.end() :])
+    line = "".join(line.partition("\r")[:2])  # with bare CRs, the whole file is one line
+    if _may_hold_secret(lines[: number - 1], line):
+        name = re.match(r"\s*[\w.-]+\s*=(?=\s*[^=\s])", line)
+        kept = name.end() if name else 0
+        line = line[:kept] + re.sub(r"[^\s\"'“”‘’\[\]{}]+", "***", line[kept:])
     line = without_urls(line)
     if len(line) > 160:
         line = f"{line[:157]}..."
@@ -107,17 +110,14 @@ def _last_open_line(lines: list[str], cause: str) -> int:
     return max((number for number, line in enumerate(lines, 1) if line.strip()), default=1)
 
 
-def _may_hold_secret(lines: list[str]) -> bool:
-    """Whether the last line is part of a value that messages never show."""
-    private = r"(?i)\b(env|environment|secrets|data|ping|channels|cluster)\b"
-    header = statement = ""
-    for line in lines:
-        if re.match(r"\s*\[+[^\]=,]+\]+\s*(#|$)", line):
-            header, statement = line, ""
-        # Capitals are variables, as in an `env = {` that goes on over several lines.
-        elif match := re.match(r"\s*[\"']?([a-z_]+)[\"']?\s*[=.:]", line):
-            statement = match[1]
-    return bool(re.search(private, f"{header} {statement}") or re.match(r"\s*[A-Z_]{2}", lines[-1]))
+def _may_hold_secret(above: list[str], line: str) -> bool:
+    """Whether the line may be part of a value that messages never show."""
+    headers = [each for each in above if re.fullmatch(_HEADER, each)]
+    is_variable = re.match(r"\s*(export )?[A-Z][A-Z0-9_]+\s*=", line)
+    if is_variable or any(re.search(_PRIVATE_KEY, each) for each in [line, *headers[-1:]]):
+        return not re.fullmatch(r"\s*\[+[\w.]*\]*\s*", line)
+    starts_afresh = re.match(r"\s*([a-z_]+ *=|#)", line)
+    return not starts_afresh and any(re.search(_PRIVATE_KEY, each) for each in above)
 
 
 def _hint(line: str, column: int, cause: str) -> str:
@@ -125,6 +125,8 @@ def _hint(line: str, column: int, cause: str) -> str:
     value = line.partition("=")[2].strip()
     if "\0" in line:
         return " The file holds NUL bytes, as UTF-16 does: save it as UTF-8."
+    if line.startswith("```"):
+        return " Remove the Markdown fences."
     if found == "\r":
         return " Save the file with LF or CRLF line ends."
     if set(found + value[-1:]) & set("“”„‘’«»"):

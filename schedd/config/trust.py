@@ -33,8 +33,10 @@ def distrust(
             walk.check_mode(real or "/", status)
     except _Untrusted as reason:
         return str(reason)
-    except OSError:
-        pass
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        pass  # so it cannot be opened either
+    except OSError as error:
+        return f"{path} cannot be examined: {error.strerror}"
     return None
 
 
@@ -62,8 +64,10 @@ class _Walk:
         try:
             status = os.lstat(path or "/")
         except FileNotFoundError:
-            if folder_status.st_mode & stat.S_IWOTH:
-                raise _Untrusted(f"{path} does not exist, and any user could create it") from None
+            if folder_status.st_mode & stat.S_ISVTX and folder_status.st_mode & 0o022:
+                raise _Untrusted(
+                    f"{path} does not exist, and another user could create it"
+                ) from None
             raise
         if not stat.S_ISLNK(status.st_mode):
             return self.checked(path, status)

@@ -27,17 +27,21 @@ class JobExists(ScheddError):
 def render_job(table: Mapping[str, Any]) -> str:
     """The text of a job file.
 
-    Variables are dotted keys. Under an [env] header, a key that someone later added at the end of
-    the file would become a variable.
+    Tables are written as dotted keys. Under an [env] header, a key that someone later added at the
+    end of the file would become a variable.
     """
     lines: list[str] = []
     tables: list[str] = []
     for name, value in table.items():
-        if name in ("env", "secrets"):
-            lines += [f"{name}.{tomli_w.dumps({key: item})}" for key, item in value.items()]
-        else:
+        if not value or not isinstance(value, dict):
             text = tomli_w.dumps({name: value})
             (tables if text.startswith("[") else lines).append(text)
+            continue
+        for key, item in value.items():
+            if (text := tomli_w.dumps({key: item})).startswith("["):
+                tables.append(tomli_w.dumps({name: {key: item}}))
+            else:
+                lines.append(f"{name}.{text}")
     return "\n".join(["".join(lines), *tables])
 
 
@@ -97,6 +101,8 @@ def _publish(path: str, content: bytes, mode: int, replace: bool) -> None:
     draft = f"{folder}/.{os.urandom(8).hex()}.tmp"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            if os.geteuid() == 0:  # or a user's daemon could not read what root added for it
+                os.fchown(file.fileno(), os.stat(folder).st_uid, -1)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -37,7 +37,7 @@ def named_zone(name: str | None) -> tzinfo:
 
 def zone_name(text: str) -> str:
     """The IANA name that `text` spells in any letter case. A ValueError offers the nearest."""
-    name = "_".join(text.split())
+    name = "_".join(text.split())[:100]
     try:
         named_zone(name)
     except (OSError, ValueError, KeyError):
@@ -55,7 +55,7 @@ def zone_name(text: str) -> str:
     in_city = [zone for lower, zone in known.items() if lower.endswith(f"/{name.lower()}")]
     if in_city:
         raise ValueError(f'{expected} Did you mean "{min(in_city)}"?')
-    raise ValueError(expected + suggestion(name[:100], known.values()))
+    raise ValueError(expected + suggestion(name, known.values()))
 
 
 @functools.cache
