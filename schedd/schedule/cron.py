@@ -48,9 +48,12 @@ def read_cron(text: str, seed: str, covering: bool) -> Rule:
 
 def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
     if not 5 <= len(words) <= 7:
+        is_interval = len(words) < 3 and words[0][0].isdigit() and words[-1][-1].isalpha()
         raise ScheduleError(
             f"found {plural(len(words), 'field')}; expected 5 (minute, hour, day of month, month, "
             "day of week), 6 with seconds first, or 7 with the year last."
+            + ' An interval starts with "every".'
+            * is_interval
         )
     if len(words) == 5:
         words = ["*" if covering else "0", *words]

@@ -75,7 +75,9 @@ def _alike(group: list[Rule], zone: tzinfo, covering: bool) -> str:
         times = "at " + listed(clock(time) for time in sorted(set().union(*clocks)))
     else:
         times = listed(_times(each, covering) for each in group)
-    days = _days(rule.days) or ("every day" if all(clocks) and not limits.startswith("on") else "")
+    days = _days(rule.days)
+    if all(clocks) and not days.startswith(("on", "every")) and not limits.startswith("on"):
+        days = f"every day {days}".strip()
     return " ".join(filter(None, (times, days, limits))) or "always"
 
 
@@ -135,10 +137,12 @@ def _days(days: Days) -> str:
         parts.append(f"on {named[0]}{', and also on' if days.either else ' if it is'} {named[1]}")
     elif named and not days.either:
         parts.append(f"on {named[0]}")
-    elif not parts and days.months.is_full and not days.years:
-        return ""
     if not days.months.is_full:
-        parts.append("in " + _runs(days.months.values, lambda month: MONTHS[month - 1].title()))
+        months = _runs(days.months.values, lambda month: MONTHS[month - 1].title())
+        if len(named) == 1 and parts and parts[-1].endswith(" of the month"):
+            parts[-1] = parts[-1].removesuffix("the month") + months
+        else:
+            parts.append(f"in {months}")
     if days.years:
         parts.append("in " + _runs(days.years.values, str))
     return " ".join(parts)

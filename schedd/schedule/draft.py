@@ -2,7 +2,7 @@
 
 from datetime import tzinfo
 
-from schedd.schedule.days import Filter, make_days
+from schedd.schedule.days import Days, Filter, make_days
 from schedd.schedule.errors import ScheduleError
 from schedd.schedule.fields import (
     ANY,
@@ -14,6 +14,7 @@ from schedd.schedule.fields import (
     WEEKDAY,
     YEAR,
     Field,
+    common,
     field,
 )
 from schedd.schedule.rule import Rule
@@ -21,6 +22,14 @@ from schedd.schedule.times import ALL_DAY, Times
 from schedd.schedule.zones import DAY, FOREVER, instant_of, stretch_at
 
 _CLOCK_UNITS = ((SECOND, 1, 60), (MINUTE, 60, 3600), (HOUR, 3600, DAY))
+# The day on which a long interval falls if none is named. The epoch was a Thursday.
+_FIRST_DAYS = {
+    "day": {},
+    "week": {WEEKDAY: "4"},
+    "calendar week": {WEEKDAY: "0"},
+    MONTH: {MONTH_DAY: "1"},
+    YEAR: {MONTH_DAY: "1", MONTH: "1"},
+}
 
 
 class Draft:
@@ -28,7 +37,7 @@ class Draft:
         self.zone = zone
         self.covering = covering  # an exception, which covers all that it does not narrow down
         self.fields: dict[str, Field] = {}
-        self.defaults: dict[str, str] = {}  # day fields that hold if no day is named
+        self.period: str | None = None  # the unit of an interval of days or more
         self.filters: list[Filter] = []
         self.clocks: list[int] = []
         self.interval = 0  # in seconds
@@ -36,7 +45,6 @@ class Draft:
         self.closes: int | None = None
         self.spans: list[tuple[int, int]] = []  # dates and moments, from first through last second
         self.start, self.end = 0, FOREVER
-        self.has_moments = False
 
     def set(self, name: str, value: Field) -> None:
         if name in self.fields:
@@ -44,19 +52,9 @@ class Draft:
         self.fields[name] = value
 
     def rules(self) -> list[Rule]:
-        if self.spans and not (self.fields or self.filters or self.defaults or self.interval):
-            if one_offs := self._one_offs():
-                return one_offs
-        elif any(first == last for first, last in self.spans):
-            raise ScheduleError("a date with a time of day is a one-off, and cannot also repeat.")
-        fields = dict(self.fields)
-        named_dates = any(not condition.every for condition in self.filters)
-        if not (MONTH_DAY in fields or WEEKDAY in fields or named_dates):
-            fields = {name: field(name, text) for name, text in self.defaults.items()} | fields
-        dates = (fields.get(name, ANY[name]) for name in (MONTH_DAY, MONTH, WEEKDAY, YEAR))
-        days = make_days(*dates, False)
-        if self.filters:
-            days = days._replace(filters=tuple(self.filters))
+        if one_offs := self._one_offs():
+            return one_offs
+        days = self._days()
         rules = self._at_clocks() if self.clocks else [self._repeating()]
         return [
             rule._replace(days=days, start=max(first, self.start), end=min(last, self.end))
@@ -65,28 +63,58 @@ class Draft:
         ]
 
     def _one_offs(self) -> list[Rule]:
-        """A rule for each moment, if the phrase names only moments or single dates."""
+        """A rule for each instant, if the phrase has only moments, or single dates and times."""
+        moments = [first for first, last in self.spans if first == last]
+        repeats = self.fields or self.filters or self.period or self.interval or self._window()
+        if moments and (repeats or self.clocks):
+            raise ScheduleError("a date with a time of day is a one-off, and cannot also repeat.")
+        if repeats or self.covering:
+            return []
         instants = []
         for first, last in self.spans:
             day = stretch_at(self.zone, first).day
-            if first == last and not self.clocks:
+            if first == last:
                 instants.append(first)
-            elif self.has_moments or day != stretch_at(self.zone, last).day:
-                if not (self.covering and not self.clocks) and self.has_moments:
-                    raise ScheduleError('expected one time a date, or a rate such as "every hour".')
-                return []
-            elif self.covering and not self.clocks:
+            elif (first, last + 1) == (instant_of(self.zone, day), instant_of(self.zone, day + 1)):
+                instants += [instant_of(self.zone, day, time) for time in self.clocks or [0]]
+            elif self.clocks:
                 return []
             else:
-                instants += [instant_of(self.zone, day, time) for time in self.clocks or [0]]
-        if self._window():
-            return []
-        return [
-            Rule(start=instant, end=instant + 59 * (self.covering and instant % 60 == 0)).within(
-                self.start, self.end
-            )
-            for instant in instants
-        ]
+                raise ScheduleError('it gives a range of dates but no rate, such as "every day".')
+        return [Rule(start=at, end=at).within(self.start, self.end) for at in instants]
+
+    def _days(self) -> Days:
+        fields, period = dict(self.fields), self.period
+        measures = {condition.measure for condition in self.filters if not condition.every}
+        has_times = self.clocks or self.interval or fields.keys() & {HOUR, MINUTE, SECOND}
+        if not (period or has_times or self.covering):
+            # "in march" is its first instant, as in Later.js.
+            period = MONTH if MONTH in fields else YEAR if YEAR in fields else None
+            if WEEKDAY not in fields and any(name.startswith("week") for name in measures):
+                raise ScheduleError('it names a week but no day; add one such as "on monday".')
+        if MONTH_DAY in fields or WEEKDAY in fields or measures & {"date", "day of the year"}:
+            self._check_period(bool(measures))
+        elif period:
+            fields = {
+                name: field(name, text) for name, text in _FIRST_DAYS[period].items()
+            } | fields
+        month_days, months, weekdays, years = (
+            fields.get(name, ANY[name]) for name in (MONTH_DAY, MONTH, WEEKDAY, YEAR)
+        )
+        days = make_days(month_days, months, weekdays, years, False)
+        return days._replace(filters=tuple(self.filters)) if self.filters else days
+
+    def _check_period(self, has_dates: bool) -> None:
+        """Refuse "every month on monday" and the like, which would not run once in the period."""
+        weekdays = self.fields.get(WEEKDAY)
+        in_month = has_dates or MONTH_DAY in self.fields or (weekdays and weekdays.moving)
+        example = {
+            "week": None if weekdays and weekdays.bits else "on monday",
+            MONTH: None if in_month else "on the 1st monday",
+            YEAR: None if has_dates or (in_month and MONTH in self.fields) else "on dec 25",
+        }.get(self.period or "")
+        if example:
+            raise ScheduleError(f'expected a day of the {self.period}, such as "{example}".')
 
     def _window(self) -> tuple[int, int] | None:
         if self.opens is None and self.closes is None:
@@ -118,8 +146,7 @@ class Draft:
             if step and step % unit == 0 and whole % step == 0 and step < whole:
                 every = field(name, f"*/{step // unit}" if step > unit else "*")
                 if name in fields:
-                    every = fields[name]._replace(bits=fields[name].bits & every.bits)
-                    every = field(name, ",".join(map(str, every.values)) or self._no_times(name))
+                    every = common(fields[name], every)
                 fields[name], step = every, 0
         if step == DAY:
             fields.setdefault(HOUR, field(HOUR, "0"))
@@ -145,7 +172,3 @@ class Draft:
             step=step,
             width=60 if self.covering and step % 60 == 0 else 1,
         )
-
-    @staticmethod
-    def _no_times(name: str) -> str:
-        raise ScheduleError(f"it can never fire: its rate falls on no {name} that it allows.")

@@ -110,17 +110,15 @@ def _gap(stretch: Stretch) -> str:
 
 def warnings(rule: Rule, zone: tzinfo, now: int, start: int, end: int) -> Iterator[str]:
     if rule.seek(zone, now, 1) is None:
-        if rule.end < now:
-            yield f"the time {describe.bounds(rule.start, rule.end, zone)} has passed".replace(
-                "time at ", "one-off at "
-            )
+        if rule.is_one_off:
+            yield f"the one-off at {describe.moment(rule.end, zone)} has passed"
         else:
-            yield f"no times are left for: {describe.rules([rule], zone)}"
+            yield f"all of its times have passed ({describe.rules([rule], zone)})"
         return
-    for field in (*rule.times[:3], rule.days.month_days, rule.days.months, rule.days.weekdays):
-        if isinstance(field, Field) and (warning := _uneven_step(field)):
+    for field in (*rule.times[:3], *rule.days[:3]):
+        if warning := _uneven_step(field):
             yield warning
-    if not rule.step and not rule.times.hours.is_full:
+    if not rule.step and rule.times.hours.text[0] != "*":
         rule = rule.within(start, end)
         for at, _ in changes_in_year_from(
             zone, max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY

@@ -80,6 +80,13 @@ def field_of(name: str, items: Iterable[object]) -> Field:
     return field(name, ",".join(map(str, items)))
 
 
+def common(one: Field, other: Field) -> Field:
+    values = one._replace(bits=one.bits & other.bits).values
+    if one.moving or not values:
+        raise ScheduleError(f"its two conditions on the {one.name} do not fit together.")
+    return field_of(one.name, values)
+
+
 def unhash(name: str, text: str, seed: str) -> str:
     """Replace each H and ~ by the value that the seed picks."""
     from hashlib import blake2b

@@ -5,7 +5,7 @@ from datetime import tzinfo
 from schedd.schedule.days import Filter
 from schedd.schedule.draft import Draft
 from schedd.schedule.errors import ScheduleError
-from schedd.schedule.fields import MINUTE, MONTH, MONTH_DAY, MONTH_NUMBERS, WEEKDAY, field
+from schedd.schedule.fields import MINUTE, MONTH_NUMBERS, field
 from schedd.schedule.moments import read_clock, read_date, read_moment
 from schedd.schedule.positions import Positions
 from schedd.schedule.rule import Rule
@@ -15,15 +15,8 @@ from schedd.schedule.zones import DAY, instant_of
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY}
 _ROUGH_SECONDS = _SECONDS | {"month": 30 * DAY, "year": 365 * DAY}
 _LONGEST_INTERVAL = 3660 * DAY
-_ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
-_ADVERBS |= {"yearly": "year", "annually": "year"}
-# The day on which a long interval falls if none is named. The epoch was a Thursday.
-_FIRST_DAYS = {
-    "day": {MONTH_DAY: "*"},
-    "week": {WEEKDAY: "4"},
-    "month": {MONTH_DAY: "1"},
-    "year": {MONTH_DAY: "1", MONTH: "1"},
-}
+_ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "calendar week"}
+_ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
 
 
 def read_phrase(text: str, zone: tzinfo, covering: bool) -> list[Rule]:
@@ -46,8 +39,6 @@ class _Phrase:
             self._every()
         elif adverb := words.take(_ADVERBS):
             self._repeat(1, _ADVERBS[adverb])
-            if adverb == "weekly":  # as @weekly
-                self.draft.defaults[WEEKDAY] = "0"
         elif word := words.take(("after", "before", "until", "starting")):
             self._bound(word)
         elif word := words.take(("between", "from")):
@@ -71,25 +62,29 @@ class _Phrase:
 
     def _every(self) -> None:
         words = self.words
-        count = 2 if words.take(("other",)) else words.number()
-        if count == 2 and words.peek() in DAY_NAMES and words.peek(-1) == "other":
-            if words.peek().startswith("weekday"):
-                raise words.unexpected("the name of a day")
-            self._repeat(2, "week")
-            self.positions.read("on")
-        elif count is not None or (words.peek() in UNITS and not self._is_nth_weekday()):
-            self._interval(1 if count is None else count)
-        elif (
-            words.is_rank()
-            and words.peek() not in ("first", "1st", "last")
-            and (words.peek(2) != "of" and words.peek(1) != "of")
-        ):
+        if words.take(("other",)):
+            if words.peek() in DAY_NAMES and not words.peek().startswith("weekday"):
+                self._repeat(2, "week")
+                self.positions.read("on")
+            else:
+                self._interval(2)
+        elif (count := words.number()) is not None:
+            self._interval(count)
+        elif words.peek() in UNITS and not self._is_nth_weekday():
+            self._interval(1)
+        elif words.is_rank() and not self._is_plainly_position():
             raise ScheduleError(
-                f'"every {words.peek()} {words.peek(1)}" has two meanings. Write either an interval '
-                'such as "every 2 weeks on tuesday", or a position such as "on the 2nd tuesday".'
+                f'"every {words.peek()}" has two meanings. Write either an interval such as '
+                '"every 2 weeks on tuesday", or a position such as "on the 2nd tuesday".'
             )
         elif not self.positions.read("on"):
-            raise words.unexpected('an interval such as "5 minutes", or a day such as "monday"')
+            raise words.unexpected(
+                'a whole interval such as "90 minutes", or a day such as "monday"'
+            )
+
+    def _is_plainly_position(self) -> bool:
+        words = self.words
+        return words.peek() in ("first", "1st", "last") or "of" in (words.peek(1), words.peek(2))
 
     def _is_nth_weekday(self) -> bool:
         following = self.words.peek(1)
@@ -111,12 +106,13 @@ class _Phrase:
 
     def _repeat(self, count: int, unit: str) -> None:
         draft = self.draft
-        if draft.interval if unit not in _FIRST_DAYS else draft.defaults:
+        is_short = _SECONDS.get(unit, DAY) < DAY
+        if draft.interval if is_short else draft.period:
             raise ScheduleError('it gives two intervals. Join two schedules with "also".')
-        if unit not in _FIRST_DAYS:
+        if is_short:
             draft.interval = count * _SECONDS[unit]
             return
-        draft.defaults.update(_FIRST_DAYS[unit])
+        draft.period = unit
         if count > 1:
             draft.filters.append(Filter(f"every {count} {unit}s", unit, every=count))
 
@@ -124,8 +120,8 @@ class _Phrase:
         words = self.words
         if words.part("date"):
             self._dates()
-        elif words.peek().startswith(":") and len(words.peek()) > 1:
-            minutes = words.series(self._minute, lambda ahead: words.peek(ahead).startswith(":"))
+        elif self._is_minute(0):
+            minutes = words.series(self._minute, self._is_minute)
             self.draft.set(MINUTE, field(MINUTE, ",".join(minutes)))
         elif words.peek() == "the":
             self.positions.read("on")
@@ -136,8 +132,12 @@ class _Phrase:
                 self._clock, lambda ahead: words.part("time", ahead + (words.peek(ahead) == "at"))
             )
 
+    def _is_minute(self, ahead: int) -> bool:
+        return self.words.peek(ahead).startswith(":") and self.words.peek(ahead) != ":"
+
     def _minute(self) -> str:
-        return self.words.expect((self.words.peek(),), "")[1:]
+        self.words.position += 1
+        return self.words.peek(-1)[1:]
 
     def _clock(self) -> int:
         if self.words.peek(-1) != "at":
@@ -145,7 +145,7 @@ class _Phrase:
         return self.words.clock()
 
     def _bound(self, word: str) -> None:
-        """ "after" a time includes it, and "before" does not, as in Later.js."""
+        """As in Later.js, "after" a time includes it, and "before" does not."""
         words, draft = self.words, self.draft
         if word == "starting":
             words.take(("on", "at", "from"))
@@ -209,6 +209,8 @@ class _Phrase:
     def _add_span(self, first: int, last: int) -> None:
         if first > last:
             raise ScheduleError("it has dates that hold no time; expected the earlier one first.")
+        if first == last and first % 60 == 0 and self.draft.covering:
+            last += 59
         self.draft.spans.append((first, last))
 
     def _date(self) -> tuple[int, int]:
@@ -221,6 +223,10 @@ class _Phrase:
         day = read_date(date)
         if not clock:
             return instant_of(zone, day), instant_of(zone, day + 1) - 1
-        self.draft.has_moments = True
+        if offset and offset[0] == "-" and clock.count(":") < 2 and "t" not in words.peek(-1):
+            raise ScheduleError(
+                f'"{clock}{offset}" could be a range or a UTC offset. Write either '
+                f'"{date} {clock} to {date} {offset[1:]}" or "{date}T{clock}{offset}".'
+            )
         instant = read_moment(zone, day, read_clock(clock), offset)
         return instant, instant

@@ -12,6 +12,7 @@ from schedd.schedule.fields import (
     WEEKDAY,
     WEEKDAY_NUMBERS,
     YEAR,
+    common,
     field_of,
 )
 from schedd.schedule.words import DAY_NAMES, LAST, UNITS, Words
@@ -49,37 +50,35 @@ class Positions:
     def read_steps(self, count: int, unit: str) -> bool:
         """Later.js's "every 20 mins starting on the 7th min" and "... between the 1st and 30th"."""
         words = self.words
+        unscoped = words.position
         name = self._scope(unit)
         start = words.position
         if words.take_all("starting on the") or words.take_all("starting at the"):
-            first, last = words.rank(), LAST
+            first, last = words.rank(), None
         elif words.take_all("between the"):
             first = words.rank()
             words.expect(("and",), '"and"')
             last = words.rank()
-        elif name != {"day": MONTH_DAY, "week": "week of the year"}.get(unit, unit) or (
-            words.peek(-2) in ("the", "each", "every") and words.peek(-3) == "of"
-        ):
-            first, last = self._limits(name)[0], LAST
+        elif start > unscoped:  # "every 2 days of the month"
+            first, last = self._limits(name)[0], None
         else:
             return False
         if words.position > start and words.peek() in UNITS and self._unit() != name:
-            if last == LAST:
-                raise ScheduleError(
-                    f'expected "starting on" to name a {unit}, as the interval does.'
-                )
+            if last is None:
+                raise ScheduleError(f'expected "starting on" to name the same unit: the {unit}.')
             words.position = start  # "every 5 mins between the 9th and 17th hour" is two clauses
             return False
         low, high = self._limits(name)
-        last = high if last == LAST else last
+        last = high if last is None or last == LAST else last
         if not low <= first <= last <= high:
-            raise ScheduleError(f"expected a {name} from {low} to {high}, the lower one first.")
+            raise ScheduleError(f"expected the {name} to be {low} to {high}, the lower one first.")
         if name in LIMITS and name != WEEKDAY:
-            self._set(name, [f"{first}-{last}/{count}"])
+            extent = "*" if (first, last) == (low, high) else f"{first}-{last}"
+            self._set(name, [f"{extent}/{count}"])
         else:
             self._apply(name, [(value, value) for value in range(first, last + 1, count)])
         if name in (MONTH, YEAR):
-            self.draft.defaults |= {MONTH_DAY: "1", MONTH: "1"}
+            self.draft.period = name
         return True
 
     def read_bound(self, word: str) -> None:
@@ -90,22 +89,14 @@ class Positions:
         first, last = (rank, high) if word == "after" else (low, rank - (word == "before"))
         if not low <= first <= last <= high:
             raise ScheduleError(f'it can never fire: no {name} comes "{word}" that one.')
-        if earlier := self.draft.fields.pop(
-            name, None
-        ):  # "after the 9th hour before the 17th hour"
-            self._apply(name, [(first, last)])
-            both = earlier._replace(bits=earlier.bits & self.draft.fields.pop(name).bits)
-            if earlier.moving or not both.bits:
-                raise ScheduleError(f"it gives limits for the {name} that do not fit together.")
-            self._set(name, both.values)
-        else:
-            self._apply(name, [(first, last)])
+        earlier = self.draft.fields.pop(name, None)  # "after the 9th hour before the 17th hour"
+        self._apply(name, [(first, last)])
+        if earlier:
+            self.draft.fields[name] = common(earlier, self.draft.fields[name])
 
     def _ranks(self, ranges: _Ranges) -> None:
         words = self.words
-        if words.peek() == "weekday" or words.peek() in ("business", "working"):
-            if words.take(("weekday", "business", "working")) != "weekday":
-                words.expect(("day",), '"day"')
+        if words.take(("weekday",)):
             if not set(ranges) <= {(1, 1), (LAST, LAST)}:
                 raise ScheduleError('expected "the first weekday" or "the last weekday".')
             self._set(MONTH_DAY, ["lw" if first == LAST else "1w" for first, _ in ranges])
@@ -174,7 +165,7 @@ class Positions:
                 continue
             first, last = (high if rank == LAST else rank for rank in pair)
             if not (low <= first <= high and low <= last <= high):
-                raise ScheduleError(f"expected a {name} from {low} to {high}.")
+                raise ScheduleError(f"expected the {name} to be {low} to {high}.")
             if name == WEEKDAY:
                 first, last = first - 1, last - 1
             items.append(f"{first}-{last}" if first != last else str(first))
@@ -199,6 +190,8 @@ class Positions:
             lambda: DAY_NAMES[words.expect(DAY_NAMES, "a day")],
             lambda ahead: words.peek(ahead) in DAY_NAMES,
         )
+        if any(first != last and len(first + last) > 2 for first, last in pairs):
+            raise ScheduleError('expected a range between two single days, such as "mon-fri".')
         return [first if first == last else f"{first}-{last}" for first, last in pairs]
 
     def _month(self) -> int:
@@ -220,7 +213,7 @@ class Positions:
         return self._is_day_number(ahead) and self.words.peek(ahead + 1) in MONTH_NUMBERS
 
     def _yearly_dates(self) -> None:
-        """ "dec 25", "25 dec and 1 jan", "dec 24-26", "dec 20 to jan 3"."""
+        """Such as "dec 25", "25 dec and 1 jan", "dec 24-26", "dec 20 to jan 3"."""
         words, month = self.words, 0
 
         def read() -> int:

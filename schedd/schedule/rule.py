@@ -148,9 +148,13 @@ class Rule(NamedTuple):
         days = self.days.of_month(month)
         if not (days and self.exceptions):
             return days
+        first, length = extent(month)
         by_removed_times: dict[tuple[Times, ...], int] = {(): days}
         for other in self.exceptions:
-            if other.start or other.end < FOREVER or other.step or other.exceptions:
+            # A plain range of dates is left to `seek`, which jumps over it.
+            if other.step or other.exceptions or (other.is_solid and other.end < FOREVER):
+                continue
+            if other.start > max(first - 1, 0) * DAY or other.end < (first + length + 1) * DAY:
                 continue
             hit = other.days.of_month(month)
             by_removed_times = {

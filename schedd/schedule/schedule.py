@@ -13,6 +13,10 @@ _COUNTING_EFFORT = 400  # days that have slots, times rules
 _OFFSET_GRAIN = 900  # zones and their changes are whole quarters of an hour
 
 
+def _second(t: float) -> int:
+    return floor(t) if -1 < t <= FOREVER else -1 if t < 0 else FOREVER + 1
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     """Slots are whole seconds since the epoch."""
@@ -26,7 +30,7 @@ class Schedule:
 
     def next_after(self, t: float) -> int | None:
         """The first slot strictly after `t`."""
-        instant, first = max(floor(t) + 1, self.start), self.end + 1
+        instant, first = max(_second(t) + 1, self.start), self.end + 1
         for rule in self._live_rules():
             if rule.start < first:
                 slot = rule.seek(self.zone, instant, 1)
@@ -36,12 +40,12 @@ class Schedule:
 
     def previous(self, t: float) -> int | None:
         """The last slot at or before `t`."""
-        slots = (rule.seek(self.zone, min(floor(t), self.end), -1) for rule in self._live_rules())
+        slots = (rule.seek(self.zone, min(_second(t), self.end), -1) for rule in self._live_rules())
         return max((s for s in slots if s is not None and s >= self.start), default=None)
 
     def count(self, after: float, until: float) -> tuple[int, bool]:
         """The slots in (after, until], and whether that is exact rather than a lower bound."""
-        slot, last = self.next_after(after), min(floor(until), self.end)
+        slot, last = self.next_after(after), min(_second(until), self.end)
         if slot is None or slot > last:
             return 0, True
         rules = self._live_rules()
@@ -64,7 +68,7 @@ class Schedule:
 
     def without_fixed_until(self, t: float) -> "Schedule":
         """For a clock that was set back: no fixed time or one-off at or before `t`."""
-        return replace(self, fixed_from=max(self.fixed_from, floor(t) + 1))
+        return replace(self, fixed_from=max(self.fixed_from, _second(t) + 1))
 
     @property
     def interval(self) -> int | None:
@@ -88,7 +92,7 @@ class Schedule:
 
     def why_not(self, t: float) -> str | None:
         """None if the second that holds `t` is a slot; otherwise what rules it out."""
-        instant = floor(t)
+        instant = _second(t)
         if self.next_after(instant - 1) == instant:
             return None
         if not self.rules:
@@ -101,7 +105,7 @@ class Schedule:
 
     def warnings(self, now: float) -> list[str]:
         """What is valid but may not be what its author meant."""
-        instant = floor(now)
+        instant = _second(now)
         if self.end < instant:
             return [f"the schedule ended at {describe.moment(self.end, self.zone)}"]
         found = (

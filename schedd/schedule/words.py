@@ -1,7 +1,7 @@
 """A phrase as a row of words, and the small things that its grammar is made of."""
 
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 from typing import TypeVar
 
 from schedd.schedule.errors import ScheduleError, quoted
@@ -35,6 +35,12 @@ _KEYWORDS = (
     *("and", "also", "except", "other", "noon", "midnight", "through", "until"),
     *("hourly", "daily", "weekly", "monthly", "yearly"),
 )
+_VOCABULARY = {*_KEYWORDS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS}
+_HINTS = {
+    "and": ' Join two schedules with "also".',
+    "ms": " The shortest interval is 1 second.",
+    **dict.fromkeys(("utc", "gmt", "tz", "cron"), ' A time zone goes in the "timezone" key.'),
+}
 _WORD = re.compile(
     rf"(?P<date>{DATE})(?:(?:t| )(?P<clock>{CLOCK})(?: ?(?P<offset>{OFFSET}))?)?"
     rf"|(?P<time>{CLOCK})|:\d\d|\d+(?:(?:st|nd|rd|th)\b|\.\d+)?|[a-z]+|\S",
@@ -132,13 +138,7 @@ class Words:
         word = self.peek()
         place = f" after {quoted(self._words[self.position - 1])}" if self.position else ""
         found = quoted(word) if word else "nothing"
-        hint = ""
-        if word == "and":
-            hint = ' Join two schedules with "also".'
-        elif word not in _vocabulary():
-            hint = suggestion(word, (known for known in _vocabulary() if len(known) > 2))
+        hint = _HINTS.get(word, "")
+        if not hint and len(word) > 2 and word not in _VOCABULARY:
+            hint = suggestion(word, _VOCABULARY)
         return ScheduleError(f"expected {what}{place}, but found {found}.{hint}")
-
-
-def _vocabulary() -> Iterable[str]:
-    return (*_KEYWORDS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS)
