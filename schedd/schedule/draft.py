@@ -3,7 +3,7 @@
 from datetime import tzinfo
 
 from schedd.schedule.days import Days, Filter, make_days
-from schedd.schedule.errors import ScheduleError
+from schedd.schedule.errors import MOST_RULES, ScheduleError, too_many_rules
 from schedd.schedule.fields import (
     ANY,
     HOUR,
@@ -52,6 +52,8 @@ class Draft:
         self.fields[name] = value
 
     def rules(self) -> list[Rule]:
+        if len(self.spans) * len(self.clocks) > MOST_RULES:
+            raise too_many_rules()
         if one_offs := self._one_offs():
             return one_offs
         days = self._days()

@@ -3,6 +3,8 @@
 from schedd.errors import ScheddError
 from schedd.text import printable
 
+MOST_RULES = 2000
+
 
 class ScheduleError(ScheddError):
     """Names the field or word at fault, what was expected, and the nearest spelling."""
@@ -10,3 +12,7 @@ class ScheduleError(ScheddError):
 
 def quoted(text: str) -> str:
     return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
+
+
+def too_many_rules() -> ScheduleError:
+    return ScheduleError(f"a schedule may list at most {MOST_RULES:,} times or dates.")

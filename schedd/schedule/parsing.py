@@ -9,7 +9,7 @@ from math import ceil, floor
 
 from schedd.schedule.cron import read_cron
 from schedd.schedule.days import EVERY_DAY, Days
-from schedd.schedule.errors import ScheduleError, quoted
+from schedd.schedule.errors import MOST_RULES, ScheduleError, quoted, too_many_rules
 from schedd.schedule.fields import MAYBE_HASHED, MONTH_NUMBERS
 from schedd.schedule.phrases import read_phrase
 from schedd.schedule.rule import Rule
@@ -17,7 +17,7 @@ from schedd.schedule.schedule import Schedule
 from schedd.schedule.zones import FOREVER
 
 _LONGEST_TEXT = 4096
-_MOST_RULES = 2000
+_ALL_REMOVED = "its exceptions remove every one of its times"
 # A phrase starts with a word, a date, a time of day, an ordinal, or a day and its month.
 _PHRASE = re.compile(
     r"[a-z]{2}|@every |\d{4}-\d\d?-|\d+(?::|st|nd|rd|th| ?[ap]\.?m)"
@@ -36,44 +36,69 @@ def parse(
     end: float | None = None,
 ) -> Schedule:
     """The union of `texts`, less `excepting`, from `start` through `end`. `seed` picks H and ~."""
-    texts = [texts] if isinstance(texts, str) else texts
-    if not texts:
+    if not texts and not isinstance(texts, str):
         raise ScheduleError('the list of schedules is empty; expected one such as "30 2 * * *".')
-    wanted, at_boot = _read_all(texts, zone, seed, covering=False)
-    rules = wanted
+    rules, at_boot = _read(texts, zone, seed, covering=False)
     first = 0 if start is None else ceil(max(start, 0))
     last = FOREVER if end is None else floor(min(end, FOREVER))
     if first > last:
         raise ScheduleError("the schedule can never fire: its end is before its start.")
-    if excepting:
-        excepting = [excepting] if isinstance(excepting, str) else excepting
-        exceptions, _ = _read_all(excepting, zone, seed, covering=True)
-        rules = tuple(rule.less(exceptions) for rule in rules)
-    schedule = Schedule(rules, zone, at_boot, first, last)
-    is_narrowed = excepting or first or last < FOREVER
-    if rules and is_narrowed and schedule.next_after(-1) is None:
-        cause = "none of its times is between its start and its end"
-        if Schedule(wanted, zone, at_boot, first, last).next_after(-1) is not None:
-            cause = "its exceptions remove every one of its times"
+    if rules and (first or last < FOREVER):
+        rules = _surviving(
+            rules, zone, first, last, "none of its times is between its start and end"
+        )
+    if rules and excepting:
+        exceptions, _ = _read(excepting, zone, seed, covering=True)
+        rules = _surviving(
+            [rule.less(exceptions) for rule in rules], zone, first, last, _ALL_REMOVED
+        )
+    return Schedule(rules, zone, at_boot, first, last)
+
+
+def _surviving(
+    rules: Sequence[Rule], zone: tzinfo, first: int, last: int, cause: str
+) -> tuple[Rule, ...]:
+    """Drop the rules that have no slot, or each `next_after` would search them in vain."""
+    live = tuple(rule for rule in rules if _has_slot(rule, zone, first, last))
+    if not live:
         raise ScheduleError(f"the schedule can never fire: {cause}.")
-    return schedule
+    return live
 
 
-def _read_all(
-    texts: Sequence[str], zone: tzinfo, seed: str, covering: bool
+def _has_slot(rule: Rule, zone: tzinfo, first: int, last: int) -> bool:
+    # Intervals and nested exceptions are searched day by day, and one may reach back to 1970:
+    # look behind its end before looking through it.
+    ends = [other.end + 1 for other in rule.exceptions if other.step or other.exceptions]
+    slots = (rule.seek(zone, max(origin, first), 1) for origin in (*ends, first))
+    return any(slot is not None and slot <= last for slot in slots)
+
+
+def _read(
+    texts: str | Sequence[str], zone: tzinfo, seed: str, covering: bool
 ) -> tuple[tuple[Rule, ...], bool]:
-    rules: tuple[Rule, ...] = ()
+    """The rules, and whether there is @reboot. Jobs share a result unless the seed affects it."""
+    texts = (texts,) if isinstance(texts, str) else tuple(texts)
+    whole = unicodedata.normalize("NFKC", " ".join(texts)).lower()
+    is_hashed = ("h" in whole or "~" in whole) and MAYBE_HASHED.search(whole)
+    return _read_all(texts, zone, seed if is_hashed else "", covering)
+
+
+@lru_cache(maxsize=1024)
+def _read_all(
+    texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool
+) -> tuple[tuple[Rule, ...], bool]:
+    rules: list[Rule] = []
     at_boot = False
     for text in texts:
         try:
-            tidy = _tidy(text)
-            more, boots = _read(tidy, zone, seed if MAYBE_HASHED.search(tidy) else "", covering)
+            more, boots = _read_text(_tidy(text), zone, seed, covering)
         except ScheduleError as error:
             raise ScheduleError(f"{quoted(text)}: {error}") from None
-        rules, at_boot = rules + more, at_boot or boots
-        if len(rules) > _MOST_RULES:
-            raise ScheduleError(f"a schedule may list at most {_MOST_RULES:,} times or dates.")
-    return rules, at_boot
+        rules += more
+        at_boot |= boots
+        if len(rules) > MOST_RULES:
+            raise too_many_rules()
+    return tuple(rules), at_boot
 
 
 def _tidy(text: str) -> str:
@@ -84,8 +109,7 @@ def _tidy(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-@lru_cache(maxsize=1024)
-def _read(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[tuple[Rule, ...], bool]:
+def _read_text(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[Sequence[Rule], bool]:
     """As in Later.js, all that follows the first "except" is an exception to all before it."""
     wanted, *unwanted = _split(text, "except")
     parts = _split(wanted, "also")
@@ -108,10 +132,9 @@ def _read(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[tuple[Rul
             for part in _split(clause, "also")
             for rule in _read_part(part, zone, seed, covering=True)
         )
-        rules = [rule.less(exceptions) for rule in rules]
-        if not any(_can_fire(rule, zone) for rule in rules):
-            raise ScheduleError("it can never fire: its exceptions remove every one of its times.")
-    return tuple(rules), at_boot
+        narrowed = [rule.less(exceptions) for rule in rules]
+        return _surviving(narrowed, zone, 0, FOREVER, _ALL_REMOVED), False
+    return rules, at_boot
 
 
 def _split(text: str, word: str) -> list[str]:
@@ -134,7 +157,7 @@ def _read_part(text: str, zone: tzinfo, seed: str, covering: bool) -> list[Rule]
 
 
 def _can_fire(rule: Rule, zone: tzinfo) -> bool:
-    if rule.exceptions or rule.step or rule.times.window or rule.start or rule.end < FOREVER:
+    if rule.step or rule.times.window or rule.start or rule.end < FOREVER:
         return rule.seek(zone, 0, 1) is not None
     return rule.days is EVERY_DAY or _has_a_day(rule.days)
 

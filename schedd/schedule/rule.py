@@ -137,6 +137,8 @@ class Rule(NamedTuple):
         month, number = locate(day)
         ahead = -1 << number if way > 0 else span(0, number + 1)
         last = min(max(month, _LAST_NAMED_MONTH) + _LONGEST_WAIT, 9999 * 12)
+        if self.days.years and way > 0:
+            last = self.days.years.bits.bit_length() * 12
         while 1970 * 12 - 1 <= month <= last:
             if bits := self._open_days(month) & ahead:
                 return extent(month)[0] - 1 + (lowest(bits) if way > 0 else bits.bit_length() - 1)
@@ -152,7 +154,7 @@ class Rule(NamedTuple):
         by_removed_times: dict[tuple[Times, ...], int] = {(): days}
         for other in self.exceptions:
             # A plain range of dates is left to `seek`, which jumps over it.
-            if other.step or other.exceptions or (other.is_solid and other.end < FOREVER):
+            if other.step or other.exceptions or (other.is_solid and other != _ALWAYS):
                 continue
             if other.start > max(first - 1, 0) * DAY or other.end < (first + length + 1) * DAY:
                 continue
@@ -168,3 +170,6 @@ class Rule(NamedTuple):
             for removed, bits in by_removed_times.items()
             if not removed or (ALL_DAY not in removed and outlasts(self.times, removed))
         )
+
+
+_ALWAYS = Rule()

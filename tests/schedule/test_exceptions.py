@@ -52,6 +52,7 @@ def test_an_exception_in_one_text_leaves_the_others_alone():
 def test_an_exception_may_cover_all_of_the_past():
     found = upcoming("every weekday at 9am", 1, excepting=["on weekdays until 2027-06-01"])
     assert found == ["2027-06-02 09:00"]
+    assert found == upcoming("at 9am on mon-fri", 1, excepting=["until 2027-06-01 except sunday"])
 
 
 @pytest.mark.parametrize("exception", ["* 2 * * 0", "* 3 * * 0"])
@@ -87,3 +88,8 @@ def test_the_window_includes_both_ends():
 def test_refusals(text, options, message):
     with pytest.raises(ScheduleError, match=message):
         make(text, **options)
+
+
+def test_a_part_that_exceptions_remove_is_dropped():
+    schedule = make(["at 9am on sunday", "at 5pm"], excepting=["on sunday"])
+    assert schedule.describe() == "at 17:00 every day, except on Sunday"

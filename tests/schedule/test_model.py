@@ -86,6 +86,8 @@ class Interval:
 
 
 class Weekday:
+    fixed = False
+
     def __init__(self, rng, near):
         self.day = rng.randrange(7)
         self.text = "on " + ["mon", "tue", "wed", "thu", "fri", "sat", "sun"][self.day]
@@ -136,7 +138,7 @@ def test_slots_are_those_of_the_model(name, day):
             schedule = parse(texts, zone, excepting=excepting)
         except ScheduleError as error:
             assert "never fire" in str(error)
-            assert not expected or len(parts) + len(exceptions) > 1
+            assert not expected or not all(model([p], [], minutes) for p in parts + exceptions)
             continue
         with_slots += bool(expected)
         probes = [rng.uniform(first, last) for _ in range(20)] + [first]
