@@ -52,8 +52,8 @@ def add_command(
 
     \b
     Examples:
-      schedd add backup --schedule "30 2 * * *" --timeout 30m -- /opt/backup --full
-      schedd add tidy --schedule @daily --set nice=10 -- 'rm -f /srv/cache/*.tmp'
+      schedd add backup --schedule "30 2 * * *" -- /opt/backup --full
+      schedd add tidy --schedule @daily --set nice=10 -- 'rm -f /srv/*.tmp'
       schedd add mail --entrypoint shop.tasks:send --workdir /srv/shop
     """
     if not command and not options["entrypoint"] and not others:

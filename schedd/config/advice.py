@@ -4,6 +4,7 @@ None of it stops a job from loading: a user, folder or program may well exist by
 """
 
 import grp
+import json
 import os
 import pwd
 import re
@@ -186,6 +187,12 @@ def _cgroup_controllers() -> list[str]:
 def _surprises(job: Job) -> Iterator[str]:
     if job.stdin is not None and job.data is not None:
         yield "stdin: never used, because the command gets data in its place"
+    if not job.schedule:
+        if job.data and job.data.startswith("{") and "schedule" in json.loads(job.data):
+            yield "data.schedule: if it is the job's schedule, move it above the [data] header"
+        for key in ("start_at", "end_at"):
+            if getattr(job, key) is not None:
+                yield f"{key}: has no effect, because it limits slots and the job has no schedule"
     if isinstance(job.command, str):
         if re.search(r"[\u00a0\u202f\u200b]", job.command):
             yield "command: holds a no-break or zero-width space, at which no shell splits words"

@@ -138,6 +138,12 @@ def _hint(line: str, column: int, cause: str) -> str:
         return " Within 'single quotes', a backslash is taken as it is."
     if cause.startswith("Cannot"):
         return " It is set twice."
+    if "declaration" in cause:
+        return ""
+    if found == "}" and line[: column - 1].rstrip().endswith(","):
+        return " Remove the comma before the closing brace."
+    if value.startswith("{") and "}" not in value:
+        return " A table in braces must be on one line."
     if not value or cause.startswith("Expected '='"):
         return ' Write each setting as key = "value".'
     if value in ("True", "False", "TRUE", "FALSE", "yes", "no", "on", "off"):

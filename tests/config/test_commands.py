@@ -89,6 +89,8 @@ def test_broken_settings_are_blamed_once(home):
         ({"command": ["/etc/passwd"]}, "not executable"),
         ({"command": "./no-such -x", "workdir": "/etc"}, "/etc/./no-such does not exist"),
         ({"command": "echo\u00a0a"}, "no-break"),
+        ({"data": '{"schedule":"@daily"}'}, "above the [data] header"),
+        ({"end_at": 1e9}, "has no effect"),
         ({"command": "echo “a b”"}, "typographic"),
         ({"command": None, "entrypoint": "no_such:main"}, 'no module "no_such"'),
         ({"memory_max": 10**9, "cpu_max": 1.0}, "no cgroup v2 memory controller"),

@@ -46,6 +46,8 @@ def test_no_break_spaces_within_a_schedule(load):
         ("command = “echo a”", "typographic quotes"),
         ('command = "echo a”\n', "typographic quotes"),
         ("schedule = 30 2 * * *", "Put the value in quotes"),
+        ('env = { A = "b", }', "Remove the comma"),
+        ('env = {\n  A = "b"\n}', "on one line"),
         ("umask = 022", "Put the value in quotes"),
         ("enabled = False", "Write true or false"),
         ('command: "a"', 'key = "value"'),
