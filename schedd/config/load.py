@@ -136,7 +136,8 @@ def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     schedule_is_broken = table.get("schedule") and not job.schedule
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
-    return _blame(job) if timetable is None and job.excepting else []
+    has_times = timetable and timetable.rules  # otherwise nothing has read the exceptions
+    return _blame(job) if job.excepting and not has_times else []
 
 
 def _blame(job: Job) -> list[str]:
@@ -145,7 +146,7 @@ def _blame(job: Job) -> list[str]:
 
     trials: list[tuple[str, list[str], list[str]]]
     trials = [("schedule", [text], []) for text in job.schedule]
-    trials += [("except", ["@reboot"], [text]) for text in job.excepting]
+    trials += [("except", ["* * * * * *"], [text]) for text in job.excepting]
     problems = []
     for name, texts, excepting in trials[:2000]:
         try:

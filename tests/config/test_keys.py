@@ -192,6 +192,7 @@ def test_a_job_is_frozen_and_keeps_its_timetable_out_of_its_values():
         ('schedule = "0 0 30 2 *"', "never fire"),
         ('schedule = "@daily"\nexcept = "every day"', "never fire"),
         ('except = "christmas"', 'except = "christmas"'),
+        ('schedule = "@reboot"\nexcept = "christmas"', 'except = "christmas"'),
         ('start_at = "tomorrow"', "expected a date"),
         ('start_at = "01/02/2027"', "expected a date"),
         ("start_at = 2027-03-02\nend_at = 2027-03-01", "after start_at"),
