@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 CHANNEL, REPORTS = 3, 4
 LARGEST_RESULT = 1 << 20
 LARGEST_PROGRESS = 4000  # so that it is written whole, from any thread
+LONGEST_REASON = 8000
 DRAIN_SECONDS = 5
 CLOCK_REALTIME_COARSE = 5  # the clock by which files are stamped
 CO_VARARGS = 4
@@ -41,7 +42,7 @@ class Run:
         self.id = run
         self.attempt = attempt
         self.slot = slot or None
-        self.data = None if data is None else sys.modules["json"].loads(data)
+        self.data = None if data is None else __import__("json").loads(data)
 
     def progress(self, value: object) -> None:
         """Show a small JSON-like value in `schedd status`."""
@@ -150,10 +151,11 @@ def failure(error: BaseException) -> tuple[int, bytes, bytes]:
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        reason = traceback.format_exception_only(type(error), error)[-1]
-    # Cut between lines if at all, so that the runner sees a secret whole.
-    lines = reason.encode(errors="replace").replace(b"\t", b" ").split(b"\n")
-    return 1, b"", lines[0] if len(lines[0]) < 8000 else type(error).__name__.encode()
+        lines = traceback.format_exception_only(type(error), error)
+        reason = next(line for line in lines if not line.startswith(" "))
+    # Never part of a line, in which the runner might not recognise a secret.
+    line = reason.encode(errors="replace").partition(b"\n")[0]
+    return 1, b"", line if len(line) < LONGEST_REASON else type(error).__name__.encode()
 
 
 class Freshness:
@@ -238,14 +240,12 @@ def leave_stale() -> None:
 
 
 def serve_once(settings: dict[str, Any], orders: BinaryIO) -> None:
-    freshness = Freshness([sys.prefix] if settings["ahead"] else [])
     if settings["ahead"]:
-        import json
+        __import__("json")  # while there is time
+    freshness = Freshness([sys.prefix] if settings["ahead"] else [])
     (attempt,), _ = next_batch(orders)
     if freshness.is_stale():
         leave_stale()
-    if attempt[3] is not None:
-        import json  # noqa: F401
     pid = os.getpid()
     try:
         verdict = enter(settings).call(settings["job"], attempt)
@@ -258,8 +258,9 @@ def serve_once(settings: dict[str, Any], orders: BinaryIO) -> None:
 
 def serve_warm(settings: dict[str, Any], orders: BinaryIO) -> None:
     import fcntl
-    import json  # noqa: F401
     import termios
+
+    __import__("json")
 
     pipes = (os.dup(1), os.dup(2))
 

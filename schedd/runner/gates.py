@@ -67,7 +67,7 @@ class Gates:
         self._arming = False
         self._work_until = 0.0
         self._timer = WallTimer()
-        self._timer_at = float("inf")
+        self._timer_at: float | None = None
         host.loop.watch(self._timer.fileno(), self._on_timer)
         host.loop.urgent = self._tend
 
@@ -107,8 +107,8 @@ class Gates:
     def _arm_next(self) -> None:
         self._arming = self._unarmed.next_at() < float("inf")
         if self._arming:
-            self._arm(self._unarmed.pop())
             self._host.loop.soon(self._arm_next)
+            self._arm(self._unarmed.pop())
             self._tend()
             self._set_timer()
 
@@ -150,10 +150,8 @@ class Gates:
             self._timer.set(at)
 
     def _check_clock(self) -> None:
-        if self._timer_at <= time.time():
-            self._timer_at = float("nan")  # reading clears it
+        self._timer_at = None  # reading may clear it
         if self._timer.read():
-            self._timer_at = float("nan")
             timed = [run for run, launch in self.by_run.items() if launch.at]
             self.call_off(timed, "unstarted", "the clock was set")
 

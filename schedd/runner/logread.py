@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 _LINE = re.compile(r"(\d{4}-\S+) (\d+) (out|err|schedd)(\+?) (.*)", re.DOTALL)
 _BLOCK = 1 << 18
 _FOLLOW_SECONDS = 0.05
+_TRIES = 20
 
 
 class LogLine(NamedTuple):
@@ -56,6 +57,25 @@ def read_log(
 
 def _open_newer(path: str, known: BinaryIO | None) -> list[BinaryIO]:
     """The files that came after `known`, oldest first."""
+    for _ in range(_TRIES):
+        before = _newest_inodes(path)
+        files = _walk(path, known)
+        if _newest_inodes(path) == before:
+            return files
+        for file in files:  # rotated meanwhile, so they may be out of order
+            file.close()
+    return _walk(path, known)
+
+
+def _newest_inodes(path: str) -> list[int]:
+    inodes = []
+    for name in (path, f"{path}.1"):
+        with suppress(FileNotFoundError):
+            inodes.append(os.stat(name).st_ino)
+    return inodes
+
+
+def _walk(path: str, known: BinaryIO | None) -> list[BinaryIO]:
     known_inode = known and os.fstat(known.fileno()).st_ino
     files: dict[int, BinaryIO] = {}
     age = missing = 0

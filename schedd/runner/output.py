@@ -10,8 +10,8 @@ from schedd.runner.masking import Secrets, escaped
 
 Event = tuple[float, int, str]  # time, run, what happened
 
-_CHUNK = 1 << 16
-_CHUNKS_IN_A_PIPE = 17  # at its largest, and one more to see the end
+_CHUNK = 1 << 15  # the worst bytes take two milliseconds to log
+_CHUNKS_IN_A_PIPE = 33  # at its largest, and one more to see the end
 
 
 class Sink(Protocol):

@@ -86,9 +86,8 @@ def trees(roots: Collection[Identity]) -> dict[Identity, set[int]]:
     unvisited: list[tuple[int, Identity]] = []
     for pid, status in table.items():
         children.setdefault(status.parent, []).append(pid)
-        if (root := by_session.get(pid) or by_session.get(status.session)) or (
-            root := by_mark.get(_mark_on(pid))
-        ):
+        root = by_session.get(pid) or by_session.get(status.session) or by_mark.get(_mark_on(pid))
+        if root:
             unvisited.append((pid, root))
     found: dict[Identity, set[int]] = {root: set() for root in roots}
     while unvisited:

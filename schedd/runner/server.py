@@ -4,6 +4,7 @@ import gc
 import os
 import resource
 import socket
+import sys
 from typing import Any
 
 from schedd.runner import processes, sockets
@@ -20,6 +21,7 @@ from schedd.runner.protocol import Attempt, Ending, Spec, Start, scope_name
 from schedd.runner.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
+_MOST_MISHAPS = 100
 
 
 def main(folder: str, runner_id: str, listener: str) -> None:
@@ -56,9 +58,16 @@ class Server:
         self._loop.watch(listener.fileno(), self._accept)
 
     def serve(self) -> None:
+        mishaps = 0
         while not self._is_done():
-            self._loop.turn()
-            self._loop.urgent()
+            try:
+                self._loop.turn()
+                self._loop.urgent()
+            except Exception as error:
+                # Dying would cost every running job its output, timeout and exit status.
+                if (mishaps := mishaps + 1) > _MOST_MISHAPS:
+                    raise
+                sys.excepthook(type(error), error, error.__traceback__)
             self._report()
 
     def _is_done(self) -> bool:

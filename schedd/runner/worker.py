@@ -31,7 +31,9 @@ class Worker(Execution):
         self.warm = "warm" in spec
         self.idle = False
         self.retired = not self.warm
+        self._in_batch = False
         self._greeted = False
+        self._readied_ahead = False
         self._greeting = b""
         self._order = b""
         self._reports = self.child.reports
@@ -56,7 +58,8 @@ class Worker(Execution):
             held = self.child.holder == "fork"
             keys = ("job", "entrypoint", "workdir", "args")
             settings = {key: spec.get(key) for key in keys}
-            settings.update(warm=self.warm, ahead=ahead and not held)
+            self._readied_ahead = ahead and not held
+            settings.update(warm=self.warm, ahead=self._readied_ahead)
             self._greeting = b"\n" * held + _BOOTSTRAP + _marshalled(settings)
         if self.child.holder != "fork" and self._greeting:
             self.channel.unsent += self._greeting
@@ -73,6 +76,7 @@ class Worker(Execution):
 
     def begin(self) -> None:
         self._greeting = self._order = b""
+        self._in_batch = True
         self._opened_by_wall = self.started
         self._unbegun = deque(self.attempts[1:])
         self.output.end_run()  # what it wrote while idle belongs to the run before
@@ -85,7 +89,8 @@ class Worker(Execution):
         self.set_alarm(self.host.loop.later(remaining, self._settle))
 
     def withdraw(self) -> None:
-        if self.retired:
+        # One that was started for an attempt does not check its code before its first batch.
+        if self.retired or not (self.has_served or self._readied_ahead):
             self.dismiss()
         else:
             self.idle = not self.gone
@@ -207,12 +212,14 @@ class Worker(Execution):
             ending = Ending(attempt.run, "unstarted", None, now)
             if stop := self._stops.get(attempt.run):
                 ending = ending._replace(outcome=stop.outcome, reason=one_line(stop.reason))
+            if attempt is self._logged:
+                self._events.append((now, attempt.run, endings.end_line(ending)))
             self._ended.append(ending)
         self._unbegun.clear()
 
     def _start_again(self) -> None:
         self._unbegun = deque(attempt for attempt in self.attempts if attempt.run in self._stops)
-        self.current = None
+        self.current, self._in_batch = None, False
         self._hand_back()
         again = [attempt for attempt in self.attempts if attempt.run not in self._stops]
         for attempt in again:
@@ -230,7 +237,7 @@ class Worker(Execution):
         now = time.time()
         try:
             for line in lines:
-                self._on_report(line.split(b"\t"), now)
+                self._on_report(line.split(b"\t", 5), now)
             if len(self._partial_report) > _LONGEST_REPORT:
                 raise ValueError
         except (ValueError, OverflowError):
@@ -256,7 +263,12 @@ class Worker(Execution):
             elif self._unbegun:
                 self.current = self._unbegun.popleft()
                 self.output.run = self.current.run
-        elif kind == b"late" and self.warm and not self.idle and self.has_served:
+        elif (
+            kind == b"late"
+            and self.warm
+            and self._in_batch
+            and self.current is not self.attempts[0]
+        ):
             if self.current:
                 self._unbegun.appendleft(self.current)
             self._end_batch()
@@ -292,10 +304,10 @@ class Worker(Execution):
         self.current, self.started = None, finished
 
     def _end_batch(self) -> None:
-        self.current = None
+        self.current, self._in_batch = None, False
         self._hand_back()
         self._stops.clear()
-        self.attempts = self.attempts[:1]
+        self.attempts = self.attempts[:1]  # an idle worker need not keep the batch's data
         self.set_alarm(None)
         self.withdraw()
 

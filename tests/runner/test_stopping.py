@@ -1,0 +1,81 @@
+"""Timeouts, stops, deadlines and shutdown."""
+
+import os
+import signal
+import time
+
+from tests.support import is_alive, until
+
+# Each child notes its pid once it is as hard to reach as it will get.
+TREE = """
+note='echo $$ >>pids; exec sleep 999'
+sh -c "$note" &
+setsid sh -c "$note" &
+(env -i setsid sh -c "trap '' TERM; $note" >/dev/null 2>&1 &)
+wait
+"""
+
+
+def grown_tree(runner):
+    pids = runner.path / "pids"
+    until(lambda: pids.exists() and len(pids.read_text().split()) == 3)
+    return [int(pid) for pid in pids.read_text().split()]
+
+
+def test_stop_ends_the_whole_tree_and_no_other(runner):
+    other = runner.start(runner.launch(script="(setsid sleep 999 & echo $! >other); sleep 999"))
+    run = runner.launch(script=TREE, kill_after=0.3)
+    pids = grown_tree(runner)
+    asked = time.time()
+    runner.send("stop", [[run], "cancelled\nby root"])
+    ending = runner.ending(run)
+    assert (ending.outcome, ending.exit_code) == ("stopped", 143)
+    assert ending.reason == "cancelled by root" and ending.finished >= asked + 0.3
+    assert not any(map(is_alive, pids))
+    assert is_alive(other.pid) and is_alive(int(until((runner.path / "other").read_text)))
+
+
+def test_timeout(runner):
+    ending = runner.run(script="sleep 999; echo went on", timeout=0.2, kill_after=999)
+    assert (ending.outcome, ending.exit_code) == ("timed_out", 143)
+    assert ending.finished - ending.started >= 0.2 and runner.output(ending.run) == ""
+
+
+def test_a_child_may_clean_up_before_the_run_ends(runner):
+    child = "trap 'sleep 0.2; echo tidy; exit' TERM; touch up; while :; do sleep 0.05; done"
+    run = runner.launch(script=f'sh -c "{child}"; true', kill_after=999)
+    until((runner.path / "up").exists)
+    runner.send("stop", [[run], "cancelled"])
+    runner.ending(run)
+    assert runner.output(run) == "tidy\n"
+
+
+def test_a_job_that_stops_itself(runner):
+    stopped = runner.launch(script="kill -STOP $$", timeout=0.5, kill_after=999)
+    assert runner.run(script="true").outcome == "succeeded"
+    assert runner.ending(stopped).outcome == "timed_out"
+
+
+def test_a_job_that_signals_its_group_spares_the_runner(runner):
+    assert runner.run(script="kill -KILL 0").exit_code == 137
+
+
+def test_deadline_cuts_the_grace_short_unless_renewed(runner):
+    runs = [runner.launch(script="trap '' TERM; sleep 999", kill_after=999) for _ in range(2)]
+    armed = runner.launch(script="true", at=time.time() + 999)
+    runner.link.send("deadline", [[*runs, armed], 1, "lease lost"])
+    runner.send("deadline", [runs[1:], 999, "lease lost"])
+    for run in (runs[0], armed):
+        assert (runner.ending(run).outcome, runner.ending(run).reason) == ("stopped", "lease lost")
+    assert is_alive(runner.start(runs[1]).pid) and runs[1] not in runner.endings
+
+
+def test_term_stops_the_jobs_and_records_their_ends(runner):
+    running = runner.launch(script=TREE, kill_after=0.3)
+    armed = runner.launch(script="true", at=time.time() + 999)
+    pids = grown_tree(runner)
+    os.kill(runner.pid, signal.SIGTERM)
+    until(lambda: not runner.is_alive())
+    outcomes = {ending.run: ending.outcome for ending in runner.journal().ended}
+    assert outcomes == {running: "stopped", armed: "unstarted"}
+    assert not any(map(is_alive, pids))
