@@ -18,4 +18,7 @@ def scratch():
 
 @pytest.fixture
 def home(scratch):
-    return Home(scratch / "home")
+    home = Home(scratch / "home")
+    yield home
+    home.close()
+    assert "Traceback" not in home.stderr()

@@ -3,15 +3,23 @@
 import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 import tomli_w
 
+from schedd.control.connection import ask
 from schedd.instance import at_home
+from schedd.model import FINAL
+from schedd.runner.processes import start_time, stop_tree
+from schedd.store.database import Database
+from schedd.store.ledger import Ledger
 
 SCHEDD = [sys.executable, "-m", "schedd"]
 
@@ -54,7 +62,7 @@ class Home:
         self.path = path
         self.instance = at_home(path)
         self.instance.jobs.mkdir(parents=True, mode=0o755)
-        self.daemon = None
+        self.daemon = self.systemd = None
         self.env = {**os.environ, "SCHEDD_HOME": str(path)}
 
     def write_job(self, name, **keys):
@@ -78,3 +86,75 @@ class Home:
 
     def json(self, *arguments, status=0):
         return json.loads(self.run(*arguments, "--json", status=status).stdout)
+
+    def start(self, command=SCHEDD, **options):
+        """Start the daemon, and return once it has told `self.systemd` that it is ready."""
+        address = f"schedd-test-{os.urandom(8).hex()}"
+        if self.systemd:
+            self.systemd.close()
+        self.systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.systemd.bind(f"\0{address}")
+        self.systemd.settimeout(0.1)
+        env = {**self.env, "NOTIFY_SOCKET": f"@{address}", **options.pop("env", {})}
+        with (self.path / "daemon.err").open("ab") as stderr:
+            self.daemon = subprocess.Popen([*command, "daemon"], env=env, stderr=stderr, **options)
+        self.told("READY=1")
+        return self.daemon
+
+    def told(self, text):
+        """Wait for the daemon to send systemd a message that holds `text`."""
+
+        def heard():
+            with suppress(TimeoutError):
+                while text not in (message := self.systemd.recv(4096).decode()):
+                    pass
+                return message
+            assert self.daemon.poll() is None, self.stderr()
+
+        return until(heard, text, timeout=60)
+
+    def stop(self, how=signal.SIGTERM):
+        self.daemon.send_signal(how)
+        status = self.daemon.wait(60)
+        assert status == (-how if how == signal.SIGKILL else 0), self.stderr()
+        self.daemon = None
+
+    def stderr(self):
+        path = self.path / "daemon.err"
+        return path.read_text() if path.exists() else ""
+
+    def ask(self, op, **arguments):
+        return ask(self.instance, op, **arguments)
+
+    def runs(self, job, *states):
+        """The job's records in the database, oldest first."""
+        with closing(Database(self.instance.database, writer=False)) as database:
+            runs = Ledger(database).select("job = ? ORDER BY id", job)
+        return [run for run in runs if not states or run.state in states]
+
+    def wait_for(self, job, *states, count=1):
+        """Wait until `count` of the job's runs are in one of the states (default: final)."""
+
+        def enough():
+            runs = self.runs(job, *(states or FINAL))
+            return runs if len(runs) >= count else None
+
+        return until(enough, f"{count} of {job} in {states or 'a final state'}", timeout=60)
+
+    def runner_pids(self):
+        """The runners that this instance's daemons started: their arguments name its folder."""
+        folder, pids = os.fsencode(self.instance.runners), []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if folder in (process / "cmdline").read_bytes().split(b"\0"):
+                    pids.append(int(process.name))
+        return pids
+
+    def close(self):
+        if self.daemon:
+            self.daemon.kill()
+            self.daemon.wait()
+        if self.systemd:
+            self.systemd.close()
+        for pid in self.runner_pids():
+            stop_tree(pid, start_time(pid) or 0, signal.SIGKILL)

@@ -15,12 +15,11 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from schedd.config.job import Job
+from schedd.config.job import DEFAULT_PATH, Job
 from schedd.config.problems import shown
 from schedd.config.settings import Settings
 from schedd.text import iso
 
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PILE = 5  # jobs at one instant
 
 _CONTROLLERS = {"memory_max": "memory", "cpu_max": "cpu", "tasks_max": "pids"}

@@ -13,6 +13,8 @@ from schedd.config.zones import named_zone
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 _what = functools.partial(key, topic="What to run")
 _when = functools.partial(key, topic="When")
 _how = functools.partial(key, topic="The process")

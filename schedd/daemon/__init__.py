@@ -1,0 +1,1 @@
+"""Wiring: one loop that feeds events to the engine, commits, and carries out what it decided."""

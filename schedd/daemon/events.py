@@ -1,0 +1,106 @@
+"""The daemon's own log: JSON in a rotating file, and a readable line on stderr.
+
+A thread does the writing, so that a stalled disk or an unread stderr never holds up a job.
+"""
+
+import contextlib
+import logging.handlers
+import os
+import queue
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from schedd.text import iso, printable
+
+_MAX_SIZE = 10_000_000
+_KEEP = 5
+_MOST_QUEUED = 50_000
+_PRIORITIES = {"info": "<6>", "warning": "<4>", "error": "<3>"}
+
+
+class _File(logging.handlers.RotatingFileHandler):
+    fault: str | None = None
+
+    def write(self, line: str) -> None:
+        self.fault = None
+        self.emit(logging.makeLogRecord({"msg": line}))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        self.fault = f"cannot write {self.baseFilename}: {sys.exception()}"
+
+
+class _Outputs:
+    """structlog's last step hands over both renderings of an event."""
+
+    def __init__(self, file: _File) -> None:
+        self.file = file
+
+    def msg(self, record: str, line: str) -> None:
+        self.file.write(record)
+        with contextlib.suppress(OSError):
+            print(line, file=sys.stderr, flush=True)
+
+    info = warning = error = msg
+
+
+class EventLog:
+    def __init__(self, path: Path) -> None:
+        self._file = _File(
+            path, maxBytes=_MAX_SIZE, backupCount=_KEEP, encoding="utf-8", delay=True
+        )
+        self._json = structlog.processors.JSONRenderer()
+        self._console = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),
+            sort_keys=False,
+            pad_event_to=16,
+        )
+        self._to_journal = _stderr_is_journal()
+        self._logger = structlog.wrap_logger(
+            _Outputs(self._file),
+            [structlog.processors.add_log_level, self._render],
+            wrapper_class=structlog.BoundLogger,
+        ).bind()
+        self._queue: queue.SimpleQueue[tuple[float, str, str, dict[str, object]] | None]
+        self._queue = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+
+    @property
+    def fault(self) -> str | None:
+        return self._file.fault
+
+    def __call__(self, level: str, event: str, /, **fields: object) -> None:
+        if self._queue.qsize() < _MOST_QUEUED:
+            self._queue.put((time.time(), level, event, fields))
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._writer.join(timeout=5)
+
+    def _write(self) -> None:
+        while item := self._queue.get():
+            at, level, event, fields = item
+            getattr(self._logger, level)(event, timestamp=iso(at), **fields)
+
+    def _render(
+        self, logger: Any, level: str, event: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        record = self._json(logger, level, event)
+        # A reason may quote a job's output.
+        shown = {key: printable(v) if isinstance(v, str) else v for key, v in event.items()}
+        if self._to_journal:
+            del shown["timestamp"], shown["level"]
+        else:
+            shown["timestamp"] = shown["timestamp"][:19].replace("T", " ")
+        prefix = _PRIORITIES[level] if self._to_journal else ""
+        return (record, prefix + self._console(logger, level, shown)), {}
+
+
+def _stderr_is_journal() -> bool:
+    status = os.fstat(sys.stderr.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"

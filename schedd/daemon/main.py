@@ -1,0 +1,233 @@
+"""The daemon's life: lock, signals, readiness, and riding out a database that cannot be written."""
+
+import gc
+import os
+import resource
+import signal
+import socket
+import sqlite3
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from itertools import islice
+from typing import Any, BinaryIO
+
+from schedd import __version__
+from schedd.control.lock import try_lock
+from schedd.daemon import requests
+from schedd.daemon.events import EventLog
+from schedd.daemon.loop import NEVER, Loop
+from schedd.daemon.scheduler import Scheduler
+from schedd.daemon.server import Answer, Peer, Server
+from schedd.daemon.systemd import Systemd
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+from schedd.runner.timer import WallTimer
+from schedd.store.database import Unwritable, explain
+from schedd.text import plural
+
+_RETRY_SECONDS = 2.0
+_DISARM_SECONDS = 2.0
+_LOCK_PATIENCE = 1.0  # a command that works on the state of a stopped daemon has it for a moment
+
+
+def run(instance: Instance) -> None:
+    os.umask(0o077)
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # one for each client
+    with _lock(instance), ExitStack() as cleanup:
+        _prepare_folders(instance)
+        log = EventLog(instance.daemon_log)
+        cleanup.callback(log.close)
+        Daemon(instance, log).serve()
+
+
+def _lock(instance: Instance) -> BinaryIO:
+    deadline = time.monotonic() + _LOCK_PATIENCE
+    while (lock := try_lock(instance)) is None:
+        if time.monotonic() > deadline:
+            raise ScheddError(f"A daemon is already running for {instance.label}.")
+        time.sleep(0.05)
+    return lock
+
+
+def _prepare_folders(instance: Instance) -> None:
+    instance.state.chmod(0o700)
+    if not instance.runtime.exists():
+        instance.runtime.mkdir(parents=True)
+        instance.runtime.chmod(0o755)
+    for folder in (instance.logs, instance.jobs):
+        with suppress(OSError):  # jobs run without logs, which is reported when one is written
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+class Daemon:
+    def __init__(self, instance: Instance, log: EventLog) -> None:
+        self._instance, self._log = instance, log
+        self._loop, self._systemd = Loop(), Systemd()
+        self._scheduler: Scheduler | None = None
+        self._fault = ""  # why there is no scheduler
+        self._was_ready = self._is_open_to_others = False
+        self._stop_by = NEVER
+        self._timer = WallTimer()
+        self._timer_at = NEVER
+        self._loop.watch(self._timer.fileno(), self._on_timer)
+        self._catch_signals()
+        self._server = Server(instance.socket, self._loop, self._admits, self._answer)
+
+    def serve(self) -> None:
+        try:
+            while self._stop_by == NEVER:
+                try:
+                    with ExitStack() as cleanup:
+                        self._schedule(cleanup)
+                except sqlite3.Error as error:
+                    self._ride_out(explain(error, self._instance.database))
+                except Unwritable as error:
+                    self._ride_out(error)
+        finally:
+            self._server.close()
+
+    def _schedule(self, cleanup: ExitStack) -> None:
+        gc.disable()  # loading makes many objects and no garbage
+        scheduler = self._scheduler = Scheduler(self._instance, self._loop, self._log, cleanup)
+        is_announced = False
+        while not self._may_exit(scheduler):
+            self._loop.wake_by(self._systemd.feed_watchdog())
+            self._wake_at(scheduler.turn(self._loop.wait()))
+            self._server.send_replies()
+            if not scheduler.is_ready:
+                self._systemd.notify("EXTEND_TIMEOUT_USEC=30000000")
+                continue
+            self._admit_others(bool(scheduler.catalog.enqueuers))
+            if self._systemd.is_listening:
+                self._systemd.set_status(_summary(scheduler))
+            if not is_announced:
+                is_announced = True
+                self._announce(scheduler)
+        scheduler.ledger.end_uptime(time.time())
+        scheduler.ledger.commit()
+        running = sorted({place.name for place in scheduler.engine.places.values()})
+        message = f"stopped; still running: {_some(running, 20)}" if running else "stopped"
+        self._log("info", message)
+        self._systemd.set_status(message)
+
+    def _announce(self, scheduler: Scheduler) -> None:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+        self._tell_ready()
+        jobs, folder = len(scheduler.engine.jobs), str(self._instance.jobs)
+        event = "the database can be written again" if self._fault else "ready"
+        self._log("info", event, jobs=jobs, folder=folder, version=__version__)
+        self._fault = ""
+
+    def _tell_ready(self) -> None:
+        if not self._was_ready:
+            self._was_ready = True
+            self._systemd.notify("READY=1")
+
+    def _may_exit(self, scheduler: Scheduler) -> bool:
+        if self._stop_by == NEVER:
+            return False
+        if not scheduler.is_stopping:
+            scheduler.begin_to_stop()
+            self._loop.wake_by(0)
+            return False
+        self._loop.wake_by(self._stop_by)
+        places = scheduler.engine.places
+        is_settled = all(place.runs[run].state != "claimed" for run, place in places.items())
+        return is_settled or time.monotonic() >= self._stop_by
+
+    def _ride_out(self, error: ScheddError) -> None:
+        """Nothing starts without a stored claim. What is running is safe with its runner."""
+        if not isinstance(error, Unwritable):
+            raise error
+        self._scheduler = None
+        gc.unfreeze()
+        gc.collect()
+        fault = f"no job can start: {error}"
+        if fault != self._fault:
+            self._fault = fault
+            self._log("error", fault)
+        self._server.fail_all(fault)
+        self._systemd.set_status(fault)
+        self._wake_at(NEVER)
+        retry_at = time.monotonic() + _RETRY_SECONDS
+        while time.monotonic() < retry_at and self._stop_by == NEVER:
+            self._loop.wake_by(min(retry_at, self._systemd.feed_watchdog()))
+            self._loop.handle(self._loop.wait())
+            self._loop.step_tasks()
+            self._server.send_replies()
+
+    def _wake_at(self, at: float) -> None:
+        if at <= time.time():
+            self._loop.wake_by(0)
+        elif at != self._timer_at:
+            self._timer_at = at
+            self._timer.set(None if at == NEVER else at)
+
+    def _on_timer(self) -> None:
+        self._timer.read()
+        self._timer_at = 0.0
+
+    def _catch_signals(self) -> None:
+        self._signals, self._signal_sender = socket.socketpair()
+        self._signal_sender.setblocking(False)
+        signal.set_wakeup_fd(self._signal_sender.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGIO):
+            signal.signal(number, lambda *_: None)
+        self._loop.watch(self._signals.fileno(), self._on_signal)
+
+    def _on_signal(self) -> None:
+        numbers = set(self._signals.recv(4096))
+        if numbers & {signal.SIGTERM, signal.SIGINT} and self._stop_by == NEVER:
+            self._systemd.notify("STOPPING=1")
+            self._stop_by = time.monotonic() + _DISARM_SECONDS
+        elif signal.SIGHUP in numbers and self._scheduler and self._scheduler.is_ready:
+            self._loop.spawn(self._reloading(self._scheduler.reload()))
+
+    def _reloading(self, work: Answer) -> Answer:
+        self._systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            reply = yield from work
+        finally:
+            self._systemd.notify("READY=1")
+        self._log("info", "reloaded")
+        return reply
+
+    def _admits(self, uid: int) -> bool:
+        # Without a scheduler, the only answer is why there is none.
+        return self._scheduler is None or self._scheduler.may_enqueue(uid)
+
+    def _admit_others(self, is_needed: bool) -> None:
+        """With --home the socket is in the state folder, which others may then pass through."""
+        if is_needed != self._is_open_to_others and self._instance.runtime == self._instance.state:
+            self._is_open_to_others = is_needed
+            self._instance.state.chmod(0o711 if is_needed else 0o700)
+
+    def _answer(self, peer: Peer, request: dict[str, Any]) -> Answer:
+        if self._scheduler is None:
+            raise ScheddError(self._fault)
+        answer = requests.answer(self._scheduler, peer, request)
+        return (
+            self._reloading(answer) if request.get("op") == "reload" and peer.is_admin else answer
+        )
+
+
+def _summary(scheduler: Scheduler) -> str:
+    """For `systemctl status`. It leaves out what changes with every run."""
+    catalog = scheduler.catalog
+    parts = [plural(len(catalog.signatures), "job"), *scheduler.faults()]
+    if scheduler.reloader.settings_error:
+        parts.append("broken: schedd.toml")
+    for broken in filter(None, (catalog.errors, catalog.conflicts)):
+        parts.append(f"broken: {_some(broken, 3, '.toml')}")
+    if scheduler.engine.troubled:
+        parts.append(f"failing: {_some(scheduler.engine.troubled, 3)}")
+    return "; ".join(parts)
+
+
+def _some(names: Collection[str], most: int, suffix: str = "") -> str:
+    shown = ", ".join(name + suffix for name in islice(names, most))
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -1,0 +1,110 @@
+"""Hearing, through inotify, that a path may now lead to other contents."""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+
+from inotify_simple import INotify, flags
+
+_ITSELF = flags.MOVE_SELF | flags.DELETE_SELF
+_CONTENTS = _ITSELF | flags.ATTRIB | flags.CLOSE_WRITE
+_ARRIVALS = flags.CREATE | flags.MOVED_TO
+_ENTRIES = _CONTENTS | _ARRIVALS | flags.DELETE | flags.MOVED_FROM
+_MOST_LINKS = 40
+
+# Tags are job names, and these, which no job can have.
+EVERYTHING = "/"
+FOLDER = "/jobs"
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._inotify = INotify(nonblocking=True)
+        # Watch -> the entry that matters ("" for the watched thing itself) -> tags.
+        self._interests: dict[int, dict[str, set[str]]] = {}
+        self._jobs_folder = -1
+        self.is_partial = False  # the kernel's limit on watches was reached
+
+    def fileno(self) -> int:
+        return int(self._inotify.fileno())
+
+    def close(self) -> None:
+        self._inotify.close()
+
+    def watch_jobs_folder(self, folder: str) -> None:
+        self.follow(folder, EVERYTHING)
+        self._jobs_folder = self._add(os.path.realpath(folder), _ENTRIES, "", EVERYTHING)
+
+    def follow(self, path: str, tag: str) -> None:
+        """Watch each folder and link on the way to `path`, and the file at its end."""
+        here, links = "/", 0
+        steps = path.split("/")[::-1]
+        while steps and links < _MOST_LINKS:
+            step = steps.pop()
+            place = os.path.normpath(os.path.join(here, step))
+            if place == here:
+                continue
+            if not os.path.lexists(place):
+                self._add(here, _ARRIVALS, step, tag)
+            try:
+                mode = os.lstat(place).st_mode
+                # A folder's attribute events include those of everything in it.
+                self._add(place, _ITSELF if stat.S_ISDIR(mode) else _CONTENTS, "", tag)
+                if stat.S_ISLNK(mode):
+                    target, links = os.readlink(place), links + 1
+                    steps += target.split("/")[::-1]
+                    place = "/" if target.startswith("/") else here
+            except OSError:
+                return
+            here = place
+
+    def changes(self) -> Iterator[tuple[str, str, bool]]:
+        """For each: its tag, the file's name if that is FOLDER, and whether it was just created."""
+        for event in self._inotify.read(timeout=0):
+            is_new = bool(event.mask & flags.CREATE)
+            if event.mask & flags.Q_OVERFLOW:
+                yield EVERYTHING, "", False
+            if event.wd == self._jobs_folder and event.name:
+                yield FOLDER, event.name, is_new
+            for tag in tuple(self._interests.get(event.wd, {}).get(event.name, ())):
+                yield tag, "", is_new
+            if event.mask & flags.IGNORED:
+                self._interests.pop(event.wd, None)
+
+    def _add(self, path: str, mask: int, entry: str, tag: str) -> int:
+        try:
+            watch: int = self._inotify.add_watch(path, mask | flags.MASK_ADD | flags.DONT_FOLLOW)
+        except OSError as error:
+            self.is_partial |= error.errno == errno.ENOSPC
+            return -1
+        self._interests.setdefault(watch, {}).setdefault(entry, set()).add(tag)
+        return watch
+
+
+def is_being_written(path: str) -> bool:
+    """The kernel grants a read lease only on a file that nobody has open for writing.
+
+    The process must survive SIGIO, which comes if a writer opens the file in this instant.
+    """
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return False
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        # NFS gives the same answer for a file that it merely has no delegation of.
+        return error.errno == errno.EAGAIN and _is_local(descriptor)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _is_local(descriptor: int) -> bool:
+    device = os.fstat(descriptor).st_dev
+    wanted = f" {os.major(device)}:{os.minor(device)} ".encode()
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        remote = (b" - nfs", b" - cifs", b" - smb")
+        return not any(wanted in line and any(kind in line for kind in remote) for line in mounts)

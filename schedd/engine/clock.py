@@ -1,0 +1,47 @@
+"""Noticing that the wall clock was stepped, or the machine suspended."""
+
+from collections import deque
+
+from schedd.engine import health, launches, timing
+from schedd.engine.state import Engine
+from schedd.text import duration
+
+CORRECTION = 3 * 3600
+_DAY = 86400
+_NOISE = 1.0  # the two clocks are not read at quite the same moment
+
+
+def advance(engine: Engine, now: float, monotonic: float) -> None:
+    clock = engine.ledger.clock
+    leap = (now - engine.now) - (monotonic - engine.monotonic)
+    seen, clock.seen = clock.seen, now
+    engine.now, engine.monotonic = now, monotonic
+    if now < seen:
+        _set_back(engine, max(seen - now, -leap))
+        return
+    if leap > _NOISE:
+        engine.awake_since = now
+        engine.log("warning", "clock jumped forward", by=duration(leap))
+    if seen and now - seen > _DAY:
+        clock.doubted_until = now + _DAY
+
+
+def _set_back(engine: Engine, step: float) -> None:
+    clock = engine.ledger.clock
+    clock.era += 1
+    clock.step = step
+    if step >= CORRECTION:
+        clock.correction_era = clock.era
+    clock.doubted_until = min(clock.doubted_until, engine.now + _DAY)
+    engine.awake_since = min(engine.awake_since, engine.now)
+    engine.log("warning", "clock was set back", by=duration(step))
+    for name in engine.ledger.jobs_with_open_runs():
+        engine.ledger.shift_retries(name, -step)
+        engine.stir(name)
+    for name, entry in engine.jobs.items():
+        if entry.claim is not None:
+            launches.disarm_job(engine, name)
+        if entry.starts:
+            entry.starts = deque(start - step for start in entry.starts)
+        timing.plan(engine, entry)
+        health.plan_checkup(engine, entry)

@@ -1,0 +1,120 @@
+"""What becomes of a slot: armed ahead, started, made to wait, or skipped (`overlap`)."""
+
+from schedd.engine import backlog, downtime, health, launches, records, room, timing
+from schedd.engine.state import Engine, Entry
+from schedd.model import Run
+
+# Time enough to commit a claim and start an interpreter, and more when many are due together.
+_LEAD = 0.2
+_LEAD_A_JOB = 0.003
+_LONGEST_LEAD = 5.0
+
+
+def arming_time(engine: Engine) -> float:
+    due = engine.arming.first()
+    if due == float("inf"):
+        return due
+    return due - min(_LONGEST_LEAD, _LEAD + _LEAD_A_JOB * engine.arming.crowd(due))
+
+
+def serve(engine: Engine, limit: int) -> None:
+    for name in engine.deciding.pop(engine.now, limit):
+        _decide(engine, engine.jobs[name])
+    if arming_time(engine) <= engine.now:
+        for name in engine.arming.pop(max(engine.now, engine.arming.first()), limit):
+            entry = engine.jobs[name]
+            if entry.due <= engine.now:
+                _decide(engine, entry)
+            elif _may_arm(engine, entry):
+                _claim(engine, entry, entry.due)
+            else:
+                engine.deciding.set(name, entry.due)
+
+
+def confirm(engine: Engine, entry: Entry) -> None:
+    """The claimed slot started, or may have: it is never to be claimed again."""
+    assert entry.claim is not None and entry.claim.slot is not None
+    state = entry.state
+    state.cursor = max(state.cursor, entry.claim.slot)
+    state.claim = state.stretch = state.overlaps = 0
+    entry.claim = None
+    timing.plan(engine, entry)
+
+
+def take_back(engine: Engine, entry: Entry, run: Run) -> bool:
+    """The claimed slot did not start. Leave it to be decided anew, if it is still the next."""
+    assert run.slot is not None
+    entry.claim, entry.state.claim = None, 0
+    entry.disarmed_slot = run.slot
+    is_next = entry.state.cursor < run.slot
+    if is_next:
+        engine.ledger.discard(run)
+    timing.plan(engine, entry)
+    return is_next
+
+
+def _may_arm(engine: Engine, entry: Entry) -> bool:
+    """Only if nothing is in the way already. Everything else is decided when the slot is due."""
+    return (
+        entry.state.paused_at is None
+        and entry.disarmed_slot != entry.state.next_slot
+        and not entry.job.rate_limit
+        and not room.obstacle(engine, entry.job, overlapping=entry.job.overlap == "allow")
+        and not backlog.waiting_slots(engine, entry)
+    )
+
+
+def _claim(engine: Engine, entry: Entry, at: float | None) -> None:
+    run = Run(engine.ledger.reserve(1), entry.job.name, "schedule", slot=entry.state.next_slot)
+    run.created = entry.due
+    engine.ledger.add(run)
+    launches.start(engine, entry, [run], at)
+    entry.claim, entry.state.claim = run, run.id
+    engine.ledger.save_state(entry.state)
+    timing.plan(engine, entry)
+
+
+def _decide(engine: Engine, entry: Entry) -> None:
+    job, state, slot = entry.job, entry.state, entry.state.next_slot
+    if entry.claim is not None:
+        engine.log("error", "the runner does not answer", job=job.name, run=entry.claim.id)
+        confirm(engine, entry)
+        return
+    assert slot is not None
+    if not timing.is_timely(engine, entry.due):
+        downtime.catch_up(engine, entry)
+    elif state.paused_at is not None:
+        records.unrun(engine, entry, "skipped", state.pause_reason, slot)
+    else:
+        _apply_overlap(engine, entry, slot)
+    if entry.claim is None:
+        state.cursor = max(state.cursor, slot)
+        timing.plan(engine, entry)
+
+
+def _apply_overlap(engine: Engine, entry: Entry, slot: int) -> None:
+    job = entry.job
+    own = ("job", job.name)
+    running, waiting = room.holders(engine, own), backlog.waiting_slots(engine, entry)
+    if job.overlap == "allow":
+        has_room = len(waiting) < downtime.MOST_WAITING_SLOTS
+    else:
+        has_room = len(running) + len(waiting) < job.concurrency
+
+    if not has_room and (waiting or job.overlap == "skip"):
+        other = room.describe(engine, own) if running else f"run {waiting[0].id}"
+        reason = f"overlap: {other} was still {'running' if running else 'waiting'}"
+        health.note_overlap(engine, entry, records.unrun(engine, entry, "skipped", reason, slot))
+    elif (
+        has_room
+        and not waiting
+        and not room.obstacle(engine, job, overlapping=True)
+        and room.next_start_allowed(engine, entry) <= engine.now
+    ):
+        _claim(engine, entry, None)
+    else:
+        run = backlog.add(engine, entry, "schedule", slot)
+        entry.state.stretch = entry.state.overlaps = 0
+        if not has_room and job.overlap == "replace":
+            for old in next(iter(running)).runs.values():
+                launches.stop(engine, old, f"replaced by run {run.id}")

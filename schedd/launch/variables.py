@@ -1,0 +1,73 @@
+"""Reading `env_file` and `secrets`, without lending root's rights to whoever controls the path."""
+
+import ctypes
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from schedd.config.trust import distrust
+from schedd.errors import ScheddError
+from schedd.launch.accounts import Account
+
+_MAX_BYTES = 2**20
+
+
+def read_env_file(path: str, account: Account) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    # Variables such as LD_PRELOAD are as good as code.
+    if account.uid == 0 and (reason := distrust(path)):
+        raise ScheddError(f"env_file is not trusted for a job that runs as root: {reason}")
+    variables = {}
+    for binding in parse_stream(io.StringIO(_read("env_file", path, account), newline=None)):
+        if binding.error or (binding.key and (binding.value is None or "=" in binding.key)):
+            text, line = binding.original
+            line += text[: len(text) - len(text.lstrip())].count("\n")
+            raise ScheddError(f"env_file {path}, line {line}: expected NAME=value")
+        if binding.key and binding.value is not None:
+            variables[binding.key] = binding.value
+    return variables
+
+
+def read_secret(path: str, account: Account) -> str:
+    return _read("secret", path, account).rstrip("\r\n")
+
+
+def _read(what: str, path: str, account: Account) -> str:
+    # Another user could point the path at a file that only root may read.
+    is_exposed = account.uid != os.geteuid() and distrust(path)
+    try:
+        with _file_rights_of(account) if is_exposed else nullcontext():
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_BYTES:
+                raise ScheddError(f"{what} {path}: expected a regular file of at most 1 MiB")
+            text = os.read(descriptor, _MAX_BYTES).decode("utf-8-sig")
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        as_user = f" as {account.name}, since {is_exposed}" if is_exposed else ""
+        raise ScheddError(f"{what} {path}: {error.strerror}{as_user}") from None
+    except UnicodeDecodeError:
+        raise ScheddError(f"{what} {path} is not UTF-8: save it as UTF-8") from None
+    if "\0" in text:
+        raise ScheddError(f"{what} {path} holds a NUL byte, which a variable cannot")
+    return text
+
+
+@contextmanager
+def _file_rights_of(account: Account) -> Iterator[None]:
+    """Unlike the effective ids, these do not let the user signal this process meanwhile."""
+    libc, groups = ctypes.CDLL(None), os.getgroups()
+    os.setgroups(account.groups)
+    libc.setfsgid(account.gid)
+    libc.setfsuid(account.uid)
+    try:
+        yield
+    finally:
+        libc.setfsuid(os.geteuid())
+        libc.setfsgid(os.getegid())
+        os.setgroups(groups)
