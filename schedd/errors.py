@@ -7,3 +7,11 @@ class ScheddError(Exception):
 
 class DaemonDown(ScheddError):
     """The request needs a daemon, and none answers."""
+
+
+class NoAnswer(DaemonDown):
+    """The request was sent and no reply came: it may have been carried out or not."""
+
+
+class WaitTimeout(ScheddError, TimeoutError):
+    """The runs have not ended in the time allowed. They go on."""

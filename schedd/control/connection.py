@@ -6,16 +6,18 @@ once all that the request changed is on disk. `daemon/requests.py` lists the ope
 
 import json
 import os
-from contextlib import suppress
 from typing import Any, Self
 
-from schedd.errors import DaemonDown, ScheddError
+from schedd.errors import DaemonDown, NoAnswer, ScheddError
 from schedd.instance import SYSTEM, Instance
 from schedd.runner import sockets
+from schedd.runner.wire import encode
 
 # A request takes a turn of the daemon's loop, so the most that it can hold is bounded.
 MAX_REQUEST_BYTES = 16 * 2**20
 MAX_ITEMS = 5000
+
+REPLY_SECONDS = 120
 
 
 def daemon_down(instance: Instance) -> DaemonDown:
@@ -23,12 +25,19 @@ def daemon_down(instance: Instance) -> DaemonDown:
     return DaemonDown(f"The daemon is not running for {instance.label}. To start it: {start}")
 
 
+def no_answer(instance: Instance) -> NoAnswer:
+    return NoAnswer(
+        f"The daemon of {instance.label} did not answer, and may or may not have done what was "
+        f"asked. See: schedd {instance.options}status"
+    )
+
+
 class Connection:
-    def __init__(self, instance: Instance, timeout: float | None = 60) -> None:
+    def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         self._instance = instance
         try:
             self._socket = sockets.connect(instance.socket, timeout)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
             raise daemon_down(instance) from None
         except PermissionError:
             raise ScheddError(
@@ -38,20 +47,21 @@ class Connection:
         self._replies = self._socket.makefile("rb")
 
     def request(self, op: str, **arguments: object) -> Any:
-        """Raises DaemonDown if no reply comes: the request may have been carried out or not."""
+        """Raises DaemonDown if it was not delivered, and NoAnswer if it was and no reply comes."""
+        is_sent, line = False, b""
         try:
-            with suppress(BrokenPipeError):  # it may have left its reason
-                self._socket.sendall(json.dumps({"op": op, **arguments}).encode() + b"\n")
+            try:
+                self._socket.sendall(f"{encode({'op': op, **arguments})}\n".encode())
+                is_sent = True
+            except ConnectionError:
+                pass  # it may have left its reason
             line = self._replies.readline()
-        except TimeoutError:
-            self.close()
-            raise DaemonDown(f"The daemon of {self._instance.label} does not answer.") from None
-        except ConnectionError:
-            line = b""
+        except (TimeoutError, ConnectionError):
+            pass
         if not line.endswith(b"\n"):
             self.close()
-            raise daemon_down(self._instance)
-        reply = json.loads(line)
+            raise no_answer(self._instance) if is_sent else daemon_down(self._instance)
+        reply = json.loads(line.decode())
         if "error" in reply:
             raise ScheddError(reply["error"])
         return reply["ok"]

@@ -1,0 +1,171 @@
+"""schedd enqueue"""
+
+import io
+import sys
+import time
+from collections import Counter
+from functools import partial
+from typing import Any, BinaryIO
+
+import click
+
+from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note
+from schedd.config.data import MAX_BYTES, check_data
+from schedd.control import queue
+from schedd.control.session import Session
+from schedd.errors import ScheddError
+from schedd.text import plural, printable
+
+_FAILURES_SHOWN = 10
+
+
+@click.command("enqueue")
+@click.argument("job")
+@click.option("--data", metavar="JSON", help="The run's data.")
+@click.option(
+    "--from",
+    "source",
+    metavar="FILE",
+    type=click.File("rb"),
+    help="Add a run for each line of JSON in FILE (- is stdin): all of them or none.",
+)
+@click.option("--delay", metavar="DURATION", help="Start no sooner than this, such as 10m.")
+@click.option("--at", metavar="TIME", help='Start no sooner than this, such as "tomorrow 9am".')
+@click.option("--priority", metavar="N", default=0, help="Higher goes first. The default is 0.")
+@click.option("--id", "key", metavar="KEY", help="Add nothing if the history holds this key.")
+@click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
+@json_option
+def enqueue_command(
+    job: str,
+    data: str | None,
+    source: BinaryIO | None,
+    delay: str | None,
+    at: str | None,
+    priority: int,
+    key: str | None,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Add runs to a job's queue, and print their ids once they are on disk.
+
+    \b
+    Examples:
+      schedd enqueue send-mail --data '{"to": "ada@example.org"}' --delay 10m
+      schedd enqueue resize --from photos.jsonl --wait
+    """
+    if source and (data is not None or key is not None):
+        raise click.UsageError("--data and --id are for one run: they do not go with --from.")
+    if key == "":
+        raise click.UsageError("--id is empty. Give a key, or leave the option out.")
+    timing = _timing(delay, at)
+    if data is not None:
+        check_data(data)
+    items = _read_lines(source) if source else [data]
+    with Session(chosen_instance()) as session:
+        ids, is_new = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
+        del items
+        report: dict[str, Any] = {"id": ids[0], "added": is_new} if not source else {}
+        if source:
+            report = {"first": ids[0] if ids else None, "count": len(ids)}
+        if not as_json:
+            _print_ids(ids)
+            if not is_new:
+                note(f"nothing was added: run {ids[0]} already has this id")
+        status = 0
+        try:
+            if wait:
+                status = (_see_out_batch if source else _see_out)(session, ids, report, as_json)
+        except KeyboardInterrupt:
+            note("no longer waiting; nothing was cancelled")
+            status = INTERRUPTED
+    if as_json:
+        print_json(report)
+    sys.exit(status)
+
+
+def _timing(delay: str | None, at: str | None) -> dict[str, Any]:
+    if delay is not None and at is not None:
+        raise click.UsageError("Give --delay or --at, not both.")
+    try:
+        if delay is not None:
+            from schedd.config.units import parse_duration
+
+            return {"delay": parse_duration(delay)}
+        if at is not None:
+            from schedd.config.zones import host_zone
+            from schedd.schedule import parse_time
+
+            return {"at": parse_time(at, host_zone(), time.time())}
+    except (ValueError, ScheddError) as error:
+        raise click.BadParameter(
+            str(error), param_hint="--delay" if at is None else "--at"
+        ) from None
+    return {}
+
+
+def _read_lines(source: BinaryIO) -> list[str | None]:
+    from schedd.model import MAX_WAITING
+
+    # Bytes that are not UTF-8 are kept, so that the line with them can be named.
+    text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="surrogateescape")
+    items: list[str | None] = []
+    for number, line in enumerate(iter(partial(text.readline, MAX_BYTES + 2), ""), 1):
+        try:
+            if len(line) == MAX_BYTES + 2:
+                raise ScheddError("the line is longer than the limit of 1 MiB")
+            if item := line.strip():
+                check_data(item)
+                items.append(item)
+            if len(items) > MAX_WAITING:
+                raise ScheddError(f"a job's queue holds at most {MAX_WAITING:,} runs")
+        except ScheddError as error:
+            raise ScheddError(
+                f"{source.name}, line {number}: {str(error).replace(': line 1 col', ' at col')}\n"
+                "Nothing was added. Expected UTF-8 text with one whole JSON value on each line."
+            ) from None
+    return items
+
+
+def _print_ids(ids: range) -> None:
+    if len(ids) > 1 and sys.stdout.isatty():
+        click.echo(f"Added {plural(len(ids), 'run')}, with ids {ids[0]} to {ids[-1]}.")
+    elif ids:
+        sys.stdout.writelines(f"{run}\n" for run in ids)
+        sys.stdout.flush()
+    else:
+        note("nothing was added: there are no lines")
+
+
+def _see_out(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+    run = next(queue.wait(session, ids))
+    if run is None:
+        raise ScheddError(f"Run {ids[0]} has ended, and the history no longer holds it.")
+    if as_json:
+        from schedd.control.reports import run_report
+
+        report.update(run_report(run))
+    elif run.state != "succeeded":
+        note(ending(run.id, run.state, run.reason))
+    elif run.result is not None:
+        click.echo(printable(run.result))
+    return exit_status(run.state, run.exit_code)
+
+
+def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+    states: Counter[str] = Counter()
+    failures: list[str] = []
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=len(ids), show_pos=True, file=sys.stderr, hidden=hidden) as bar:
+        for run in queue.wait(session, ids, progress=lambda done: bar.update(done - bar.pos)):
+            # A failed run stays in the history by age, so one that is gone did not fail.
+            states[run.state if run else "pruned"] += 1
+            if run and run.state != "succeeded" and len(failures) < _FAILURES_SHOWN:
+                failures.append(ending(run.id, run.state, run.reason))
+    report["states"] = states
+    if states and not as_json:
+        for failure in failures:
+            note(failure)
+        words = {"timed_out": "timed out", "pruned": "no longer in the history (none failed)"}
+        note(", ".join(f"{count:,} {words.get(it, it)}" for it, count in states.most_common()))
+    return 1 if failures else 0

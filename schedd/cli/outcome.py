@@ -1,0 +1,23 @@
+"""How the commands that wait for a run tell of its end."""
+
+import click
+
+from schedd.text import printable
+
+TIMED_OUT = 124  # as timeout(1) has it
+INTERRUPTED = 130
+
+
+def note(text: str) -> None:
+    """A word from schedd itself, which must not be taken for the job's output."""
+    click.echo(f"schedd: {printable(text)}", err=True)
+
+
+def exit_status(state: str, exit_code: int | None) -> int:
+    if state == "succeeded":
+        return 0
+    return TIMED_OUT if state == "timed_out" else (exit_code or 0) % 256 or 1
+
+
+def ending(run: int, state: str, reason: str | None) -> str:
+    return f"run {run} {state.replace('_', ' ')}" + (f": {reason}" if reason else "")

@@ -1,0 +1,170 @@
+"""schedd pause, resume, cancel, retry and reload"""
+
+import sys
+
+import click
+
+from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.control import actions
+from schedd.instance import Instance
+from schedd.text import plural, printable
+
+_MOST_NAMES = 20
+
+_all_option = click.option("--all", "every", is_flag=True, help="Every job.")
+_job_option = click.option("--job", metavar="NAME", help="A job, even if its name is a number.")
+_run_option = click.option("--run", metavar="ID", type=int, help="A run.")
+
+
+@click.command("pause")
+@click.argument("job", required=False)
+@_all_option
+@click.option("--reason", metavar="TEXT", help="Why, for `status` and `why` to show.")
+@json_option
+def pause_command(job: str | None, every: bool, reason: str | None, as_json: bool) -> None:
+    """Start no more runs of a job until it is resumed.
+
+    Its slots are skipped, enqueued runs wait, and what is running goes on. The pause outlasts a
+    restart, and can be set while the daemon is down.
+
+    \b
+    Example:
+      schedd pause backup --reason "moving the database"
+    """
+    _require_one("a job or --all", job, every)
+    paused = actions.pause(chosen_instance(), job, reason)
+    if as_json:
+        print_json({"paused": paused})
+    else:
+        click.echo(f"Paused {_listed(paused)}." if paused else "Already paused.")
+
+
+@click.command("resume")
+@click.argument("job", required=False)
+@_all_option
+@json_option
+def resume_command(job: str | None, every: bool, as_json: bool) -> None:
+    """End a pause. Slots that fell in it are not caught up.
+
+    \b
+    Example:
+      schedd resume backup
+    """
+    _require_one("a job or --all", job, every)
+    resumed = actions.resume(chosen_instance(), job)
+    if as_json:
+        print_json({"resumed": resumed})
+    else:
+        click.echo(f"Resumed {_listed(resumed)}." if resumed else "Not paused.")
+
+
+@click.command("cancel")
+@click.argument("word", metavar="[RUN|JOB]", required=False)
+@_run_option
+@_job_option
+@_all_option
+@json_option
+def cancel_command(
+    word: str | None, run: int | None, job: str | None, every: bool, as_json: bool
+) -> None:
+    """Cancel a run, or every waiting and running run of a job.
+
+    A running one gets TERM, and KILL after the job's kill_after. Later slots still run: see
+    `pause`. This also works while the daemon is down.
+
+    \b
+    Examples:
+      schedd cancel 1042
+      schedd cancel send-mail
+    """
+    instance = chosen_instance()
+    waiting, running = actions.cancel(instance, _target(instance, word, run, job, every))
+    if as_json:
+        print_json({"waiting": waiting, "running": running})
+        return
+    if waiting:
+        click.echo(f"Cancelled {plural(waiting, 'waiting run')}.")
+    if running:
+        click.echo(f"Stopping run{'s' * (len(running) > 1)} {_listed(list(map(str, running)))}.")
+    if not waiting and not running:
+        click.echo("Nothing was waiting or running.")
+
+
+@click.command("retry")
+@click.argument("word", metavar="[RUN|JOB]", required=False)
+@_run_option
+@_job_option
+@_all_option
+@json_option
+def retry_command(
+    word: str | None, run: int | None, job: str | None, every: bool, as_json: bool
+) -> None:
+    """Try a failed or cancelled run again, with the same id and data.
+
+    For a job: each enqueued run that failed, and the last other failure unless the job has
+    succeeded since.
+
+    \b
+    Examples:
+      schedd retry 1042
+      schedd retry send-mail
+    """
+    instance = chosen_instance()
+    count = actions.retry(instance, _target(instance, word, run, job, every))
+    if as_json:
+        print_json({"retried": count})
+    else:
+        click.echo(f"Retrying {plural(count, 'run')}." if count else "No run has failed.")
+
+
+@click.command("reload")
+@json_option
+def reload_command(as_json: bool) -> None:
+    """Have the daemon read every file again, and report what changed.
+
+    The daemon notices edits by itself; this is for changes that it cannot see, as on NFS. A broken
+    job file is reported but does not fail the reload, since all others are in force. The exit
+    status is 1 if schedd.toml or jobs.d itself could not be read.
+
+    \b
+    Example:
+      schedd reload
+    """
+    report = actions.reload(chosen_instance())
+    if as_json:
+        print_json(report)
+    else:
+        changes = [change for change in ("added", "changed", "removed") if report[change]]
+        news = "" if changes else " No change was still to be picked up."
+        click.echo(f"Reloaded {plural(report['jobs'], 'job')}.{news}")
+        for change in changes:
+            click.echo(f"{change.capitalize()}: {_listed(report[change])}")
+        for label, errors in (("Broken", report["broken"].values()), ("Error", report["errors"])):
+            for error in errors:
+                click.echo(f"{label}: " + "\n".join(map(printable, error.split("\n"))), err=True)
+    sys.exit(1 if report["errors"] else 0)
+
+
+def _require_one(expected: str, *choices: object) -> None:
+    if sum(choice is not None and choice is not False for choice in choices) != 1:
+        raise click.UsageError(f"Give either {expected}.")
+
+
+def _target(
+    instance: Instance, word: str | None, run: int | None, job: str | None, every: bool
+) -> int | str | None:
+    _require_one("a run's id, a job or --all", word, run, job, every)
+    if word is None:
+        return job if run is None else run
+    if not (word.isascii() and word.isdigit() and len(word) < 16):
+        return word
+    from schedd.config.folder import files_of
+
+    if files_of(instance, word):
+        raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
+    return int(word)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return printable(", ".join(names[:_MOST_NAMES])) + more

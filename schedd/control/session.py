@@ -1,0 +1,72 @@
+"""A line to the daemon that outlasts a restart of it."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from schedd.control.connection import Connection, no_answer
+from schedd.errors import DaemonDown, NoAnswer
+from schedd.instance import Instance
+
+T = TypeVar("T")
+
+PATIENCE = 15.0
+_PAUSE = 0.05
+
+
+class Session:
+    """For one thread at a time. `patience` is how long a missing daemon is waited for."""
+
+    def __init__(self, instance: Instance, patience: float = PATIENCE) -> None:
+        self.instance = instance
+        self._patience = patience
+        self._connection: Connection | None = None
+        self._name, self._serial = os.urandom(8).hex(), 0
+
+    def new_receipt(self) -> dict[str, object]:
+        """Arguments by which the daemon knows a request that it has carried out already."""
+        self._serial += 1
+        return {"client": self._name, "serial": self._serial}
+
+    def converse(self, exchange: Callable[[Connection], T]) -> T:
+        """Carry out an exchange, from its start again whenever the connection is lost."""
+        give_up_at = None
+        is_in_doubt = False
+        while True:
+            try:
+                self._connection = self._connection or Connection(self.instance)
+                return exchange(self._connection)
+            except DaemonDown as error:
+                is_first = give_up_at is None
+                was_stale = is_first and self._connection is not None
+                self.close()
+                is_in_doubt |= isinstance(error, NoAnswer)
+                give_up_at = give_up_at or time.monotonic() + self._patience
+                if was_stale:
+                    continue  # the next daemon may have been there for long
+                if time.monotonic() >= give_up_at or not self._may_come_back():
+                    raise no_answer(self.instance) if is_in_doubt else error from None
+                time.sleep(_PAUSE)
+            except BaseException:
+                self.close()  # or the next request could get this one's reply
+                raise
+
+    def _may_come_back(self) -> bool:
+        """A daemon that crashes leaves its socket, and one that stops takes it from its folder."""
+        socket = self.instance.socket
+        try:
+            return socket.exists() or time.time() - socket.parent.stat().st_mtime < self._patience
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
