@@ -1,10 +1,15 @@
 """What the subcommands share."""
 
 import json
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from schedd.instance import Instance, locate
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -16,3 +21,22 @@ def chosen_instance(*, own: bool = False) -> Instance:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    """For `shell_complete=`. It lists jobs.d, so it needs neither a daemon nor its state."""
+    from schedd.config.folder import scan
+
+    options = context.find_root().params
+    # The shell hands over the words as they were typed.
+    home = options.get("home") and os.path.expandvars(os.path.expanduser(options["home"]))
+    try:
+        names = scan(locate(home, bool(options.get("system"))).jobs).files
+    except OSError:
+        return []
+    return [name for name in names if name.startswith(typed)]
+
+
+def job_argument(name: str = "job", **options: Any) -> Callable[[_Command], _Command]:
+    """`@job_argument()`, or `@job_argument(required=False)`: a JOB that the shell completes."""
+    return click.argument(name, shell_complete=complete_job, **options)

@@ -1,0 +1,92 @@
+"""schedd history"""
+
+import json
+from typing import Any
+
+import click
+
+from schedd import text
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.tables import Cell, relative, seconds_since, show, table
+from schedd.control import reports
+
+COLOURS = {
+    "succeeded": "green",
+    "running": "cyan",
+    **dict.fromkeys(("failed", "timed_out", "lost", "missed"), "red"),
+    **dict.fromkeys(("skipped", "cancelled"), "yellow"),
+}
+
+
+@click.command("history")
+@job_argument(required=False)
+@click.option(
+    "-n", "count", metavar="N", type=click.IntRange(1), default=20, help="How many runs [20]."
+)
+@click.option(
+    "--state",
+    "states",
+    metavar="S",
+    multiple=True,
+    type=click.Choice(reports.STATES, case_sensitive=False),
+    help=f"Only runs in this state: {', '.join(reports.STATES)}. May be repeated.",
+)
+@click.option("--before", metavar="ID", type=int, help="Only runs older than this one.")
+@json_option
+def history_command(
+    job: str | None, count: int, states: tuple[str, ...], before: int | None, as_json: bool
+) -> None:
+    """Show the runs of one job or of all, newest first.
+
+    Slots that were skipped or missed are here too, with the reason.
+
+    \b
+    Examples:
+      schedd history backup
+      schedd history --state failed --state timed_out -n 50
+    """
+    runs = reports.list_runs(chosen_instance(), job, states=states, before=before, limit=count)
+    if as_json:
+        print_json(runs)
+    elif runs:
+        show(runs_table(runs, "job" if job is None else "trigger"))
+    else:
+        click.echo("No such runs." if states or before is not None else "No runs yet.")
+
+
+def runs_table(runs: list[dict[str, Any]], second: str, indent: int = 0) -> list[str]:
+    header = ("RUN", second.upper(), "WHEN", "STATE", "TOOK", "CPU", "MEMORY", "NOTE")
+    return table(header, (_row(run, second) for run in runs), right=(0, 4, 5, 6), indent=indent)
+
+
+def _row(run: dict[str, Any], second: str) -> list[Cell]:
+    took = seconds_since(run["started"]) if run["state"] == "running" else run["duration"]
+    return [
+        str(run["id"]),
+        run[second],
+        relative(run["started"] or run["last_slot"] or run["slot"] or run["created"]),
+        (run["state"], COLOURS.get(run["state"])),
+        "" if took is None else text.duration(max(0, took)),
+        "" if run["cpu"] is None else text.duration(run["cpu"]),
+        "" if run["memory"] is None else text.size(run["memory"]),
+        remark(run),
+    ]
+
+
+def remark(run: dict[str, Any]) -> str:
+    parts = [text.plural(run["count"], "slot")] if run["count"] > 1 else []
+    if run["state"] == "waiting" and run["due"]:
+        parts.append(f"{'retry' if run['attempt'] else 'due'} {relative(run['due'])}")
+    elif run["attempt"] > 1:
+        parts.append(f"attempt {run['attempt']}")
+    if run["state"] == "running" and run["progress"] is not None:
+        parts.append(f"progress: {_value(run['progress'])}")
+    if run["reason"]:
+        parts.append(f"stopping: {run['reason']}" if run["state"] == "running" else run["reason"])
+    elif run["result"] is not None:
+        parts.append(f"result: {_value(run['result'])}")
+    return ", ".join(parts)
+
+
+def _value(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

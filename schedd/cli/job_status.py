@@ -1,0 +1,81 @@
+"""One job in full, for `schedd status JOB`."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from schedd.cli.history import runs_table
+from schedd.cli.listing import condition, next_slot, strip
+from schedd.cli.tables import paint, relative, wrap
+from schedd.text import duration, printable, size
+
+_MOST_RUNNING = 10
+_LONGEST_VALUE = 8  # lines
+_DURATIONS = (
+    *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
+    "expect_success_within",
+)
+# How to show the keys whose stored form is not the typed one.
+_FORMS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(_DURATIONS, duration),
+    **dict.fromkeys(("memory_max", "log_max_size"), size),
+    **dict.fromkeys(("args", "shell"), shlex.join),
+    "command": lambda command: command if isinstance(command, str) else shlex.join(command),
+    "schedule": "; ".join,
+    "enabled": lambda enabled: str(enabled).lower(),
+    "umask": "{:03o}".format,
+    "rate_limit": lambda rate: f"{rate[0]}/{duration(rate[1])}",
+}
+
+
+def job_lines(job: dict[str, Any]) -> Iterator[str]:
+    words, colour = condition(job)
+    if job["file"] is None:
+        words, colour = ("built in" if job["name"][0] == "@" else "removed"), None
+    name = paint(printable(job["name"]), "bold")
+    yield f"{name}: {paint(words, colour) if words else paint('ok', 'green')}"
+    yield from wrap(" ".join((job["description"] or "").split()), most=_LONGEST_VALUE)
+    if job["error"]:
+        in_force = "Its last good version is in force" if job["keys"] else "Nothing is in force"
+        yield from ("", paint(f"The file is broken. {in_force}.", "red"))
+        yield from (f"  {printable(line)}" for line in job["error"].split("\n"))
+    keys = [(key, _typed(key, value)) for key, value in job["keys"].items() if key != "description"]
+    facts = [(label, text) for label, text in _facts(job) if text]
+    margin = max(len(label) for label, _ in facts + keys)
+    for group in filter(None, (facts, keys)):
+        yield ""
+        for label, text in group:
+            for index, line in enumerate(text.strip("\n").split("\n")[:_LONGEST_VALUE]):
+                yield from wrap(line, f"  {'' if index else label:{margin}}  ", most=_LONGEST_VALUE)
+    if runs := job["running_runs"][:_MOST_RUNNING] + job["runs"]:
+        yield from ("", *runs_table(runs, "trigger", indent=2))
+
+
+def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+    failures = job["failures_in_a_row"]
+    again = f" ({failures} failed runs in a row)" if failures > 1 else ""
+    yield "trouble", job["trouble"] and job["trouble"] + again
+    yield "paused", job["paused"] and f"{relative(job['paused_at'])} ({job['pause_reason']})"
+    yield "next", job["next"] and f"{next_slot(job['next'])}, at {_clock(job['next'])}"
+    held = f", for {job['held_by']}" if job["held_by"] else ""
+    yield "waiting", f"{job['waiting']:,}{held}" if job["waiting"] else None
+    yield "awaits", ", ".join(job["parents_awaited"])
+    yield "followed by", ", ".join(job["children"])
+    for kind in ("success", "failure"):
+        run = job[f"last_{kind}"]
+        yield f"last {kind}", run and f"{relative(run['finished'])}, run {run['id']}"
+    yield "recent", strip(job["recent"])
+    yield "in all", ", ".join(f"{n:,} {state}" for state, n in job["totals"].items() if n)
+    yield "file", job["file"]
+    yield "log", job["log"]
+
+
+def _clock(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+def _typed(key: str, value: Any) -> str:
+    if key in _FORMS:
+        return _FORMS[key](value)
+    return ", ".join(map(str, value)) if isinstance(value, list | dict) else str(value)

@@ -1,0 +1,105 @@
+"""schedd list"""
+
+from typing import Any
+
+import click
+
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.history import COLOURS
+from schedd.cli.tables import Cell, relative, seconds_since, show, table, warn, wrap
+from schedd.control import reports
+from schedd.control.connection import daemon_down
+from schedd.control.reports.jobs import FILTERS
+
+MARKS = {
+    "succeeded": "+",
+    "failed": "F",
+    "timed_out": "T",
+    "lost": "L",
+    "missed": "M",
+    "skipped": "s",
+    "cancelled": "c",
+}
+
+
+@click.command("list")
+@job_argument("match", metavar="[TEXT]", default="")
+@click.option(
+    "--only",
+    metavar="KIND",
+    type=click.Choice(FILTERS, case_sensitive=False),
+    help=f"Only jobs of one kind: {', '.join(FILTERS)}.",
+)
+@json_option
+def list_command(match: str, only: str | None, as_json: bool) -> None:
+    """List the jobs, with their next slots and latest results.
+
+    With TEXT, only those whose names hold it. RECENT has a mark for each of the last ten results,
+    newest last: + succeeded, F failed, T timed out, L lost, M missed, s skipped, c cancelled.
+
+    \b
+    Examples:
+      schedd list
+      schedd list backup --only failing
+    """
+    instance = chosen_instance()
+    listing = reports.list_jobs(instance, match=match, only=only)
+    jobs = listing["jobs"]
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        header = ("JOB", "SCHEDULE", "NEXT", "LAST", "RECENT", "NOTE")
+        show([*table(header, map(_row, jobs)), *_legend(jobs)])
+    elif match or only:
+        click.echo("No such jobs.")
+    else:
+        show(wrap(f"No jobs in {instance.jobs}. To add one: schedd {instance.options}add --help"))
+    for fault in listing["faults"]:
+        warn(fault)
+    if not as_json and any(job["error"] for job in jobs):
+        warn(f"To see what is wrong with the broken files: schedd {instance.options}check")
+    if not as_json and not listing["daemon_running"]:
+        warn(str(daemon_down(instance)))
+
+
+def _row(job: dict[str, Any]) -> list[Cell]:
+    schedule = job["schedule"] or (job["depends_on"] and f"after {', '.join(job['depends_on'])}")
+    return [
+        job["name"],
+        schedule or ("on demand" if job["enabled"] or not job["error"] else "-"),
+        next_slot(job["next"]) or "-",
+        relative(job["last_time"]) or "-",
+        (strip(job["recent"]), COLOURS.get(job["last_state"])),
+        condition(job),
+    ]
+
+
+def next_slot(moment: str | None) -> str:
+    """A slot stays the next one while it waits for its jitter or its turn in a pool."""
+    return "due" if moment and seconds_since(moment) > 0 else relative(moment)
+
+
+def strip(states: list[str]) -> str:
+    return "".join(map(MARKS.__getitem__, states))
+
+
+def condition(job: dict[str, Any]) -> tuple[str, str | None]:
+    """The words for all that is out of the ordinary, and the colour of the worst."""
+    found = [
+        (job["error"], "broken", "red"),
+        (job["trouble"], "overdue" if job["overdue"] else "failing", "red"),
+        (job["paused"], "paused", "yellow"),
+        (not job["enabled"] and not job["error"], "disabled", "yellow"),
+        (job["running"], "running" if job["running"] == 1 else f"{job['running']} running", "cyan"),
+        (job["waiting"], f"{job['waiting']:,} waiting", None),
+    ]
+    found = [each for each in found if each[0]]
+    return ", ".join(word for _, word, _ in found), found[0][2] if found else None
+
+
+def _legend(jobs: list[dict[str, Any]]) -> list[str]:
+    seen = {state for job in jobs for state in job["recent"]}
+    if seen <= {"succeeded"}:
+        return []
+    marks = (f"{mark} {state}" for state, mark in MARKS.items() if state in seen)
+    return ["", *wrap(f"Newest last: {', '.join(marks)}")]

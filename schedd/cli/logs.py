@@ -1,0 +1,104 @@
+"""schedd logs"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+
+import click
+
+from schedd.cli.common import chosen_instance, job_argument, json_option
+from schedd.control import reports
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+from schedd.runner.logread import LogLine, read_log
+from schedd.text import printable
+
+_LINES_BEFORE_FOLLOWING = 10
+_LOOK_SECONDS = 0.25
+
+
+@click.command("logs")
+@job_argument(required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on as the log grows, or until --run ends.")
+@click.option("--run", metavar="ID", type=int, help="Only this run. JOB may then be left out.")
+@click.option("-n", "count", metavar="N", type=click.IntRange(0), help="Only the last N lines.")
+@json_option
+def logs_command(
+    job: str | None, follow: bool, run: int | None, count: int | None, as_json: bool
+) -> None:
+    """Show a job's output, across its rotated log files.
+
+    Each line has the time, the run's id and the stream. -f starts with the last ten lines, or
+    with all of --run; with --json it prints one object a line, not a list.
+
+    \b
+    Examples:
+      schedd logs backup -n 50
+      schedd logs backup -f
+      schedd logs --run 412
+    """
+    instance = chosen_instance()
+    if job is None and run is None:
+        raise click.UsageError("Name a JOB, or a run with --run ID.")
+    if run is not None and (job is None or follow):
+        job = _job_of(instance, run, job)
+    assert job is not None
+    if follow and count is None and run is None:
+        count = _LINES_BEFORE_FOLLOWING
+    path = reports.log_path(instance, job)
+    lines = read_log(
+        path, run=run, last=count, follow=_until_end(instance, run) if follow else None
+    )
+    if follow:
+        with suppress(KeyboardInterrupt):
+            sys.stdout.writelines(map(_as_json if as_json else _as_text, lines))
+        return
+    first = next(lines, None)
+    if first is None and run is not None:
+        _job_of(instance, run, job)
+    if as_json:
+        sys.stdout.write(f"[{_as_json(first) if first else ''}")
+        sys.stdout.writelines(f",{_as_json(line)}" for line in lines)
+        sys.stdout.write("]\n")
+    elif first:
+        sys.stdout.writelines(map(_as_text, chain([first], lines)))
+    elif count != 0:
+        what = "any run" if run is None else f"run {run}"
+        click.echo(f"{printable(str(path))} holds nothing of {what}.", err=True)
+    sys.stdout.flush()  # here, where a closed pipe ends the command quietly
+
+
+def _job_of(instance: Instance, run: int, expected: str | None) -> str:
+    job: str = reports.show_run(instance, run)["job"]
+    if expected not in (None, job):
+        raise ScheddError(f'Run {run} belongs to the job "{job}".')
+    return job
+
+
+def _until_end(instance: Instance, run: int | None) -> Callable[[], bool]:
+    next_look = 0.0
+
+    def goes_on() -> bool:
+        nonlocal next_look
+        sys.stdout.flush()
+        if run is None or time.monotonic() < next_look:
+            return True
+        next_look = time.monotonic() + _LOOK_SECONDS
+        return reports.show_run(instance, run)["state"] in ("waiting", "running")
+
+    return goes_on
+
+
+def _as_text(line: LogLine) -> str:
+    """The runner has escaped what it wrote, but others may have written to the file too."""
+    if line.raw.isprintable():
+        return line.raw + "\n"
+    return "\t".join(map(printable, line.raw.split("\t"))) + "\n"
+
+
+def _as_json(line: LogLine) -> str:
+    entry = {"time": line.time or None, "run": line.run or None, "stream": line.stream}
+    return json.dumps(entry | {"text": line.text, "continued": not line.end}) + "\n"

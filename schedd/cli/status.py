@@ -1,0 +1,152 @@
+"""schedd status"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from schedd import __version__
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.history import remark
+from schedd.cli.listing import next_slot
+from schedd.cli.tables import paint, relative, seconds_since, show, table, wrap
+from schedd.control import reports
+from schedd.control.connection import daemon_down
+from schedd.instance import Instance
+from schedd.text import duration, plural, printable
+
+_MOST_ROWS = 10
+_TROUBLES = {
+    "broken": ("Broken files", "red"),
+    "failing": ("Failing", "red"),
+    "overdue": ("Overdue", "red"),
+    "paused": ("Paused", "yellow"),
+}
+
+
+@click.command("status")
+@job_argument(required=False)
+@json_option
+def status_command(job: str | None, as_json: bool) -> None:
+    """Show what is wrong, what is running and what is next; or one job in full.
+
+    Exits 1 if the daemon is down, does not answer, or cannot start jobs.
+
+    \b
+    Examples:
+      schedd status
+      schedd status backup
+      schedd status --json | jq -e .ok
+    """
+    instance = chosen_instance()
+    if job is None:
+        report = reports.health(instance, None if as_json else _MOST_ROWS)
+    else:
+        report = reports.show_job(instance, job)
+    if as_json:
+        print_json(report)
+    elif job is None:
+        show([*_daemon(instance, report["daemon"]), *_health(instance, report)])
+    else:
+        from schedd.cli.job_status import job_lines
+
+        is_well = report["daemon"]["state"] == "running"
+        daemon = [] if is_well else ["", *_daemon(instance, report["daemon"])]
+        show([*job_lines(report), *_faults(report), *daemon])
+    if not report["daemon"]["running"]:
+        raise SystemExit(1)
+
+
+def _daemon(instance: Instance, daemon: dict[str, Any]) -> Iterator[str]:
+    state = daemon["state"]
+    if daemon["running"]:
+        uptime = duration(max(1, round(seconds_since(daemon["since"]))))
+        state = paint(state, "green")
+        yield f"schedd {printable(daemon['version'])} is {state}: pid {daemon['pid']}, up {uptime}"
+        if daemon["version"] != __version__:
+            yield f"This command is version {__version__}. Restart the daemon to bring it in step."
+    elif state == "down":
+        # Not wrapped, so that the command in it can be copied.
+        what, _, how = printable(str(daemon_down(instance))).partition(" To start it")
+        yield from (paint(what, "red"), f"To start it{how}")
+        if daemon["last_seen"]:
+            end = (
+                "was stopped"
+                if daemon["stopped_cleanly"]
+                else "did not stop cleanly, and last wrote"
+            )
+            yield f"It {end} {relative(daemon['last_seen'])}."
+    else:
+        problem = "cannot start jobs" if state == "stalled" else "does not answer"
+        yield paint(printable(f"The daemon of {instance.label} {problem}."), "red")
+
+
+def _faults(report: dict[str, Any]) -> Iterator[str]:
+    if report["faults"]:
+        yield from ("", paint("Faults", "red"))
+    for fault in report["faults"]:
+        yield from _problem(fault)
+
+
+def _problem(text: str) -> Iterator[str]:
+    """As long as it is: a message that is cut short may lose its cure."""
+    return (f"  {printable(line)}" for line in text.split("\n"))
+
+
+def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
+    counts = report["counts"]
+    kinds = [f"{counts[kind]:,} {kind}" for kind in _TROUBLES if counts[kind]]
+    runs = [f"{counts[kind]:,} {kind}" for kind in ("running", "waiting") if counts[kind]]
+    yield from wrap(
+        ", ".join(
+            [plural(counts["jobs"], "job"), *kinds, *["no trouble"] * (report["ok"] and not kinds)]
+        )
+        + (f"; runs: {', '.join(runs)}" if runs else "")
+    )
+    yield from _faults(report)
+
+    def section(kind: str, title: str, colour: str, lines: list[str], more: str) -> Iterator[str]:
+        if lines:
+            yield from ("", paint(title, colour), *lines)
+        if (rest := counts.get(kind, 0) - len(report[kind])) > 0:
+            yield printable(f"  and {rest:,} more: schedd {instance.options}{more}")
+
+    for kind, (title, colour) in _TROUBLES.items():
+        if kind == "broken":
+            lines = [line for each in report[kind] for line in _problem(_blame(each))]
+        else:
+            lines = table((), ([each["job"], each["reason"]] for each in report[kind]), indent=2)
+        yield from section(kind, title, colour, lines, f"list --only {kind}")
+    rows = [
+        [each["job"], f"{each['waiting']:,} waiting", (each["error"] or "", "red")]
+        for each in report["deliveries"]
+    ]
+    yield from section("deliveries", "Deliveries", "yellow", table((), rows, indent=2), "")
+    lines = _running_table(report["running"])
+    yield from section("running", "Running", "bold", lines, "history --state running -n 2000")
+    rows = [
+        [each["job"], f"{each['waiting']:,}", f"for {each['held_by']}" if each["held_by"] else ""]
+        for each in report["queues"]
+    ]
+    yield from section("queues", "Waiting", "bold", table((), rows, right=[1], indent=2), "list")
+    rows = [[each["job"], next_slot(each["time"]), ""] for each in report["next"]]
+    yield from section("next", "Next", "bold", table((), rows, indent=2), "")
+
+
+def _blame(broken: dict[str, str]) -> str:
+    """An error in a file starts with its path. One between jobs does not."""
+    reason = broken["reason"]
+    return reason if reason.startswith("/") else f"{broken['job']}: {reason}"
+
+
+def _running_table(runs: list[dict[str, Any]]) -> list[str]:
+    rows = (
+        [
+            run["job"],
+            f"run {run['id']}",
+            f"for {duration(max(1, round(seconds_since(run['started']))))}",
+            remark(run),
+        ]
+        for run in runs
+    )
+    return table((), rows, indent=2)

@@ -1,0 +1,22 @@
+"""Everything that only reads, as dicts that are ready for JSON. No daemon is needed.
+
+Text in them is as it was stored: whoever shows it must escape it.
+"""
+
+from schedd.control.reports.detail import show_job
+from schedd.control.reports.explanation import why
+from schedd.control.reports.jobs import list_jobs
+from schedd.control.reports.overview import health
+from schedd.control.reports.runs import STATES, list_runs, log_path, run_report, show_run
+
+__all__ = [
+    "STATES",
+    "health",
+    "list_jobs",
+    "list_runs",
+    "log_path",
+    "run_report",
+    "show_job",
+    "show_run",
+    "why",
+]

@@ -1,0 +1,77 @@
+"""One job in full."""
+
+import json
+from typing import Any
+
+from schedd.control.reports.jobs import summaries
+from schedd.control.reports.overview import daemon_report, held_by
+from schedd.control.reports.runs import newest, run_report
+from schedd.control.reports.view import BUILT_IN, Report, View, look, moment
+from schedd.instance import Instance
+from schedd.model import FINAL, JobState
+from schedd.store import lookup, reader
+from schedd.store.reader import JobRow
+
+_RUNS = 5
+
+
+def show_job(instance: Instance, name: str) -> Report:
+    """The job's summary, and more. `file` is None for a job that is built in or was removed."""
+    with look(instance, ask=True) as view:
+        view.require(name)
+        faults = [*view.daemon["faults"], *view.follow_files(name)]
+        database = view.database
+        state = reader.job_state(database, name) or JobState(name, 0.0)
+        row = reader.job(database, name) or _without_file(state)
+        (summary,) = summaries(view, [row])
+        totals = reader.totals(database, name)
+        done = state.parents_done.split("/")
+        running = [run for run in view.active if run.job == name and run.state == "running"]
+        return {
+            **summary,
+            "file": row.path or None,
+            "keys": _shown_keys(json.loads(row.keys or "{}")),
+            "log": str(instance.job_log(name)),
+            "paused_at": moment(state.paused_at),
+            "pause_reason": state.pause_reason or None,
+            "failures_in_a_row": state.failures,
+            "held_by": held_by(view, name) if summary["waiting"] else None,
+            "parents_awaited": [parent for parent in summary["depends_on"] if parent not in done],
+            "children": reader.children(database, name),
+            "totals": {kind: totals.get(kind, 0) for kind in FINAL},
+            "last_success": _run(view, state.last_success),
+            "last_failure": _run(view, state.last_failure),
+            "running_runs": [run_report(run) for run in running],
+            "runs": [run_report(run) for run in newest(view, name, _RUNS, FINAL)],
+            "daemon": daemon_report(view),
+            "faults": faults,
+        }
+
+
+def _without_file(state: JobState) -> JobRow:
+    keys = "{}" if state.name in BUILT_IN else None
+    return JobRow(
+        *(state.name, "", keys, None, None, state.paused_at, state.recent, state.trouble),
+        *(state.overdue, state.last_run, None),
+    )
+
+
+def _run(view: View, run_id: int) -> Report | None:
+    run = lookup.by_id(view.database, run_id)
+    return run_report(run) if run else None
+
+
+def _shown_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """The keys that are set, with *** for whatever may be a password."""
+    from schedd.config.job import Job
+
+    shown: dict[str, Any] = {}
+    for name, key in Job.KEYS.items():
+        value = values.get(key.attribute)
+        if value is None:
+            continue
+        if key.kind.secret or name in ("stdin", "data"):
+            shown[name] = dict.fromkeys(value, "***") if isinstance(value, dict) else "***"
+        else:
+            shown[name] = moment(value) if name in ("start_at", "end_at") else value
+    return shown

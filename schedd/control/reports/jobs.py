@@ -1,0 +1,85 @@
+"""A line's worth on each job."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from schedd.control.reports.view import Report, View, look, moment
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+from schedd.model import LETTERS, Run
+from schedd.store import reader
+from schedd.store.reader import JobRow
+from schedd.text import printable
+
+FILTERS = tuple(reader.CONDITIONS)
+_RECENT = 10
+_STATE_OF = {letter: state for state, letter in LETTERS.items()}
+
+
+def list_jobs(
+    instance: Instance,
+    *,
+    match: str = "",
+    only: str | None = None,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Report:
+    """The jobs whose names hold `match` and that pass one of FILTERS, in order of name."""
+    if only is not None and only not in FILTERS:
+        raise ScheddError(f'There is no filter "{printable(only)}": use {", ".join(FILTERS)}.')
+    match = match.encode(errors="replace").decode()
+    with look(instance) as view:
+        faults = view.follow_files()
+        rows = reader.jobs(view.database, only, match, offset, -1 if limit is None else limit)
+        is_all = not offset and limit is None
+        return {
+            "total": len(rows) if is_all else reader.count_jobs(view.database, only, match),
+            "daemon_running": view.is_current,
+            "faults": faults,
+            "jobs": list(summaries(view, rows)),
+        }
+
+
+def summaries(view: View, rows: Iterable[JobRow]) -> Iterator[Report]:
+    unrecorded: dict[str, list[Run]] = {}
+    for run in sorted(view.active, key=lambda run: run.id):
+        if run.state in LETTERS:
+            unrecorded.setdefault(run.job, []).append(run)
+    slot_time = cache(moment)  # many jobs share a slot
+    for row in rows:
+        keys = json.loads(row.keys or "{}")
+        recent = [_STATE_OF[letter] for letter in row.recent or ""]
+        last_run, last_time = row.last_run, row.last_time
+        for run in unrecorded.get(row.name, ()):
+            recent, last_run, last_time = [*recent, run.state][-_RECENT:], run.id, run.started
+        yield {
+            "name": row.name,
+            "description": keys.get("description"),
+            "schedule": "; ".join(keys.get("schedule") or ()) or None,
+            "depends_on": keys.get("depends_on") or [],
+            "enabled": row.keys is not None and keys.get("enabled") is not False,
+            "next": slot_time(_next_slot(view, row, keys)),
+            "last_state": recent[-1] if recent else None,
+            "last_run": last_run or None,
+            "last_time": moment(last_time),
+            "recent": recent,
+            "running": view.running.get(row.name, 0),
+            "waiting": view.waiting.get(row.name, 0),
+            "paused": row.paused_at is not None,
+            "overdue": bool(row.overdue),
+            "trouble": row.trouble or None,
+            "error": row.error,
+        }
+
+
+def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
+    if row.paused_at is not None or keys.get("enabled") is False:
+        return None
+    if view.is_current:
+        return row.next_slot
+    from schedd.config.job import Job
+
+    timetable = Job(row.name, row.path, keys).timetable
+    return timetable.next_after(view.now) if timetable else None

@@ -1,0 +1,127 @@
+"""One consistent look at an instance: its database, and whether a daemon keeps that current."""
+
+import os
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+from schedd.control.connection import Connection
+from schedd.errors import DaemonDown, ScheddError
+from schedd.instance import Instance
+from schedd.model import Run
+from schedd.store import lookup, reader
+from schedd.store.database import Database, explain
+from schedd.text import iso
+
+Report = dict[str, Any]
+
+BUILT_IN = ("@notify", "@ping")
+_PATIENCE = 5.0
+
+
+class View:
+    def __init__(self, instance: Instance, database: Database, daemon: Report) -> None:
+        self.instance, self.database, self.daemon = instance, database, daemon
+        self.now = time.time()
+        self.is_current = daemon["state"] in ("running", "starting")
+
+    @cached_property
+    def active(self) -> list[Run]:
+        """The runs that the database says a runner has, each in the state that it is really in."""
+        runs = lookup.active(self.database)
+        if runs and not self.is_current:
+            from schedd.control.reports.unrecorded import follow_journals
+
+            follow_journals(self.instance, runs)
+        return runs
+
+    @cached_property
+    def running(self) -> Counter[str]:
+        return Counter(run.job for run in self.active if run.state == "running")
+
+    @cached_property
+    def waiting(self) -> Counter[str]:
+        counts = Counter(reader.open_runs(self.database))
+        counts.subtract(r.job for r in self.active if r.state != "claimed" or lookup.is_armed(r))
+        return +counts
+
+    def current(self, run: Run) -> Run:
+        if run.state not in ("claimed", "running") or self.is_current:
+            return run
+        return next((other for other in self.active if other.id == run.id), run)
+
+    def follow_files(self, name: str | None = None) -> list[str]:
+        """See the job files as the next daemon will. Returns what is wrong besides the jobs."""
+        if self.is_current:
+            return [*filter(None, [self.database.fact("settings_error")])]
+        from schedd.control.reports.unread import read_files
+
+        return read_files(self.instance, self.database, name)
+
+    def require(self, name: str) -> None:
+        """A job can be asked about if it has a file, or ever had one."""
+        if name in BUILT_IN or (
+            name == name.encode(errors="replace").decode()
+            and (reader.job_state(self.database, name) or reader.job(self.database, name))
+        ):
+            return
+        from schedd.config.folder import files_of, no_such_job
+
+        if not files_of(self.instance, name):
+            raise no_such_job(self.instance, name)
+
+
+@contextmanager
+def look(instance: Instance, *, ask: bool = False) -> Iterator[View]:
+    """Unless `ask` is set, a daemon that takes a connection is presumed to be well."""
+    require_access(instance, instance.database, "state")
+    daemon = _daemon(instance, ask)
+    try:
+        with closing(Database(instance.database, writer=False)) as database:
+            # Temporary tables hold job definitions, which must not spill into /tmp.
+            database.connection.executescript("PRAGMA temp_store = MEMORY; BEGIN")
+            yield View(instance, database, daemon)
+    except sqlite3.Error as error:
+        raise explain(error, instance.database) from None
+
+
+def require_access(instance: Instance, path: os.PathLike[str], what: str) -> None:
+    try:
+        os.stat(path)
+        is_allowed = os.access(path, os.R_OK, effective_ids=True)
+    except FileNotFoundError:
+        is_allowed = True
+    except PermissionError:
+        is_allowed = False
+    if not is_allowed:
+        raise ScheddError(
+            f"You (uid {os.geteuid()}) may not read the {what} of {instance.label}. Run this as "
+            "the daemon's user, with sudo if that is root."
+        )
+
+
+def _daemon(instance: Instance, ask: bool) -> Report:
+    daemon: Report = {"state": "down", "pid": None, "version": None, "since": None, "faults": []}
+    try:
+        connection = Connection(instance, _PATIENCE)
+    except DaemonDown:
+        return daemon
+    except (BlockingIOError, TimeoutError):  # its line of callers is full
+        return daemon | {"state": "unresponsive"}
+    with connection:
+        try:
+            reply = connection.request("status") if ask else {"ready": True, "since": None}
+        except DaemonDown:
+            return daemon | {"state": "unresponsive"}
+        except ScheddError as error:
+            return daemon | {"state": "stalled", "faults": [str(error)]}
+    state = "running" if reply.pop("ready") else "starting"
+    return daemon | dict(reply) | {"state": state, "since": moment(reply["since"])}
+
+
+def moment(instant: float | None) -> str | None:
+    return None if instant is None else iso(instant)

@@ -1,0 +1,162 @@
+"""The queries behind the reports. Their cost follows the answer, not the size of the history."""
+
+from collections.abc import Iterable
+from dataclasses import astuple
+from itertools import islice
+from typing import NamedTuple
+
+from schedd.model import Definition, JobState
+from schedd.store.database import Database, placeholders
+from schedd.store.definitions import DEFINITION
+from schedd.store.ledger import JOB_STATE
+
+# What can be asked of a job, as conditions on `definitions` and `job_states`.
+CONDITIONS = {
+    "broken": "coalesce(error, conflict) NOTNULL",
+    "failing": "trouble != '' AND NOT overdue",
+    "overdue": "overdue",
+    "paused": "paused_at NOTNULL",
+    "disabled": "keys LIKE '%\"enabled\": false%' AND NOT json_extract(keys, '$.enabled')",
+}
+TROUBLES = ("broken", "failing", "overdue", "paused")
+CONDITIONS["trouble"] = " OR ".join(f"({CONDITIONS[name]})" for name in TROUBLES)
+
+
+class JobRow(NamedTuple):
+    name: str
+    path: str
+    keys: str | None
+    error: str | None
+    next_slot: int | None
+    paused_at: float | None
+    recent: str | None
+    trouble: str | None
+    overdue: int | None
+    last_run: int | None
+    last_time: float | None
+
+
+class Uptime(NamedTuple):
+    since: float
+    until: float
+    clean: bool
+
+
+class Version(NamedTuple):
+    since: float
+    until: float
+    keys: str
+
+
+def jobs(database: Database, only: str | None, match: str, offset: int, limit: int) -> list[JobRow]:
+    condition = f"{_chosen(only)} ORDER BY name LIMIT ? OFFSET ?"
+    return _jobs(database, condition, match, limit, offset)
+
+
+def job(database: Database, name: str) -> JobRow | None:
+    return next(iter(_jobs(database, "name = ?", name)), None)
+
+
+def _jobs(database: Database, condition: str, *values: object) -> list[JobRow]:
+    rows = database.rows(
+        "SELECT name, path, keys, coalesce(error, conflict), next_slot, paused_at,"
+        " recent, trouble, overdue, last_run,"
+        " (SELECT coalesce(started, finished) FROM runs WHERE id = last_run)"
+        f" FROM definitions LEFT JOIN job_states USING (name) WHERE {condition}",
+        *values,
+    )
+    return list(map(JobRow._make, rows))
+
+
+def count_jobs(database: Database, only: str | None = None, match: str = "") -> int:
+    tables = "definitions LEFT JOIN job_states USING (name)"
+    return int(database.value(f"SELECT count(*) FROM {tables} WHERE {_chosen(only)}", match))
+
+
+def _chosen(only: str | None) -> str:
+    return f"(?1 = '' OR instr(lower(name), lower(?1))) AND ({CONDITIONS[only] if only else 1})"
+
+
+def troubled(database: Database, trouble: str) -> list[tuple[str, str]]:
+    """The jobs that have one of TROUBLES, each with the reason."""
+    if trouble == "broken":
+        source = "name, coalesce(error, conflict) FROM definitions"
+    else:  # CROSS fixes the order: few states match, so few definitions are looked up
+        reason = "pause_reason" if trouble == "paused" else "trouble"
+        source = f"name, {reason} FROM job_states CROSS JOIN definitions USING (name)"
+    return sorted(database.rows(f"SELECT {source} WHERE {CONDITIONS[trouble]}"))
+
+
+def coming(database: Database, limit: int) -> list[tuple[str, int]]:
+    cursor = database.connection.execute(
+        "SELECT name, next_slot FROM job_states"
+        " WHERE next_slot NOTNULL AND paused_at ISNULL ORDER BY next_slot, name"
+    )
+    query = "SELECT 1 FROM definitions WHERE name = ?"  # a state outlasts its job
+    return list(islice((row for row in cursor if database.value(query, row[0])), limit))
+
+
+def job_state(database: Database, name: str) -> JobState | None:
+    rows = database.rows(f"SELECT {JOB_STATE} FROM job_states WHERE name = ?", name)
+    return JobState(*rows[0]) if rows else None
+
+
+def children(database: Database, parent: str) -> list[str]:
+    rows = database.rows(
+        "SELECT name FROM definitions WHERE instr(keys, '\"depends_on\"')"
+        " AND ? IN (SELECT value FROM json_each(keys, '$.depends_on'))",
+        parent,
+    )
+    return sorted(name for (name,) in rows)
+
+
+def totals(database: Database, name: str) -> dict[str, int]:
+    return dict(database.rows("SELECT kind, count FROM totals WHERE job = ?", name))
+
+
+def open_runs(database: Database) -> dict[str, int]:
+    """By job, the runs that are not final, with those of a batch that is still being unpacked."""
+    counts = dict(database.rows("SELECT job, count FROM totals WHERE kind = 'open' AND count > 0"))
+    for name, size in database.rows("SELECT batch, size FROM intake WHERE request NOTNULL"):
+        counts[name] = counts.get(name, 0) + size
+    return counts
+
+
+def versions(database: Database, name: str) -> list[Version]:
+    """The job's definitions that were in force, oldest first."""
+    rows = database.rows(
+        "SELECT since, until, keys FROM past_definitions WHERE name = ?1 UNION ALL"
+        " SELECT since, 1e999, keys FROM main.definitions WHERE name = ?1 AND keys NOTNULL",
+        name,
+    )
+    return list(map(Version._make, rows))
+
+
+def uptimes_around(database: Database, instant: float) -> tuple[Uptime | None, Uptime | None]:
+    """The last daemon that started by then, and the first that started later."""
+    query = "SELECT since, until, clean FROM uptimes WHERE since {} ? ORDER BY id {} LIMIT 1"
+    before = database.rows(query.format("<=", "DESC"), instant)
+    after = database.rows(query.format(">", "ASC"), instant)
+    return Uptime(*before[0]) if before else None, Uptime(*after[0]) if after else None
+
+
+def signatures(database: Database) -> dict[str, str]:
+    """Of the good files. A broken one may have been mended from outside, as by a chmod."""
+    return dict(database.rows("SELECT name, iif(error ISNULL, signature, '') FROM definitions"))
+
+
+def assume(database: Database, changed: Iterable[Definition], removed: Iterable[str]) -> None:
+    """Let this connection alone see other definitions: a temporary table hides the stored one."""
+    connection = database.connection
+    if not database.value("SELECT 1 FROM temp.sqlite_master WHERE name = 'definitions'"):
+        connection.execute(f"CREATE TEMP TABLE definitions ({DEFINITION}, UNIQUE (name))")
+        connection.execute("INSERT INTO temp.definitions SELECT * FROM main.definitions")
+    connection.executemany(
+        f"REPLACE INTO temp.definitions VALUES ({placeholders(Definition)})", map(astuple, changed)
+    )
+    connection.executemany("DELETE FROM temp.definitions WHERE name = ?", zip(removed))
+
+
+def is_disabled(database: Database, name: str) -> bool:
+    query = f"SELECT 1 FROM definitions WHERE name = ? AND {CONDITIONS['disabled']}"
+    return bool(database.value(query, name))
