@@ -21,7 +21,8 @@ def write(instance: Instance, job: str, lock: str | None) -> Path:
     pid = os.getpid()
     hold = Hold(job, lock, pid, processes.start_time(pid) or 0, processes.boot_id())
     draft = instance.holds / f"{pid}.new"
-    draft.write_text(json.dumps(hold))
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(hold, file)
     return draft.rename(instance.holds / f"{pid}.json")
 
 

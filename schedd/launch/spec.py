@@ -1,6 +1,5 @@
 """A job's user, environment and folder, as they are at this moment."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -46,6 +45,8 @@ def build(job: Job, instance: Instance, account: Account) -> Spec:
     if job.notify or job.ping:
         spec["tail"] = _TAIL_BYTES
     if job.worker == "warm":
+        import hashlib
+
         spec["warm"] = hashlib.sha256(json.dumps(spec).encode()).hexdigest()
     return spec
 
