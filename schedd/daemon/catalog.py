@@ -1,13 +1,14 @@
 """Which version of each job file is in force: the file as it stands, or its last good one."""
 
 import json
+import os
 from collections.abc import Iterator
 
 from schedd.config.job import Job
 from schedd.config.load import load_job
 from schedd.config.problems import ConfigError
 from schedd.config.relations import relation_problems
-from schedd.config.trust import TrustCache
+from schedd.config.trust import TrustCache, distrust
 from schedd.daemon.watcher import is_being_written
 from schedd.engine import roster
 from schedd.engine.state import Engine
@@ -26,6 +27,7 @@ class Catalog:
         self.changes: dict[str, str] = {}  # job -> "added", "changed" or "removed"; to be emptied
         self.enqueuers: dict[str, list[str]] = {}
         self._related: set[str] = set()
+        self._unreported: set[str] = set()  # broken before this daemon started
         self._relations_are_stale = True
 
     def stored_jobs(self) -> Iterator[Job]:
@@ -34,6 +36,7 @@ class Catalog:
             self.signatures[name] = stored.signature
             if stored.error:
                 self.errors[name] = stored.error
+                self._unreported.add(name)
             if stored.conflict:
                 self.conflicts[name] = stored.conflict
             if stored.keys:
@@ -49,6 +52,9 @@ class Catalog:
         error = None
         job: Job | None
         try:
+            # The file may be root's own in a sticky folder, where anyone can add links to it.
+            if reason := distrust(os.path.dirname(path), cache=trust):
+                raise ConfigError(path, [f"not trusted: {reason}"])
             job = load_job(path, engine.settings, cache=trust)
         except ConfigError as problem:
             error, job = str(problem), None
@@ -118,9 +124,13 @@ class Catalog:
             self.errors.pop(name, None)
         else:
             self.errors[name] = new.error
-            if old is None or (old.error, old.signature) != (new.error, new.signature):
+            is_known = old and (old.error, old.signature) == (new.error, new.signature)
+            if not is_known or name in self._unreported:
+                self._unreported.discard(name)
                 in_force = "its last good version" if job else "nothing"
-                engine.log("error", "job file is broken", error=new.error, in_force=in_force)
+                engine.log(
+                    "error", "job file is broken", job=name, error=new.error, in_force=in_force
+                )
 
     def _index(self, name: str, job: Job | None) -> None:
         self._relations_are_stale |= bool(self._related)

@@ -4,7 +4,6 @@ A thread does the writing, so that a stalled disk or an unread stderr never hold
 """
 
 import contextlib
-import logging.handlers
 import os
 import queue
 import sys
@@ -15,6 +14,7 @@ from typing import Any
 
 import structlog
 
+from schedd.runner.logfile import LogFile
 from schedd.text import iso, printable
 
 _MAX_SIZE = 10_000_000
@@ -23,36 +23,30 @@ _MOST_QUEUED = 50_000
 _PRIORITIES = {"info": "<6>", "warning": "<4>", "error": "<3>"}
 
 
-class _File(logging.handlers.RotatingFileHandler):
-    fault: str | None = None
-
-    def write(self, line: str) -> None:
-        self.fault = None
-        self.emit(logging.makeLogRecord({"msg": line}))
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        self.fault = f"cannot write {self.baseFilename}: {sys.exception()}"
-
-
 class _Outputs:
     """structlog's last step hands over both renderings of an event."""
 
-    def __init__(self, file: _File) -> None:
-        self.file = file
+    def __init__(self, path: Path) -> None:
+        self._file = LogFile(str(path), _MAX_SIZE, _KEEP)
+        self.fault: str | None = None
 
     def msg(self, record: str, line: str) -> None:
-        self.file.write(record)
-        with contextlib.suppress(OSError):
-            print(line, file=sys.stderr, flush=True)
+        try:
+            self._file.append(f"{record}\n".encode())
+        except OSError as error:
+            self.fault = f"cannot write {self._file.path}: {error.strerror}"
+        else:
+            self.fault = None
+        # Not through sys.stderr: Python aborts if it exits while this thread is blocked in there.
+        with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
+            stderr.write(f"{line}\n".encode())
 
     info = warning = error = msg
 
 
 class EventLog:
     def __init__(self, path: Path) -> None:
-        self._file = _File(
-            path, maxBytes=_MAX_SIZE, backupCount=_KEEP, encoding="utf-8", delay=True
-        )
+        self._outputs = _Outputs(path)
         self._json = structlog.processors.JSONRenderer()
         self._console = structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),
@@ -61,7 +55,7 @@ class EventLog:
         )
         self._to_journal = _stderr_is_journal()
         self._logger = structlog.wrap_logger(
-            _Outputs(self._file),
+            self._outputs,
             [structlog.processors.add_log_level, self._render],
             wrapper_class=structlog.BoundLogger,
         ).bind()
@@ -72,7 +66,7 @@ class EventLog:
 
     @property
     def fault(self) -> str | None:
-        return self._file.fault
+        return self._outputs.fault
 
     def __call__(self, level: str, event: str, /, **fields: object) -> None:
         if self._queue.qsize() < _MOST_QUEUED:
@@ -85,7 +79,10 @@ class EventLog:
     def _write(self) -> None:
         while item := self._queue.get():
             at, level, event, fields = item
+            known_fault = self.fault
             getattr(self._logger, level)(event, timestamp=iso(at), **fields)
+            if self.fault and self.fault != known_fault:
+                self._logger.error(self.fault, timestamp=iso(at))
 
     def _render(
         self, logger: Any, level: str, event: Any

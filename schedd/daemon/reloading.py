@@ -47,14 +47,14 @@ class Reloader:
         self.listeners: list[dict[str, str]] = []  # each is told of every change
         self.is_busy = True
         self._read_everything = False
+        self._is_certain = True  # at start and on request, nothing is taken to be half done
         # Tag -> the monotonic time at which to look at it.
         self._pending: dict[str, float] = {EVERYTHING: 0.0}
-        self._gone: set[str] = {EVERYTHING}  # seen missing once; a second time settles it
+        self._missing_since: dict[str, float] = {}
 
     def reload(self) -> None:
         self._pending[EVERYTHING] = 0.0
-        self._gone.add(EVERYTHING)
-        self._read_everything = self.is_busy = True
+        self._read_everything = self._is_certain = self.is_busy = True
 
     def read_now(self, name: str) -> None:
         """A request that names a job must find a file that was written just before it."""
@@ -103,22 +103,27 @@ class Reloader:
     def _later(self, tag: str, delay: float) -> None:
         self._pending[tag] = time.monotonic() + delay
 
+    def _is_gone_for_good(self, tag: str, is_missing: bool) -> bool:
+        if is_missing:
+            now = time.monotonic()
+            patient_until = self._missing_since.setdefault(tag, now) + _REMOVAL_PATIENCE
+            if now < patient_until:
+                self._pending[tag] = patient_until
+                return False
+        self._missing_since.pop(tag, None)
+        return is_missing
+
     def _look_at(self, name: str, trust: TrustCache) -> None:
         paths = folder.files_of(self._instance, name)
         is_new = name not in self._catalog.signatures
-        was_gone = name in self._gone
-        self._gone.discard(name)
-        if len(paths) > 1 or (paths and is_new and len(self._engine.jobs) >= folder.MAX_JOBS):
+        if self._is_gone_for_good(name, not (paths or is_new or self.folder_error)):
+            self._catalog.remove(self._engine, name)
+        elif len(paths) > 1 or (paths and is_new and len(self._engine.jobs) >= folder.MAX_JOBS):
             self._later(EVERYTHING, 0)  # the listing says what is wrong
         elif paths:
             if os.path.islink(paths[0]):
                 self.watcher.follow(paths[0], name)
             self._read(name, paths[0], trust, replan=False)
-        elif was_gone and self.folder_error is None:
-            self._catalog.remove(self._engine, name)
-        elif not is_new and not was_gone:
-            self._gone.add(name)
-            self._later(name, _REMOVAL_PATIENCE)
 
     def _read(self, name: str, path: str, trust: TrustCache, *, replan: bool) -> None:
         if not self._catalog.read(self._engine, name, path, trust, replan):
@@ -126,8 +131,7 @@ class Reloader:
 
     def _rescan(self) -> Iterator[None]:
         engine, catalog, jobs = self._engine, self._catalog, str(self._instance.jobs)
-        is_certain = EVERYTHING in self._gone  # at start and on request, nothing is half done
-        self._gone.discard(EVERYTHING)
+        is_certain, self._is_certain = self._is_certain, False
         read_everything, self._read_everything = self._read_everything, False
         self.watcher.watch_jobs_folder(jobs)
         self._read_settings(is_certain)
@@ -140,8 +144,9 @@ class Reloader:
             listing = folder.scan(jobs)
             links = _links(jobs)
         except OSError as error:
-            self.folder_error = f"cannot read {jobs}: {error.strerror}"
-            engine.log("error", "jobs.d is unreadable", error=self.folder_error)
+            before, self.folder_error = self.folder_error, f"cannot read {jobs}: {error.strerror}"
+            if self.folder_error != before:
+                engine.log("error", "jobs.d is unreadable", error=self.folder_error)
             return
         self.folder_error = None
         for name in catalog.signatures.keys() - listing.files.keys() - listing.clashes.keys():
@@ -172,9 +177,8 @@ class Reloader:
         for watched in (path, *_ZONE_FILES):
             self.watcher.follow(watched, EVERYTHING)
         engine = self._engine
-        if engine.settings.values and not os.path.lexists(path) and not is_certain:
-            self._gone.add(EVERYTHING)
-            self._later(EVERYTHING, _REMOVAL_PATIENCE)
+        is_missing = bool(engine.settings.values) and not (is_certain or os.path.lexists(path))
+        if not self._is_gone_for_good(EVERYTHING, is_missing) and is_missing:
             return
         if is_being_written(path):
             self._later(EVERYTHING, _WRITER_PATIENCE)
@@ -206,6 +210,8 @@ class Reloader:
     def _settle(self) -> None:
         engine, changes = self._engine, self._catalog.changes
         self._catalog.relate(engine)
+        if self._catalog.errors:  # the cure may be a change to a folder above
+            self.watcher.follow(str(self._instance.jobs), EVERYTHING)
         if len(changes) > _CHANGES_LOGGED:
             engine.log("info", "jobs changed", count=len(changes))
         else:

@@ -17,6 +17,7 @@ from schedd.runner import sockets
 from schedd.runner.wire import Outbox, encode
 
 _CONNECTIONS_A_USER = 256  # other than the daemon's own
+_UNREAD_A_USER = 4 * MAX_REQUEST_BYTES  # likewise
 
 # What answers a request: a task whose return value is the reply.
 Answer = Generator[float | None, None, Any]
@@ -46,6 +47,7 @@ class Server:
         os.chmod(path, 0o666)  # who may do what is decided by the peer's credentials
         self._peers: set[Peer] = set()
         self._by_user: Counter[int] = Counter()
+        self._unread_by_user: Counter[int] = Counter()
         self._replies: list[tuple[Peer, dict[str, Any]]] = []
         loop.watch(self._listener.fileno(), self._accept)
 
@@ -69,6 +71,7 @@ class Server:
         for peer in list(self._peers):
             peer.on_leave = None
             self._drop(peer)
+        self._loop.want(self._listener.fileno())  # a rest ends with all other tasks
 
     def _accept(self) -> None:
         try:
@@ -112,13 +115,18 @@ class Server:
         except OSError:
             received = b""
         peer.unread += received
+        self._unread_by_user[peer.uid] += len(received)
         # One request at a time, so that a client which never reads piles up no replies.
         if not received or peer.is_waiting or peer.unsent:
             self._drop(peer)
         elif len(peer.unread) > MAX_REQUEST_BYTES:
             _refuse(peer, "The request is too large.")
             self._drop(peer)
+        elif not peer.is_admin and self._unread_by_user[peer.uid] > _UNREAD_A_USER:
+            _refuse(peer, "You are sending too many large requests at once.")
+            self._drop(peer)
         elif b"\n" in received:
+            self._unread_by_user[peer.uid] -= len(peer.unread)
             line, peer.unread = peer.unread, bytearray()
             peer.is_waiting = True
             self._loop.tasks.append(self._respond(peer, line))
@@ -134,6 +142,8 @@ class Server:
         peer.is_gone = True
         self._peers.remove(peer)
         self._by_user[peer.uid] -= 1
+        self._unread_by_user[peer.uid] -= len(peer.unread)
+        peer.unread.clear()
         self._loop.unwatch(peer.fileno())
         peer.close()
         if peer.on_leave:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from inotify_simple import INotify, flags
 
+from schedd.config.trust import distrust
+
 _ITSELF = flags.MOVE_SELF | flags.DELETE_SELF
 _CONTENTS = _ITSELF | flags.ATTRIB | flags.CLOSE_WRITE
 _ARRIVALS = flags.CREATE | flags.MOVED_TO
@@ -21,17 +23,21 @@ FOLDER = "/jobs"
 
 class Watcher:
     def __init__(self) -> None:
-        self._inotify = INotify(nonblocking=True)
+        self.is_partial = False  # a limit of the kernel's was reached, so changes may go unheard
+        try:
+            self._inotify = INotify(nonblocking=True)
+        except OSError:
+            self._inotify, self.is_partial = None, True
+        self._source = self._inotify or os.fdopen(os.eventfd(0), "rb")  # which is never readable
         # Watch -> the entry that matters ("" for the watched thing itself) -> tags.
         self._interests: dict[int, dict[str, set[str]]] = {}
         self._jobs_folder = -1
-        self.is_partial = False  # the kernel's limit on watches was reached
 
     def fileno(self) -> int:
-        return int(self._inotify.fileno())
+        return int(self._source.fileno())
 
     def close(self) -> None:
-        self._inotify.close()
+        self._source.close()
 
     def watch_jobs_folder(self, folder: str) -> None:
         self.follow(folder, EVERYTHING)
@@ -39,6 +45,9 @@ class Watcher:
 
     def follow(self, path: str, tag: str) -> None:
         """Watch each folder and link on the way to `path`, and the file at its end."""
+        # A folder's attribute events include those of everything in it: too many to ask for
+        # unless somebody has to mend the permissions.
+        folder_events = _ITSELF | flags.ATTRIB if distrust(path) else _ITSELF
         here, links = "/", 0
         steps = path.split("/")[::-1]
         while steps and links < _MOST_LINKS:
@@ -50,8 +59,7 @@ class Watcher:
                 self._add(here, _ARRIVALS, step, tag)
             try:
                 mode = os.lstat(place).st_mode
-                # A folder's attribute events include those of everything in it.
-                self._add(place, _ITSELF if stat.S_ISDIR(mode) else _CONTENTS, "", tag)
+                self._add(place, folder_events if stat.S_ISDIR(mode) else _CONTENTS, "", tag)
                 if stat.S_ISLNK(mode):
                     target, links = os.readlink(place), links + 1
                     steps += target.split("/")[::-1]
@@ -62,7 +70,7 @@ class Watcher:
 
     def changes(self) -> Iterator[tuple[str, str, bool]]:
         """For each: its tag, the file's name if that is FOLDER, and whether it was just created."""
-        for event in self._inotify.read(timeout=0):
+        for event in self._inotify.read(timeout=0) if self._inotify else ():
             is_new = bool(event.mask & flags.CREATE)
             if event.mask & flags.Q_OVERFLOW:
                 yield EVERYTHING, "", False
@@ -74,6 +82,8 @@ class Watcher:
                 self._interests.pop(event.wd, None)
 
     def _add(self, path: str, mask: int, entry: str, tag: str) -> int:
+        if self._inotify is None:
+            return -1
         try:
             watch: int = self._inotify.add_watch(path, mask | flags.MASK_ADD | flags.DONT_FOLLOW)
         except OSError as error:

@@ -51,7 +51,7 @@ class Database:
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_user_version, pragma_application_id"
         ).fetchone()
-        if tables and application != schema.APPLICATION_ID:
+        if (tables or version) and application != schema.APPLICATION_ID:
             raise ScheddError(f"{self.path} belongs to another program. Move it aside.")
         if version > schema.VERSION:
             raise ScheddError(
@@ -65,6 +65,8 @@ class Database:
         # once it exists: closing any descriptor of it would drop this process's locks.
         if not self.path.exists():
             os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+        if os.path.exists(f"{self.path}-wal"):  # which a writer would merge in, even on refusing
+            self._connect("ro")[0].close()
         connection, version = self._connect("rw")
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
