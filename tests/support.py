@@ -7,8 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from schedd.control.connection import ask
 from schedd.instance import at_home
 from schedd.model import FINAL
 from schedd.runner.processes import start_time, stop_tree
+from schedd.store import definitions
 from schedd.store.database import Database
 from schedd.store.ledger import Ledger
 
@@ -53,6 +55,38 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
     except OSError:
         return False
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def usage(pid, name):
+    """A figure from the process's status, such as VmRSS (in kB)."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"\n{name}:")[2].split()[0])
+
+
+def only_at(instant):
+    """A schedule with one slot. The job needs timezone = "UTC"."""
+    return time.strftime("%S %M %H %d %m * %Y", time.gmtime(instant))
+
+
+@contextmanager
+def scratch_folder():
+    """A folder that other users can enter, unlike `tmp_path`."""
+    path = Path(tempfile.mkdtemp(prefix="schedd-test-"))
+    path.chmod(0o755)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def new_home(path):
+    with closing(Home(path)) as home:
+        yield home
+    assert "Traceback" not in home.stderr(), home.stderr()
 
 
 class Home:
@@ -126,9 +160,36 @@ class Home:
     def ask(self, op, **arguments):
         return ask(self.instance, op, **arguments)
 
+    def enqueue(self, job, data=None, **arguments):
+        items = [None if data is None else json.dumps(data)]
+        return self.ask("enqueue", job=job, items=items, **arguments)["first"]
+
+    def result(self, run):
+        """The run's fields, once it has ended."""
+        return until(lambda: self.ask("wait", first=run, timeout=5)["runs"], f"run {run}", 60)[0]
+
+    def held_until(self, name):
+        """A shell command that ends when this file appears in the home, or the test is over."""
+        return f"until [ -e {self.path}/{name} ] || [ ! -d {self.path} ]; do sleep 0.05; done"
+
+    def events(self, event=None):
+        records = map(json.loads, lines_of(self.instance.daemon_log))
+        return [record for record in records if event in (None, record["event"])]
+
+    def reader(self):
+        return closing(Database(self.instance.database, writer=False))
+
+    def rows(self, query, *values):
+        with self.reader() as database:
+            return database.rows(query, *values)
+
+    def definitions(self):
+        with self.reader() as database:
+            return {definition.name: definition for definition in definitions.every(database)}
+
     def runs(self, job, *states):
         """The job's records in the database, oldest first."""
-        with closing(Database(self.instance.database, writer=False)) as database:
+        with self.reader() as database:
             runs = Ledger(database).select("job = ? ORDER BY id", job)
         return [run for run in runs if not states or run.state in states]
 
