@@ -53,3 +53,8 @@ def iso(instant: float, zone: tzinfo | None = None) -> str:
     """ISO 8601 with an offset, in the host's zone unless one is given."""
     precision = "seconds" if instant == int(instant) else "milliseconds"
     return datetime.fromtimestamp(instant, UTC).astimezone(zone).isoformat(timespec=precision)
+
+
+def wall_time(instant: float, zone: tzinfo | None = None) -> str:
+    """Such as Mon 2027-03-01 02:30:00 CET, in the host's zone unless one is given."""
+    return f"{datetime.fromtimestamp(instant, UTC).astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}"

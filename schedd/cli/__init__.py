@@ -3,45 +3,75 @@
 import importlib
 import io
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from schedd import __version__
 from schedd.errors import ScheddError
-from schedd.text import printable
+from schedd.text import printable, suggestion
 
-# Command -> the module of this package that defines it, as a function named `COMMAND_command`.
-COMMANDS = {
-    "add": "jobfiles",
-    "cancel": "steer",
-    "check": "check",
-    "daemon": "daemon",
-    "enqueue": "enqueue",
-    "history": "history",
-    "import-crontab": "import_crontab",
-    "install": "install",
-    "list": "listing",
-    "logs": "logs",
-    "next": "upcoming",
-    "notify-test": "notify_test",
-    "pause": "steer",
-    "reload": "steer",
-    "remove": "jobfiles",
-    "resume": "steer",
-    "retry": "steer",
-    "run-once": "run_once",
-    "status": "status",
-    "trigger": "trigger",
-    "uninstall": "install",
-    "web": "web",
-    "why": "why",
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# Each command, the module of this package that defines it as `COMMAND_command`, and its summary.
+# The summaries are here so that --help and completion need import none of those modules.
+SECTIONS = {
+    "Look": [
+        ("status", "status", "Health at a glance, or one job in full."),
+        ("list", "listing", "The jobs, with next slots and latest results."),
+        ("history", "history", "Past and present runs, newest first."),
+        ("logs", "logs", "A job's output."),
+        ("why", "why", "Why a job ran at some time, or did not."),
+        ("next", "upcoming", "A schedule in words, and its next times."),
+    ],
+    "Write jobs": [
+        ("add", "jobfiles", "Write a job file."),
+        ("remove", "jobfiles", "Delete a job file."),
+        ("check", "check", "Find mistakes in job files and settings."),
+        ("run-once", "run_once", "Try a job in this terminal, as the daemon would run it."),
+        ("import-crontab", "import_crontab", "Turn a crontab into job files."),
+        ("notify-test", "notify_test", "Send a test message to a channel."),
+    ],
+    "Steer": [
+        ("trigger", "trigger", "Have the daemon run a job now."),
+        ("enqueue", "enqueue", "Add runs to a job's queue."),
+        ("cancel", "steer", "Stop runs that are waiting or running."),
+        ("retry", "steer", "Try failed runs again."),
+        ("pause", "steer", "Start no more runs of a job for now."),
+        ("resume", "steer", "End a pause."),
+        ("reload", "steer", "Read every file again, and report what changed."),
+    ],
+    "Serve": [
+        ("daemon", "daemon", "Run the scheduler in the foreground."),
+        ("web", "web", "Serve the dashboard, the JSON API and /metrics."),
+        ("install", "install", "Set up the systemd service."),
+        ("uninstall", "install", "Remove the systemd service, keeping jobs and data."),
+    ],
+}
+COMMANDS = {name: module for rows in SECTIONS.values() for name, module, _ in rows}
+
+# What other tools call the same thing, where spelling alone would not find it.
+_OTHER_NAMES = {
+    **dict.fromkeys(("ls", "jobs", "list-timers"), "list"),
+    **dict.fromkeys(("rm", "delete"), "remove"),
+    **dict.fromkeys(("show", "info", "ps"), "status"),
+    **dict.fromkeys(("stop", "kill"), "cancel"),
+    **dict.fromkeys(("run", "test"), "run-once"),
+    "start": "trigger",
+    "disable": "pause",
+    "enable": "resume",
+    "validate": "check",
+    "tail": "logs",
+    "import": "import-crontab",
+    "help": "--help",
+    "version": "--version",
 }
 
 
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -50,11 +80,44 @@ class LazyGroup(click.Group):
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word = args[0]
+        if word not in COMMANDS and not word.startswith("-") and not ctx.resilient_parsing:
+            other = _OTHER_NAMES.get(word.lower())
+            hint = f' Did you mean "{other}"?' if other else suggestion(word, COMMANDS)
+            ctx.fail(f'There is no command "{printable(word)}".{hint}')
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, rows in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, _, summary in rows])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        commands = [
+            CompletionItem(name, help=summary)
+            for rows in SECTIONS.values()
+            for name, _, summary in rows
+            if name.startswith(incomplete)
+        ]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `schedd logs JOB | head` should
+        except click.NoSuchOption as error:
+            if error.option_name not in ("--home", "--system"):
+                raise
+            option = error.option_name.replace("--home", "--home DIR")
+            example = f"schedd {option} {ctx.invoked_subcommand}"
+            raise click.UsageError(f"{error.option_name} goes first: {example}") from None
         except (ScheddError, OSError) as error:
             lines = str(error).split("\n")
             raise click.ClickException("\n".join(map(printable, lines))) from None
@@ -70,7 +133,16 @@ class LazyGroup(click.Group):
 @click.option("--system", is_flag=True, help="Use the system's instance, not your own.")
 @click.version_option(__version__, prog_name="schedd", message="%(prog)s %(version)s")
 def schedd(home: str | None, system: bool) -> None:
-    """Run shell commands and Python functions on schedules and on demand."""
+    """Run shell commands and Python functions on schedules and on demand.
+
+    A job is one TOML file in jobs.d. `schedd COMMAND --help` says more of each command.
+
+    \b
+    Example:
+      schedd add backup --schedule "30 2 * * *" -- /opt/backup
+      schedd run-once backup
+      schedd status
+    """
     if home and system:
         raise click.UsageError("--home and --system name different instances: give one.")
 

@@ -6,6 +6,7 @@ import time
 import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.tables import paint
 from schedd.config.advice import job_warnings, pile_up, settings_warnings
 from schedd.config.folder import files_of, find_job
 from schedd.config.problems import ConfigError
@@ -116,6 +117,5 @@ def _is_settings(instance: Instance, path: str) -> bool:
 
 def print_findings(findings: list[Finding]) -> None:
     for level, path, message in findings:
-        colour = "red" if level == "error" else "yellow"
-        label = level if os.environ.get("NO_COLOR") else click.style(level, fg=colour)
+        label = paint(level, "red" if level == "error" else "yellow")
         click.echo(f"{printable(path)}: {label}: {printable(message)}", err=True)

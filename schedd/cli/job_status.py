@@ -8,7 +8,7 @@ from typing import Any
 from schedd.cli.history import runs_table
 from schedd.cli.listing import condition, next_slot, strip
 from schedd.cli.tables import paint, relative, wrap
-from schedd.text import duration, printable, size
+from schedd.text import duration, printable, size, wall_time
 
 _MOST_RUNNING = 10
 _LONGEST_VALUE = 8  # lines
@@ -72,7 +72,7 @@ def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 
 
 def _clock(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%a %Y-%m-%d %H:%M:%S %Z}"
+    return wall_time(datetime.fromisoformat(moment).timestamp())
 
 
 def _typed(key: str, value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from schedd.cli.check import examine, print_findings
-from schedd.cli.common import chosen_instance
+from schedd.cli.common import chosen_instance, complete_job, job_argument
 from schedd.config.data import check_data
 from schedd.config.job import Job
 from schedd.config.record import read_table
@@ -33,7 +33,13 @@ from schedd.text import iso, printable
 @click.option("--timeout", metavar="DURATION", help="Stop a run after this long.")
 @click.option("--retries", metavar="N", type=int, help="Further attempts after a failure.")
 @click.option("--notify", metavar="CHANNEL", multiple=True, help="A channel, or mail:ADDRESS.")
-@click.option("--depends-on", metavar="JOB", multiple=True, help="Run after this job succeeds.")
+@click.option(
+    "--depends-on",
+    metavar="JOB",
+    multiple=True,
+    shell_complete=complete_job,
+    help="Run after this job succeeds.",
+)
 @click.option("--spread", metavar="POOL", help="Space out its starts within this pool.")
 @click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any other job key.")
 @click.option("--replace", "--force", is_flag=True, help="Overwrite a job of the same name.")
@@ -132,7 +138,7 @@ def _anchor_paths(table: dict[str, Any]) -> None:
 
 
 @click.command("remove")
-@click.argument("name")
+@job_argument("name")
 def remove_command(name: str) -> None:
     """Delete a job's file.
 

@@ -5,12 +5,13 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 
 import click
 
 from schedd import text
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.tables import relative, show, table, warn, wrap
 from schedd.config.folder import files_of, find_job, no_such_job
 from schedd.config.job import Job
 from schedd.config.load import load_job
@@ -22,7 +23,7 @@ from schedd.schedule import Schedule, ScheduleError, parse, parse_time
 
 
 @click.command("next")
-@click.argument("words", metavar="[JOB|FILE|SCHEDULE]", nargs=-1)
+@job_argument("words", metavar="[JOB|FILE|SCHEDULE]", nargs=-1)
 @click.option(
     "-n", "count", metavar="N", type=click.IntRange(1, 100_000), help="How many times to show."
 )
@@ -74,9 +75,10 @@ def next_command(
         return
     if timetable:
         notes.insert(0, f"{timetable.describe()} ({timetable.zone})")
-    click.echo("\n".join([*map(text.printable, notes), *(_row(slot, zone) for slot in slots)]))
+    rows = (_row(slot, zone) for slot in slots)
+    show([*(line for note in notes for line in wrap(note)), *table((), rows)])
     for warning in timetable.warnings(start) if timetable else []:
-        click.echo(f"warning: {warning}", err=True)
+        warn(warning)
 
 
 def _job_meant(instance: Instance, target: str) -> Job | None:
@@ -125,11 +127,8 @@ def _notes(job: Job) -> list[str]:
     return notes
 
 
-def _row(slot: int, zone: tzinfo) -> str:
-    wait = slot - time.time()
-    relative = text.duration(max(round(abs(wait)), 1))
-    relative = f"in {relative}" if wait >= 0 else f"{relative} ago"
-    return f"{datetime.fromtimestamp(slot, zone):%a %Y-%m-%d %H:%M:%S %Z}  {relative}"
+def _row(slot: int, zone: tzinfo) -> list[str]:
+    return [text.wall_time(slot, zone), relative(text.iso(slot))]
 
 
 def _show_all(
@@ -147,11 +146,9 @@ def _show_all(
     if as_json:
         print_json([{"job": name, "time": text.iso(slot, zone)} for slot, name in runs])
     elif runs:
-        rows = [(_row(slot, zone), text.printable(name)) for slot, name in runs]
-        width = max(len(row) for row, _ in rows)
-        click.echo("\n".join(f"{row:{width}}  {name}" for row, name in rows))
+        show(table((), ([*_row(slot, zone), name] for slot, name in runs)))
     else:
         click.echo(f"No job in {text.printable(str(instance.jobs))} has a run coming.")
     if broken := {finding.file for finding in survey.findings if finding.level == "error"}:
         left_out = text.plural(len(broken), "broken file")
-        click.echo(f"warning: {left_out} left out. Run: schedd {instance.options}check", err=True)
+        warn(f"{left_out} left out. Run: schedd {instance.options}check")

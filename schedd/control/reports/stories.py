@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
 from schedd.control.connection import daemon_down
@@ -10,7 +10,7 @@ from schedd.control.reports.overview import held_by
 from schedd.control.reports.view import View
 from schedd.model import FAILED, Run
 from schedd.store import definitions, lookup, reader
-from schedd.text import duration, plural
+from schedd.text import duration, plural, wall_time
 
 if TYPE_CHECKING:
     from schedd.config.job import Job
@@ -47,7 +47,7 @@ class Teller(NamedTuple):
     zone: tzinfo
 
     def at(self, instant: float) -> str:
-        return f"{datetime.fromtimestamp(instant, self.zone):%a %Y-%m-%d %H:%M:%S %Z}"
+        return wall_time(instant, self.zone)
 
     def tense(self, instant: float) -> str:
         return "was" if instant < self.view.now else "is"

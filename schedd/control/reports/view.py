@@ -110,8 +110,6 @@ def _daemon(instance: Instance, ask: bool) -> Report:
         connection = Connection(instance, _PATIENCE)
     except DaemonDown:
         return daemon
-    except (BlockingIOError, TimeoutError):  # its line of callers is full
-        return daemon | {"state": "unresponsive"}
     with connection:
         try:
             reply = connection.request("status") if ask else {"ready": True, "since": None}
