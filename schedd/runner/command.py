@@ -14,6 +14,9 @@ NO_WORKDIR = "workdir"
 _KNOWN_SHELL = re.compile(
     r"((/usr)?/bin/)?(sh|dash|bash|ash)( -[euf]+| -[euf]*o (pipefail|errexit|nounset))*"
 )
+# A path and plain words. Debian's dash would fork for it, which costs a quarter of the start;
+# other shells would not. setsid(1) is left alone: in the shell's place it forks and returns.
+_ONE_PROGRAM = re.compile(r"\.{0,2}/[\w./+-]+( +[\w./:=,@%+-]+)*\s*", re.ASCII)
 # Each runs code before the gate, or changes what the gate's line does.
 _SHELL_HOOKS = ("BASH", "ENV", "SHELLOPTS", "TMOUT", "OLDPWD", "LD_")
 _PYTHON_HOOKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONWARNINGS", "LD_")
@@ -42,7 +45,10 @@ def command_for(spec: Spec, *, join_cgroup: bool = False) -> Command:
         return Command([*shell, "-c", spec["script"]], "fork")
     # On a line of its own, which the shell runs before it parses the next.
     gate = _shell_gate(shell[0], spec["workdir"], join_cgroup)
-    return Command([*shell, "-c", f"{gate}\n{spec['script']}"], "shell")
+    script = spec["script"]
+    if _ONE_PROGRAM.fullmatch(script) and "setsid" not in script:
+        script = f"exec {script}"
+    return Command([*shell, "-c", f"{gate}\n{script}"], "shell")
 
 
 def _sets_any(spec: Spec, prefixes: tuple[str, ...]) -> bool:

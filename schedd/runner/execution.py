@@ -11,7 +11,7 @@ from schedd.runner import endings
 from schedd.runner.command import NO_WORKDIR
 from schedd.runner.host import Host
 from schedd.runner.journal import Gate
-from schedd.runner.loop import Alarm
+from schedd.runner.loop import Action, Alarm
 from schedd.runner.masking import Secrets
 from schedd.runner.output import Output
 from schedd.runner.processes import own_peak_memory
@@ -21,6 +21,8 @@ from schedd.runner.wire import Outbox
 
 _KILLED_SECONDS = 1  # how long to wait for leftovers that even KILL does not end
 _LONGEST_NOTE = 4096
+_ENDED_BY_TERM = (-signal.SIGTERM, 128 + signal.SIGTERM)
+_SHUTDOWN_NEWS_SECONDS = 0.5
 
 
 class Stop(NamedTuple):
@@ -123,12 +125,18 @@ class Execution:
         if stop.grace is not None:
             grace = min(grace, stop.grace)
         if not self.stopping:
+            if not stop.has_term and self._awaits_reaping():
+                return  # it ended by itself
             self.stopping = stop
             if not stop.has_term:
                 self.host.stopper.signal(self.identity, self.cgroup, signal.SIGTERM)
         elif self.alarm and self.alarm.at <= time.monotonic() + grace:
             return
         self.set_alarm(self.host.loop.later(grace, self._kill))
+
+    def _awaits_reaping(self) -> bool:
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return not self.gone and os.waitid(os.P_PID, self.child.pid, flags) is not None
 
     def _kill(self) -> None:
         stopper = self.host.stopper
@@ -138,7 +146,15 @@ class Execution:
     def exited(self, status: int, usage: resource.struct_rusage) -> None:
         self.gone = True
         self.attend()
-        finish = partial(self.finish, status, usage)
+        conclude = partial(self._conclude, partial(self.finish, status, usage))
+        if status in _ENDED_BY_TERM and self.host.cgroups.in_scope and not self.stopping:
+            # At shutdown systemd signals one process after another, and may reach the runner last.
+            self.set_alarm(None)
+            self.host.loop.later(_SHUTDOWN_NEWS_SECONDS, conclude)
+        else:
+            conclude()
+
+    def _conclude(self, finish: Action) -> None:
         if self.stopping:
             # A stopped run lasts until its whole tree has gone, so that no other overlaps it.
             self.host.stopper.when_gone(self.identity, self.cgroup, finish)

@@ -124,7 +124,7 @@ class Gates:
                 launch.execution.load(spec, launch.attempts, launch.ahead)
                 if heavy:
                     self._heavy.add(launch)
-        except (OSError, ValueError, LimitError) as error:
+        except Exception as error:  # whatever the cause, the attempt must get its ending
             if not launch.ahead:
                 return self._fail(launch, error)
         self._armed.push(launch)

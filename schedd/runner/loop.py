@@ -51,10 +51,11 @@ class Loop:
         self._chores.append(action)
 
     def later(self, seconds: float, action: Action) -> Alarm:
+        """Never within the present round of alarms, so that those due together all come first."""
         if len(self._alarms) > self._purge_at:
             self._alarms = sorted(alarm for alarm in self._alarms if alarm.action)
             self._purge_at = 64 + 2 * len(self._alarms)
-        alarm = Alarm(time.monotonic() + seconds, action)
+        alarm = Alarm(time.monotonic() + max(0, seconds), action)
         heapq.heappush(self._alarms, alarm)
         return alarm
 

@@ -2,7 +2,7 @@
 
 import os
 import resource
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from signal import SIGCONT, SIGKILL, SIGTERM
 from typing import NamedTuple
@@ -58,11 +58,16 @@ def stop_tree(pid: int, pid_start: int, signal: int) -> None:
     signal_trees([(pid, pid_start)], signal)
 
 
-def signal_trees(roots: Collection[Identity], signal: int, also: Iterable[int] = ()) -> None:
+def signal_trees(
+    roots: Collection[Identity],
+    signal: int,
+    also: Iterable[int] = (),
+    meanwhile: Callable[[], object] = lambda: None,
+) -> None:
     reached: set[int] = set()
     # A process may fork between the look and the kill.
     for _ in range(_KILL_ROUNDS if signal == SIGKILL else 1):
-        found = set(also).union(*trees(roots).values()) - reached
+        found = set(also).union(*trees(roots, meanwhile).values()) - reached
         if not found:
             break
         # Parents first, or a shell would go on to its next command when its child dies.
@@ -75,16 +80,20 @@ def signal_trees(roots: Collection[Identity], signal: int, also: Iterable[int] =
         reached |= found
 
 
-def trees(roots: Collection[Identity]) -> dict[Identity, set[int]]:
-    """The living processes of each tree, from one pass over /proc."""
+def trees(roots: Collection[Identity], meanwhile: Callable[[], object]) -> dict[Identity, set[int]]:
+    """The living processes of each tree, from one pass over /proc that often calls `meanwhile`."""
     earliest = min(start for _, start in roots)
-    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
-    table = {pid: status for pid in pids if (status := _status(pid)) and status.start >= earliest}
+    table = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        meanwhile()
+        if (status := _status(pid)) and status.start >= earliest:
+            table[pid] = status
     by_mark = {_mark_for(*root): root for root in roots}
     by_session = {pid: (pid, at) for pid, at in roots if pid in table and table[pid].start == at}
     children: dict[int, list[int]] = {}
     unvisited: list[tuple[int, Identity]] = []
     for pid, status in table.items():
+        meanwhile()
         children.setdefault(status.parent, []).append(pid)
         root = by_session.get(pid) or by_session.get(status.session) or by_mark.get(_mark_on(pid))
         if root:

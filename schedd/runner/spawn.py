@@ -105,8 +105,20 @@ def _needs_no_fork(spec: Spec, command: Command) -> bool:
     return (
         command.holder == "shell"
         and command.argv[0].startswith("/")
+        and _can_spawn_a_session()
         and not (spec.get("nice") or limits_of(spec) or _changes_user(spec))
     )
+
+
+@cache
+def _can_spawn_a_session() -> bool:
+    """Not in a Python that was built for an old C library, as conda's are."""
+    try:
+        with suppress(OSError):
+            os.posix_spawn("", ["none"], {}, setsid=True)
+    except NotImplementedError:
+        return False
+    return True
 
 
 def _changes_user(spec: Spec) -> bool:

@@ -1,10 +1,13 @@
 """Signals for jobs' trees, gathered so that many timeouts share one pass over /proc."""
 
+import time
 from signal import SIGKILL
 
 from schedd.runner.cgroups import Cgroup
 from schedd.runner.loop import Action, Loop
 from schedd.runner.processes import Identity, signal_trees, trees
+
+_PAUSE = 3  # between passes, as a multiple of the CPU time that the last one took
 
 
 class Stopper:
@@ -13,6 +16,7 @@ class Stopper:
         self._signals: dict[int, dict[Identity, Cgroup | None]] = {}
         self._waiting: dict[Identity, tuple[Cgroup | None, Action]] = {}
         self._queued = False
+        self._not_before = 0.0
 
     def signal(self, root: Identity, cgroup: Cgroup | None, number: int) -> None:
         self._signals.setdefault(number, {})[root] = cgroup
@@ -30,20 +34,29 @@ class Stopper:
         """No polling is needed: the last of a tree to die is an orphan, and so the runner's."""
         if not self._queued and (self._signals or self._waiting):
             self._queued = True
-            self._loop.soon(self._sweep)
+            self._loop.later(self._not_before - time.monotonic(), self._sweep)
 
     def _sweep(self) -> None:
         self._queued = False
+        began = time.process_time()
+        self._send_signals()
+        self._find_the_gone()
+        self._not_before = time.monotonic() + _PAUSE * (time.process_time() - began)
+
+    def _send_signals(self) -> None:
         signals, self._signals = self._signals, {}
         for number, targets in signals.items():
             cgroups = [cgroup for cgroup in targets.values() if cgroup]
-            signal_trees(targets, number, [pid for cgroup in cgroups for pid in cgroup.members()])
+            members = [pid for cgroup in cgroups for pid in cgroup.members()]
+            signal_trees(targets, number, members, self._loop.urgent)
             if number == SIGKILL:
                 for cgroup in cgroups:
                     cgroup.kill()
+
+    def _find_the_gone(self) -> None:
         if self._waiting:
-            for root, members in trees(self._waiting).items():
-                home, action = self._waiting[root]
-                if not members and not (home and home.members()):
+            for root, members in trees(self._waiting, self._loop.urgent).items():
+                cgroup, action = self._waiting[root]
+                if not members and not (cgroup and cgroup.members()):
                     del self._waiting[root]
                     action()

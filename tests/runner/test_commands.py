@@ -34,6 +34,21 @@ def test_output_and_status(runner, command):
     assert last.text.startswith("failed after") and last.text.endswith("exit status 3")
 
 
+@pytest.mark.parametrize(
+    ("script", "status", "output"),
+    [
+        ("/bin/echo a --b=c\n", 0, "a --b=c\n"),
+        ("/bin/echo a\n/bin/echo b", 0, "a\nb\n"),
+        ("/bin/false || /bin/echo b", 0, "b\n"),
+        ("/no/such", 127, ""),
+        ("/usr/bin/setsid /bin/false", 1, ""),
+    ],
+)
+def test_a_script_that_names_a_program(runner, script, status, output):
+    ending = runner.run(script=script)
+    assert (ending.exit_code, runner.output(ending.run)) == (status, output)
+
+
 def test_death_by_signal(runner, command):
     ending = runner.run(**command("kill -SEGV $$"))
     assert (ending.exit_code, ending.reason) == (139, "killed by SIGSEGV")

@@ -1,13 +1,16 @@
 """Python functions, in fresh and in warm workers."""
 
+import ast
 import json
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
+from schedd.runner import bootstrap
 from tests.support import until
 
 
@@ -70,6 +73,10 @@ def test_endings(call, source, status, result, reason):
     assert ending.outcome == ("failed" if status else "succeeded")
     assert (ending.exit_code, ending.result) == (status, result)
     assert reason in ending.reason if reason else ending.reason is None
+
+
+def test_the_bootstrap_is_python_3_8():
+    ast.parse(Path(bootstrap.__file__).read_text(), feature_version=(3, 8))
 
 
 def test_a_wrapped_function_gets_the_run(call):

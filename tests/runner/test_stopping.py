@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 from tests.support import is_alive, until
 
@@ -39,6 +40,17 @@ def test_timeout(runner):
     ending = runner.run(script="sleep 999; echo went on", timeout=0.2, kill_after=999)
     assert (ending.outcome, ending.exit_code) == ("timed_out", 143)
     assert ending.finished - ending.started >= 0.2 and runner.output(ending.run) == ""
+
+
+def test_a_job_that_ended_in_time_is_not_stopped_by_a_late_runner(runner):
+    start = runner.start(runner.launch(script="until [ -e go ]; do sleep 0.02; done"))
+    os.kill(runner.pid, signal.SIGSTOP)
+    until(lambda: b") T" in Path(f"/proc/{runner.pid}/stat").read_bytes())
+    runner.send("stop", [[start.run], "cancelled"])
+    (runner.path / "go").touch()
+    until(lambda: not is_alive(start.pid))
+    os.kill(runner.pid, signal.SIGCONT)
+    assert runner.ending(start.run).outcome == "succeeded"
 
 
 def test_a_child_may_clean_up_before_the_run_ends(runner):

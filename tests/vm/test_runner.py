@@ -120,6 +120,8 @@ def test_jobs_outlive_their_service_and_get_one_term_when_the_scope_stops(vm):
         vm,
         """
         runner = Driver(home)
+        for _ in range(20):
+            runner.start(runner.launch(script="sleep 999"))
         trap = "trap 'echo TERM >>terms' TERM; touch up; while :; do sleep 0.2; done"
         runner.launch(script=trap, kill_after=3)
         time.sleep(999)
@@ -130,15 +132,15 @@ def test_jobs_outlive_their_service_and_get_one_term_when_the_scope_stops(vm):
     vm.run("systemctl stop driver; sleep 1; test ! -e /srv/home/terms")
     vm.run("systemctl stop 'schedd-runner-*.scope'")
     assert vm.output("cat /srv/home/terms") == "TERM"
-    [ending] = drive(
+    *sleepers, ending = drive(
         vm,
         """
         from schedd.runner.journal import runner_ids
-        answer(*read_journal(home / "runners", *runner_ids(home / "runners")).ended)
+        answer(*sorted(read_journal(home / "runners", *runner_ids(home / "runners")).ended))
         """,
     )
     assert (ending["outcome"], ending["exit_code"]) == ("stopped", 137)
-    assert ending["reason"] == "the system is shutting down"
+    assert [run["reason"] for run in (*sleepers, ending)] == ["the system is shutting down"] * 21
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])
