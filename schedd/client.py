@@ -115,7 +115,7 @@ class Client:
         session = self._borrow()
         try:
             records: list[Record | None] = [
-                dict(run_report(run)) if run else None
+                run_report(run) if run else None
                 for span in _spans([runs] if isinstance(runs, int) else runs)
                 for run in queue.wait(session, span, deadline)
             ]
@@ -143,6 +143,20 @@ class Client:
     def resume(self, job: str) -> bool:
         """Returns False if it was not paused."""
         return bool(actions.resume(self._instance, _named(job)))
+
+    def history(
+        self,
+        job: str | None = None,
+        *,
+        state: str | None = None,
+        limit: int = 20,
+        before: int | None = None,
+    ) -> list[Record]:
+        """Records of runs, newest first. For the next page, give the last id as `before`."""
+        from schedd.control.reports import list_runs
+
+        states = [] if state is None else [state]
+        return list_runs(self._instance, job, states=states, limit=limit, before=before)
 
     def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""

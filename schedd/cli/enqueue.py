@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note
 from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
@@ -21,7 +21,7 @@ _FAILURES_SHOWN = 10
 
 
 @click.command("enqueue")
-@click.argument("job")
+@job_argument()
 @click.option("--data", metavar="JSON", help="The run's data.")
 @click.option(
     "--from",
@@ -65,9 +65,11 @@ def enqueue_command(
     with Session(chosen_instance()) as session:
         ids, is_new = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
         del items
-        report: dict[str, Any] = {"id": ids[0], "added": is_new} if not source else {}
-        if source:
-            report = {"first": ids[0] if ids else None, "count": len(ids)}
+        report: dict[str, Any] = (
+            {"first": ids[0] if ids else None, "count": len(ids)}
+            if source
+            else {"id": ids[0], "added": is_new}
+        )
         if not as_json:
             _print_ids(ids)
             if not is_new:
@@ -108,13 +110,13 @@ def _read_lines(source: BinaryIO) -> list[str | None]:
     from schedd.model import MAX_WAITING
 
     # Bytes that are not UTF-8 are kept, so that the line with them can be named.
-    text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="surrogateescape")
+    text = io.TextIOWrapper(source, encoding="utf-8", errors="surrogateescape")
     items: list[str | None] = []
     for number, line in enumerate(iter(partial(text.readline, MAX_BYTES + 2), ""), 1):
         try:
             if len(line) == MAX_BYTES + 2:
                 raise ScheddError("the line is longer than the limit of 1 MiB")
-            if item := line.strip():
+            if item := line.removeprefix("\ufeff").strip():  # each of several joined files has one
                 check_data(item)
                 items.append(item)
             if len(items) > MAX_WAITING:

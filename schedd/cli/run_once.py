@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import exit_status, note
 from schedd.config import folder
 from schedd.config.data import check_data
@@ -27,7 +27,7 @@ from schedd.text import duration, printable
 
 
 @click.command("run-once")
-@click.argument("target", metavar="[JOB|FILE]", required=False)
+@job_argument("target", metavar="[JOB|FILE]", required=False)
 @click.option("--data", metavar="JSON", help="The run's data.")
 @click.option("--dry-run", is_flag=True, help="Show what would run, and how.")
 @click.option("--force", is_flag=True, help="Start even if concurrency or a lock leaves no room.")

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, complete_job, job_argument, json_option, print_json
 from schedd.control import actions
 from schedd.instance import Instance
 from schedd.text import plural, printable
@@ -12,12 +12,17 @@ from schedd.text import plural, printable
 _MOST_NAMES = 20
 
 _all_option = click.option("--all", "every", is_flag=True, help="Every job.")
-_job_option = click.option("--job", metavar="NAME", help="A job, even if its name is a number.")
+_job_option = click.option(
+    "--job",
+    metavar="NAME",
+    shell_complete=complete_job,
+    help="A job, even if its name is a number.",
+)
 _run_option = click.option("--run", metavar="ID", type=int, help="A run.")
 
 
 @click.command("pause")
-@click.argument("job", required=False)
+@job_argument(required=False)
 @_all_option
 @click.option("--reason", metavar="TEXT", help="Why, for `status` and `why` to show.")
 @json_option
@@ -40,7 +45,7 @@ def pause_command(job: str | None, every: bool, reason: str | None, as_json: boo
 
 
 @click.command("resume")
-@click.argument("job", required=False)
+@job_argument(required=False)
 @_all_option
 @json_option
 def resume_command(job: str | None, every: bool, as_json: bool) -> None:
@@ -59,7 +64,7 @@ def resume_command(job: str | None, every: bool, as_json: bool) -> None:
 
 
 @click.command("cancel")
-@click.argument("word", metavar="[RUN|JOB]", required=False)
+@job_argument("word", metavar="[RUN|JOB]", required=False)
 @_run_option
 @_job_option
 @_all_option
@@ -91,7 +96,7 @@ def cancel_command(
 
 
 @click.command("retry")
-@click.argument("word", metavar="[RUN|JOB]", required=False)
+@job_argument("word", metavar="[RUN|JOB]", required=False)
 @_run_option
 @_job_option
 @_all_option

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note
 from schedd.control import queue
 from schedd.control.session import Session
@@ -20,7 +20,7 @@ _QUIET_SECONDS = 2
 
 
 @click.command("trigger")
-@click.argument("job")
+@job_argument()
 @click.option("--wait", is_flag=True, help="Show its output, and exit with its status.")
 @json_option
 def trigger_command(job: str, wait: bool, as_json: bool) -> None:

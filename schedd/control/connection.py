@@ -37,7 +37,7 @@ class Connection:
         self._instance = instance
         try:
             self._socket = sockets.connect(instance.socket, timeout)
-        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
+        except (FileNotFoundError, ConnectionRefusedError):
             raise daemon_down(instance) from None
         except PermissionError:
             raise ScheddError(

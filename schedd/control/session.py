@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from schedd.control.connection import Connection, no_answer
+from schedd.control.connection import REPLY_SECONDS, Connection, no_answer
 from schedd.errors import DaemonDown, NoAnswer
 from schedd.instance import Instance
 
@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 PATIENCE = 15.0
 _PAUSE = 0.05
+_MOST_LOSSES = 20
 
 
 class Session:
@@ -31,23 +32,28 @@ class Session:
 
     def converse(self, exchange: Callable[[Connection], T]) -> T:
         """Carry out an exchange, from its start again whenever the connection is lost."""
-        give_up_at = None
-        is_in_doubt = False
+        losses, give_up_at, is_in_doubt = 0, 0.0, False
         while True:
+            began = time.monotonic()
             try:
                 self._connection = self._connection or Connection(self.instance)
                 return exchange(self._connection)
+            except BlockingIOError:
+                raise DaemonDown(f"The daemon of {self.instance.label} takes no calls.") from None
             except DaemonDown as error:
-                is_first = give_up_at is None
-                was_stale = is_first and self._connection is not None
+                now, is_lost = time.monotonic(), self._connection is not None
                 self.close()
+                losses += is_lost
                 is_in_doubt |= isinstance(error, NoAnswer)
-                give_up_at = give_up_at or time.monotonic() + self._patience
-                if was_stale:
-                    continue  # the next daemon may have been there for long
-                if time.monotonic() >= give_up_at or not self._may_come_back():
-                    raise no_answer(self.instance) if is_in_doubt else error from None
-                time.sleep(_PAUSE)
+                if is_lost or not give_up_at:
+                    give_up_at = now + self._patience
+                if is_lost:  # the next daemon may be there already, unless this one is frozen
+                    goes_on = losses < _MOST_LOSSES and now - began < REPLY_SECONDS
+                else:
+                    goes_on = now < give_up_at and self._may_come_back()
+                if not goes_on:
+                    raise (no_answer(self.instance) if is_in_doubt else error) from None
+                time.sleep(0 if is_lost and losses == 1 else _PAUSE)
             except BaseException:
                 self.close()  # or the next request could get this one's reply
                 raise
