@@ -1,0 +1,116 @@
+"""Several daemons on one Redis, all on this machine."""
+
+import time
+from collections import Counter
+
+from redis import Redis
+
+from tests.benchmarks import queues, supplies
+from tests.benchmarks.arena import Arena, Job, next_multiple, sleep_until
+from tests.benchmarks.instance import Schedd
+from tests.benchmarks.report import Table
+from tests.benchmarks.starts import coming_delays, spread
+
+_JOBS = 20
+
+
+def _hosts(arena, port, count):
+    cluster = {"url": f"redis://127.0.0.1:{port}"}
+    return [Schedd(arena, f"host{n}", cluster=cluster) for n in range(count)]
+
+
+def _start_together(arena, port, hosts):
+    for host in hosts:
+        host.start()
+    arena.until(Redis("127.0.0.1", port).dbsize, "the daemons to use Redis", 10)
+
+
+def _lateness(count, slots):
+    with Arena() as arena:
+        port = arena.redis(synced=True)
+        hosts = _hosts(arena, port, count)
+        for host in hosts:
+            host.load([Job("tick", arena.probe("tick"))])
+        _start_together(arena, port, hosts)
+        return spread(coming_delays(arena, slots))
+
+
+def _queue(many, few):
+    with Arena() as arena:
+        port = arena.redis(synced=True)
+        rates = queues.through_schedd(_hosts(arena, port, 1)[0], many, few)
+        arena.until(Redis("127.0.0.1", port).dbsize, "the daemon to use Redis", 0)
+        return rates
+
+
+def cluster(plan):
+    slots = plan.slots // 2
+    table = Table(
+        "Start lateness in a cluster", f"Over {slots} slots. Redis has `appendfsync always`."
+    )
+    table.fill("3 daemons", _lateness, 3, slots)
+    yield table
+    many, few = plan.size(10_000), plan.size(1000)
+    table = Table(
+        "The cluster's queue, runs a second",
+        f"One daemon, and no-op runs: {many:,} in bulk and drained, {few:,} singly. Redis has "
+        "`appendfsync always`.",
+    )
+    table.fill("schedd", _queue, many, few, rounds=plan.rounds)
+    if not plan.only_schedd:
+        table.fill(queues.BULLMQ, queues.bullmq, many, few, rounds=plan.rounds)
+    yield table
+
+
+def _traffic(arena, redis, seconds):
+    """Commands and CPU time a second. Only MONITOR tells which commands came from a script."""
+    began = next_multiple(1, ahead=0.1) + 0.5
+    sleep_until(began)
+    redis.config_resetstat()
+    sleep_until(began + seconds)
+    stats = redis.info("commandstats")
+    ran = sum(s["calls"] for name, s in stats.items() if not name.startswith("cmdstat_config"))
+    time.sleep(0.2)
+    lines = (line.split(maxsplit=3) for line in (arena.path / "monitor").open(errors="replace"))
+    scripted = sum(
+        len(words) > 3 and words[2] == "lua]" and began < float(words[0]) < began + seconds
+        for words in lines
+    )
+    starts = [at for ats in arena.starts().values() for at in ats if began < at < began + seconds]
+    return Counter(sent=ran - scripted, scripted=scripted, starts=len(starts))
+
+
+def _fleet(count, seconds):
+    with Arena() as arena:
+        port = arena.redis()
+        hosts, redis = _hosts(arena, port, count), Redis("127.0.0.1", port)
+        for host in hosts:
+            host.load(arena.idle_jobs(_JOBS))
+        _start_together(arena, port, hosts)
+        with (arena.path / "monitor").open("w") as record:
+            cli = supplies.program("redis-cli", "redis-tools")
+            arena.spawn(cli, "-h", "127.0.0.1", "-p", port, "monitor", stdout=record)
+        idle = _traffic(arena, redis, seconds)
+        for host in hosts:
+            host.load([Job(f"job{n}", arena.probe(n)) for n in range(_JOBS)])
+        arena.until(lambda: len(arena.starts()) == _JOBS, "every job to start")
+        busy, slots = _traffic(arena, redis, seconds), _JOBS * seconds
+        return {
+            "idle: commands sent a second": idle["sent"] / seconds,
+            "idle: commands in scripts a second": idle["scripted"] / seconds,
+            "commands sent a slot": (busy["sent"] - idle["sent"]) / slots,
+            "commands in scripts a slot": (busy["scripted"] - idle["scripted"]) / slots,
+            "starts a slot": busy["starts"] / slots,
+        }
+
+
+def fleet(plan):
+    seconds = 2 * plan.rounds
+    table = Table(
+        "Redis commands",
+        f"For the whole fleet, over {seconds} s idle and {seconds} s with {_JOBS} jobs due every "
+        "second. The figures for a slot leave out the idle traffic.",
+    )
+    for count in (1, 3) if plan.quick else (1, 5, 20):
+        table.fill(f"{count} daemon{'s' * (count > 1)}", _fleet, count, seconds)
+    yield table

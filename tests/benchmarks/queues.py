@@ -1,0 +1,92 @@
+"""Runs a second through the queue, beside huey and BullMQ."""
+
+import json
+
+from tests.benchmarks import supplies
+from tests.benchmarks.arena import Arena, timed
+from tests.benchmarks.instance import Schedd
+from tests.benchmarks.report import Ratio, Table
+
+BULK, DRAIN, SINGLE = "bulk enqueue", "warm drain", "single enqueue"
+BULLMQ, UNSYNCED = "BullMQ", "BullMQ, default Redis"
+
+
+def _rates(many, few, seconds):
+    bulk, drain, single = seconds
+    return {BULK: many / bulk, DRAIN: many / drain, SINGLE: few / single}
+
+
+def through_schedd(schedd, many, few, env=None):
+    schedd.write_task("nothing", "nothing", worker="warm")
+    schedd.start(env)
+    client = schedd.client()
+    client.wait(client.enqueue("nothing"))
+    client.pause("nothing")
+    runs = []
+
+    def bulk():
+        runs.extend(client.enqueue_many("nothing", [{"n": n} for n in range(many)]))
+
+    def drain():
+        client.resume("nothing")
+        wait_for_success(client, runs[-1])
+
+    def singly():
+        for n in range(few):
+            client.enqueue("nothing", {"n": n})
+
+    seconds = [timed(bulk), timed(drain)]
+    client.pause("nothing")
+    return _rates(many, few, [*seconds, timed(singly)])
+
+
+def wait_for_success(client, run):
+    """One worker takes the runs in order, so when this one has ended, so have those before it."""
+    ended = client.wait(run, timeout=600)
+    if ended["state"] != "succeeded":
+        raise RuntimeError(f"a run did not succeed: {ended}")
+
+
+def _schedd(many, few, env):
+    with Arena() as arena:
+        return through_schedd(Schedd(arena), many, few, env)
+
+
+def _huey(many, few, env):
+    with Arena() as arena:
+        said = arena.run(supplies.python(), supplies.PROGRAMS / "with_huey.py", many, few, env=env)
+        return _rates(many, few, json.loads(said))
+
+
+def bullmq(many, few, env=None, synced=True):
+    node, node_env = supplies.node()
+    with Arena() as arena:
+        port = arena.redis(synced, env)
+        said = arena.run(node, supplies.PROGRAMS / "with_bullmq.js", many, few, port, env=node_env)
+        return _rates(many, few, json.loads(said))
+
+
+def _table(plan, title, few, env, goals):
+    many = plan.size(20_000)
+    table = Table(
+        title,
+        f"No-op runs: {many:,} in bulk and drained, {few:,} singly. schedd and huey use SQLite "
+        "with full sync, and BullMQ's Redis has `appendfsync always`. By default Redis syncs no "
+        f"write, so that column is no part of a goal. huey has no bulk call, and gets {few:,}.",
+        goals,
+    )
+    table.fill("schedd", _schedd, many, few, env, rounds=plan.rounds)
+    if not plan.only_schedd:
+        table.fill("huey", _huey, few, few, env, rounds=plan.rounds)
+        table.fill(BULLMQ, bullmq, many, few, env, rounds=plan.rounds)
+        table.fill(UNSYNCED, bullmq, many, few, env, False, rounds=plan.rounds)
+    return table
+
+
+def queue(plan):
+    twice = [Ratio(2, at_least=True, shown_only=(UNSYNCED,))]
+    goals = {BULK: twice, DRAIN: twice, SINGLE: [Ratio(1, "huey", at_least=True)]}
+    yield _table(plan, "Queue, runs a second", plan.size(3000), {}, goals)
+    # Of schedd's processes only the daemon syncs. The runner would not inherit the variable.
+    slow = {"LD_PRELOAD": str(supplies.compiled("slow_fsync", "-shared", "-fPIC"))}
+    yield _table(plan, "Queue with 5 ms added to each sync", plan.size(100), slow, goals)
