@@ -6,7 +6,7 @@ import select
 import signal
 from contextlib import suppress
 
-from schedd.runner import scope
+from schedd.runner import kernel, scope
 from schedd.runner.cgroups import Cgroups, limits_of
 from schedd.runner.execution import Stop
 from schedd.runner.gates import Gates
@@ -33,7 +33,7 @@ def _run_in_scope(spec: Spec, attempt: Attempt) -> Ending | None:
     unit = f"schedd-run-once-{os.urandom(6).hex()}.scope"
     if not (in_scope := scope.scope_command(unit)):
         return None
-    with open(os.memfd_create("attempt"), "w+", encoding="utf-8") as file:
+    with open(kernel.memfd_create(b"attempt"), "w+", encoding="utf-8") as file:
         json.dump([spec, attempt], file)
         file.seek(0)
         command = in_scope + scope.python_command(__name__, unit)

@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 has no function for."""
+"""The system calls that Python 3.11, or some builds of it, have no function for."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _FLAGS = os.O_CLOEXEC | os.O_NONBLOCK
+_MFD_CLOEXEC = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _Interval = ctypes.c_long * 4  # struct itimerspec
 _SignalSet = ctypes.c_ulong * 32
@@ -24,6 +25,10 @@ def timerfd_create(clock: int) -> int:
 
 def timerfd_settime(descriptor: int, flags: int, seconds: int, nanoseconds: int) -> None:
     _checked(_libc.timerfd_settime(descriptor, flags, _Interval(0, 0, seconds, nanoseconds), None))
+
+
+def memfd_create(name: bytes) -> int:
+    return _checked(_libc.memfd_create(name, _MFD_CLOEXEC))
 
 
 def signalfd(signals: Iterable[int]) -> int:

@@ -42,8 +42,16 @@ def name_of(pid: int) -> str:
 
 def own_peak_memory() -> int:
     """In bytes, with a margin for the kernel's rough counting."""
-    kilobytes = _read("/proc/self/status").partition(b"VmHWM:")[2].split(None, 1)[0]
-    return int(kilobytes) * 1024 + (1 << 20)
+    return _own_figure(b"VmHWM:") * 1024 + (1 << 20)
+
+
+def own_descriptor_bound() -> int:
+    """Above every open descriptor, yet low enough for a Python that closes them one by one."""
+    return _own_figure(b"FDSize:")
+
+
+def _own_figure(label: bytes) -> int:
+    return int(_read("/proc/self/status").partition(label)[2].split(None, 1)[0])
 
 
 def mark(pid: int, pid_start: int) -> None:
@@ -129,7 +137,7 @@ def _read(path: str) -> bytes:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return os.read(descriptor, 4096)
+            return os.read(descriptor, 1 << 16)
         finally:
             os.close(descriptor)
     except (FileNotFoundError, ProcessLookupError, PermissionError):

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple, NoReturn
 
-from schedd.runner import processes
+from schedd.runner import kernel, processes
 from schedd.runner.cgroups import Cgroup, limits_of
 from schedd.runner.command import CHANNEL, Command, command_for
 from schedd.runner.protocol import Attempt, Spec
@@ -94,7 +94,7 @@ def _stdin(spec: Spec, attempt: Attempt) -> int:
     text = f"{attempt.data}\n" if has_data else spec.get("stdin")
     if text is None:
         return os.open(os.devnull, os.O_RDONLY)
-    with open(os.memfd_create("stdin"), "w+b") as file:
+    with open(kernel.memfd_create(b"stdin"), "w+b") as file:
         file.write(text.encode())
         file.flush()
         file.seek(0)
@@ -174,7 +174,7 @@ def _become_job(
         if entrance is not None:
             os.dup2(entrance, last, inheritable=False)
         # At once: while this copy holds the runner's ends, nobody sees them close.
-        os.closerange(last + (entrance is not None), 2**31 - 1)
+        os.closerange(last + (entrance is not None), processes.own_descriptor_bound())
         if entrance is not None:
             step = "join its cgroup"
             os.write(last, b"0")
