@@ -87,7 +87,7 @@ def test_it_runs_a_shell_job_and_a_python_job(venv, scratch, user):
             until(home.instance.job_log("python").exists, "a first run", timeout=120)
             until(lambda: successes("shell"), "the shell job", timeout=120)
             results = until(lambda: successes("python"), "the Python job", timeout=120)
-            runners = run("pgrep", "--parent", str(daemon.pid)).split()
+            runners = run("pgrep", "--full", str(home.instance.runners)).split()
         finally:
             daemon.terminate()
     assert daemon.returncode == 0
