@@ -22,6 +22,11 @@ chmod 1777 /srv
 ln -sf /opt/schedd/bin/schedd /usr/local/bin/schedd
 """
 
+LAST_WORDS = """
+journalctl -n 40 -o short-precise
+tail -n 10 /var/log/schedd/jobs/*.log /var/lib/schedd/runners/errors.log
+"""
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -37,8 +42,8 @@ def pytest_runtest_makereport(item, call):
         for machine in item.funcargs.values():
             if isinstance(machine, Machine) and machine.process:
                 with contextlib.suppress(BaseException):  # the machine may be what failed
-                    journal = machine.output("journalctl -n 60 -o short-precise", timeout=60)
-                    report.sections.append(("journal of the virtual machine", journal))
+                    logs = machine.output(LAST_WORDS, status=None, timeout=60)
+                    report.sections.append(("logs of the virtual machine", logs))
     return report
 
 

@@ -32,7 +32,8 @@ def test_a_dropped_in_job_runs_as_its_user_and_as_under_cron(vm):
         exec >/srv/draft
         id -un; id -Gn; pwd; umask
         touch /tmp/from-job from-job
-        python3 -c 'import socket as s; s.create_connection(s.create_server(("", 0)).getsockname())'
+        python3 -c 'import socket as s; own = s.create_server(("localhost", 0)); \
+            s.create_connection(own.getsockname())'
         sudo sh -c 'mkdir /srv/disk && mount -t tmpfs disk /srv/disk && touch /srv/disk/file'
         env >/srv/env
         cat /proc/self/cgroup >/srv/cgroup
