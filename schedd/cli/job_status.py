@@ -1,32 +1,17 @@
 """One job in full, for `schedd status JOB`."""
 
-import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from schedd.cli.history import runs_table
 from schedd.cli.listing import condition, next_slot, strip
 from schedd.cli.tables import paint, relative, wrap
-from schedd.text import duration, printable, size, wall_time
+from schedd.control.reports.detail import as_typed
+from schedd.text import printable, wall_time
 
 _MOST_RUNNING = 10
 _LONGEST_VALUE = 8  # lines
-_DURATIONS = (
-    *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
-    "expect_success_within",
-)
-# How to show the keys whose stored form is not the typed one.
-_FORMS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(_DURATIONS, duration),
-    **dict.fromkeys(("memory_max", "log_max_size"), size),
-    **dict.fromkeys(("args", "shell"), shlex.join),
-    "command": lambda command: command if isinstance(command, str) else shlex.join(command),
-    "schedule": "; ".join,
-    "enabled": lambda enabled: str(enabled).lower(),
-    "umask": "{:03o}".format,
-    "rate_limit": lambda rate: f"{rate[0]}/{duration(rate[1])}",
-}
 
 
 def job_lines(job: dict[str, Any]) -> Iterator[str]:
@@ -40,7 +25,9 @@ def job_lines(job: dict[str, Any]) -> Iterator[str]:
         in_force = "Its last good version is in force" if job["keys"] else "Nothing is in force"
         yield from ("", paint(f"The file is broken. {in_force}.", "red"))
         yield from (f"  {printable(line)}" for line in job["error"].split("\n"))
-    keys = [(key, _typed(key, value)) for key, value in job["keys"].items() if key != "description"]
+    keys = [
+        (key, as_typed(key, value)) for key, value in job["keys"].items() if key != "description"
+    ]
     facts = [(label, text) for label, text in _facts(job) if text]
     margin = max(len(label) for label, _ in facts + keys)
     for group in filter(None, (facts, keys)):
@@ -73,9 +60,3 @@ def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 
 def _clock(moment: str) -> str:
     return wall_time(datetime.fromisoformat(moment).timestamp())
-
-
-def _typed(key: str, value: Any) -> str:
-    if key in _FORMS:
-        return _FORMS[key](value)
-    return ", ".join(map(str, value)) if isinstance(value, list | dict) else str(value)

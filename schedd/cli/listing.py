@@ -49,7 +49,7 @@ def list_command(match: str, only: str | None, as_json: bool) -> None:
         print_json(jobs)
     elif jobs:
         header = ("JOB", "SCHEDULE", "NEXT", "LAST", "RECENT", "NOTE")
-        show([*table(header, map(_row, jobs)), *_legend(jobs)])
+        show([*table(header, map(_row, jobs), elastic=1), *_legend(jobs)])
     elif match or only:
         click.echo("No such jobs.")
     else:

@@ -7,9 +7,8 @@ import os
 import sys
 import time
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
-from functools import cache
 
 import click
 
@@ -20,6 +19,8 @@ Cell = str | tuple[str, str | None]  # text, or text and its colour
 _GAP = 2
 _ELLIPSIS = "..."
 _NARROWEST = 10
+_COMFORTABLE = 16
+_ROOMY = 24
 
 
 def columns() -> int:
@@ -28,14 +29,9 @@ def columns() -> int:
     return max(40, os.get_terminal_size().columns or 80) if sys.stdout.isatty() else 80
 
 
-@cache
-def _wants_colour() -> bool:
-    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
 def paint(text: str, colour: str | None) -> str:
     """`click.echo` takes the colour out again if it writes to anything but a terminal."""
-    if not (colour and text and _wants_colour()):
+    if not (colour and text) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return click.style(text, bold=True) if colour == "bold" else click.style(text, fg=colour)
 
@@ -81,46 +77,64 @@ def table(
     header: Sequence[str],
     rows: Iterable[Sequence[Cell]],
     *,
-    right: Iterable[int] = (),
+    right: Container[int] = (),
+    elastic: int | None = None,
     indent: int = 0,
 ) -> list[str]:
-    """Lines that fit the terminal. The widest columns give way, and empty ones are left out.
+    """Lines that fit the terminal. Columns with nothing in them are left out.
 
-    The last column is for remarks: one that does not fit goes on a line of its own.
+    The `elastic` column is cut short to make room. Elsewhere, a cell that is too wide for its
+    column pushes the rest of its row down a line, so that names stay whole. The last column is
+    for remarks, which move to a line of their own when they must.
     """
-    body = [[_escaped(cell) for cell in row] for row in rows]
+    body = [list(map(_escaped, row)) for row in rows]
     if not body:
         return []
-    widths = [max(size for _, _, size in column) for column in zip(*body, strict=True)]
-    if header:
-        widths = [
-            size and max(size, len(title)) for size, title in zip(widths, header, strict=True)
+    sizes = [sorted(size for _, _, size in column) for column in zip(*body, strict=True)]
+    needs = [column[-1] for column in sizes]
+    if sum(needs) + _GAP * len(needs) > columns():  # a few long cells must not crowd every row
+        needs = [
+            min(column[-1], max(_ROOMY, column[(len(column) - 1) * 9 // 10])) for column in sizes
         ]
+    if header:
+        needs = [size and max(size, len(title)) for size, title in zip(needs, header, strict=True)]
         body.insert(0, [(title, "bold", len(title)) for title in header])
-    *widths, remark_width = widths
-    total = columns() - indent
-    room = total - _GAP * (sum(map(bool, widths)) - 1)
-    while sum(widths) > room and max(widths) > _NARROWEST:
-        widths[widths.index(max(widths))] -= 1
-    left = room - sum(widths) - _GAP
-    shown = [(index, size, index in set(right)) for index, size in enumerate(widths) if size]
+    total = columns()
+    widths = _fit(needs, total - indent, elastic)
+    shown = [(index, size, index in right) for index, size in enumerate(widths) if size]
+    remark_start = indent + sum(size + _GAP for _, size, _ in shown)
 
     lines = []
     for row in body:
-        parts = []
+        line, start = " " * indent, indent
         for index, size, is_right in shown:
             text, colour, used = row[index]
-            if used > size:
+            if used > size and index == elastic:
                 used = width(text := clip(text, size))
+            elif used > size:
+                lines.append(line + paint(clip(text, total - start), colour))
+                line, text, used = " " * start, "", 0
             text, padding = paint(text, colour), " " * (size - used)
-            parts.append(padding + text if is_right else text + padding)
+            line += f"{padding}{text}  " if is_right else f"{text}{padding}  "
+            start += size + _GAP
         text, colour, used = row[-1]
-        if remark_width and used <= left:
-            parts.append(paint(text, colour))
-        lines.append((" " * indent + "  ".join(parts)).rstrip(" "))
-        if remark_width and used > max(left, 0) and not (header and row is body[0]):
-            lines.append(" " * (indent + 4) + paint(clip(text, total - 4), colour))
+        fits = remark_start + used <= total
+        lines.append((line + paint(text, colour) if fits and needs[-1] else line).rstrip(" "))
+        if used and not fits and not (header and row is body[0]):
+            lines.append(" " * (indent + 4) + paint(clip(text, total - indent - 4), colour))
     return lines
+
+
+def _fit(needs: list[int], room: int, elastic: int | None) -> list[int]:
+    """The widths of all columns but the last."""
+    *widths, remark = needs
+    room -= _GAP * (sum(map(bool, widths)) - 1)
+    if elastic is not None:
+        excess = sum(widths) + (remark and _GAP + min(remark, _COMFORTABLE)) - room
+        widths[elastic] = min(widths[elastic], max(_COMFORTABLE, widths[elastic] - excess))
+    while sum(widths) > room and max(widths) > _NARROWEST:
+        widths[widths.index(max(widths))] -= 1
+    return widths
 
 
 def _escaped(cell: Cell) -> tuple[str, str | None, int]:

@@ -16,8 +16,9 @@ from schedd.schedule import ScheduleError
 def why_command(job: str, words: tuple[str, ...], run: int | None, as_json: bool) -> None:
     """Say why a job ran at some time, or why it did not.
 
-    TIME is read in the job's zone, and a time of day alone is the latest that has passed. The
-    default is the last slot; for a job with depends_on, what it is waiting for.
+    TIME is read in the job's zone. A time of day alone is the latest that has passed, and a day
+    alone is its last slot. With no TIME, it explains the last slot; or, for a job with
+    depends_on, what that is waiting for.
 
     \b
     Examples:

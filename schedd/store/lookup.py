@@ -1,5 +1,6 @@
 """Finding runs for the reports, by way of the partial indexes."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,6 +11,7 @@ from schedd.store.ledger import HISTORY, NOTABLE, RUN
 _WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # which may be a megabyte a run
 _ENDED = f"{HISTORY} AND state != 'running'"
 _MOST_LINES = 100
+_LONG_QUEUE = 50_000
 
 
 def _select(database: Database, rest: str, *values: object) -> list[Run]:
@@ -38,28 +40,44 @@ def is_armed(run: Run) -> bool:
 
 
 def ended(
-    database: Database, job: str | None, state: str | None, before: int, limit: int
+    database: Database, job: str | None, state: str | None, ids: range, limit: int
 ) -> list[Run]:
     """The newest runs that are in a final state, or in this one."""
-    source = "NOT INDEXED" if job is None else "INDEXED BY history"
-    condition = f"{_ENDED} AND id < ?3 AND {'job = ?1' if job is not None else 1}"
-    if state is not None:
-        condition += " AND state = ?2"
-        total = "SELECT total(count) FROM totals WHERE kind = ?"
-        everywhere = database.value(total, state)
-        if not (everywhere if job is None else database.value(f"{total} AND job = ?", state, job)):
-            return []
-        # Of the two indexes, walk the one that has fewer runs to pass over.
-        if state != "succeeded" and (
-            job is None or everywhere < database.value(f"{total} AND job = ?", "kept", job)
-        ):
-            source, condition = "INDEXED BY notable", f"{condition} AND {NOTABLE}"
-    rest = f"{source} WHERE {condition} ORDER BY id DESC LIMIT ?4"
-    return _select(database, rest, job, state, before, limit)
+    if state is not None and not _total(database, state, job):
+        return []
+    condition = f"{_ENDED} AND id >= ?3 AND id < ?4 AND state = coalesce(?2, state)"
+    is_notable = state is not None and state != "succeeded"
+    if is_notable and (not job or _total(database, state) < _total(database, "kept", job)):
+        source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?2 AND job = coalesce(?1, job)"
+    elif job:
+        source = "INDEXED BY history WHERE job = ?1"
+    elif len(ids) < _LONG_QUEUE or _total(database, "open") < _LONG_QUEUE:
+        source = "NOT INDEXED WHERE 1"
+    else:
+        # No index passes over the queue in order of id, so go job by job. The newest runs can
+        # only be of the jobs that ran last, and no older than the last run of any of those.
+        newest = f"SELECT max(id) FROM runs INDEXED BY history WHERE job = t.job AND {condition}"
+        rows = database.rows(
+            f"SELECT job, ({newest}) FROM totals AS t WHERE kind = ?1 ORDER BY 2 DESC LIMIT ?5",
+            *(state or "kept", state, ids.start, ids.stop, limit),
+        )
+        if len(rows) == limit and limit and rows[-1][1]:
+            ids = range(rows[-1][1], ids.stop)
+        job = json.dumps([name for name, _ in rows])
+        source = "INDEXED BY history WHERE job IN (SELECT value FROM json_each(?1))"
+    rest = f"{source} AND {condition} ORDER BY id DESC LIMIT ?5"
+    return _select(database, rest, job, state, ids.start, ids.stop, limit)
+
+
+def _total(database: Database, kind: str | None, job: str | None = None) -> float:
+    query = "SELECT total(count) FROM totals WHERE kind = ?"
+    return float(
+        database.value(f"{query} AND job = ?", kind, job) if job else database.value(query, kind)
+    )
 
 
 def waiting(database: Database, job: str | None, before: int, limit: int) -> list[Run]:
-    """The newest waiting runs. The queue is in order of id only within each of its lines."""
+    """The newest waiting runs, and maybe more. The queue is in order of id only within a line."""
     query = (
         "WHERE id IN (SELECT id FROM runs INDEXED BY queue WHERE state = 'waiting' AND {}"
         " AND id < ? ORDER BY id DESC LIMIT ?)"

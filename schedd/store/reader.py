@@ -132,6 +132,10 @@ def versions(database: Database, name: str) -> list[Version]:
     return list(map(Version._make, rows))
 
 
+def version_at(versions: list[Version], instant: float) -> Version | None:
+    return next((each for each in reversed(versions) if each.since <= instant < each.until), None)
+
+
 def uptimes_around(database: Database, instant: float) -> tuple[Uptime | None, Uptime | None]:
     """The last daemon that started by then, and the first that started later."""
     query = "SELECT since, until, clean FROM uptimes WHERE since {} ? ORDER BY id {} LIMIT 1"

@@ -1,6 +1,8 @@
 """One job in full."""
 
 import json
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 from schedd.control.reports.jobs import summaries
@@ -11,11 +13,27 @@ from schedd.instance import Instance
 from schedd.model import FINAL, JobState
 from schedd.store import lookup, reader
 from schedd.store.reader import JobRow
+from schedd.text import duration, size
 
 _RUNS = 5
+_DURATIONS = (
+    *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
+    "expect_success_within",
+)
+# How to show the keys whose stored form is not the typed one.
+_FORMS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(_DURATIONS, duration),
+    **dict.fromkeys(("memory_max", "log_max_size"), size),
+    **dict.fromkeys(("args", "shell"), shlex.join),
+    "command": lambda command: command if isinstance(command, str) else shlex.join(command),
+    "schedule": "; ".join,
+    "enabled": lambda enabled: str(enabled).lower(),
+    "umask": "{:03o}".format,
+    "rate_limit": lambda rate: f"{rate[0]}/{duration(rate[1])}",
+}
 
 
-def show_job(instance: Instance, name: str) -> Report:
+def show_job(instance: Instance, name: str, *, in_words: bool = False) -> Report:
     """The job's summary, and more. `file` is None for a job that is built in or was removed."""
     with look(instance, ask=True) as view:
         view.require(name)
@@ -23,7 +41,7 @@ def show_job(instance: Instance, name: str) -> Report:
         database = view.database
         state = reader.job_state(database, name) or JobState(name, 0.0)
         row = reader.job(database, name) or _without_file(state)
-        (summary,) = summaries(view, [row])
+        (summary,) = summaries(view, [row], in_words)
         totals = reader.totals(database, name)
         done = state.parents_done.split("/")
         running = [run for run in view.active if run.job == name and run.state == "running"]
@@ -75,3 +93,10 @@ def _shown_keys(values: dict[str, Any]) -> dict[str, Any]:
         else:
             shown[name] = moment(value) if name in ("start_at", "end_at") else value
     return shown
+
+
+def as_typed(key: str, value: Any) -> str:
+    """One of a job's `keys`, much as a person would write it."""
+    if key in _FORMS:
+        return _FORMS[key](value)
+    return ", ".join(map(str, value)) if isinstance(value, list | dict) else str(value)

@@ -4,7 +4,7 @@ import json
 from math import floor
 from typing import TYPE_CHECKING
 
-from schedd.control.reports import stories
+from schedd.control.reports.chains import of_chain
 from schedd.control.reports.runs import find_run, newest, run_report
 from schedd.control.reports.stories import Story, Teller
 from schedd.control.reports.view import BUILT_IN, Report, look, moment
@@ -22,15 +22,13 @@ def why(
     instance: Instance, job: str, when: str | float | None = None, *, run: int | None = None
 ) -> Report:
     """`when` is an instant, or a typed time in the job's zone. None is the last slot."""
-    from schedd.schedule import parse_time
-
     with look(instance) as view:
         view.require(job)
         versions = reader.versions(view.database, job)
         latest = _job(job, versions[-1] if versions else None)
         teller = Teller(view, job, latest.zone)
         if isinstance(when, str):
-            when = parse_time(when, latest.zone, view.now, prefer="past")
+            when = _instant_meant(teller, versions, when)
         if run is not None:
             record = view.current(find_run(view, run))
             if record.job != job:
@@ -39,6 +37,7 @@ def why(
             story = teller.of_run(record, when)
         elif when is None:
             when, story = _latest(teller, versions, latest)
+            story = story.adding(*teller.present()) if story.answer != "daemon_down" else story
         else:
             story = _at(teller, versions, when)
         return {
@@ -46,7 +45,7 @@ def why(
             "time": moment(when),
             "answer": story.answer,
             "text": story.text,
-            "details": story.details,
+            "details": list(story.details),
             "run": run_report(story.run) if story.run else None,
         }
 
@@ -57,13 +56,26 @@ def _job(name: str, version: Version | None) -> "Job":
     return Job(name, "", json.loads(version.keys) if version else {})
 
 
+def _instant_meant(teller: Teller, versions: list[Version], text: str) -> float:
+    """A day with no time stands for its last slot so far."""
+    from schedd.schedule import parse_time
+
+    now = teller.view.now
+    start = parse_time(text, teller.zone, now, prefer="past")
+    end = parse_time(text, teller.zone, now, prefer="past", end_of_day=True)
+    end = min(end, now) if start <= now else end
+    timetable = _job(teller.name, reader.version_at(versions, end)).timetable
+    slot = timetable.previous(end) if timetable else None
+    return slot if slot and slot >= start else end
+
+
 def _latest(teller: Teller, versions: list[Version], job: "Job") -> tuple[float, Story]:
     """With no time given: the last slot, or else how things stand."""
     view, now = teller.view, teller.view.now
     is_in_force = bool(versions) and versions[-1].until > now
     if job.name not in BUILT_IN and not (is_in_force and job.enabled):
         return now, _at(teller, versions, now)
-    timetable, chain = job.timetable, teller.of_chain(job, now)
+    timetable, chain = job.timetable, of_chain(teller, job.depends_on, now)
     slot = timetable.previous(now) if timetable else None
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
@@ -75,21 +87,18 @@ def _latest(teller: Teller, versions: list[Version], job: "Job") -> tuple[float,
     if chain and not (run and (run.finished is None or chain.answer == "not_due")):
         return now, chain
     if run:
-        return run.created, teller.of_run(run, run.created).adding(
-            *(chain.details if chain else ())
-        )
+        story = teller.of_run(run, run.created)
+        return run.created, story.adding(chain.text) if chain and run.finished else story
     if timetable and timetable.rules:
-        story = Story(
-            "not_due", f"{job.name} has had no slot since {teller.at(versions[-1].since)}."
-        )
-        return now, story.adding(*teller.neighbours(timetable, now, now))
+        text = f"{job.name} has had no slot since {teller.at(versions[-1].since)}."
+        return now, Story("not_due", text).adding(*teller.neighbours(timetable, now, now))
     how = "at boot" if timetable else "when it is triggered or enqueued"
     return now, Story("not_due", f"{job.name} has no run in its history. It runs only {how}.")
 
 
 def _at(teller: Teller, versions: list[Version], when: float) -> Story:
     view, name, second = teller.view, teller.name, floor(when)
-    version = next((each for each in reversed(versions) if each.since <= when < each.until), None)
+    version = reader.version_at(versions, when)
     job = _job(name, version)
     timetable = job.timetable
     why_not = timetable.why_not(second) if timetable else "it has no schedule"
@@ -100,60 +109,47 @@ def _at(teller: Teller, versions: list[Version], when: float) -> Story:
             return teller.of_run(record, second)
         return teller.of_unrecorded_slot(job, second)
 
+    at, tense = teller.at(when), "was" if when < view.now else "is"
     if version is None and name not in BUILT_IN:
         story = _absence(teller, versions, when)
     elif version and not job.enabled:
-        story = Story(
-            "disabled",
-            f"{name} {teller.tense(when)} disabled at {teller.at(when)}: its file has had "
-            f"enabled = false since {teller.at(version.since)}.",
-        )
-    elif (chain := teller.of_chain(job, when)) and not timetable:
+        since = f"Its file has had enabled = false since {teller.at(version.since)}."
+        story = Story("disabled", f"{name} {tense} disabled at {at}.", [since])
+    elif not timetable and (chain := of_chain(teller, job.depends_on, when)):
         story = chain
     else:
-        story = Story(
-            "not_due", f"{name} {teller.tense(when)} not due at {teller.at(when)}: {why_not}."
-        )
+        story = Story("not_due", f"{name} {tense} not due at {at}: {why_not}.")
         if timetable and version:
             story = story.adding(*teller.neighbours(timetable, when, version.since))
     # People give times to the minute.
     span = 60 if when % 60 == 0 else 1
     run = lookup.during(view.database, name, second, second + span) if when <= view.now else None
-    if run:
-        run = view.current(run)
-        if run.state in ("waiting", "running") or (run.finished or 0) >= second:
-            also = [story.text] if timetable or story.answer in ("disabled", "no_job") else []
-            return teller.of_run(run, when).adding(*also)
-    return story
+    if run is None:
+        return story
+    also = story.text if timetable or story.answer in ("disabled", "no_job") else ""
+    return teller.of_run(view.current(run), when).adding(also)
 
 
 def _absence(teller: Teller, versions: list[Version], when: float) -> Story:
-    from schedd.config.folder import files_of
+    """No version of the job was in force then, as far as the state remembers."""
     from schedd.config.settings import Settings
 
     view, name, at = teller.view, teller.name, teller.at
-    earlier = [each.until for each in versions if each.until <= when]
-    later = [each.since for each in versions if each.since > when]
-    row = reader.job(view.database, name)
-    if not later and row and row.error:
-        text = f"{name} has no valid version: its file has been broken from the first."
-        return Story("broken", text, row.error.split("\n"))
-    if not later and files_of(view.instance, name) and not (earlier and when < view.now - 1):
-        story = Story("daemon_down", f"No daemon has read the file of {name} yet.")
-        return story.adding(*stories.how_to_start(view))
-    if earlier:
-        return Story(
-            "no_job", f"{name} did not exist at {at(when)}: it was removed at {at(max(earlier))}."
-        )
-    remembered = Settings(view.database.fact("settings", {})).history_max_age
-    first = (
-        f"The first version of its file that schedd knows was read at {at(min(later))}."
-        if later
-        else ""
-    )
-    if when < view.now - remembered or not later:
-        text = (
-            f"Nothing is known of {name} at {at(when)}: the history keeps {duration(remembered)}."
-        )
-        return Story("pruned", text).adding(first)
-    return Story("no_job", f"{name} did not exist yet at {at(when)}.").adding(first)
+    removed = max((each.until for each in versions if each.until <= when), default=None)
+    added = min((each.since for each in versions if each.since > when), default=None)
+    if added is None and (removed is None or when >= view.now):
+        view.follow_files(name)
+        row = reader.job(view.database, name)
+        if row and row.error:
+            return Story("broken", f"{name} cannot run: its file is broken.", row.error.split("\n"))
+        if row:
+            return Story("daemon_down", f"No daemon has run since {name} was added.")
+    back = f"The daemon {'next' if removed else 'first'} saw it at {at(added)}." if added else ""
+    if removed:
+        text = f"{name} did not exist at {at(when)}: it was removed at {at(removed)}."
+        return Story("no_job", text).adding(back)
+    kept = Settings(view.database.fact("settings", {})).history_max_age
+    if when < view.now - kept:
+        text = f"Nothing is known of {name} at {at(when)}: the history keeps {duration(kept)}."
+        return Story("pruned", text)
+    return Story("no_job", f"{name} did not exist at {at(when)}.").adding(back)

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from schedd.control.reports.view import Report, View, look, moment
+from schedd.control.reports.view import LARGEST, Report, View, bounded, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.model import LETTERS, Run
 from schedd.store import reader
 from schedd.store.reader import JobRow
 from schedd.text import printable
+
+if TYPE_CHECKING:
+    from schedd.schedule import Schedule
 
 FILTERS = tuple(reader.CONDITIONS)
 _RECENT = 10
@@ -25,24 +28,34 @@ def list_jobs(
     only: str | None = None,
     offset: int = 0,
     limit: int | None = None,
+    in_words: bool = False,
 ) -> Report:
-    """The jobs whose names hold `match` and that pass one of FILTERS, in order of name."""
+    """The jobs whose names hold `match` and that pass one of FILTERS, in order of name.
+
+    `in_words` adds each schedule in words, at the cost of parsing it.
+    """
     if only is not None and only not in FILTERS:
         raise ScheddError(f'There is no filter "{printable(only)}": use {", ".join(FILTERS)}.')
     match = match.encode(errors="replace").decode()
     with look(instance) as view:
         faults = view.follow_files()
-        rows = reader.jobs(view.database, only, match, offset, -1 if limit is None else limit)
+        rows = reader.jobs(
+            view.database,
+            only,
+            match,
+            bounded(offset),
+            LARGEST if limit is None else bounded(limit),
+        )
         is_all = not offset and limit is None
         return {
             "total": len(rows) if is_all else reader.count_jobs(view.database, only, match),
             "daemon_running": view.is_current,
             "faults": faults,
-            "jobs": list(summaries(view, rows)),
+            "jobs": list(summaries(view, rows, in_words)),
         }
 
 
-def summaries(view: View, rows: Iterable[JobRow]) -> Iterator[Report]:
+def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[Report]:
     unrecorded: dict[str, list[Run]] = {}
     for run in sorted(view.active, key=lambda run: run.id):
         if run.state in LETTERS:
@@ -71,6 +84,7 @@ def summaries(view: View, rows: Iterable[JobRow]) -> Iterator[Report]:
             "overdue": bool(row.overdue),
             "trouble": row.trouble or None,
             "error": row.error,
+            **({"in_words": _in_words(row, keys)} if in_words else {}),
         }
 
 
@@ -79,7 +93,17 @@ def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
         return None
     if view.is_current:
         return row.next_slot
+    timetable = _timetable(row, keys)
+    return timetable.next_after(view.now) if timetable else None
+
+
+def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:
+    timetable = _timetable(row, keys)
+    zone = f" ({keys['timezone']})" if keys.get("timezone") else ""
+    return timetable.describe() + zone if timetable else None
+
+
+def _timetable(row: JobRow, keys: dict[str, Any]) -> "Schedule | None":
     from schedd.config.job import Job
 
-    timetable = Job(row.name, row.path, keys).timetable
-    return timetable.next_after(view.now) if timetable else None
+    return Job(row.name, row.path, keys).timetable

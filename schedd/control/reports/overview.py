@@ -1,8 +1,9 @@
 """The health of a whole instance."""
 
 from schedd.control.reports.runs import run_report
-from schedd.control.reports.view import BUILT_IN, Report, View, look, moment
+from schedd.control.reports.view import BUILT_IN, LARGEST, Report, View, look, moment
 from schedd.instance import Instance
+from schedd.model import Run
 from schedd.store import lookup, reader
 from schedd.text import duration
 
@@ -59,17 +60,18 @@ def queue_report(view: View, name: str) -> Report:
     return {"job": name, "waiting": view.waiting[name], "held_by": held_by(view, name)}
 
 
-def held_by(view: View, name: str, due: float | None = None) -> str | None:
-    """What a job's waiting runs wait for; or what the one does that is held until `due`."""
+def held_by(view: View, name: str, run: Run | None = None) -> str | None:
+    """What a job's waiting runs wait for, or this one of them."""
     state, row = reader.job_state(view.database, name), reader.job(view.database, name)
-    due = lookup.first_due(view.database, name) if due is None else due
+    due = run.due if run else lookup.first_due(view.database, name)
+    is_manual = run is not None and run.trigger == "manual"  # which no pause holds
     if not view.is_current:
         return "the daemon to run"
     if name not in BUILT_IN and not (row and row.keys):
         return "a valid file for the job"
-    if state and state.paused_at is not None:
+    if state and state.paused_at is not None and not is_manual:
         return "the job to be resumed"
-    if row and reader.is_disabled(view.database, name):
+    if reader.is_disabled(view.database, name) and not is_manual:
         return "the job to be enabled"
     if due and due > view.now:
         return f"a delay that ends in {duration(max(1, round(due - view.now)))}"
@@ -81,6 +83,6 @@ def _deliveries(view: View, name: str) -> Report | None:
     if state is None or not (state.trouble or view.waiting[name]):
         return None
     # A delivery is tried many times before it counts as failed: the first failure is news too.
-    waiting = lookup.waiting(view.database, name, 2**62, 100)
+    waiting = lookup.waiting(view.database, name, LARGEST, 100)
     error = next((run.reason for run in waiting if run.reason), state.trouble or None)
     return {"job": name, "waiting": view.waiting[name], "error": error}

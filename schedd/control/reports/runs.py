@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from schedd.control.reports.view import Report, View, look, moment, require_access
+from schedd.control.reports.view import LARGEST, Report, View, bounded, look, moment, require_access
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.model import FINAL, Run
@@ -13,7 +13,6 @@ from schedd.store import lookup
 from schedd.text import printable, suggestion
 
 STATES = ("waiting", "running", *FINAL)
-_BEYOND_IDS = 2**63 - 1
 
 
 def run_report(run: Run) -> Report:
@@ -76,8 +75,7 @@ def list_runs(
 def newest(
     view: View, job: str | None, limit: int, states: Collection[str] = (), before: int | None = None
 ) -> list[Run]:
-    before = _BEYOND_IDS if before is None else max(0, min(before, _BEYOND_IDS))
-    limit = max(0, min(limit, _BEYOND_IDS))
+    before, limit = LARGEST if before is None else bounded(before), bounded(limit)
     found = [
         run
         for run in view.active
@@ -87,7 +85,9 @@ def newest(
     if not states or "waiting" in states:
         found += lookup.waiting(view.database, job, before, limit)
     for state in set(states).intersection(FINAL) if states else [None]:
-        found += lookup.ended(view.database, job, state, before, limit)
+        found.sort(key=lambda run: run.id, reverse=True)
+        oldest_wanted = found[limit - 1].id if 0 < limit <= len(found) else 0
+        found += lookup.ended(view.database, job, state, range(oldest_wanted, before), limit)
     return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
 
 

@@ -20,6 +20,7 @@ from schedd.text import iso
 Report = dict[str, Any]
 
 BUILT_IN = ("@notify", "@ping")
+LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
 
 
@@ -123,3 +124,7 @@ def _daemon(instance: Instance, ask: bool) -> Report:
 
 def moment(instant: float | None) -> str | None:
     return None if instant is None else iso(instant)
+
+
+def bounded(number: int) -> int:
+    return max(0, min(number, LARGEST))
