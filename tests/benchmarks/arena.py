@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import shutil
 import signal
 import socket
@@ -40,8 +41,8 @@ class Arena(ExitStack):
         self.callback(shutil.rmtree, self.path)
         for program in (self._probe, supplies.PROGRAMS / "tasks.py"):
             shutil.copy(program, self.path / program.name.partition("-")[0])
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.path), "LANG": "C.UTF-8"}
-        self.env |= {"TZ": "UTC", "PYTHONPYCACHEPREFIX": str(supplies.CACHE / "bytecode")}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.path)}
+        self.env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
         self._started = []
 
     def __exit__(self, *error):
@@ -139,13 +140,14 @@ def descendants():
     return found
 
 
-def memory():
+def memory(field="VmRSS"):
     """The resident megabytes of all descendants. Pages that they share count for each."""
-    pages = 0
+    kibibytes = 0
     for pid in descendants():
         with suppress(OSError):
-            pages += int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+            status = Path(f"/proc/{pid}/status").read_text()
+            kibibytes += sum(map(int, re.findall(rf"{field}:\s*(\d+)", status)))
+    return kibibytes * 1024 / 1e6
 
 
 def sleep_until(moment):

@@ -66,7 +66,7 @@ def _flood(source, size):
         wait_for_success(client, client.enqueue("flood"))
         figures = {"throughput, MB/s": size / 1e6 / (time.time() - began)}
         figures |= _lateness(delays(arena, _slots_since(began)), "another job")
-        return figures | {"memory before, MB": before, "memory after, MB": memory()}
+        return figures | {"memory before, MB": before, "peak memory, MB": memory("VmHWM")}
 
 
 def flood(plan):

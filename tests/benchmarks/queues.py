@@ -67,19 +67,21 @@ def bullmq(many, few, env=None, synced=True):
 
 
 def _table(plan, title, few, env, goals):
-    many = plan.size(20_000)
+    many = plan.size(10_000)
     table = Table(
         title,
         f"No-op runs: {many:,} in bulk and drained, {few:,} singly. schedd and huey use SQLite "
         "with full sync, and BullMQ's Redis has `appendfsync always`. By default Redis syncs no "
-        f"write, so that column is no part of a goal. huey has no bulk call, and gets {few:,}.",
+        "write, so that is no part of a goal. BullMQ has the better of two concurrencies. huey "
+        f"has no bulk call, and gets {few:,} runs.",
         goals,
     )
     table.fill("schedd", _schedd, many, few, env, rounds=plan.rounds)
     if not plan.only_schedd:
         table.fill("huey", _huey, few, few, env, rounds=plan.rounds)
         table.fill(BULLMQ, bullmq, many, few, env, rounds=plan.rounds)
-        table.fill(UNSYNCED, bullmq, many, few, env, False, rounds=plan.rounds)
+        if not env:  # a slow sync makes no difference to it
+            table.fill(UNSYNCED, bullmq, many, few, env, False, rounds=plan.rounds)
     return table
 
 

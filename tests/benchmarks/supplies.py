@@ -9,7 +9,7 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).parent / "programs"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "schedd-bench"
-PIP = ["APScheduler==3.11.4", "cronstable==1.2.72", "huey==3.6.1"]
+PIP = ["APScheduler==3.11.4", "cronstable[speedups]==1.2.72", "huey==3.6.1"]
 NPM = ["node-schedule@2.1.2", "bullmq@6.9.0", "ioredis@6.2.0"]
 
 versions = set()  # of the peers that were used

@@ -4,7 +4,6 @@ const { Queue, Worker } = require("bullmq");
 const [many, few, port] = process.argv.slice(2).map(Number);
 const connection = { host: "127.0.0.1", port };
 const queue = new Queue("bench", { connection });
-const worker = new Worker("bench", async () => {}, { connection, concurrency: 200, autorun: false });
 
 async function timed(work) {
   const began = performance.now();
@@ -19,10 +18,16 @@ async function bulk() {
   }
 }
 
-function drain() {
+async function timedDrain(concurrency) {
+  const worker = new Worker("bench", async () => {}, { connection, concurrency, autorun: false });
+  await worker.waitUntilReady();
   let left = many;
-  worker.run();
-  return new Promise((done) => worker.on("completed", () => --left || done()));
+  const seconds = await timed(() => {
+    worker.run();
+    return new Promise((done) => worker.on("completed", () => --left || done()));
+  });
+  await worker.close();
+  return seconds;
 }
 
 async function singly() {
@@ -30,10 +35,13 @@ async function singly() {
 }
 
 async function main() {
-  await Promise.all([queue.waitUntilReady(), worker.waitUntilReady()]);
-  const seconds = [await timed(bulk), await timed(drain)];
-  await worker.close();
-  console.log(JSON.stringify([...seconds, await timed(singly)]));
+  await queue.waitUntilReady();
+  const bulks = [], drains = [];
+  for (const concurrency of [200, 50]) {
+    bulks.push(await timed(bulk));
+    drains.push(await timedDrain(concurrency));
+  }
+  console.log(JSON.stringify([Math.min(...bulks), Math.min(...drains), await timed(singly)]));
   await queue.close();
 }
 
