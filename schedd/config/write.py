@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
@@ -16,6 +16,7 @@ from schedd.config.tomlfile import MAX_BYTES
 from schedd.config.trust import distrust
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.text import printable
 
 _PRIVATE_KEYS = ("env", "ping")  # may hold passwords or tokens
 
@@ -45,6 +46,30 @@ def render_job(table: Mapping[str, Any]) -> str:
     return "\n".join(["".join(lines), *tables])
 
 
+class Draft(NamedTuple):
+    """A valid job file that is yet to be written."""
+
+    path: str
+    content: bytes
+    private: bool  # only its owner may read it
+
+
+def draft_job(
+    name: str, path: str, table: Mapping[str, Any], settings: Settings, comment: str = ""
+) -> Draft:
+    """Keys whose value is None are left out. Raises ConfigError."""
+    table = {key: value for key, value in table.items() if value is not None}
+    build_job(name, path, table, settings)
+    heading = "".join(f"# {printable(line)}\n" for line in comment.splitlines())
+    try:
+        content = (heading + render_job(table)).encode()
+    except TypeError:
+        raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
+    return Draft(path, content, any(table.get(key) for key in _PRIVATE_KEYS))
+
+
 def write_job(
     instance: Instance,
     name: str,
@@ -58,31 +83,55 @@ def write_job(
 
     Only its owner can read a file that is `private` or may hold a password.
     """
-    table = {key: value for key, value in table.items() if value is not None}
     existing = files_of(instance, name)
     path = existing[0] if existing else f"{instance.jobs}/{name}.toml"
-    build_job(name, path, table, settings or load_settings(instance))
-    try:
-        content = render_job(table).encode()
-    except TypeError:
-        raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
-    private = private or any(table.get(key) for key in _PRIVATE_KEYS)
-    try:
+    draft = draft_job(name, path, table, settings or load_settings(instance))
+    with _writing(path):
         if existing and not replace:
             raise FileExistsError
-        _prepare_folder(instance)
         if existing and os.path.exists(path):
             private = private or not os.stat(path).st_mode & 0o004
-        _publish(path, content, 0o600 if private else 0o644, replace)
+        publish(instance, [draft._replace(private=draft.private or private)], replace=replace)
         for other in existing[1:]:
             os.unlink(other)
+    return Path(path)
+
+
+def publish(instance: Instance, drafts: Sequence[Draft], *, replace: bool = False) -> None:
+    """Each file appears whole, and all are on disk on return, for two syncs in all."""
+    staged: list[str] = []
+    with _writing(instance.jobs):
+        _prepare_folder(instance)
+        owner = os.stat(instance.jobs).st_uid
+    try:
+        for draft in drafts:
+            staged.append(f"{instance.jobs}/.{os.urandom(8).hex()}.tmp")
+            with _writing(draft.path):
+                _stage(staged[-1], draft, owner)
+        with _writing(instance.jobs):
+            if len(staged) == 1:
+                _sync(staged[0])
+            else:
+                _sync(instance.jobs, whole_file_system=True)
+        for hidden, draft in zip(staged, drafts, strict=True):
+            with _writing(draft.path):
+                _reveal(hidden, draft.path, replace)
+    finally:
+        for hidden in staged:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(hidden)
+    with _writing(instance.jobs):
+        _sync(instance.jobs)
+
+
+@contextlib.contextmanager
+def _writing(path: str | Path) -> Iterator[None]:
+    try:
+        yield
     except FileExistsError:
         raise JobExists(f"{path} already exists. Choose another name, or replace it.") from None
     except OSError as error:
         raise ScheddError(f"cannot write {path}: {error.strerror}") from None
-    return Path(path)
 
 
 def _prepare_folder(instance: Instance) -> None:
@@ -96,25 +145,35 @@ def _prepare_folder(instance: Instance) -> None:
         raise ScheddError(f"the daemon would refuse this job: {reason}")
 
 
-def _publish(path: str, content: bytes, mode: int, replace: bool) -> None:
-    folder = os.path.dirname(path)
-    draft = f"{folder}/.{os.urandom(8).hex()}.tmp"
+def _stage(path: str, draft: Draft, owner: int) -> None:
+    mode = 0o600 if draft.private else 0o644
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        if owner and os.geteuid() == 0:  # or a user's daemon could not read what root added for it
+            os.fchown(file.fileno(), owner, -1)
+        file.write(draft.content)
+
+
+def _reveal(hidden: str, path: str, replace: bool) -> None:
+    if replace:
+        os.rename(hidden, path)
+    else:
+        os.link(hidden, path)  # unlike a rename, it fails if another writer came first
+        # Watchers read a file when its writer closes it under its real name.
+        os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def _sync(path: str | Path, *, whole_file_system: bool = False) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            if os.geteuid() == 0:  # or a user's daemon could not read what root added for it
-                os.fchown(file.fileno(), os.stat(folder).st_uid, -1)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            os.rename(draft, path)
+        if whole_file_system:
+            import ctypes
+
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         else:
-            os.link(draft, path)  # unlike a rename, it fails if another writer came first
-            # Watchers read a file when its writer closes it under its real name.
-            os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+            os.fsync(descriptor)
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+        os.close(descriptor)
 
 
 def remove_job(instance: Instance, name: str) -> Path:
@@ -125,6 +184,7 @@ def remove_job(instance: Instance, name: str) -> Path:
     for path in paths:
         try:
             os.unlink(path)
+            _sync(instance.jobs)
         except OSError as error:
             raise ScheddError(f"cannot remove {path}: {error.strerror}") from None
     return Path(paths[0])

@@ -1,0 +1,5 @@
+"""Turning crontabs into job files that behave as the entries did under cron.
+
+`sources` finds the crontabs, `lines` and `times` read them, `jobs` and `naming` make a job of each
+entry, and `plan` leaves out those that were imported before.
+"""

@@ -1,0 +1,106 @@
+"""The keys that make a job behave as its entry did, and what they cannot carry over."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from string import Template
+from typing import Any
+
+from schedd.config.job import DEFAULT_PATH
+from schedd.config.settings import Settings
+from schedd.crontab.lines import Entry
+from schedd.errors import ScheddError
+from schedd.launch.accounts import uid_of
+from schedd.notify.channels import find_sendmail
+
+# With no LANG a program is in the C locale, and schedd would set another.
+_CRON_VARIABLES = {"PATH": "/usr/bin:/bin", "LANG": "C"}
+_PAM_FILES = ("/etc/environment", "/etc/default/locale")
+_MAIL_HEADERS = ("MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING")
+_HARMLESS_DEFAULTS = ("notify", "notify_on", "log_max_size", "log_keep", "kill_after", "worker")
+
+
+def host_variables() -> dict[str, str]:
+    """What cron gives to every job on this host. Debian's has PAM read two files."""
+    variables: dict[str, str | None] = {}
+    if os.path.exists("/etc/pam.d/cron"):
+        from dotenv import dotenv_values
+
+        for path in filter(lambda path: os.access(path, os.R_OK), _PAM_FILES):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                variables |= dotenv_values(stream=file, interpolate=False)
+    fixed = ("PATH", "SHELL", "HOME", "LOGNAME", "MAILTO")  # cron has set or read these by then
+    kept = {key: value for key, value in variables.items() if value and key not in fixed}
+    return _CRON_VARIABLES | kept
+
+
+def table_for(entry: Entry, inherited: dict[str, str], settings: Settings) -> dict[str, Any]:
+    """A key whose value is None is left out."""
+    env = inherited | entry.variables
+    env.pop("LOGNAME", None)  # cron does not let a crontab change it
+    shell = env.pop("SHELL", "/bin/sh" if "shell" in settings.defaults else None)
+    home = env.get("HOME", "~" if "workdir" in settings.defaults else None)
+    if "HOME" in env and not env["HOME"].startswith("/"):
+        raise ScheddError("HOME must be a full path: cron expands neither ~ nor variables")
+    recipients = [f"mail:{address}" for address in _addresses(entry)]
+    event = "failure" if entry.mails_only_failure else "output"
+    return {
+        "description": entry.description or None,
+        "schedule": entry.schedule,
+        "timezone": env.get("CRON_TZ") or None,
+        "jitter": _jitter(env.get("RANDOM_DELAY") or "0"),
+        "command": entry.command,
+        "stdin": entry.stdin,
+        "user": entry.user,
+        "shell": shell if shell is None or shell.replace("/", "").isalnum() else [shell],
+        "workdir": home,
+        "overlap": "allow",
+        "catch_up": "none",
+        "run_on": "all",
+        "notify": (recipients[0] if len(recipients) == 1 else recipients) or None,
+        "notify_on": event if recipients else None,
+        "env": env,
+    }
+
+
+def _addresses(entry: Entry) -> list[str]:
+    typed = Template(entry.variables.get("MAILTO", entry.user))
+    addresses = typed.safe_substitute(USER=entry.user, LOGNAME=entry.user).replace(",", " ")
+    return [address for address in addresses.split() if address != "/dev/null"]
+
+
+def _jitter(minutes: str) -> str | None:
+    if not (minutes.isascii() and minutes.isdigit() and len(minutes) < 9 and int(minutes) <= 1440):
+        raise ScheddError("RANDOM_DELAY must be a number of minutes, from 0 to 1440")
+    return f"{int(minutes)}m" if int(minutes) else None
+
+
+def starts_with_user(entry: Entry) -> bool:
+    """Whether the command looks like a user column and then a command."""
+    match = re.match(r"([\w.-]+)\s+[^-\s]", entry.command, re.ASCII)
+    if not match or uid_of(match[1]) is None:
+        return False
+    return not shutil.which(match[1], path=f"{entry.variables.get('PATH', '')}:{DEFAULT_PATH}")
+
+
+def cautions(
+    entry: Entry, table: dict[str, Any], settings: Settings, is_debian: bool
+) -> Iterator[str]:
+    """They depend on nothing but the entry's user and variables."""
+    variables, uid = entry.variables, uid_of(entry.user)
+    if uid is None:
+        yield f'there is no user "{entry.user}" on this host, so runs will fail until there is'
+    elif os.geteuid() not in (0, uid):
+        yield f'only a daemon that runs as root can run a job as "{entry.user}"'
+    if "HOME" in variables and not os.path.isdir(variables["HOME"]):
+        yield f"there is no folder {variables['HOME']} (HOME), so runs will fail until there is"
+    if table["notify"] and not find_sendmail():
+        yield "there is no sendmail on this host, so output will be logged and not mailed"
+    for name in filter(variables.get, _MAIL_HEADERS):
+        yield f"{name} has no effect on schedd's mail"
+    for name in filter(variables.get, ("CRON_TZ", "RANDOM_DELAY") if is_debian else ()):
+        yield f"{name} now takes effect, as under cronie. Debian's cron ignored it"
+    unset = (key for key in settings.defaults if table.get(key) is None)
+    if applying := [key for key in unset if key not in _HARMLESS_DEFAULTS]:
+        yield f"[defaults] in schedd.toml also apply: {', '.join(applying)}"

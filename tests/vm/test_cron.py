@@ -1,0 +1,90 @@
+"""Crontabs run by Debian's cron and, once imported, by schedd, side by side."""
+
+from tests.vm.service import start
+
+# `record NAME ARGUMENT...` keeps what it was given. As a SHELL it sees the command itself.
+RECORD = r"""#!/usr/bin/perl
+my @arguments = $ARGV[0] eq "-c" ? ($ARGV[1] =~ /^(\w+)/, $ARGV[1]) : @ARGV;
+my $file = "/srv/" . ($ENV{SCHEDD_JOB} ? "schedd" : "cron") . "/$arguments[0]";
+my %groups = map { $_ => 1 } split " ", $);
+open my $out, ">", "$file.$$";
+print $out join "\0", (map { "$_=$ENV{$_}" } keys %ENV), "arguments=" . join("|", @arguments),
+    "stdin=" . join("", <STDIN>), "folder=" . readlink("/proc/self/cwd"), "uid=$>",
+    "groups=" . join(",", sort keys %groups), "umask=" . umask;
+close $out;
+rename "$file.$$", "$file.seen";
+"""
+
+ALICE = r"""
+# The shell's view
+* * * * * /srv/record plain "a  b" $HOME ~ $(echo 50\%) 'x\\y' "\n" # comment
+GREETING = hello  world
+SPACED="  both ends  "
+NESTED="'twice'"
+EMPTY=""
+LITERAL=$HOME/bin:~/x # no comment
+INNER=a"b"=c
+LOGNAME=mallory
+FROM_PAM=overridden
+MAILTO=""
+00-59	*  *	* 0-7	/srv/record input%Dear Käse,%%100\% of \\% and \n
+SHELL=/bin/bash
+HOME=/srv
+PATH=/srv:/usr/bin
+*/1 * * jan-dec * record bash ${BASH_VERSINFO[0]} {a,b}%ends%
+"""
+
+SYSTEM = r"""
+SHELL=/srv/record
+"A NAME"=value
+* * * * * root escapes \% \\ \\\% \x \
+* * * * * alice  quoted "a%b" c
+* * * * * alice empty %
+* * * * * alice doubled \\%%
+* * */1 * sun-sat root trailing%x\
+"""
+
+NAMES = ["bash", "doubled", "empty", "escapes", "input", "plain", "quoted", "trailing"]
+
+
+def seen(vm, scheduler):
+    vm.until(f"[ $(ls /srv/{scheduler}/*.seen | wc -l) = {len(NAMES)} ]")
+    texts = {name: vm.run(f"cat /srv/{scheduler}/{name}.seen").stdout for name in NAMES}
+    return {
+        name: dict(fact.split("=", 1) for fact in text.split("\0")) for name, text in texts.items()
+    }
+
+
+def test_imported_jobs_get_what_cron_gave_them(vm):
+    vm.put("/srv/record", RECORD, mode=0o755)
+    vm.run("install -d -m 777 /srv/cron /srv/schedd; cp /etc/environment /srv")
+    try:
+        vm.run("""printf 'FROM_PAM="a b"\nPATH=/ignored:/usr/bin:/bin\n' >/etc/environment""")
+        vm.run("crontab -u alice -", stdin=ALICE)
+        vm.put("/etc/cron.d/varied", SYSTEM)
+        report = vm.json("schedd import-crontab /var/spool/cron/crontabs /etc/cron.d/varied --json")
+        start(vm)
+        vm.run("systemctl start cron")
+        under_cron, under_schedd = seen(vm, "cron"), seen(vm, "schedd")
+
+        vm.run("\n".join(["HOME=/srv", *report["switch_off"]]))
+        assert vm.run("crontab -u alice -l", status=1).stdout == ""
+        assert vm.run("cat /srv/crontab.alice").stdout == ALICE
+        assert "varied" not in vm.output("run-parts --list /etc/cron.d")
+    finally:
+        vm.run(
+            "systemctl stop cron; crontab -u alice -r || true; cp /srv/environment /etc\n"
+            "rm -f /etc/cron.d/varied /etc/cron.d/.varied.imported"
+        )
+
+    assert under_cron["quoted"]["stdin"] == 'b" c\n'
+    assert under_cron["escapes"]["FROM_PAM"] == "a b"
+    for name, facts in under_schedd.items():
+        # The differences that docs/from-cron.md states.
+        for added in (
+            "USER",
+            "PYTHONUNBUFFERED",
+            *(key for key in list(facts) if "SCHEDD_" in key),
+        ):
+            del facts[added]
+        assert facts == {"LANG": "C"} | under_cron[name]
