@@ -1,11 +1,10 @@
 """schedd enqueue"""
 
-import io
 import sys
 import time
 from collections import Counter
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
@@ -18,6 +17,7 @@ from schedd.errors import ScheddError
 from schedd.text import plural, printable
 
 _FAILURES_SHOWN = 10
+_LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
 
 
 @click.command("enqueue")
@@ -27,7 +27,7 @@ _FAILURES_SHOWN = 10
     "--from",
     "source",
     metavar="FILE",
-    type=click.File("rb"),
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     help="Add a run for each line of JSON in FILE (- is stdin): all of them or none.",
 )
 @click.option("--delay", metavar="DURATION", help="Start no sooner than this, such as 10m.")
@@ -39,7 +39,7 @@ _FAILURES_SHOWN = 10
 def enqueue_command(
     job: str,
     data: str | None,
-    source: BinaryIO | None,
+    source: str | None,
     delay: str | None,
     at: str | None,
     priority: int,
@@ -106,26 +106,28 @@ def _timing(delay: str | None, at: str | None) -> dict[str, Any]:
     return {}
 
 
-def _read_lines(source: BinaryIO) -> list[str | None]:
+def _read_lines(source: str) -> list[str | None]:
     from schedd.model import MAX_WAITING
 
-    # Bytes that are not UTF-8 are kept, so that the line with them can be named.
-    text = io.TextIOWrapper(source, encoding="utf-8", errors="surrogateescape")
     items: list[str | None] = []
-    for number, line in enumerate(iter(partial(text.readline, MAX_BYTES + 2), ""), 1):
-        try:
-            if len(line) == MAX_BYTES + 2:
-                raise ScheddError("the line is longer than the limit of 1 MiB")
-            if item := line.removeprefix("\ufeff").strip():  # each of several joined files has one
-                check_data(item)
-                items.append(item)
-            if len(items) > MAX_WAITING:
-                raise ScheddError(f"a job's queue holds at most {MAX_WAITING:,} runs")
-        except ScheddError as error:
-            raise ScheddError(
-                f"{source.name}, line {number}: {str(error).replace(': line 1 col', ' at col')}\n"
-                "Nothing was added. Expected UTF-8 text with one whole JSON value on each line."
-            ) from None
+    # Bytes that are not UTF-8 are kept, so that the line with them can be named.
+    with open(0 if source == "-" else source, encoding="utf-8", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+            try:
+                if len(line) == _LONGEST_LINE:
+                    raise ScheddError("the line is longer than the limit of 1 MiB")
+                # Any line may start with a BOM, if files were joined.
+                if item := line.removeprefix("\ufeff").strip():
+                    check_data(item)
+                    items.append(item)
+                if len(items) > MAX_WAITING:
+                    raise ScheddError(f"a job's queue holds at most {MAX_WAITING:,} runs")
+            except ScheddError as error:
+                cause = str(error).replace(": line 1 column", " at column")
+                raise ScheddError(
+                    f"{'stdin' if source == '-' else source}, line {number}: {cause}. Nothing was "
+                    "added. Expected UTF-8 text with one whole JSON value on each line."
+                ) from None
     return items
 
 

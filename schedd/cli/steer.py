@@ -41,7 +41,7 @@ def pause_command(job: str | None, every: bool, reason: str | None, as_json: boo
     if as_json:
         print_json({"paused": paused})
     else:
-        click.echo(f"Paused {_listed(paused)}." if paused else "Already paused.")
+        click.echo(f"Paused {_listed(paused)}." if paused else "Nothing was left to pause.")
 
 
 @click.command("resume")
@@ -60,7 +60,7 @@ def resume_command(job: str | None, every: bool, as_json: bool) -> None:
     if as_json:
         print_json({"resumed": resumed})
     else:
-        click.echo(f"Resumed {_listed(resumed)}." if resumed else "Not paused.")
+        click.echo(f"Resumed {_listed(resumed)}." if resumed else "Nothing was paused.")
 
 
 @click.command("cancel")
@@ -119,7 +119,7 @@ def retry_command(
     if as_json:
         print_json({"retried": count})
     else:
-        click.echo(f"Retrying {plural(count, 'run')}." if count else "No run has failed.")
+        click.echo(f"Retrying {plural(count, 'run')}." if count else "Nothing to retry.")
 
 
 @click.command("reload")

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from schedd.control.connection import Connection
 from schedd.errors import DaemonDown
 from schedd.instance import Instance
+from schedd.text import printable
 
 # These take as long as there are files or runs.
 _REPLY_SECONDS = 1800
 _LOCK_SECONDS = 15
+_LONGEST_REASON = 1000
 _PAUSE = 0.06  # long enough for a daemon that is starting to take the lock
 
 
@@ -38,6 +40,7 @@ def retry(instance: Instance, target: int | str | None) -> int:
 
 def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:
     """Works with or without a daemon. Returns the jobs that were not paused before."""
+    reason = printable(reason or "")[:_LONGEST_REASON]
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:

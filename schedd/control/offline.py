@@ -29,6 +29,8 @@ _TURN_SECONDS = 0.3  # a daemon that is starting waits only so long for the lock
 @contextmanager
 def engine_of(instance: Instance) -> Iterator[Engine | None]:
     """An engine that knows no job files and is never ticked. None if the lock is taken."""
+    if not instance.config.exists() and not instance.state.exists():  # a mistyped --home
+        raise ScheddError(f"There is no {instance.config}, and so no job and no run.")
     with as_owner(instance):
         try:
             lock = try_lock(instance)

@@ -125,6 +125,15 @@ def test_a_pause_set_with_no_daemon_holds_when_one_starts(home, has_run_before):
     home.wait_for("tick", "succeeded", count=begun + 1)
 
 
+def test_with_no_daemon_odd_input_leaves_no_trace(home):
+    home.write_job("job", command="true")
+    home.run("pause", "job", "--reason", "caf\udce9 \x1b[2J")
+    assert home.json("status", "job", status=1)["pause_reason"] == r"paused: caf\udce9 \x1b[2J"
+    typo = home.path / "typo"
+    assert str(typo) in home.run("--home", typo, "pause", "--all", status=1).stderr
+    assert not typo.exists()
+
+
 def test_root_leaves_nothing_of_its_own_in_a_users_state(home):
     home.write_job("job", command="true")
     give_to_nobody(home.path)
