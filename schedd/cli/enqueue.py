@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
-from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note
+from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note, open_session
 from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
 from schedd.control.session import Session
@@ -62,7 +62,7 @@ def enqueue_command(
     if data is not None:
         check_data(data)
     items = _read_lines(source) if source else [data]
-    with Session(chosen_instance()) as session:
+    with open_session() as session:
         ids, is_new = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
         del items
         report: dict[str, Any] = (
@@ -161,7 +161,8 @@ def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json
     failures: list[str] = []
     hidden = not sys.stderr.isatty()
     with click.progressbar(length=len(ids), show_pos=True, file=sys.stderr, hidden=hidden) as bar:
-        for run in queue.wait(session, ids, progress=lambda done: bar.update(done - bar.pos)):
+        progress = None if hidden else lambda done: bar.update(done - bar.pos)
+        for run in queue.wait(session, ids, progress=progress):
             # A failed run stays in the history by age, so one that is gone did not fail.
             states[run.state if run else "pruned"] += 1
             if run and run.state != "succeeded" and len(failures) < _FAILURES_SHOWN:

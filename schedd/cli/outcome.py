@@ -1,7 +1,9 @@
-"""How the commands that wait for a run tell of its end."""
+"""What the commands that start a run say while they wait, and when it has ended."""
 
 import click
 
+from schedd.cli.common import chosen_instance
+from schedd.control.session import Session
 from schedd.text import printable
 
 TIMED_OUT = 124  # as timeout(1) has it
@@ -11,6 +13,10 @@ INTERRUPTED = 130
 def note(text: str) -> None:
     """A word from schedd itself, which must not be taken for the job's output."""
     click.echo(f"schedd: {printable(text)}", err=True)
+
+
+def open_session() -> Session:
+    return Session(chosen_instance(), on_wait=lambda: note("waiting for the daemon to come back"))
 
 
 def exit_status(state: str, exit_code: int | None) -> int:

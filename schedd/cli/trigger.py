@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
-from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note
+from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note, open_session
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
@@ -33,7 +33,7 @@ def trigger_command(job: str, wait: bool, as_json: bool) -> None:
     Example:
       schedd trigger backup --wait
     """
-    with Session(chosen_instance()) as session:
+    with open_session() as session:
         if not wait:
             run_id = queue.trigger(session, job)
             print_json({"id": run_id} if as_json else run_id)

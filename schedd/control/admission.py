@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control import holds
-from schedd.control.connection import ask
+from schedd.control.connection import Connection
 from schedd.control.owner import as_owner
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.runner import journal, processes
+
+_REPLY_SECONDS = 15
 
 
 @contextmanager
@@ -22,7 +24,8 @@ def place_for(instance: Instance, job: Job, settings: Settings, *, force: bool) 
         # First the hold: a daemon that is not there to be told will read it as it starts.
         path = holds.write(instance, job.name, job.lock)
         try:
-            obstacle = ask(instance, "hold", pid=os.getpid(), concurrency=job.concurrency)
+            with Connection(instance, _REPLY_SECONDS) as daemon:
+                obstacle = daemon.request("hold", pid=os.getpid(), concurrency=job.concurrency)
         except ScheddError:
             obstacle = _obstacle_on_disk(instance, job, settings)
         if obstacle and not force:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 # Escaped for the wire, a character takes up to 12 bytes.
 _PART_CHARACTERS = MAX_REQUEST_BYTES // 16
-_RUNS_A_WAIT = 1000
+_FIRST_SPAN, _LONGEST_SPAN = 16, 1000
+_RESULTS_A_REPLY = 4 * 2**20
 _LONGEST_WAIT = 20.0
 _PROGRESS_SECONDS = 0.2
 
@@ -92,8 +93,8 @@ def wait(
     `deadline` is in monotonic time. `progress` is told now and then how many have ended.
     """
     step = _PROGRESS_SECONDS if progress else _LONGEST_WAIT
-    for done in range(0, len(ids), _RUNS_A_WAIT):
-        span = ids[done : done + _RUNS_A_WAIT]
+    done, length = 0, _FIRST_SPAN
+    while span := ids[done : done + length]:
         while True:
             seconds = max(0.0, min(step, deadline - time.monotonic()))
             unfinished, runs = look(session, span, seconds)
@@ -105,3 +106,7 @@ def wait(
                 which = f"Run {ids[0]} has not" if len(ids) == 1 else "Not all of the runs have"
                 raise WaitTimeout(f"{which} ended yet.")
         yield from map({run.id: run for run in runs}.get, span)
+        done += len(span)
+        # A reply is built whole, so runs with large results are asked for a few at a time.
+        largest = max((len(run.result or "") for run in runs), default=0)
+        length = min(_LONGEST_SPAN, 1 + _RESULTS_A_REPLY // (largest + 1))

@@ -19,9 +19,14 @@ _MOST_LOSSES = 20
 class Session:
     """For one thread at a time. `patience` is how long a missing daemon is waited for."""
 
-    def __init__(self, instance: Instance, patience: float = PATIENCE) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        patience: float = PATIENCE,
+        on_wait: Callable[[], None] | None = None,
+    ) -> None:
         self.instance = instance
-        self._patience = patience
+        self._patience, self._on_wait = patience, on_wait
         self._connection: Connection | None = None
         self._name, self._serial = os.urandom(8).hex(), 0
 
@@ -33,6 +38,7 @@ class Session:
     def converse(self, exchange: Callable[[Connection], T]) -> T:
         """Carry out an exchange, from its start again whenever the connection is lost."""
         losses, give_up_at, is_in_doubt = 0, 0.0, False
+        on_wait = self._on_wait
         while True:
             began = time.monotonic()
             try:
@@ -53,6 +59,9 @@ class Session:
                     goes_on = now < give_up_at and self._may_come_back()
                 if not goes_on:
                     raise (no_answer(self.instance) if is_in_doubt else error) from None
+                if on_wait and not is_lost:
+                    on_wait()
+                    on_wait = None
                 time.sleep(0 if is_lost and losses == 1 else _PAUSE)
             except BaseException:
                 self.close()  # or the next request could get this one's reply

@@ -1,13 +1,14 @@
 import json
 import os
 import pty
+import sqlite3
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
-from tests.client.helpers import NOBODY, as_nobody
+from tests.client.helpers import NOBODY, Gate, as_nobody, background
 from tests.support import SCHEDD, need_root
 
 
@@ -140,12 +141,40 @@ def test_a_terminal_gets_a_progress_bar(home, task):
     assert b"ids 1 to 2500" in shown and b"2500/2500" in shown and b"2,500 succeeded" in shown
 
 
-def test_it_fails_at_once_where_no_daemon_has_been(home):
+def test_it_does_not_wait_for_a_daemon_that_stopped_long_ago(home):
     home.write_job("job", command="true")
     home.instance.state.mkdir()
     os.utime(home.instance.state, (0, time.time() - 3600))
     error = home.run("enqueue", "job", status=1).stderr
-    assert f"To start it: schedd --home {home.path} daemon" in error
+    assert f"To start it: schedd --home {home.path} daemon" in error and "waiting" not in error
+
+
+def test_it_waits_for_a_daemon_that_has_just_stopped(home):
+    home.write_job("job", command="true")
+    home.start()
+    home.stop()
+    with background(home, "enqueue", "job") as process:
+        assert "waiting for the daemon" in process.stderr.readline()
+        home.start()
+        assert (process.stdout.read(), process.wait()) == ("1\n", 0)
+
+
+def test_runs_pruned_during_a_wait_do_not_fail_the_batch(home, client):
+    gate = Gate(home)
+    home.write_job(
+        "job", command=f"read slow; test $slow = 0 || {{ {gate.command}; }}", concurrency=2
+    )
+    home.start()
+    (source := home.path / "runs.jsonl").write_text("1\n0\n0\n")
+    with background(home, "enqueue", "job", "--from", source, "--wait", "--json") as process:
+        home.wait_for("job", "succeeded", count=2)
+        # Retention spares a run for a minute, which is too long to wait here.
+        with closing(sqlite3.connect(home.instance.database, timeout=60)) as database, database:
+            database.execute("DELETE FROM runs WHERE id = 2")
+        gate.open()
+        assert json.load(process.stdout)["states"] == {"succeeded": 2, "pruned": 1}
+        assert process.wait() == 0
+    assert [run and run["id"] for run in client.wait(range(1, 4))] == [1, None, 3]
 
 
 def test_enqueue_users_may_enqueue_and_wait_and_no_more(home, task):

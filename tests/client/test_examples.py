@@ -99,6 +99,9 @@ def test_polling(home, client):
             home.stop()
         finally:
             server.shutdown()
+    # A scheduled run's `created` is when it was due, however late a busy machine started it.
+    firsts = [home.runs(page.name, "succeeded")[0] for page in sorted(folder.iterdir())]
+    assert [round((run.created - run.slot) * 10) for run in firsts] == list(range(100))
     watch(60)
     assert len(list(home.instance.jobs.iterdir())) == 60
 

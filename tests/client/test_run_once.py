@@ -65,6 +65,8 @@ def test_dry_run_runs_nothing_and_shows_no_value(home):
     plan = home.json("run-once", "job", "--dry-run")
     assert (plan["workdir"], plan["env"]["TOKEN"]) == ("/tmp", None)
     assert not (home.path / "ran").exists()
+    home.write_job("job", command="echo $TOKEN $FILED", **keys)
+    assert home.run("run-once", "job").stdout == "*** value-2\n"
 
 
 def test_no_argument_lists_the_jobs(home):
