@@ -31,7 +31,7 @@ lint: $(BIN)/pytest
 	$(BIN)/lint-imports
 
 soak: $(BIN)/pytest
-	SCHEDD_SOAK=1 $(BIN)/pytest --timeout=0 -s tests/soak $(ARGS)
+	SCHEDD_SOAK=1 $(BIN)/pytest --timeout=0 -s tests/soak tests/engine/test_simulation.py $(ARGS)
 
 bench: $(BIN)/pytest
 	$(BIN)/python -m tests.benchmarks $(ARGS)
