@@ -46,10 +46,12 @@ class Run:
     attempt: int = 0  # the latest, counted from 1
     retried: int = 0  # how many of the job's `retries` are used
     losses: int = 0  # attempts that a crash or a shutdown cut short
+    ref: str | None = None  # its name throughout a cluster
+    key: str | None = None
     state: State = "waiting"
     created: float = 0.0
-    due: float = 0.0  # a waiting run is held until then; 0 once it may start
-    key: str | None = None
+    # A waiting run is held until then; 0 once it may start. Negated while the cluster has it.
+    due: float = 0.0
     owner: int | None = None  # who enqueued it, if not the daemon's user
     host: str | None = None  # where it ran, if not here
     waited_for: str | None = None
@@ -74,6 +76,7 @@ class JobState:
     name: str
     cursor: float  # every slot up to here is accounted for
     next_slot: int | None = None
+    owned_until: int = 0  # in a cluster, the slots from the cursor to here are this host's
     claim: int = 0  # the run that has claimed the next slot, and is not known to have started
     era: int = 0  # the last `Clock.era` that the cursor was adjusted for
     fixed_after: float = 0.0  # fixed-time slots up to here came before the clock was set back

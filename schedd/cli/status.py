@@ -104,6 +104,8 @@ def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
         + (f"; runs: {', '.join(runs)}" if runs else "")
     )
     yield from _faults(report)
+    if cluster := report["daemon"].get("cluster"):
+        yield from _cluster(cluster)
 
     def section(kind: str, title: str, colour: str, lines: list[str], more: str) -> Iterator[str]:
         if lines:
@@ -131,6 +133,24 @@ def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
     yield from section("queues", "Waiting", "bold", table((), rows, right=[1], indent=2), "list")
     rows = [[each["job"], next_slot(each["time"]), ""] for each in report["next"]]
     yield from section("next", "Next", "bold", table((), rows, indent=2), "")
+
+
+def _cluster(cluster: dict[str, Any]) -> Iterator[str]:
+    yield from ("", paint(f"Cluster {cluster['name']}", "bold"))
+    rows = [
+        [
+            host["name"],
+            "alive" if host["is_alive"] else ("silent", "red"),
+            f"last contact {relative(host['last_contact'])}",
+            f"schedd {host['version']}",
+        ]
+        for host in cluster["hosts"]
+    ]
+    yield from table((), rows, indent=2)
+    if cluster["differing"]:
+        yield from wrap(f"Not the same on all hosts: {', '.join(cluster['differing'])}", "  ")
+    for warning in cluster["warnings"]:
+        yield from wrap(f"Warning: {warning}", "  ")
 
 
 def _blame(broken: dict[str, str]) -> str:

@@ -94,6 +94,9 @@ class Cluster(Record):
         unset="none",
     )
     name: str = key(_cluster_name, "schedd", "Keeps clusters that share a server apart.")
+    host: str | None = key(
+        kinds.name, None, "What `status` and `history` call this host.", unset="its host name"
+    )
     password_file: str | None = key(
         kinds.path._replace(secret=True), None, "A file that holds the server's password."
     )
@@ -112,6 +115,10 @@ class Cluster(Record):
 
 
 def _cluster_problems(table: dict[str, Any]) -> list[str]:
+    from importlib.util import find_spec
+
+    if find_spec("redis") is None:
+        return ["url: a cluster needs the redis library. Install schedd with its [cluster] extra"]
     if table.get("sentinels"):
         return [] if table.get("sentinel_service") else ["sentinel_service: needed with sentinels"]
     if table.get("sentinel_service"):

@@ -30,7 +30,10 @@ def enqueue(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
         raise ScheddError(
             f'Permission denied: no job "{name}" has uid {peer.uid} in its enqueue_users.'
         )
-    scheduler.entry(name)
+    if not (scheduler.cluster and name in scheduler.cluster.roll):
+        scheduler.entry(name)
+    if name.startswith("@"):
+        raise ScheddError(f'"{name}" is built in, and takes runs only from the daemon.')
     batch = f"/{id(peer)}"
     try:
         _check_items(items)

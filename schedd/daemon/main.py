@@ -27,6 +27,7 @@ from schedd.store.database import Unwritable, explain
 from schedd.text import plural
 
 _RETRY_SECONDS = 2.0
+_LEAVING_SECONDS = 1.5
 _DISARM_SECONDS = 2.0
 _LOCK_PATIENCE = 1.0  # a command that works on the state of a stopped daemon has it for a moment
 
@@ -96,6 +97,9 @@ class Daemon:
             self._loop.wake_by(self._systemd.feed_watchdog())
             self._wake_at(scheduler.turn(self._loop.wait()))
             self._server.send_replies()
+            if scheduler.is_outdated():
+                self._server.fail_all(None)
+                return
             if not scheduler.is_ready:
                 self._systemd.notify("EXTEND_TIMEOUT_USEC=30000000")
                 continue
@@ -130,14 +134,22 @@ class Daemon:
     def _may_exit(self, scheduler: Scheduler) -> bool:
         if self._stop_by == NEVER:
             return False
+        if cluster := scheduler.cluster:
+            cluster.is_leaving = True
         if not scheduler.is_stopping:
-            scheduler.begin_to_stop()
-            self._loop.wake_by(0)
+            # No other host will run a slot that this one has won, so it sees those through.
+            disarm_by = self._stop_by - _DISARM_SECONDS
+            if cluster and cluster.owns_slots() and time.monotonic() < disarm_by:
+                self._loop.wake_by(disarm_by)
+            else:
+                scheduler.begin_to_stop()
+                self._loop.wake_by(0)
             return False
         self._loop.wake_by(self._stop_by)
         places = scheduler.engine.places
         is_settled = all(place.runs[run].state != "claimed" for run, place in places.items())
-        return is_settled or time.monotonic() >= self._stop_by
+        has_news = cluster is not None and cluster.has_news()
+        return (is_settled and not has_news) or time.monotonic() >= self._stop_by
 
     def _ride_out(self, error: ScheddError) -> None:
         """Nothing starts without a stored claim. What is running is safe with its runner."""
@@ -183,7 +195,7 @@ class Daemon:
         numbers = set(self._signals.recv(4096))
         if numbers & {signal.SIGTERM, signal.SIGINT} and self._stop_by == NEVER:
             self._systemd.notify("STOPPING=1")
-            self._stop_by = time.monotonic() + _DISARM_SECONDS
+            self._stop_by = time.monotonic() + _LEAVING_SECONDS + _DISARM_SECONDS
         elif signal.SIGHUP in numbers and self._scheduler and self._scheduler.is_ready:
             self._loop.spawn(self._reloading(self._scheduler.reload()))
 

@@ -11,14 +11,13 @@ from schedd.config.job import Job
 from schedd.daemon import enqueuing
 from schedd.daemon.arguments import Arguments
 from schedd.daemon.loop import NEVER
-from schedd.daemon.scheduler import Scheduler
+from schedd.daemon.scheduler import CANCELLED, RUNS_A_TURN, Scheduler
 from schedd.daemon.server import Answer, Peer
-from schedd.engine import records, steering
+from schedd.engine import steering
 from schedd.engine.state import Entry
 from schedd.errors import ScheddError
 from schedd.model import FAILED, Run
 
-_RUNS_A_TURN = 1000
 _SETTLE_SECONDS = 10
 
 
@@ -43,6 +42,7 @@ def _status(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> dict[str,
         "since": scheduler.since,
         "ready": scheduler.is_ready,
         "faults": scheduler.faults(),
+        **({"cluster": scheduler.cluster.report()} if scheduler.cluster else {}),
     }
 
 
@@ -75,25 +75,24 @@ def _resume(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> list[str]
 
 def _cancel(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
     """run, job or all. The reply is {"waiting": how many were cancelled, "running": [run]}."""
-    engine, reason = scheduler.engine, "cancelled on request"
+    engine = scheduler.engine
     if run := _run(scheduler, arguments):
-        if not steering.cancel(engine, run, reason):
+        if not steering.cancel(engine, run, CANCELLED):
             raise ScheddError(f"Run {run.id} has already ended: {run.state}.")
         is_active = run.id in engine.places
         return {"waiting": int(not is_active), "running": [run.id] * is_active}
     cancelled, stopped = 0, []
-    for name in _names_with_runs(scheduler, arguments, scheduler.ledger.jobs_with_open_runs()):
-        # Whatever starts from the backlog between two turns is stopped on the next.
-        while True:
-            for run in steering.active_runs(engine, name):
-                if run.reason is None and steering.cancel(engine, run, reason):
-                    stopped.append(run.id)
-            waiting = scheduler.ledger.waiting(name, _RUNS_A_TURN)
-            records.close_waiting(engine, waiting, "cancelled", reason)
-            cancelled += len(waiting)
-            if len(waiting) < _RUNS_A_TURN:
-                break
-            yield None
+    names = scheduler.ledger.jobs_with_open_runs()
+    if engine.fleet:  # any job may have runs on other hosts
+        names = sorted({*names, *engine.jobs})
+    for name in _names_with_runs(scheduler, arguments, names):
+        if name.startswith("@") and arguments.optional("all", bool):
+            continue
+        if engine.fleet and (name not in engine.jobs or engine.fleet_of(engine.jobs[name].job)):
+            engine.fleet.operations.append(["cancel", name])
+        waiting, running = yield from scheduler.cancel_job(name)
+        cancelled += waiting
+        stopped += running
     return {"waiting": cancelled, "running": stopped}
 
 
@@ -117,7 +116,7 @@ def _retry(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
         if (entry := engine.jobs.get(name)) is None:
             continue
         after, state = 0, entry.state
-        while failed := ledger.failed(name, after, _RUNS_A_TURN):
+        while failed := ledger.failed(name, after, RUNS_A_TURN):
             after = failed[-1].id
             for run in failed:
                 if run.trigger == "enqueue" or run.id == state.last_failure > state.last_success:

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Generator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from schedd.config.folder import no_such_job
-from schedd.daemon import notices, pruning
+from schedd.daemon import joining, notices, pruning
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.events import EventLog
 from schedd.daemon.holding import Holds
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
-from schedd.engine import clock, cycle, launches, recovery
+from schedd.engine import clock, cycle, launches, records, recovery, steering
 from schedd.engine.actions import Order, Start
 from schedd.engine.state import Entry
 from schedd.errors import ScheddError
@@ -23,12 +24,17 @@ from schedd.store import intake
 from schedd.store.database import Database
 from schedd.store.ledger import Ledger
 
+if TYPE_CHECKING:
+    from schedd.cluster.member import Member
+
+RUNS_A_TURN = 1000
+CANCELLED = "cancelled on request"
 _ADOPTION_SECONDS = 3.0
 
 
 class Scheduler:
     def __init__(self, instance: Instance, loop: Loop, log: EventLog, cleanup: ExitStack) -> None:
-        self.instance, self._loop, self._log = instance, loop, log
+        self.instance, self._loop, self._log, self._cleanup = instance, loop, log, cleanup
         self.since = time.time()
         self.is_ready = self.is_stopping = False
         self.is_unpacking = True
@@ -40,7 +46,11 @@ class Scheduler:
         self.catalog = Catalog(self.database)
         settings = first_settings(instance, self.database)
         jobs = self.catalog.stored_jobs()
-        self.engine = recovery.rebuild(self.ledger, settings, jobs, self.since, time.monotonic())
+        self._cluster_settings = settings.cluster
+        fleet = joining.fleet_for(settings, self.ledger)
+        times = self.since, time.monotonic()
+        self.engine = recovery.rebuild(self.ledger, settings, jobs, *times, fleet)
+        self.cluster: Member | None = None
         for name in self.engine.dormant.keys() & notices.BUILT_IN:
             notices.define_built_in(self.engine, instance, name)
         self.ledger.begin_uptime(self.since)
@@ -71,13 +81,23 @@ class Scheduler:
         self.just_closed = {run.id for run in engine.closed}
         engine.closed.clear()
         loop.step_tasks()
-        is_scheduling = self.is_ready and self.runners.can_take_work() and not self.is_stopping
+        if cluster := self.cluster:
+            cluster.receive()
+            while cluster.to_cancel:
+                loop.spawn(self.cancel_job(cluster.to_cancel.pop()))
+        is_held = self.is_stopping or self._cluster_settings != engine.settings.cluster
+        is_scheduling = self.is_ready and self.runners.can_take_work() and not is_held
         if is_scheduling:
             cycle.tick(engine)
+        if cluster:
+            cluster.prepare()
         notices.queue(engine, self.ledger, self.instance)
         self.ledger.commit()
 
         self.runners.committed()
+        if cluster:
+            cluster.send()
+            loop.wake_by(time.monotonic() + cluster.wait_time())
         actions, engine.actions = engine.actions, []
         for action in actions:
             if isinstance(action, Start):
@@ -90,6 +110,25 @@ class Scheduler:
         if engine.closed:
             loop.wake_by(0)
         return cycle.deadline(engine) if is_scheduling else NEVER
+
+    def is_outdated(self) -> bool:
+        """Joining or leaving a cluster takes a new scheduler."""
+        return not self.reloader.is_busy and self._cluster_settings != self.engine.settings.cluster
+
+    def cancel_job(self, name: str) -> Generator[None, None, tuple[int, list[int]]]:
+        """Returns how many waiting runs were cancelled, and which runs were told to stop."""
+        engine, cancelled, stopped = self.engine, 0, []
+        while True:
+            # Whatever starts from the backlog between two turns is stopped on the next.
+            for run in steering.active_runs(engine, name):
+                if run.reason is None and steering.cancel(engine, run, CANCELLED):
+                    stopped.append(run.id)
+            waiting = self.ledger.waiting(name, RUNS_A_TURN)
+            records.close_waiting(engine, waiting, "cancelled", CANCELLED)
+            cancelled += len(waiting)
+            if len(waiting) < RUNS_A_TURN:
+                return cancelled, stopped
+            yield
 
     def begin_to_stop(self) -> None:
         self.is_stopping = True
@@ -123,13 +162,20 @@ class Scheduler:
 
     def faults(self) -> list[str]:
         faults = *self.runners.faults.values(), self.reloader.folder_error, self._log.fault
-        return [fault for fault in faults if fault]
+        return [fault for fault in (*faults, self.cluster and self.cluster.fault) if fault]
 
     def _start_up(self) -> Task:
         # A run that ended while we were down must not be taken for one that is still in the way.
         deadline = time.monotonic() + _ADOPTION_SECONDS
         while self.reloader.is_busy or (self.runners.unheard and time.monotonic() < deadline):
             yield None if self.reloader.is_busy else deadline
+        if self._cluster_settings != self.engine.settings.cluster:
+            return
+        if cluster := joining.join(self.engine, self.ledger):
+            self.cluster = cluster
+            self._cleanup.callback(cluster.link.close)
+            self._loop.watch(cluster.link.fileno(), cluster.link.clear_signal)
+            self._cleanup.callback(self._loop.unwatch, cluster.link.fileno())
         if self.database.fact("boot") != boot_id():
             self.database.set_fact("boot", boot_id())
             recovery.start_boot_jobs(self.engine)

@@ -64,9 +64,10 @@ class Server:
                 peer.is_waiting = False
                 self._loop.want(peer.fileno(), write=not peer.flush())
 
-    def fail_all(self, error: str) -> None:
-        """The commit failed, so nothing that was asked has been done."""
-        self._replies = [(peer, {"error": error}) for peer in self._peers if peer.is_waiting]
+    def fail_all(self, error: str | None) -> None:
+        """The scheduler is gone. With no error, clients take it for a restart and ask again."""
+        waiting = (peer for peer in self._peers if peer.is_waiting and error)
+        self._replies = [(peer, {"error": error}) for peer in waiting]
         self.send_replies()
         for peer in list(self._peers):
             peer.on_leave = None

@@ -21,6 +21,8 @@ def add(
         run.waited_for = room.describe(engine, obstacle)
     engine.ledger.add(run)
     engine.stir(run.job)
+    if fleet := engine.fleet_of(entry.job):
+        fleet.waiting.add(run.job)
     return run
 
 
@@ -48,8 +50,7 @@ def _next_in_line(engine: Engine) -> str | None:
     while engine.freed:
         resource = next(iter(engine.freed))
         line = engine.waiters.get(resource)
-        # A job's own line holds only that job, which may be gone.
-        if line and (resource[0] == "job" or not room.is_full(engine, resource)):
+        if line and not room.is_full(engine, resource):
             name = next(iter(line))
             del line[name]
             return name
@@ -75,13 +76,14 @@ def _start_one(engine: Engine, entry: Entry) -> str:
 
     held = entry.state.paused_at is not None or not job.enabled
     obstacle = room.obstacle(engine, job)
-    size = 1 if obstacle else _batch_size(entry)
+    size = 1 if obstacle else batch_size(entry)
     runs = ledger.ready(job.name, MANUAL if held else -URGENT, size)
     if not runs:
         entry.has_waiting = held or due is not None
         return ""
     if obstacle:
-        engine.waiters.setdefault(obstacle, {})[job.name] = None
+        if obstacle[0] != "job":  # the end of its own run stirs a job anyway
+            engine.waiters.setdefault(obstacle, {})[job.name] = None
         # A slot that is not due yet has no right to the room that it was armed in.
         for place in reversed(room.holders(engine, obstacle)):
             if place.at is not None and place.at > engine.now:
@@ -92,12 +94,15 @@ def _start_one(engine: Engine, entry: Entry) -> str:
     if (allowed := room.next_start_allowed(engine, entry)) > engine.now:
         engine.delays.bring_forward(job.name, allowed)
         return "rate_limit"
+    verdict = room.verdict(engine, job)
+    if verdict is None or verdict.obstacle:
+        return verdict.obstacle if verdict else entry.state.blocked_by
     launches.start(engine, entry, _batch(runs))
     engine.stirred[job.name] = None
     return ""
 
 
-def _batch_size(entry: Entry) -> int:
+def batch_size(entry: Entry) -> int:
     if entry.job.worker != "warm" or entry.job.rate_limit:
         return 1
     return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))

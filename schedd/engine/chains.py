@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from schedd.engine import backlog
 from schedd.engine.state import Engine, Entry
+from schedd.model import Run
 
 
 def link(engine: Engine, entries: Iterable[Entry]) -> None:
@@ -14,17 +15,33 @@ def link(engine: Engine, entries: Iterable[Entry]) -> None:
                 engine.children.setdefault(parent, []).append(entry.job.name)
 
 
-def note_result(engine: Engine, parent: str, *, succeeded: bool) -> None:
+def note_result(engine: Engine, run: Run) -> None:
     """A failure takes back an earlier success that a child has not used yet."""
-    for name in engine.children.get(parent, ()):
+    for name in engine.children.get(run.job, ()):
         if (child := engine.jobs.get(name)) is None:
             continue
-        done = set(child.state.parents_done.split("/")) - {"", parent}
+        parents, succeeded = child.job.depends_on, run.state == "succeeded"
+        done = set(child.state.parents_done.split("/")) - {"", run.job}
         if succeeded:
-            done.add(parent)
-        if done >= set(child.job.depends_on):
+            done.add(run.job)
+        if is_complete := done >= set(parents):
             done.clear()
-            if all(run.trigger != "dependency" for run in engine.ledger.waiting_urgently(name)):
-                backlog.add(engine, child, "dependency")
         child.state.parents_done = "/".join(sorted(done))
         engine.ledger.save_state(child.state)
+        if fleet := engine.fleet_of(child.job):  # it keeps the count that decides
+            fleet.operations.append(["parent", name, run.job, succeeded, parents])
+        elif is_complete:
+            release(engine, child)
+
+
+def release(engine: Engine, child: Entry) -> None:
+    waiting = engine.ledger.waiting_urgently(child.job.name)
+    if all(run.trigger != "dependency" for run in waiting):
+        backlog.add(engine, child, "dependency")
+
+
+def note_start(engine: Engine, child: Entry, run: Run) -> None:
+    child.state.parents_done = ""
+    engine.ledger.save_state(child.state)
+    if run.trigger != "dependency" and (fleet := engine.fleet_of(child.job)):
+        fleet.operations.append(["forget_parents", child.job.name])

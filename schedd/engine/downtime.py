@@ -7,7 +7,6 @@ from schedd.schedule import Schedule
 from schedd.text import duration
 
 MOST_WAITING_SLOTS = 1000
-_CAUSE = "the daemon was down, or the clock jumped"
 
 
 def catch_up(engine: Engine, entry: Entry) -> None:
@@ -16,9 +15,11 @@ def catch_up(engine: Engine, entry: Entry) -> None:
     schedule = timing.timetable(entry)
     assert schedule is not None
     wanted = {"none": 0, "latest": 1, "all": MOST_WAITING_SLOTS}[job.catch_up]
-    last = schedule.previous(now)
+    last = schedule.previous(timing.horizon(engine, entry, now))
     while (
-        last and last > state.cursor and timing.is_timely(engine, due := _due(engine, entry, last))
+        last
+        and last > state.cursor
+        and timing.is_timely(engine, entry, due := _due(engine, entry, last))
     ):
         if due <= now and job.catch_up == "latest":
             wanted = 0  # this one is the latest, and runs as usual
@@ -26,7 +27,9 @@ def catch_up(engine: Engine, entry: Entry) -> None:
     assert state.next_slot is not None
     last = max(last or 0, state.next_slot)
     if state.paused_at is not None:
-        account(engine, entry, schedule, min(last, state.paused_at), "missed", _CAUSE)
+        account(
+            engine, entry, schedule, min(last, state.paused_at), "missed", _cause(engine, entry)
+        )
         account(engine, entry, schedule, last, "skipped", state.pause_reason)
         return
 
@@ -38,9 +41,11 @@ def catch_up(engine: Engine, entry: Entry) -> None:
         chosen.append(slot)
         slot = schedule.previous(slot - 1)
     if len(chosen) < wanted:
-        why = f"{_CAUSE}; older than catch_up_within ({duration(job.catch_up_within)})"
+        why = (
+            f"{_cause(engine, entry)}; older than catch_up_within ({duration(job.catch_up_within)})"
+        )
     else:
-        why = f'{_CAUSE}; catch_up is "{job.catch_up}"'
+        why = f'{_cause(engine, entry)}; catch_up is "{job.catch_up}"'
     if chosen:
         waiting = backlog.waiting_slots(engine, entry)
         for run in waiting[: max(0, len(waiting) + len(chosen) - wanted)]:
@@ -56,7 +61,7 @@ def account(
     engine: Engine, entry: Entry, schedule: Schedule, until: float, state: State, reason: str
 ) -> None:
     """Record that no slot from the cursor to `until` ran, and move the cursor there."""
-    cursor = entry.state.cursor
+    cursor, until = entry.state.cursor, timing.horizon(engine, entry, until)
     after = max(cursor, entry.claim.slot or 0) if entry.claim else cursor
     first = schedule.next_after(after)
     if first is not None and first <= until:
@@ -70,8 +75,16 @@ def expire_waiting(engine: Engine, entry: Entry, down_since: float) -> None:
     """After a long downtime, a slot that was waiting must not start unasked either."""
     if engine.now - down_since > entry.job.catch_up_within:
         for run in backlog.waiting_slots(engine, entry):
-            records.close_unrun(engine, run, "missed", f"{_CAUSE} while this run waited")
+            records.close_unrun(
+                engine, run, "missed", f"{_cause(engine, entry)} while this run waited"
+            )
 
 
 def _due(engine: Engine, entry: Entry, slot: int) -> float:
     return entry.due if slot == entry.state.next_slot else timing.due_time(engine, entry, slot)
+
+
+def _cause(engine: Engine, entry: Entry) -> str:
+    if engine.fleet_of(entry.job):
+        return "every host was down, or Redis was out of reach"
+    return "the daemon was down, or the clock jumped"

@@ -14,6 +14,8 @@ def start(engine: Engine, entry: Entry, runs: list[Run], at: float | None = None
         run.runner = engine.runner
         run.attempt += 1
     job = entry.job
+    if fleet := engine.fleet_of(job):
+        del fleet.verdicts[job.name]
     needs = room.resources(job.name, job.lock)
     room.take(engine, Place(job.name, job, needs, {run.id: run for run in runs}, at))
     engine.actions.append(Start(job, runs, at))
@@ -36,3 +38,9 @@ def stop(engine: Engine, run: Run, reason: str) -> None:
     run.reason = reason
     engine.ledger.save([run])
     engine.actions.append(Order(run.runner or "", "stop", [[run.id], reason]))
+
+
+def stop_oldest(engine: Engine, name: str, reason: str) -> None:
+    if oldest := next(iter(room.holders(engine, ("job", name))), None):
+        for run in oldest.runs.values():
+            stop(engine, run, reason)

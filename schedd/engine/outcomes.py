@@ -64,7 +64,7 @@ def _end_together(
     if final:
         records.close(engine, [run for run, _ in final])
         if entry is not None:
-            _follow_up(engine, entry, final)
+            follow_up(engine, entry, final)
 
 
 def _note_start(
@@ -75,9 +75,8 @@ def _note_start(
         engine.log("info", "run started", job=run.job, run=run.id, trigger=run.trigger)
     if entry is None:
         return
-    if entry.state.parents_done:
-        entry.state.parents_done = ""
-        engine.ledger.save_state(entry.state)
+    if entry.job.depends_on:
+        chains.note_start(engine, entry, run)
     if entry.claim is run:
         slots.confirm(engine, entry)
     if entry.starts is not None:
@@ -153,7 +152,7 @@ def _wait(engine: Engine, run: Run, due: float) -> None:
     engine.stir(run.job)
 
 
-def _follow_up(engine: Engine, entry: Entry, final: list[tuple[Run, str | None]]) -> None:
+def follow_up(engine: Engine, entry: Entry, final: list[tuple[Run, str | None]]) -> None:
     job, state = entry.job, entry.state
     has_children = job.name in engine.children
     busy = 0.0
@@ -172,6 +171,6 @@ def _follow_up(engine: Engine, entry: Entry, final: list[tuple[Run, str | None]]
                 reason = f"paused after {plural(state.failures, 'failed run')} in a row"
                 steering.pause(engine, entry, reason)
         if has_children:
-            chains.note_result(engine, job.name, succeeded=run.state == "succeeded")
+            chains.note_result(engine, run)
     # Batches grow by steps and shrink at once.
     entry.pace = max(busy / len(final), entry.pace / 8, 1e-6)

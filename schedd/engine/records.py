@@ -1,5 +1,7 @@
 """Making runs final, in the history and in their job's summary."""
 
+from dataclasses import replace
+
 from schedd.engine import health
 from schedd.engine.state import Engine, Entry
 from schedd.model import LETTERS, Run, State
@@ -12,6 +14,8 @@ def close(engine: Engine, runs: list[Run]) -> None:
     """The runs are all of one job."""
     engine.ledger.close(runs)
     engine.closed += runs
+    if engine.fleet:
+        engine.fleet.closed += runs
     if entry := engine.jobs.get(runs[0].job):
         state = entry.state
         letters = "".join([LETTERS[run.state] for run in runs[-_RECENT:]])
@@ -48,6 +52,8 @@ def unrun(
     if run is not None and state == run.state == "skipped" and run.reason == reason:
         run.finished = engine.now
         engine.ledger.lengthen(run, count, last_slot or slot)
+        if engine.fleet:
+            engine.fleet.closed.append(replace(run, slot=slot, last_slot=last_slot, count=count))
         return run
     run = Run(engine.ledger.reserve(1), entry.job.name, "schedule", slot=slot, created=engine.now)
     run.count, run.last_slot = count, last_slot or slot

@@ -8,15 +8,20 @@ from schedd.config.settings import Settings
 from schedd.engine import backlog, clock, downtime, outcomes, records, room, roster, timing
 from schedd.engine.actions import Order
 from schedd.engine.ledger import Ledger
-from schedd.engine.state import Engine, Place
+from schedd.engine.state import Engine, Fleet, Place
 from schedd.runner.protocol import Ending, Snapshot
 
 
 def rebuild(
-    ledger: Ledger, settings: Settings, jobs: Iterable[Job], now: float, monotonic: float
+    ledger: Ledger,
+    settings: Settings,
+    jobs: Iterable[Job],
+    now: float,
+    monotonic: float,
+    fleet: Fleet | None = None,
 ) -> Engine:
     """The engine as it was at the last commit, with every unfinished run taken to be alive."""
-    engine = Engine(ledger, settings, now, monotonic, awake_since=now)
+    engine = Engine(ledger, settings, now, monotonic, awake_since=now, fleet=fleet)
     down_since = ledger.clock.seen
     clock.advance(engine, now, monotonic)
     engine.dormant = {state.name: state for state in ledger.job_states()}
@@ -58,8 +63,8 @@ def reconcile(engine: Engine, runner: str, snapshot: Snapshot) -> None:
     starts = [live.start for live in snapshot.live if sharing[live.start.pid] == 1]
     outcomes.started(engine, [start for start in starts if start.run in given])
     # The ending of an earlier attempt is still listed if the runner never heard it was stored.
-    endings = [end for end in snapshot.ended if end.run in given]
-    outcomes.ended(engine, [end for end in endings if end.finished != given[end.run].finished])
+    endings = [(end, engine.ledger.get(end.run)) for end in snapshot.ended if end.run in given]
+    outcomes.ended(engine, [end for end, run in endings if run and end.finished != run.finished])
     for run_id, run in given.items():
         if (place := engine.places.get(run_id)) is None:
             continue

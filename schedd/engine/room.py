@@ -3,9 +3,10 @@
 from collections import deque
 
 from schedd.config.job import Job
-from schedd.engine.state import Engine, Entry, Place, Resource
+from schedd.engine.state import Engine, Entry, Place, Resource, Verdict
 
 HOST: Resource = ("host", "")
+_UNOPPOSED = Verdict()
 
 
 def resources(name: str, lock: str | None) -> tuple[Resource, ...]:
@@ -42,6 +43,15 @@ def describe(engine: Engine, resource: Resource) -> str:
     return holder if kind == "job" else f'lock "{name}", held by {holder} of {oldest.name}'
 
 
+def verdict(engine: Engine, job: Job, *, overlapping: bool = False) -> Verdict | None:
+    """Whether the other hosts leave the job room. None if they have yet to be asked."""
+    if (fleet := engine.fleet_of(job)) is None:
+        return _UNOPPOSED
+    if job.name not in fleet.verdicts:
+        fleet.asking.setdefault(job.name, overlapping)
+    return fleet.verdicts.get(job.name)
+
+
 def take(engine: Engine, place: Place) -> None:
     for resource in place.resources:
         engine.holders.setdefault(resource, {})[place] = None
@@ -56,6 +66,8 @@ def release(engine: Engine, place: Place) -> None:
             del engine.holders[resource]
         if resource in engine.waiters:
             engine.freed[resource] = None
+    if (entry := engine.jobs.get(place.name)) and entry.has_waiting:
+        engine.stirred[place.name] = None
 
 
 def next_start_allowed(engine: Engine, entry: Entry) -> float:
@@ -64,7 +76,8 @@ def next_start_allowed(engine: Engine, entry: Entry) -> float:
         return 0.0
     limit, period = entry.job.rate_limit
     if entry.starts is None:
-        entry.starts = deque(engine.ledger.starts_since(entry.job.name, engine.now - period))
+        stored = engine.ledger.starts_since(entry.job.name, engine.now - period)
+        entry.starts = deque(at for at in stored if at <= engine.now)  # the clock may be set back
     while entry.starts and entry.starts[0] <= engine.now - period:
         entry.starts.popleft()
     # A claimed run counts as starting now, until its runner says when it did.

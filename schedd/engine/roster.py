@@ -51,6 +51,8 @@ def define(engine: Engine, job: Job) -> None:
             entry.state.succeeded_at = engine.now
         if entry.has_waiting:
             engine.stir(job.name)
+    if engine.fleet:
+        engine.fleet.redefined.add(job.name)
     engine.ledger.save_state(entry.state)
     timing.plan(engine, entry)
     health.plan_checkup(engine, entry)
@@ -67,8 +69,12 @@ def undefine(engine: Engine, name: str) -> None:
         entry.state.claim = 0
     for run in engine.ledger.waiting_urgently(name):
         records.close_unrun(engine, run, "cancelled", "the job was removed")
-    for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups):
-        timers.clear(name)
+    timing.disown(engine, entry)
+    timing.stop_waking(engine, name)
+    engine.delays.clear(name)
+    engine.checkups.clear(name)
+    if engine.fleet:
+        engine.fleet.redefined.add(name)
     engine.ledger.save_state(entry.state)
     engine.troubled.discard(name)
     engine.dormant[name] = engine.jobs.pop(name).state

@@ -1,7 +1,7 @@
 """What becomes of a slot: armed ahead, started, made to wait, or skipped (`overlap`)."""
 
 from schedd.engine import backlog, downtime, health, launches, records, room, timing
-from schedd.engine.state import Engine, Entry
+from schedd.engine.state import Engine, Entry, Verdict
 from schedd.model import Run
 
 # Time enough to commit a claim and start an interpreter, and more when many are due together.
@@ -61,6 +61,7 @@ def _may_arm(engine: Engine, entry: Entry) -> bool:
         and not entry.job.rate_limit
         and not room.obstacle(engine, entry.job, overlapping=entry.job.overlap == "allow")
         and not backlog.waiting_slots(engine, entry)
+        and room.verdict(engine, entry.job, overlapping=entry.job.overlap == "allow") == Verdict()
     )
 
 
@@ -81,33 +82,41 @@ def _decide(engine: Engine, entry: Entry) -> None:
         confirm(engine, entry)
         return
     assert slot is not None
-    if not timing.is_timely(engine, entry.due):
+    if not timing.is_timely(engine, entry, entry.due):
         downtime.catch_up(engine, entry)
     elif state.paused_at is not None:
         records.unrun(engine, entry, "skipped", state.pause_reason, slot)
-    else:
-        _apply_overlap(engine, entry, slot)
+    elif verdict := room.verdict(engine, job, overlapping=job.overlap == "allow"):
+        _apply_overlap(engine, entry, slot, verdict)
+    else:  # the cluster's answer brings us back; without one, the slot is soon too late
+        engine.deciding.set(job.name, entry.due + timing.GRACE + 1)
+        return
     if entry.claim is None:
         state.cursor = max(state.cursor, slot)
         timing.plan(engine, entry)
 
 
-def _apply_overlap(engine: Engine, entry: Entry, slot: int) -> None:
+def _apply_overlap(engine: Engine, entry: Entry, slot: int, verdict: Verdict) -> None:
     job = entry.job
     own = ("job", job.name)
-    running, waiting = room.holders(engine, own), backlog.waiting_slots(engine, entry)
+    running, waiting_here = room.holders(engine, own), backlog.waiting_slots(engine, entry)
+    waiting = len(waiting_here) + verdict.waiting
     if job.overlap == "allow":
-        has_room = len(waiting) < downtime.MOST_WAITING_SLOTS
+        has_room = waiting < downtime.MOST_WAITING_SLOTS
     else:
-        has_room = len(running) + len(waiting) < job.concurrency
+        has_room = len(running) + waiting < job.concurrency and not verdict.is_own
 
     if not has_room and (waiting or job.overlap == "skip"):
-        other = room.describe(engine, own) if running else f"run {waiting[0].id}"
-        reason = f"overlap: {other} was still {'running' if running else 'waiting'}"
+        if verdict.is_own or running:
+            rival = verdict.obstacle if verdict.is_own else room.describe(engine, own)
+            reason = f"overlap: {rival} was still running"
+        else:
+            rival = f"run {waiting_here[0].id}" if waiting_here else "a run on another host"
+            reason = f"overlap: {rival} was still waiting"
         health.note_overlap(engine, entry, records.unrun(engine, entry, "skipped", reason, slot))
     elif (
         has_room
-        and not waiting
+        and not (waiting or verdict.obstacle)
         and not room.obstacle(engine, job, overlapping=True)
         and room.next_start_allowed(engine, entry) <= engine.now
     ):
@@ -116,5 +125,7 @@ def _apply_overlap(engine: Engine, entry: Entry, slot: int) -> None:
         run = backlog.add(engine, entry, "schedule", slot)
         entry.state.stretch = entry.state.overlaps = 0
         if not has_room and job.overlap == "replace":
-            for old in next(iter(running)).runs.values():
-                launches.stop(engine, old, f"replaced by run {run.id}")
+            if running:
+                launches.stop_oldest(engine, job.name, f"replaced by run {run.id}")
+            elif engine.fleet:
+                engine.fleet.operations.append(["replace", job.name])

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
 from schedd.config.settings import Settings
@@ -41,6 +41,34 @@ class Place:
     at: float | None = None  # while armed
 
 
+class Verdict(NamedTuple):
+    """The cluster's answer to whether a job has room. It holds only until the engine is idle."""
+
+    obstacle: str = ""  # what is in the way, in words
+    is_own: bool = False  # whether that is the job's own `concurrency`
+    waiting: int = 0  # its slots that wait on other hosts
+
+
+@dataclass
+class Fleet:
+    """What the engine knows of its cluster, and what it has to ask or tell it."""
+
+    me: str
+    hosts: list[str] = field(default_factory=list)  # the live ones, sorted
+    skew: float = 0.0  # how far our clock is ahead of the cluster's
+    reachable_since: float = 0.0
+
+    claiming: Timers = field(default_factory=Timers)  # when to ask for each job's next slot
+    asking: dict[str, bool] = field(default_factory=dict)  # job -> whether it may overlap
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+
+    operations: list[list[object]] = field(default_factory=list)  # see cluster/exchange.lua
+    closed: list[Run] = field(default_factory=list)
+    waiting: set[str] = field(default_factory=set)  # jobs that may have slots waiting here
+    stirred: set[str] = field(default_factory=set)  # jobs that may have enqueued runs waiting here
+    redefined: set[str] = field(default_factory=set)
+
+
 @dataclass
 class Engine:
     ledger: Ledger
@@ -48,6 +76,7 @@ class Engine:
     now: float
     monotonic: float
     awake_since: float  # slots due earlier fell in downtime
+    fleet: Fleet | None = None
     runner: str = ""  # the one that takes new work
 
     jobs: dict[str, Entry] = field(default_factory=dict)
@@ -75,8 +104,14 @@ class Engine:
     def log(self, level: Literal["info", "warning", "error"], event: str, **fields: object) -> None:
         self.actions.append(Log(level, event, fields))
 
+    def fleet_of(self, job: Job) -> Fleet | None:
+        """The cluster that shares the job's slots and limits, if one does."""
+        return self.fleet if job.run_on == "one" else None
+
     def stir(self, name: str) -> None:
         """Note that the job may have a run that can start."""
         if entry := self.jobs.get(name):
             entry.has_waiting = True
             self.stirred[name] = None
+        if self.fleet:
+            self.fleet.stirred.add(name)

@@ -13,6 +13,8 @@ def pause(engine: Engine, entry: Entry, reason: str) -> bool:
     state.paused_at, state.pause_reason = engine.now, reason
     engine.ledger.save_state(state)
     launches.disarm_job(engine, entry.job.name)
+    if fleet := engine.fleet_of(entry.job):
+        fleet.operations.append(["pause", entry.job.name, reason])
     engine.log("warning", "job paused", job=entry.job.name, reason=reason)
     return True
 
@@ -28,6 +30,8 @@ def resume(engine: Engine, entry: Entry) -> bool:
     engine.ledger.save_state(state)
     timing.plan(engine, entry)
     engine.stir(entry.job.name)
+    if fleet := engine.fleet_of(entry.job):
+        fleet.operations.append(["resume", entry.job.name])
     engine.log("info", "job resumed", job=entry.job.name)
     return True
 

@@ -3,11 +3,15 @@
 import hashlib
 from collections.abc import Iterable
 
-from schedd.engine.state import Engine, Entry
+from schedd.config.job import Job
+from schedd.engine.state import Engine, Entry, Fleet
 from schedd.schedule import Schedule
 
 # A slot later than this was not just slow to be served: the daemon was frozen, which is downtime.
 GRACE = 10.0
+# A cluster's hosts claim a slot this long before it is due; the one whose turn it is, sooner.
+_CLAIM_LEAD = 0.5
+_HEAD_START = 0.3
 
 
 def timetable(entry: Entry) -> Schedule | None:
@@ -34,29 +38,66 @@ def plan(engine: Engine, entry: Entry) -> None:
 
 
 def wake_for_next_slot(engine: Engine, entry: Entry) -> None:
-    name = entry.job.name
-    engine.deciding.clear(name)
-    if entry.state.next_slot is None:
-        engine.arming.clear(name)
-    else:
-        entry.due = due_time(engine, entry, entry.state.next_slot)
+    name, state, slot = entry.job.name, entry.state, entry.state.next_slot
+    fleet = engine.fleet_of(entry.job)
+    stop_waking(engine, name)
+    if slot is None or slot > state.owned_until:
+        disown(engine, entry)
+    if slot is None:
+        return
+    entry.due = due_time(engine, entry, slot)
+    if fleet is None or state.owned_until:
         engine.arming.set(name, entry.due)
+    else:
+        lead = _CLAIM_LEAD + _HEAD_START * has_turn(fleet, f"{name}@{slot}")
+        fleet.claiming.set(name, entry.due - lead + min(0.0, fleet.skew))
 
 
-def is_timely(engine: Engine, due: float) -> bool:
-    return due >= max(engine.awake_since, engine.now - GRACE)
+def stop_waking(engine: Engine, name: str) -> None:
+    engine.arming.clear(name)
+    engine.deciding.clear(name)
+    if engine.fleet:
+        engine.fleet.claiming.clear(name)
+
+
+def disown(engine: Engine, entry: Entry) -> None:
+    """None of the slots that this host won is left. Tell the cluster if the last never came."""
+    state = entry.state
+    if engine.fleet and state.owned_until > state.cursor:
+        engine.fleet.operations.append(["disown", state.name, state.owned_until])
+    state.owned_until = 0
+
+
+def has_turn(fleet: Fleet, subject: str) -> bool:
+    """All hosts pick the same one of their number for a subject, and each equally often."""
+    return not fleet.hosts or fleet.hosts[int(_fraction(subject) * len(fleet.hosts))] == fleet.me
+
+
+def horizon(engine: Engine, entry: Entry, until: float) -> float:
+    """A host accounts only for the slots that it won."""
+    return min(until, entry.state.owned_until) if engine.fleet_of(entry.job) else until
+
+
+def is_timely(engine: Engine, entry: Entry, due: float) -> bool:
+    fleet = engine.fleet_of(entry.job)
+    return due >= max(engine.awake_since, engine.now - GRACE, fleet.reachable_since if fleet else 0)
 
 
 def due_time(engine: Engine, entry: Entry, slot: int) -> float:
     """Never as late as the slot after, so that slots fall due in order."""
-    job = entry.job
+    fleet = engine.fleet_of(entry.job)
+    # A host whose clock is fast waits for the others'.
+    return slot + _offset(engine, entry.job, slot) + (max(0.0, fleet.skew) if fleet else 0)
+
+
+def _offset(engine: Engine, job: Job, slot: int) -> float:
     share = engine.pools.get(job.spread, {}).get(job.name, 0.0) if job.spread else 0.0
     if not (share or job.jitter) or job.timetable is None:
-        return slot
+        return 0
     following = job.timetable.next_after(slot)
     gap = following - slot if following else job.jitter
     offset = share * min(gap, job.timetable.interval or gap)
-    return slot + offset + _fraction(f"{job.seed}@{slot}") * min(job.jitter, gap - offset)
+    return offset + _fraction(f"{job.seed}@{slot}") * min(job.jitter, gap - offset)
 
 
 def balance_pools(engine: Engine, members: Iterable[Entry]) -> None:
@@ -86,6 +127,7 @@ def _fraction(seed: str) -> float:
 
 def _follow_clock_back(engine: Engine, entry: Entry) -> None:
     clock, state, now = engine.ledger.clock, entry.state, engine.now
+    disown(engine, entry)
     if state.era < clock.correction_era:
         state.fixed_after = 0.0
         state.cursor = min(state.cursor, now)

@@ -137,12 +137,14 @@ class Ledger:
 
     def reopen(self, run: Run) -> None:
         self.save([run])
+        # To a cluster it is a new run.
+        self.database.write("UPDATE runs SET ref = NULL, host = NULL WHERE id = ?", run.id)
         self.totals[run.job, "open"] += 1
         self.totals[run.job, "kept"] -= 1
 
     def lengthen(self, stretch: Run, count: int, last_slot: int) -> None:
         stretch.count += count
-        stretch.last_slot = last_slot
+        stretch.last_slot = max(last_slot, stretch.last_slot or 0)
         self.save([stretch])
         self.totals[stretch.job, stretch.state] += count
 
@@ -221,8 +223,8 @@ class Ledger:
     def ready(self, job: str, least_priority: int, limit: int) -> list[Run]:
         """The runs that are next in line, with the fields that starting them needs."""
         rows = self.database.rows(
-            "SELECT id, job, trigger, priority, slot, data, attempt, retried, losses FROM runs"
-            " WHERE job = ? AND state = 'waiting' AND due = 0 AND priority >= ?"
+            "SELECT id, job, trigger, priority, slot, data, attempt, retried, losses, ref, key"
+            " FROM runs WHERE job = ? AND state = 'waiting' AND due = 0 AND priority >= ?"
             " ORDER BY priority DESC, id LIMIT ?",
             *(job, least_priority, limit),
         )

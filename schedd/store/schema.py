@@ -13,10 +13,11 @@ MIGRATIONS = [
         attempt INTEGER NOT NULL DEFAULT 0,
         retried INTEGER NOT NULL DEFAULT 0,
         losses INTEGER NOT NULL DEFAULT 0,
+        ref TEXT,
+        key TEXT,
         state TEXT NOT NULL DEFAULT 'waiting',
         created REAL NOT NULL,
         due REAL NOT NULL DEFAULT 0,
-        key TEXT,
         owner INTEGER,
         host TEXT,
         waited_for TEXT,
@@ -38,6 +39,7 @@ MIGRATIONS = [
     CREATE INDEX history ON runs (job) WHERE state != 'waiting' AND state != 'claimed';
     CREATE INDEX notable ON runs (state) WHERE state != 'waiting' AND state != 'succeeded';
     CREATE UNIQUE INDEX keys ON runs (job, key) WHERE key IS NOT NULL;
+    CREATE INDEX refs ON runs (ref) WHERE ref IS NOT NULL;
 
     -- A count for each final state, which pruning leaves alone, and two that rise and fall:
     -- 'open' runs are not final yet, and 'kept' ones are final and not pruned.
@@ -52,6 +54,7 @@ MIGRATIONS = [
         name TEXT PRIMARY KEY,
         cursor REAL NOT NULL,
         next_slot INTEGER,
+        owned_until INTEGER NOT NULL,
         claim INTEGER NOT NULL,
         era INTEGER NOT NULL,
         fixed_after REAL NOT NULL,
@@ -119,6 +122,9 @@ MIGRATIONS = [
         id INTEGER PRIMARY KEY REFERENCES intake ON DELETE CASCADE,
         items TEXT NOT NULL
     );
+
+    -- What the cluster is still to be told, oldest first. A row with a serial has been sent.
+    CREATE TABLE outbox (id INTEGER PRIMARY KEY, serial INTEGER, operations TEXT NOT NULL);
 
     -- Single values, as JSON.
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;

@@ -1,0 +1,173 @@
+"""The connection to Redis. Threads do the waiting, so a slow server never holds up the loop."""
+
+import json
+import os
+import queue
+import threading
+import time
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from schedd.config.problems import without_urls
+from schedd.config.settings import Cluster
+
+KEY_VERSION = 1
+_SCRIPT = files(__package__).joinpath("exchange.lua").read_text()
+_RETRY_SECONDS = 0.25
+
+
+class Answer(NamedTuple):
+    reply: dict[str, Any]
+    results: list[Any] | None  # one for each operation; None if they were not carried out
+    asked: float  # by `uptime`
+    skew: float | None  # how far our clock is ahead; None if the reply was too slow to tell
+
+
+def uptime() -> float:
+    """Leases run on through a suspend, which the monotonic clock leaves out."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Link:
+    def __init__(self, settings: Cluster, me: str) -> None:
+        self._settings, self._me = settings, me
+        self._prefix = f"schedd:{settings.name}:v{KEY_VERSION}:"
+        self._timeout = min(5.0, max(1.0, settings.lease / 4))
+        self._secrets: list[str] = []
+        self._questions: queue.SimpleQueue[tuple[str, str] | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+        self._is_closed = threading.Event()
+        self._signal = os.fdopen(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)
+        self.error: str | None = None  # why the question in hand is not answered yet
+        self.warnings: list[str] = []
+        self.has_rung = False
+        for work in (self._exchange, self._listen):
+            threading.Thread(target=work, daemon=True).start()
+
+    def fileno(self) -> int:
+        """Readable when there is an answer, an error or a ring."""
+        return self._signal.fileno()
+
+    def clear_signal(self) -> None:
+        self._signal.read(8)
+
+    def ask(self, question: dict[str, Any], operations: str) -> None:
+        """It is asked again and again until it is answered. One at a time."""
+        self._questions.put((json.dumps(question), operations))
+
+    def answer(self) -> Answer | None:
+        return None if self._answers.empty() else self._answers.get()
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._questions.put(None)
+
+    def _wake(self) -> None:
+        os.eventfd_write(self._signal.fileno(), 1)
+
+    def _exchange(self) -> None:
+        script = None
+        while question := self._questions.get():
+            while not self._is_closed.is_set():
+                try:
+                    if script is None:
+                        client = self._connect(self._timeout)
+                        self.warnings = _durability_warnings(client)
+                        script = client.register_script(_SCRIPT)
+                    self._answers.put(self._call(script, question))
+                except (redis.RedisError, OSError, ValueError, TypeError) as error:
+                    script, self.error = None, self._masked(str(error) or type(error).__name__)
+                    self._wake()
+                    self._is_closed.wait(_RETRY_SECONDS)
+                else:
+                    self.error = None
+                    self._wake()
+                    break
+
+    def _call(self, script: Any, question: tuple[str, str]) -> Answer:
+        asked, wall = uptime(), time.time()
+        texts = script(args=[self._prefix, self._me, *question])
+        took = uptime() - asked
+        # The inbox can hold any bytes. As lone surrogates they are refused later.
+        reply, results = (json.loads(text.decode(errors="surrogateescape")) for text in texts)
+        # The server read its clock at some moment in between: believe the one that suits ours.
+        server_time = float(reply["now"])
+        skew = min(max(server_time, wall), wall + took) - server_time
+        return Answer(reply, results, asked, skew if took < 1 else None)
+
+    def _listen(self) -> None:
+        """Only to be prompt: whatever it misses, the next heartbeat finds."""
+        own_ring = {b"host": self._me.encode()}
+        while not self._is_closed.is_set():
+            with suppress(redis.RedisError, OSError, ValueError, TypeError):
+                client = self._connect(self._timeout + 30)
+                now = f"{client.time()[0]}000"
+                streams = {self._prefix + key: now for key in ("bell", "inbox", f"mail:{self._me}")}
+                while not self._is_closed.is_set():
+                    for stream, entries in client.xread(streams, block=30_000) or ():
+                        streams[stream.decode()] = entries[-1][0]
+                        if any(fields != own_ring for _, fields in entries):
+                            self.has_rung = True
+                            self._wake()
+            self._is_closed.wait(4 * _RETRY_SECONDS)
+
+    def _connect(self, timeout: float) -> Any:
+        settings = self._settings
+        options: dict[str, Any] = {
+            "socket_timeout": timeout,
+            "socket_connect_timeout": self._timeout,
+            "retry": Retry(NoBackoff(), 0),
+            "protocol": 2,
+        }
+        in_url = urlsplit(settings.url).password or ""
+        options |= parse_url(settings.url)  # type: ignore[no-untyped-call]
+        if settings.password_file:
+            options["password"] = Path(settings.password_file).read_text("utf-8-sig").rstrip("\r\n")
+        self._secrets = [*filter(None, (in_url, unquote(in_url), options.get("password")))]
+        if settings.url.startswith("rediss"):
+            options |= {"ssl_ca_certs": settings.tls_ca_file, "ssl_check_hostname": True}
+        if not settings.sentinels:
+            return redis.Redis.from_pool(redis.ConnectionPool(**options))
+        for unused in ("host", "port", "connection_class"):
+            options.pop(unused, None)
+        options["ssl"] = settings.url.startswith("rediss")
+        addresses = [address.rpartition(":") for address in settings.sentinels]
+        sentinels = [(host.strip("[]"), int(port)) for host, _, port in addresses]
+        # Sentinels may share the server's login, or have none.
+        with_login = {key: value for key, value in options.items() if key != "db"}
+        without = {k: v for k, v in with_login.items() if k not in ("username", "password")}
+        sentinel_class: Any = redis.Sentinel
+        sentinel = sentinel_class(sentinels, sentinel_kwargs=with_login)
+        if with_login != without:
+            sentinel.sentinels += sentinel_class(sentinels, sentinel_kwargs=without).sentinels
+        return sentinel.master_for(settings.sentinel_service, **options)
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return without_urls(text)[:300]
+
+
+def _durability_warnings(client: Any) -> list[str]:
+    try:
+        info = client.info()
+    except redis.ResponseError:
+        return []
+    warnings = []
+    if not info.get("aof_enabled"):
+        warnings.append("Redis loses recent writes if it restarts: set appendonly yes")
+    with suppress(redis.ResponseError):  # managed servers hide their configuration
+        sync = client.config_get("appendfsync").get("appendfsync", "always")
+        if info.get("aof_enabled") and sync != "always":
+            warnings.append("Redis loses recent writes in a power cut: set appendfsync always")
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        warnings.append("Redis drops keys when it is full: set maxmemory-policy noeviction")
+    return warnings
