@@ -24,6 +24,12 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
     except ConfigError as error:
         settings = Settings(stored_settings)
         faults.append(str(error))
+    trust: TrustCache = {}
+    if only is not None and len(paths := folder.files_of(instance, only)) == 1:
+        alone = _read(database, only, paths[0], settings, trust)
+        if not {"depends_on", "spread"} & json.loads(alone.keys or "{}").keys():
+            reader.assume(database, [replace(alone, conflict=None)], [])
+            return faults
     try:
         listing = folder.scan(instance.jobs)
     except OSError as error:
@@ -31,38 +37,38 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
 
     signatures = reader.signatures(database)
     same_settings = json.loads(json.dumps(settings.values)) == stored_settings
-    trust: TrustCache = {}
-
-    def read(name: str, path: str) -> Definition:
-        from schedd.config.load import load_job
-
-        old = definitions.get(database, name) or Definition(name, path, "", 0.0)
-        if name in listing.clashes:
-            return replace(old, error=f"{instance.jobs}: {listing.clashes[name]}")
-        try:
-            keys = json.dumps(load_job(path, settings, cache=trust).values)
-        except ConfigError as error:
-            if old.keys and error.disables:
-                old.keys = json.dumps(json.loads(old.keys) | {"enabled": False})
-            return replace(old, error=str(error))
-        return replace(old, path=path, keys=keys, error=None)
-
-    paths = listing.files | {name: f"{instance.jobs}/{name}.toml" for name in listing.clashes}
-    if only is not None and only in paths:
-        alone = read(only, paths[only])
-        if not {"depends_on", "spread"} & json.loads(alone.keys or "{}").keys():
-            reader.assume(database, [replace(alone, conflict=None)], [])
-            return faults
     changed = [
-        read(name, path)
-        for name, path in paths.items()
-        if not same_settings or name in listing.clashes or signatures.get(name) != signature(path)
+        _read(database, name, path, settings, trust)
+        for name, path in listing.files.items()
+        if not same_settings or signatures.get(name) != signature(path)
     ]
-    removed = signatures.keys() - paths.keys()
+    for name, why in listing.clashes.items():
+        stored = _stored(database, name, f"{instance.jobs}/{name}.toml")
+        changed.append(replace(stored, error=f"{instance.jobs}: {why}"))
+    removed = signatures.keys() - listing.files.keys() - listing.clashes.keys()
     if changed or removed:
         reader.assume(database, changed, removed)
         _relate(database)
     return faults
+
+
+def _stored(database: Database, name: str, path: str) -> Definition:
+    return definitions.get(database, name) or Definition(name, path, "", 0.0)
+
+
+def _read(
+    database: Database, name: str, path: str, settings: Settings, trust: TrustCache
+) -> Definition:
+    from schedd.config.load import load_job
+
+    stored = _stored(database, name, path)
+    try:
+        keys = json.dumps(load_job(path, settings, cache=trust).values)
+    except ConfigError as error:
+        if stored.keys and error.disables:
+            stored.keys = json.dumps(json.loads(stored.keys) | {"enabled": False})
+        return replace(stored, error=str(error))
+    return replace(stored, path=path, keys=keys, error=None)
 
 
 def _relate(database: Database) -> None:
