@@ -1,6 +1,7 @@
 """schedd logs"""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from schedd.cli.common import chosen_instance, job_argument, json_option
 from schedd.control import reports
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.runner.logread import LogLine, read_log
+from schedd.runner.logread import LogLine, read_blocks, read_log
 from schedd.text import printable
 
 _LINES_BEFORE_FOLLOWING = 10
 _LOOK_SECONDS = 0.25
+_HARMLESS = bytes(range(32, 127)) + b"\t\n"
 
 
 @click.command("logs")
@@ -49,25 +51,25 @@ def logs_command(
     if follow and count is None and run is None:
         count = _LINES_BEFORE_FOLLOWING
     path = reports.log_path(instance, job)
-    lines = read_log(
-        path, run=run, last=count, follow=_until_end(instance, run) if follow else None
-    )
+    goes_on = _until_end(instance, run) if follow else None
+    if as_json:
+        pieces = map(_as_json, read_log(path, run=run, last=count, follow=goes_on))
+    else:
+        pieces = map(_as_text, read_blocks(path, run=run, last=count, follow=goes_on))
     if follow:
         with suppress(KeyboardInterrupt):
-            sys.stdout.writelines(map(_as_json if as_json else _as_text, lines))
-        return
-    first = next(lines, None)
-    if first is None and run is not None:
-        _job_of(instance, run, job)
-    if as_json:
-        sys.stdout.write(f"[{_as_json(first) if first else ''}")
-        sys.stdout.writelines(f",{_as_json(line)}" for line in lines)
-        sys.stdout.write("]\n")
-    elif first:
-        sys.stdout.writelines(map(_as_text, chain([first], lines)))
-    elif count != 0:
-        what = "any run" if run is None else f"run {run}"
-        click.echo(f"{printable(str(path))} holds nothing of {what}.", err=True)
+            sys.stdout.writelines(pieces)
+    else:
+        first = next(pieces, "")
+        if not first and run is not None:
+            _job_of(instance, run, job)
+        if not first and not as_json and count != 0:
+            what = "any run" if run is None else f"run {run}"
+            click.echo(f"{printable(str(path))} holds nothing of {what}.", err=True)
+        if as_json:
+            sys.stdout.writelines(chain(["[", first], (f",{piece}" for piece in pieces), ["]\n"]))
+        else:
+            sys.stdout.writelines(chain([first], pieces))
     sys.stdout.flush()  # here, where a closed pipe ends the command quietly
 
 
@@ -92,11 +94,12 @@ def _until_end(instance: Instance, run: int | None) -> Callable[[], bool]:
     return goes_on
 
 
-def _as_text(line: LogLine) -> str:
+def _as_text(block: bytes) -> str:
     """The runner has escaped what it wrote, but others may have written to the file too."""
-    if line.raw.isprintable():
-        return line.raw + "\n"
-    return "\t".join(map(printable, line.raw.split("\t"))) + "\n"
+    text = block.decode(errors="replace")
+    if block.translate(None, _HARMLESS).decode(errors="replace").isprintable():
+        return text
+    return re.sub(r"[^\t\n]+", lambda part: printable(part[0]), text)
 
 
 def _as_json(line: LogLine) -> str:

@@ -30,6 +30,18 @@ def read_log(
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[LogLine]:
     """The lines of a log, or of one run, or the last of either; then more while `follow()`."""
+    for block in read_blocks(path, run=run, last=last, follow=follow):
+        yield from map(_parse, block.split(b"\n")[:-1])
+
+
+def read_blocks(
+    path: str | os.PathLike[str],
+    *,
+    run: int | None = None,
+    last: int | None = None,
+    follow: Callable[[], bool] | None = None,
+) -> Iterator[bytes]:
+    """What `read_log` gives, unparsed and many whole lines at a time."""
     path = os.fspath(path)
     files = _open_newer(path, None)
     try:
@@ -40,8 +52,7 @@ def read_log(
             # Asked before reading: a file that has a successor is complete.
             files += _open_newer(path, files[-1] if files else None)
             while files:
-                for block in _blocks(files[0]):
-                    yield from map(_parse, _lines(block, run))
+                yield from filter(None, (_of_run(block, run) for block in _blocks(files[0])))
                 if len(files) == 1:
                     break
                 files.pop(0).close()
@@ -110,15 +121,16 @@ def _blocks(file: BinaryIO) -> Iterator[bytes]:
         yield block[:end]
 
 
-def _lines(block: bytes, run: int | None) -> list[bytes]:
+def _of_run(block: bytes, run: int | None) -> bytes:
     if run is None:
-        return block.split(b"\n")[:-1]
+        return block
     word = b" %d " % run
     first = block.find(word)
     if first < 0:
-        return []
+        return b""
     part = block[block.rfind(b"\n", 0, first) + 1 : block.find(b"\n", block.rfind(word))]
-    return [line for line in part.split(b"\n") if line.startswith(word, line.find(b" "))]
+    lines = part.split(b"\n")
+    return b"".join(line + b"\n" for line in lines if line.startswith(word, line.find(b" ")))
 
 
 def _seek_last(files: list[BinaryIO], run: int | None, count: int) -> None:
