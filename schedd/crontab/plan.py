@@ -89,6 +89,8 @@ class Plan:
     def _read(self, source: Source) -> Sequence[Entry | Mistake]:
         lines = list(read_lines(source, self._is_debian))
         entries = [line for line in lines if isinstance(line, Entry)]
+        if not lines:
+            self.warnings[f"{source.path} has no entries"] = "nothing to import"
         if source.user and entries and all(map(jobs.starts_with_user, entries)):
             cause = "each command starts with the name of a user: add --system-format"
             return [Mistake(entries[0].line, cause)]

@@ -28,8 +28,8 @@ def send(url: str, message: Message) -> None:
         is_sent = services.notify(
             message.body(room),
             message.subject,
-            apprise.NotifyType(_TYPES.get(message.event, "info")),
-            apprise.NotifyFormat.TEXT,
+            notify_type=_TYPES.get(message.event, "info"),
+            body_format="text",
         )
     if not is_sent:
         raise ScheddError(cause_in(report.getvalue()))

@@ -161,6 +161,7 @@ def test_defaults_do_not_change_the_shell_or_the_folder_and_others_are_named(hom
         CRONTAB.replace("30 2 * * 1-5 ", "  30\t02  *\t* 01-5\t"),
         CRONTAB.replace("two\n", "two").replace("\n", " \t\n"),
         CRONTAB.encode("latin-1"),
+        CRONTAB.replace("Sicherung", "告 Зини 👩\u200d🔧 \u2028 \x0c"),
     ],
 )
 def test_a_crontab_is_the_same_however_it_was_saved(home, saved):
@@ -168,6 +169,9 @@ def test_a_crontab_is_the_same_however_it_was_saved(home, saved):
     assert "Added 0 jobs" in load(home, saved).stdout
 
 
-def test_utf_16_and_a_missing_file_are_named(home):
+def test_utf_16_and_an_empty_or_missing_file_are_named(home):
+    assert "has no entries" in load(home, "").stderr
+    coloured = load(home, "\x1b[32m# note\x1b[0m on this very line\n", status=1).stderr
+    assert "line 1: " in coloured and "\\x1b" in coloured and "\x1b" not in coloured
     assert "save it as UTF-8" in load(home, CRONTAB.encode("utf-16"), status=1).stderr
     assert "No such file" in home.run("import-crontab", home.path / "none", status=1).stderr
