@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -144,15 +145,18 @@ def test_a_frozen_daemon_is_reported_and_holds_up_no_other_report(home, monkeypa
     assert (daemon["state"], daemon["running"]) == ("unresponsive", False)
 
 
-def test_the_error_of_a_daemon_that_cannot_write_is_a_fault(home, monkeypatch):
-    def refuse(*_):
-        raise ScheddError("no job can start: disk is full")
-
+def test_a_daemon_that_cannot_write_its_database_says_why(home):
+    home.write_job("job", command="true", schedule="every 1s")
     home.start()
-    monkeypatch.setattr(Connection, "request", refuse)
-    report = reports.health(home.instance)
-    assert report["daemon"]["state"] == "stalled" and not report["ok"]
-    assert report["faults"] == ["no job can start: disk is full"]
+    resource.prlimit(home.daemon.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+    until(lambda: reports.health(home.instance)["daemon"]["state"] == "stalled")
+
+    def complaint():  # each time that it tries again, it is "starting" for a moment
+        done = home.run("status", status=None)
+        return done.returncode == 1 and done.stdout
+
+    text = until(complaint)
+    assert "cannot start jobs" in text and "disk I/O error" in text
 
 
 def test_deliveries_that_wait_for_a_retry_are_shown(home, past):
