@@ -50,6 +50,7 @@ class Reloader:
         self._is_certain = True  # at start and on request, nothing is taken to be half done
         # Tag -> the monotonic time at which to look at it.
         self._pending: dict[str, float] = {EVERYTHING: 0.0}
+        self._settle_after = 0.0
         self._missing_since: dict[str, float] = {}
 
     def reload(self) -> None:
@@ -96,7 +97,11 @@ class Reloader:
                     self._look_at(tag, trust)
             if EVERYTHING in ripe:
                 yield from self._rescan()
-            if ripe:
+            # Settling looks at every member of a pool, so in a flood of changes it must be rare.
+            is_flood = len(ripe) == _FILES_A_TURN and any(
+                at <= now for at in self._pending.values()
+            )
+            if ripe and not (is_flood and now < self._settle_after):
                 self._settle()
             yield None if ripe else self.next_look()
 
@@ -209,7 +214,9 @@ class Reloader:
 
     def _settle(self) -> None:
         engine, changes = self._engine, self._catalog.changes
+        began = time.monotonic()
         self._catalog.relate(engine)
+        self._settle_after = began + 10 * (time.monotonic() - began)
         if self._catalog.errors:  # the cure may be a change to a folder above
             self.watcher.follow(str(self._instance.jobs), EVERYTHING)
         if len(changes) > _CHANGES_LOGGED:

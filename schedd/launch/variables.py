@@ -3,6 +3,7 @@
 import ctypes
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,17 +23,29 @@ def read_env_file(path: str, account: Account) -> dict[str, str]:
         raise ScheddError(f"env_file is not trusted for a job that runs as root: {reason}")
     variables = {}
     for binding in parse_stream(io.StringIO(_read("env_file", path, account), newline=None)):
-        if binding.error or (binding.key and (binding.value is None or "=" in binding.key)):
-            text, line = binding.original
-            line += text[: len(text) - len(text.lstrip())].count("\n")
-            raise ScheddError(f"env_file {path}, line {line}: expected NAME=value")
-        if binding.key and binding.value is not None:
-            variables[binding.key] = binding.value
+        name, value = binding.key, binding.value
+        if binding.error or (name and (value is None or "=" in name)):
+            problem = "expected NAME=value"
+        elif not name or value is None:  # a comment, or a blank line
+            continue
+        elif not name.isprintable():
+            problem = "the name holds an invisible character: type it again"
+        elif re.match(r"[^=]*=\s*[“”„‘’].*[“”‘’]\s*$", binding.original.string):
+            problem = "the value is in curly quotes: use straight ones, or put those around them"
+        else:
+            variables[name] = value
+            continue
+        text, line = binding.original
+        line += text[: len(text) - len(text.lstrip())].count("\n")
+        raise ScheddError(f"env_file {path}, line {line}: {problem}")
     return variables
 
 
 def read_secret(path: str, account: Account) -> str:
-    return _read("secret", path, account).rstrip("\r\n")
+    # An export that failed leaves an empty file, and a job must not take that for its password.
+    if secret := _read("secret", path, account).rstrip("\r\n"):
+        return secret
+    raise ScheddError(f"secret {path} is empty: fill it, or set an empty variable in env")
 
 
 def _read(what: str, path: str, account: Account) -> str:

@@ -26,7 +26,7 @@ class Unwritable(ScheddError):
 
 def explain(error: sqlite3.Error, path: Path) -> ScheddError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith("no such "):
         return ScheddError(
             f"{path} is damaged ({error}) and was left as it is. Restore it from a backup, or "
             f"move {path.name}* aside to start again without history, pauses and waiting runs."
