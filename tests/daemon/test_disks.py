@@ -1,0 +1,149 @@
+"""Disks that are full or read-only, and databases that are not to be touched."""
+
+import resource
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+
+import pytest
+
+from schedd.errors import ScheddError
+from tests.support import lines_of, need, need_root, until
+
+
+@pytest.fixture
+def small_disk():
+    need_root()
+    mounted = []
+
+    def mount(folder):
+        folder.mkdir()
+        done = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "test", folder])
+        need(done.returncode == 0, "allow root to mount a tmpfs")
+        mounted.append(folder)
+
+    yield mount
+    for folder in mounted:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(folder):
+    with suppress(OSError), (folder / "ballast").open("wb", buffering=0) as ballast:
+        while True:
+            ballast.write(bytes(1 << 16))
+    return (folder / "ballast").unlink
+
+
+def make_read_only(folder):
+    subprocess.run(["mount", "-o", "remount,ro", folder], check=True)
+    return lambda: subprocess.run(["mount", "-o", "remount,rw", folder], check=True)
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"), [(fill, "No space left"), (make_read_only, "Read-only")]
+)
+def test_jobs_go_on_without_logs(home, small_disk, harm, words):
+    small_disk(home.instance.logs)
+    mend = harm(home.instance.logs)
+    home.write_job("a", command="seq 10000", schedule="every 1s")
+    home.start()
+    home.wait_for("a", "succeeded", count=2)
+    faults = home.ask("status")["faults"]
+    assert len(faults) == 2 and all(words in fault for fault in faults)
+    assert words in home.told("STATUS=")
+    until(lambda: f"schedd.log: {words}" in home.stderr())
+    mend()
+    until(lambda: not home.ask("status")["faults"])
+    home.stop()
+    assert home.events("stopped") and "10000" in home.instance.job_log("a").read_text()
+    assert not home.runs("a", "failed")
+
+
+@pytest.mark.parametrize("cause", ["file size limit", "full disk"])
+def test_nothing_starts_unrecorded_and_scheduling_recovers(home, request, cause):
+    if cause == "full disk":
+        request.getfixturevalue("small_disk")(home.instance.state)
+    starts = home.path / "starts"
+    home.write_job("tick", command=f"echo $SCHEDD_RUN_ID >>{starts}", schedule="every 1s")
+    home.write_job("slow", command=f"{home.held_until('go')}; echo done; exit 7")
+    pid = home.start(env={"WATCHDOG_USEC": "1000000"}).pid
+    slow = home.enqueue("slow")
+    home.wait_for("slow", "running")
+    home.wait_for("tick", "succeeded")
+    if cause == "full disk":
+        mend = fill(home.instance.state)
+    else:
+        limits = resource.prlimit(pid, resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+    assert "schedd.db" in home.told("STATUS=no job can start")
+    (home.path / "go").touch()
+    with pytest.raises(ScheddError, match="no job can start"):
+        home.enqueue("slow")
+    for _ in range(6):  # through a second try
+        home.told("WATCHDOG=1")
+    assert any(event["level"] == "error" for event in home.events())
+    if cause == "full disk":
+        mend()
+    else:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+    until(lambda: home.events("the database can be written again"))
+    home.wait_for("tick", "succeeded", count=len(home.runs("tick", "succeeded")) + 2)
+    home.stop()
+    assert [(run.id, run.exit_code) for run in home.runs("slow")] == [(slow, 7)]
+    ticks = home.runs("tick")
+    recorded = [run.id for run in ticks if run.started]
+    assert sorted(map(int, lines_of(starts))) in (recorded, recorded[:-1])
+    slots = sorted(slot for run in ticks for slot in range(run.slot, run.slot + run.count))
+    assert slots == list(range(slots[0], slots[-1] + 1))
+
+
+def overwrite(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"garbage " * 512)
+
+
+def execute(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+def replace_with_foreign(path):
+    path.unlink()
+    execute(path, "CREATE TABLE accounts (name)")
+
+
+def damage_runs(path):
+    with closing(sqlite3.connect(path)) as connection:
+        [(page,)] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'runs'")
+    overwrite(path, (page - 1) * 4096)
+
+
+DAMAGE = {
+    "header": (lambda path: overwrite(path, 0), "is damaged"),
+    "table": (damage_runs, "is damaged"),
+    "cut short": (lambda path: path.write_bytes(path.read_bytes()[:10_000]), "is damaged"),
+    "table dropped": (lambda path: execute(path, "DROP TABLE totals"), "is damaged"),
+    "foreign": (replace_with_foreign, "belongs to another program"),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 99"), "a newer schedd"),
+}
+
+
+def test_a_database_that_cannot_be_used_is_left_as_it_is(home):
+    home.write_job("a", command="true")
+    home.start()
+    home.result(home.enqueue("a"))
+    home.stop(signal.SIGKILL)
+    path = home.instance.database
+    execute(path, "PRAGMA wal_checkpoint")
+    sound = path.read_bytes()
+    for name, (harm, words) in DAMAGE.items():
+        path.write_bytes(sound)
+        harm(path)
+        before = path.read_bytes()
+        error = home.run("daemon", status=1, timeout=30).stderr
+        assert f"{path} " in error and words in error and "Traceback" not in error, name
+        assert path.read_bytes() == before, name
+    path.unlink()
+    home.start()
+    assert home.result(home.enqueue("a"))["state"] == "succeeded"

@@ -1,0 +1,153 @@
+"""The control socket, with clients that are slow, wrong or not allowed."""
+
+import json
+import random
+import resource
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from schedd.control.connection import MAX_REQUEST_BYTES, Connection
+from schedd.errors import ScheddError
+from schedd.runner import sockets
+from tests.daemon.helpers import NOBODY, as_user
+from tests.support import until, usage
+
+STATUS = b'{"op": "status"}\n'
+
+
+@pytest.fixture
+def connect(home):
+    home.write_job("a", command="true")
+    home.write_job("open", command="true", enqueue_users=[str(NOBODY)])
+    home.start()
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(sockets.connect(home.instance.socket, 30))
+    assert home.result(home.enqueue("a"))["state"] == "succeeded"
+
+
+def reply(client):
+    with client.makefile("rb") as lines:
+        return json.loads(lines.readline())
+
+
+def test_silent_slow_and_hasty_clients_hold_nobody_up(home, connect):
+    for _ in range(200):
+        connect()
+    slow = connect()
+    for byte in STATUS:
+        slow.send(bytes([byte]))
+        assert home.ask("status")["ready"]
+    assert reply(slow)["ok"]["ready"]
+    for request in (STATUS, STATUS[:5], b'{"op": "reload"}\n'):
+        with connect() as hasty:
+            hasty.send(request)
+    deaf = connect()
+    with pytest.raises(ConnectionError):
+        while True:
+            deaf.sendall(STATUS)
+            home.ask("status")
+
+
+def test_a_large_reply_waits_for_its_reader(home, connect):
+    first = home.ask("enqueue", job="a", items=[None] * 3000, delay=1000)["first"]
+    home.ask("cancel", job="a")
+    client = connect()
+    client.sendall(json.dumps({"op": "wait", "first": first, "count": 3000}).encode() + b"\n")
+    assert home.ask("status")["ready"]
+    assert len(reply(client)["ok"]["runs"]) == 3000
+
+
+def test_garbage_gets_an_error(connect):
+    client = connect()
+    garbage = [b"", b"\xff\xfe\0", b"[]", b"null", b"{", b"[" * 100_000, b"9" * 10_000, b"{}"]
+    for line in (*garbage, b'{"op": ["status"]}', b'{"op": "\\u001b"}', b'{"op": "\\ud800"}'):
+        client.sendall(line + b"\n")
+        assert reply(client)["error"].isprintable()
+
+
+def test_no_arguments_can_hurt_the_daemon(home, connect):
+    chance = random.Random(0)
+    odd = [None, True, 0, -1, 2**53 - 1, 2**64, -(2**52), 0.5, 1e300, float("nan"), [], {}, [[]]]
+    odd += ["", "\0", "\ud800", "../a", "/1", "@notify", "x" * 999, ['"\\ud800"'], ["{"], [1]]
+    good = {"job": "a", "items": ["1"], "run": 1, "first": 1, "count": 1, "pid": 1, "key": "k"}
+    good |= {"concurrency": 1, "client": "c", "serial": 1, "priority": 1, "at": 1, "delay": 1}
+    good |= {"more": True, "all": True, "reason": "r"}
+    ops = ["enqueue", "trigger", "wait", "cancel", "retry", "pause", "resume", "hold"]
+    with Connection(home.instance) as connection:
+        for _ in range(2000):
+            arguments = {
+                name: chance.choice(odd) if chance.random() < 0.2 else value
+                for name, value in good.items()
+                if name in ("job", "items") or chance.random() < 0.5
+            }
+            try:
+                connection.request(chance.choice(ops), **arguments)
+            except ScheddError as error:
+                assert type(error) is ScheddError and "no job can start" not in str(error)
+    home.ask("resume", all=True)
+
+
+def test_an_oversized_request_is_refused(home, connect):
+    for size in (MAX_REQUEST_BYTES, 3 * MAX_REQUEST_BYTES):
+        with pytest.raises(ScheddError, match="too large"):
+            home.ask("enqueue", job="a", items=["1" * size])
+
+
+def test_running_out_of_descriptors_passes(home, connect):
+    resource.prlimit(home.daemon.pid, resource.RLIMIT_NOFILE, (40, 40))
+    crowd = [connect() for _ in range(60)]
+    last = crowd.pop()
+    last.send(STATUS)
+    crowd[0].send(STATUS)
+    assert reply(crowd[0])["ok"]
+    for client in crowd:
+        client.close()
+    assert reply(last)["ok"]
+
+
+def test_a_listed_user_may_enqueue_and_wait_and_no_more(home, connect):
+    roots = home.enqueue("open")
+    with as_user(NOBODY):
+        assert home.result(home.enqueue("open"))["state"] == "succeeded"
+        for job in ("a", "no such job"):
+            with pytest.raises(ScheddError, match="Permission denied"):
+                home.enqueue(job)
+        for op in ("wait", "status", "reload", "pause", "resume", "cancel", "retry", "trigger"):
+            with pytest.raises(ScheddError, match="Permission denied"):
+                home.ask(op, job="open", first=roots)
+    with as_user(NOBODY - 1), pytest.raises(ScheddError, match="no job has it in enqueue_users"):
+        home.enqueue("open")
+
+
+def test_a_right_that_is_taken_away_ends_for_open_connections_too(home, connect):
+    with as_user(NOBODY):
+        connection = Connection(home.instance)
+    with connection:
+        home.write_job("open", command="true")
+        until(lambda: "enqueue_users" not in home.definitions()["open"].keys)
+        with pytest.raises(ScheddError, match="Permission denied"):
+            connection.request("enqueue", job="open", items=[None])
+
+
+def test_one_user_cannot_fill_the_daemon(home, connect):
+    with as_user(NOBODY):
+        clients = [connect() for _ in range(257)]
+    assert "more than 256 connections" in reply(clients[-1])["error"]
+    before = usage(home.daemon.pid, "VmRSS")
+    for client in clients[:30]:
+        with suppress(ConnectionError):
+            client.sendall(b" " * (MAX_REQUEST_BYTES - 100))
+    assert usage(home.daemon.pid, "VmRSS") - before < 150_000
+    assert "too many large requests" in reply(clients[29])["error"]
+    for client in clients:
+        client.close()
+    until(lambda: usage(home.daemon.pid, "VmRSS") - before < 40_000)
+
+
+def test_a_batch_that_is_cut_off_adds_nothing(home, connect):
+    with Connection(home.instance) as connection:
+        connection.request("enqueue", job="a", items=["1"] * 10, more=True)
+        assert home.rows("SELECT size FROM intake") == [(10,)]
+    until(lambda: not home.rows("SELECT * FROM intake_data"))
+    assert home.runs("a") == []
