@@ -7,8 +7,6 @@ import sys
 import pytest
 
 from schedd.control import reports
-from schedd.control.connection import Connection
-from schedd.errors import ScheddError
 from schedd.runner.processes import start_time, stop_tree
 from tests.support import is_alive, need_root, until
 
