@@ -188,3 +188,33 @@ def test_history_is_pruned_by_count_and_by_age_and_data_is_erased(home):
     until(lambda: states() == ["failed", "succeeded"])
     totals = home.rows("SELECT kind, count FROM totals WHERE job = 'a' AND count")
     assert dict(totals) == {"failed": 2, "succeeded": 2, "kept": 2}
+
+
+def test_a_slot_in_its_delay_is_recorded_when_its_job_is_removed(home):
+    home.write_job("a", command="true", schedule="every 1s", spread="p")
+    home.start()
+    while True:  # until the removal comes while the slot, which has passed, is armed
+        path = home.write_job("b", command="true", schedule="every 1s", spread="p")
+        [*_, armed] = home.wait_for("b", "claimed")
+        path.unlink()
+        home.ask("reload")
+        until(lambda: not home.runs("b", "claimed", "running"))
+        if armed.slot < time.time() < armed.created:
+            break
+    assert armed.slot in [run.slot for run in home.runs("b")]
+
+
+def test_an_armed_slot_runs_if_its_job_is_back_in_time(home):
+    home.start()
+    while True:
+        path = home.write_job("a", command="true", schedule="every 1s")
+        [*_, armed] = home.wait_for("a", "claimed")
+        path.unlink()
+        home.ask("reload")
+        until(lambda: not home.runs("a", "claimed", "running"))
+        home.write_job("a", command="true", schedule="every 1s")
+        home.ask("reload")
+        if time.time() < armed.slot:
+            break
+    until(lambda: any(run.slot >= armed.slot for run in home.runs("a", "succeeded")))
+    assert armed.slot in [run.slot for run in home.runs("a")]
