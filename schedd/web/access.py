@@ -1,0 +1,88 @@
+"""Who may ask: the token, the sessions that it is exchanged for, and the Host and CSRF checks."""
+
+import hmac
+import os
+import re
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from flask import Request, Response
+
+from schedd.web.channel import Refusal
+
+_SESSION_SECONDS = 12 * 3600
+_MOST_SESSIONS = 1000
+
+# Nobody else's DNS can point one of these at this server.
+_SAFE_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|(.+\.)?localhost")
+
+
+class Session(NamedTuple):
+    csrf: str
+    ends: float
+
+
+def _same(given: str, known: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), known.encode())
+
+
+def _name(host: str) -> str:
+    return re.sub(r"^\w+://|\.?(:\d+)?/?$", "", host.lower())
+
+
+class Access:
+    def __init__(self, token: str, names: Iterable[str], port: int) -> None:
+        self._token = token
+        self._names = {_name(name) for name in (*names, os.uname().nodename)}
+        # Browsers send a host's cookies to all of its ports. So the name keeps two dashboards
+        # apart, and the value is worth only a session.
+        self._cookie = f"schedd-{port}"
+        self._sessions: dict[str, Session] = {}
+        self._lock = threading.Lock()
+
+    def check_source(self, request: Request) -> None:
+        host = request.headers.get("Host", "").lower()
+        if _name(host) not in self._names and not _SAFE_HOST.fullmatch(_name(host)):
+            raise Refusal(
+                403, f'This server does not answer to "{_name(host)}". To let it: --allow-host NAME'
+            )
+        origin = request.headers.get("Origin")
+        if request.method == "POST" and origin and origin.lower().partition("://")[2] != host:
+            raise Refusal(
+                403, "This request came from another site, or through a proxy that changes Host."
+            )
+
+    def admit(self, request: Request) -> Session | None:
+        """The caller's session, or None for a caller who has shown the token itself."""
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer":  # other schemes may be a proxy's
+            self._check_token(given)
+            return None
+        session = self._sessions.get(request.cookies.get(self._cookie, ""))
+        if session is None or session.ends < time.time():
+            raise Refusal(401, 'Log in, or send the header "Authorization: Bearer TOKEN".')
+        if request.method == "POST" and not _same(request.form.get("csrf", ""), session.csrf):
+            raise Refusal(403, "This form is not from your session. Reload its page and try again.")
+        return session
+
+    def log_in(self, request: Request, response: Response) -> None:
+        self._check_token(request.form.get("token", ""))
+        key = secrets.token_urlsafe(32)
+        with self._lock:
+            self._sessions[key] = Session(secrets.token_urlsafe(32), time.time() + _SESSION_SECONDS)
+            if len(self._sessions) > _MOST_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+        is_tls = request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(self._cookie, key, httponly=True, samesite="Lax", secure=is_tls)
+
+    def log_out(self, request: Request, response: Response) -> None:
+        with self._lock:
+            self._sessions.pop(request.cookies.get(self._cookie, ""), None)
+        response.delete_cookie(self._cookie)
+
+    def _check_token(self, given: str) -> None:
+        if not _same(given.strip(), self._token):
+            raise Refusal(401, "That is not the token.")

@@ -1,0 +1,54 @@
+"""What programs call: the JSON API, /healthz and /metrics."""
+
+import json
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, Response, jsonify, request
+
+from schedd.web import openapi
+from schedd.web.channel import Channel, Refusal
+from schedd.web.metrics import Exposition
+from schedd.web.operations import OPERATIONS
+
+
+def api_routes(channel: Channel) -> Blueprint:
+    routes, exposition = Blueprint("api", __name__), Exposition()
+
+    def call(name: str, /, **named: str) -> Response:
+        given: Any = request.args.to_dict()
+        if request.method == "POST":
+            body = parse_json(request.get_data() or "{}", "The body")
+            if not isinstance(body, dict):
+                raise Refusal(400, 'The body must be a JSON object, such as {"data": 1}.')
+            given |= body
+        return jsonify(channel.ask(name, **given | named))
+
+    for name, operation in OPERATIONS.items():
+        if operation.path:
+            rule = "/api" + operation.path.replace("{", "<").replace("}", ">")
+            method = "POST" if operation.is_control else "GET"
+            routes.add_url_rule(rule, name, partial(call, name), methods=[method])
+
+    @routes.get("/api/openapi.json")
+    def description() -> Response:
+        return jsonify(openapi.description())
+
+    @routes.get("/healthz")
+    def healthz() -> tuple[Response, int]:
+        is_up = channel.ask("is_up")
+        return jsonify(ok=is_up), 200 if is_up else 503
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        text = exposition.render(channel.ask("is_up"), channel.ask("figures"))
+        return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+    return routes
+
+
+def parse_json(text: str | bytes, what: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise Refusal(400, f"{what} is not valid JSON: {error}") from None

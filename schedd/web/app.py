@@ -1,0 +1,124 @@
+"""The Flask application: its guards, its error pages, and all that it needs from the disk."""
+
+import importlib
+import os
+import re
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import urlencode
+
+from flask import (
+    Flask,
+    Response,
+    abort,
+    g,
+    jsonify,
+    make_response,
+    redirect,
+    render_template,
+    request,
+)
+from flask.json.provider import DefaultJSONProvider
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from schedd.web import display
+from schedd.web.access import Access
+from schedd.web.api import api_routes
+from schedd.web.channel import Channel, Refusal
+from schedd.web.pages import page_routes
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_FILE_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+# The libraries import these at first use, when Python may be out of the HTTP user's reach.
+_LATE_IMPORTS = (
+    "encodings.idna",
+    "encodings.utf_8_sig",
+    "encodings.unicode_escape",
+    "jinja2.debug",
+)
+
+
+class _Json(DefaultJSONProvider):
+    sort_keys = False
+
+
+def build_app(channel: Channel, access: Access, allow_control: bool) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.json = _Json(app)
+    app.config["MAX_FORM_MEMORY_SIZE"] = None  # the server limits the whole body
+    app.register_blueprint(api_routes(channel))
+    app.register_blueprint(page_routes(channel))
+    _guard(app, access)
+    app.register_error_handler(Refusal, lambda refusal: _error(refusal.status, str(refusal)))
+    app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
+    app.register_error_handler(RecursionError, lambda _: _error(400, "data is nested too deeply"))
+
+    display.install(app.jinja_env)
+    app.jinja_env.globals.update(allow_control=allow_control, hostname=os.uname().nodename)
+    for template in app.jinja_env.list_templates():
+        app.jinja_env.get_template(template)
+    for module in _LATE_IMPORTS:
+        importlib.import_module(module)
+    files = {path.name: path.read_bytes() for path in Path(app.root_path, "static").iterdir()}
+
+    @app.get("/static/<name>")
+    def static(name: str) -> Response:
+        return Response(files.get(name) or abort(404), mimetype=_FILE_TYPES[Path(name).suffix])
+
+    return app
+
+
+def _guard(app: Flask, access: Access) -> None:
+    @app.before_request
+    def check() -> None:
+        if request.endpoint != "api.healthz":
+            access.check_source(request)
+            if request.endpoint not in ("login", "static"):
+                session = access.admit(request)
+                g.admitted, g.csrf = True, session.csrf if session else ""
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        if response.status_code == 401:
+            response.headers["WWW-Authenticate"] = 'Bearer realm="schedd"'
+        return response
+
+    @app.route("/login", methods=["GET", "POST"])
+    def login() -> ResponseReturnValue:
+        if request.method != "POST":
+            return render_template("login.html")
+        target = request.args.get("next", "/")
+        is_here = re.fullmatch(r"/(?!/)[!-\[\]-~]*", target)  # browsers read \ as /
+        response = make_response(redirect(target if is_here else "/", 303))
+        try:
+            access.log_in(request, response)
+        except Refusal as refusal:
+            return render_template("login.html", problem=str(refusal)), refusal.status
+        return response
+
+    @app.post("/logout")
+    def logout() -> Response:
+        response = make_response(redirect("/login", 303))
+        access.log_out(request, response)
+        return response
+
+
+def _error(status: int, problem: str) -> ResponseReturnValue:
+    if request.path.startswith("/api/") or request.path in ("/metrics", "/healthz"):
+        return jsonify(error=problem), status
+    if status == 401 and request.headers.get("Authorization", "")[:6].lower() != "bearer":
+        wanted = request.environ["REQUEST_URI"] if request.method == "GET" else "/"
+        return redirect("/login" if wanted == "/" else f"/login?{urlencode({'next': wanted})}", 303)
+    return render_template("error.html", title=HTTPStatus(status).phrase, problem=problem), status

@@ -1,0 +1,92 @@
+"""How the templates show values."""
+
+import json
+import time
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from flask import request
+from jinja2 import Environment
+
+from schedd import text
+from schedd.config.problems import shortened
+from schedd.control.reports.detail import as_typed
+from schedd.runner.masking import escaped
+from schedd.web.operations import JOBS_A_PAGE
+
+# Each state has a sign as well as a colour.
+SIGNS = {
+    **dict.fromkeys(("succeeded", "ok"), "✓"),
+    **dict.fromkeys(("failed", "failing"), "✕"),
+    **dict.fromkeys(("missed", "overdue", "broken"), "!"),
+    **dict.fromkeys(("cancelled", "disabled"), "–"),
+    **dict.fromkeys(("waiting", "new"), "○"),
+    "timed_out": "T",
+    "lost": "?",
+    "skipped": "»",
+    "running": "►",
+    "paused": "‖",
+}
+
+
+def install(environment: Environment) -> None:
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.finalize = _as_text
+    environment.globals.update(
+        SIGNS=SIGNS, JOBS_A_PAGE=JOBS_A_PAGE, here=_here, as_typed=as_typed, clock=clock
+    )
+    environment.filters.update(
+        age=_age,
+        conditions=_conditions,
+        duration=lambda seconds: text.duration(max(seconds, 0)),
+        job_url=lambda name: f"/jobs/{quote(name, safe='')}",
+        json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
+        local=lambda moment: clock(datetime.fromisoformat(moment).timestamp(), "%a %F %T %Z"),
+        number="{:,}".format,
+        plural=text.plural,
+        relative=_relative,
+        short=shortened,
+        size=text.size,
+    )
+
+
+def _as_text(value: object) -> object:
+    """Jinja escapes HTML. This spells out control codes, and marks that would reorder a line."""
+    if type(value) is not str or value.isprintable():
+        return value
+    return escaped(value.encode(errors="backslashreplace").decode())
+
+
+def _here(**changes: object) -> str:
+    """This page's address with another query."""
+    query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
+    return f"{quote(request.path)}?{urlencode(query)}".removesuffix("?")
+
+
+@lru_cache(4096)
+def clock(instant: float, form: str = "%a %H:%M:%S") -> str:
+    return time.strftime(form, time.localtime(instant))
+
+
+def _age(moment: str) -> float:
+    return time.time() - datetime.fromisoformat(moment).timestamp()
+
+
+def _relative(moment: str) -> str:
+    age = _age(moment)
+    words = text.duration(max(round(abs(age)), 1))
+    return f"{words} ago" if age >= 0 else f"in {words}"
+
+
+def _conditions(job: dict[str, Any]) -> list[str]:
+    """The worst first."""
+    found = {
+        "broken": job["error"],
+        "overdue" if job["overdue"] else "failing": job["trouble"],
+        "paused": job["paused"],
+        "disabled": not job["enabled"] and not job["error"],
+        "running": job["running"],
+    }
+    return [name for name, holds in found.items() if holds] or ["ok" if job["recent"] else "new"]

@@ -1,0 +1,146 @@
+"""Starting the two processes, and ending them together."""
+
+import gc
+import ipaddress
+import logging
+import os
+import pwd
+import signal
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from flask import Flask
+from waitress.server import create_server
+
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+from schedd.text import printable
+from schedd.web import token
+from schedd.web.access import Access
+from schedd.web.app import build_app
+from schedd.web.channel import Channel, answer_requests
+from schedd.web.keeper import Keeper
+
+_THREADS = 8
+_LONGEST_BODY = 4 * 2**20
+_STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    instance: Instance,
+    host: str,
+    port: int,
+    token_file: Path | None,
+    allow_control: bool,
+    names: Sequence[str],
+) -> None:
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    logging.getLogger("waitress").setLevel(logging.WARNING)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    if token_file is None:
+        token.create_if_missing(token_file := instance.state / "web-token")
+    secret, account = token.read(token_file), _account()
+    listener = _listen(host, port)
+    pairs = [socket.socketpair() for _ in range(_THREADS + 1)]
+    keeper_ends, http_ends = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    access = Access(secret, [host, *names], listener.getsockname()[1])
+    app = build_app(Channel(http_ends[1:]), access, allow_control)
+    _announce(listener, token_file, allow_control)
+
+    os.nice(5)  # on a busy host, jobs come first
+    gc.freeze()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPPING, signal.SIGCHLD})
+    child = os.fork()
+    for unused in [listener, *http_ends] if child else keeper_ends:
+        unused.close()
+    if child == 0:
+        _speak_http(app, listener, account, lifeline=http_ends[0])
+    keeper = Keeper(instance, allow_control)
+    for end in keeper_ends[1:]:
+        threading.Thread(target=answer_requests, args=(end, keeper.carry_out), daemon=True).start()
+    _wait(child)
+
+
+def _account() -> pwd.struct_passwd | None:
+    if os.geteuid() != 0:
+        return None
+    for name in ("schedd-web", "nobody"):
+        with suppress(KeyError):
+            if (account := pwd.getpwnam(name)).pw_uid != 0:
+                return account
+    raise ScheddError("HTTP is not served as root. Add a user for it: useradd --system schedd-web")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = str(error).partition("] ")[2].partition(" (")[0] or error
+        raise ScheddError(
+            f'cannot listen on "{host}", port {port}: {cause}. Give another --host or --port.'
+        ) from None
+
+
+def _announce(listener: socket.socket, token_file: Path, allow_control: bool) -> None:
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        log.warning("Warning: this is plain HTTP. On a network that others share, add a TLS proxy.")
+    if token.is_public(token_file):
+        log.warning("Warning: every user can read the token. Run chmod o-r on its file.")
+    log.info("The token is in %s", printable(str(token_file.absolute())))
+    url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
+    log.info("Serving %s (%s)", url, "control allowed" if allow_control else "read-only")
+
+
+def _speak_http(
+    app: Flask, listener: socket.socket, account: pwd.struct_passwd | None, lifeline: socket.socket
+) -> NoReturn:
+    def end_with_keeper() -> None:
+        lifeline.recv(1)
+        os._exit(0)
+
+    try:
+        os.setsid()  # away from the terminal, which may be root's
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.chdir("/")
+        if account:
+            os.setgroups([])
+            os.setgid(account.pw_gid)
+            os.setuid(account.pw_uid)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        threading.Thread(target=end_with_keeper, daemon=True).start()
+        create_server(
+            app,
+            sockets=[listener],
+            threads=_THREADS,
+            ident="schedd",
+            asyncore_use_poll=True,
+            connection_limit=500,
+            channel_timeout=30,
+            max_request_body_size=_LONGEST_BODY,
+            # Past these sizes waitress would use files, which this user may have no place for.
+            inbuf_overflow=2 * _LONGEST_BODY,
+            outbuf_overflow=2**30,
+        ).run()
+    except Exception:
+        log.exception("cannot serve HTTP")
+    finally:
+        os._exit(1)
+
+
+def _wait(child: int) -> None:
+    while signal.sigwait({*_STOPPING, signal.SIGCHLD}) == signal.SIGCHLD:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise ScheddError(f"The process that serves HTTP has ended ({how}). Start it again.")
+    os.kill(child, signal.SIGKILL)  # it holds nothing that needs saving
+    os.waitpid(child, 0)

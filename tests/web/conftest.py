@@ -1,0 +1,66 @@
+import pytest
+
+from tests.support import new_home, scratch_folder
+from tests.web.server import serving
+
+# Were any of this taken for markup, it would change the title or add a <u>.
+MARKUP = "<u>x<img src=x onerror=\"document.title='run'\">'&amp;"
+ODD_NAME = f"{MARKUP} ?#%2F\\é"
+CODES = "\x1b[31m\x07\u202e"
+HIDDEN = ("hunter2-env", "hunter2-secret", "hunter2-ping", "hunter2-url", "hunter2-stdin")
+
+
+@pytest.fixture(scope="session")
+def site():
+    """A daemon with a job in each kind of trouble. Tests may add jobs, under names of their own."""
+    with scratch_folder() as folder, new_home(folder / "home") as home:
+        (folder / "password").write_text("hunter2-secret")
+        home.write_job("backup", command="echo saved", schedule="30 2 1 1 *", timezone="Asia/Tokyo")
+        home.write_job("report", command="echo reading; echo no such table >&2; exit 3")
+        home.write_job("stale", command="true", expect_success_within="1s")
+        home.write_job("typo", comand="true")
+        home.write_job("off", command="true", enabled=False)
+        home.write_job(
+            ODD_NAME,
+            command=["sh", "-c", 'echo "$0"; exit 1', MARKUP + CODES],
+            description=MARKUP + CODES,
+        )
+        home.write_job(
+            "private",
+            command='echo "$PASSWORD" # https://me:hunter2-url@example.org',
+            env={"KEY": "hunter2-env"},
+            secrets={"PASSWORD": str(folder / "password")},
+            ping="https://ping.invalid/hunter2-ping",
+            stdin="hunter2-stdin",
+            enabled=False,
+        )
+        home.write_job("masked", command='echo "$P"', secrets={"P": str(folder / "password")})
+        home.start()
+        home.run_of = {job: home.ask("trigger", job=job) for job in ("backup", "report", "masked")}
+        home.run_of[ODD_NAME] = home.enqueue(ODD_NAME, {MARKUP: MARKUP + CODES}, key=MARKUP)
+        for run in home.run_of.values():
+            home.result(run)
+        home.ask("pause", job=ODD_NAME, reason=MARKUP + CODES)
+        yield home
+
+
+@pytest.fixture(scope="session")
+def web(site):
+    with serving(site, "--allow-control", "--allow-host", "Jobs.example.org") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def read_only(site):
+    with serving(site) as server:
+        yield server
+
+
+@pytest.fixture
+def add_job(site):
+    def add(name, **keys):
+        site.write_job(name, **keys)
+        site.ask("reload")
+        return name
+
+    return add

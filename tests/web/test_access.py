@@ -1,0 +1,159 @@
+import re
+import time
+
+import pytest
+from flask import Response
+from werkzeug.test import EnvironBuilder
+
+from schedd.web.access import Access
+from schedd.web.app import build_app
+from schedd.web.channel import Channel, Refusal
+from schedd.web.keeper import Keeper
+from schedd.web.operations import OPERATIONS
+from tests.web.conftest import HIDDEN
+
+
+def routes(job, run):
+    """Every route that the application has, so that a new one cannot be forgotten here."""
+    app = build_app(Channel([]), Access("", [], 0), True)
+    for rule in app.url_map.iter_rules():
+        if rule.endpoint not in ("api.healthz", "login", "static"):
+            path = re.sub(r"<(int:)?run>", str(run), rule.rule.replace("<job>", job))
+            path = re.sub(r"<any.*>", "retry", path.replace("<action>", "trigger"))
+            yield ("POST" if "POST" in rule.methods else "GET"), path
+
+
+def state_of(site):
+    return site.runs("report"), site.rows("SELECT paused_at FROM job_states WHERE name = 'report'")
+
+
+def test_a_missing_or_wrong_token_reads_and_changes_nothing(site, web):
+    before = state_of(site)
+    cookie = f"schedd-{web.port}"
+    callers = [
+        {},
+        *(
+            {"Authorization": f"Bearer {token}"}
+            for token in ("", "é", web.token[:-1], web.token + "0")
+        ),
+        {"Authorization": f"Basic {web.token}"},
+        *({"Cookie": f"{cookie}={value}"} for value in ("", "guess", web.token)),
+    ]
+    paths = [*routes("report", site.run_of["report"]), ("GET", f"/api/jobs?token={web.token}")]
+    assert len(paths) > 20
+    for method, path in paths:
+        for headers in callers:
+            reply = web.send(method, path, **headers)
+            assert reply.status == 401 or reply.headers["Location"].startswith("/login"), path
+            assert "no such table" not in reply.text and "backup" not in reply.text
+    assert state_of(site) == before
+
+
+def test_read_only_unless_control_is_allowed(site, read_only):
+    before = state_of(site)
+    for method, path in routes("report", site.run_of["report"]):
+        if method == "POST" and path != "/logout":
+            assert "--allow-control" in read_only.call(method, path, status=403)
+    assert "Run now" not in read_only.get("/jobs/report")
+    assert state_of(site) == before
+
+
+def test_the_keeper_does_not_rely_on_the_http_process(site):
+    def status(keeper, name, arguments):
+        with pytest.raises(Refusal) as refusal:
+            keeper.carry_out(name, arguments)
+        return refusal.value.status
+
+    reading, steering = Keeper(site.instance, False), Keeper(site.instance, True)
+    for name in (name for name, operation in OPERATIONS.items() if operation.is_control):
+        assert status(reading, name, {"job": "report"}) == 403
+    for name in ("reload", "add", "__init__", None, ["jobs"]):
+        assert status(steering, name, {}) == 404
+    for job in ("../schedd", "..", "/etc/passwd", "a\0b", "", None, 7, ["backup"]):
+        assert status(steering, "job_log", {"job": job}) == 400
+        assert status(steering, "cancel", {"job": job}) == 400  # None would mean every job
+    assert status(steering, "job_log", {"job": "schedd"}) == 404
+    assert status(steering, "trigger", {"job": "report", "command": "id"}) == 400
+    assert {name[4:] for name in dir(Keeper) if name.startswith("_do_")} == OPERATIONS.keys()
+
+
+def test_the_cookie_is_not_the_token_and_ends_at_logout(web):
+    reply = web.form("/login", {"token": f" {web.token}\n"})
+    assert web.token not in str(reply.headers)
+    assert "HttpOnly" in reply.headers["Set-Cookie"] and "SameSite" in reply.headers["Set-Cookie"]
+    assert "Set-Cookie" not in web.form("/login", {"token": "wrong"}).headers
+    cookie, csrf = web.log_in()
+    assert web.send("GET", "/api/jobs", Cookie=cookie).status == 200
+    assert (
+        web.send("GET", "/api/jobs", Authorization=f"Bearer {cookie.split('=')[1]}").status == 401
+    )
+    web.form("/logout", {"csrf": csrf}, Cookie=cookie)
+    assert web.send("GET", "/api/jobs", Cookie=cookie).status == 401
+
+
+def test_a_session_ends_after_twelve_hours(monkeypatch):
+    access, response, now = Access("t", [], 80), Response(), time.time()
+    access.log_in(EnvironBuilder(method="POST", data={"token": "t"}).get_request(), response)
+    cookie = response.headers["Set-Cookie"].split(";")[0]
+    request = EnvironBuilder(headers={"Cookie": cookie}).get_request()
+    monkeypatch.setattr(time, "time", lambda: now + 11 * 3600)
+    assert access.admit(request)
+    monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
+    with pytest.raises(Refusal):
+        access.admit(request)
+
+
+def test_a_form_must_come_from_its_own_session_and_site(site, web, add_job):
+    add_job("guarded", command="true")
+    (cookie, csrf), (_, other_csrf) = web.log_in(), web.log_in()
+    for path in ("/jobs/guarded/trigger", "/api/jobs/guarded/trigger"):
+        for fields in ({}, {"csrf": ""}, {"csrf": other_csrf}):
+            assert web.form(path, fields, Cookie=cookie).status == 403
+        for origin in ("http://elsewhere.example", f"http://{web.host}:1", "null"):
+            assert web.form(path, {"csrf": csrf}, Cookie=cookie, Origin=origin).status == 403
+        assert web.send("GET", path, Cookie=cookie).status == 405
+    assert not site.runs("guarded")
+    reply = web.form("/jobs/guarded/trigger", {"csrf": csrf}, Cookie=cookie, Origin=web.url)
+    assert reply.headers["Location"] == f"/runs/{site.wait_for('guarded')[0].id}"
+
+
+def test_only_known_host_names_are_answered(web):
+    for host in (
+        "localhost:9",
+        "[::1]:80",
+        "10.0.0.1",
+        "JOBS.example.org:443",
+        "jobs.example.org.",
+    ):
+        web.get("/api/jobs", Host=host)
+    for host in ("elsewhere.example", "localhost.example", "127.0.0.1.example", ""):
+        assert "--allow-host" in web.get("/api/jobs", 403, Host=host)["error"]
+        assert web.form("/login", {"token": web.token}, Host=host).status == 403
+
+
+def test_login_returns_to_the_page_but_to_no_other_site(web):
+    def after(login):
+        return web.form(login, {"token": web.token}).headers["Location"]
+
+    wanted = "/jobs/a%20b%3F?state=failed"
+    assert after(web.send("GET", wanted).headers["Location"]) == wanted
+    for target in ("//elsewhere.example", "/%5Celsewhere.example", "/%09/x", "https://x.example"):
+        assert after(f"/login?next={target}") == "/"
+
+
+def test_secrets_env_values_and_urls_are_on_no_page(site, web):
+    for job in ("private", "masked"):
+        for method, path in routes(job, site.run_of["masked"]):
+            if method == "GET":
+                text = web.call(method, path)
+                assert not [secret for secret in (*HIDDEN, web.token) if secret in text], path
+    keys = web.get("/api/jobs/private")["keys"]
+    assert (keys["env"], keys["command"]) == ({"KEY": "***"}, 'echo "$PASSWORD" # https://***')
+
+
+def test_every_reply_has_the_strict_headers(web):
+    for path in ("/login", "/", "/healthz", "/static/live.js", "/static/none", "/api/jobs"):
+        headers = web.send("GET", path).headers
+        assert headers["Content-Security-Policy"].startswith("default-src 'none'")
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"

@@ -1,0 +1,149 @@
+import json
+from urllib.parse import quote
+
+import jsonschema
+import pytest
+
+from tests.support import until
+from tests.web.conftest import CODES, MARKUP, ODD_NAME
+
+
+def test_every_reply_is_as_the_description_says(site, web, add_job):
+    document = web.get("/api/openapi.json")
+    for schema in document["components"]["schemas"].values():
+        jsonschema.Draft202012Validator.check_schema(schema)
+    add_job("described", command="true", schedule="0 0 1 1 *")
+    run = site.enqueue("described", delay=3600)
+    # A run is cancelled and retried before its job is: that way each call has something to do.
+    for path in sorted(document["paths"], key=lambda path: "{run}" not in path):
+        ((method, operation),) = document["paths"][path].items()
+        if path.endswith("{run}/retry"):
+            site.ask("pause", job="described")
+        text = web.call(method.upper(), path.format(job="described", run=run))
+        schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
+        jsonschema.validate(json.loads(text), schema | {"components": document["components"]})
+    assert len(document["paths"]) == 15
+
+
+def test_it_tells_what_the_commands_tell(site, web):
+    assert web.get("/api/runs?job=report") == site.json("history", "report")
+    (job,) = web.get("/api/jobs?match=BACK")["jobs"]
+    assert job.items() >= site.json("list", "backup")[0].items()
+    assert "02:30" in job["in_words"] and "Asia/Tokyo" in job["in_words"]
+    assert [job["name"] for job in web.get("/api/jobs?only=broken")["jobs"]] == ["typo"]
+    log = web.get(f"/api/runs/{site.run_of['report']}/log")
+    assert log == {"lines": site.json("logs", "report"), "truncated": False}
+    assert web.get("/api/jobs/report/log?lines=1") == {
+        "lines": log["lines"][-1:],
+        "truncated": True,
+    }
+
+
+def test_odd_names_and_data_arrive_unchanged(site, web):
+    job = web.get(f"/api/jobs/{quote(ODD_NAME, safe='')}")
+    assert (job["name"], job["description"]) == (ODD_NAME, MARKUP + CODES)
+    assert web.get(f"/api/runs/{site.run_of[ODD_NAME]}")["data"] == {MARKUP: MARKUP + CODES}
+
+
+def test_pages_of_jobs_and_runs_join_up(site, web, add_job):
+    for number in range(55):
+        site.write_job(f"paged{number:02}", command="true")
+    add_job("paged55", command="true")
+    pages = [web.get(f"/api/jobs?match=paged&limit=20&offset={n}") for n in (0, 20, 40)]
+    assert [job["name"] for page in pages for job in page["jobs"]] == [
+        f"paged{n:02}" for n in range(56)
+    ]
+    for path in ("/", "/timeline"):
+        assert f'href="{path}?match=paged&amp;offset=50"' in web.get(f"{path}?match=paged")
+        last = web.get(f"{path}?match=paged&offset=50")
+        assert "paged50" in last and "paged49" not in last and "51 to 56 of 56 jobs" in last
+    first = site.ask("enqueue", job="paged00", items=[None] * 30, delay=3600)["first"]
+    assert f"before={first + 10}#" in web.get("/jobs/paged00?state=waiting")
+    older = web.get(f"/api/runs?job=paged00&state=waiting&before={first + 5}")
+    assert [run["id"] - first for run in older] == [4, 3, 2, 1, 0]
+    for path in site.instance.jobs.glob("paged*"):
+        path.unlink()
+    site.ask("reload")
+    assert "removed" in web.get("/jobs/paged00")
+
+
+def test_steering(site, web, add_job):
+    add_job("steered", command=f"cat; {site.held_until('never')}")
+    assert web.post("/api/jobs/steered/pause", reason="a freeze") == {"changed": True}
+    assert web.get("/api/jobs/steered")["pause_reason"] == "paused: a freeze"
+    added = web.post("/api/jobs/steered/enqueue", data={"n": "é"}, id="once", priority=3)
+    assert web.post("/api/jobs/steered/enqueue", id="once") == {"id": added["id"], "added": False}
+    later = web.post("/api/jobs/steered/enqueue", delay="1h")["id"]
+    assert web.get(f"/api/runs/{later}")["due"]
+    web.post("/api/jobs/steered/resume")
+    until(lambda: '{"n":"é"}' in str(web.get(f"/api/runs/{added['id']}/log")), "the data")
+    site.wait_for("steered", "running")
+    assert "only one that failed" in web.post(f"/api/runs/{added['id']}/retry", 409)["error"]
+    assert web.post("/api/jobs/steered/cancel") == {"waiting": 1, "running": [added["id"]]}
+    site.wait_for("steered", "cancelled", count=2)
+    assert "enabled = false" in web.post("/api/jobs/off/trigger", 409)["error"]
+
+
+def test_a_flood_of_output_gives_a_bounded_reply(site, web, add_job):
+    add_job("flood", command="head -c 5000000 /dev/zero | tr '\\0' x; echo; echo last")
+    site.result(run := site.ask("trigger", job="flood"))
+    log = web.get(f"/api/runs/{run}/log")
+    assert log["truncated"] and log["lines"][-2]["text"] == "last"
+    assert 2_000_000 < sum(len(line["text"]) for line in log["lines"]) <= 2**21
+    assert f"schedd logs --run {run}" in web.get(f"/runs/{run}")
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/api/jobs/bakup", 404, 'Did you mean "backup"?'),
+        ("/api/jobs/bakup/log", 404, "no job"),
+        ("/api/jobs/..%2F..%2Fschedd/log", 404, "not found"),
+        ("/api/jobs/%ff%00", 400, "cannot be a job"),
+        (f"/api/jobs/{'x' * 900}/log", 404, "no job"),
+        ("/api/runs/99999999", 404, "no run"),
+        (f"/api/runs/{'9' * 30}", 400, "whole number"),
+        ("/api/runs?state=fialed", 400, "timed_out"),
+        ("/api/runs?limt=5", 400, 'Did you mean "limit"?'),
+        ("/api/runs?operation=1&name=1&self=1", 400, "not an argument"),
+        ("/api/jobs?limit=-1", 400, "from 1 to 1,000"),
+        ("/api/jobs?only=good", 400, "failing"),
+    ],
+)
+def test_a_bad_query_gets_its_cause(web, path, status, words):
+    assert words in web.get(path, status)["error"]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("{data: 1}", "not valid JSON"),
+        (b"\xff\xff", "not valid JSON"),
+        ("[1]", "JSON object"),
+        ('{"data": NaN}', "JSON"),
+        ('{"data": "\\ud800"}', "UTF-8"),
+        ('{"dat": 1}', 'Did you mean "data"?'),
+        ('{"delay": "soon"}', "delay: expected"),
+        ('{"at": "soon"}', "soon"),
+        ('{"at": "2999-01-01", "delay": 1}', "not both"),
+        ('{"priority": true}', "whole number"),
+        (json.dumps({"data": "x" * 2**20}), "1 MiB"),
+    ],
+    ids=lambda value: ascii(value)[:24],
+)
+def test_a_bad_body_gets_its_cause_and_adds_nothing(site, web, body, words):
+    assert words in json.loads(web.call("POST", "/api/jobs/stale/enqueue", body, 400))["error"]
+    assert not site.runs("stale")
+
+
+def test_data_nested_about_as_deep_as_python_can_go(web):
+    for depth in (65, *range(960, 1010), 100_000):
+        body = f'{{"data": {"[" * depth}{"]" * depth}}}'
+        assert "nested" in web.call("POST", "/api/jobs/stale/enqueue", body, 400)
+
+
+def test_a_page_gives_the_cause_too(web):
+    assert "Did you mean" in web.get("/jobs/bakup", 404)
+    assert "whole number" in web.get("/timeline?hours=x", 400)
+    assert "not found" in web.get("/nowhere", 404)
+    assert "No job matches" in web.get("/?offset=999999")

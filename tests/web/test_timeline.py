@@ -1,0 +1,86 @@
+import time
+from contextlib import closing
+
+import pytest
+
+from schedd.control.timeline import timeline
+from schedd.model import Run
+from schedd.store.database import Database
+from schedd.store.ledger import Ledger
+
+
+def lanes(home, reach):
+    page = timeline(home.instance, reach, "", 0, 50)
+    return {lane["job"]: lane["marks"] for lane in page["lanes"]}, page
+
+
+def record(home, job, spans):
+    home.write_job(job, command="true")
+    home.instance.state.mkdir(exist_ok=True)
+    with closing(Database(home.instance.database, writer=True)) as database:
+        ledger = Ledger(database)
+        for start, end, state in spans:
+            ledger.add(
+                Run(ledger.reserve(1), job, "manual", state=state, started=start, finished=end)
+            )
+        ledger.commit()
+
+
+def test_overlapping_runs_are_stacked_and_a_failure_among_many_stands_out(home):
+    t = int(time.time())
+    spans = [(-9000, -8000), (-4000, -3000), (-3500, -2000), (-1000, -900)]
+    record(home, "slow", [(t + start, t + end, "succeeded") for start, end in spans])
+    record(
+        home,
+        "busy",
+        [(t - n, t - n + 0.5, "failed" if n == 50 else "succeeded") for n in range(99, 0, -1)],
+    )
+    marks, _ = lanes(home, 3600)
+    assert [(start - t, level) for start, *_, level in marks["slow"]] == [
+        (-4000, 0),
+        (-3500, 1),
+        (-1000, 0),
+    ]
+    assert [(mark[2], mark[4]) for mark in marks["busy"]] == [("succeeded", 98), ("failed", 1)]
+
+
+def test_what_is_too_much_to_draw_is_marked_as_left_out(home):
+    t = int(time.time())
+    record(home, "busy", [(t - n, t - n + 0.5, "succeeded") for n in range(9000, 0, -1)])
+    _, page = lanes(home, 86400)
+    assert page["lanes"][0]["complete_from"] == t - 8001 + 0.5
+
+
+def test_jobs_that_are_due_together_pile_up_unless_they_keep_apart(home):
+    for name in "abc":
+        home.write_job(f"same-{name}", command="true", schedule="0 0 * * *", timezone="UTC")
+        home.write_job(
+            f"pool-{name}", command="true", schedule="0 2 * * *", timezone="UTC", spread="p"
+        )
+    home.write_job("paused", command="true", schedule="0 0 * * *", timezone="UTC")
+    home.write_job("off", command="true", schedule="0 0 * * *", timezone="UTC", enabled=False)
+    home.start()
+    home.ask("pause", job="paused")
+    marks, page = lanes(home, 86400)
+    hours = {
+        job: [start % 86400 / 3600 for start, _, state, *_ in drawn if state == "coming"]
+        for job, drawn in marks.items()
+    }
+    assert hours == {
+        **{f"same-{name}": [0] for name in "abc"},
+        **{
+            f"pool-{name}": [pytest.approx(hour)]
+            for name, hour in zip("abc", (2, 10, 18), strict=True)
+        },
+        "paused": [],
+        "off": [],
+    }
+    assert max(page["active"]) == 3
+    assert [(slot % 86400, jobs) for slot, jobs in page["pile_ups"]] == [(0, 3)]
+
+
+def test_a_job_due_every_second_is_one_mark_for_the_week(home):
+    home.write_job("tick", command="true", schedule="every 1s")
+    marks, page = lanes(home, 7 * 86400)
+    ((start, end, *_),) = marks["tick"]
+    assert start - page["now"] <= 1 and page["until"] - end < 3600
