@@ -65,7 +65,8 @@ class Service:
                 yield f"Wrote {path}"
 
         # By its path, a unit is found even outside the folders that systemd searches.
-        self._run("enable", str(self.folder / DAEMON) if self._written(DAEMON) else DAEMON)
+        unit = str(self.folder / DAEMON) if self._written(DAEMON) else DAEMON
+        self._run("enable", "--no-reload", unit)
         if self.booted:
             self._run("daemon-reload")
             self._run("try-restart", *units)
@@ -88,7 +89,7 @@ class Service:
             return
         if self.booted:
             self._run("stop", *names)
-        self._run("disable", *names)
+        self._run("disable", "--no-reload", *names)
         yield "The service is stopped and disabled. Jobs that are running will finish."
         for path in (self.folder / name for name in names):
             if unitfile.is_ours(path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from schedd.errors import ScheddError
 
 TEMPLATES = Path(__file__).with_name("units")
+_PACKAGED_COMMAND = "/usr/bin/schedd"
 
 
 def render(template: Path, command: list[str], environment: dict[str, str]) -> str:
@@ -18,7 +19,9 @@ def render(template: Path, command: list[str], environment: dict[str, str]) -> s
         )
     lines = "".join(f"Environment={_quote(f'{k}={v}')}\n" for k, v in environment.items())
     text = template.read_text(encoding="utf-8").replace("[Service]\n", f"[Service]\n{lines}")
-    return text.replace("=/usr/bin/schedd ", f"={' '.join(map(_quote, command))} ")
+    if command != [_PACKAGED_COMMAND]:  # only the package has man pages
+        text = re.sub(r"Documentation=man:.*\n", "", text)
+    return text.replace(f"={_PACKAGED_COMMAND} ", f"={' '.join(map(_quote, command))} ")
 
 
 def _quote(word: str) -> str:

@@ -19,7 +19,7 @@ def test_systemd_finds_the_program_in_any_folder(tmp_path, folder):
     unitfile.write(unit, text)
 
     def verify():
-        command = ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", unit]
+        command = ["systemd-analyze", "verify", "--recursive-errors=no", unit]
         return subprocess.run(command, capture_output=True, text=True).stderr
 
     assert "not executable" in verify()

@@ -9,7 +9,9 @@ from tests.vm import image
 from tests.vm.machine import QEMU, Machine
 
 RESET = """
-systemctl disable --now schedd schedd-web || true
+systemctl stop schedd || true
+systemctl stop schedd-web || true
+rm -f /etc/systemd/system/*.wants/schedd*
 for scope in $(systemctl list-units --plain --no-legend 'schedd*.scope' | cut -d' ' -f1); do
     systemctl kill --signal KILL "$scope" || true
     systemctl stop "$scope" || true
@@ -23,7 +25,7 @@ ln -sf /opt/schedd/bin/schedd /usr/local/bin/schedd
 """
 
 LAST_WORDS = """
-journalctl -n 40 -o short-precise
+journalctl -n 30 -o short-precise
 tail -n 10 /var/log/schedd/jobs/*.log /var/lib/schedd/runners/errors.log
 """
 

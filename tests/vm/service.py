@@ -8,7 +8,7 @@ NOTE_SLOT = 'echo "$SCHEDD_SLOT" >>/srv/"$SCHEDD_JOB"'
 
 def start(vm):
     vm.run("[ -e /etc/systemd/system/schedd.service ] || schedd install")
-    vm.run("systemctl enable --now schedd")
+    vm.run("systemctl enable --no-reload schedd; systemctl start schedd")
 
 
 def show(vm, name):
