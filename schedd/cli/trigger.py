@@ -98,7 +98,7 @@ class _Watch:
             note(f"run {self.id} has not started yet: `schedd status {self._job}` says why")
         self.id = self.id or queue.trigger(self._session, self._job)
         unfinished, runs = queue.look(self._session, range(self.id, self.id + 1), seconds)
-        if not unfinished and not runs:
+        if not unfinished and not runs[0]:
             raise ScheddError(f"Run {self.id} has ended, and the history no longer holds it.")
-        self._run = runs[0] if runs else None
+        self._run = runs[0]
         return bool(unfinished)

@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
 # Escaped for the wire, a character takes up to 12 bytes.
 _PART_CHARACTERS = MAX_REQUEST_BYTES // 16
-_FIRST_SPAN, _LONGEST_SPAN = 16, 1000
-_RESULTS_A_REPLY = 4 * 2**20
+_SPAN = 1000
 _LONGEST_WAIT = 20.0
 _PROGRESS_SECONDS = 0.2
 
@@ -70,8 +69,8 @@ def _end_of_part(items: Sequence[str | None], start: int) -> int:
     return end
 
 
-def look(session: Session, ids: range, seconds: float = 0) -> "tuple[int, list[Run]]":
-    """How many of the runs have not ended after up to so many seconds; if none, the runs."""
+def look(session: Session, ids: range, seconds: float = 0) -> "tuple[int, list[Run | None]]":
+    """How many of the runs have not ended after up to so many seconds; if none, the first runs."""
     from schedd.model import FINAL, Run
 
     reply = session.converse(
@@ -79,7 +78,8 @@ def look(session: Session, ids: range, seconds: float = 0) -> "tuple[int, list[R
     )
     runs = [Run(**fields) for fields in reply["runs"]]
     retried = sum(run.state not in FINAL for run in runs)  # since it ended, a moment ago
-    return reply["unfinished"] + retried, runs
+    by_id = {run.id: run for run in runs}
+    return reply["unfinished"] + retried, list(map(by_id.get, ids[: reply["count"]]))
 
 
 def wait(
@@ -93,8 +93,8 @@ def wait(
     `deadline` is in monotonic time. `progress` is told now and then how many have ended.
     """
     step = _PROGRESS_SECONDS if progress else _LONGEST_WAIT
-    done, length = 0, _FIRST_SPAN
-    while span := ids[done : done + length]:
+    done = 0
+    while span := ids[done : done + _SPAN]:
         while True:
             seconds = max(0.0, min(step, deadline - time.monotonic()))
             unfinished, runs = look(session, span, seconds)
@@ -105,8 +105,5 @@ def wait(
             if time.monotonic() >= deadline:
                 which = f"Run {ids[0]} has not" if len(ids) == 1 else "Not all of the runs have"
                 raise WaitTimeout(f"{which} ended yet.")
-        yield from map({run.id: run for run in runs}.get, span)
-        done += len(span)
-        # A reply is built whole, so runs with large results are asked for a few at a time.
-        largest = max((len(run.result or "") for run in runs), default=0)
-        length = min(_LONGEST_SPAN, 1 + _RESULTS_A_REPLY // (largest + 1))
+        yield from runs
+        done += len(runs)

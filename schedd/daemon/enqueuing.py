@@ -15,6 +15,8 @@ from schedd.model import FINAL, MAX_WAITING, URGENT, Run
 from schedd.store import intake
 
 _LONGEST_WAIT = 30.0
+_BYTES_A_REPLY = 2 * 2**20
+_REPLIED = [name for name in Run.__slots__ if name != "data"]
 
 
 def enqueue(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
@@ -95,7 +97,8 @@ def trigger(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> int:
 def wait(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
     """first, count, timeout. Replies when those runs are all final, or at the timeout.
 
-    The reply is {"unfinished": number, "runs": [...]}: the fields of each, once none is unfinished.
+    The reply is {"unfinished": number, "runs": [...], "count": number}. Once none is unfinished,
+    it has the fields of the first `count`, which is fewer than asked for if results are large.
     A run that the history no longer holds is left out.
     """
     first, count = arguments.required("first", int), arguments.optional("count", int) or 1
@@ -112,12 +115,15 @@ def wait(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
     while unfinished and not peer.is_gone and time.monotonic() < deadline:
         yield deadline
         unfinished -= unfinished & scheduler.just_closed
-    runs = [] if unfinished else scheduler.ledger.select(*span)
-    return {"unfinished": len(unfinished), "runs": [_fields(run) for run in runs]}
-
-
-def _fields(run: Run) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in Run.__slots__ if name != "data"}
+    runs: list[dict[str, Any]] = []
+    size, query = 0, f"SELECT {', '.join(_REPLIED)} FROM runs WHERE {span[0]}"
+    for row in () if unfinished else scheduler.database.connection.execute(query, span[1:]):
+        if size > _BYTES_A_REPLY:
+            count = row[0] - first
+            break
+        runs.append(dict(zip(_REPLIED, row, strict=True)))
+        size += len(runs[-1]["result"] or "") + len(runs[-1]["progress"] or "")
+    return {"unfinished": len(unfinished), "runs": runs, "count": count}
 
 
 def _check_items(items: list[Any]) -> None:

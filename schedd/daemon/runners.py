@@ -13,7 +13,7 @@ from schedd.engine.state import Engine
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch import accounts, spec
-from schedd.runner import journal, processes, protocol
+from schedd.runner import endings, journal, processes, protocol
 from schedd.runner.link import Link
 from schedd.store.ledger import Ledger
 from schedd.text import iso
@@ -100,8 +100,8 @@ class Runners:
             # Ahead of its slot it proves nothing: the missing file may be there in time.
             outcome: protocol.Outcome = "failed" if at is None else "unstarted"
             now, reason = self._engine.now, f"cannot start: {error}"
-            endings = [protocol.Ending(run.id, outcome, None, now, reason=reason) for run in runs]
-            outcomes.ended(self._engine, endings)
+            ended = [protocol.Ending(run.id, outcome, None, now, reason=reason) for run in runs]
+            outcomes.ended(self._engine, ended)
             self._loop.wake_by(0)
             return
         data, merge = job.data, spec.merge_data
@@ -162,8 +162,8 @@ class Runners:
         place = self._engine.places.get(ending.run)
         return ending.reason is not None and place is not None and place.at is None
 
-    def _acknowledge(self, link: Link, endings: list[protocol.Ending]) -> None:
-        self._after_commit.append(partial(link.send, "stored", [end.run for end in endings]))
+    def _acknowledge(self, link: Link, ended: list[protocol.Ending]) -> None:
+        self._after_commit.append(partial(link.send, "stored", [end.run for end in ended]))
 
     def _set_fault(self, source: str, fault: str | None) -> None:
         before = self.faults.pop(source, None)
@@ -194,12 +194,11 @@ class Runners:
             next_look = time.monotonic() + 0.1
             for start in list(orphans):
                 place = engine.places[start.run]
+                timeout = place.job.timeout if place.job else None
                 if not processes.is_alive(start.pid, start.pid_start):
                     orphans.remove(start)
-                    outcomes.lost(engine, start.run, "the runner was killed: the result is unknown")
-                    continue
-                timeout = place.job.timeout if place.job else None
-                if start.run in stopping:
+                    self._end_orphan(start, timeout if start.run in stopping else None)
+                elif start.run in stopping:
                     if time.monotonic() > stopping[start.run]:
                         processes.stop_tree(start.pid, start.pid_start, signal.SIGKILL)
                 elif place.runs[start.run].reason or (timeout and engine.now > start.at + timeout):
@@ -207,3 +206,11 @@ class Runners:
                     stopping[start.run] = time.monotonic() + grace
                     processes.stop_tree(start.pid, start.pid_start, signal.SIGTERM)
         self._after_commit.append(partial(journal.forget_runner, self._instance.runners, runner))
+
+    def _end_orphan(self, start: protocol.Start, timeout: float | None) -> None:
+        engine = self._engine
+        if timeout is None:
+            outcomes.lost(engine, start.run, "the runner was killed: the result is unknown")
+        else:
+            ending = protocol.Ending(start.run, "timed_out", start.at, engine.now)
+            outcomes.ended(engine, [ending._replace(reason=endings.timed_out(timeout))])

@@ -94,11 +94,13 @@ def _put_back(engine: Engine, entry: Entry | None, run: Run) -> None:
         records.close_unrun(engine, run, "cancelled", run.reason)
     elif entry is not None and entry.claim is run and slots.take_back(engine, entry, run):
         pass
-    elif run.trigger == "schedule" and run.created > engine.now:  # armed, and not due yet
-        if entry is None:
-            engine.ledger.discard(run)
-        else:
-            _wait(engine, run, run.created)
+    elif entry is not None and run.trigger == "schedule" and run.created > engine.now:
+        _wait(engine, run, run.created)  # armed, and not due yet
+    elif entry is None and run.trigger == "schedule" and (run.slot or 0) > engine.now:
+        engine.ledger.discard(run)
+        if state := engine.dormant.get(run.job):  # the job may yet be back in time for it
+            state.cursor = min(state.cursor, engine.now)
+            engine.ledger.save_state(state)
     elif entry is None and run.trigger != "enqueue":
         records.close_unrun(engine, run, "cancelled", "the job was removed")
     elif entry is not None and _is_stale(engine, entry.job, run):
