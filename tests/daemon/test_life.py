@@ -169,7 +169,8 @@ def test_a_useless_stderr_holds_up_neither_jobs_nor_the_stop(home, is_closed):
     reading, writing = os.pipe()
     os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
     home.write_job("a", command="true")
-    home.daemon = subprocess.Popen([*SCHEDD, "daemon"], env=home.env, stderr=writing)
+    env = home.env | {"PYTHONUNBUFFERED": ""}
+    home.daemon = subprocess.Popen([*SCHEDD, "daemon"], env=env, stderr=writing)
     os.close(writing)
     with open(reading, "rb") as pipe:
         if is_closed:

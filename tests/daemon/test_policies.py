@@ -173,12 +173,13 @@ def test_history_is_pruned_by_count_and_by_age_and_data_is_erased(home):
     for word in ("bad", "bad", "good", "good-7f3a91"):
         home.result(home.enqueue("a", word))
     home.write_job("tick", command="true", schedule="every 1s")
-    home.wait_for("tick", count=3)
+    home.wait_for("tick", count=4)
     home.write_job("tick", command="true")
     home.ask("reload")
     until(lambda: not home.runs("tick", "claimed", "running"))
     home.write_settings(history_max_runs=1)
-    until(lambda: len(home.runs("tick")) == 1, "pruning, with nothing else going on")
+    # The newest record stays, and so does the last success.
+    until(lambda: len(home.runs("tick")) <= 2, "pruning, with nothing else going on")
     home.stop()
     files = [path for path in home.path.rglob("*") if path.is_file()]
     assert not [path for path in files if b"good-7f3a91" in path.read_bytes()]

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from datetime import datetime
 
 import pytest
 
@@ -52,7 +53,7 @@ def test_timeouts_and_results_while_no_daemon_runs(home, how):
     hang = f"setsid sleep 1000 & echo $! >{child}; wait"
     home.write_job("hangs", command=hang, timeout="2s")
     home.write_job("ends", command=f"{home.held_until('go')}; exit 3")
-    home.write_job("tick", command=f"date +%s.%N >>{home.path}/ticks", schedule="every 1s")
+    home.write_job("tick", command=f"echo $SCHEDD_SLOT >>{home.path}/ticks", schedule="every 1s")
     home.start()
     runs = home.enqueue("ends"), home.enqueue("hangs")
     pid = pid_in(child)
@@ -61,7 +62,8 @@ def test_timeouts_and_results_while_no_daemon_runs(home, how):
     down = time.time()
     (home.path / "go").touch()
     until(lambda: not is_alive(pid) and not home.runner_pids(), "all to end")
-    assert all(float(tick) < down + 0.9 for tick in lines_of(home.path / "ticks"))
+    slots = map(datetime.fromisoformat, lines_of(home.path / "ticks"))
+    assert all(slot.timestamp() < down for slot in slots)
     up = time.time()
     home.start()
     ends, hangs = map(home.result, runs)

@@ -83,6 +83,19 @@ def test_user_and_groups(home):
     assert output_of(home, "a", command=f"{looks} ls /proc/$$/fd", user="ann") == ["0", "1", "2"]
 
 
+def test_an_ordinary_users_daemon_runs_jobs_only_as_itself(home):
+    need_root()
+    user = {"user": 61001, "group": 61001, "extra_groups": [], "cwd": "/"}
+    can_run = subprocess.run(["sh", "-c", '"$@" --version', "sh", *SCHEDD], **user).returncode == 0
+    need(can_run, "put the checkout and its Python where every user can read them")
+    for folder in (home.path, home.instance.jobs):
+        os.chown(folder, 61001, 61001)
+    home.start(**user)
+    assert output_of(home, "a", command="id -u") == ["61001"]
+    home.write_job("b", command="true", user="root")
+    assert "only root can" in home.result(home.enqueue("b"))["reason"]
+
+
 def test_files_count_as_they_are_at_the_slot(home):
     def deploy(version):
         folder = home.path / version

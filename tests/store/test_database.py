@@ -1,3 +1,4 @@
+import gc
 import shutil
 import sqlite3
 from contextlib import closing
@@ -73,6 +74,7 @@ def test_a_newer_database_is_untouched_even_after_a_crash(path, writer):
     before = [file.read_bytes() for file in files]
     with pytest.raises(ScheddError, match="newer schedd"):
         Database(copy, writer=writer)
+    gc.collect()  # closes the connection, as the process's exit would
     assert [file.read_bytes() for file in files] == before
 
 
