@@ -65,7 +65,8 @@ def describe_machine():
         f"{len(os.sched_getaffinity(0))} cores ({facts.get('Model name', '').strip()}, "
         f"{platform.machine()}), {gigabytes:.0f} GiB, Linux {platform.release()}, "
         f"{supplies.output('df', '--output=fstype', SCRATCH).split()[-1]} with a sync of "
-        f"{median(syncs) * 1000:.2f} ms. Load average at the start: {os.getloadavg()[0]:.1f}."
+        f"{median(syncs) * 1000:.2f} ms. Job files and units are in memory; state and logs are on "
+        f"that disk. Load average at the start: {os.getloadavg()[0]:.1f}."
     )
 
 

@@ -49,6 +49,12 @@ class Arena(ExitStack):
         self.kill_all()
         return super().__exit__(*error)
 
+    def folder_in_memory(self):
+        """For job files. Flushing and deleting thousands would keep a disk busy for minutes."""
+        path = Path(tempfile.mkdtemp(prefix="schedd-bench-", dir="/dev/shm"))
+        self.callback(shutil.rmtree, path)
+        return path
+
     def spawn(self, *command, env=None, **options):
         with open(self.path / "output", "ab") as output:
             options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, **options}

@@ -1,7 +1,6 @@
 """Several daemons on one Redis, all on this machine."""
 
 import time
-from collections import Counter
 
 from redis import Redis
 
@@ -19,7 +18,7 @@ def _hosts(arena, port, count):
     return [Schedd(arena, f"host{n}", cluster=cluster) for n in range(count)]
 
 
-def _start_together(arena, port, hosts):
+def _start_all(arena, port, hosts):
     for host in hosts:
         host.start()
     arena.until(Redis("127.0.0.1", port).dbsize, "the daemons to use Redis", 10)
@@ -31,7 +30,7 @@ def _lateness(count, slots):
         hosts = _hosts(arena, port, count)
         for host in hosts:
             host.load([Job("tick", arena.probe("tick"))])
-        _start_together(arena, port, hosts)
+        _start_all(arena, port, hosts)
         return spread(coming_delays(arena, slots))
 
 
@@ -62,13 +61,20 @@ def cluster(plan):
     yield table
 
 
+def _cpu(redis):
+    used = redis.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
 def _traffic(arena, redis, seconds):
-    """Commands and CPU time a second. Only MONITOR tells which commands came from a script."""
+    """The command statistics include those run by scripts, which only MONITOR tells apart."""
     began = next_multiple(1, ahead=0.1) + 0.5
     sleep_until(began)
+    cpu = _cpu(redis)
     redis.config_resetstat()
     sleep_until(began + seconds)
     stats = redis.info("commandstats")
+    cpu = _cpu(redis) - cpu
     ran = sum(s["calls"] for name, s in stats.items() if not name.startswith("cmdstat_config"))
     time.sleep(0.2)
     lines = (line.split(maxsplit=3) for line in (arena.path / "monitor").open(errors="replace"))
@@ -77,7 +83,7 @@ def _traffic(arena, redis, seconds):
         for words in lines
     )
     starts = [at for ats in arena.starts().values() for at in ats if began < at < began + seconds]
-    return Counter(sent=ran - scripted, scripted=scripted, starts=len(starts))
+    return {"sent": ran - scripted, "scripted": scripted, "cpu": cpu, "starts": len(starts)}
 
 
 def _fleet(count, seconds):
@@ -86,7 +92,7 @@ def _fleet(count, seconds):
         hosts, redis = _hosts(arena, port, count), Redis("127.0.0.1", port)
         for host in hosts:
             host.load(arena.idle_jobs(_JOBS))
-        _start_together(arena, port, hosts)
+        _start_all(arena, port, hosts)
         with (arena.path / "monitor").open("w") as record:
             cli = supplies.program("redis-cli", "redis-tools")
             arena.spawn(cli, "-h", "127.0.0.1", "-p", port, "monitor", stdout=record)
@@ -100,6 +106,7 @@ def _fleet(count, seconds):
             "idle: commands in scripts a second": idle["scripted"] / seconds,
             "commands sent a slot": (busy["sent"] - idle["sent"]) / slots,
             "commands in scripts a slot": (busy["scripted"] - idle["scripted"]) / slots,
+            "Redis's CPU time a slot, ms": (busy["cpu"] - idle["cpu"]) / slots * 1000,
             "starts a slot": busy["starts"] / slots,
         }
 
@@ -109,7 +116,8 @@ def fleet(plan):
     table = Table(
         "Redis commands",
         f"For the whole fleet, over {seconds} s idle and {seconds} s with {_JOBS} jobs due every "
-        "second. The figures for a slot leave out the idle traffic.",
+        "second. The figures for a slot leave out the idle traffic. The CPU time includes that "
+        "of MONITOR, so it is an upper bound.",
     )
     for count in (1, 3) if plan.quick else (1, 5, 20):
         table.fill(f"{count} daemon{'s' * (count > 1)}", _fleet, count, seconds)

@@ -59,6 +59,8 @@ def _files(count):
         jobs = arena.idle_jobs(count)
         schedd, importing = Schedd(arena), Schedd(arena, "importing")
         schedd.load(jobs)
+        importing.jobs.unlink()  # it syncs what it writes, so it needs the disk
+        importing.jobs.mkdir()
         crontab = arena.path / "crontab"
         crontab.write_text("".join(f"{j.minute} {j.hour} * * * {j.command}\n" for j in jobs))
         seconds = {"`check`": timed(schedd.run, "check")}
@@ -71,6 +73,6 @@ def _files(count):
 
 def files(plan):
     table = Table("Commands that read or write every job", "The largest size has one round.")
-    for count, rounds in ((5, plan.rounds), (200, plan.rounds), (plan.size(10_000), 1)):
+    for count, rounds in ((5, plan.rounds), (200, plan.rounds), (plan.size(5000), 1)):
         table.fill(f"{count:,} jobs", _files, count, rounds=rounds)
     yield table

@@ -19,7 +19,8 @@ class Schedd:
     def __init__(self, arena, folder="home", **settings):
         self.arena, self.home = arena, arena.path / folder
         self.jobs = self.home / "jobs.d"
-        self.jobs.mkdir(parents=True)
+        self.home.mkdir()
+        self.jobs.symlink_to(arena.folder_in_memory())
         (self.home / "schedd.toml").write_text(tomli_w.dumps(settings))
 
     def write_job(self, name, **keys):

@@ -92,8 +92,7 @@ class Systemd(Peer):
     name = "systemd timers"
 
     def load(self, jobs):
-        self.units = self.arena.path / "units"
-        self.units.mkdir()
+        self.units = self.arena.folder_in_memory()
         for name, command, second, minute, hour in jobs:
             calendar = f"OnCalendar={hour}:{minute}:{second.replace('*/', '0/')}"
             self._write(

@@ -87,7 +87,7 @@ class Table:
             cells = [row["measure"], *(number(row["figures"].get(c)) for c in self.columns)]
             if verdicts:
                 goals, words = row["goals"], {True: "yes", False: "**no**", None: "unknown"}
-                cells.append("; ".join(number(goal["ratio"]) for goal in goals))
+                cells.append("; ".join(number(goal["ratio"]) for goal in goals).strip("; "))
                 cells.append("; ".join(goal["goal"] for goal in goals))
                 cells.append("; ".join(words[goal["met"]] for goal in goals))
             lines.append(cells)
