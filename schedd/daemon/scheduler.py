@@ -35,7 +35,8 @@ _ADOPTION_SECONDS = 3.0
 class Scheduler:
     def __init__(self, instance: Instance, loop: Loop, log: EventLog, cleanup: ExitStack) -> None:
         self.instance, self._loop, self._log, self._cleanup = instance, loop, log, cleanup
-        self.since = time.time()
+        times = time.time(), time.monotonic()  # together, or the gap would look like a leap
+        self.since = times[0]
         self.is_ready = self.is_stopping = False
         self.is_unpacking = True
         self.just_closed: set[int] = set()  # the runs that became final since the last turn
@@ -48,7 +49,6 @@ class Scheduler:
         jobs = self.catalog.stored_jobs()
         self._cluster_settings = settings.cluster
         fleet = joining.fleet_for(settings, self.ledger)
-        times = self.since, time.monotonic()
         self.engine = recovery.rebuild(self.ledger, settings, jobs, *times, fleet)
         self.cluster: Member | None = None
         for name in self.engine.dormant.keys() & notices.BUILT_IN:
