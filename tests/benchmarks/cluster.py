@@ -1,7 +1,5 @@
 """Several daemons on one Redis, all on this machine."""
 
-import time
-
 from redis import Redis
 
 from tests.benchmarks import queues, supplies
@@ -61,29 +59,26 @@ def cluster(plan):
     yield table
 
 
-def _cpu(redis):
-    used = redis.info("cpu")
-    return used["used_cpu_sys"] + used["used_cpu_user"]
+def _counters(redis):
+    info = redis.info("everything")
+    calls = sum(value["calls"] for name, value in info.items() if name.startswith("cmdstat_"))
+    return calls, info["used_cpu_sys"] + info["used_cpu_user"]
 
 
 def _traffic(arena, redis, seconds):
     """The command statistics include those run by scripts, which only MONITOR tells apart."""
     began = next_multiple(1, ahead=0.1) + 0.5
     sleep_until(began)
-    cpu = _cpu(redis)
-    redis.config_resetstat()
+    calls_before, cpu_before = _counters(redis)
     sleep_until(began + seconds)
-    stats = redis.info("commandstats")
-    cpu = _cpu(redis) - cpu
-    ran = sum(s["calls"] for name, s in stats.items() if not name.startswith("cmdstat_config"))
-    time.sleep(0.2)
-    lines = (line.split(maxsplit=3) for line in (arena.path / "monitor").open(errors="replace"))
-    scripted = sum(
-        len(words) > 3 and words[2] == "lua]" and began < float(words[0]) < began + seconds
-        for words in lines
-    )
+    calls, cpu = _counters(redis)
+    redis.echo(began)
+    monitor = arena.path / "monitor"
+    arena.until(lambda: f'"ECHO" "{began}"' in monitor.read_text(), "MONITOR")
+    scripted = monitor.read_text().split('"INFO" "everything"')[-2].count(" [0 lua] ")
     starts = [at for ats in arena.starts().values() for at in ats if began < at < began + seconds]
-    return {"sent": ran - scripted, "scripted": scripted, "cpu": cpu, "starts": len(starts)}
+    sent = calls - calls_before - scripted - 1  # one is our own INFO
+    return {"sent": sent, "scripted": scripted, "cpu": cpu - cpu_before, "starts": len(starts)}
 
 
 def _fleet(count, seconds):
@@ -96,10 +91,12 @@ def _fleet(count, seconds):
         with (arena.path / "monitor").open("w") as record:
             cli = supplies.program("redis-cli", "redis-tools")
             arena.spawn(cli, "-h", "127.0.0.1", "-p", port, "monitor", stdout=record)
+        arena.until((arena.path / "monitor").read_text, "MONITOR")
         idle = _traffic(arena, redis, seconds)
         for host in hosts:
             host.load([Job(f"job{n}", arena.probe(n)) for n in range(_JOBS)])
         arena.until(lambda: len(arena.starts()) == _JOBS, "every job to start")
+        sleep_until(next_multiple(1, ahead=1))  # for the last host to have read the files
         busy, slots = _traffic(arena, redis, seconds), _JOBS * seconds
         return {
             "idle: commands sent a second": idle["sent"] / seconds,
