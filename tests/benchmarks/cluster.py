@@ -113,8 +113,8 @@ def fleet(plan):
     table = Table(
         "Redis commands",
         f"For the whole fleet, over {seconds} s idle and {seconds} s with {_JOBS} jobs due every "
-        "second. The figures for a slot leave out the idle traffic. The CPU time includes that "
-        "of MONITOR, so it is an upper bound.",
+        "second, which can share commands. The figures for a slot leave out the idle traffic. "
+        "The CPU time includes that of MONITOR, so it is an upper bound.",
     )
     for count in (1, 3) if plan.quick else (1, 5, 20):
         table.fill(f"{count} daemon{'s' * (count > 1)}", _fleet, count, seconds)
