@@ -40,7 +40,7 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
             if row.keys and row.paused_at is None:
                 job = Job(row.name, row.path, json.loads(row.keys))
                 length = activity.last_duration(database, row.name)
-                times = _due_times(database, engine, job, until, cell / 3)
+                times = _due_times(database, engine, job, until, 0.7 * cell)
                 spans += [(due, due + length, "coming", 0) for due in times]
             marks = _marks(spans, cell)
             lanes.append({"job": row.name, "complete_from": complete_from, "marks": marks})
@@ -57,7 +57,7 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
 
 
 def _due_times(
-    database: Database, engine: Engine, job: Job, until: float, least_gap: float
+    database: Database, engine: Engine, job: Job, until: float, stride: float
 ) -> Iterator[float]:
     """As the daemon reckons them, so that jobs which jitter or spread keep apart look apart."""
     if not job.enabled or job.timetable is None:
@@ -71,7 +71,11 @@ def _due_times(
     while slot is not None and slot < until:
         if engine.now < (due := timing.due_time(engine, entry, slot)) < until:
             yield due
-        slot = job.timetable.next_after(slot + least_gap if slot > engine.now else engine.now)
+        # Slots that would be drawn as one mark anyway are passed over.
+        furthest = (
+            job.timetable.previous(min(slot + stride, until - 1)) if slot > engine.now else None
+        )
+        slot = furthest if furthest and furthest > slot else job.timetable.next_after(slot)
 
 
 def _marks(spans: Iterable[Span], cell: float) -> list[list[Any]]:

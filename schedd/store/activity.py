@@ -2,27 +2,29 @@
 
 from typing import Any
 
-from schedd.model import FINAL
 from schedd.store.database import Database
 from schedd.store.ledger import HISTORY, NOTABLE
 
 
-def spans(database: Database, job: str, since: float, now: float, limit: int) -> tuple[Any, float]:
+def spans(
+    database: Database, job: str, since: float, now: float, limit: int
+) -> tuple[list[Any], float]:
     """[(start, end, state, id)] by start, and the time before which the limit left some out."""
     latest = f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} ORDER BY id DESC"
     span = """
-        coalesce(started, slot, finished) AS start,
+        coalesce(started, slot, finished, created) AS start,
         CASE WHEN state = 'running' THEN ?3 WHEN started IS NOT NULL THEN finished
              ELSE coalesce(last_slot, slot, finished) END AS end"""
     rows = database.rows(
-        f"SELECT {span}, state, id FROM runs WHERE id IN ({latest} LIMIT ?4"
-        f") OR id IN (SELECT id FROM runs WHERE state = 'running' AND {NOTABLE} AND job = ?1)",
+        f"SELECT {span}, state, id FROM runs WHERE end >= ?2 AND (id IN ({latest} LIMIT ?4)"
+        f" OR id IN (SELECT id FROM runs INDEXED BY notable"
+        f" WHERE state = 'running' AND {NOTABLE} AND job = ?1))",
         *(job, since, now, limit),
     )
     left_out = database.value(
         f"SELECT finished FROM runs WHERE id = ({latest} LIMIT 1 OFFSET ?2)", job, limit
     )
-    return sorted(row for row in rows if row[1] >= since), max(left_out or 0.0, since)
+    return sorted(rows), max(left_out or 0.0, since)
 
 
 def last_duration(database: Database, job: str) -> float:
@@ -55,17 +57,15 @@ def pile_ups(database: Database, since: float, until: float) -> list[tuple[int, 
 
 
 def figures(database: Database) -> list[Any]:
-    """A row for each job, in the order of the metrics."""
-    total = "coalesce((SELECT count FROM totals WHERE job = d.name AND kind = '{}'), 0)".format
+    """A row for each job, as in `web.metrics.Figures`."""
     return database.rows(
         f"""
-        SELECT d.name, iif(last_success, round(succeeded_at, 3), 0),
-               round(finished - started, 6),
-               iif(trigger = 'schedule' AND attempt = 1, round(started - created, 6), NULL),
+        SELECT d.name, iif(last_success, succeeded_at, 0), finished - started,
+               iif(trigger = 'schedule' AND attempt = 1, started - created, NULL),
                coalesce(trouble != '' AND NOT overdue, 0), coalesce(overdue, 0),
                paused_at IS NOT NULL, coalesce(error, conflict) IS NOT NULL,
-               coalesce(running, 0), {total("open")} - coalesce(active, 0),
-               {", ".join(map(total, FINAL))}
+               coalesce(running, 0), coalesce(active, 0),
+               (SELECT json_group_object(kind, count) FROM totals WHERE job = d.name)
         FROM definitions AS d
         LEFT JOIN job_states AS s ON s.name = d.name
         LEFT JOIN runs ON id = max(last_success, last_failure)

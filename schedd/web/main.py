@@ -27,7 +27,7 @@ from schedd.web.keeper import Keeper
 
 _THREADS = 8
 _LONGEST_BODY = 4 * 2**20
-_STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_STOPPING = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger(__name__)
 

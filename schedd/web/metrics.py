@@ -1,5 +1,7 @@
 """/metrics, in Prometheus's text format."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,8 +11,23 @@ from prometheus_client.core import Metric
 
 from schedd.model import FINAL
 
-# A row of `activity.figures` is a job's name, a value for each of these, and the counts of FINAL.
-_GAUGES = {
+
+class Figures(NamedTuple):
+    job: str
+    last_success_timestamp_seconds: float
+    last_duration_seconds: float | None
+    last_lateness_seconds: float | None
+    failing: int
+    overdue: int
+    paused: int
+    broken: int
+    running: int
+    active: int  # running, or about to
+    totals: str  # JSON, read only if the row has changed
+
+
+_MEANINGS = {
+    "runs": "Runs that have ended, by state. Pruning the history does not lower it.",
     "last_success_timestamp_seconds": "When the job last succeeded; 0 if it never has.",
     "last_duration_seconds": "How long the last run took that succeeded or failed.",
     "last_lateness_seconds": "How long after it was due that run started, if it was scheduled.",
@@ -21,53 +38,52 @@ _GAUGES = {
     "running": "Runs that are running.",
     "queue_depth": "Runs that wait, for room or for their time.",
 }
-_RUNS = "Runs that have ended, by state. Pruning the history does not lower it."
 
-Row = tuple[Any, ...]
+
+def _add_samples(metrics: dict[str, Metric], figures: Figures) -> list[int]:
+    """Returns how many lines each metric has gained."""
+    totals, labels = Counter(json.loads(figures.totals)), {"job_name": figures.job}
+    values = figures._asdict() | {"queue_depth": totals["open"] - figures.active}
+    gained = []
+    for name, metric in metrics.items():
+        before = len(metric.samples)
+        if name == "runs":
+            for state in FINAL:
+                metric.add_sample(f"{metric.name}_total", labels | {"state": state}, totals[state])
+        elif values[name] is not None:
+            metric.add_sample(metric.name, labels, round(values[name], 6))
+        gained.append(len(metric.samples) - before)
+    return gained
 
 
 class _Collected(NamedTuple):
-    metrics: list[Metric]
+    metric: Metric
 
     def collect(self) -> Iterable[Metric]:
-        return self.metrics
-
-
-def _text(*metrics: Metric) -> bytes:
-    return generate_latest(_Collected(list(metrics)))
+        return [self.metric]
 
 
 class Exposition:
     """Remembers each job's lines: writing all of them anew takes a second for 10,000 jobs."""
 
     def __init__(self) -> None:
-        self._known: dict[Row, list[bytes]] = {}
+        self._known: dict[tuple[Any, ...], list[bytes]] = {}
 
     def render(self, is_up: bool, rows: Iterable[list[Any]]) -> bytes:
         known = self._known
-        jobs = {row: known.get(row) or [] for row in map(tuple, rows)}
-        changed = [(row, parts) for row, parts in jobs.items() if not parts]
-        headers = []
-        for column, (name, meaning) in enumerate(_GAUGES.items(), 1):
-            gauge = Metric(f"schedd_job_{name}", meaning, "gauge")
-            for row, _ in changed:
-                if row[column] is not None:
-                    gauge.add_sample(gauge.name, {"job_name": row[0]}, row[column])
-            lines = iter(_text(gauge).splitlines(keepends=True))
-            headers.append(b"".join(islice(lines, 2)))
-            for row, parts in changed:
-                parts.append(b"" if row[column] is None else next(lines))
-
-        runs = Metric("schedd_job_runs", _RUNS, "counter")
-        for row, _ in changed:
-            for state, count in zip(FINAL, row[-len(FINAL) :], strict=True):
-                runs.add_sample(f"{runs.name}_total", {"job_name": row[0], "state": state}, count)
-        lines = iter(_text(runs).splitlines(keepends=True))
-        headers.append(b"".join(islice(lines, 2)))
-        for _, parts in changed:
-            parts.append(b"".join(islice(lines, len(FINAL))))
-
+        jobs = {row: known.get(row, []) for row in map(tuple, rows)}
+        metrics = {
+            name: Metric(f"schedd_job_{name}", meaning, "counter" if name == "runs" else "gauge")
+            for name, meaning in _MEANINGS.items()
+        }
+        changed = {row: _add_samples(metrics, Figures(*row)) for row in jobs if not jobs[row]}
+        texts = [iter(generate_latest(_Collected(m)).splitlines(True)) for m in metrics.values()]
+        headers = [b"".join(islice(lines, 2)) for lines in texts]
+        for row, counts in changed.items():
+            jobs[row] = list(map(b"".join, map(islice, texts, counts)))
         self._known = jobs
+
         up = Metric("schedd_daemon_up", "1 if the daemon answers.", "gauge")
         up.add_sample(up.name, {}, is_up)
-        return _text(up) + b"".join(map(b"".join, zip(headers, *jobs.values(), strict=True)))
+        by_metric = map(b"".join, zip(headers, *jobs.values(), strict=True))
+        return b"".join([generate_latest(_Collected(up)), *by_metric])

@@ -110,8 +110,9 @@ def test_markup_and_terminal_codes_appear_as_text(site, page):
     expect(page.get_by_role("region", name="Log")).to_contain_text(MARKUP + r"\x1b[31m\x07\u202e")
 
 
-def test_every_page_fits_a_phone_and_follows_the_colour_scheme(site, page):
-    page.set_viewport_size({"width": 360, "height": 700})
+@pytest.mark.parametrize("width", [360, 870])
+def test_every_page_fits_a_small_screen_and_follows_the_colour_scheme(site, page, width):
+    page.set_viewport_size({"width": width, "height": 700})
     for path in every_page(site):
         page.goto(path)
         boxes = page.locator("html, .card").evaluate_all(
