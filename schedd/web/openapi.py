@@ -51,7 +51,7 @@ _CLUSTER = _record(
 _SCHEMAS = {
     "Error": _record(error=_TEXT),
     "Daemon": _record(
-        _maybe(_CLUSTER, "cluster"),
+        {"cluster": _CLUSTER},
         state=_TEXT,
         running=_FLAG,
         **_maybe(_COUNT, "pid"),
@@ -60,7 +60,6 @@ _SCHEMAS = {
         **_maybe(_FLAG, "stopped_cleanly"),
     ),
     "Status": _record(
-        _maybe(_CLUSTER, "cluster"),
         ok=_FLAG,
         instance=_TEXT,
         daemon=_ref("Daemon"),
