@@ -41,8 +41,11 @@ class Claims:
             if result.get("won"):
                 self._fleet.operations.append(["disown", name, slot])
             return
+        known_until = min(result["cursor"], slot)
+        if result.get("host") and result["cursor"] == known_until > entry.state.cursor:
+            sharing.note_claimant(self._ledger, name, known_until, result["host"])
         # A cursor beyond our slot may be from a host with another version of the schedule.
-        entry.state.cursor = max(entry.state.cursor, min(result["cursor"], slot))
+        entry.state.cursor = max(entry.state.cursor, known_until)
         if result.get("won"):
             entry.state.owned_until = slot
         timing.plan(engine, entry)
@@ -57,8 +60,9 @@ class Claims:
             self._note(engine.jobs[name], reason)
 
     def ask_again(self) -> None:
-        for name in self._noted_until.keys() & self._engine.jobs.keys():
-            timing.plan(self._engine, self._engine.jobs[name])
+        for name, entry in self._engine.jobs.items():
+            if name in self._noted_until or entry.state.owned_until:
+                timing.plan(self._engine, entry)
 
     def _note(self, entry: Entry, reason: str) -> None:
         name, now, schedule = entry.job.name, self._engine.now, timing.timetable(entry)

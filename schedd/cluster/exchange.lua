@@ -8,20 +8,33 @@ local prefix, me, ask = ARGV[1], ARGV[2], cjson.decode(ARGV[3])
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 
-local CORRECTION, WEEK, MOST_WAITING = 3 * 3600, 7 * 86400, 1000000
-local ring = false
+local DAY = 86400
+local HOST_LIFETIME, MAIL_LIFETIME, JOB_LIFETIME = 7 * DAY, 28 * DAY, 400 * DAY
+local CORRECTION, EARLIEST_CLAIM = 3 * 3600, 7
+local MOST_WAITING, BYTES_A_REPLY, LARGEST_ENTRY = 1000000, 2 ^ 20, 2 ^ 20 + 4096
+local EVENTS_KEPT = 100000
+local stamp = string.format('%.6f', now)
+local ring = false  -- whether to wake the other hosts
 
 local function call(command, key, ...) return redis.call(command, prefix .. key, ...) end
+local function try(command, ...)
+  local result = redis.pcall(command, ...)
+  return type(result) == 'table' and not result.err and result or {}
+end
 local function read(key, field)
   local text = call('HGET', key, field)
   return text and cjson.decode(text)
 end
 local function write(key, field, value) call('HSET', key, field, cjson.encode(value)) end
-local function announce(kind, body)
-  call('XADD', 'events', 'MAXLEN', '~', 100000, '*', kind, body, 'host', me)
-end
 
--- Hosts and their leases
+-- Events are for all hosts, and the oldest are dropped. Mail is for one, and waits to be read.
+local function announce(kind, body)
+  call('XADD', 'events', 'MAXLEN', '~', EVENTS_KEPT, '*', kind, body, 'host', me)
+end
+local function post(host, kind, body)
+  call('XADD', 'mail:' .. host, '*', kind, body, 'host', me)
+  call('EXPIRE', 'mail:' .. host, MAIL_LIFETIME)
+end
 
 local hosts, last_contact = {}, 0
 local listed = call('HGETALL', 'hosts')
@@ -29,7 +42,7 @@ for i = 1, #listed, 2 do
   hosts[listed[i]] = cjson.decode(listed[i + 1])
   last_contact = math.max(last_contact, hosts[listed[i]].seen)
 end
-local self = hosts[me] or { serial = 0 }
+local self = hosts[me] or { serial = 0, jobs = '', lapsed = '', forgotten = '' }
 
 -- The shared queue. `runs:JOB` has the body of every run that is not final. A ticket stands for it
 -- in `queue:JOB`, in `later:JOB`, or in what a host holds. Tickets sort by age.
@@ -47,6 +60,33 @@ local function line_up(job, ticket, priority, due)
   if due > now then call('ZADD', 'later:' .. job, due, priority .. ' ' .. ticket)
   else call('ZADD', 'queue:' .. job, -priority, ticket) end
 end
+
+-- Room. Each host declares how much of a resource it holds. That counts while its lease does.
+
+local function room_in(resource) return read('room', resource) or { held = {} } end
+
+local function others_in(room)
+  local others, who = 0, nil
+  for id, count in pairs(room.held) do
+    if id ~= me then others, who = others + count, id end
+  end
+  return others, who
+end
+
+local function declare(resource, room, host, count)
+  room.held[host] = count > 0 and count or nil
+  if next(room.held) then write('room', resource, room) else call('HDEL', 'room', resource) end
+end
+
+local function vacate(host)
+  for _, resource in ipairs(call('HKEYS', 'room')) do
+    local room = room_in(resource)
+    if room.held[host] then declare(resource, room, host, 0) end
+  end
+  ring = true
+end
+
+-- Leases
 
 local function take_over(host)
   local held = call('HGETALL', 'held:' .. host)
@@ -67,60 +107,47 @@ local function take_over(host)
 end
 
 -- First a write that a full server refuses, since after one write it refuses nothing.
-call('HSETNX', 'versions', 'pauses', 0)
+call('HSETNX', 'versions', 'pauses', stamp)
 for id, host in pairs(hosts) do
   if not host.expired and now - last_contact > host.lease / 2 then
     -- Nobody could reach this server. Hosts get time to say what became of their runs.
     host.expires = now + host.lease
     write('hosts', id, host)
   elseif not host.expired and host.expires < now then
-    host.expired = true
+    host.expired, host.lapsed = true, stamp
     write('hosts', id, host)
     take_over(id)
-  elseif host.expired and id ~= me and host.seen < now - WEEK then
+    vacate(id)
+  elseif host.expired and id ~= me and host.seen < now - HOST_LIFETIME then
     hosts[id] = nil
-    call('HDEL', 'hosts', id)
-    call('HDEL', 'results', id)
-    call('HDEL', 'jobs', id)
+    for _, key in ipairs({ 'hosts', 'results', 'jobs' }) do call('HDEL', key, id) end
+    try('XGROUP', 'DELCONSUMER', prefix .. 'inbox', 'hosts', id)
   end
 end
-local was_expired = self.expired or false
 hosts[me] = self
 for field, value in pairs(ask.about) do self[field] = value end
 self.seen, self.expires, self.expired = now, now + self.lease, false
-
--- Room. Each host declares how much of a resource it holds. That counts while its lease does.
-
-local function holders(resource)
-  local room = read('room', resource) or { held = {} }
-  local others, who = 0, nil
-  for id, claim in pairs(room.held) do
-    local host = hosts[id]
-    if not host or host.expired or host.session ~= claim.session then room.held[id] = nil
-    elseif id ~= me then others, who = others + claim.count, id end
-  end
-  return room, others, who
+if ask.answered > self.serial then
+  -- This server has lost writes, so some of what it takes the host to hold may be long over.
+  self.serial, self.checksum, self.forgotten = ask.answered, nil, stamp
+  take_over(me)
 end
-
-local function declare(resource, room, count)
-  room.held[me] = count > 0 and { count = count, session = self.session } or nil
-  if next(room.held) then write('room', resource, room) else call('HDEL', 'room', resource) end
-end
-
-local function own_count(room) return room.held[me] and room.held[me].count or 0 end
 
 local operations = {}
+
+-- Comes with a `hold` for all that the host has.
+function operations.vacate() vacate(me) end
 
 -- `room.wanted` is the job whose queue was refused the room, or true if any other run was. What
 -- this host has just released is left to them, or its backlog could keep a lock for ever.
 local promised = {}
 
 function operations.hold(resource, count)
-  local room = holders(resource)
-  if room.wanted and count < own_count(room) then
+  local room = room_in(resource)
+  if room.wanted and count < (room.held[me] or 0) then
     ring, promised[resource], room.wanted = true, room.wanted, nil
   end
-  declare(resource, room, count)
+  declare(resource, room, me, count)
 end
 
 local function pop(job, limit)
@@ -130,7 +157,7 @@ local function pop(job, limit)
     line_up(job, ticket, tonumber(priority), 0)
   end
   local runs, bytes = {}, 0
-  while #runs < limit and bytes < 2 ^ 20 do
+  while #runs < limit and bytes < BYTES_A_REPLY do
     local first = call('ZPOPMIN', 'queue:' .. job)
     if not first[1] then break end
     local ref, priority = ref_of(first[1]), -tonumber(first[2])
@@ -147,10 +174,11 @@ end
 -- Room for one start, and up to `want` runs to use it on. `limits` is [resource, capacity] pairs;
 -- a capacity of 0 only counts the start.
 function operations.acquire(job, limits, rate, want)
-  local rooms, result = {}, { waiting = select(2, holders('waiting/' .. job)) }
+  local rooms, result = {}, { waiting = (others_in(room_in('waiting/' .. job))) }
   for i, limit in ipairs(limits) do
-    local room, others, who = holders(limit[1])
-    if limit[2] > 0 and others + own_count(room) >= limit[2] then
+    local room = room_in(limit[1])
+    local others, who = others_in(room)
+    if limit[2] > 0 and others + (room.held[me] or 0) >= limit[2] then
       if others > 0 then room.wanted = want == 0 or (room.wanted or job) ~= job or job end
       write('room', limit[1], room)
       result.full, result.host = limit[1], hosts[who or me].name
@@ -168,9 +196,11 @@ function operations.acquire(job, limits, rate, want)
     result.runs = call('HEXISTS', 'pauses', job) == 0 and pop(job, want) or {}
     if #result.runs == 0 then return result end
   end
-  for i, limit in ipairs(limits) do declare(limit[1], rooms[i], own_count(rooms[i]) + 1) end
+  for i, limit in ipairs(limits) do
+    declare(limit[1], rooms[i], me, (rooms[i].held[me] or 0) + 1)
+  end
   if rate[1] then
-    call('LPUSH', 'starts:' .. job, string.format('%.6f', now))
+    call('LPUSH', 'starts:' .. job, stamp)
     call('LTRIM', 'starts:' .. job, 0, rate[1] - 1)
     call('EXPIRE', 'starts:' .. job, math.ceil(rate[2]))
   end
@@ -182,21 +212,36 @@ end
 -- recorded the last.
 
 function operations.claim(job, slot, own_cursor)
-  local cursor = tonumber(call('HGET', 'cursors', job))
-  if not cursor or cursor > now + CORRECTION then cursor = own_cursor end
-  if cursor >= slot then return { cursor = cursor } end
-  call('HSET', 'cursors', job, slot)
+  local cursor, owner = string.match(call('GET', 'cursor:' .. job) or '', '^(%d+) (.*)$')
+  cursor = tonumber(cursor)
+  if not cursor or cursor > now + CORRECTION then cursor, owner = own_cursor, nil end
+  -- A host whose clock has just leapt ahead must not take the slots up to there.
+  if cursor >= slot or slot > now + EARLIEST_CLAIM then return { cursor = cursor, host = owner } end
+  call('SET', 'cursor:' .. job, slot .. ' ' .. self.name, 'EX', JOB_LIFETIME)
   local after = math.max(cursor, own_cursor)
   write('held:' .. me, 's/' .. job .. '/' .. slot, { job = job, slot = slot, after = after })
-  return { cursor = cursor, won = true }
+  return { cursor = cursor, host = owner, won = true }
 end
 
-function operations.disown(job, slot) call('HDEL', 'held:' .. me, 's/' .. job .. '/' .. slot) end
+function operations.disown(job, slot)
+  if call('HDEL', 'held:' .. me, 's/' .. job .. '/' .. slot) == 1 then
+    announce('disowned', cjson.encode({ job = job, slot = slot, name = self.name }))
+  end
+end
+
+-- Those of the runs that have ended.
+function operations.over(job, refs)
+  local over = {}
+  for _, ref in ipairs(refs) do
+    if call('HEXISTS', 'runs:' .. job, ref) == 0 then over[#over + 1] = ref end
+  end
+  return over
+end
 
 -- Each run is [ref, priority, due, body, how]. `how` is "new", "keyed" (new, unless its key was
--- used) or "back" (held by this host, or else too late). Returns the keyed runs that are over.
+-- used) or "back" (held by this host, or else too late). Returns those that have ended.
 function operations.put(job, runs, key_lifetime)
-  local over, number = {}, call('HINCRBY', 'versions', 'tickets', #runs) - #runs
+  local unused, number = {}, call('HINCRBY', 'versions', 'tickets', #runs) - #runs
   call('ZREMRANGEBYSCORE', 'keys', 0, now - key_lifetime)
   for i, run in ipairs(runs) do
     local ref, how, ticket = run[1], run[5], nil
@@ -208,15 +253,47 @@ function operations.put(job, runs, key_lifetime)
       end
       call('HDEL', 'held:' .. me, ref)
     elseif how == 'keyed' and call('ZADD', 'keys', 'NX', now, ref) == 0 then
-      if call('HEXISTS', 'runs:' .. job, ref) == 0 then over[#over + 1] = ref end
+      ticket = nil  -- the run that has the key stands for this one too
     elseif call('HSETNX', 'runs:' .. job, ref, run[4]) == 1 then
       ticket = string.format('%016d', number + i) .. ref
     end
-    if ticket then line_up(job, ticket, run[2], run[3]) end
+    if ticket then line_up(job, ticket, run[2], run[3]) else unused[#unused + 1] = ref end
   end
   note_readiness(job)
   ring = true
-  return over
+  return operations.over(job, unused)
+end
+
+-- The inbox, where other programs add runs
+
+local function remove_entry(id, problem, fields)
+  if problem ~= '' then
+    call('XADD', 'rejected', 'MAXLEN', '~', 1000, '*', 'problem', problem, unpack(fields))
+  end
+  call('XACK', 'inbox', 'hosts', id)
+  call('XDEL', 'inbox', id)
+end
+
+function operations.read_inbox()
+  local inbox, entries, bytes = prefix .. 'inbox', {}, 0
+  try('XGROUP', 'CREATE', inbox, 'hosts', 0)
+  local idle = math.ceil(self.lease * 1000)
+  local found = try('XAUTOCLAIM', inbox, 'hosts', me, idle, 0, 'COUNT', 10)[2] or {}
+  while true do
+    for _, entry in ipairs(found) do
+      local fields = entry and entry[2] or {}
+      local size = #table.concat(fields)
+      if size > LARGEST_ENTRY or #fields > 200 then
+        remove_entry(entry[1], 'the entry is too large: data is at most 1 MiB', {})
+      elseif #fields > 0 then entries[#entries + 1] = entry end
+      bytes = bytes + size
+    end
+    if bytes > BYTES_A_REPLY or #entries >= 500 then break end
+    found = try('XREADGROUP', 'GROUP', 'hosts', me, 'COUNT', 10, 'STREAMS', inbox, '>')[1]
+    if not found then break end
+    found = found[2]
+  end
+  return entries
 end
 
 -- An entry of the inbox, once a host has read it: `run` as for `put`, or why it is no run.
@@ -226,104 +303,96 @@ function operations.admit(id, job, run, key_lifetime, problem)
   if problem == '' and call('HLEN', 'runs:' .. job) >= MOST_WAITING then
     problem = 'the queue is full'
   end
-  if problem == '' then operations.put(job, { run }, key_lifetime)
-  else
-    local fields = #entry[2] <= 200 and entry[2] or {}
-    call('XADD', 'rejected', 'MAXLEN', '~', 1000, '*', 'problem', problem, unpack(fields))
-  end
-  call('XACK', 'inbox', 'hosts', id)
-  call('XDEL', 'inbox', id)
+  if problem == '' then operations.put(job, { run }, key_lifetime) end
+  remove_entry(id, problem, entry[2])
 end
 
+-- Endings, and what an admin asks for
+
 -- Each record is [ref, how, text, origin, is_news]. `how` is "queued" (only its holder can finish
--- it), "cancelled" (anyone can), or "". Returns how many were refused.
+-- it), "cancelled" (anyone can, until it has ended), or "". Returns the refused ones as [ref, body].
 function operations.finish(job, records)
-  local news, mail, refused = {}, {}, 0
+  local news, mail, refused = {}, {}, {}
   for _, record in ipairs(records) do
     local ref, how, text, origin = record[1], record[2], record[3], record[4]
-    if call('HDEL', 'held:' .. me, ref) == 0 and how == 'queued' then refused = refused + 1
-    else
-      if how ~= '' then call('HDEL', 'runs:' .. job, ref) end
+    local is_holder = call('HDEL', 'held:' .. me, ref) == 1
+    if how == 'queued' and not is_holder then
+      refused[#refused + 1] = { ref, call('HGET', 'runs:' .. job, ref) }
+    elseif how == '' or call('HDEL', 'runs:' .. job, ref) == 1 or is_holder then
       if record[5] then news[#news + 1] = text end
       if origin ~= '' then
         mail[origin] = mail[origin] or {}
         table.insert(mail[origin], text)
       end
-      ring = ring or how == 'cancelled'
+      -- Another host may have to stop it, or be waiting for it.
+      ring = ring or how == 'cancelled' or string.sub(ref, 1, 2) == 'k/'
     end
   end
   if #news > 0 then announce('ended', '[' .. table.concat(news, ',') .. ']') end
-  for host, texts in pairs(mail) do
-    call('XADD', 'mail:' .. host, '*', 'ended', '[' .. table.concat(texts, ',') .. ']', 'host', me)
-    call('EXPIRE', 'mail:' .. host, 4 * WEEK)
-  end
+  for host, texts in pairs(mail) do post(host, 'ended', '[' .. table.concat(texts, ',') .. ']') end
   return refused
 end
 
 function operations.cancel(job)
   for _, key in ipairs({ 'runs:', 'queue:', 'later:' }) do call('UNLINK', key .. job) end
   note_readiness(job)
-  announce('cancel', cjson.encode({ job = job }))
-  ring = true
+  for id in pairs(hosts) do
+    if id ~= me then post(id, 'cancel', cjson.encode({ job = job, at = stamp })) end
+  end
 end
 
 function operations.replace(job)
-  announce('replace', cjson.encode({ job = job, host = select(3, holders('job/' .. job)) }))
-  ring = true
+  local _, holder = others_in(room_in('job/' .. job))
+  if holder then post(holder, 'replace', cjson.encode({ job = job, at = stamp })) end
 end
 
 function operations.pause(job, reason)
   if reason then call('HSETNX', 'pauses', job, reason) else call('HDEL', 'pauses', job) end
-  call('HINCRBY', 'versions', 'pauses', 1)
+  call('HSET', 'versions', 'pauses', stamp)
   ring = true
 end
 operations.resume = operations.pause
 
 -- Returns whether the child is now to run.
 function operations.parent(child, parent, succeeded, parents)
-  local done, is_complete = read('parents', child) or {}, true
-  done[parent] = succeeded or nil
-  for _, name in ipairs(parents) do is_complete = is_complete and done[name] == true end
-  if is_complete then call('HDEL', 'parents', child) else write('parents', child, done) end
+  local key, is_complete = 'parents:' .. child, true
+  call(succeeded and 'SADD' or 'SREM', key, parent)
+  for _, name in ipairs(parents) do
+    is_complete = is_complete and call('SISMEMBER', key, name) == 1
+  end
+  if is_complete then call('DEL', key) else call('EXPIRE', key, JOB_LIFETIME) end
   return is_complete
 end
 
-function operations.forget_parents(child) call('HDEL', 'parents', child) end
-function operations.publish_jobs(digests) call('HSET', 'jobs', me, digests) end
-function operations.jobs_of(host) return call('HGET', 'jobs', host) end
+function operations.forget_parents(child) call('DEL', 'parents:' .. child) end
 
-function operations.read_inbox()
-  local inbox = prefix .. 'inbox'
-  redis.pcall('XGROUP', 'CREATE', inbox, 'hosts', 0)
-  local stale = redis.pcall('XAUTOCLAIM', inbox, 'hosts', me, math.ceil(self.lease * 1000), 0)[2]
-  local fresh = redis.pcall('XREADGROUP', 'GROUP', 'hosts', me, 'COUNT', 100, 'STREAMS', inbox, '>')
-  local entries = fresh and fresh[1] and fresh[1][2] or {}
-  for _, entry in ipairs(stale or {}) do
-    if entry then entries[#entries + 1] = entry end
-  end
-  return entries
+function operations.publish_jobs(version, digests)
+  self.jobs = version
+  call('HSET', 'jobs', me, digests)
 end
+
+function operations.jobs_of(host) return call('HGET', 'jobs', host) end
 
 -- The exchange itself
 
-local reply = { now = string.format('%.6f', now), expired = was_expired, serial = self.serial }
 local results = 'null'
-if ask.serial > self.serial then
+if ARGV[4] == '[]' then results = '[]'
+elseif ask.answered == self.serial then
   local each = {}
   for i, operation in ipairs(cjson.decode(ARGV[4])) do
     each[i] = operations[operation[1]](unpack(operation, 2)) or false
   end
-  results, self.serial, self.checksum = cjson.encode(each), ask.serial, redis.sha1hex(ARGV[4])
+  results, self.serial, self.checksum = cjson.encode(each), self.serial + 1, redis.sha1hex(ARGV[4])
   call('HSET', 'results', me, results)
-elseif ask.serial == self.serial and self.checksum == redis.sha1hex(ARGV[4]) then
+elseif ask.answered + 1 == self.serial and self.checksum == redis.sha1hex(ARGV[4]) then
   results = call('HGET', 'results', me)
 end
 write('hosts', me, self)
 if ring then call('XADD', 'bell', 'MAXLEN', '~', 10, '*', 'host', me) end
 
-reply.hosts = hosts
+local reply = { now = stamp, hosts = hosts }
 reply.ready = call('ZRANGEBYSCORE', 'ready', 0, now + 2, 'WITHSCORES')
-reply.inbox = tonumber(redis.pcall('XLEN', prefix .. 'inbox')) or 0
+reply.inbox = tonumber(redis.pcall('XLEN', prefix .. 'inbox')) or -1
 reply.pause_version = call('HGET', 'versions', 'pauses')
 if reply.pause_version ~= ask.pause_version then reply.pauses = call('HGETALL', 'pauses') end
 if ask.events == '' then
@@ -331,6 +400,8 @@ if ask.events == '' then
   reply.events_from = last and last[1] or '0-0'
 else
   reply.events = call('XRANGE', 'events', '(' .. ask.events, '+', 'COUNT', 200)
+  reply.has_gap = #reply.events == 200 and #call('XRANGE', 'events', ask.events, ask.events) == 0
+    and call('XLEN', 'events') >= EVENTS_KEPT
 end
 call('XTRIM', 'mail:' .. me, 'MINID', ask.mail)
 reply.mail = call('XRANGE', 'mail:' .. me, '(' .. ask.mail, '+', 'COUNT', 5)

@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -28,7 +29,7 @@ class Answer(NamedTuple):
     reply: dict[str, Any]
     results: list[Any] | None  # one for each operation; None if they were not carried out
     asked: float  # by `uptime`
-    skew: float | None  # how far our clock is ahead; None if the reply was too slow to tell
+    skew: tuple[float, float]  # the least and the most that our clock can be ahead
 
 
 def uptime() -> float:
@@ -45,6 +46,7 @@ class Link:
         self._questions: queue.SimpleQueue[tuple[str, str] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._is_closed = threading.Event()
+        # Never closed by hand: it goes with the last thread that might write to it.
         self._signal = os.fdopen(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)
         self.error: str | None = None  # why the question in hand is not answered yet
         self.warnings: list[str] = []
@@ -76,21 +78,25 @@ class Link:
     def _exchange(self) -> None:
         script = None
         while question := self._questions.get():
-            while not self._is_closed.is_set():
+            for attempt in count():
+                if self._is_closed.is_set():
+                    return
                 try:
                     if script is None:
                         client = self._connect(self._timeout)
                         self.warnings = _durability_warnings(client)
                         script = client.register_script(_SCRIPT)
-                    self._answers.put(self._call(script, question))
-                except (redis.RedisError, OSError, ValueError, TypeError) as error:
-                    script, self.error = None, self._masked(str(error) or type(error).__name__)
-                    self._wake()
-                    self._is_closed.wait(_RETRY_SECONDS)
-                else:
-                    self.error = None
-                    self._wake()
+                    answer = self._call(script, question)
                     break
+                except Exception as error:  # whatever it is, this thread must go on
+                    script = None
+                    if attempt:  # one dropped connection is no outage
+                        self.error = self._describe(error)
+                        self._wake()
+                        self._is_closed.wait(_RETRY_SECONDS)
+            self.error = None
+            self._answers.put(answer)
+            self._wake()
 
     def _call(self, script: Any, question: tuple[str, str]) -> Answer:
         asked, wall = uptime(), time.time()
@@ -98,16 +104,14 @@ class Link:
         took = uptime() - asked
         # The inbox can hold any bytes. As lone surrogates they are refused later.
         reply, results = (json.loads(text.decode(errors="surrogateescape")) for text in texts)
-        # The server read its clock at some moment in between: believe the one that suits ours.
-        server_time = float(reply["now"])
-        skew = min(max(server_time, wall), wall + took) - server_time
-        return Answer(reply, results, asked, skew if took < 1 else None)
+        ahead = wall - float(reply["now"])
+        return Answer(reply, results, asked, (ahead, ahead + took))
 
     def _listen(self) -> None:
         """Only to be prompt: whatever it misses, the next heartbeat finds."""
         own_ring = {b"host": self._me.encode()}
         while not self._is_closed.is_set():
-            with suppress(redis.RedisError, OSError, ValueError, TypeError):
+            with suppress(Exception):
                 client = self._connect(self._timeout + 30)
                 now = f"{client.time()[0]}000"
                 streams = {self._prefix + key: now for key in ("bell", "inbox", f"mail:{self._me}")}
@@ -150,10 +154,13 @@ class Link:
             sentinel.sentinels += sentinel_class(sentinels, sentinel_kwargs=without).sentinels
         return sentinel.master_for(settings.sentinel_service, **options)
 
-    def _masked(self, text: str) -> str:
+    def _describe(self, error: Exception) -> str:
+        text = str(error) or type(error).__name__
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return without_urls(text)[:300]
+        is_refusal = isinstance(error, redis.ResponseError | redis.AuthenticationError)
+        what = "refuses this host" if is_refusal else "is out of reach"
+        return f"Redis {what}: {without_urls(text).partition(' script: ')[0][:300]}"
 
 
 def _durability_warnings(client: Any) -> list[str]:
@@ -168,6 +175,9 @@ def _durability_warnings(client: Any) -> list[str]:
         sync = client.config_get("appendfsync").get("appendfsync", "always")
         if info.get("aof_enabled") and sync != "always":
             warnings.append("Redis loses recent writes in a power cut: set appendfsync always")
+        quorum = client.config_get("min-replicas-to-write").get("min-replicas-to-write")
+        if info.get("connected_slaves") and quorum == "0":
+            warnings.append("Redis can lose many writes in a failover: set min-replicas-to-write 1")
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
         warnings.append("Redis drops keys when it is full: set maxmemory-policy noeviction")
     return warnings

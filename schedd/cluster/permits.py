@@ -1,23 +1,27 @@
 """Room under the limits that span hosts: asking for it, and declaring what this host holds."""
 
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from schedd.cluster.queue import Queue
-from schedd.engine import backlog, room, timing
+from schedd.engine import backlog, cycle, room, timing
 from schedd.engine.state import Engine, Entry, Fleet, Verdict
 
 _JOBS_AN_EXCHANGE = 2000
+_VERDICT_SECONDS = 1.0
 
 
 class Permits:
     def __init__(self, engine: Engine, fleet: Fleet, queue: Queue) -> None:
         self._engine, self._fleet, self._queue = engine, fleet, queue
         self._declared: Counter[str] = Counter()
+        self._is_in_step = False  # whether Redis has just that
+        self._verdicts_since = 0.0
         self._ready: dict[str, float] = {}  # jobs with runs in the shared queue, and from when
         self._not_before: dict[str, float] = {}
         self._refused: set[str] = set()  # not asked for again until something has changed
-        self.asked: dict[str, list[str]] = {}  # job -> its resources
+        self._asked: dict[str, list[str]] = {}  # job -> its resources
         fleet.waiting.update(fleet.stirred)
 
     def note_ready(self, ready: dict[str, float]) -> None:
@@ -36,7 +40,14 @@ class Permits:
         self._refused.clear()
 
     def forget_declarations(self) -> None:
-        self._declared = Counter(dict.fromkeys(self._declared, -1))
+        self._is_in_step = False
+
+    def drop_unused(self) -> None:
+        """Call after the tick. Room that this host cannot use at once goes back to the others."""
+        engine = self._engine
+        is_idle = cycle.deadline(engine) > engine.now
+        if is_idle or engine.monotonic > self._verdicts_since + _VERDICT_SECONDS:
+            self._fleet.verdicts.clear()
 
     def declarations(self) -> list[list[object]]:
         """How what this host holds differs from what Redis has been told."""
@@ -62,15 +73,18 @@ class Permits:
             self.try_again()
         self._refused -= {key.removeprefix("job/") for key in released}
         self._declared = held
-        return [["hold", key, held[key]] for key in changed]
+        if self._is_in_step:
+            return [["hold", key, held[key]] for key in changed]
+        self._is_in_step = True
+        return [["vacate"], *(["hold", key, count] for key, count in held.items())]
 
     def requests(self, *, taking: bool) -> list[list[object]]:
         engine, fleet = self._engine, self._fleet
         operations: list[list[object]] = []
-        while fleet.asking and len(operations) < _JOBS_AN_EXCHANGE:
-            name = next(iter(fleet.asking))
+        unanswered = (name for name in fleet.asking if name not in fleet.verdicts)
+        for name in list(islice(unanswered, _JOBS_AN_EXCHANGE)):
             overlapping = fleet.asking.pop(name)
-            if name in engine.jobs and name not in fleet.verdicts:
+            if name in engine.jobs:
                 operations.append(self._request(engine.jobs[name], overlapping, want=0))
         spare = engine.settings.max_running - len(room.holders(engine, room.HOST))
         for name, due in self._ready.items() if taking else ():
@@ -79,15 +93,15 @@ class Permits:
                 operations.append(self._request(entry, False, want=backlog.batch_size(entry)))
         return operations
 
-    def apply(self, name: str, result: dict[str, Any], *, is_current: bool) -> None:
-        """A grant to the last daemon ended with its session. The runs that came with it did not."""
-        engine, resources = self._engine, self.asked.pop(name, [])
-        if result.get("granted") and is_current:
+    def apply(self, name: str, limits: list[Any], result: dict[str, Any]) -> None:
+        """A grant to the last daemon is void. The runs that came with it go back to the queue."""
+        engine, resources = self._engine, self._asked.pop(name, [])
+        if result.get("granted"):
             self._declared.update(resources)
         if runs := result.get("runs"):
             self._queue.borrow(name, runs)
         entry = engine.jobs.get(name)
-        if entry is None or not is_current or not engine.fleet_of(entry.job):
+        if entry is None or not resources or not engine.fleet_of(entry.job):
             return
         if result.get("granted"):
             verdict = Verdict(waiting=result["waiting"])
@@ -104,40 +118,37 @@ class Permits:
         else:  # another host was quicker to the queue
             self._ready.pop(name, None)
             return
-        self._fleet.asking.pop(name, None)
-        if resources != _resources(entry):  # the file has changed meanwhile
-            self._fleet.asking[name] = False
-            return
-        self._fleet.verdicts[name] = verdict
+        self._fleet.asking.pop(name, None)  # whatever this does not answer is asked again
+        overlapping = not limits[0][1]
+        if limits == self._limits(entry, overlapping):  # or else a file has changed meanwhile
+            if not self._fleet.verdicts:
+                self._verdicts_since = engine.monotonic
+            self._fleet.verdicts[name] = verdict._replace(overlapping=overlapping)
         if entry.has_waiting:
             engine.stir(name)
         if entry.state.owned_until and entry.claim is None:
             timing.wake_for_next_slot(engine, entry)
 
     def _can_take(self, entry: Entry) -> bool:
-        name = entry.job.name
+        name, fleet = entry.job.name, self._fleet
+        busy = self._asked, self._refused, fleet.verdicts, fleet.stirred
         return (
             entry.job.enabled
             and entry.state.paused_at is None
-            and not (name in self.asked or name in self._refused or name in self._fleet.verdicts)
+            and not any(name in it for it in busy)
             and not room.obstacle(self._engine, entry.job)
             and room.next_start_allowed(self._engine, entry) <= self._engine.now
         )
 
     def _request(self, entry: Entry, overlapping: bool, want: int) -> list[object]:
-        job, resources = entry.job, _resources(entry)
-        capacities = (
-            0 if overlapping else job.concurrency,
-            self._engine.settings.locks.get(job.lock or "", 1),
-        )
-        self.asked[job.name] = resources
-        return [
-            "acquire",
-            job.name,
-            list(zip(resources, capacities, strict=False)),
-            job.rate_limit or [],
-            want,
-        ]
+        job = entry.job
+        self._asked[job.name] = _resources(entry)
+        return ["acquire", job.name, self._limits(entry, overlapping), job.rate_limit or [], want]
+
+    def _limits(self, entry: Entry, overlapping: bool) -> list[list[object]]:
+        locks, job = self._engine.settings.locks, entry.job
+        capacities = 0 if overlapping else job.concurrency, locks.get(job.lock or "", 1)
+        return [list(limit) for limit in zip(_resources(entry), capacities, strict=False)]
 
 
 def _resources(entry: Entry) -> list[str]:

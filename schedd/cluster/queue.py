@@ -5,20 +5,22 @@ Any other host has a row for it only while it runs it.
 """
 
 import json
+import re
 from collections.abc import Container
 from typing import Any
 
 from schedd.config.data import check_data
 from schedd.config.units import parse_duration
-from schedd.engine import records
+from schedd.engine import outcomes, records
 from schedd.engine.state import Engine, Fleet
 from schedd.errors import ScheddError
-from schedd.model import URGENT, Run
+from schedd.model import FINAL, URGENT, Run
 from schedd.store import sharing
 from schedd.store.ledger import Ledger
 
 _RUNS_A_TURN = 2000
-_INBOX_FIELDS = {"job", "data", "priority", "delay", "id"}
+_TAKEOVERS = 2  # besides `retries`: the run may be what brings its hosts down
+_INBOX_FIELDS = ("job", "data", "priority", "delay", "id")
 
 # A ref is "HOST/ID", or starts with one of these and a "/": "k" for a run with a key, "x" for one
 # from the inbox, "s" for a slot, and "o" for the note of an outage.
@@ -47,34 +49,53 @@ class Queue:
                 self._put(name, runs)
 
     def borrow(self, name: str, taken: list[list[str]]) -> None:
-        known = sharing.with_refs(self._ledger, [ref for ref, _ in taken])
+        engine, ledger = self._engine, self._ledger
+        known = sharing.with_refs(ledger, [ref for ref, _ in taken])
+        retries = engine.jobs[name].job.retries if name in engine.jobs else 0
         kept = []
         for ref, body in taken:
-            text = body.lstrip("!")
-            priority, data, key, attempt, retried, losses, created = json.loads(text)
-            cut_short = len(body) - len(text)
-            run = known.get(ref)
-            if run is not None and run.id in self._engine.places:
+            given, run = _run_from(name, ref, body), known.get(ref)
+            if run and run.id in engine.places:
                 continue
-            is_new = run is None or run.state != "waiting"
-            if run is None or is_new:
-                key = None if key and self._ledger.with_key(name, key) else key
-                run = Run(self._ledger.reserve(1), name, "enqueue", priority, data=data, key=key)
-                run.ref, run.created = ref, created
-            run.attempt, run.retried, run.losses = attempt + cut_short, retried, losses + cut_short
-            run.due = 0.0
-            if is_new:
-                self._ledger.add(run)
-            else:
+            if run and run.state == "cancelled" and (run.finished or 0) >= given.created:
+                self._fleet.closed.append(run)  # while it was on its way here
+                continue
+            if run and run.state == "waiting":
+                run.attempt, run.retried, run.losses = given.attempt, given.retried, given.losses
+                run.due = 0.0
                 kept.append(run)
-        self._ledger.save(kept)
-        self._engine.stir(name)
+            else:
+                run = given
+                sharing.add_copy(ledger, run)
+            if body.startswith("!") and run.losses > _TAKEOVERS + retries:
+                self._give_up(run)
+        ledger.save(kept)
+        engine.stir(name)
 
-    def close_duplicates(self, refs: list[str]) -> None:
+    def close_ended(self, refs: list[str]) -> None:
+        """If word of how they ended comes after all, it replaces this."""
         for run in sharing.with_refs(self._ledger, refs).values():
             if run.state == "waiting":
-                reason = "a run with this id has already ended, on another host"
+                reason = "it has already ended on another host, and the result is not known here"
                 records.close_unrun(self._engine, run, "skipped", reason)
+
+    def take_back_results(self, name: str, refused: list[list[Any]]) -> None:
+        """Runs that ended here after the lease. Each has its body, if it has still to end."""
+        event = "results refused: the runs were given to another host"
+        self._engine.log("warning", event, job=name, runs=len(refused))
+        known = sharing.with_refs(self._ledger, [ref for ref, _ in refused])
+        for ref, body in refused:
+            if body and (run := known.get(ref)) and run.state in FINAL:
+                sharing.forget(self._ledger, run)
+                if self._is_ours(run):
+                    again = _run_from(name, ref, body)
+                    again.id, again.key, again.owner, again.due = run.id, run.key, run.owner, -1.0
+                    self._ledger.add(again)
+
+    def check_keyed(self) -> None:
+        """Their results come as events, some of which this host has missed."""
+        for name, refs in sharing.lent_with_keys(self._ledger.database):
+            self._fleet.operations.append(["over", name, refs])
 
     def admit(self, entries: list[Any], jobs: Container[str]) -> None:
         """Turn what other programs have added to the inbox into runs, or set it aside."""
@@ -85,26 +106,29 @@ class Queue:
                 run = self._from_inbox(entry_id, fields, jobs)
                 outcome = run.job, _entry(run, "keyed" if run.key else "new"), lifetime, ""
             except (ScheddError, ValueError) as error:
-                problem = ascii(str(error))[1:-1][:300]
+                problem = str(error).encode(errors="backslashreplace").decode()[:300]
                 self._engine.log("error", "inbox entry rejected", entry=entry_id, problem=problem)
                 outcome = "", [], lifetime, problem
             self._fleet.operations.append(["admit", entry_id, *outcome])
 
     def _from_inbox(self, entry_id: str, fields: dict[str, str], jobs: Container[str]) -> Run:
-        name, data, key = fields.get("job", ""), fields.get("data"), fields.get("id")
+        name, data, key = fields.get("job", ""), fields.get("data"), fields.get("id") or None
         if unknown := fields.keys() - _INBOX_FIELDS:
-            raise ValueError(f"unknown field {min(unknown)[:50]!r}")
+            known = ", ".join(_INBOX_FIELDS)
+            raise ValueError(f"unknown field {min(unknown)[:50]!r}: the fields are {known}")
         if name not in jobs:
             raise ValueError(f"no host has a job {name[:250]!r}")
         if data is not None:
             check_data(data)
         if key is not None and len(key.encode()) > 1000:
             raise ValueError("an id is at most 1,000 bytes long")
-        if abs(priority := int(fields.get("priority", 0))) >= URGENT:
-            raise ValueError(f"a priority is between {1 - URGENT} and {URGENT - 1}")
-        run = Run(0, name, "enqueue", priority, data=data, key=key, created=self._engine.now)
+        priority = fields.get("priority", "0")
+        if not re.fullmatch(r"[-+]?[0-9]{1,10}", priority) or abs(int(priority)) >= URGENT:
+            raise ValueError(f"a priority is a whole number from {1 - URGENT} to {URGENT - 1}")
+        added = int(entry_id.partition("-")[0]) / 1000
+        run = Run(0, name, "enqueue", int(priority), data=data, key=key, created=self._engine.now)
         if "delay" in fields:
-            run.due = int(entry_id.partition("-")[0]) / 1000 + parse_duration(fields["delay"])
+            run.due = added + parse_duration(fields["delay"])
         run.ref = f"k/{name}/{key}" if key else f"x/{entry_id}"
         return run
 
@@ -114,14 +138,33 @@ class Queue:
             how = "back" if run.ref else "keyed" if run.key and not run.attempt else "new"
             if how != "back":
                 run.ref = f"k/{name}/{run.key}" if how == "keyed" else f"{self._fleet.me}/{run.id}"
+            run.due = run.due and run.due - self._fleet.skew
             entries.append(_entry(run, how))
-            if run.key or origin_of(run.ref or "") == self._fleet.me:
+            if self._is_ours(run):
                 ours.append(run)
             else:
                 self._ledger.discard(run)
         sharing.lend(self._ledger.database, ours)
         lifetime = self._engine.settings.history_max_age
         self._fleet.operations.append(["put", name, entries, lifetime])
+
+    def _is_ours(self, run: Run) -> bool:
+        return bool(run.key) or origin_of(run.ref or "") == self._fleet.me
+
+    def _give_up(self, run: Run) -> None:
+        reason = f"{run.losses} attempts were cut short, the last by the loss of its host"
+        records.close_waiting(self._engine, [run], "lost", reason)
+        if entry := self._engine.jobs.get(run.job):
+            outcomes.follow_up(self._engine, entry, [(run, None)])
+
+
+def _run_from(job: str, ref: str, body: str) -> Run:
+    text = body.lstrip("!")
+    cut_short = len(body) - len(text)
+    priority, data, key, attempt, retried, losses, created = json.loads(text)
+    run = Run(0, job, "enqueue", priority, data=data, ref=ref, key=key, created=created)
+    run.attempt, run.retried, run.losses = attempt + cut_short, retried, losses + cut_short
+    return run
 
 
 def _entry(run: Run, how: str) -> list[object]:

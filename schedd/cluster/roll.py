@@ -9,6 +9,7 @@ from schedd.engine.state import Engine, Fleet
 from schedd.text import iso
 
 _MOST_LISTED = 100
+_SILENCE = 3.0  # after this many seconds a host gets no more turns, though it keeps its lease
 
 
 def digest(value: object) -> str:
@@ -35,12 +36,12 @@ class Roll:
         if redefined or not self.version:
             self.version = digest(self._own)
             self._lists[self.version] = dict(self._own)
-            operations.append(["publish_jobs", json.dumps(self._own)])
+            operations.append(["publish_jobs", self.version, json.dumps(self._own)])
         one_host_each = {host["jobs"]: host_id for host_id, host in self._hosts.items()}
         wanted = {self.version, *one_host_each}
         self._lists = {key: jobs for key, jobs in self._lists.items() if key in wanted}
         for key, host_id in one_host_each.items():
-            if key not in self._lists and host_id != self._fleet.me:
+            if key and key not in self._lists and host_id != self._fleet.me:
                 self._lists[key] = {}
                 operations.append(["jobs_of", host_id])
         return operations
@@ -51,7 +52,21 @@ class Roll:
 
     def note_hosts(self, hosts: dict[str, dict[str, Any]]) -> None:
         self._hosts = hosts
-        self._fleet.hosts = sorted(key for key, host in hosts.items() if not host["expired"])
+        lately = hosts[self._fleet.me]["seen"] - _SILENCE
+        self._fleet.hosts = sorted(key for key, host in hosts.items() if host["seen"] > lately)
+
+    def speaks_for(self, job: str) -> bool:
+        """What all hosts notice, such as an overdue job, one of those that have it tells."""
+        has_it = (it for it in self._fleet.hosts if job in self._lists.get(self._jobs_of(it), ()))
+        return next(has_it, self._fleet.me) == self._fleet.me
+
+    def _jobs_of(self, host: str) -> str:
+        return str(self._hosts[host]["jobs"])
+
+    def warnings(self) -> list[str]:
+        if len({host["zone"] for host in self._hosts.values() if not host["expired"]}) < 2:
+            return []
+        return ["The hosts are in different time zones: set timezone under [defaults]"]
 
     def __contains__(self, job: object) -> bool:
         return any(job in jobs for jobs in (self._own, *self._lists.values()))

@@ -26,26 +26,30 @@ def fleet_for(settings: Settings, ledger: Ledger) -> Fleet | None:
     if database.fact("cluster") != name:
         sharing.leave(ledger)
         database.set_fact("cluster", name)
-    return Fleet(_host_id(database)) if cluster else None
+    if cluster is None:
+        return None
+    host = cluster.host or os.uname().nodename
+    database.set_fact("host_name", host)
+    return Fleet(_host_id(database, host), host)
 
 
 def join(engine: Engine, ledger: Ledger) -> "Member | None":
-    cluster = engine.settings.cluster
-    if cluster is None or engine.fleet is None:
-        for run_id, place in engine.places.items():  # any that had a lease no longer needs one
+    for run_id, place in engine.places.items():  # any that had a lease, and no longer needs one
+        if not engine.is_leased(place):
             runner = place.runs[run_id].runner or ""
             engine.actions.append(Order(runner, "deadline", [[run_id], _FOR_EVER, ""]))
+    if engine.settings.cluster is None or engine.fleet is None:
         return None
     from schedd.cluster.member import Member
 
-    return Member(cluster, engine, engine.fleet, ledger)
+    return Member(engine.settings.cluster, engine, engine.fleet, ledger)
 
 
-def _host_id(database: Database) -> str:
+def _host_id(database: Database, host: str) -> str:
     """Tied to the state, and to the machine as well: a disk image may be copied with its state."""
     if (token := database.fact("host_token")) is None:
         database.set_fact("host_token", token := os.urandom(16).hex())
     machine = b""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_bytes()
-    return hashlib.sha256(f"{token}{os.uname().nodename}".encode() + machine).hexdigest()[:12]
+    return hashlib.sha256(f"{token}{host}".encode() + machine).hexdigest()[:12]

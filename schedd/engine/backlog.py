@@ -78,6 +78,10 @@ def _start_one(engine: Engine, entry: Entry) -> str:
     obstacle = room.obstacle(engine, job)
     size = 1 if obstacle else batch_size(entry)
     runs = ledger.ready(job.name, MANUAL if held else -URGENT, size)
+    if fleet := engine.fleet_of(job):
+        # An enqueued run starts only as it comes out of the shared queue, with its room.
+        has_room = job.name in fleet.verdicts
+        runs = [run for run in runs if run.trigger != "enqueue" or (run.ref and has_room)]
     if not runs:
         entry.has_waiting = held or due is not None
         return ""

@@ -154,7 +154,10 @@ def _wait(engine: Engine, run: Run, due: float) -> None:
     engine.stir(run.job)
 
 
-def follow_up(engine: Engine, entry: Entry, final: list[tuple[Run, str | None]]) -> None:
+def follow_up(
+    engine: Engine, entry: Entry, final: list[tuple[Run, str | None]], *, is_own: bool = True
+) -> None:
+    """Whether a run of another host pauses the job was for that host to say."""
     job, state = entry.job, entry.state
     has_children = job.name in engine.children
     busy = 0.0
@@ -169,10 +172,10 @@ def follow_up(engine: Engine, entry: Entry, final: list[tuple[Run, str | None]])
             engine.log("info", "run cancelled", job=job.name, run=run.id, reason=run.reason)
         else:
             health.note_failure(engine, entry, run, output)
-            if job.pause_after_failures and state.failures >= job.pause_after_failures:
+            if is_own and job.pause_after_failures and state.failures >= job.pause_after_failures:
                 reason = f"paused after {plural(state.failures, 'failed run')} in a row"
                 steering.pause(engine, entry, reason)
         if has_children:
             chains.note_result(engine, run)
-    # Batches grow by steps and shrink at once.
-    entry.pace = max(busy / len(final), entry.pace / 8, 1e-6)
+    if is_own:  # batches grow by steps and shrink at once
+        entry.pace = max(busy / len(final), entry.pace / 8, 1e-6)

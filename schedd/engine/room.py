@@ -47,9 +47,10 @@ def verdict(engine: Engine, job: Job, *, overlapping: bool = False) -> Verdict |
     """Whether the other hosts leave the job room. None if they have yet to be asked."""
     if (fleet := engine.fleet_of(job)) is None:
         return _UNOPPOSED
-    if job.name not in fleet.verdicts:
-        fleet.asking.setdefault(job.name, overlapping)
-    return fleet.verdicts.get(job.name)
+    if (known := fleet.verdicts.get(job.name)) and known.overlapping == overlapping:
+        return known
+    fleet.asking.setdefault(job.name, overlapping)
+    return None
 
 
 def take(engine: Engine, place: Place) -> None:

@@ -61,7 +61,9 @@ def _may_arm(engine: Engine, entry: Entry) -> bool:
         and not entry.job.rate_limit
         and not room.obstacle(engine, entry.job, overlapping=entry.job.overlap == "allow")
         and not backlog.waiting_slots(engine, entry)
-        and room.verdict(engine, entry.job, overlapping=entry.job.overlap == "allow") == Verdict()
+        and (verdict := room.verdict(engine, entry.job, overlapping=entry.job.overlap == "allow"))
+        is not None
+        and not (verdict.obstacle or verdict.waiting)
     )
 
 
@@ -109,9 +111,11 @@ def _apply_overlap(engine: Engine, entry: Entry, slot: int, verdict: Verdict) ->
     if not has_room and (waiting or job.overlap == "skip"):
         if verdict.is_own or running:
             rival = verdict.obstacle if verdict.is_own else room.describe(engine, own)
+            if (fleet := engine.fleet_of(job)) and not verdict.is_own:
+                rival = f"a run on {fleet.name}"  # in the words of every host, to make one record
             reason = f"overlap: {rival} was still running"
         else:
-            rival = f"run {waiting_here[0].id}" if waiting_here else "a run on another host"
+            rival = "a run" if engine.fleet_of(job) else f"run {waiting_here[0].id}"
             reason = f"overlap: {rival} was still waiting"
         health.note_overlap(engine, entry, records.unrun(engine, entry, "skipped", reason, slot))
     elif (

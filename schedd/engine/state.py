@@ -47,6 +47,7 @@ class Verdict(NamedTuple):
     obstacle: str = ""  # what is in the way, in words
     is_own: bool = False  # whether that is the job's own `concurrency`
     waiting: int = 0  # its slots that wait on other hosts
+    overlapping: bool = False  # whether `concurrency` was left out of the question
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Fleet:
     """What the engine knows of its cluster, and what it has to ask or tell it."""
 
     me: str
+    name: str  # of this host, for people
     hosts: list[str] = field(default_factory=list)  # the live ones, sorted
     skew: float = 0.0  # how far our clock is ahead of the cluster's
     reachable_since: float = 0.0
@@ -107,6 +109,11 @@ class Engine:
     def fleet_of(self, job: Job) -> Fleet | None:
         """The cluster that shares the job's slots and limits, if one does."""
         return self.fleet if job.run_on == "one" else None
+
+    def is_leased(self, place: Place) -> bool:
+        """Whether the cluster counts on its runs to end if this host goes silent."""
+        is_shared = place.job is None or place.job.run_on == "one"
+        return bool(self.fleet) and (is_shared or any(run.ref for run in place.runs.values()))
 
     def stir(self, name: str) -> None:
         """Note that the job may have a run that can start."""
