@@ -53,7 +53,7 @@ class Run:
     # A waiting run is held until then; 0 once it may start. Negated while the cluster has it.
     due: float = 0.0
     owner: int | None = None  # who enqueued it, if not the daemon's user
-    host: str | None = None  # where it ran, if not here
+    host: str | None = None  # where it ran, in a cluster
     waited_for: str | None = None
     runner: str | None = None
     started: float | None = None

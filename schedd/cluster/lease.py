@@ -50,4 +50,4 @@ class Lease:
                 by_runner.setdefault(run.runner or "", []).append(run.id)
         end = self._renewed + self._seconds * _SHARE_USED
         for runner, runs in by_runner.items():
-            engine.actions.append(Order(runner, "deadline", [runs, max(0, end - uptime()), _LOST]))
+            engine.actions.append(Order(runner, "deadline", [runs, end, _LOST]))

@@ -59,12 +59,11 @@ class Member:
         self._inbox_size = 0  # negative if the key is no stream
         self.is_leaving = False
         self.fault: str | None = None  # why nothing shared starts here
-        self.to_cancel: list[str] = []
 
         fleet.reachable_since = engine.now
         pauses.push(engine, fleet, self._position.pauses)
         if self._position.stored_at:  # `cancel` also works while the daemon is down
-            fleet.closed += sharing.cancelled_since(ledger, self._position.stored_at)
+            fleet.closed += sharing.cancelled_since(ledger, self._position.stored_at, fleet.name)
 
     def receive(self) -> None:
         self._queue.lend()

@@ -14,7 +14,7 @@ from typing import Any
 from schedd.cluster.queue import origin_of
 from schedd.cluster.roll import Roll
 from schedd.engine import health, launches, outcomes, records, steering
-from schedd.engine.actions import Log
+from schedd.engine.actions import Log, Start
 from schedd.engine.state import Engine, Entry, Fleet
 from schedd.model import Run
 from schedd.store import sharing
@@ -38,6 +38,8 @@ class Mirror:
 
     def publish(self) -> None:
         engine, fleet = self._engine, self._fleet
+        if own := [run.id for it in engine.actions if isinstance(it, Start) for run in it.runs]:
+            sharing.mark_own(self._ledger.database, own, fleet.name)
         closed, fleet.closed = fleet.closed, []
         for name, group in groupby(closed, attrgetter("job")):
             entry = engine.jobs.get(name)

@@ -120,8 +120,8 @@ class Queue:
             raise ValueError(f"no host has a job {name[:250]!r}")
         if data is not None:
             check_data(data)
-        if key is not None and len(key.encode()) > 1000:
-            raise ValueError("an id is at most 1,000 bytes long")
+        if key is not None and (len(key) > 1000 or not key.isprintable()):
+            raise ValueError("an id is printable text of at most 1,000 characters")
         priority = fields.get("priority", "0")
         if not re.fullmatch(r"[-+]?[0-9]{1,10}", priority) or abs(int(priority)) >= URGENT:
             raise ValueError(f"a priority is a whole number from {1 - URGENT} to {URGENT - 1}")

@@ -29,7 +29,6 @@ def fleet_for(settings: Settings, ledger: Ledger) -> Fleet | None:
     if cluster is None:
         return None
     host = cluster.host or os.uname().nodename
-    database.set_fact("host_name", host)
     return Fleet(_host_id(database, host), host)
 
 

@@ -83,8 +83,6 @@ class Scheduler:
         loop.step_tasks()
         if cluster := self.cluster:
             cluster.receive()
-            while cluster.to_cancel:
-                loop.spawn(self.cancel_job(cluster.to_cancel.pop()))
         is_held = self.is_stopping or self._cluster_settings != engine.settings.cluster
         is_scheduling = self.is_ready and self.runners.can_take_work() and not is_held
         if is_scheduling:

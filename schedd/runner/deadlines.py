@@ -19,8 +19,9 @@ class Deadlines:
         self._timer_at = float("inf")
         loop.watch(self._timer.fileno(), self._expire)
 
-    def set(self, run: int, seconds: float, kill_after: float, reason: str) -> None:
-        kill_at = _now() + seconds - min(_KILL_SECONDS, seconds * _GRACE_SHARE)
+    def set(self, run: int, at: float, kill_after: float, reason: str) -> None:
+        seconds = max(0.0, at - _now())
+        kill_at = at - min(_KILL_SECONDS, seconds * _GRACE_SHARE)
         term_at = kill_at - min(kill_after, seconds * _GRACE_SHARE)
         self._by_run[run] = (term_at, kill_at, reason)
         if term_at < self._timer_at:

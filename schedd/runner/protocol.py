@@ -9,7 +9,7 @@ Orders, from the daemon:
     disarm    [run, ...]            never start these; one that has started is left alone
     stop      [[run, ...], reason]  disarm, or TERM and then KILL; the outcome is "stopped"
     stored    [run, ...]            their endings are committed: forget them
-    deadline  [[run, ...], seconds, reason]  be dead this long from now, unless this is sent again
+    deadline  [[run, ...], at, reason]  be dead by then (CLOCK_BOOTTIME), unless this is sent again
     retire    job                   end its warm workers once they are idle
 
 Reports, from the runner:

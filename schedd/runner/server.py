@@ -131,10 +131,10 @@ class Server:
         elif kind == "stored":
             self._journal.stored(payload)
         elif kind == "deadline":
-            runs, seconds, reason = payload
+            runs, at, reason = payload
             for run in runs:
                 if holder := self._host.running.get(run) or self._gates.by_run.get(run):
-                    self._deadlines.set(run, seconds, holder.spec["kill_after"], reason)
+                    self._deadlines.set(run, at, holder.spec["kill_after"], reason)
         elif kind == "retire":
             self._gates.pool.retire(payload)
 

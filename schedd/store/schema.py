@@ -123,8 +123,8 @@ MIGRATIONS = [
         items TEXT NOT NULL
     );
 
-    -- What the cluster is still to be told, oldest first. A row with a serial has been sent.
-    CREATE TABLE outbox (id INTEGER PRIMARY KEY, serial INTEGER, operations TEXT NOT NULL);
+    -- What the cluster is still to be told, oldest first. Row 0 has been sent.
+    CREATE TABLE outbox (id INTEGER PRIMARY KEY, operations TEXT NOT NULL);
 
     -- Single values, as JSON.
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;

@@ -53,7 +53,7 @@ def lendable(ledger: Ledger, job: str, limit: int) -> list[Run]:
 
 def lend(database: Database, runs: Sequence[Run]) -> None:
     database.write_many(
-        "UPDATE runs SET due = -max(1, due), ref = ? WHERE id = ?",
+        "UPDATE runs SET due = -max(1, due), ref = ?, host = NULL WHERE id = ?",
         [(run.ref, run.id) for run in runs],
     )
 
@@ -85,12 +85,12 @@ def leave(ledger: Ledger) -> None:
     database.write("UPDATE runs SET ref = NULL WHERE ref IS NOT NULL")
     database.write("UPDATE job_states SET owned_until = 0")
     database.write("DELETE FROM outbox")
-    database.write("DELETE FROM facts WHERE name GLOB 'cluster[_/]*' OR name GLOB 'host_*'")
+    database.write("DELETE FROM facts WHERE name GLOB 'cluster[_/]*' OR name = 'host_token'")
 
 
-def cancelled_since(ledger: Ledger, instant: float) -> list[Run]:
-    cancelled = f"state = 'cancelled' AND {NOTABLE} AND host ISNULL AND finished > ? ORDER BY job"
-    return ledger.select(cancelled, instant)
+def cancelled_since(ledger: Ledger, instant: float, host: str) -> list[Run]:
+    cancelled = f"state = 'cancelled' AND {NOTABLE} AND finished > ? AND coalesce(host = ?, 1)"
+    return ledger.select(f"{cancelled} ORDER BY job", instant, host)
 
 
 def with_refs(ledger: Ledger, refs: Sequence[str]) -> dict[str | None, Run]:
@@ -129,6 +129,11 @@ def forget_claimants(database: Database, job: str, slots: Container[int | None])
 
 def claimant(database: Database, job: str, slot: int) -> str | None:
     return dict(database.fact(f"cluster/{job}", [])).get(slot)
+
+
+def mark_own(database: Database, runs: Sequence[int], host: str) -> None:
+    among = "id IN (SELECT value FROM json_each(?))"
+    database.write(f"UPDATE runs SET host = ? WHERE {among}", host, json.dumps(runs))
 
 
 def set_hosts(database: Database, runs: Sequence[Run]) -> None:

@@ -75,8 +75,9 @@ def test_a_job_that_signals_its_group_spares_the_runner(runner):
 def test_deadline_cuts_the_grace_short_unless_renewed(runner):
     runs = [runner.launch(script="trap '' TERM; sleep 999", kill_after=999) for _ in range(2)]
     armed = runner.launch(script="true", at=time.time() + 999)
-    runner.link.send("deadline", [[*runs, armed], 1, "lease lost"])
-    runner.send("deadline", [runs[1:], 999, "lease lost"])
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    runner.link.send("deadline", [[*runs, armed], now + 2, "lease lost"])
+    runner.send("deadline", [runs[1:], now + 999, "lease lost"])
     for run in (runs[0], armed):
         assert (runner.ending(run).outcome, runner.ending(run).reason) == ("stopped", "lease lost")
     assert is_alive(runner.start(runs[1]).pid) and runs[1] not in runner.endings

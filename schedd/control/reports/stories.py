@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from schedd.control.reports.overview import held_by
 from schedd.control.reports.view import View
 from schedd.model import Run
-from schedd.store import reader
+from schedd.store import reader, sharing
 from schedd.text import duration, plural, wall_time
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Teller(NamedTuple):
             f"It had to wait for {run.waited_for}." if run.waited_for and not is_waiting else "",
             f"Jitter or spread put it {duration(delay)} after its slot." if delay >= 1 else "",
             self._downtime(run.slot) if run.slot and run.trigger == "catch_up" else "",
-            f"It ran on {run.host}." if run.host else "",
+            f"Its host: {run.host}." if run.host else "",
         )
 
     def _fate(self, run: Run) -> str:
@@ -103,6 +103,9 @@ class Teller(NamedTuple):
         state = reader.job_state(view.database, name)
         if slot > view.now:
             return Story("due", f"{name} will be due at {at}.").adding(*self.present())
+        if host := sharing.claimant(view.database, name, slot):
+            text = f"{name} was due at {at}, and the slot went to {host}."
+            return Story("elsewhere", f"{text} That host has not yet reported its end.")
         if state is None or slot <= state.cursor:
             text = f"{name} was due at {at}, and the record of that slot has been pruned."
             if state and state.era:
