@@ -1,4 +1,4 @@
-"""Crontabs run by Debian's cron and, once imported, by schedd, side by side."""
+"""Crontabs run by Debian's cron and, once imported, by schedd."""
 
 from tests.vm.service import start
 
@@ -15,9 +15,10 @@ close $out;
 rename "$file.$$", "$file.seen";
 """
 
+# Most entries are @reboot: they run once, at once, and cannot pile up on a slow machine.
 ALICE = r"""
 # The shell's view
-* * * * * /srv/record plain "a  b" $HOME ~ $(echo 50\%) 'x\\y' "\n" # comment
+@reboot /srv/record plain "a  b" $HOME ~ $(echo 50\%) 'x\\y' "\n" # comment
 GREETING = hello  world
 SPACED="  both ends  "
 NESTED="'twice'"
@@ -31,24 +32,24 @@ MAILTO=""
 SHELL=/bin/bash
 HOME=/srv
 PATH=/srv:/usr/bin
-*/1 * * jan-dec * record bash ${BASH_VERSINFO[0]} {a,b}%ends%
+@reboot record bash ${BASH_VERSINFO[0]} {a,b}%ends%
 """
 
 SYSTEM = r"""
 SHELL=/srv/record
 "A NAME"=value
-* * * * * root escapes \% \\ \\\% \x \
-* * * * * alice  quoted "a%b" c
-* * * * * alice empty %
-* * * * * alice doubled \\%%
-* * */1 * sun-sat root trailing%x\
+@reboot root escapes \% \\ \\\% \x \
+@reboot alice  quoted "a%b" c
+@reboot alice empty %
+@reboot alice doubled \\%%
+@reboot root trailing%x\
 """
 
 NAMES = ["bash", "doubled", "empty", "escapes", "input", "plain", "quoted", "trailing"]
 
 
 def seen(vm, scheduler):
-    vm.until(f"[ $(ls /srv/{scheduler}/*.seen | wc -l) = {len(NAMES)} ]")
+    vm.until(f"cd /srv/{scheduler}; ls {' '.join(f'{name}.seen' for name in NAMES)}")
     texts = {name: vm.run(f"cat /srv/{scheduler}/{name}.seen").stdout for name in NAMES}
     return {
         name: dict(fact.split("=", 1) for fact in text.split("\0")) for name, text in texts.items()
@@ -63,9 +64,11 @@ def test_imported_jobs_get_what_cron_gave_them(vm):
         vm.run("crontab -u alice -", stdin=ALICE)
         vm.put("/etc/cron.d/varied", SYSTEM)
         report = vm.json("schedd import-crontab /var/spool/cron/crontabs /etc/cron.d/varied --json")
+        vm.run("rm -f /run/crond.reboot; systemctl start cron")
+        under_cron = seen(vm, "cron")
+        vm.run("systemctl stop cron")
         start(vm)
-        vm.run("systemctl start cron")
-        under_cron, under_schedd = seen(vm, "cron"), seen(vm, "schedd")
+        under_schedd = seen(vm, "schedd")
 
         vm.run("\n".join(["HOME=/srv", *report["switch_off"]]))
         assert vm.run("crontab -u alice -l", status=1).stdout == ""
