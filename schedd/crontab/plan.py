@@ -117,6 +117,9 @@ class Plan:
             cause = "; ".join(error.problems) if isinstance(error, ConfigError) else str(error)
             return Outcome(source, entry.line, error=cause)
         self._room -= 1
+        if entry.schedule == "@reboot":
+            text = "@reboot jobs run again if schedd is yet to start for the first time since boot"
+            self.warnings.setdefault(text, f"{source.path}, line {entry.line}")
         if (entry.user, mark.variables) not in self._cautioned:
             self._cautioned.add((entry.user, mark.variables))
             for text in jobs.cautions(entry, table, self._settings, self._is_debian):

@@ -125,6 +125,10 @@ def test_a_file_in_the_spool_belongs_to_the_user_it_is_named_after(home):
     assert written(home)["work"]["user"] == "nobody"
 
 
+def test_a_second_start_of_a_boot_job_is_warned_of(home):
+    assert "line 2: @reboot jobs run again" in load(home, "@daily a\n@reboot b\n").stderr
+
+
 def test_the_wrong_format_is_named(home):
     assert "add --system-format" in load(home, "@daily root work\n", status=1).stderr
     done = load(home, "@daily /bin/work now\n", "--system-format", status=1)
