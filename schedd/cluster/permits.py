@@ -1,6 +1,7 @@
 """Room under the limits that span hosts: asking for it, and declaring what this host holds."""
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -33,11 +34,11 @@ class Permits:
         later = (due for due in self._ready.values() if due > self._engine.now)
         return min(later, default=float("inf"))
 
-    def try_again(self) -> None:
-        for name in self._refused:
+    def try_again(self, names: Iterable[str] | None = None) -> None:
+        for name in self._refused & set(self._refused if names is None else names):
+            self._refused.remove(name)
             if (entry := self._engine.jobs.get(name)) and entry.has_waiting:
                 self._engine.stir(name)
-        self._refused.clear()
 
     def forget_declarations(self) -> None:
         self._is_in_step = False
@@ -71,7 +72,8 @@ class Permits:
         released = {key for key in changed if held[key] < self._declared[key]}
         if any(key.startswith("lock/") for key in released):
             self.try_again()
-        self._refused -= {key.removeprefix("job/") for key in released}
+        else:
+            self.try_again(key.removeprefix("job/") for key in released)
         self._declared = held
         if self._is_in_step:
             return [["hold", key, held[key]] for key in changed]

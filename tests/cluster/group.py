@@ -46,9 +46,9 @@ class Group:
 
     def add(self, url=None, settings=None, **cluster):
         """A host, named a, b, c and so on. With no way to Redis it is on its own."""
-        name = "abcdefgh"[len(self.hosts)]
-        host = self._cleanup.enter_context(new_home(self.path / name))
-        host.name, host.other_settings = name, settings or {}
+        letter = "abcdefgh"[len(self.hosts)]
+        host = self._cleanup.enter_context(new_home(self.path / letter))
+        host.name, host.other_settings = letter, settings or {}
         self.configure(host, url, **cluster)
         self.hosts.append(host)
         return host
@@ -57,9 +57,6 @@ class Group:
         cluster |= {"url": url} if url else {}
         table = {"cluster": {"host": host.name, **cluster}} if cluster else {}
         host.write_settings(defaults={"env": {"HOST": host.name}}, **host.other_settings, **table)
-
-    def named(self, name):
-        return next(host for host in self if host.name == name)
 
     def each(self, act, hosts=None):
         with ThreadPoolExecutor() as pool:

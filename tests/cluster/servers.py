@@ -54,7 +54,7 @@ class Server:
         self.process.kill()
         self.process.wait()
 
-    def keys(self):
+    def key_names(self):
         return sorted(key.removeprefix(PREFIX) for key in self.client.scan_iter())
 
     def close(self):

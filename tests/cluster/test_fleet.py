@@ -1,0 +1,155 @@
+"""Joining and leaving, sharing the work, and what hosts know of each other."""
+
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from tests.cluster.group import await_accounts, cluster_of
+from tests.cluster.servers import PREFIX
+from tests.support import until
+
+pytestmark = pytest.mark.slow
+
+
+def is_told(host):
+    return not host.rows("SELECT 1 FROM outbox")
+
+
+def test_one_host_never_imports_redis(group):
+    host = group.add()
+    host.start([sys.executable, "-X", "importtime", "-m", "schedd"])
+    group.job("task")
+    assert host.result(host.enqueue("task"))["state"] == "succeeded"
+    imported = {line.rpartition("|")[2].strip() for line in host.stderr().splitlines()}
+    assert "schedd.daemon.joining" in imported and not imported & {"redis", "schedd.cluster"}
+
+
+def test_work_is_shared_and_run_on_all_is_not(group, server):
+    for _ in range(3):
+        group.add(server.url)
+    group.start()
+    jobs = [f"job{number}" for number in range(12)]
+    for job in jobs:
+        group.job(job, schedule="every 1s")
+    group.job("each", schedule="every 1s", run_on="all", overlap="allow")
+    shares = Counter(start.host for job in jobs for start in group.starts(job, 10))
+    assert all(shares[host.name] > shares.total() / 6 for host in group), shares
+    slot = max(host.wait_for("each")[0].slot for host in group)
+    await_accounts(group, "each", slot, slot)
+    assert sorted(it.host for it in group.starts("each") if it.slot == slot) == ["a", "b", "c"]
+
+    group.remove_jobs()
+    group.job("queue", "sleep 0.1", concurrency=6)
+    group[0].ask("enqueue", job="queue", items=[None] * 60)
+    assert {start.host for start in group.starts("queue", 60)} == {"a", "b", "c"}
+    group[0].wait_for("queue", count=60)
+
+    # What is left: a cursor for each job, which expires, and a fixed number of other keys.
+    fixed = {"bell", "events", "hosts", "jobs", "results", "versions"}
+    until(
+        lambda: all(server.client.ttl(PREFIX + key) > 0 for key in set(server.key_names()) - fixed)
+    )
+    assert all(key.startswith(PREFIX) for key in server.client.scan_iter())
+
+
+def test_status_names_hosts_and_what_differs(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    a.env["TZ"], b.env["TZ"] = "Asia/Tokyo", "UTC"
+    group.add(server.url, name="other")
+    for host in (a, b):
+        host.write_settings(cluster={"url": server.url, "host": host.name})
+    group.start()
+    group.define("same", command="echo private-words")
+    group.define("changed", [a], command="true")
+    group.define("changed", [b], command="false")
+    group.define("lone", [b], command="true")
+    until(lambda: cluster_of(a)["differing"] == ["changed", "lone"])
+    assert [host["name"] for host in cluster_of(a)["hosts"]] == ["a", "b"]
+    status = a.run("status").stdout
+    assert "Not the same on all hosts: changed, lone" in status and "time zones" in status
+    b.result(b.enqueue("same"))
+    stored = [path.read_bytes() for path in server.folder.rglob("*.aof")]
+    assert b"same" in b"".join(stored) and b"private-words" not in b"".join(stored)
+
+
+def test_waiting_runs_survive_switching_on_over_and_off(group, server):
+    host = group.add()
+    group.start()
+    group.job("mail")
+    group.job("long", group.gate())
+    host.ask("pause", job="mail")
+    runs, long = [host.enqueue("mail", 0)], host.enqueue("long")
+    for number, name in enumerate(["one", "two"], 1):
+        group.configure(host, server.url, name=name, lease=6)
+        key = f"schedd:{name}:v1:runs:mail"
+        until(lambda key=key, number=number: server.client.hlen(key) == number)
+        runs.append(host.enqueue("mail", number))
+    group.configure(host)
+    until(lambda: not host.rows("SELECT 1 FROM runs WHERE due < 0"))
+    left = time.time()
+    host.ask("resume", job="mail")
+    assert {host.result(run)["state"] for run in runs} == {"succeeded"}
+    assert [start.data for start in group.starts("mail")] == ["0", "1", "2"]
+    until(lambda: time.time() > left + 6)  # the lease that it no longer needs
+    group.open()
+    assert (host.result(long)["state"], len(group.starts("long"))) == ("succeeded", 1)
+
+
+def test_what_is_done_while_a_daemon_is_down_reaches_the_cluster(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    for job in ("mail", "other", "third"):
+        group.job(job)
+    cancelled, old = a.enqueue("mail", delay=999), a.enqueue("third", delay=999)
+    until(lambda: {"runs:mail", "runs:third"} <= set(server.key_names()))
+    a.stop()
+    a.run("cancel", cancelled)
+    a.run("pause", "other")
+    b.ask("cancel", job="third")
+    until(lambda: is_told(b))
+
+    # The old request to cancel is heard only after a new run was added.
+    proxy = group.proxy(server)
+    proxy.mode = "cut"
+    group.configure(a, proxy.url)
+    a.start()
+    new = a.enqueue("third")
+    proxy.mode = "open"
+    assert (a.result(old)["state"], a.result(new)["state"]) == ("cancelled", "succeeded")
+    until(lambda: "runs:mail" not in server.key_names())
+    until(lambda: b.rows("SELECT name FROM job_states WHERE paused_at") == [("other",)])
+
+
+def test_a_host_that_was_away_longer_than_events_are_kept(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    group.job("mail", group.gate(), on=[b])
+    until(lambda: cluster_of(a)["differing"] == ["mail"])
+    plain, keyed = a.enqueue("mail"), a.enqueue("mail", key="k")
+    until(lambda: is_told(a))
+    a.stop()
+    group.open()
+    b.wait_for("mail", count=2)
+    until(lambda: is_told(b))
+    b.stop()
+    [me] = [host for host in server.client.hscan_iter(PREFIX + "hosts") if '"name":"a"' in host[1]]
+    flood = (
+        "for _ = 1, 100500 do redis.call('XADD', KEYS[1], '*', 'ended', '', 'host', ARGV[1]) end"
+    )
+    server.client.eval(flood, 1, PREFIX + "events", me[0])
+    server.client.xtrim(PREFIX + "events", 100_000, approximate=False)
+    a.start()
+    assert a.result(plain)["state"] == "succeeded"
+    assert "already ended on another host" in a.result(keyed)["reason"]
+    assert "away too long" in a.stderr()
+
+
+def test_a_boot_job_runs_for_each_host_within_the_shared_limits(group, server):
+    group.add(server.url), group.add(server.url)
+    group.job("boot", "sleep 0.3", schedule="@reboot")
+    group.start()
+    group[0].wait_for("boot", count=2)
+    assert sorted(start.host for start in group.starts("boot")) == ["a", "b"]
+    assert group.most_at_once("boot") == 1
