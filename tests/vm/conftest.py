@@ -89,4 +89,6 @@ def vm(shared_machine):
     if not shared_machine.process:
         shared_machine.boot()
     shared_machine.run(RESET)
-    return shared_machine
+    yield shared_machine
+    if shared_machine.process:  # left to tick, it would slow the tests that follow
+        shared_machine.run("systemctl stop schedd", status=None)

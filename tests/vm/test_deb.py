@@ -47,6 +47,13 @@ def test_units_verify_in_silence_and_the_manual_is_there(host):
     assert host.output("dpkg --verify schedd") == ""
 
 
+def test_the_dashboard_is_off_until_enabled_and_has_its_own_user(host):
+    host.run("systemctl is-active schedd-web", status=3)
+    host.run("systemctl enable --now schedd-web")
+    host.until("curl -fsS http://127.0.0.1:8470/healthz")
+    host.run("pgrep --uid schedd-web")
+
+
 def test_the_user_unit_works_for_an_ordinary_user(host):
     assert "sudo loginctl enable-linger alice" in host.output("schedd install --user", user="alice")
     host.run("loginctl enable-linger alice")
@@ -105,6 +112,7 @@ def test_remove_keeps_jobs_history_and_logs_and_purge_keeps_only_jobs(host):
     more_slots(host, "ran")
     host.run(f"{APT} remove schedd")
     assert show(host, "ActiveState") == "inactive"
+    host.run("pgrep --uid schedd-web", status=1)
     host.run("test ! -e /usr/lib/schedd -a ! -e /usr/bin/schedd")
     host.run("ls /etc/schedd/{schedd.toml,jobs.d/mine.toml} /var/log/schedd/jobs/mine.log")
     host.run("test -s /var/lib/schedd/schedd.db")
