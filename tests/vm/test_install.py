@@ -14,8 +14,8 @@ PACKAGES = "/opt/schedd/lib/python3.11/site-packages"
 
 def test_from_the_wheel_to_a_running_service(vm, tmp_path):
     # The machine has no network, so the libraries come along as wheels.
-    fetch = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", tmp_path, build_wheel(tmp_path)]
-    subprocess.run(fetch, check=True)
+    fetch = [sys.executable, "-m", "pip", "wheel", "--use-pep517", "--wheel-dir", tmp_path]
+    subprocess.run([*fetch, build_wheel(tmp_path)], check=True)
     for wheel in tmp_path.glob("*.whl"):
         vm.put(f"/srv/dist/{wheel.name}", wheel.read_bytes())
     vm.run("python3 -m venv /srv/venv", timeout=900)
