@@ -83,7 +83,7 @@ def _read(
     return _read_all(texts, zone, seed if is_hashed else "", covering)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)  # room for every minute of the day
 def _read_all(
     texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool
 ) -> tuple[tuple[Rule, ...], bool]:

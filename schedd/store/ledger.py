@@ -73,7 +73,8 @@ class Ledger:
         database.connection.commit()
 
     def job_states(self) -> list[JobState]:
-        return [JobState(*row) for row in self.database.rows(f"SELECT {JOB_STATE} FROM job_states")]
+        rows = self.database.connection.execute(f"SELECT {JOB_STATE} FROM job_states")
+        return [JobState(*row) for row in rows]
 
     def save_state(self, state: JobState) -> None:
         self._changed[state.name] = state
