@@ -60,11 +60,11 @@ def test_no_acknowledged_run_is_lost_whatever_is_killed(home):
     victims = ["daemon", "runner", "both", "workers"]
     with ThreadPoolExecutor(1) as pool:
         feeding = pool.submit(feed, home, count, size(100, 250))
-        ended = 0
+        ended, runs_between_kills = 0, size(1, 1000)
         while not feeding.done() or total(home, "task", "open"):
             until(
                 lambda before=ended: (
-                    total(home, "task", "kept") > before
+                    total(home, "task", "kept") >= before + runs_between_kills
                     or (feeding.done() and not total(home, "task", "open"))
                 ),
                 "progress",
