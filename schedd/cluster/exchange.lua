@@ -208,6 +208,18 @@ function operations.acquire(job, limits, rate, want)
   return result
 end
 
+-- The first of the limits that is exceeded, for a process that this host has declared already.
+function operations.excess(_, limits)
+  for _, limit in ipairs(limits) do
+    local room = room_in(limit[1])
+    local others, who = others_in(room)
+    if who and others + (room.held[me] or 0) > limit[2] then
+      return { full = limit[1], host = hosts[who].name }
+    end
+  end
+  return { full = false }
+end
+
 -- Slots. Whoever moves a job's cursor owns every slot that it passes, and holds them until it has
 -- recorded the last.
 

@@ -6,6 +6,7 @@ and only then carries out the engine's actions.
 
 import json
 import time
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ from schedd.cluster.roll import Roll
 from schedd.config.settings import Cluster
 from schedd.engine import chains, downtime
 from schedd.engine.actions import Notice
-from schedd.engine.state import Engine, Fleet
+from schedd.engine.state import Engine, Entry, Fleet
 from schedd.store import sharing
 from schedd.store.ledger import Ledger
 
@@ -132,6 +133,14 @@ class Member:
     def has_news(self) -> bool:
         return not self.fault and bool(self._operations)
 
+    def obstacle_to(self, pid: int, entry: Entry) -> Generator[float, None, str | None]:
+        """What on other hosts leaves no room for a `run-once` that has its place here."""
+        self._permits.check_hold(pid, entry)
+        while pid not in self._permits.in_the_way and not self.fault:
+            yield time.monotonic() + 0.02
+        unknown = f"the cluster ({self.fault})"
+        return self._permits.in_the_way.pop(pid, unknown) or None
+
     def report(self) -> dict[str, Any]:
         warnings = self.link.warnings + self.roll.warnings()
         if self._inbox_size < 0:
@@ -227,6 +236,8 @@ class Member:
                 self._claims.apply(job, slot, result)
             case ["acquire", job, limits, *_]:
                 self._permits.apply(job, limits, result)
+            case ["excess", pid, _]:
+                self._permits.apply_to_hold(pid, result)
             case ["put" | "over", *_]:
                 with self._mirror.quietly():
                     self._queue.close_ended(result)

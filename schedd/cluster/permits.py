@@ -23,6 +23,8 @@ class Permits:
         self._not_before: dict[str, float] = {}
         self._refused: set[str] = set()  # not asked for again until something has changed
         self._asked: dict[str, list[str]] = {}  # job -> its resources
+        self._holds: list[tuple[int, Entry]] = []
+        self.in_the_way: dict[int, str] = {}  # of each `run-once`, by process; empty for nothing
         fleet.waiting.update(fleet.stirred)
 
     def note_ready(self, ready: dict[str, float]) -> None:
@@ -88,6 +90,8 @@ class Permits:
             overlapping = fleet.asking.pop(name)
             if name in engine.jobs:
                 operations.append(self._request(engine.jobs[name], overlapping, want=0))
+        operations += (["excess", pid, self._limits(entry, False)] for pid, entry in self._holds)
+        self._holds.clear()
         spare = engine.settings.max_running - len(room.holders(engine, room.HOST))
         for name, due in self._ready.items() if taking else ():
             entry = engine.jobs.get(name)
@@ -111,11 +115,12 @@ class Permits:
             verdict = Verdict("rate_limit", waiting=result["waiting"])
             self._ready[name] = self._not_before[name] = engine.now + result["delay"]
             engine.delays.bring_forward(name, engine.now + result["delay"])
+            if entry.has_waiting:  # that timer is also set for retries, which may be later
+                self._refused.add(name)
         elif "full" in result:
-            kind, _, lock = result["full"].partition("/")
-            rival = f"a run on {result['host']}"
-            obstacle = rival if kind == "job" else f'lock "{lock}", held by {rival}'
-            verdict = Verdict(obstacle, kind == "job", result["waiting"])
+            verdict = Verdict(
+                _obstacle(result), result["full"].startswith("job/"), result["waiting"]
+            )
             self._refused.add(name)
         else:  # another host was quicker to the queue
             self._ready.pop(name, None)
@@ -130,6 +135,13 @@ class Permits:
             engine.stir(name)
         if entry.state.owned_until and entry.claim is None:
             timing.wake_for_next_slot(engine, entry)
+
+    def check_hold(self, pid: int, entry: Entry) -> None:
+        self.in_the_way.pop(pid, None)
+        self._holds.append((pid, entry))
+
+    def apply_to_hold(self, pid: int, result: dict[str, Any]) -> None:
+        self.in_the_way[pid] = _obstacle(result) if result["full"] else ""
 
     def _can_take(self, entry: Entry) -> bool:
         name, fleet = entry.job.name, self._fleet
@@ -151,6 +163,12 @@ class Permits:
         locks, job = self._engine.settings.locks, entry.job
         capacities = 0 if overlapping else job.concurrency, locks.get(job.lock or "", 1)
         return [list(limit) for limit in zip(_resources(entry), capacities, strict=False)]
+
+
+def _obstacle(result: dict[str, Any]) -> str:
+    kind, _, lock = result["full"].partition("/")
+    rival = f"a run on {result['host']}"
+    return rival if kind == "job" else f'lock "{lock}", held by {rival}'
 
 
 def _resources(entry: Entry) -> list[str]:

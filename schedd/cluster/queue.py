@@ -41,7 +41,7 @@ class Queue:
         engine = self._engine
         for name in self._fleet.stirred - self._fleet.verdicts.keys():
             entry = engine.jobs.get(name)
-            is_local = name.startswith("@") or (entry and not engine.fleet_of(entry.job))
+            is_local = not engine.fleet_of(entry.job) if entry else name.startswith("@")
             runs = [] if is_local else sharing.lendable(self._ledger, name, _RUNS_A_TURN)
             if len(runs) < _RUNS_A_TURN:
                 self._fleet.stirred.remove(name)

@@ -129,14 +129,18 @@ def _retry(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
 def _hold(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
     """pid, concurrency: of a `run-once` that has written its hold. Replies what is in its way."""
     scheduler.holds.refresh()
-    place = scheduler.holds.places.get(arguments.required("pid", int))
+    engine, pid = scheduler.engine, arguments.required("pid", int)
+    place = scheduler.holds.places.get(pid)
     if place is None:
         raise ScheddError("The daemon cannot see this process. Is it in another container?")
     deadline = time.monotonic() + _SETTLE_SECONDS
-    while not steering.is_settled(scheduler.engine, place) and time.monotonic() < deadline:
+    while not steering.is_settled(engine, place) and time.monotonic() < deadline:
         yield deadline
     job = Job(place.name, "", {"concurrency": arguments.required("concurrency", int)})
-    return steering.refusal(scheduler.engine, place, job)
+    obstacle, entry = steering.refusal(engine, place, job), engine.jobs.get(place.name)
+    if not obstacle and scheduler.cluster and entry and engine.fleet_of(entry.job):
+        return (yield from scheduler.cluster.obstacle_to(pid, entry))
+    return obstacle
 
 
 def _entries(scheduler: Scheduler, arguments: Arguments) -> list[Entry]:

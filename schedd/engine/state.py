@@ -108,11 +108,12 @@ class Engine:
 
     def fleet_of(self, job: Job) -> Fleet | None:
         """The cluster that shares the job's slots and limits, if one does."""
-        return self.fleet if job.run_on == "one" else None
+        is_built_in = job.name.startswith("@")  # alerts must go out with Redis down too
+        return self.fleet if self.fleet and job.run_on == "one" and not is_built_in else None
 
     def is_leased(self, place: Place) -> bool:
         """Whether the cluster counts on its runs to end if this host goes silent."""
-        is_shared = place.job is None or place.job.run_on == "one"
+        is_shared = place.job is None or bool(self.fleet_of(place.job))
         return bool(self.fleet) and (is_shared or any(run.ref for run in place.runs.values()))
 
     def stir(self, name: str) -> None:

@@ -2,12 +2,13 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
 
 from tests.cluster.group import await_accounts, new_group
-from tests.support import until
+from tests.support import lines_of, until
 
 pytestmark = pytest.mark.slow
 EVERY_SECOND = "every 1s"
@@ -17,8 +18,9 @@ EVERY_SECOND = "every 1s"
 def daemons(request):
     with new_group() as group:
         url = group.server().url if request.param == "redis" else None
+        channel = {"command": f"echo $SCHEDD_JOB $SCHEDD_EVENT >> {group.path}/told"}
         for _ in range(3 if url else 1):
-            group.add(url, {"locks": {"pair": 2}})
+            group.add(url, {"locks": {"pair": 2}, "channels": {"ops": channel}})
         group.start()
         yield group
 
@@ -277,3 +279,44 @@ def test_cancel_a_job(group):
     assert group.starts("doomed", 2)[-1].data == '"after"'
     group.open()
     assert group[0].result(after)["state"] == "succeeded"
+
+
+def test_run_once_and_the_daemons_make_way_for_each_other(group):
+    group.job("solo", group.gate(), lock="gate")
+    group.job("mate", lock="gate")
+    run = group[0].ask("trigger", job="solo")
+    group.starts("solo", 1)
+    for job in ("solo", "mate"):
+        assert "has no room" in group[-1].run("run-once", job, status=1).stderr
+    group.open()
+    group[0].result(run)
+
+    group.job("solo", group.gate("done"), lock="gate")
+    with ThreadPoolExecutor() as pool:
+        once = pool.submit(group[-1].run, "run-once", "solo")
+        group.starts("solo", 2)
+        run = group[0].ask("trigger", job="mate")
+        query = "SELECT 1 FROM job_states WHERE name = 'mate' AND blocked_by LIKE 'lock%'"
+        try:
+            until(lambda: group[0].rows(query))
+        finally:
+            group.open("done")
+        once.result()
+    assert group[0].result(run)["state"] == "succeeded"
+    assert group.most_at_once("solo", "mate") == 1
+
+
+def test_trouble_is_told_once(group):
+    told = group.path / "told"
+    group.job("frail", f"[ -e {group.path}/go ] || exit 1", notify="ops")
+    group.job("idle", notify="ops", expect_success_within=3)
+    group[0].ask("trigger", job="frail")
+    for host in group:
+        host.wait_for("frail", "failed")
+        until(lambda host=host: host.events("job overdue"))
+    group.open()
+    group[-1].ask("trigger", job="frail")
+    for host in group:
+        host.wait_for("frail", "succeeded")
+        until(lambda host=host: not host.runs("@notify", "waiting", "claimed", "running"))
+    assert sorted(lines_of(told)) == ["frail failure", "frail recovery", "idle overdue"]

@@ -3,12 +3,13 @@
 import sys
 import time
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
 from tests.cluster.group import await_accounts, cluster_of
 from tests.cluster.servers import PREFIX
-from tests.support import until
+from tests.support import only_at, until
 
 pytestmark = pytest.mark.slow
 
@@ -153,3 +154,46 @@ def test_a_boot_job_runs_for_each_host_within_the_shared_limits(group, server):
     group[0].wait_for("boot", count=2)
     assert sorted(start.host for start in group.starts("boot")) == ["a", "b"]
     assert group.most_at_once("boot") == 1
+
+
+def test_a_lent_run_is_reported_as_waiting_for_the_cluster(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    group.job("mail", group.gate())
+    b.ask("trigger", job="mail")
+    group.starts("mail", 1)
+    at = int(time.time()) + 3600
+    later, now = a.enqueue("mail", at=at), a.enqueue("mail")
+    dues = {run["id"]: run["due"] for run in a.json("history", "mail", "--state", "waiting")}
+    assert dues[now] is None and round(datetime.fromisoformat(dues[later]).timestamp()) == at
+    assert "a delay that ends" in a.json("why", "mail", "--run", later)["text"]
+    assert "a host of the cluster" in a.json("why", "mail", "--run", now)["text"]
+
+
+def test_alerts_go_out_while_redis_is_down(group, server):
+    told = group.path / "told"
+    host = group.add(server.url, {"channels": {"ops": {"command": f"touch {told}"}}})
+    group.start()
+    server.kill()
+    group.job("local", "exit 1", run_on="all", notify="ops")
+    host.ask("trigger", job="local")
+    until(told.exists)
+    group.job("shared")
+    assert "Redis is out of reach" in host.run("run-once", "shared", status=1).stderr
+
+
+def test_a_slot_that_its_winner_gives_up_is_recorded_by_the_others(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    slot = int(time.time()) + 5
+    keys = {"schedule": only_at(slot), "timezone": "UTC"}
+    group.job("once", **keys)
+    query = "SELECT 1 FROM job_states WHERE name = 'once' AND owned_until"
+    [winner] = until(lambda: [host for host in group if host.rows(query)] or group.starts("once"))
+    if winner in (a, b):  # or else this process was too slow to step in
+        (winner.instance.jobs / "once.toml").unlink()
+    other = b if winner is a else a
+    [record] = other.wait_for("once")
+    assert record.slot == slot and record.state == (
+        "succeeded" if group.starts("once") else "skipped"
+    )

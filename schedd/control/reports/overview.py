@@ -73,8 +73,13 @@ def held_by(view: View, name: str, run: Run | None = None) -> str | None:
         return "the job to be resumed"
     if reader.is_disabled(view.database, name) and not is_manual:
         return "the job to be enabled"
-    if due and due > view.now:
-        return f"a delay that ends in {duration(max(1, round(due - view.now)))}"
+    is_lent = due is not None and due < 0
+    if is_lent and run is None:  # the least is then the latest
+        due = None
+    if due and abs(due) > view.now:
+        return f"a delay that ends in {duration(max(1, round(abs(due) - view.now)))}"
+    if is_lent:
+        return "a host of the cluster to run it, or to report its end"
     return (state and state.blocked_by) or None
 
 

@@ -27,7 +27,7 @@ def run_report(run: Run) -> Report:
         "reason": run.reason,
         "attempt": run.attempt - is_claimed,
         "created": moment(run.created or None),
-        "due": moment(run.due or None),
+        "due": moment(abs(run.due) if abs(run.due) > 1 else None),
         "started": moment(run.started),
         "finished": moment(run.finished),
         "duration": took and round(took, 6),
