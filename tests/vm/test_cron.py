@@ -39,7 +39,7 @@ SYSTEM = r"""
 SHELL=/srv/record
 "A NAME"=value
 @reboot root escapes \% \\ \\\% \x \
-@reboot alice  quoted "a%b" c
+@reboot alice quoted "a%b" c
 @reboot alice empty %
 @reboot alice doubled \\%%
 @reboot root trailing%x\
