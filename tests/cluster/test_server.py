@@ -175,3 +175,15 @@ def test_a_host_whose_clock_leaps_claims_nothing_and_stalls_nobody(group, server
     until(lambda: group.starts("tick")[-1].host == "a")
     slots = [start.slot for start in group.starts("tick") if start.slot >= first]
     assert len(set(slots)) == len(slots)
+
+
+def test_a_host_whose_clock_is_a_little_fast_waits_for_redis(group, server):
+    host, clock = group.add(server.url), group.path / "offset"
+    clock.symlink_to("3")
+    host.start([sys.executable, "-c", SKEWED, clock])
+    group.job("tick", schedule="every 1s", overlap="allow")
+    # For a slot, `created` is when it is due by the host's own clock.
+    until(
+        lambda: any(2.5 < run.created - run.slot < 3.01 for run in host.runs("tick", "succeeded"))
+    )
+    assert not host.ask("status")["faults"]
