@@ -108,7 +108,7 @@ def _split_input(text: str, is_debian: bool) -> tuple[str, str | None]:
     assert match
     escapable = "%\\" if is_debian else "%"
     command = re.sub(r"\\(.)", lambda pair: pair[1] if pair[1] in escapable else pair[0], match[1])
-    if not (trimmed := command.rstrip(" \t")).endswith("\\"):
+    if match[2] is None and not (trimmed := command.rstrip(" \t")).endswith("\\"):
         command = trimmed
     if not match[2]:
         return command, None

@@ -23,7 +23,7 @@ def read(text, is_debian=True):
         (r"a\\%b", "a\\", "a\\\\", "b\n"),
         (r'echo "a%b"', 'echo "a', 'echo "a', 'b"\n'),
         (r"a%b\%c\\%d\\e%", "a", "a", "b%c\\%d\\\\e\n"),
-        ("a%", "a", "a", None),
+        ("a %", "a ", "a ", None),
         ("a%%", "a", "a", "\n"),
         ("a\\ ", "a\\ ", "a\\ ", None),
     ],
