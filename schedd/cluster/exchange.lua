@@ -231,6 +231,9 @@ function operations.claim(job, slot, own_cursor)
   if cursor >= slot or slot > now + EARLIEST_CLAIM then return { cursor = cursor, host = owner } end
   call('SET', 'cursor:' .. job, slot .. ' ' .. self.name, 'EX', JOB_LIFETIME)
   local after = math.max(cursor, own_cursor)
+  if after > cursor then  -- the job is new to this host, and others may have had slots meanwhile
+    announce('passed', cjson.encode({ job = job, after = cursor, last = after, name = self.name }))
+  end
   write('held:' .. me, 's/' .. job .. '/' .. slot, { job = job, slot = slot, after = after })
   return { cursor = cursor, host = owner, won = true }
 end

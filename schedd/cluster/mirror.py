@@ -13,7 +13,7 @@ from typing import Any
 
 from schedd.cluster.queue import origin_of
 from schedd.cluster.roll import Roll
-from schedd.engine import health, launches, outcomes, records, steering
+from schedd.engine import health, launches, outcomes, records, steering, timing
 from schedd.engine.actions import Log, Start
 from schedd.engine.state import Engine, Entry, Fleet
 from schedd.model import Run
@@ -60,6 +60,8 @@ class Mirror:
                     self._copy([Run(0, **dict(zip(_SHARED, row, strict=False))) for row in body])
             elif kind in ("lost", "disowned"):
                 self._copy_unreported(kind, body)
+            elif kind == "passed":
+                self._note_passed(body)
             elif kind == "cancel":
                 self._cancel(body["job"], float(body["at"]) + self._fleet.skew)
             elif kind == "replace":
@@ -153,6 +155,18 @@ class Mirror:
         if reason.startswith("overlap") and entry.job.timetable:
             health.note_overlap(engine, entry, stretch)
             self._ledger.save_state(entry.state)
+
+    def _note_passed(self, span: dict[str, Any]) -> None:
+        """Slots that no host claimed, and that a newcomer has moved the cursor over."""
+        entry = self._engine.jobs.get(span["job"])
+        if entry is None or (schedule := timing.timetable(entry)) is None:
+            return
+        after, last = max(span["after"], entry.state.cursor), span["last"]
+        if (first := schedule.next_after(after)) and first <= last:
+            reason = f"no host was there to run it, and {span['name']} got the job only later"
+            slots = first, schedule.previous(last), schedule.count(after, last)[0]
+            with self.quietly(alerting=True):
+                records.unrun(self._engine, entry, "missed", reason, *slots)
 
     def _copy_unreported(self, kind: str, claim: dict[str, Any]) -> None:
         """Slots that a host claimed, and of which it will send no record."""

@@ -197,3 +197,20 @@ def test_a_slot_that_its_winner_gives_up_is_recorded_by_the_others(group, server
     assert record.slot == slot and record.state == (
         "succeeded" if group.starts("once") else "skipped"
     )
+
+
+def test_downtime_that_a_new_host_ends_is_recorded_by_the_old_one(group, server):
+    old, new = group.add(server.url), group.add(server.url)
+    group.start([old])
+    group.job("tick", schedule="every 1s", overlap="allow")
+    first = group.starts("tick", 1)[0].slot
+    old.stop()
+    down = time.time()
+    until(lambda: time.time() > down + 3)
+    group.start([new])
+    last = new.wait_for("tick")[0].slot
+    group.start([old])
+    await_accounts([old], "tick", first, last)
+    [missed] = old.runs("tick", "missed")
+    assert missed.count >= 2 and "b got the job only later" in missed.reason
+    assert not any(missed.slot <= it.slot <= missed.last_slot for it in group.starts("tick"))

@@ -185,6 +185,7 @@ def test_without_redis_only_local_jobs_start_and_catch_up_follows(group, server)
     group.job("shared", schedule="every 1s", catch_up="all", overlap="allow")
     group.job("local", schedule="every 1s", run_on="all", overlap="allow")
     first = group.starts("shared", 1)[0].slot
+    group.starts("local", 1)
     proxy.mode = "cut"
     cut, run = int(time.time()), a.enqueue("shared", "queued")
     fault_of(a, "Redis is out of reach")
