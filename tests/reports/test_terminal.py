@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import pty
 import random
@@ -115,12 +114,11 @@ def test_help_fits_and_has_examples():
     root = click.Context(schedd, info_name="schedd", terminal_width=80)
     overview = schedd.get_help(root)
     assert max(map(len, overview.split("\n"))) <= 80
-    for name, module in COMMANDS.items():
+    for name in COMMANDS:
         assert f"\n  {name} " in overview
-        if importlib.util.find_spec(f"schedd.cli.{module}"):
-            command = schedd.get_command(root, name)
-            text = command.get_help(click.Context(command, root, name))
-            assert "Example" in text and max(map(len, text.split("\n"))) <= 80, name
+        command = schedd.get_command(root, name)
+        text = command.get_help(click.Context(command, root, name))
+        assert "Example" in text and max(map(len, text.split("\n"))) <= 80, name
 
 
 @pytest.mark.parametrize(
