@@ -1,6 +1,15 @@
+import signal
+
 import pytest
 
 from tests.support import new_home, scratch_folder
+
+
+def pytest_configure():
+    # A suite that is started in the background inherits these as ignored, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture
