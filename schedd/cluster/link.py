@@ -21,7 +21,8 @@ from schedd.config.problems import without_urls
 from schedd.config.settings import Cluster
 
 KEY_VERSION = 1
-_SCRIPT = files(__package__).joinpath("exchange.lua").read_text()
+_PARTS = "keys", "operations", "exchange"
+_SCRIPT = "".join(files(__package__).joinpath(f"{part}.lua").read_text() for part in _PARTS)
 _RETRY_SECONDS = 0.25
 
 

@@ -64,7 +64,7 @@ class Fleet:
     asking: dict[str, bool] = field(default_factory=dict)  # job -> whether it may overlap
     verdicts: dict[str, Verdict] = field(default_factory=dict)
 
-    operations: list[list[object]] = field(default_factory=list)  # see cluster/exchange.lua
+    operations: list[list[object]] = field(default_factory=list)  # see cluster/operations.lua
     closed: list[Run] = field(default_factory=list)
     waiting: set[str] = field(default_factory=set)  # jobs that may have slots waiting here
     stirred: set[str] = field(default_factory=set)  # jobs that may have enqueued runs waiting here
