@@ -96,6 +96,8 @@ def test_polling(home, client):
                 lambda: {page.read_text() for page in folder.glob("*/page.html")} == expected,
                 timeout=120,
             )
+            for page in folder.iterdir():
+                home.wait_for(page.name, "succeeded")
             home.stop()
         finally:
             server.shutdown()
