@@ -39,6 +39,9 @@ class Permits:
     def try_again(self, names: Iterable[str] | None = None) -> None:
         for name in self._refused & set(self._refused if names is None else names):
             self._refused.remove(name)
+            # A refusal that has just come in would answer the job again, and nobody would ask.
+            if (verdict := self._fleet.verdicts.get(name)) and verdict.obstacle:
+                del self._fleet.verdicts[name]
             if (entry := self._engine.jobs.get(name)) and entry.has_waiting:
                 self._engine.stir(name)
 
