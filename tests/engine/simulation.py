@@ -31,6 +31,7 @@ class Episode:
         self.world.on_start = self.check_start
         self.first_attempts = {}
         self.enqueued = []
+        self.first_run_of_schedule = {}
         # For each job, the schedules it had: [job, since, until].
         self.spans = {f"job{number}": [] for number in range(10)}
         for name in self.spans:
@@ -53,6 +54,8 @@ class Episode:
         for name in self.spans:
             self.write(name, None)
         world.run_for(600)
+        for _ in range(20):  # a long catch-up under a rate limit takes its time
+            world.run_for(600 * bool(world.ledger.jobs_with_open_runs()))
         return self.check_accounts()
 
     def approach_a_slot(self):
@@ -104,6 +107,8 @@ class Episode:
             **pick([{}, {}, {"lock": "single"}, {"lock": "pair"}]),
             **({"schedule": schedule} if schedule else {}),
         }
+        if name not in world.files or world.files[name].schedule != [schedule]:
+            self.first_run_of_schedule[name] = world.ledger.next_run
         world.write(name, **keys)
         spans, job = self.spans[name], world.files[name]
         if not spans or spans[-1][0].schedule != job.schedule:
@@ -135,7 +140,9 @@ class Episode:
         if earlier:
             steps = world.steps_back_since(min(earlier.run, process.run))
             assert steps, f"slot {process.slot} of {job.name} started twice"
-            if job.schedule == earlier.job.schedule and job.schedule[0] in FIXED_TIMES:
+            # A run that waited may start under a later schedule than the one that made it.
+            both_fixed = min(earlier.run, process.run) >= self.first_run_of_schedule[job.name]
+            if both_fixed and job.schedule and job.schedule[0] in FIXED_TIMES:
                 assert max(steps) >= CORRECTION, "a fixed time was repeated"
 
     def check_progress(self):
