@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -148,6 +149,9 @@ def schedd(home: str | None, system: bool) -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Job files are UTF-8, so their paths and commands must mean the same in every locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

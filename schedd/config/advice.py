@@ -36,10 +36,7 @@ def job_warnings(job: Job, now: float) -> list[str]:
         [f"schedule: {text}" for text in job.timetable.warnings(now)] if job.timetable else []
     )
     for check in (_accounts, _files, _programs, _limits, _surprises):
-        try:
-            warnings += check(job)
-        except UnicodeEncodeError as error:
-            warnings.append(f"this locale cannot spell {shown(error.object)}: use LC_ALL=C.UTF-8")
+        warnings += check(job)
     return warnings
 
 

@@ -38,7 +38,7 @@ def name_problem(name: str) -> str | None:
         if len(name.encode()) > _LONGEST_NAME:
             return f"a job's name can be at most {_LONGEST_NAME} bytes long"
     except UnicodeEncodeError:
-        return "a job's name must be in UTF-8, and so must the locale"
+        return "a job's name must be in UTF-8"
     return None
 
 

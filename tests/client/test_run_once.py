@@ -153,3 +153,14 @@ def test_root_in_a_users_instance_runs_as_that_user_and_leaves_nothing_of_its_ow
     assert home.instance.holds.stat().st_uid == NOBODY.pw_uid
     give_to_nobody(home.path)  # or that user could have root run anything
     assert "not trusted" in home.run("run-once", "job", status=1).stderr
+
+
+def test_an_ascii_locale_changes_no_name_path_or_command(home):
+    home.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (folder := home.path / "日報").mkdir()
+    (folder / "é.env").write_text("WORD=héllo\n", encoding="utf-8")
+    command = 'echo "$WORD ☾ ${PWD##*/}"'
+    home.write_job("nuit-☾", command=command, workdir=str(folder), env_file=f"{folder}/é.env")
+    assert home.run("run-once", "nuit-☾", encoding="utf-8").stdout == "héllo ☾ 日報\n"
+    home.start()
+    assert home.run("trigger", "nuit-☾", "--wait", encoding="utf-8").stdout == "héllo ☾ 日報\n"

@@ -178,5 +178,5 @@ def test_non_latin_names_in_an_ascii_locale(home):
     assert "резерв" in home.run("next", encoding="utf-8").stdout
     home.write_job("plain", command="true", workdir="/日本")
     home.env |= {"PYTHONUTF8": "0"}
-    errors = home.run("check", status=1).stderr
-    assert errors.count("locale") == 2
+    assert home.json("check")["jobs"] == ["plain", "резерв"]
+    assert home.run("check", encoding="utf-8").stderr.count("there is no folder /日本") == 2
