@@ -27,7 +27,6 @@ _SHARED = (
 )
 _outcome = attrgetter(*_SHARED[2:-1])
 _UNRUN = ("skipped", "missed")
-_CANCELLED = "cancelled on request"
 _RUNS_A_TURN = 1000
 
 
@@ -72,7 +71,7 @@ class Mirror:
         for name, until in list(self.cancelling.items()):
             old = "job = ? AND state = 'waiting' AND created <= ? LIMIT ?"
             waiting = self._ledger.select(old, name, until, _RUNS_A_TURN)
-            records.close_waiting(self._engine, waiting, "cancelled", _CANCELLED)
+            records.close_waiting(self._engine, waiting, "cancelled", steering.CANCELLED)
             if len(waiting) < _RUNS_A_TURN:
                 del self.cancelling[name]
             self._ledger.database.set_fact("cluster_cancelling", self.cancelling)
@@ -111,7 +110,7 @@ class Mirror:
         """Word may come late, and is not about runs that were added since."""
         for run in steering.active_runs(self._engine, name):
             if run.reason is None and (self._ledger.get(run.id) or run).created <= until:
-                steering.cancel(self._engine, run, _CANCELLED)
+                steering.cancel(self._engine, run, steering.CANCELLED)
         self.cancelling[name] = until
 
     def _copy(self, runs: list[Run]) -> None:
@@ -132,7 +131,7 @@ class Mirror:
                     copies.append(run)
             elif own.id in engine.places:
                 if run.state == "cancelled":
-                    steering.cancel(engine, own, run.reason or _CANCELLED)
+                    steering.cancel(engine, own, run.reason or steering.CANCELLED)
             elif own.state == "waiting":
                 run.id = own.id
                 copies.append(run)

@@ -21,7 +21,6 @@ from schedd.runner.link import Link
 from schedd.store.database import Database, explain
 from schedd.store.ledger import Ledger
 
-_REASON = "cancelled on request"
 _RUNS_A_STEP = 1000
 _TURN_SECONDS = 0.3  # a daemon that is starting waits only so long for the lock
 
@@ -100,7 +99,7 @@ def cancel(
         run = ledger.get(target) if 0 < target < ledger.next_run else None
         if run is None:
             raise ScheddError(f"There is no run {target}. `schedd history` lists the runs.")
-        if not steering.cancel(engine, run, _REASON):
+        if not steering.cancel(engine, run, steering.CANCELLED):
             raise ScheddError(f"Run {run.id} has already ended: {run.state}.")
         runs = [run]
     else:
@@ -108,7 +107,11 @@ def cancel(
         if target is not None and not names:
             folder.find_job(instance, target)
         active = (run for name in names for run in steering.active_runs(engine, name))
-        runs = [run for run in active if not run.reason and steering.cancel(engine, run, _REASON)]
+        runs = [
+            run
+            for run in active
+            if not run.reason and steering.cancel(engine, run, steering.CANCELLED)
+        ]
 
     # What the database has as running may have ended since the daemon stopped.
     runners = {run.runner for run in runs if run.runner}
@@ -119,7 +122,7 @@ def cancel(
     until = time.monotonic() + _TURN_SECONDS
     for name in names:
         while waiting := ledger.waiting(name, _RUNS_A_STEP):
-            records.close_waiting(engine, waiting, "cancelled", _REASON)
+            records.close_waiting(engine, waiting, "cancelled", steering.CANCELLED)
             closed += len(waiting)
             if time.monotonic() > until:
                 return closed, stopped, False

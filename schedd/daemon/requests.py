@@ -11,7 +11,7 @@ from schedd.config.job import Job
 from schedd.daemon import enqueuing
 from schedd.daemon.arguments import Arguments
 from schedd.daemon.loop import NEVER
-from schedd.daemon.scheduler import CANCELLED, RUNS_A_TURN, Scheduler
+from schedd.daemon.scheduler import RUNS_A_TURN, Scheduler
 from schedd.daemon.server import Answer, Peer
 from schedd.engine import steering
 from schedd.engine.state import Entry
@@ -77,7 +77,7 @@ def _cancel(scheduler: Scheduler, peer: Peer, arguments: Arguments) -> Answer:
     """run, job or all. The reply is {"waiting": how many were cancelled, "running": [run]}."""
     engine = scheduler.engine
     if run := _run(scheduler, arguments):
-        if not steering.cancel(engine, run, CANCELLED):
+        if not steering.cancel(engine, run, steering.CANCELLED):
             raise ScheddError(f"Run {run.id} has already ended: {run.state}.")
         is_active = run.id in engine.places
         return {"waiting": int(not is_active), "running": [run.id] * is_active}

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from schedd.cluster.member import Member
 
 RUNS_A_TURN = 1000
-CANCELLED = "cancelled on request"
 _ADOPTION_SECONDS = 3.0
 
 
@@ -119,10 +118,10 @@ class Scheduler:
         while True:
             # Whatever starts from the backlog between two turns is stopped on the next.
             for run in steering.active_runs(engine, name):
-                if run.reason is None and steering.cancel(engine, run, CANCELLED):
+                if run.reason is None and steering.cancel(engine, run, steering.CANCELLED):
                     stopped.append(run.id)
             waiting = self.ledger.waiting(name, RUNS_A_TURN)
-            records.close_waiting(engine, waiting, "cancelled", CANCELLED)
+            records.close_waiting(engine, waiting, "cancelled", steering.CANCELLED)
             cancelled += len(waiting)
             if len(waiting) < RUNS_A_TURN:
                 return cancelled, stopped

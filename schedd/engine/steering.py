@@ -5,6 +5,8 @@ from schedd.engine import downtime, launches, records, room, timing
 from schedd.engine.state import Engine, Entry, Place
 from schedd.model import Run
 
+CANCELLED = "cancelled on request"
+
 
 def pause(engine: Engine, entry: Entry, reason: str) -> bool:
     state = entry.state
