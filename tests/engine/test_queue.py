@@ -28,6 +28,13 @@ def test_retries_back_off_to_a_limit_and_survive_a_restart(world):
     assert world.engine.troubled == {"a"}
 
 
+def test_retry_backoff_is_the_factor_between_delays(world):
+    world.behave = taking(1, "failed")
+    world.write("a", schedule="1 12 * * *", retries=3, retry_delay="10s", retry_backoff=3)
+    world.run_to(1000)
+    assert world.started("a") == [60, 71, 102, 193]
+
+
 def test_a_cancelled_run_is_not_retried(world):
     world.behave = taking(100)
     world.write("a", retries=3)

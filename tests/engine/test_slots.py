@@ -27,6 +27,13 @@ def test_a_one_off_weeks_away_runs_then_and_once(world):
     assert world.started("a") == [25 * 86400]
 
 
+def test_only_slots_in_the_window_and_outside_exceptions_count(world):
+    window = {"start_at": "2030-01-07 12:02", "end_at": "2030-01-07 12:05"}
+    world.write("a", schedule="* * * * *", **window, **{"except": ["3 12 * * *"]})
+    world.run_to(600)
+    assert summary(world, "a") == [("succeeded", slot, 1) for slot in (120, 240, 300)]
+
+
 def test_a_slot_is_claimed_ahead_and_started_on_the_dot(world):
     world.write("a", schedule="every 10s")
     world.run_to(9.9)
