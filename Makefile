@@ -4,12 +4,14 @@ PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 p
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: run test lint soak bench deb dist pins
+.PHONY: run test test-all lint soak bench deb dist pins
 
-$(BIN)/schedd: pyproject.toml
+$(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "schedd needs Python 3.11 or later with venv" \
 		"(Debian: apt install python3-venv)"; exit 1; }
 	$(PYTHON) -m venv .venv
+
+$(BIN)/schedd: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
@@ -17,12 +19,18 @@ $(BIN)/pytest: $(BIN)/schedd
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# A seed of the simulation then gives the same order of events every time.
+test test-all: export PYTHONHASHSEED = 0
+
 run: $(BIN)/schedd
 	chmod -R go-w jobs.d
 	$(BIN)/schedd --home . daemon
 
 test: $(BIN)/pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --quick $(ARGS)
+
+test-all: $(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto $(ARGS)
 
 lint: $(BIN)/pytest
 	$(BIN)/ruff check .
@@ -31,16 +39,17 @@ lint: $(BIN)/pytest
 	$(BIN)/lint-imports
 
 soak: $(BIN)/pytest
-	SCHEDD_SOAK=1 $(BIN)/pytest --timeout=0 -s tests/soak tests/engine/test_simulation.py $(ARGS)
+	SCHEDD_SOAK=1 $(BIN)/pytest --timeout=0 -s tests/soak tests/simulation $(ARGS)
 
 bench: $(BIN)/pytest
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-deb: $(BIN)/pytest
+deb: | $(BIN)/pip
 	$(BIN)/python packaging/build_deb.py
 
-dist: $(BIN)/pytest
+dist: | $(BIN)/pip
+	$(BIN)/pip install --quiet build
 	$(BIN)/python -m build
 
 pins: $(BIN)/pytest
-	$(BIN)/python packaging/libraries.py
+	$(BIN)/python packaging/pins.py

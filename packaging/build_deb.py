@@ -6,7 +6,6 @@ import gzip
 import hashlib
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -41,6 +40,8 @@ def add_documents(root: Path, version: str, epoch: int) -> None:
     shutil.copytree(CHECKOUT / "jobs.d", documents / "examples", ignore=LEFTOVERS)
     copy_all(CHECKOUT / "docs", "*.md", documents)
     copy_all(CHECKOUT / "docs", "job.schema.json", share / "schedd")
+    notice, licence = documents / "copyright", (CHECKOUT / "LICENSE").read_text()
+    notice.write_text(notice.read_text().format(licence=licence))
 
     # With only the bundled libraries in reach, the pages do not depend on what this host has.
     date = time.strftime("%Y-%m-%d", time.gmtime(epoch))
@@ -115,7 +116,8 @@ def source_date() -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    own_version = runpy.run_path(str(CHECKOUT / "schedd/__init__.py"))["__version__"]
+    source = (CHECKOUT / "schedd/__init__.py").read_text()
+    [own_version] = re.findall(r'(?m)^__version__ = "(.+)"$', source)
     parser.add_argument("--version", default=own_version, help="the package's, for a rebuild")
     parser.add_argument("--output", type=Path, default=CHECKOUT / "dist", metavar="FOLDER")
     arguments = parser.parse_args()

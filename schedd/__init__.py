@@ -1,9 +1,33 @@
 """schedd: a job scheduler for Linux servers that accounts for every run."""
 
-from schedd.errors import DaemonDown, NoAnswer, ScheddError, WaitTimeout
+from schedd.errors import (
+    Conflict,
+    DaemonDown,
+    InternalError,
+    InvalidRequest,
+    NoAnswer,
+    NotFound,
+    PermissionDenied,
+    ScheddError,
+    Unavailable,
+    WaitTimeout,
+)
 
-__version__ = "0.1.0"
-__all__ = ["Client", "DaemonDown", "NoAnswer", "Run", "ScheddError", "WaitTimeout"]
+__version__ = "0.1.1.dev0"
+__all__ = [
+    "Client",
+    "Conflict",
+    "DaemonDown",
+    "InternalError",
+    "InvalidRequest",
+    "NoAnswer",
+    "NotFound",
+    "PermissionDenied",
+    "Run",
+    "ScheddError",
+    "Unavailable",
+    "WaitTimeout",
+]
 
 # Every command and worker imports this package, so not even `typing` is loaded here.
 TYPE_CHECKING = False

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, overload
 from schedd.config.data import encode_data
 from schedd.control import actions, queue
 from schedd.control.session import PATIENCE, Session
-from schedd.errors import ScheddError
+from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.instance import locate
 
 Duration = float | str | timedelta
@@ -86,13 +86,13 @@ class Client:
         for data in items:
             try:
                 texts.append(None if data is None else encode_data(data))
-            except ScheddError as error:
-                raise ScheddError(f"items[{len(texts)}]: {error}. Nothing was added.") from None
+            except InvalidRequest as error:
+                raise InvalidRequest(f"items[{len(texts)}]: {error}. Nothing was added.") from None
         return self._add_runs(job, texts, delay, at, priority, None)
 
     def trigger(self, job: str) -> int:
         """Run a job now, even if it is paused. Returns the run's id."""
-        session = self._borrow()
+        session = self._take_session()
         try:
             return queue.trigger(session, job)
         finally:
@@ -109,13 +109,11 @@ class Client:
 
         Among several, None stands for a run that the history no longer holds.
         """
-        from schedd.control.reports import run_report
-
         deadline = time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
-        session = self._borrow()
+        session = self._take_session()
         try:
-            records: list[Record | None] = [
-                run_report(run) if run else None
+            records = [
+                run
                 for span in _spans([runs] if isinstance(runs, int) else runs)
                 for run in queue.wait(session, span, deadline)
             ]
@@ -124,17 +122,22 @@ class Client:
         if not isinstance(runs, int):
             return records
         if records[0] is None:
-            raise ScheddError(f"Run {runs} has ended, and the history no longer holds it.")
+            raise NotFound(f"Run {runs} has ended, and the history no longer holds it.")
         return records[0]
 
     def cancel(self, target: int | str) -> int:
         """Cancel a run, or all open runs of a job. Returns how many."""
-        waiting, running = actions.cancel(self._instance, _named(target))
-        return waiting + len(running)
+        cancelled = actions.cancel(self._instance, _named(target))
+        return cancelled["waiting"] + len(cancelled["running"])
 
-    def retry(self, target: int | str) -> int:
-        """Try a run again, or the failed runs of a job. Returns how many."""
-        return actions.retry(self._instance, _named(target))
+    def retry(
+        self, target: int | str, *, since: datetime | float | None = None, dry_run: bool = False
+    ) -> int:
+        """Try a run again, or the failed runs of a job. Returns how many.
+
+        `since` leaves out a job's runs that failed earlier. `dry_run` only counts.
+        """
+        return actions.retry(self._instance, _named(target), _instant(since), dry_run)
 
     def pause(self, job: str, reason: str | None = None) -> bool:
         """Returns False if it was paused already."""
@@ -156,7 +159,8 @@ class Client:
         from schedd.control.reports import list_runs
 
         states = [] if state is None else [state]
-        return list_runs(self._instance, job, states=states, limit=limit, before=before)
+        runs = list_runs(self._instance, job, states=states, limit=limit, before=before)
+        return [{**run} for run in runs]
 
     def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""
@@ -179,7 +183,7 @@ class Client:
         try:
             os.stat(f"{self._instance.jobs}/.")
         except PermissionError:
-            raise ScheddError(f"You may not look into {self._instance.jobs}.") from None
+            raise PermissionDenied(f"You may not look into {self._instance.jobs}.") from None
         except FileNotFoundError:
             pass
         return False
@@ -198,7 +202,7 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _borrow(self) -> Session:
+    def _take_session(self) -> Session:
         if self._pid != os.getpid():  # the parent still uses those
             self.close()
             self._pid = os.getpid()
@@ -220,14 +224,14 @@ class Client:
             raise ValueError("give delay or at, not both")
         if key is not None and not (isinstance(key, str) and key):
             raise ValueError("id must be a string that is not empty")
-        session = self._borrow()
+        session = self._take_session()
         try:
             return queue.enqueue(
                 session,
                 job,
                 items,
                 delay=None if delay is None else _seconds(delay),
-                at=at.timestamp() if isinstance(at, datetime) else at,
+                at=_instant(at),
                 priority=priority,
                 key=key,
             ).ids
@@ -242,6 +246,10 @@ def _seconds(duration: Duration) -> float:
         duration = duration.total_seconds()
     # A time that was worked out may have passed by now.
     return parse_duration(duration if isinstance(duration, str) else max(duration, 0))
+
+
+def _instant(moment: datetime | float | None) -> float | None:
+    return moment.timestamp() if isinstance(moment, datetime) else moment
 
 
 def _named(target: Any) -> Any:
@@ -259,7 +267,7 @@ def _plain(value: object) -> object:
 
 
 def _spans(runs: Iterable[int]) -> list[range]:
-    """Stretches of consecutive ids."""
+    """Group ids into ranges of consecutive ones."""
     spans: list[range] = []
     for run in runs:
         if spans and spans[-1].stop == run:

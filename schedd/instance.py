@@ -46,7 +46,8 @@ class Instance(NamedTuple):
         return self.logs / "schedd.log"
 
     def job_log(self, job: str) -> Path:
-        return self.logs / "jobs" / f"{job}.log"
+        """The log of "sales/sync" is sales.d/sync.log. With the suffix, no part can be ".."."""
+        return self.logs / "jobs" / f"{job.replace('/', '.d/')}.log"
 
 
 SYSTEM = Instance(

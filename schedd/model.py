@@ -4,43 +4,38 @@ A *slot* is an instant at which a job's schedule is due. A *run* is one request 
 and an *attempt* is one try of a run.
 """
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Trigger = Literal["schedule", "catch_up", "boot", "manual", "enqueue", "dependency"]
-
-# "claimed" is internal: handed to a runner, which has not yet said that it started.
-State = Literal[
-    "waiting",
-    "claimed",
-    "running",
-    "succeeded",
-    "failed",
-    "timed_out",
-    "cancelled",
-    "skipped",
-    "missed",
-    "lost",
-]
-FAILED: tuple[State, ...] = ("failed", "timed_out", "lost")
-FINAL: tuple[State, ...] = ("succeeded", *FAILED, "cancelled", "skipped", "missed")
+from schedd.lifecycle import FINAL, State, Trigger
+from schedd.text import duration
 
 # One letter a state, for `JobState.recent`.
 LETTERS: dict[State, str] = dict(zip(FINAL, "SFTLCKM", strict=True))
 
-# Enqueued runs have lower priorities than these, so that a backlog delays no other trigger.
-URGENT = 2**31
-MANUAL = URGENT + 1
-
 MAX_WAITING = 1_000_000
+
+# What kind of cause a run's `reason` puts into words.
+ReasonCode = Literal[
+    "attempt",  # how its latest attempt ended
+    "cancel",  # a cancel, or a replacement by a later slot
+    "removed",  # its job's file was removed, or its schedule changed
+    "overlap",
+    "paused",
+    "downtime",
+    "elsewhere",  # another host had it, and has not said what became of it
+    "outage",  # a provisional record, until the cluster can be reached again
+]
 
 
 @dataclass(slots=True)
-class Run:
+class RunRecord:
     id: int
     job: str
     trigger: Trigger
-    priority: int = URGENT
+    priority: int = 0  # within its trigger's lane
     slot: int | None = None
     data: str | None = None  # JSON text; erased on success
     attempt: int = 0  # the latest, counted from 1
@@ -48,14 +43,18 @@ class Run:
     losses: int = 0  # attempts that a crash or a shutdown cut short
     ref: str | None = None  # its name throughout a cluster
     key: str | None = None
-    state: State = "waiting"
+    state: State = "new"  # assigned by `engine.transitions.apply` alone
     created: float = 0.0
-    # A waiting run is held until then; 0 once it may start. Negated while the cluster has it.
-    due: float = 0.0
+    waited_for: str | None = None
+    due: float = 0.0  # of a delayed or retrying run; infinite while pending; otherwise 0
+    in_cluster: bool = False  # it waits in the cluster's queue, and not in this host's
     owner: int | None = None  # who enqueued it, if not the daemon's user
     host: str | None = None  # where it ran, in a cluster
-    waited_for: str | None = None
     runner: str | None = None
+    cancel_request: str | None = None  # why its attempt was told to stop
+    job_removed: bool = False  # since its attempt was claimed
+    reopened: int = 0  # how often `schedd retry` has taken it up after it had ended
+    # The facts of its latest attempt; but `finished` of a final run is when it became that.
     started: float | None = None
     finished: float | None = None
     exit_code: int | None = None
@@ -63,10 +62,46 @@ class Run:
     memory: int | None = None
     result: str | None = None  # JSON text
     progress: str | None = None  # JSON text
-    reason: str | None = None  # while it runs: why it was told to stop
-    # A stretch of slots that did not run, all for one reason, is one record.
+    exception: str | None = None
+    last_line: str | None = None
+    reason: str | None = None
+    reason_code: ReasonCode | None = None
+    # A range of slots that did not run, all for one reason, is one record.
     count: int = 1
     last_slot: int | None = None
+
+
+class Batch(NamedTuple):
+    runs: list[RunRecord]
+    has_more: bool  # whether further runs may match
+
+
+class AttemptRecord(NamedTuple):
+    """An attempt that has ended. One that succeeded is its run's last, and is stored as the run."""
+
+    run: int
+    number: int
+    state: State
+    started: float | None
+    finished: float | None
+    exit_code: int | None
+    cpu: float | None
+    memory: int | None
+    reason: str | None
+    exception: str | None
+    last_line: str | None
+    host: str | None
+
+
+def has_run(attempts: int, state: State) -> bool:
+    """Whether a final run counts as a result for the jobs that depend on its job."""
+    return attempts > 0 or state == "lost"
+
+
+def latest_attempt(run: RunRecord, state: State) -> AttemptRecord:
+    """The attempt whose facts the run holds."""
+    facts = run.started, run.finished, run.exit_code, run.cpu, run.memory, run.reason
+    return AttemptRecord(run.id, run.attempt, state, *facts, run.exception, run.last_line, run.host)
 
 
 @dataclass(slots=True)
@@ -83,20 +118,35 @@ class JobState:
     paused_at: float | None = None
     pause_reason: str = ""
     blocked_by: str = ""  # what its waiting runs wait for
-    parents_done: str = ""  # which of `depends_on` succeeded since its last run, "/" between
-    stretch: int = 0  # the record that further unrun slots may join
+    parents_done: str = ""  # a JSON list of the parents that succeeded since its last run
+    skipped_range: int = 0  # the record that further skipped slots may join
     recent: str = ""  # LETTERS of the latest results, newest last
     last_run: int = 0
     last_success: int = 0
     last_failure: int = 0
     succeeded_at: float = 0.0  # or when the job appeared, if it has not succeeded yet
     failures: int = 0  # failed runs in a row
-    overlaps: int = 0  # slots in a row that found no room
-    trouble: str = ""  # what is wrong; the next success clears it
+    overlaps: int = 0  # slots in a row that were skipped for overlap
+    trouble: str = ""  # the latest failure; the next success clears it
     overdue: int = 0  # 1 while `expect_success_within` is exceeded
     alerted_at: float = 0.0
     alert_level: float = 0.0  # rises with each alert and sinks with time
     alerted: int = 0  # 1 if the present trouble was told
+    trouble_line: str = ""  # the last telling line of that failure's output
+
+    def awaited(self, parents: Iterable[str]) -> list[str]:
+        """Those of the parents that have yet to succeed."""
+        done = json.loads(self.parents_done or "[]")
+        return [parent for parent in parents if parent not in done]
+
+
+def failure_text(reason: str, last_line: str | None) -> str:
+    """A failure's reason, with the last telling line of its output if that adds something."""
+    return f"{reason} ({last_line})" if last_line and last_line not in reason else reason
+
+
+def overdue_text(succeeded_at: float, now: float) -> str:
+    return f"overdue: no success for {duration(max(1, round(now - succeeded_at)))}"
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """Values as people read them, for messages, tables and pages."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -19,6 +19,19 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
+
+
+def respelling(word: str, known: Iterable[str]) -> str:
+    """As `suggestion`, but only for a slip of the fingers. Among keywords, "tags" is not "args"."""
+    import difflib
+
+    word = word[:100].lower()
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = [
+        name for name in by_lower_case if sorted(name) == sorted(word) and name[0] == word[0]
+    ]
+    nearest += difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.8)
     return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
 
 
@@ -49,12 +62,21 @@ def size(count: float) -> str:
     return f"{count:.1f}GB"
 
 
+def to_datetime(instant: float, zone: tzinfo | None = None) -> datetime:
+    """An instant in a zone, the host's by default. It works after 2038 with a 32-bit time_t too."""
+    try:
+        return datetime.fromtimestamp(instant, zone or UTC).astimezone(zone)
+    except OverflowError:  # the C library cannot give the host's offset then either
+        since_epoch = timedelta(seconds=instant)
+        return (datetime(1970, 1, 1, tzinfo=UTC) + since_epoch).astimezone(zone or UTC)
+
+
 def iso(instant: float, zone: tzinfo | None = None) -> str:
     """ISO 8601 with an offset, in the host's zone unless one is given."""
     precision = "seconds" if instant == int(instant) else "milliseconds"
-    return datetime.fromtimestamp(instant, UTC).astimezone(zone).isoformat(timespec=precision)
+    return to_datetime(instant, zone).isoformat(timespec=precision)
 
 
 def wall_time(instant: float, zone: tzinfo | None = None) -> str:
     """Such as Mon 2027-03-01 02:30:00 CET, in the host's zone unless one is given."""
-    return f"{datetime.fromtimestamp(instant, UTC).astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}"
+    return f"{to_datetime(instant, zone):%a %Y-%m-%d %H:%M:%S %Z}"

@@ -1,11 +1,16 @@
 import signal
 
+import hypothesis
 import pytest
 
 from tests.support import new_home, scratch_folder
 
+pytest_plugins = ["tests.selection"]
+
 
 def pytest_configure():
+    # The same examples every time, and no time limit that a busy machine could miss.
+    hypothesis.settings.load_profile("ci")
     # A suite that is started in the background inherits these as ignored, and would pass that on.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGQUIT, signal.SIGHUP):

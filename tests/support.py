@@ -17,13 +17,15 @@ import tomli_w
 
 from schedd.control.connection import ask
 from schedd.instance import at_home
-from schedd.model import FINAL
-from schedd.runner.processes import start_time, stop_tree
+from schedd.lifecycle import FINAL, WAITING
 from schedd.store import definitions
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
+from schedd.system.processes import start_time, stop_tree
 
 SCHEDD = [sys.executable, "-m", "schedd"]
+
+is_quick = False  # set by --quick
 
 
 def until(condition, what="the condition", timeout=30):
@@ -43,11 +45,32 @@ def need(available, how):
 
 
 def need_root():
-    need(os.geteuid() == 0, "sudo make test")
+    need(os.geteuid() == 0, "sudo make test-all")
 
 
 def need_program(program, package):
+    """Skip without the program. `make test` always skips, so that it is the same everywhere."""
+    if is_quick:
+        pytest.skip(f"needs {program}, so it is left to `make test-all`")
     need(shutil.which(program), f"sudo apt install {package}")
+
+
+def free_port():
+    """A port that stays this process's, even while the server that uses it is down.
+
+    It is below those that the kernel hands out, and other test processes see it as reserved.
+    """
+    for port in range(20_000, 32_768):
+        reservation = socket.socket(socket.AF_UNIX)
+        try:
+            reservation.bind(f"\0schedd-test-port-{port}")
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            reservation.close()
+        else:
+            reservation.detach()
+            return port
+    pytest.fail("no port is free")
 
 
 def is_alive(pid):
@@ -89,6 +112,10 @@ def new_home(path):
     assert "Traceback" not in home.stderr(), home.stderr()
 
 
+def _shown(run):
+    return "waiting" if run.state in WAITING else run.state
+
+
 class Home:
     """A schedd instance in a scratch folder, used as an admin would."""
 
@@ -123,6 +150,11 @@ class Home:
 
     def start(self, command=SCHEDD, **options):
         """Start the daemon, and return once it has told `self.systemd` that it is ready."""
+        self.launch(command, **options)
+        self.told("READY=1")
+        return self.daemon
+
+    def launch(self, command=SCHEDD, **options):
         address = f"schedd-test-{os.urandom(8).hex()}"
         if self.systemd:
             self.systemd.close()
@@ -132,8 +164,6 @@ class Home:
         env = {**self.env, "NOTIFY_SOCKET": f"@{address}", **options.pop("env", {})}
         with (self.path / "daemon.err").open("ab") as stderr:
             self.daemon = subprocess.Popen([*command, "daemon"], env=env, stderr=stderr, **options)
-        self.told("READY=1")
-        return self.daemon
 
     def told(self, text):
         """Wait for the daemon to send systemd a message that holds `text`."""
@@ -190,8 +220,8 @@ class Home:
     def runs(self, job, *states):
         """The job's records in the database, oldest first."""
         with self.reader() as database:
-            runs = Ledger(database).select("job = ? ORDER BY id", job)
-        return [run for run in runs if not states or run.state in states]
+            runs = RunStore(database).select("job = ? ORDER BY id", job)
+        return [run for run in runs if not states or {run.state, _shown(run)} & set(states)]
 
     def wait_for(self, job, *states, count=1):
         """Wait until `count` of the job's runs are in one of the states (default: final)."""

@@ -46,6 +46,8 @@ SECTIONS = {
     "Serve": [
         ("daemon", "daemon", "Run the scheduler in the foreground."),
         ("web", "web", "Serve the dashboard, the JSON API and /metrics."),
+        ("backup", "backup", "Copy the history, pauses and waiting runs to a file."),
+        ("restore", "backup", "Replace them with those in such a file."),
         ("install", "install", "Set up the systemd service."),
         ("uninstall", "install", "Remove the systemd service, keeping jobs and data."),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Collection, Iterator
 
 import click
 
@@ -9,11 +10,19 @@ from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
 from schedd.config.advice import job_warnings, pile_up, settings_warnings
 from schedd.config.folder import files_of, find_job
+from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
 from schedd.config.survey import Finding, Survey
 from schedd.config.trust import distrust
+from schedd.control.owner import daemon_uid
+from schedd.crontab.doubles import doubled
+from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.launch.blocking import Preparer
+from schedd.launch.inspection import is_missing
+from schedd.launch.preflight import Preflight
+from schedd.switch.moves import interrupted
 from schedd.text import plural, printable
 
 
@@ -24,7 +33,8 @@ def check_command(targets: tuple[str, ...], as_json: bool) -> None:
     """Check job files and settings for mistakes.
 
     With no argument, it checks schedd.toml and all of jobs.d. FILE may also be a folder, a job's
-    name or a schedd.toml. Exits 1 if there is an error; warnings alone do not change the status.
+    name or a schedd.toml. It prepares each job's launch as the daemon would, and runs none of its
+    code. Exits 1 if there is an error; warnings alone do not change the status.
 
     \b
     Examples:
@@ -40,7 +50,7 @@ def check_command(targets: tuple[str, ...], as_json: bool) -> None:
         print_json(
             {
                 "ok": not errors,
-                "jobs": sorted(job.name for job in survey.jobs.values()),
+                "jobs": sorted(job.name for job in survey.jobs),
                 "errors": [{"file": each.file, "message": each.message} for each in errors],
                 "warnings": [{"file": each.file, "message": each.message} for each in warnings],
             }
@@ -77,9 +87,7 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
         else:
             survey.settings = settings
             if settings_files or not paths:
-                survey.findings += [
-                    Finding("warning", path, w) for w in settings_warnings(settings)
-                ]
+                survey.findings += _settings_findings(instance, path, settings)
 
     jobs_folder = str(instance.jobs)
     if not paths and not os.path.lexists(jobs_folder):
@@ -102,12 +110,41 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
             if not (finding.message.startswith("notify =") and "[channels]" in finding.message)
         ]
     now = time.time()
-    for job in survey.jobs.values():
+    for job in survey.jobs:
         survey.findings += [Finding("warning", job.path, text) for text in job_warnings(job, now)]
-    if crowd := pile_up(survey.jobs.values(), now):
-        folder = os.path.dirname(next(iter(survey.jobs)))
+    survey.findings += _launch_findings(instance, survey.jobs)
+    survey.findings += [Finding("warning", job.path, text) for job, text in doubled(survey.jobs)]
+    if not paths:
+        survey.findings += [Finding("warning", *each) for each in interrupted(instance)]
+    if crowd := pile_up(survey.jobs, now):
+        folder = os.path.dirname(survey.jobs[0].path)
         survey.findings.append(Finding("warning", folder, crowd))
     return survey
+
+
+def _settings_findings(instance: Instance, path: str, settings: Settings) -> list[Finding]:
+    with Preparer(instance) as preparer:
+        try:
+            warnings = settings_warnings(
+                settings, lambda file: preparer.call("the file", file, is_missing, file)
+            )
+        except ScheddError as error:
+            warnings = [str(error)]
+    return [Finding("warning", path, text) for text in warnings]
+
+
+def _launch_findings(instance: Instance, jobs: Collection[Job]) -> Iterator[Finding]:
+    with Preparer(instance) as preparer:
+        preflight = Preflight(preparer, daemon_uid(instance))
+        for job in jobs:
+            is_installed = job.path.startswith(f"{instance.jobs}/")
+            for level, message in preflight.problems(job, is_installed=is_installed):
+                yield Finding(level, job.path, message)
+    if count := preflight.partly_checked:
+        text = (
+            f"only root can check the files and programs of {plural(count, 'job')} of other users"
+        )
+        yield Finding("warning", str(instance.jobs), text)
 
 
 def _is_settings(instance: Instance, path: str) -> bool:

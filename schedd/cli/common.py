@@ -40,3 +40,8 @@ def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list
 def job_argument(name: str = "job", **options: Any) -> Callable[[_Command], _Command]:
     """`@job_argument()`, or `@job_argument(required=False)`: a JOB that the shell completes."""
     return click.argument(name, shell_complete=complete_job, **options)
+
+
+def name_broken(job: str, reason: str) -> str:
+    """A job's error, with the job's name unless the error starts with the path of its file."""
+    return reason if reason.startswith("/") else f"{job}: {reason}"

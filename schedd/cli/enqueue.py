@@ -1,5 +1,6 @@
 """schedd enqueue"""
 
+import json
 import sys
 import time
 from collections import Counter
@@ -9,12 +10,12 @@ from typing import Any
 import click
 
 from schedd.cli.common import job_argument, json_option, print_json
-from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note, open_session
+from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
-from schedd.text import plural, printable
+from schedd.text import plural
 
 _FAILURES_SHOWN = 10
 _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
@@ -63,17 +64,20 @@ def enqueue_command(
         check_data(data)
     items = _read_lines(source) if source else [data]
     with open_session() as session:
-        ids, is_new = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
+        ids, blocked_by = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
         del items
         report: dict[str, Any] = (
             {"first": ids[0] if ids else None, "count": len(ids)}
             if source
-            else {"id": ids[0], "added": is_new}
+            else {"id": ids[0], "added": not blocked_by}
         )
+        if blocked_by:
+            report["state"] = blocked_by
         if not as_json:
             _print_ids(ids)
-            if not is_new:
-                note(f"nothing was added: run {ids[0]} already has this id")
+            if blocked_by:
+                state = blocked_by.replace("_", " ")
+                note(f"nothing was added: run {ids[0]} already has this id ({state})")
         status = 0
         try:
             if wait:
@@ -146,14 +150,12 @@ def _see_out(session: Session, ids: range, report: dict[str, Any], as_json: bool
     if run is None:
         raise ScheddError(f"Run {ids[0]} has ended, and the history no longer holds it.")
     if as_json:
-        from schedd.control.reports import run_report
-
-        report.update(run_report(run))
-    elif run.state != "succeeded":
-        note(ending(run.id, run.state, run.reason))
-    elif run.result is not None:
-        click.echo(printable(run.result))
-    return exit_status(run.state, run.exit_code)
+        report.update(run)
+    elif run["state"] != "succeeded":
+        note(result_line(run["id"], run["state"], run["reason"]))
+    elif run["result"] is not None:
+        click.echo(json.dumps(run["result"]))
+    return exit_status(run["state"], run["exit_code"])
 
 
 def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
@@ -164,9 +166,9 @@ def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json
         progress = None if hidden else lambda done: bar.update(done - bar.pos)
         for run in queue.wait(session, ids, progress=progress):
             # A failed run stays in the history by age, so one that is gone did not fail.
-            states[run.state if run else "pruned"] += 1
-            if run and run.state != "succeeded" and len(failures) < _FAILURES_SHOWN:
-                failures.append(ending(run.id, run.state, run.reason))
+            states[run["state"] if run else "pruned"] += 1
+            if run and run["state"] != "succeeded" and len(failures) < _FAILURES_SHOWN:
+                failures.append(result_line(run["id"], run["state"], run["reason"]))
     report["states"] = states
     if states and not as_json:
         for failure in failures:

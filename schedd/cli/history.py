@@ -1,6 +1,7 @@
 """schedd history"""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.tables import Cell, relative, seconds_since, show, table
 from schedd.control import reports
+from schedd.model import failure_text
 
 COLOURS = {
     "succeeded": "green",
@@ -54,12 +56,12 @@ def history_command(
         click.echo("No such runs." if states or before is not None else "No runs yet.")
 
 
-def runs_table(runs: list[dict[str, Any]], second: str, indent: int = 0) -> list[str]:
+def runs_table(runs: Sequence[Mapping[str, Any]], second: str, indent: int = 0) -> list[str]:
     header = ("RUN", second.upper(), "WHEN", "STATE", "TOOK", "CPU", "MEMORY", "NOTE")
     return table(header, (_row(run, second) for run in runs), right=(0, 4, 5, 6), indent=indent)
 
 
-def _row(run: dict[str, Any], second: str) -> list[Cell]:
+def _row(run: Mapping[str, Any], second: str) -> list[Cell]:
     took = seconds_since(run["started"]) if run["state"] == "running" else run["duration"]
     return [
         str(run["id"]),
@@ -73,16 +75,17 @@ def _row(run: dict[str, Any], second: str) -> list[Cell]:
     ]
 
 
-def remark(run: dict[str, Any]) -> str:
+def remark(run: Mapping[str, Any]) -> str:
     parts = [text.plural(run["count"], "slot")] if run["count"] > 1 else []
-    if run["state"] == "waiting" and run["due"]:
-        parts.append(f"{'retry' if run['attempt'] else 'due'} {relative(run['due'])}")
+    if run["waiting_for"]:
+        parts.append(f"for {run['waiting_for']}")
     elif run["attempt"] > 1:
         parts.append(f"attempt {run['attempt']}")
     if run["state"] == "running" and run["progress"] is not None:
         parts.append(f"progress: {_value(run['progress'])}")
     if run["reason"]:
-        parts.append(f"stopping: {run['reason']}" if run["state"] == "running" else run["reason"])
+        reason = failure_text(run["reason"], run["last_line"])
+        parts.append(f"stopping: {run['reason']}" if run["state"] == "running" else reason)
     elif run["result"] is not None:
         parts.append(f"result: {_value(run['result'])}")
     return ", ".join(parts)

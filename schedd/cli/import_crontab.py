@@ -1,23 +1,27 @@
 """schedd import-crontab"""
 
 import os
-from collections import defaultdict
+import shlex
+import time
+from contextlib import ExitStack
 
 import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.config.write import publish
+from schedd.crontab import host
+from schedd.crontab.installed import Crontabs
 from schedd.crontab.plan import Outcome, Plan
-from schedd.crontab.sources import Source, files_in, read_source
+from schedd.crontab.sources import STDIN, Source, files_in, read_source, spool_user
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.switch import moves
+from schedd.switch.handover import Handover, Report, require_daemon, require_owner
 from schedd.text import plural, printable
 
 
 @click.command("import-crontab")
-@click.argument(
-    "files", metavar="FILE|FOLDER|-...", nargs=-1, required=True, type=click.Path(readable=False)
-)
+@click.argument("files", metavar="FILE|FOLDER|-...", nargs=-1, type=click.Path(readable=False))
 @click.option(
     "--system-format",
     is_flag=True,
@@ -25,93 +29,176 @@ from schedd.text import plural, printable
 )
 @click.option("--run-as", metavar="USER", help="Whose crontab it is, if not yours.")
 @click.option(
-    "--dialect",
-    type=click.Choice(["debian", "cronie"]),
-    help="Which cron ran it, if not this host's.",
+    "--dialect", type=click.Choice(host.DIALECTS), help="Which cron ran it, if not this host's."
 )
-@click.option("--dry-run", is_flag=True, help="Print the job files, and write nothing.")
+@click.option("--switch", is_flag=True, help="Turn the entries off in cron, and their jobs on.")
+@click.option("--undo", is_flag=True, help="Reverse --switch, for these crontabs or for all.")
+@click.option("--dry-run", is_flag=True, help="Print what would be written, and change nothing.")
 @json_option
 def import_crontab_command(
     files: tuple[str, ...],
     system_format: bool,
     run_as: str | None,
     dialect: str | None,
+    switch: bool,
+    undo: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     """Write a job file for each entry of a crontab.
 
-    The jobs behave as they did under cron. The crontab is left as it is, and importing it again
-    adds nothing. The exit status is 1 if a line could not be carried over.
+    The jobs behave as they did under cron. A job whose entry this host's cron still runs is
+    disabled until you import with --switch. Importing again adds nothing. The exit status is 1 if
+    a line could not be carried over.
 
     \b
     Examples:
       crontab -l | schedd import-crontab - --dry-run
-      crontab -l | sudo schedd import-crontab - --run-as "$USER"
-      sudo schedd import-crontab /etc/crontab /etc/cron.d /var/spool/cron/crontabs
+      crontab -l | sudo schedd import-crontab - --run-as "$USER" --switch
+      sudo schedd import-crontab /etc/crontab /etc/cron.d --switch
+      sudo schedd import-crontab --undo
     """
     if system_format and run_as:
         raise click.UsageError("With --system-format each entry names its user: drop --run-as.")
-    is_debian = dialect == "debian" if dialect else _host_has_debians_cron()
-    instance, warnings, errors = chosen_instance(), list[str](), list[str]()
+    if switch and undo:
+        raise click.UsageError("Give --switch or --undo, not both.")
+    if not (files or undo):
+        raise click.UsageError("Name a crontab, a folder of them, or - for standard input.")
+    instance, cron = chosen_instance(), host.describe(dialect)
+    crontabs = Crontabs(cron.is_debian)
+    if undo:
+        return _undo(instance, crontabs, files, dry_run, as_json)
+
+    report = Report()
+    sources = _read_all(files, system_format, run_as, cron.is_debian, report)
+    with ExitStack() as stack:
+        record = None
+        if switch and not dry_run:
+            require_owner(instance)
+            require_daemon(instance)
+            record = stack.enter_context(moves.locked(instance, crontabs.name))
+        plan = Plan(instance, cron)
+        plan.add(sources, switching=switch)
+        outcomes = plan.outcomes
+        report.warnings += [f"{where}: {text}" for text, where in plan.warnings.items()]
+        report.errors += [f"{_location(each)}: {each.error}" for each in outcomes if each.error]
+        if (drafts := [each.draft for each in outcomes if each.draft]) and not dry_run:
+            publish(instance, drafts)
+        if record:
+            handover = Handover(instance, record, crontabs, report, sleep=_wait)
+            handover.switch([each.move for each in outcomes if each.move])
+            handover.release(each.job for each in outcomes if each.job and each.is_free)
+
+    in_cron = [each.job for each in outcomes if each.move and each.job not in report.moved]
+    steps = [_switch_command(instance)] if in_cron and not record else []
+    if as_json:
+        found = [_facts(outcome) for outcome in outcomes if outcome.job]
+        return _finish(report, {"jobs": found, "switch_off": steps, "switched": report.moved})
+    if dry_run:
+        _show_files(outcomes)
+    elif sources:
+        _show_added(instance, outcomes)
+    if record:
+        _say(f"Switched {plural(len(report.moved), 'job')} from cron to schedd.")
+        _say(*(f"The crontab as it was is in {path}" for path in report.backups))
+    elif in_cron and dry_run:
+        _say(f"# Cron still runs {len(in_cron):,} of these. --switch turns them off there.")
+    elif in_cron:
+        _say(
+            f"Cron still runs {len(in_cron):,} of these entries, so their new jobs are disabled.",
+            "To turn the entries off and the jobs on, with the daemon running:",
+            f"  {steps[0]}",
+        )
+    _finish(report)
+
+
+def _read_all(
+    files: tuple[str, ...], system_format: bool, run_as: str | None, is_debian: bool, report: Report
+) -> list[Source]:
+    paths = [path for file in files for path in files_in(file, is_debian, report.warnings.append)]
+    named = {os.path.abspath(file) for file in files}
     sources = []
-    paths = [path for file in files for path in files_in(file, is_debian, warnings.append)]
     for path in dict.fromkeys(paths):
         try:
+            if run_as and path not in named and spool_user(path) not in (None, run_as):
+                raise ScheddError(f"{path} is not the crontab of {run_as}: drop --run-as.")
             sources.append(read_source(path, system_format, run_as))
         except ScheddError as error:
-            errors.append(str(error))
-    plan = Plan(instance, is_debian)
-    plan.add(sources)
-    drafts = [outcome.draft for outcome in plan.outcomes if outcome.draft]
-    if drafts and not dry_run:
-        publish(instance, drafts)
+            report.errors.append(str(error))
+    return sources
 
-    warnings += [f"{where}: {text}" for text, where in plan.warnings.items()]
-    errors += [f"{_place(each)}: {each.error}" for each in plan.outcomes if each.error]
-    steps = _switching_off(plan.outcomes)
+
+def _undo(
+    instance: Instance, crontabs: Crontabs, files: tuple[str, ...], dry_run: bool, as_json: bool
+) -> None:
+    require_owner(instance)
+    report = Report()
+    chosen = [m for m in moves.Record(instance, crontabs.name).moves.values() if _is_of(m, files)]
+    if dry_run:
+        report.moved = [move.job for move in chosen]
+    elif chosen:
+        with moves.locked(instance, crontabs.name) as record:
+            handover = Handover(instance, record, crontabs, report, sleep=_wait)
+            handover.undo([move for move in record.moves.values() if _is_of(move, files)])
+    if report.moved and not host.daemon():
+        report.warnings.append("no running cron was found: start it, or nothing runs these entries")
     if as_json:
-        found = [_facts(outcome) for outcome in plan.outcomes if outcome.job]
-        print_json({"jobs": found, "warnings": warnings, "errors": errors, "switch_off": steps})
+        return _finish(report, {"undone": report.moved})
+    _say(*(f"back to cron: {job}" for job in report.moved))
+    verb = "Would switch" if dry_run else "Switched"
+    _say(f"{verb} {plural(len(report.moved), 'job')} back to cron.")
+    _finish(report)
+
+
+def _is_of(move: moves.Move, files: tuple[str, ...]) -> bool:
+    """Whether the move came from one of these files or folders. With none, each move does."""
+    paths = [path for path in (move.source, move.location) if path.startswith("/")]
+    known = {os.path.realpath(path) for path in (*paths, *map(os.path.dirname, paths))}
+    return not files or any(
+        move.source == STDIN if file == "-" else os.path.realpath(file) in known for file in files
+    )
+
+
+def _wait(seconds: float) -> None:
+    click.echo(f"Waiting {seconds:.0f} s, until no slot is near.", err=True)
+    time.sleep(seconds)
+
+
+def _switch_command(instance: Instance) -> str:
+    given = click.get_current_context().params
+    words = [file if file == "-" else os.path.abspath(file) for file in given["files"]]
+    words += ["--system-format"] * given["system_format"]
+    for option in ("run_as", "dialect"):
+        words += [f"--{option.replace('_', '-')}", given[option]] if given[option] else []
+    command = f"schedd {instance.options}import-crontab {shlex.join(words)} --switch"
+    return f"# give the same input to: {command}" if "-" in given["files"] else command
+
+
+def _finish(report: Report, facts: dict[str, object] | None = None) -> None:
+    """Print the warnings and errors, as JSON if there are `facts`, and set the exit status."""
+    if facts is not None:
+        lists = {"backups": report.backups, "warnings": report.warnings, "errors": report.errors}
+        print_json(facts | lists)
     else:
-        for kind, texts in (("warning", warnings), ("error", errors)):
+        for kind, texts in (("warning", report.warnings), ("error", report.errors)):
             for text in texts:
                 click.echo(f"{kind}: {printable(text)}", err=True)
-        if dry_run:
-            _show_files(plan.outcomes)
-        elif sources:
-            _report(instance, plan.outcomes, steps)
-    if errors:
+    if report.errors:
         raise SystemExit(1)
 
 
-def _host_has_debians_cron() -> bool:
-    return os.path.exists("/etc/debian_version") and not os.path.exists("/usr/sbin/crond")
+def _say(*lines: str) -> None:
+    if lines:
+        click.echo("\n".join(map(printable, lines)))
 
 
-def _place(outcome: Outcome) -> str:
+def _location(outcome: Outcome) -> str:
     return f"{outcome.source.path}, line {outcome.line}"
 
 
 def _facts(outcome: Outcome) -> dict[str, object]:
     where = {"source": outcome.source.path, "line": outcome.line}
     return {"name": outcome.job, **where, "new": outcome.draft is not None}
-
-
-def _switching_off(outcomes: list[Outcome]) -> list[str]:
-    by_source: dict[Source, list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
-        by_source[outcome.source].append(outcome)
-    steps = []
-    for source, lines in by_source.items():
-        imported = [str(each.line) for each in lines if each.job]
-        if len(imported) == len(lines):
-            steps.append(source.switch_off)
-        elif imported:  # the others must go on running
-            steps.append(
-                f"# in the crontab ({source.path}), comment out line {', '.join(imported)}"
-            )
-    return steps
 
 
 def _show_files(outcomes: list[Outcome]) -> None:
@@ -121,19 +208,15 @@ def _show_files(outcomes: list[Outcome]) -> None:
             click.echo("\n".join("\t".join(map(printable, line.split("\t"))) for line in lines))
         elif outcome.job:
             click.echo(
-                printable(f"# {_place(outcome)} is already imported as {outcome.job}") + "\n"
+                printable(f"# {_location(outcome)} is already imported as {outcome.job}") + "\n"
             )
 
 
-def _report(instance: Instance, outcomes: list[Outcome], steps: list[str]) -> None:
+def _show_added(instance: Instance, outcomes: list[Outcome]) -> None:
     lines = [
-        f"{'added' if each.draft else 'already there:'} {each.job} ({_place(each)})"
+        f"{'added' if each.draft else 'already there:'} {each.job} ({_location(each)})"
         for each in outcomes
         if each.job
     ]
     added = sum(outcome.draft is not None for outcome in outcomes)
-    lines.append(f"Added {plural(added, 'job')} to {instance.jobs}.")
-    if steps:
-        lines += ["", "So that nothing runs twice, switch the originals off in cron:"]
-        lines += [f"  {step}" for step in steps]
-    click.echo("\n".join(map(printable, lines)))
+    _say(*lines, f"Added {plural(added, 'job')} to {instance.jobs}.")

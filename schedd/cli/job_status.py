@@ -1,6 +1,6 @@
 """One job in full, for `schedd status JOB`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +14,7 @@ _MOST_RUNNING = 10
 _LONGEST_VALUE = 8  # lines
 
 
-def job_lines(job: dict[str, Any]) -> Iterator[str]:
+def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
     words, colour = condition(job)
     if job["file"] is None:
         words, colour = ("built in" if job["name"][0] == "@" else "removed"), None
@@ -39,7 +39,7 @@ def job_lines(job: dict[str, Any]) -> Iterator[str]:
         yield from ("", *runs_table(runs, "trigger", indent=2))
 
 
-def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     failures = job["failures_in_a_row"]
     again = f" ({failures} failed runs in a row)" if failures > 1 else ""
     yield "trouble", job["trouble"] and job["trouble"] + again

@@ -85,7 +85,7 @@ def add_command(
             f'The job "{name}" already exists in {instance.jobs}. To overwrite it, add --replace.'
         ) from None
     survey = examine(instance, [path])
-    job = survey.jobs.get(path)
+    job = next(iter(survey.jobs), None)
     slot = job.timetable.next_after(time.time()) if job and job.enabled and job.timetable else None
     due = f", next due at {iso(slot, job.zone)}" if job and slot else ""
     click.echo(f"Wrote {printable(path)}{due}")

@@ -1,5 +1,6 @@
 """schedd list"""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -62,7 +63,7 @@ def list_command(match: str, only: str | None, as_json: bool) -> None:
         warn(str(daemon_down(instance)))
 
 
-def _row(job: dict[str, Any]) -> list[Cell]:
+def _row(job: Mapping[str, Any]) -> list[Cell]:
     schedule = job["schedule"] or (job["depends_on"] and f"after {', '.join(job['depends_on'])}")
     return [
         job["name"],
@@ -83,11 +84,12 @@ def strip(states: list[str]) -> str:
     return "".join(map(MARKS.__getitem__, states))
 
 
-def condition(job: dict[str, Any]) -> tuple[str, str | None]:
+def condition(job: Mapping[str, Any]) -> tuple[str, str | None]:
     """The words for all that is out of the ordinary, and the colour of the worst."""
     found = [
         (job["error"], "broken", "red"),
-        (job["trouble"], "overdue" if job["overdue"] else "failing", "red"),
+        (job["failing"], "failing", "red"),
+        (job["overdue"], "overdue", "red"),
         (job["paused"], "paused", "yellow"),
         (not job["enabled"] and not job["error"], "disabled", "yellow"),
         (job["running"], "running" if job["running"] == 1 else f"{job['running']} running", "cyan"),
@@ -97,7 +99,7 @@ def condition(job: dict[str, Any]) -> tuple[str, str | None]:
     return ", ".join(word for _, word, _ in found), found[0][2] if found else None
 
 
-def _legend(jobs: list[dict[str, Any]]) -> list[str]:
+def _legend(jobs: Sequence[Mapping[str, Any]]) -> list[str]:
     seen = {state for job in jobs for state in job["recent"]}
     if seen <= {"succeeded"}:
         return []

@@ -25,5 +25,5 @@ def exit_status(state: str, exit_code: int | None) -> int:
     return TIMED_OUT if state == "timed_out" else (exit_code or 0) % 256 or 1
 
 
-def ending(run: int, state: str, reason: str | None) -> str:
+def result_line(run: int, state: str, reason: str | None) -> str:
     return f"run {run} {state.replace('_', ' ')}" + (f": {reason}" if reason else "")

@@ -17,12 +17,14 @@ from schedd.config.job import Job
 from schedd.config.load import load_job
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
-from schedd.control.admission import place_for
+from schedd.control.admission import admit
 from schedd.control.owner import daemon_uid
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch import accounts, spec
-from schedd.runner.protocol import Attempt, Ending, Spec
+from schedd.launch.blocking import Preparer
+from schedd.launch.surroundings import time_limit
+from schedd.runner.protocol import Attempt, AttemptResult, Spec
 from schedd.text import duration, printable
 
 
@@ -30,7 +32,7 @@ from schedd.text import duration, printable
 @job_argument("target", metavar="[JOB|FILE]", required=False)
 @click.option("--data", metavar="JSON", help="The run's data.")
 @click.option("--dry-run", is_flag=True, help="Show what would run, and how.")
-@click.option("--force", is_flag=True, help="Start even if concurrency or a lock leaves no room.")
+@click.option("--force", is_flag=True, help="Start even if concurrency or a lock is at its limit.")
 @click.option("--as-me", is_flag=True, help="Run as yourself, not as the job's user.")
 @json_option
 def run_once_command(
@@ -56,8 +58,9 @@ def run_once_command(
         check_data(data)
     settings = load_settings(instance)
     job = _load(instance, settings, target)
-    account = accounts.look_up(None, None) if as_me else _account_of(instance, job)
-    built = spec.build(job, instance, account)
+    with Preparer(instance) as preparer:
+        account = preparer.account(None, None) if as_me else _account_of(preparer, instance, job)
+        built = preparer.spec(job, account)
     data = spec.merge_data(job.data, data)
     if dry_run:
         return _print_plan(_plan(instance, job, account, built, data), as_json)
@@ -65,16 +68,17 @@ def run_once_command(
     from schedd.runner.foreground import run_here
 
     with ExitStack() as stack:
+        hold = None
         try:
-            stack.enter_context(place_for(instance, job, settings, force=force))
+            hold = stack.enter_context(admit(instance, job, settings, force=force))
         except OSError as error:
             note(f"concurrency and lock were not checked: {instance.state}: {error.strerror}")
-        ending = run_here(built, Attempt(0, 1, "", data))
-    if ending.reason and ending.reason != f"exit status {ending.exit_code}":
-        note(ending.reason)
-    if ending.result is not None:
-        note(f"result: {ending.result}")
-    sys.exit(_status(ending))
+        result = run_here(built, Attempt(0, 1, "", data), hold)
+    if result.reason and result.reason != f"exit status {result.exit_code}":
+        note(result.reason)
+    if result.result is not None:
+        note(f"result: {result.result}")
+    sys.exit(_status(result))
 
 
 def _list_jobs(instance: Instance, as_json: bool) -> None:
@@ -102,9 +106,9 @@ def _load(instance: Instance, settings: Settings, target: str) -> Job:
     return job
 
 
-def _account_of(instance: Instance, job: Job) -> accounts.Account:
+def _account_of(preparer: Preparer, instance: Instance, job: Job) -> accounts.Account:
     daemon = daemon_uid(instance)
-    account = accounts.look_up(job.user or str(daemon), job.group)
+    account = preparer.account(job.user or str(daemon), job.group, time_limit(job))
     if daemon not in (0, account.uid):
         raise ScheddError(
             f'"{job.name}" runs as {account.name}, but the daemon of {instance.label} is not root '
@@ -119,19 +123,18 @@ def _account_of(instance: Instance, job: Job) -> accounts.Account:
     return account
 
 
-def _status(ending: Ending) -> int:
-    by_signal = (ending.reason or "").removeprefix("interrupted by ")
-    if ending.outcome == "stopped" and by_signal in signal.Signals.__members__:
+def _status(result: AttemptResult) -> int:
+    by_signal = (result.reason or "").removeprefix("interrupted by ")
+    if result.outcome == "stopped" and by_signal in signal.Signals.__members__:
         return 128 + signal.Signals[by_signal]
-    return exit_status(ending.outcome, ending.exit_code)
+    return exit_status(result.outcome, result.exit_code)
 
 
 def _plan(
     instance: Instance, job: Job, account: accounts.Account, built: Spec, data: str | None
 ) -> dict[str, Any]:
     # Only the values that schedd itself sets are shown: any other may be a password.
-    bare = Job(job.name, job.path, {"shell": job.shell})
-    own = spec.build(bare, instance, account)["env"]
+    own = spec.own_variables(job, instance, account)
     command = built.get("argv") or [*job.shell, "-c", built.get("script", "")]
     return {
         "job": job.name,

@@ -1,12 +1,12 @@
 """schedd status"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
 from schedd import __version__
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.common import chosen_instance, job_argument, json_option, name_broken, print_json
 from schedd.cli.history import remark
 from schedd.cli.listing import next_slot
 from schedd.cli.tables import paint, relative, seconds_since, show, table, wrap
@@ -39,6 +39,7 @@ def status_command(job: str | None, as_json: bool) -> None:
       schedd status --json | jq -e .ok
     """
     instance = chosen_instance()
+    report: Mapping[str, Any]
     if job is None:
         report = reports.health(instance, None if as_json else _MOST_ROWS)
     else:
@@ -57,7 +58,7 @@ def status_command(job: str | None, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _daemon(instance: Instance, daemon: dict[str, Any]) -> Iterator[str]:
+def _daemon(instance: Instance, daemon: Mapping[str, Any]) -> Iterator[str]:
     state = daemon["state"]
     if daemon["running"]:
         uptime = duration(max(1, round(seconds_since(daemon["since"]))))
@@ -81,7 +82,7 @@ def _daemon(instance: Instance, daemon: dict[str, Any]) -> Iterator[str]:
         yield paint(printable(f"The daemon of {instance.label} {problem}."), "red")
 
 
-def _faults(report: dict[str, Any]) -> Iterator[str]:
+def _faults(report: Mapping[str, Any]) -> Iterator[str]:
     if report["faults"]:
         yield from ("", paint("Faults", "red"))
     for fault in report["faults"]:
@@ -93,7 +94,7 @@ def _problem(text: str) -> Iterator[str]:
     return (f"  {printable(line)}" for line in text.split("\n"))
 
 
-def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
+def _health(instance: Instance, report: Mapping[str, Any]) -> Iterator[str]:
     counts = report["counts"]
     kinds = [f"{counts[kind]:,} {kind}" for kind in _TROUBLES if counts[kind]]
     runs = [f"{counts[kind]:,} {kind}" for kind in ("running", "waiting") if counts[kind]]
@@ -115,7 +116,7 @@ def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
 
     for kind, (title, colour) in _TROUBLES.items():
         if kind == "broken":
-            lines = [line for each in report[kind] for line in _problem(_blame(each))]
+            lines = [line for each in report[kind] for line in _problem(name_broken(**each))]
         else:
             lines = table((), ([each["job"], each["reason"]] for each in report[kind]), indent=2)
         yield from section(kind, title, colour, lines, f"list --only {kind}")
@@ -135,7 +136,7 @@ def _health(instance: Instance, report: dict[str, Any]) -> Iterator[str]:
     yield from section("next", "Next", "bold", table((), rows, indent=2), "")
 
 
-def _cluster(cluster: dict[str, Any]) -> Iterator[str]:
+def _cluster(cluster: Mapping[str, Any]) -> Iterator[str]:
     yield from ("", paint(f"Cluster {cluster['name']}", "bold"))
     rows = [
         [
@@ -153,13 +154,7 @@ def _cluster(cluster: dict[str, Any]) -> Iterator[str]:
         yield from wrap(f"Warning: {warning}", "  ")
 
 
-def _blame(broken: dict[str, str]) -> str:
-    """An error in a file starts with its path. One between jobs does not."""
-    reason = broken["reason"]
-    return reason if reason.startswith("/") else f"{broken['job']}: {reason}"
-
-
-def _running_table(runs: list[dict[str, Any]]) -> list[str]:
+def _running_table(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     rows = (
         [
             run["job"],

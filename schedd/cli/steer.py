@@ -1,11 +1,20 @@
 """schedd pause, resume, cancel, retry and reload"""
 
 import sys
+import time
 
 import click
 
-from schedd.cli.common import chosen_instance, complete_job, job_argument, json_option, print_json
+from schedd.cli.common import (
+    chosen_instance,
+    complete_job,
+    job_argument,
+    json_option,
+    name_broken,
+    print_json,
+)
 from schedd.control import actions
+from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.text import plural, printable
 
@@ -83,7 +92,8 @@ def cancel_command(
       schedd cancel send-mail
     """
     instance = chosen_instance()
-    waiting, running = actions.cancel(instance, _target(instance, word, run, job, every))
+    cancelled = actions.cancel(instance, _target(instance, word, run, job, every))
+    waiting, running = cancelled["waiting"], cancelled["running"]
     if as_json:
         print_json({"waiting": waiting, "running": running})
         return
@@ -100,9 +110,17 @@ def cancel_command(
 @_run_option
 @_job_option
 @_all_option
+@click.option("--since", metavar="TIME", help="Only runs that failed since then, such as 09:00.")
+@click.option("--dry-run", is_flag=True, help="Say how many runs it would take, and retry none.")
 @json_option
 def retry_command(
-    word: str | None, run: int | None, job: str | None, every: bool, as_json: bool
+    word: str | None,
+    run: int | None,
+    job: str | None,
+    every: bool,
+    since: str | None,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Try a failed or cancelled run again, with the same id and data.
 
@@ -112,14 +130,16 @@ def retry_command(
     \b
     Examples:
       schedd retry 1042
-      schedd retry send-mail
+      schedd retry send-mail --since yesterday --dry-run
     """
     instance = chosen_instance()
-    count = actions.retry(instance, _target(instance, word, run, job, every))
+    target = _target(instance, word, run, job, every)
+    count = actions.retry(instance, target, None if since is None else _past(since), dry_run)
     if as_json:
         print_json({"retried": count})
     else:
-        click.echo(f"Retrying {plural(count, 'run')}." if count else "Nothing to retry.")
+        verb = "Would retry" if dry_run else "Retrying"
+        click.echo(f"{verb} {plural(count, 'run')}." if count else "Nothing to retry.")
 
 
 @click.command("reload")
@@ -139,12 +159,18 @@ def reload_command(as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        changes = [change for change in ("added", "changed", "removed") if report[change]]
-        news = "" if changes else " No change was still to be picked up."
+        changes = {
+            "Added": report["added"],
+            "Changed": report["changed"],
+            "Removed": report["removed"],
+        }
+        news = "" if any(changes.values()) else " No change was still to be picked up."
         click.echo(f"Reloaded {plural(report['jobs'], 'job')}.{news}")
-        for change in changes:
-            click.echo(f"{change.capitalize()}: {_listed(report[change])}")
-        for label, errors in (("Broken", report["broken"].values()), ("Error", report["errors"])):
+        for change, names in changes.items():
+            if names:
+                click.echo(f"{change}: {_listed(names)}")
+        broken = [name_broken(*each) for each in report["broken"].items()]
+        for label, errors in (("Broken", broken), ("Error", report["errors"])):
             for error in errors:
                 click.echo(f"{label}: " + "\n".join(map(printable, error.split("\n"))), err=True)
     sys.exit(1 if report["errors"] else 0)
@@ -168,6 +194,16 @@ def _target(
     if files_of(instance, word):
         raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
     return int(word)
+
+
+def _past(text: str) -> float:
+    from schedd.config.zones import host_zone
+    from schedd.schedule import parse_time
+
+    try:
+        return parse_time(text, host_zone(), time.time(), prefer="past")
+    except ScheddError as error:
+        raise click.BadParameter(str(error), param_hint="--since") from None
 
 
 def _listed(names: list[str]) -> str:

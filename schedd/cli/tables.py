@@ -46,15 +46,15 @@ def _char_width(char: str) -> int:
     return 2 if unicodedata.east_asian_width(char) in "WF" else 1
 
 
-def _head(text: str, room: int) -> str:
+def _head(text: str, space: int) -> str:
     for index, char in enumerate(text):
-        if (room := room - _char_width(char)) < 0:
+        if (space := space - _char_width(char)) < 0:
             return text[:index]
     return text
 
 
-def clip(text: str, room: int) -> str:
-    return text if width(text) <= room else _head(text, room - len(_ELLIPSIS)) + _ELLIPSIS
+def clip(text: str, space: int) -> str:
+    return text if width(text) <= space else _head(text, space - len(_ELLIPSIS)) + _ELLIPSIS
 
 
 def wrap(text: str, first: str = "", rest: str | None = None, most: int = 100) -> list[str]:
@@ -64,8 +64,8 @@ def wrap(text: str, first: str = "", rest: str | None = None, most: int = 100) -
     text = printable(text)
     while text:
         start = rest if lines else first
-        room = max(_NARROWEST, columns() - width(start))
-        line = clip(text, room) if len(lines) == most - 1 else _head(text, room)
+        space = max(_NARROWEST, columns() - width(start))
+        line = clip(text, space) if len(lines) == most - 1 else _head(text, space)
         if len(lines) < most - 1 and line != text:
             line = text[: len(line) + 1].rpartition(" ")[0] or line
         lines.append(start + line)
@@ -125,14 +125,14 @@ def table(
     return lines
 
 
-def _fit(needs: list[int], room: int, elastic: int | None) -> list[int]:
+def _fit(needs: list[int], space: int, elastic: int | None) -> list[int]:
     """The widths of all columns but the last."""
     *widths, remark = needs
-    room -= _GAP * (sum(map(bool, widths)) - 1)
+    space -= _GAP * (sum(map(bool, widths)) - 1)
     if elastic is not None:
-        excess = sum(widths) + (remark and _GAP + min(remark, _COMFORTABLE)) - room
+        excess = sum(widths) + (remark and _GAP + min(remark, _COMFORTABLE)) - space
         widths[elastic] = min(widths[elastic], max(_COMFORTABLE, widths[elastic] - excess))
-    while sum(widths) > room and max(widths) > _NARROWEST:
+    while sum(widths) > space and max(widths) > _NARROWEST:
         widths[widths.index(max(widths))] -= 1
     return widths
 

@@ -2,18 +2,14 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING
 
 import click
 
 from schedd.cli.common import job_argument, json_option, print_json
-from schedd.cli.outcome import INTERRUPTED, ending, exit_status, note, open_session
+from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
-
-if TYPE_CHECKING:
-    from schedd.model import Run
 
 _LOOK_SECONDS = 0.05
 _QUIET_SECONDS = 2
@@ -47,28 +43,26 @@ def trigger_command(job: str, wait: bool, as_json: bool) -> None:
                 note(f"run {watch.id} goes on. To stop it: {cancel}")
             sys.exit(INTERRUPTED)
     if as_json:
-        from schedd.control.reports import run_report
-
-        print_json(run_report(run))
-    elif run.state != "succeeded":
-        note(ending(run.id, run.state, run.reason))
-    sys.exit(exit_status(run.state, run.exit_code))
+        print_json(run)
+    elif run["state"] != "succeeded":
+        note(result_line(run["id"], run["state"], run["reason"]))
+    sys.exit(exit_status(run["state"], run["exit_code"]))
 
 
 class _Watch:
     def __init__(self, session: Session, job: str) -> None:
         self._session, self._job = session, job
         self.id = 0
-        self._run: Run | None = None
+        self._run: queue.Report | None = None
         self._explain_at: float | None = None
 
-    def quietly(self) -> "Run":
+    def quietly(self) -> queue.Report:
         while self._is_unfinished(seconds=20):
             pass
         assert self._run
         return self._run
 
-    def streaming(self) -> "Run":
+    def streaming(self) -> queue.Report:
         from schedd.runner.logread import read_log
 
         # The run is asked for at the first look, once the log is open at its end.

@@ -19,7 +19,7 @@ from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name
 from schedd.instance import Instance
-from schedd.schedule import Schedule, ScheduleError, parse, parse_time
+from schedd.schedule import ForeignSyntax, Schedule, ScheduleError, parse, parse_time
 
 
 @click.command("next")
@@ -92,8 +92,9 @@ def _job_meant(instance: Instance, target: str) -> Job | None:
 def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
     try:
         return parse([target], zone)
-    except ScheduleError:
-        if len(target.split()) == 1 and target[0] not in "@*":
+    except ScheduleError as error:
+        is_name = len(target.split()) == 1 and target[0] not in "@*"
+        if is_name and not isinstance(error, ForeignSyntax):
             raise no_such_job(instance, target) from None
         raise
 
@@ -139,7 +140,7 @@ def _show_all(
     survey.check_relations()
     streams = [
         zip(itertools.islice(_slots(job.timetable, start), count or 1), itertools.repeat(job.name))
-        for job in survey.jobs.values()
+        for job in survey.jobs
         if job.enabled and job.timetable
     ]
     runs = list(itertools.islice(heapq.merge(*streams), count))

@@ -2,79 +2,117 @@
 
 from typing import Any
 
-from schedd.engine import timing
-from schedd.engine.state import Engine, Entry, Fleet
-from schedd.model import Run
+from schedd.cluster.coordinator import RedisCoordinator
+from schedd.cluster.messages import ClaimSlot, DisownSlot, Message, RestoreCursors
+from schedd.engine.actions import Reported
+from schedd.engine.api import Engine
+from schedd.model import RunRecord
 from schedd.store import sharing
-from schedd.store.ledger import Ledger
+from schedd.store.database import RESTORED_REASON
+from schedd.store.runs import RunStore
 
 _JOBS_AN_EXCHANGE = 2000
+_RECOVERY_SECONDS = 0.25
+_DOUBTFUL = "Redis lost its record of which slots had run, and another host may have run them"
 
 
 class Claims:
-    def __init__(self, engine: Engine, fleet: Fleet, ledger: Ledger) -> None:
-        self._engine, self._fleet, self._ledger = engine, fleet, ledger
-        self._in_outage = sharing.jobs_in_outage(ledger.database)
+    def __init__(self, engine: Engine, coordinator: RedisCoordinator, store: RunStore) -> None:
+        self._engine, self._coordinator, self._store = engine, coordinator, store
+        self._in_outage = sharing.jobs_in_outage(store.database)
         self._noted_until: dict[str, float] = {}
+        self._restored: float = store.database.fact("cluster_restored", 0.0)
         self.asked: set[str] = set()
 
-    def due(self) -> list[list[object]]:
-        engine, operations = self._engine, []
-        for name in self._fleet.claiming.pop(engine.now, _JOBS_AN_EXCHANGE):
-            state, schedule = engine.jobs[name].state, timing.timetable(engine.jobs[name])
-            if schedule and (slot := state.next_slot):
+    def due(self) -> list[Message]:
+        engine = self._engine
+        claims: list[Message] = []
+        for name in self._coordinator.claiming.pop(engine.now, _JOBS_AN_EXCHANGE):
+            state, schedule = engine.job_state(name), engine.timetable(name)
+            if state and schedule and (slot := state.next_slot):
                 if slot < engine.now:  # after downtime, all that passed at once
                     slot = max(slot, schedule.previous(engine.now) or 0)
-                operations.append(["claim", name, slot, int(state.cursor)])
+                claims.append(ClaimSlot(name, slot, int(state.cursor), state.next_slot))
                 self.asked.add(name)
-        return operations
+        return claims
 
     def apply(self, name: str, slot: int, result: dict[str, Any]) -> None:
-        engine = self._engine
         self.asked.discard(name)
         if name in self._in_outage:
             self._in_outage.remove(name)
             self._noted_until.pop(name, None)
-            sharing.forget_outage(self._ledger, f"o/{name}")
-        entry = engine.jobs.get(name)
-        if entry is None or not engine.fleet_of(entry.job) or entry.state.owned_until:
+            sharing.forget_outage(self._store, f"o/{name}")
+        job, state = self._engine.job(name), self._engine.job_state(name)
+        if not (job and state and self._coordinator.shares(job)) or state.owned_until:
             if result.get("won"):
-                self._fleet.operations.append(["disown", name, slot])
+                self._coordinator.outgoing.append(DisownSlot(name, slot))
             return
-        known_until = min(result["cursor"], slot)
-        if result.get("host") and result["cursor"] == known_until > entry.state.cursor:
-            sharing.note_claimant(self._ledger, name, known_until, result["host"])
         # A cursor beyond our slot may be from a host with another version of the schedule.
-        entry.state.cursor = max(entry.state.cursor, known_until)
-        if result.get("won"):
-            entry.state.owned_until = slot
-        timing.plan(engine, entry)
+        known_until = min(result["cursor"], slot)
+        if result.get("host") and result["cursor"] == known_until > state.cursor:
+            sharing.note_claimant(self._store, name, known_until, result["host"])
+        if result.get("won") and slot <= state.cursor:
+            self._record_overtaken(name, slot)
+        elif result.get("won"):
+            state.owned_until = slot
+        self._engine.replan(name, known_until)
+        if result.get("must_wait"):  # for the other hosts to restore their cursors
+            self._coordinator.claiming.set(name, self._engine.now + _RECOVERY_SECONDS)
+        elif state.paused_at is None:
+            if result.get("won") and state.cursor < self._restored:  # Redis may be as old a copy
+                self._engine.miss_slots(name, self._restored, RESTORED_REASON)
+            if "doubtful_until" in result:
+                self._engine.miss_slots(name, result["doubtful_until"], _DOUBTFUL)
+
+    def restore(self, peers: list[str], *, was_in_touch: bool) -> None:
+        """Tell a Redis that has lost writes which slots this host knows to be taken."""
+        engine, cursors = self._engine, {}
+        for name in engine.job_names():
+            job, state = engine.job(name), engine.job_state(name)
+            if job and state and job.schedule and self._coordinator.shares(job):
+                cursors[name] = int(max(state.cursor, state.owned_until))
+        self._coordinator.outgoing.append(RestoreCursors(cursors, peers, was_in_touch))
+
+    def owns_any(self) -> bool:
+        return bool(self.asked or self._with_slots())
 
     def note_outage(self, reason: str) -> None:
         """Say in the history which slots are passing, until it is known what became of them."""
-        engine, claiming = self._engine, self._fleet.claiming
-        for name in self.asked & engine.jobs.keys():
+        engine, claiming = self._engine, self._coordinator.claiming
+        for name in filter(engine.job, self.asked):
             claiming.set(name, engine.now)
         self.asked.clear()
         for name in claiming.pop(engine.now, _JOBS_AN_EXCHANGE):
-            self._note(engine.jobs[name], reason)
+            self._note(name, reason)
 
     def ask_again(self) -> None:
-        for name, entry in self._engine.jobs.items():
-            if name in self._noted_until or entry.state.owned_until:
-                timing.plan(self._engine, entry)
+        for name in filter(self._engine.job, {*self._noted_until, *self._with_slots()}):
+            self._engine.replan(name)
 
-    def _note(self, entry: Entry, reason: str) -> None:
-        name, now, schedule = entry.job.name, self._engine.now, timing.timetable(entry)
-        if schedule is None:
+    def _record_overtaken(self, name: str, slot: int) -> None:
+        """Account for a slot that this host learns it has won only after the schedule changed."""
+        now, host = self._engine.now, self._coordinator.name
+        run = RunRecord(self._store.reserve(1), name, "schedule", slot=slot, created=now, host=host)
+        run.finished, run.reason_code = now, "removed"
+        run.reason = "the schedule was changed before it could run"
+        self._engine.import_runs([Reported(run, "missed")], "host")
+
+    def _with_slots(self) -> list[str]:
+        states = map(self._engine.job_state, self._engine.job_names())
+        return [state.name for state in states if state and state.owned_until]
+
+    def _note(self, name: str, reason: str) -> None:
+        now, schedule = self._engine.now, self._engine.timetable(name)
+        if schedule is None or (state := self._engine.job_state(name)) is None:
             return
-        after = self._noted_until.setdefault(name, entry.state.cursor)
+        after = self._noted_until.setdefault(name, state.cursor)
         if (first := schedule.next_after(after)) and first <= now:
-            run = Run(0, name, "schedule", slot=first, state="missed", created=now, finished=now)
-            run.ref, run.reason = f"o/{name}", f"not started on this host: {reason}"
+            run = RunRecord(0, name, "schedule", slot=first, state="missed", created=now)
+            run.ref, run.finished = f"o/{name}", now
+            run.reason_code, run.reason = "outage", f"not started on this host: {reason}"
             run.count, run.last_slot = schedule.count(after, now)[0], schedule.previous(now)
-            sharing.note_outage(self._ledger, run)
+            sharing.note_outage(self._store, run)
             self._in_outage.add(name)
             self._noted_until[name] = now
         if following := schedule.next_after(max(now, after)):
-            self._fleet.claiming.set(name, following)
+            self._coordinator.claiming.set(name, following)

@@ -1,54 +1,84 @@
 -- All that a host does in Redis, as one atomic exchange: renew its lease, clear up after dead
--- hosts, carry out its operations, and collect news. It follows keys.lua and operations.lua.
+-- hosts, carry out its operations, and collect news. It is the end of the script.
 --
 -- An exchange with operations has a serial. Its results are kept until the next, so a host that
 -- lost the reply, or crashed before storing it, sends the same again and nothing is done twice.
 
+local LONGEST_RECOVERY = 8
+
 -- Leases
 
-local function take_over(host)
-  local held = call('HGETALL', 'held:' .. host)
-  for i = 1, #held, 2 do
-    local ref, what = held[i], cjson.decode(held[i + 1])
-    local body = what.ticket and call('HGET', 'runs:' .. what.job, ref)
-    if body then
-      call('HSET', 'runs:' .. what.job, ref, '!' .. body)  -- a mark for each attempt cut short
-      line_up(what.job, what.ticket, what.priority, 0)
-      note_readiness(what.job)
-    elseif what.slot then
-      what.host, what.name = host, hosts[host].name
-      announce('lost', cjson.encode(what))
+-- Gives others what the host held, but for the slots and retries of jobs with `kept` permits.
+local function take_over(host, kept)
+  for name, what in pairs(read_all('held:' .. host)) do
+    if what.ticket or not kept[what.job] then
+      call('HDEL', 'held:' .. host, name)
+      local body = what.ticket and call('HGET', 'runs:' .. what.job, name)
+      if body then
+        call('HSET', 'runs:' .. what.job, name, '!' .. body)  -- a mark for each attempt cut short
+        line_up(what.job, what.ticket, what.priority, 0)
+        note_readiness(what.job)
+      elseif not what.ticket then
+        what.host, what.name, what.run = host, hosts[host].name, name
+        announce(what.slot and 'lost' or 'abandoned', cjson.encode(what))
+      end
     end
   end
-  call('UNLINK', 'held:' .. host)
   ring = true
 end
 
--- First a write that a full server refuses, since after one write it refuses nothing.
-call('HSETNX', 'versions', 'pauses', stamp)
+local function expire(id, host)
+  local kept = read_all('kept:' .. id)
+  host.expired, host.lapsed, host.kept_until = true, stamp, nil
+  for job, permit in pairs(kept) do
+    if permit.ends > now then
+      host.kept_until = math.min(host.kept_until or permit.ends, permit.ends)
+    else
+      kept[job] = nil
+      call('HDEL', 'kept:' .. id, job)
+    end
+  end
+  write('hosts', id, host)
+  take_over(id, kept)
+  vacate(id, kept)
+end
+
 for id, host in pairs(hosts) do
   if not host.expired and now - last_contact > host.lease / 2 then
     -- Nobody could reach this server. Hosts get time to say what became of their runs.
     host.expires = now + host.lease
     write('hosts', id, host)
-  elseif not host.expired and host.expires < now then
-    host.expired, host.lapsed = true, stamp
-    write('hosts', id, host)
-    take_over(id)
-    vacate(id)
+  elseif not host.expired and host.expires < now or (host.kept_until or now + 1) <= now then
+    expire(id, host)
   elseif host.expired and id ~= me and host.seen < now - HOST_LIFETIME then
     hosts[id] = nil
     for _, key in ipairs({ 'hosts', 'results', 'jobs' }) do call('HDEL', key, id) end
+    call('DEL', 'kept:' .. id)
     try('XGROUP', 'DELCONSUMER', prefix .. 'inbox', 'hosts', id)
   end
 end
+local was_dropped = false  -- for its long absence, and not by a loss
+if not hosts[me] and call('HSETNX', 'versions', 'born', stamp) == 0 then
+  was_dropped = tonumber(call('HGET', 'versions', 'born')) < now - HOST_LIFETIME
+end
+-- A state with a new id goes on with its count of exchanges. That is no sign of lost writes, unless
+-- this server knows none of the hosts that it knew.
+for _, id in ipairs(ask.former_peers) do
+  if hosts[id] and not hosts[me] then self.serial = ask.answered end
+end
 hosts[me] = self
 for field, value in pairs(ask.about) do self[field] = value end
-self.seen, self.expires, self.expired = now, now + self.lease, false
+self.seen, self.expires, self.expired, self.kept_until = now, now + self.lease, false, nil
 if ask.answered > self.serial then
   -- This server has lost writes, so some of what it takes the host to hold may be long over.
   self.serial, self.checksum, self.forgotten = ask.answered, nil, stamp
-  take_over(me)
+  take_over(me, {})
+  -- A recovery that this host has not heard of is from the same loss.
+  if not was_dropped and (not recovery or recovery.since == ask.recovery) then
+    local deadline = now + math.min(LONGEST_RECOVERY, self.lease)
+    recovery = { since = stamp, deadline = deadline, hosts = { [me] = false } }
+    write('versions', 'recovery', recovery)
+  end
 end
 
 -- Operations and news
@@ -65,22 +95,28 @@ elseif ask.answered == self.serial then
 elseif ask.answered + 1 == self.serial and self.checksum == redis.sha1hex(ARGV[4]) then
   results = call('HGET', 'results', me)
 end
+if is_full then forget_old_keys() end
+call('XTRIM', 'mail:' .. me, 'MINID', ask.mail)
+bound_streams()
 write('hosts', me, self)
 if ring then call('XADD', 'bell', 'MAXLEN', '~', 10, '*', 'host', me) end
 
-local reply = { now = stamp, hosts = hosts }
+local reply = { now = stamp, hosts = hosts, is_full = is_full }
+reply.recovery = recovery and recovery.since
 reply.ready = call('ZRANGEBYSCORE', 'ready', 0, now + 2, 'WITHSCORES')
 reply.inbox = tonumber(redis.pcall('XLEN', prefix .. 'inbox')) or -1
-reply.pause_version = call('HGET', 'versions', 'pauses')
+local versions = call('HMGET', 'versions', 'pauses', 'first:events', 'first:mail:' .. me)
+reply.pause_version = versions[1]
 if reply.pause_version ~= ask.pause_version then reply.pauses = call('HGETALL', 'pauses') end
 if ask.events == '' then
   local last = call('XREVRANGE', 'events', '+', '-', 'COUNT', 1)[1]
   reply.events_from = last and last[1] or '0-0'
 else
-  reply.events = call('XRANGE', 'events', '(' .. ask.events, '+', 'COUNT', 200)
-  reply.has_gap = #reply.events == 200 and #call('XRANGE', 'events', ask.events, ask.events) == 0
-    and call('XLEN', 'events') >= EVENTS_KEPT
+  reply.events, reply.has_more_events = read_stream('events', ask.events)
+  reply.has_gap = #reply.events > 0 and versions[2] and is_before(ask.events, versions[2])
+    or reply.has_more_events and call('XLEN', 'events') >= EVENTS_KEPT
+      and #call('XRANGE', 'events', ask.events, ask.events) == 0
 end
-call('XTRIM', 'mail:' .. me, 'MINID', ask.mail)
-reply.mail = call('XRANGE', 'mail:' .. me, '(' .. ask.mail, '+', 'COUNT', 5)
+reply.mail = read_stream('mail:' .. me, ask.mail)
+reply.has_mail_gap = #reply.mail > 0 and versions[3] and is_before(ask.mail, versions[3])
 return { cjson.encode(reply), results }

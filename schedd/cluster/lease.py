@@ -1,53 +1,130 @@
-"""This host's standing in the cluster: whether it may start shared runs, and for how long."""
+"""This host's standing in the cluster: whether it may start shared runs, and for how long.
 
-from schedd.cluster.link import Answer, Link, uptime
-from schedd.engine import room
-from schedd.engine.actions import Order, Start
-from schedd.engine.state import Engine, Fleet
+Whatever a host holds ends with its lease, but for one thing. Nothing could start in the place of a
+scheduled run that holds no lock, so its permit is *kept* until the job's next slot.
+"""
+
+import math
+from typing import NamedTuple
+
+from schedd.cluster.link import Answer, RedisLink, uptime
+from schedd.cluster.messages import Keep, Message
+from schedd.cluster.replication import Replication
+from schedd.engine.actions import Order
+from schedd.engine.api import Allocation, Engine
 from schedd.text import duration
 
 MOST_SKEW = 5.0
-_SHARE_USED = 0.95  # the two machines' clocks need not go at quite the same rate
+# The two machines' clocks need not go at quite the same rate.
+_SHARE_USED = 0.95
+_KEPT_SHARE_USED = 0.999
 _LOST = "stopped: this host could not renew its lease in Redis"
+_CLAIM_SECONDS = 1  # others ask for a permit up to this long before its slot
+_DAY = 86400
+_MOST_DAYS_KEPT = 6  # Redis forgets a silent host after 7
+
+
+class _Kept(NamedTuple):
+    runs: frozenset[int] = frozenset()
+    ends: float = 0.0  # by Redis's clock
 
 
 class Lease:
-    def __init__(self, seconds: float, engine: Engine, fleet: Fleet, link: Link) -> None:
-        self._seconds, self._engine, self._fleet, self._link = seconds, engine, fleet, link
+    def __init__(
+        self, seconds: float, engine: Engine, replication: Replication, link: RedisLink
+    ) -> None:
+        self._seconds, self._engine, self._link = seconds, engine, link
+        self._replication, self._coordinator = replication, replication.coordinator
         self.heartbeat = min(1.0, seconds / 8)
         self.is_granted = False
-        self._renewed = uptime()
+        self._renewed, self._redis_time = uptime(), 0.0
         self._passed_on = 0.0  # the renewal that the runners know of
+        self._asked: dict[str, _Kept] = {}  # by job
+        self._kept: dict[str, _Kept] = {}  # those of them that Redis has confirmed
+        self._ends: dict[Allocation, float] = {}
 
     def renew(self, answer: Answer) -> None:
-        """It counts from the question: the answer may have lain unread while we were frozen."""
+        """Renew the lease as of the question, since the answer may have lain unread."""
         self._renewed, self.is_granted = answer.asked, True
+        self._redis_time = float(answer.reply["now"])
         least, most = answer.skew
-        self._fleet.skew = min(max(self._fleet.skew, least), most)
+        self._coordinator.skew = min(max(self._coordinator.skew, least), most)
+
+    def is_fresh(self) -> bool:
+        return uptime() - self._renewed <= self._seconds / 2
 
     def fault(self) -> str | None:
         if error := self._link.error:
             return error
-        if uptime() - self._renewed > self._seconds / 2:
+        if not self.is_fresh():
             return "Redis is out of reach: it does not answer"
-        if abs(skew := self._fleet.skew) > MOST_SKEW:
+        if abs(skew := self._coordinator.skew) > MOST_SKEW:
             side = "ahead of" if skew > 0 else "behind"
             return f"this host's clock is {duration(round(abs(skew)))} {side} Redis's: set it right"
         return None
 
-    def tie_runs(self) -> None:
-        """The runner ends each shared run before the lease does, also if this daemon is gone."""
-        engine = self._engine
+    def keep(self, *, is_respected: bool, anew: bool) -> list[Message]:
+        """How the permits to keep differ from those that Redis was told of.
+
+        `is_respected` is whether all hosts know of kept permits. With `anew`, Redis has none.
+        """
+        if self._replication.redefined:
+            self._ends.clear()
+        wanted = self._to_keep() if is_respected else {}
+        before, self._asked = {} if anew else self._asked, wanted
+        changed = [job for job in {*before, *wanted} if before.get(job) != wanted.get(job)]
+        for job in self._kept.keys() - wanted.keys():
+            del self._kept[job]
+        permits = ((job, wanted.get(job, _Kept())) for job in sorted(changed))
+        return [Keep(job, len(permit.runs), permit.ends) for job, permit in permits]
+
+    def confirm(self, job: str) -> None:
+        if job in self._asked:
+            self._kept[job], self._passed_on = self._asked[job], 0.0
+
+    def deadlines(self) -> list[Order]:
+        """Orders that end each shared run before its permit does, also if this daemon is gone."""
+        engine, claimed = self._engine, self._replication.claimed
         if self.is_granted and self._renewed > self._passed_on + self.heartbeat / 2:
             self._passed_on = self._renewed
-            places = list(room.holders(engine, room.HOST))
+            allocations = engine.allocations()
         else:
-            starts = (it.runs[0].id for it in engine.actions if isinstance(it, Start))
-            places = [engine.places[run] for run in starts if run in engine.places]
-        by_runner: dict[str, list[int]] = {}
-        for place in filter(engine.is_leased, places):
-            for run in place.runs.values():
-                by_runner.setdefault(run.runner or "", []).append(run.id)
-        end = self._renewed + self._seconds * _SHARE_USED
-        for runner, runs in by_runner.items():
-            engine.actions.append(Order(runner, "deadline", [runs, end, _LOST]))
+            allocations = [engine.active[run] for run in claimed if run in engine.active]
+        claimed.clear()
+        orders: dict[tuple[str, float], list[int]] = {}
+        for allocation in filter(self._coordinator.is_leased, allocations):
+            seconds, kept = self._seconds * _SHARE_USED, self._kept.get(allocation.name)
+            if kept and kept.runs.issuperset(allocation.runs):
+                seconds = max(seconds, (kept.ends - self._redis_time) * _KEPT_SHARE_USED)
+            for run in allocation.runs.values():
+                orders.setdefault((run.runner or "", self._renewed + seconds), []).append(run.id)
+        return [
+            Order(runner, "deadline", [runs, end, _LOST]) for (runner, end), runs in orders.items()
+        ]
+
+    def _to_keep(self) -> dict[str, _Kept]:
+        now = self._engine.now - self._coordinator.skew
+        known, self._ends, wanted = self._ends, {}, dict[str, _Kept]()
+        for allocation in self._engine.allocations():
+            if (ends := known.get(allocation, 0.0)) <= now:
+                ends = self._end_of_permit(allocation, now)
+            self._ends[allocation] = ends
+            if now + self._seconds < ends < math.inf:
+                others = wanted.get(allocation.name, _Kept(ends=ends))
+                runs = others.runs.union(allocation.runs)
+                wanted[allocation.name] = _Kept(runs, min(ends, others.ends))
+        return wanted
+
+    def _end_of_permit(self, allocation: Allocation, now: float) -> float:
+        """Until when nothing could replace its run; infinity if the lease alone decides."""
+        run, job = next(iter(allocation.runs.values()), None), allocation.job
+        has_lock = any(kind == "lock" for kind, _ in allocation.resources)
+        if not (run and run.slot and job and self._coordinator.shares(job)) or has_lock:
+            return math.inf
+        ends = now + _MOST_DAYS_KEPT * _DAY
+        schedule = self._engine.timetable(job.name)
+        if schedule and (slot := schedule.next_after(max(run.slot, now + _CLAIM_SECONDS))):
+            ends = min(ends, slot - _CLAIM_SECONDS)
+        if job.timeout:  # by then it has ended anyway, and a dead host's run can be called lost
+            ends = min(ends, (run.started or now) + job.timeout + job.kill_after + self._seconds)
+        return ends

@@ -3,9 +3,12 @@
 import json
 import os
 import queue
+import re
+import ssl
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -21,7 +24,7 @@ from schedd.config.problems import without_urls
 from schedd.config.settings import Cluster
 
 KEY_VERSION = 1
-_PARTS = "keys", "operations", "exchange"
+_PARTS = "keys", "streams", "queue", "permits", "jobs", "exchange"
 _SCRIPT = "".join(files(__package__).joinpath(f"{part}.lua").read_text() for part in _PARTS)
 _RETRY_SECONDS = 0.25
 
@@ -38,7 +41,7 @@ def uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Link:
+class RedisLink:
     def __init__(self, settings: Cluster, me: str) -> None:
         self._settings, self._me = settings, me
         self._prefix = f"schedd:{settings.name}:v{KEY_VERSION}:"
@@ -86,6 +89,7 @@ class Link:
                     if script is None:
                         client = self._connect(self._timeout)
                         self.warnings = _durability_warnings(client)
+                        self.warnings += _memory_warnings(client, self._prefix)
                         script = client.register_script(_SCRIPT)
                     answer = self._call(script, question)
                     break
@@ -136,9 +140,10 @@ class Link:
         options |= parse_url(settings.url)  # type: ignore[no-untyped-call]
         if settings.password_file:
             options["password"] = Path(settings.password_file).read_text("utf-8-sig").rstrip("\r\n")
-        self._secrets = [*filter(None, (in_url, unquote(in_url), options.get("password")))]
+        passwords = in_url, unquote(in_url), options.get("password"), options.get("ssl_password")
+        self._secrets = [*filter(None, passwords)]
         if settings.url.startswith("rediss"):
-            options |= {"ssl_ca_certs": settings.tls_ca_file, "ssl_check_hostname": True}
+            options = _with_tls(options, settings)
         if not settings.sentinels:
             return redis.Redis.from_pool(redis.ConnectionPool(**options))
         for unused in ("host", "port", "connection_class"):
@@ -157,6 +162,8 @@ class Link:
 
     def _describe(self, error: Exception) -> str:
         text = str(error) or type(error).__name__
+        # Each sentinel's error comes after all its options, the passwords among them.
+        text = re.sub(r"<redis\.client\.Redis\(.*?\)>\)> - ", "", text)
         for secret in self._secrets:
             text = text.replace(secret, "***")
         is_refusal = isinstance(error, redis.ResponseError | redis.AuthenticationError)
@@ -164,21 +171,72 @@ class Link:
         return f"Redis {what}: {without_urls(text).partition(' script: ')[0][:300]}"
 
 
+def _with_tls(options: dict[str, Any], settings: Cluster) -> dict[str, Any]:
+    """Add what TLS needs. A key of [cluster] comes first, then the URL's option, then a default."""
+    files = {
+        "ssl_ca_certs": settings.tls_ca_file,
+        "ssl_certfile": settings.tls_cert_file,
+        "ssl_keyfile": settings.tls_key_file,
+    }
+    # With no password at all, OpenSSL would wait for one at the terminal.
+    defaults = {"ssl_check_hostname": options.get("ssl_cert_reqs") != "none", "ssl_password": ""}
+    options = defaults | options | {name: path for name, path in files.items() if path}
+    authority, certificate, key = (options.get(name) for name in files)
+    # The library would blame the server, and name no file.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if authority:
+        with _naming(authority, "certificates in PEM form"):
+            context.load_verify_locations(authority)
+    if certificate:
+        names = f"{certificate} with {key}" if key else certificate
+        with _naming(names, "a certificate and its unencrypted key, in PEM form"):
+            context.load_cert_chain(certificate, key, options["ssl_password"])
+    return options
+
+
+@contextmanager
+def _naming(paths: str, expected: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"expected {expected}" if isinstance(error, ssl.SSLError) else error.strerror
+        raise OSError(f"cannot use {paths}: {cause}") from None
+
+
+def _memory_warnings(client: Any, prefix: str) -> list[str]:
+    try:
+        client.memory_usage(f"{prefix}versions")
+    except redis.ResponseError:
+        return ["Redis refuses MEMORY USAGE, so results may fill it: allow that command"]
+    return []
+
+
 def _durability_warnings(client: Any) -> list[str]:
+    """The ways in which this server can lose writes, and those that it does not let us check."""
     try:
         info = client.info()
     except redis.ResponseError:
-        return []
-    warnings = []
-    if not info.get("aof_enabled"):
+        return ["could not check that Redis keeps its writes: it refuses INFO"]
+    warnings, wanted = [], {}
+    if info.get("aof_enabled"):
+        wanted["appendfsync"] = "always"
+    else:
         warnings.append("Redis loses recent writes if it restarts: set appendonly yes")
-    with suppress(redis.ResponseError):  # managed servers hide their configuration
-        sync = client.config_get("appendfsync").get("appendfsync", "always")
-        if info.get("aof_enabled") and sync != "always":
-            warnings.append("Redis loses recent writes in a power cut: set appendfsync always")
-        quorum = client.config_get("min-replicas-to-write").get("min-replicas-to-write")
-        if info.get("connected_slaves") and quorum == "0":
-            warnings.append("Redis can lose many writes in a failover: set min-replicas-to-write 1")
+    if info.get("connected_slaves"):
+        wanted["min-replicas-to-write"] = "1"
+    found: dict[str, str] = {}
+    for name in wanted:
+        with suppress(redis.ResponseError):  # an ACL or a managed server may hide it
+            found |= client.config_get(name)
+    if found.get("appendfsync", "always") != "always":
+        warnings.append("Redis loses recent writes in a power cut: set appendfsync always")
+    if found.get("min-replicas-to-write") == "0":
+        warnings.append("Redis can lose many writes in a failover: set min-replicas-to-write 1")
+    if hidden := [f"{name} {value}" for name, value in wanted.items() if name not in found]:
+        warnings.append(
+            "could not check that Redis keeps its writes: it does not answer CONFIG GET. "
+            f"See that it has {' and '.join(hidden)}"
+        )
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
         warnings.append("Redis drops keys when it is full: set maxmemory-policy noeviction")
     return warnings

@@ -1,7 +1,7 @@
 """This host's part in the cluster: one exchange with Redis at a time, stored before it is sent.
 
 In each turn the daemon calls `receive`, ticks the engine, calls `prepare`, commits, calls `send`,
-and only then carries out the engine's actions.
+and carries out the engine's actions and then the `deadlines`.
 """
 
 import json
@@ -11,172 +11,202 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from schedd import __version__
-from schedd.cluster import pauses
+from schedd.cluster import messages, pauses
 from schedd.cluster.claims import Claims
 from schedd.cluster.lease import Lease
-from schedd.cluster.link import Answer, Link, uptime
+from schedd.cluster.link import Answer, RedisLink, uptime
+from schedd.cluster.membership import Membership
+from schedd.cluster.messages import Message
 from schedd.cluster.mirror import Mirror
 from schedd.cluster.permits import Permits
 from schedd.cluster.queue import Queue
-from schedd.cluster.roll import Roll
+from schedd.cluster.replication import Replication
+from schedd.cluster.retries import Retries
+from schedd.config.job import Job
 from schedd.config.settings import Cluster
-from schedd.engine import chains, downtime
-from schedd.engine.actions import Notice
-from schedd.engine.state import Engine, Entry, Fleet
+from schedd.engine.actions import Order, Request
+from schedd.engine.api import Engine
 from schedd.store import sharing
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
+
+_PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
 
 
 @dataclass
 class Position:
     """How far this host has got with Redis. It is stored with whatever an exchange changed."""
 
-    answered: int = 0  # exchanges that had operations
+    answered: int = 0  # exchanges that had messages
     events: str = ""
     mail: str = "0-0"
     pauses: dict[str, str] = field(default_factory=dict)
     forgotten: str = ""  # when Redis was last found to have lost writes of ours
     must_recall: bool = False  # since then, until the mail is read
-    stored_at: float = 0.0
+    must_adopt: bool = False  # since this host's id changed, until the events are read
+    must_check: bool = False  # results were dropped unread, and the runs are not closed yet
+    peers: list[str] = field(default_factory=list)
+    recovery: str = ""  # the last loss after which this host restored its cursors
 
 
 class Member:
-    def __init__(self, settings: Cluster, engine: Engine, fleet: Fleet, ledger: Ledger) -> None:
-        self._settings, self._engine, self._fleet, self._ledger = settings, engine, fleet, ledger
-        self._position = Position(**ledger.database.fact("cluster_position", {}))
-        self.link = Link(settings, fleet.me)
-        self.roll = Roll(engine, fleet)
-        self._lease = Lease(settings.lease, engine, fleet, self.link)
-        self._mirror = Mirror(engine, fleet, ledger, self.roll)
-        self._queue = Queue(engine, fleet, ledger)
-        self._claims = Claims(engine, fleet, ledger)
-        self._permits = Permits(engine, fleet, self._queue)
+    def __init__(
+        self, settings: Cluster, engine: Engine, replication: Replication, store: RunStore
+    ) -> None:
+        coordinator = self._coordinator = replication.coordinator
+        self._settings, self._engine, self._store = settings, engine, store
+        self._replication = replication
+        self._position = Position(**store.database.fact("cluster_position", {}))
+        if self._has_new_id():
+            self._position.forgotten, self._position.must_adopt = "", True
+        self.link = RedisLink(settings, coordinator.me)
+        self.membership = Membership(engine, coordinator)
+        self._lease = Lease(settings.lease, engine, replication, self.link)
+        self._queue = Queue(engine, replication, store)
+        self._mirror = Mirror(engine, replication, self._queue, store)
+        self._retries = Retries(engine, replication, self._queue, store)
+        self._claims = Claims(engine, coordinator, store)
+        self._permits = Permits(engine, replication, self._queue)
 
         # The exchange under way, which may be the last daemon's: as text until it is sent.
-        self._unsent = sharing.unanswered(ledger.database)
-        self._operations: list[Any] | None = json.loads(self._unsent) if self._unsent else None
+        self._unsent = sharing.unanswered(store.database)
+        self._asked = messages.decode(json.loads(self._unsent)) if self._unsent else None
         self._next_exchange = self._next_retry = self._outage_since = 0.0
         self._pause_version = self._lapsed = ""
         self._inbox_size = 0  # negative if the key is no stream
+        self._was_in_touch = False  # when the exchange under way began
         self.is_leaving = False
         self.fault: str | None = None  # why nothing shared starts here
 
-        fleet.reachable_since = engine.now
-        pauses.push(engine, fleet, self._position.pauses)
-        if self._position.stored_at:  # `cancel` also works while the daemon is down
-            fleet.closed += sharing.cancelled_since(ledger, self._position.stored_at, fleet.name)
+        coordinator.reachable_since = engine.now
+        coordinator.is_speaker = lambda job: bool(self.fault) or self.membership.speaks_for(job)
 
     def receive(self) -> None:
-        self._queue.lend()
+        self._queue.publish()
         if answer := self.link.answer():
             self._apply(answer)
-        if self.link.has_rung and self._operations is None:
+        if self.link.has_rung and self._asked is None:
             self.link.has_rung, self._next_exchange = False, 0.0
             self._permits.try_again()
         self._mirror.go_on_cancelling()
         self._check_standing()
 
     def prepare(self) -> None:
-        engine, fleet, database = self._engine, self._fleet, self._ledger.database
+        coordinator, database = self._coordinator, self._store.database
         self._permits.drop_unused()
-        engine.notices[:] = filter(self._is_ours_to_tell, engine.notices)
         paused = self._position.pauses
-        pauses.follow(engine, fleet, paused, fleet.redefined & paused.keys())
+        pauses.follow(
+            self._engine, coordinator, paused, self._replication.redefined & paused.keys()
+        )
         if self.fault:
             self._claims.note_outage(self.fault)
-        self._mirror.publish()
-        self._queue.lend()
-        if self._operations is None:
-            operations = sharing.collect(database)
-            if not (operations and sharing.has_more(database)):
-                operations, fleet.operations = operations + fleet.operations, []
-            operations += self._questions()
-            if operations or uptime() >= self._next_exchange:
-                self._seal(operations)
-        if fleet.operations:
-            sharing.post(database, fleet.operations)
-            fleet.operations = []
+        self._queue.publish()
+        if self._asked is None:
+            pauses.push(self._engine, coordinator, paused, self._replication.redefined)
+            asked = messages.decode(sharing.collect(database))
+            has_backlog = bool(asked) and sharing.has_more(database)
+            if not has_backlog:
+                asked += coordinator.outgoing
+                coordinator.outgoing.clear()
+            # Runs that are taken faster than their results leave would outrun a mailbox's bound.
+            is_behind = has_backlog and any(type(it) is messages.Finish for it in asked)
+            asked += self._questions(taking=not is_behind)
+            if asked or self._replication.reopened or uptime() >= self._next_exchange:
+                self._seal(asked)
 
     def send(self) -> None:
         if self._unsent is not None:
             position = self._position
-            about = {"name": self._fleet.name, "version": __version__}
+            about = {"name": self._coordinator.name, "version": __version__}
             about["zone"] = f"{time.timezone} {time.altzone}"
+            terms = {"lease": self._settings.lease, "protocol": _PROTOCOL}
+            terms["key_lifetime"] = self._engine.settings.history_max_age
+            self._was_in_touch = self._lease.is_granted and self._lease.is_fresh()
             question = {
-                "about": {**about, "lease": self._settings.lease},
+                "about": {**about, **terms},
                 "answered": position.answered,
                 "events": position.events,
                 "mail": position.mail,
                 "pause_version": self._pause_version,
+                "recovery": position.recovery,
+                "former_peers": position.peers if self._has_new_id() else [],
             }
             self.link.ask(question, self._unsent)
             self._unsent = None
-        self._lease.tie_runs()
+
+    def deadlines(self) -> list[Order]:
+        return self._lease.deadlines()
 
     def wait_time(self) -> float:
         """How long the loop may sleep before it calls again, with no signal from the link."""
-        fleet, now = self._fleet, self._engine.now
-        if fleet.stirred - fleet.verdicts.keys() or self._mirror.cancelling:
+        coordinator, now = self._coordinator, self._engine.now
+        if self._replication.unpublished - coordinator.permits.keys() or self._mirror.cancelling:
             return 0.0
-        is_idle = self._operations is None
+        is_idle = self._asked is None
         waits = [self._next_exchange - uptime() if is_idle else self._lease.heartbeat]
         if is_idle and self._takes_work():
-            waits += self._permits.next_ready() - now, fleet.claiming.first() - now
+            waits += self._permits.next_ready() - now, coordinator.claiming.first() - now
         elif self.fault:  # to note the slots that pass
-            waits.append(fleet.claiming.first() - now)
+            waits.append(coordinator.claiming.first() - now)
         return min(waits)
 
     def owns_slots(self) -> bool:
-        won = any(entry.state.owned_until for entry in self._engine.jobs.values())
-        return not self.fault and (won or bool(self._claims.asked))
+        return not self.fault and self._claims.owns_any()
 
     def has_news(self) -> bool:
-        return not self.fault and bool(self._operations)
+        return not self.fault and bool(self._asked)
 
-    def obstacle_to(self, pid: int, entry: Entry) -> Generator[float, None, str | None]:
-        """What on other hosts leaves no room for a `run-once` that has its place here."""
-        self._permits.check_hold(pid, entry)
+    def obstacle_to(self, pid: int, job: Job) -> Generator[float, None, str | None]:
+        """What on other hosts leaves no capacity for a `run-once` that has its hold here."""
+        if not self._coordinator.shares(job):
+            return None
+        self._permits.check_hold(pid, job)
         while pid not in self._permits.in_the_way and not self.fault:
             yield time.monotonic() + 0.02
         unknown = f"the cluster ({self.fault})"
         return self._permits.in_the_way.pop(pid, unknown) or None
 
     def report(self) -> dict[str, Any]:
-        warnings = self.link.warnings + self.roll.warnings()
+        warnings = self.link.warnings + self.membership.warnings()
         if self._inbox_size < 0:
             warnings.append("The inbox key is not a stream: delete it, and add runs with XADD")
+        if self._queue.is_full:
+            warnings.append("Redis is full, so new runs wait on their hosts: raise maxmemory")
         own = {"name": self._settings.name, "connected": self._lease.is_granted and not self.fault}
-        return {**own, **self.roll.report(), "warnings": warnings}
+        return {**own, **self.membership.report(), "warnings": warnings}
+
+    def _has_new_id(self) -> bool:
+        """Whether the state last reached Redis by another id: before a restore, or a new name."""
+        return bool(self._position.peers) and self._coordinator.me not in self._position.peers
 
     def _takes_work(self) -> bool:
         is_able = self._lease.is_granted and bool(self._engine.runner)
         return is_able and not (self.fault or self.is_leaving)
 
-    def _is_ours_to_tell(self, notice: Notice) -> bool:
-        is_own = (notice.run and not notice.run.host) or not self._engine.fleet_of(notice.job)
-        return bool(is_own or self.fault) or self.roll.speaks_for(notice.job.name)
-
-    def _questions(self) -> list[list[object]]:
-        operations = self.roll.update() + self._permits.declarations()
+    def _questions(self, *, taking: bool) -> list[Message]:
+        is_anew, is_respected = not self._permits.is_in_step, self.membership.all_speak(_PROTOCOL)
+        asked = self.membership.update(self._replication.redefined) + self._permits.declarations()
+        asked += self._lease.keep(is_respected=is_respected, anew=is_anew)
+        self._permits.reconsider(self._replication.redefined)
+        self._replication.redefined.clear()
         if self._lease.is_granted and not self.fault:
-            operations += self._permits.requests(taking=self._takes_work())
+            asked += self._permits.requests(taking=taking and self._takes_work())
         if self._takes_work():
-            operations += self._claims.due()
+            asked += self._claims.due()
             if self._inbox_size > 0:
-                operations.append(["read_inbox"])
-        return operations
+                asked.append(messages.ReadInbox())
+        return asked
 
-    def _seal(self, operations: list[list[object]]) -> None:
-        self._operations, self._unsent = operations, json.dumps(operations)
-        if operations:
-            sharing.seal(self._ledger.database, self._unsent)
+    def _seal(self, asked: list[Message]) -> None:
+        self._asked, self._unsent = asked, messages.as_text(asked)
+        if asked:
+            sharing.seal(self._store.database, self._unsent)
 
     def _apply(self, answer: Answer) -> None:
-        position, reply, operations = self._position, answer.reply, self._operations or []
-        own, before = reply["hosts"][self._fleet.me], dict(vars(position))
+        position, reply, asked = self._position, answer.reply, self._asked or []
+        own, before = reply["hosts"][self._coordinator.me], dict(vars(position))
         if answer.results is None:  # our database is older than Redis's record of us
             position.answered = own["serial"]
-            self._seal(operations)
+            self._seal(asked)
             return
         self._lease.renew(answer)
         self._check_standing()
@@ -184,98 +214,128 @@ class Member:
         if answer.asked >= self._next_retry:
             self._next_retry = answer.asked + self._lease.heartbeat / 2
             self._permits.try_again()  # a holder may have died
+            self._retries.try_again()
         if own["lapsed"] != self._lapsed:
             self._lapsed = own["lapsed"]
             self._permits.forget_declarations()
-        self.roll.note_hosts(reply["hosts"])
-        if own["forgotten"] != position.forgotten:
-            position.forgotten = own["forgotten"]
-            self._recover_lost_writes()
+        self.membership.note_hosts(reply["hosts"])
+        self._queue.is_full = reply["is_full"]
+        self._recover(reply, own["forgotten"])
 
-        self._hear(reply)
-        for operation, result in zip(operations, answer.results, strict=True):
+        self._hear(reply, has_read_inbox=any(type(it) is messages.ReadInbox for it in asked))
+        for message, result in zip(asked, answer.results, strict=True):
             if result:
-                self._apply_result(operation, result)
-        if operations:
+                self._apply_result(message, result)
+        if asked:
             position.answered += 1
-            sharing.answered(self._ledger.database)
-        if position.must_recall and not reply["mail"]:
-            position.must_recall = False
-            self._fleet.stirred.update(sharing.recall(self._ledger))
-        self._operations = None
+            sharing.answered(self._store.database)
+        if not (reply["mail"] or reply.get("has_more_events")):
+            self._settle_published()
+        if not reply.get("has_more_events"):
+            self._retries.ask()
+        if not sharing.has_more(self._store.database):
+            self._queue.publish_refused()
+        self._asked = None
         if vars(position) != before:
-            position.stored_at = self._engine.now
-            self._ledger.database.set_fact("cluster_position", vars(position))
+            self._store.database.set_fact("cluster_position", vars(position))
 
-    def _hear(self, reply: dict[str, Any]) -> None:
-        engine, position = self._engine, self._position
+    def _hear(self, reply: dict[str, Any], *, has_read_inbox: bool) -> None:
+        engine, position, skew = self._engine, self._position, self._coordinator.skew
         ready = _pairs(reply["ready"]).items()
-        self._permits.note_ready({job: float(due) + self._fleet.skew for job, due in ready})
+        self._permits.note_ready({job: float(due) + skew for job, due in ready})
         # What is still there just after a read is with other hosts.
-        is_read = ["read_inbox"] in (self._operations or ())
-        self._inbox_size = min(0, reply["inbox"]) if is_read else reply["inbox"]
-        if reply.get("has_gap"):
+        self._inbox_size = min(0, reply["inbox"]) if has_read_inbox else reply["inbox"]
+        if reply.get("has_gap") or reply.get("has_mail_gap"):
             engine.log("warning", "this host was away too long: its history lacks others' runs")
-            self._queue.check_keyed()
+            position.must_check = True
         position.events = reply.get("events_from", position.events)
         for stream in ("mail", "events"):
             if entries := reply.get(stream):
-                self._mirror.hear(entries)
+                self._mirror.hear(entries, is_mail=stream == "mail")
                 setattr(position, stream, entries[-1][0])
-                if stream == "mail" or len(entries) > 100:
+                if stream == "mail" or reply["has_more_events"]:
                     self._next_exchange = 0.0  # there may be more
         if "pauses" in reply:
             before, position.pauses = position.pauses, _pairs(reply["pauses"])
             self._pause_version = reply["pause_version"]
             changed = before.keys() ^ position.pauses.keys()
-            pauses.follow(engine, self._fleet, position.pauses, changed)
+            pauses.follow(engine, self._coordinator, position.pauses, changed)
 
-    def _apply_result(self, operation: list[Any], result: Any) -> None:
-        match operation:
-            case ["claim", job, slot, _]:
+    def _apply_result(self, message: Message, result: Any) -> None:
+        match message:
+            case messages.ClaimSlot(job, slot):
                 self._claims.apply(job, slot, result)
-            case ["acquire", job, limits, *_]:
-                self._permits.apply(job, limits, result)
-            case ["excess", pid, _]:
+            case messages.Acquire():
+                self._permits.apply(message, result)
+            case messages.FindExcess(pid):
                 self._permits.apply_to_hold(pid, result)
-            case ["put" | "over", *_]:
-                with self._mirror.quietly():
-                    self._queue.close_ended(result)
-            case ["finish", job, _]:
+            case messages.Keep(job):
+                self._lease.confirm(job)
+            case messages.Put():
+                self._queue.apply_put(result)
+            case messages.Reopen(job, retries):
+                self._retries.apply(job, [retry[0] for retry in retries], result)
+            case messages.FindEnded():
+                self._queue.close_ended(result)
+            case messages.Finish(job):
                 self._queue.take_back_results(job, result)
-            case ["parent", child, *_] if child in self._engine.jobs:
-                chains.release(self._engine, self._engine.jobs[child])
-            case ["read_inbox"]:
-                self._queue.admit(result, self.roll)
-            case ["jobs_of", _]:
-                self.roll.learn(result)
+            case messages.ParentEnded(child):
+                if (definition := self._engine.job(child)) and definition.enabled:
+                    self._engine.submit(Request(child, "dependency"))
+            case messages.ReadInbox():
+                self._queue.admit(result, self.membership)
+            case messages.FetchJobs():
+                self.membership.learn(result)
 
-    def _recover_lost_writes(self) -> None:
-        event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
-        self._engine.log("error", event)
-        self._position.pauses, self._position.must_recall = {}, True
-        self.roll.version = self._pause_version = ""
-        pauses.push(self._engine, self._fleet, {})
-        self._permits.forget_declarations()
+    def _recover(self, reply: dict[str, Any], forgotten: str) -> None:
+        """Make up for writes that Redis has lost, this host's or another's."""
+        position, coordinator = self._position, self._coordinator
+        is_forgotten, position.forgotten = forgotten != position.forgotten, forgotten
+        recovery = reply.get("recovery") or position.recovery
+        # A host that is new to the cluster has no slots to tell of.
+        if position.answered and (is_forgotten or recovery != position.recovery):
+            self._claims.restore(position.peers, was_in_touch=is_forgotten and self._was_in_touch)
+        position.recovery, position.peers = recovery, sorted(reply["hosts"])
+        if is_forgotten:
+            event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
+            self._engine.log("error", event)
+            position.pauses, position.must_recall = {}, True
+            self.membership.version = self._pause_version = ""
+            pauses.push(self._engine, coordinator, {}, self._engine.job_names())
+            self._permits.forget_declarations()
+            coordinator.outgoing.append(
+                messages.AskForRecords(messages.time_of(position.events or "0"))
+            )
+
+    def _settle_published(self) -> None:
+        """See to the runs whose results will never come. Call when nothing is left to hear."""
+        position = self._position
+        if position.must_check:
+            position.must_check = False
+            self._queue.check_published()
+        elif position.must_recall or position.must_adopt:
+            self._queue.recall(is_loss=position.must_recall)
+            position.must_recall = position.must_adopt = False
+            self._retries.recall()
 
     def _check_standing(self) -> None:
         engine, fault = self._engine, self._lease.fault()
         if fault:
-            self._fleet.verdicts.clear()
+            self._coordinator.permits.clear()
         if fault and not self.fault:
             self._outage_since = engine.now
             engine.log("error", "no shared job starts on this host", reason=fault)
         elif self.fault and not fault:
             engine.log("info", "back in the cluster")
-            self._fleet.reachable_since = engine.now
+            self._coordinator.reachable_since = engine.now
             self._claims.ask_again()
-            for name, entry in engine.jobs.items():
-                if entry.has_waiting and engine.fleet_of(entry.job):
-                    downtime.expire_waiting(engine, entry, self._outage_since)
-                    engine.stir(name)
+            for name in self._store.jobs_with_open_runs():
+                if engine.job(name) and self._replication.is_shared(name):
+                    engine.expire_waiting(name, self._outage_since)
+                    engine.wake(name)
         self.fault = fault
 
 
 def _pairs(flat: Any) -> dict[str, str]:
-    """Lua's JSON writes an empty list as an empty object."""
+    """Read a flat list of keys and values. Lua's JSON writes an empty list as an empty object."""
     return dict(zip(flat[::2], flat[1::2], strict=True)) if flat else {}

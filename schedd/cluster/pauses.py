@@ -2,23 +2,31 @@
 
 from collections.abc import Iterable
 
-from schedd.engine import steering
-from schedd.engine.state import Engine, Fleet
+from schedd.cluster.coordinator import RedisCoordinator
+from schedd.cluster.messages import Pause
+from schedd.engine.api import Engine
 
 
-def follow(engine: Engine, fleet: Fleet, pauses: dict[str, str], names: Iterable[str]) -> None:
-    told = len(fleet.operations)
+def follow(
+    engine: Engine, coordinator: RedisCoordinator, pauses: dict[str, str], names: Iterable[str]
+) -> None:
+    """Pause or resume each of these jobs, as the cluster's `pauses` say."""
     for name in names:
-        if (entry := engine.jobs.get(name)) and engine.fleet_of(entry.job):
-            if name in pauses:
-                steering.pause(engine, entry, pauses[name])
-            else:
-                steering.resume(engine, entry)
-    del fleet.operations[told:]  # the cluster knows
+        job = engine.job(name)
+        if job and not coordinator.shares(job):
+            continue
+        if name not in pauses:  # also with no file, or the job would come back paused
+            engine.resume(name, "cluster")
+        elif job:
+            engine.pause(name, pauses[name], "cluster")
 
 
-def push(engine: Engine, fleet: Fleet, pauses: dict[str, str]) -> None:
-    """Those made before this host joined, or while its daemon was down."""
-    for name, entry in engine.jobs.items():
-        if entry.state.paused_at is not None and engine.fleet_of(entry.job) and name not in pauses:
-            fleet.operations.append(["pause", name, entry.state.pause_reason])
+def push(
+    engine: Engine, coordinator: RedisCoordinator, pauses: dict[str, str], names: Iterable[str]
+) -> None:
+    """Send these jobs' pauses that the cluster lacks, as those from before they were shared."""
+    for name in names:
+        job, state = engine.job(name), engine.job_state(name)
+        is_paused = state is not None and state.paused_at is not None
+        if job and state and is_paused and coordinator.shares(job) and name not in pauses:
+            coordinator.outgoing.append(Pause(name, state.pause_reason))

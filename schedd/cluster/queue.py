@@ -1,101 +1,198 @@
-"""The shared queue. An enqueued run is stored here first, and then lent to the cluster.
+"""The shared queue. An enqueued run is stored here first, and then published to the cluster.
 
-It stays in the history of the host that took it in, its origin, until word of its end comes back.
-Any other host has a row for it only while it runs it.
+It stays in the history of the host that accepted it, its origin, until word of its end comes back.
+Any other host has a row for it only while it has leased it.
 """
 
 import json
 import re
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import Any, Literal
 
-from schedd.config.data import check_data
+from schedd.cluster import names, records
+from schedd.cluster.messages import (
+    Admit,
+    FindEnded,
+    Finish,
+    KeyedEntry,
+    Put,
+    QueueEntry,
+    Report,
+    Result,
+    Standing,
+    time_of,
+)
+from schedd.cluster.replication import Replication
+from schedd.config.enqueue import check_enqueue
 from schedd.config.units import parse_duration
-from schedd.engine import outcomes, records
-from schedd.engine.state import Engine, Fleet
+from schedd.engine.actions import Reported
+from schedd.engine.api import Engine
 from schedd.errors import ScheddError
-from schedd.model import FINAL, URGENT, Run
+from schedd.lifecycle import FINAL, WAITING
+from schedd.model import AttemptRecord, RunRecord
 from schedd.store import sharing
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
-_RUNS_A_TURN = 2000
 _TAKEOVERS = 2  # besides `retries`: the run may be what brings its hosts down
+_ATTEMPT = 3  # its place in a body
 _INBOX_FIELDS = ("job", "data", "priority", "delay", "id")
-
-# A ref is "HOST/ID", or starts with one of these and a "/": "k" for a run with a key, "x" for one
-# from the inbox, "s" for a slot, and "o" for the note of an outage.
-
-
-def origin_of(ref: str) -> str:
-    """Empty if no one host is known to be waiting for it."""
-    head = ref.partition("/")[0]
-    return head if len(head) > 1 else ""
 
 
 class Queue:
-    def __init__(self, engine: Engine, fleet: Fleet, ledger: Ledger) -> None:
-        self._engine, self._fleet, self._ledger = engine, fleet, ledger
+    def __init__(self, engine: Engine, replication: Replication, store: RunStore) -> None:
+        self._engine, self._replication, self._store = engine, replication, store
+        self._coordinator = replication.coordinator
+        self.is_full = False  # whether Redis was, at the last exchange
+        # Jobs with runs that a full Redis has left on this host. They are `in_cluster` with no ref.
+        self._refused = set[str](store.database.fact("cluster_refused", []))
 
-    def lend(self) -> None:
-        """Also gives back what was borrowed and not started, and runs that are to be retried."""
-        engine = self._engine
-        for name in self._fleet.stirred - self._fleet.verdicts.keys():
-            entry = engine.jobs.get(name)
-            is_local = not engine.fleet_of(entry.job) if entry else name.startswith("@")
-            runs = [] if is_local else sharing.lendable(self._ledger, name, _RUNS_A_TURN)
-            if len(runs) < _RUNS_A_TURN:
-                self._fleet.stirred.remove(name)
+    def publish(self) -> None:
+        """Move the enqueued runs that wait here to the shared queue: new, unstarted or retrying."""
+        unpublished = self._replication.unpublished
+        for job in sorted(unpublished - self._coordinator.permits.keys()):
+            is_shared = self._replication.is_shared(job)
+            runs, has_more = sharing.publishable(self._store, job) if is_shared else ([], False)
+            if not has_more:
+                unpublished.remove(job)
+            if self.is_full or job in self._refused:
+                self._hold_back([run for run in runs if not run.ref])
+                runs = [run for run in runs if run.ref]
             if runs:
-                self._put(name, runs)
+                self._put(job, runs)
 
-    def borrow(self, name: str, taken: list[list[str]]) -> None:
-        engine, ledger = self._engine, self._ledger
-        known = sharing.with_refs(ledger, [ref for ref, _ in taken])
-        retries = engine.jobs[name].job.retries if name in engine.jobs else 0
-        kept = []
-        for ref, body in taken:
-            given, run = _run_from(name, ref, body), known.get(ref)
-            if run and run.id in engine.places:
+    def publish_refused(self) -> None:
+        """Offer Redis a batch of the runs that it had no memory for. Call after each exchange."""
+        if self._refused and not self.is_full:
+            job = min(self._refused)
+            runs, has_more = sharing.refused(self._store, job)
+            if runs:
+                self._put(job, runs)
+            if not has_more:
+                self._refused.remove(job)
+                self._store.database.set_fact("cluster_refused", sorted(self._refused))
+
+    def apply_put(self, notes: list[Any]) -> None:
+        """Take in what Redis says of the runs that were put."""
+        given = {note[0]: note[1:] for note in notes if not isinstance(note, str)}
+        refs = {ref: "p" + ref[1:] if ref.startswith("u/") else ref for ref in given}
+        known = sharing.with_refs(self._store, list(refs.values()))
+        for asked, (ref, is_own) in given.items():
+            if (run := known.get(refs[asked])) is None:
                 continue
-            if run and run.state == "cancelled" and (run.finished or 0) >= given.created:
-                self._fleet.closed.append(run)  # while it was on its way here
+            if not ref:
+                self._hold_back([run] if run.state in WAITING else [])
+            elif is_own or run.owner is None:
+                run.ref = ref
+                sharing.set_ref(self._store.database, run)
+                if run.state == "cancelled":  # while it had no ref that Redis knew
+                    self._replication.publish([run])
+            elif run.state in WAITING:  # a user must not get what may be another's result
+                sharing.drop_key(self._store.database, run)
+                reason = "its id is that of a run that another host accepted"
+                self._engine.give_up(run, "skip", reason, "cluster")
+        self.close_ended([note for note in notes if isinstance(note, str)])
+
+    def lease(self, job: str, taken: list[list[str]]) -> None:
+        """Make runs that Redis has handed to this host ready here."""
+        engine, definition = self._engine, self._engine.job(job)
+        bodies = _read_bodies(taken)
+        if len(taken) > 1 and self._lease_untried(taken, bodies):  # one then tells the engine
+            taken, bodies = taken[:1], bodies[:1]
+        runs = [_run_from(job, item, fields) for item, fields in zip(taken, bodies, strict=True)]
+        known = self.rows_for(runs)
+        leased, hopeless = [], []
+        most_losses = _TAKEOVERS + (definition.retries if definition else 0)
+        for given, item in zip(runs, taken, strict=True):
+            run = known.get(given.ref)
+            if run and run.reopened > given.reopened:  # it was cancelled and retried meanwhile
+                result = Result(item[0], "cancelled", "", "", False)
+                self._coordinator.outgoing.append(Finish(job, [result]))
                 continue
-            if run and run.state == "waiting":
+            if run and run.id in engine.active:
+                continue
+            is_same = run is not None and run.reopened == given.reopened
+            is_cancelled = run is not None and is_same and run.state == "cancelled"
+            if run and is_cancelled and (run.finished or 0) >= given.created:
+                self._replication.publish([run])  # it was cancelled on its way here
+                continue
+            if run and run.state in WAITING:
                 run.attempt, run.retried, run.losses = given.attempt, given.retried, given.losses
-                run.due = 0.0
-                kept.append(run)
+                run.due, run.in_cluster, run.reopened = 0.0, False, given.reopened
+                if run.key:
+                    sharing.take_request(self._store.database, run, given)
             else:
+                if run and not is_same:
+                    records.take_row(given, run)
                 run = given
-                sharing.add_copy(ledger, run)
-            if body.startswith("!") and run.losses > _TAKEOVERS + retries:
-                self._give_up(run)
-        ledger.save(kept)
-        engine.stir(name)
+                sharing.adopt(self._store, run)
+            attempts: Sequence[AttemptRecord] = ()
+            if len(item) > 2:
+                earlier = records.decode(json.loads(item[2])).attempts
+                attempts = [attempt._replace(run=run.id) for attempt in earlier]
+            leased.append(Reported(run, "ready", attempts))
+            if run.losses > most_losses and item[1].startswith("!"):
+                hopeless.append(run)
+        engine.import_runs(leased, "cluster")
+        for run in hopeless:
+            reason = f"{run.losses} attempts were cut short, the last by the loss of its host"
+            engine.give_up(run, "lose", reason, "host")
 
-    def close_ended(self, refs: list[str]) -> None:
-        """If word of how they ended comes after all, it replaces this."""
-        for run in sharing.with_refs(self._ledger, refs).values():
-            if run.state == "waiting":
-                reason = "it has already ended on another host, and the result is not known here"
-                records.close_unrun(self._engine, run, "skipped", reason)
+    def rows_for(self, runs: list[RunRecord]) -> dict[str | None, RunRecord]:
+        """This host's rows, by ref, for runs that the cluster speaks of."""
+        known = sharing.with_refs(self._store, [run.ref or "" for run in runs])
+        for run in runs:
+            if (run.reopened or run.key) and run.ref not in known and (row := self._row_for(run)):
+                known[run.ref], row.ref = row, run.ref
+                sharing.set_ref(self._store.database, row)
+        return known
 
-    def take_back_results(self, name: str, refused: list[list[Any]]) -> None:
-        """Runs that ended here after the lease. Each has its body, if it has still to end."""
+    def in_cluster(self, asked: list[str]) -> dict[str, RunRecord]:
+        """Those of the runs with these names whose rows wait for the cluster."""
+        rows = sharing.with_refs(self._store, [names.split(name)[0] for name in asked]).values()
+        waiting = {names.name_of(run): run for run in rows if run.state in WAITING}
+        return {name: run for name in asked if (run := waiting.get(name)) and run.in_cluster}
+
+    def close_ended(self, ended: list[str]) -> None:
+        """End runs that are over elsewhere. If word of how they ended comes, it replaces this."""
+        for run in self.in_cluster(ended).values() if ended else ():
+            reason = "it has already ended on another host, and the result is not known here"
+            self._engine.give_up(run, "skip", reason, "cluster")
+
+    def take_back_results(self, job: str, refused: list[list[Any]]) -> None:
+        """Undo runs that ended here after the lease. Each has its body, if it has still to end."""
         event = "results refused: the runs were given to another host"
-        self._engine.log("warning", event, job=name, runs=len(refused))
-        known = sharing.with_refs(self._ledger, [ref for ref, _ in refused])
-        for ref, body in refused:
-            if body and (run := known.get(ref)) and run.state in FINAL:
-                sharing.forget(self._ledger, run)
-                if self._is_ours(run):
-                    again = _run_from(name, ref, body)
-                    again.id, again.key, again.owner, again.due = run.id, run.key, run.owner, -1.0
-                    self._ledger.add(again)
+        self._engine.log("warning", event, job=job, runs=len(refused))
+        items = [item for item in refused if item[1]]
+        open_runs = list(map(partial(_run_from, job), items, _read_bodies(items)))
+        known = self.rows_for(open_runs)
+        for again in open_runs:
+            run = known.get(again.ref)
+            if not (run and run.state in FINAL and run.reopened == again.reopened):
+                continue
+            if self._is_awaited(run):
+                records.take_row(again, run)
+                again.in_cluster = True
+                sharing.adopt(self._store, again)
+                self._engine.import_runs([Reported(again, "ready")], "cluster")
+            else:
+                sharing.forget(self._store, run)
 
-    def check_keyed(self) -> None:
-        """Their results come as events, some of which this host has missed."""
-        for name, refs in sharing.lent_with_keys(self._ledger.database):
-            self._fleet.operations.append(["over", name, refs])
+    def check_published(self) -> None:
+        """Ask which runs have ended, since this host has missed some results."""
+        for job, runs in sharing.published(self._store):
+            self._coordinator.outgoing.append(FindEnded(job, [names.join(*run) for run in runs]))
+            self._replication.store_outgoing()
+
+    def recall(self, *, is_loss: bool) -> None:
+        """Publish again the runs that have an earlier id of this host, and after a loss all."""
+        me = self._coordinator.me
+        for _, runs in sharing.published(self._store):
+            former = [ref for ref, _ in runs if names.origin_of(ref) not in ("", me)]
+            rows = sharing.with_refs(self._store, former).values()
+            if unretried := [run for run in rows if not run.reopened]:
+                self._replication.withdraw(unretried)
+        self._replication.unpublished.update(sharing.recall(self._store, "" if is_loss else me))
 
     def admit(self, entries: list[Any], jobs: Container[str]) -> None:
         """Turn what other programs have added to the inbox into runs, or set it aside."""
@@ -104,69 +201,123 @@ class Queue:
             fields = dict(zip(pairs[::2], pairs[1::2], strict=True)) if pairs else {}
             try:
                 run = self._from_inbox(entry_id, fields, jobs)
-                outcome = run.job, _entry(run, "keyed" if run.key else "new"), lifetime, ""
+                entry = _new_entry(run, run.due, f"x/{entry_id}")
+                message = Admit(entry_id, run.job, entry, lifetime, "")
             except (ScheddError, ValueError) as error:
                 problem = str(error).encode(errors="backslashreplace").decode()[:300]
                 self._engine.log("error", "inbox entry rejected", entry=entry_id, problem=problem)
-                outcome = "", [], lifetime, problem
-            self._fleet.operations.append(["admit", entry_id, *outcome])
+                message = Admit(entry_id, "", (), lifetime, problem)
+            self._coordinator.outgoing.append(message)
 
-    def _from_inbox(self, entry_id: str, fields: dict[str, str], jobs: Container[str]) -> Run:
+    def _from_inbox(self, entry_id: str, fields: dict[str, str], jobs: Container[str]) -> RunRecord:
         name, data, key = fields.get("job", ""), fields.get("data"), fields.get("id") or None
         if unknown := fields.keys() - _INBOX_FIELDS:
             known = ", ".join(_INBOX_FIELDS)
             raise ValueError(f"unknown field {min(unknown)[:50]!r}: the fields are {known}")
         if name not in jobs:
             raise ValueError(f"no host has a job {name[:250]!r}")
-        if data is not None:
-            check_data(data)
-        if key is not None and (len(key) > 1000 or not key.isprintable()):
-            raise ValueError("an id is printable text of at most 1,000 characters")
         priority = fields.get("priority", "0")
-        if not re.fullmatch(r"[-+]?[0-9]{1,10}", priority) or abs(int(priority)) >= URGENT:
-            raise ValueError(f"a priority is a whole number from {1 - URGENT} to {URGENT - 1}")
-        added = int(entry_id.partition("-")[0]) / 1000
-        run = Run(0, name, "enqueue", int(priority), data=data, key=key, created=self._engine.now)
-        if "delay" in fields:
-            run.due = added + parse_duration(fields["delay"])
-        run.ref = f"k/{name}/{key}" if key else f"x/{entry_id}"
+        if not re.fullmatch(r"[-+]?[0-9]{1,20}", priority):
+            raise ValueError("A priority is a whole number.")
+        added = time_of(entry_id)
+        delay = parse_duration(fields["delay"]) if "delay" in fields else None
+        request = check_enqueue(name, [data], added, priority=int(priority), delay=delay, key=key)
+        run = RunRecord(0, name, "enqueue", request.priority, data=data, key=key)
+        run.created, run.due = self._engine.now, request.due or 0.0
+        run.ref = f"x/{entry_id}"
         return run
 
-    def _put(self, name: str, runs: list[Run]) -> None:
-        entries, ours = [], []
+    def _lease_untried(self, taken: list[list[str]], bodies: list[list[Any]]) -> bool:
+        """Take back runs that are all as this host published them, without reading their rows."""
+        own = f"{self._coordinator.me}/"
+        ids = [
+            int(item[0].removeprefix(own))
+            for item, fields in zip(taken, bodies, strict=True)
+            if item[0].startswith(own) and item[1][0] != "!" and not fields[_ATTEMPT]
+        ]
+        return len(ids) == len(taken) and sharing.take_back(self._store.database, ids)
+
+    def _row_for(self, run: RunRecord) -> RunRecord | None:
+        """The row of a run that is not stored under its ref."""
+        head, _, rest = (run.ref or "").partition("/")
+        if run.reopened and head == "s":
+            return sharing.own_slot(self._store, run.job, int(rest.rpartition("/")[2]))
+        if run.reopened and head == self._coordinator.me:
+            return self._store.get(int(rest))
+        # One that has just been given the same key would be told to stand for this run anyway.
+        twin = self._store.with_key(run.job, run.key) if run.key else None
+        is_twin = twin and twin.owner is None and (twin.ref or "").startswith("p/")
+        return twin if is_twin and run.reason_code != "cancel" else None
+
+    def _hold_back(self, runs: list[RunRecord]) -> None:
         for run in runs:
-            how = "back" if run.ref else "keyed" if run.key and not run.attempt else "new"
-            if how != "back":
-                run.ref = f"k/{name}/{run.key}" if how == "keyed" else f"{self._fleet.me}/{run.id}"
-            run.due = run.due and run.due - self._fleet.skew
-            entries.append(_entry(run, how))
-            if self._is_ours(run):
-                ours.append(run)
+            run.ref = None
+        sharing.publish(self._store.database, runs)
+        if runs and runs[0].job not in self._refused:
+            self._refused.add(runs[0].job)
+            self._store.database.set_fact("cluster_refused", sorted(self._refused))
+
+    def _put(self, job: str, runs: list[RunRecord]) -> None:
+        me, skew = self._coordinator.me, self._coordinator.skew
+        if tried := [run for run in runs if run.ref and run.attempt and run.finished]:
+            self._report(job, tried)
+        entries: list[QueueEntry | KeyedEntry] = []
+        awaited = []
+        for run in runs:
+            due = run.due and run.due - skew
+            if run.ref:
+                entries.append(queue_entry(run, due, "back"))
             else:
-                self._ledger.discard(run)
-        sharing.lend(self._ledger.database, ours)
+                run.ref, run.reopened = f"p/{me}/{run.id}" if run.key else f"{me}/{run.id}", 0
+                entries.append(_new_entry(run, due, "u" + run.ref[1:]))
+            if self._is_awaited(run):
+                awaited.append(run)
+            else:
+                self._store.discard(run)
+        sharing.publish(self._store.database, awaited)
         lifetime = self._engine.settings.history_max_age
-        self._fleet.operations.append(["put", name, entries, lifetime])
+        self._coordinator.outgoing.append(Put(job, entries, lifetime))
 
-    def _is_ours(self, run: Run) -> bool:
-        return bool(run.key) or origin_of(run.ref or "") == self._fleet.me
+    def _report(self, job: str, runs: list[RunRecord]) -> None:
+        reports = []
+        for run, record in zip(runs, self._replication.waiting_records(runs), strict=True):
+            origin = names.origin_of(name := names.name_of(run))
+            recipient = "" if origin == self._coordinator.me else origin
+            reports.append(Standing(name, record, recipient, bool(run.key or run.reopened)))
+        self._coordinator.outgoing.append(Report(job, reports))
 
-    def _give_up(self, run: Run) -> None:
-        reason = f"{run.losses} attempts were cut short, the last by the loss of its host"
-        records.close_waiting(self._engine, [run], "lost", reason)
-        if entry := self._engine.jobs.get(run.job):
-            outcomes.follow_up(self._engine, entry, [(run, None)])
+    def _is_awaited(self, run: RunRecord) -> bool:
+        """Whether this host keeps a row for the run while it is in the shared queue."""
+        is_origin = names.origin_of(run.ref or "") == self._coordinator.me
+        return is_origin or bool(run.key or run.reopened)
 
 
-def _run_from(job: str, ref: str, body: str) -> Run:
-    text = body.lstrip("!")
-    cut_short = len(body) - len(text)
-    priority, data, key, attempt, retried, losses, created = json.loads(text)
-    run = Run(0, job, "enqueue", priority, data=data, ref=ref, key=key, created=created)
-    run.attempt, run.retried, run.losses = attempt + cut_short, retried, losses + cut_short
+def queue_entry(run: RunRecord, due: float, how: Literal["new", "back"]) -> QueueEntry:
+    return QueueEntry(names.name_of(run), run.priority, due, _body(run), how)
+
+
+def _new_entry(run: RunRecord, due: float, own_ref: str) -> QueueEntry | KeyedEntry:
+    if run.key:
+        return KeyedEntry(names.key_ref(run), run.priority, due, _body(run), "keyed", own_ref)
+    return queue_entry(run, due, "new")
+
+
+def _body(run: RunRecord) -> str:
+    """A host with 0.1.0 reads exactly these fields."""
+    fields = run.priority, run.data, run.key, run.attempt, run.retried, run.losses, run.created
+    return json.dumps(fields)
+
+
+def _read_bodies(items: list[list[str]]) -> list[list[Any]]:
+    """The fields of each [name, body, ...]. One call of the parser is much quicker than many."""
+    bodies: list[list[Any]] = json.loads(f"[{','.join([item[1].lstrip('!') for item in items])}]")
+    return bodies
+
+
+def _run_from(job: str, item: list[str], fields: list[Any]) -> RunRecord:
+    priority, data, key, attempt, retried, losses, created = fields
+    cut_short = item[1].index("[")  # a "!" for each
+    run = RunRecord(0, job, "enqueue", priority, None, data, attempt + cut_short, retried)
+    run.key, run.created, run.losses = key, created, losses + cut_short
+    run.ref, run.reopened = names.split(item[0])
     return run
-
-
-def _entry(run: Run, how: str) -> list[object]:
-    body = run.priority, run.data, run.key, run.attempt, run.retried, run.losses, run.created
-    return [run.ref, run.priority, run.due, json.dumps(body), how]

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from schedd.errors import ScheddError
+from schedd.errors import InvalidRequest
 
 MAX_BYTES = 1024 * 1024
 MAX_NESTING = 64
@@ -28,9 +28,9 @@ def encode_data(value: object) -> str:
     try:
         text = _encode(value)
     except RecursionError:
-        raise ScheddError(_TOO_DEEP) from None
+        raise InvalidRequest(_TOO_DEEP) from None
     except (TypeError, ValueError) as error:
-        raise ScheddError(f"data cannot be written as JSON: {error}") from None
+        raise InvalidRequest(f"data cannot be written as JSON: {error}") from None
     _check_size(text)
     if len(text) > 2 * MAX_NESTING:
         _check_nesting(text, value)
@@ -43,9 +43,9 @@ def check_data(text: str) -> None:
     try:
         value = _decode(text)
     except RecursionError:
-        raise ScheddError(_TOO_DEEP) from None
+        raise InvalidRequest(_TOO_DEEP) from None
     except ValueError as error:
-        raise ScheddError(f"data is not valid JSON: {error}") from None
+        raise InvalidRequest(f"data is not valid JSON: {error}") from None
     if len(text) > 2 * MAX_NESTING:
         _check_nesting(text, value)
 
@@ -54,9 +54,9 @@ def _check_size(text: str) -> None:
     try:
         size = len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError:
-        raise ScheddError("data holds bytes that are not UTF-8: pass them as base64") from None
+        raise InvalidRequest("data holds bytes that are not UTF-8: pass them as base64") from None
     if size > MAX_BYTES:
-        raise ScheddError(
+        raise InvalidRequest(
             f"data is {size:,} bytes, and the limit is 1 MiB: pass a path or an id in its place"
         )
 
@@ -73,4 +73,4 @@ def _check_nesting(text: str, value: object) -> None:
             if isinstance(child, (dict, list, tuple))
         ]
     if level:
-        raise ScheddError(_TOO_DEEP)
+        raise InvalidRequest(_TOO_DEEP)

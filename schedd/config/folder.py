@@ -3,15 +3,16 @@
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from schedd.errors import ScheddError
+from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
 from schedd.text import printable, suggestion
 
 MAX_JOBS = 100_000
-_LONGEST_NAME = 240  # bytes; leaves room for ".log.999" in a file name
+_LONGEST_NAME = 240  # bytes; leaves space for ".log.999" in a file name
 
 _EXTENSIONS = ["." + "".join(case) for case in itertools.product("tT", "oO", "mM", "lL")]
 _LEFTOVER = re.compile(
@@ -22,18 +23,28 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class Listing(NamedTuple):
-    files: dict[str, str]  # job -> path
-    clashes: dict[str, str]  # job -> why its file is refused, whatever it holds
-    ignored: list[str]  # names of other entries, which someone may have meant as jobs
+    files: dict[str, str]  # by `stem`
+    clashes: dict[str, str]  # stem -> why the file is refused, whatever it holds
+    others: list[str]  # paths of the other entries, less editors' leftovers
+
+    @property
+    def ignored(self) -> list[str]:
+        """The names of entries that someone may have meant as jobs. This looks into each."""
+        return [os.path.basename(path) for path in self.others if not _is_folder_of_code(path)]
 
 
 def name_problem(name: str) -> str | None:
-    if not name or name != name.strip():
-        return "a job's name cannot be empty, or start or end with a space"
-    if name[0] in "@-.#":
-        return f'a job\'s name cannot start with "{name[0]}"'
-    if "/" in name or _CONTROLS.search(name):
-        return 'a job\'s name cannot hold "/" or a control character'
+    """What is wrong with a job's name. "/" may join parts that would each do as a name.
+
+    So no name starts with "@", as the built-in jobs' do, and none has ".." as a part.
+    """
+    for part in name.split("/"):
+        if not part or part != part.strip():
+            return "a job's name cannot be empty, or start or end with a space"
+        if part[0] in "@-.#":
+            return f'a job\'s name cannot start with "{part[0]}"'
+    if _CONTROLS.search(name):
+        return "a job's name cannot hold a control character"
     try:
         if len(name.encode()) > _LONGEST_NAME:
             return f"a job's name can be at most {_LONGEST_NAME} bytes long"
@@ -42,10 +53,21 @@ def name_problem(name: str) -> str | None:
     return None
 
 
+def stem_problem(name: str) -> str | None:
+    """Why no file can be named after this job."""
+    return 'the name of a job\'s file cannot hold "/"' if "/" in name else name_problem(name)
+
+
+def stem(path: str) -> str:
+    """A file's name, less ".toml"."""
+    filename = path.rpartition("/")[2]
+    return filename[:-5] if filename[-5:].lower() == ".toml" else filename
+
+
 def job_name(filename: str) -> str | None:
-    """The job that a file of this name defines, if any."""
+    """The job that a file of this name is named after, if it is a job file."""
     name, extension = filename[:-5], filename[-5:]
-    return name if extension.lower() == ".toml" and name_problem(name) is None else None
+    return name if extension.lower() == ".toml" and stem_problem(name) is None else None
 
 
 def scan(folder: str | os.PathLike[str]) -> Listing:
@@ -53,7 +75,7 @@ def scan(folder: str | os.PathLike[str]) -> Listing:
     folder = os.fspath(folder)
     files: dict[str, str] = {}
     clashes: dict[str, str] = {}
-    ignored = []
+    others = []
     try:
         filenames = sorted(os.listdir(folder))
     except FileNotFoundError:
@@ -71,9 +93,9 @@ def scan(folder: str | os.PathLike[str]) -> Listing:
             continue
         elif filename.lower().endswith(".toml"):
             clashes[printable(filename[:-5])] = f"{name_problem(filename[:-5])}: rename the file"
-        elif not _is_folder_of_code(path):
-            ignored.append(filename)
-    return Listing(files, clashes, ignored)
+        else:
+            others.append(path)
+    return Listing(files, clashes, others)
 
 
 def _is_folder_of_code(path: str) -> bool:
@@ -90,10 +112,10 @@ def _clash(paths: list[str]) -> str:
 
 def files_of(instance: Instance, name: str) -> list[str]:
     """The files that define a job, found without listing the folder."""
-    if name_problem(name):
+    if stem_problem(name):
         return []
-    stem = f"{instance.jobs}/{name}"
-    paths = [stem + extension for extension in _EXTENSIONS]
+    base = f"{instance.jobs}/{name}"
+    paths = [base + extension for extension in _EXTENSIONS]
     found = [path for path in paths if os.access(path, os.F_OK, follow_symlinks=False)]
     # A file system that ignores letter case answers to every spelling.
     return found[:1] if len(found) == len(paths) else found
@@ -108,10 +130,11 @@ def find_job(instance: Instance, name: str) -> Path:
     return Path(paths[0])
 
 
-def no_such_job(instance: Instance, name: str) -> ScheddError:
+def no_such_job(instance: Instance, name: str, known: Iterable[str] | None = None) -> ScheddError:
+    """Without the `known` names, this lists the folder for a suggestion."""
     try:
-        known = scan(instance.jobs).files
+        known = scan(instance.jobs).files if known is None else known
     except OSError as error:
         return ScheddError(f"cannot read {instance.jobs}: {error.strerror}")
     nearest = suggestion(job_name(name) or name, known)
-    return ScheddError(f'There is no job "{printable(name)}" in {instance.jobs}.{nearest}')
+    return NotFound(f'There is no job "{printable(name)}" in {instance.jobs}.{nearest}')

@@ -2,13 +2,15 @@
 
 import functools
 import os
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfoNotFoundError
 
 from schedd.config import job_kinds, kinds
 from schedd.config.kinds import choice, duration, integer, several, size
 from schedd.config.record import Record, key
 from schedd.config.zones import named_zone
+from schedd.errors import ScheddError
 
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
@@ -33,7 +35,7 @@ class Job(Record):
     __slots__ = ("_timetable", "name", "path")
     name: str
     path: str
-    _timetable: "Schedule"
+    _timetable: "Schedule | str"
 
     command: str | list[str] | None = _what(
         job_kinds.command,
@@ -63,6 +65,12 @@ class Job(Record):
         "fresh",
         '`"fresh"` starts an interpreter for each run of an entrypoint. `"warm"` keeps one for '
         "many runs, until a timeout, a crash or a change to the job or its code.",
+    )
+    worker_max_runs: int | None = _what(
+        integer(1, 10**9), None, "A warm worker is replaced after this many runs.", unset="no limit"
+    )
+    worker_idle: float = _what(
+        duration("1s"), "10m", "A warm worker exits when it has had no run for this long."
     )
     data: str | None = _what(  # JSON text
         job_kinds.data,
@@ -245,6 +253,9 @@ class Job(Record):
             and self.__dict__ == other.__dict__
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job, (self.name, self.path, self.values)
+
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -253,7 +264,11 @@ class Job(Record):
 
     @property
     def zone(self) -> tzinfo:
-        return named_zone(self.timezone)
+        """UTC if the host no longer has a stored job's zone, which `schedule_problem` tells."""
+        try:
+            return named_zone(self.timezone)
+        except ZoneInfoNotFoundError:
+            return UTC
 
     @property
     def seed(self) -> str:
@@ -262,21 +277,38 @@ class Job(Record):
 
     @property
     def timetable(self) -> "Schedule | None":
-        """Parsed at first use, and kept: after a change of the host's zone, make a new Job."""
-        if not self.schedule:
-            return None
+        """None if it has no schedule, or a stored one that is now refused.
+
+        It is parsed at first use, and kept: after a change of time zones, make a new Job.
+        """
+        parsed = self._parsed() if self.schedule else None
+        return None if isinstance(parsed, str) else parsed
+
+    @property
+    def schedule_problem(self) -> str | None:
+        """Why the schedule is refused. An earlier release may have accepted and stored it."""
+        parsed = self._parsed() if self.schedule else None
+        return parsed if isinstance(parsed, str) else None
+
+    def _parsed(self) -> "Schedule | str":
         try:
             return self._timetable
         except AttributeError:
             from schedd.schedule import parse
 
-        timetable = parse(
-            self.schedule,
-            self.zone,
-            seed=self.seed,
-            excepting=self.excepting,
-            start=self.start_at,
-            end=self.end_at,
-        )
-        object.__setattr__(self, "_timetable", timetable)
-        return timetable
+        parsed: Schedule | str
+        try:
+            parsed = parse(
+                self.schedule,
+                named_zone(self.timezone),
+                seed=self.seed,
+                excepting=self.excepting,
+                start=self.start_at,
+                end=self.end_at,
+            )
+        except ScheddError as error:
+            parsed = str(error)
+        except ZoneInfoNotFoundError:
+            parsed = f'this host has no time zone "{self.timezone}"'
+        object.__setattr__(self, "_timetable", parsed)
+        return parsed

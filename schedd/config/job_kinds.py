@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, time
 from typing import Any
 
 from schedd.config import kinds, units
@@ -37,6 +37,8 @@ def command(value: object, folder: str) -> str | list[str]:
 @kind(command.schema)
 def shell(value: object, folder: str) -> list[str]:
     expected = 'expected a shell and its options, such as "bash -eo pipefail"'
+    if isinstance(value, str) and len(value) > 4096:  # shlex takes quadratic time
+        raise ValueError(expected)
     try:
         argv: list[str] = command.read(shlex.split(value) if isinstance(value, str) else value, "")
     except ValueError:
@@ -84,12 +86,14 @@ def data(value: object, folder: str) -> str:
 
 @kind(STRING)
 def schedule(value: object, folder: str) -> str:
+    if isinstance(value, date):  # TOML's own, typed without quotes
+        return value.isoformat()
     return string(value, 'a schedule in quotes, such as "30 2 * * *" or "every 5 minutes"').strip()
 
 
 @kind(STRING)
 def exception(value: object, folder: str) -> str:
-    if isinstance(value, date) and not isinstance(value, datetime):
+    if isinstance(value, date):
         return value.isoformat()
     return string(value, "a date such as 2027-12-25, or a schedule in quotes").strip()
 

@@ -13,6 +13,7 @@ from schedd.text import suggestion
 
 Reader = Callable[[Any, str], Any]
 STRING = {"type": "string"}
+_MOST_ITEMS = 10_000
 
 
 def kind(schema: dict[str, Any], *, secret: bool = False) -> Callable[[Reader], Kind]:
@@ -145,6 +146,8 @@ def several(item: Kind) -> Kind:
     def read(value: object, folder: str) -> list[Any]:
         if not isinstance(value, list | tuple):
             return [item.read(value, folder)]
+        if len(value) > _MOST_ITEMS:
+            raise ValueError(f"expected a list of at most {_MOST_ITEMS:,}")
         return list(dict.fromkeys(item.read(each, folder) for each in value))
 
     return Kind(read, {"anyOf": [item.schema, {"type": "array", "items": item.schema}]})

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config.folder import name_problem
+from schedd.config.folder import stem, stem_problem
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError, shown
 from schedd.config.record import read_table
@@ -14,7 +14,6 @@ from schedd.config.settings import Settings, unknown_channels
 from schedd.config.tomlfile import parse_toml, read_text
 from schedd.config.trust import TrustCache
 from schedd.config.zones import named_zone
-from schedd.errors import ScheddError
 
 
 def load_job(
@@ -28,12 +27,9 @@ def load_job(
     path = os.fspath(path)
     if not path.startswith("/"):
         path = os.path.abspath(path)
-    name = path.rpartition("/")[2]
-    if name[-5:].lower() == ".toml":
-        name = name[:-5]
     text = read_text(path, check_trust=check_trust, cache=cache)
     table = parse_toml(path, text)
-    return _build(name, path, table, settings, _strays(text, table))
+    return _build(stem(path), path, table, settings, _strays(text, table))
 
 
 def build_job(
@@ -58,7 +54,7 @@ def _strays(text: str, table: dict[str, Any]) -> list[str]:
 def _build(
     name: str, path: str, table: Mapping[str, Any], settings: Settings, problems: list[str]
 ) -> Job:
-    if bad_name := name_problem(name):
+    if bad_name := stem_problem(name):
         problems.append(bad_name)
     values = own = read_table(Job.KEYS, table, path.rpartition("/")[0] or "/", problems)
     problems += _conflicts(table, own)
@@ -68,6 +64,12 @@ def _build(
         values = _over_defaults(own, settings.defaults)
     if settings.cluster is not None and values.get("run_on") != "all":
         values["shared"] = True
+    if values.get("worker") != "warm" and not problems:
+        problems += [
+            f'{key}: only a warm worker has it. Add worker = "warm", or remove it'
+            for key in ("worker_max_runs", "worker_idle")
+            if key in own
+        ]
     if "start_at" in values or "end_at" in values:
         problems += _fix_window(values)
     job = Job(name, path, values)
@@ -129,10 +131,9 @@ def _fix_window(values: dict[str, Any]) -> list[str]:
 
 
 def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
-    try:
-        timetable = job.timetable
-    except ScheddError as error:
-        return _blame(job) or [f"schedule: {error}"]
+    if job.schedule_problem:
+        return _blame(job) or [f"schedule: {job.schedule_problem}"]
+    timetable = job.timetable
     schedule_is_broken = table.get("schedule") and not job.schedule
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
@@ -141,16 +142,11 @@ def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
 
 
 def _blame(job: Job) -> list[str]:
-    """Try each schedule and exception alone, to name all that are wrong."""
-    from schedd.schedule import parse
+    """Name each schedule and exception that is wrong. A message starts by quoting its text."""
+    from schedd.schedule import text_problems
 
-    trials: list[tuple[str, list[str], list[str]]]
-    trials = [("schedule", [text], []) for text in job.schedule]
-    trials += [("except", ["* * * * * *"], [text]) for text in job.excepting]
-    problems = []
-    for name, texts, excepting in trials[:2000]:
-        try:
-            parse(texts, job.zone, seed=job.seed, excepting=excepting)
-        except ScheddError as error:
-            problems.append(f"{name} = {error}")  # which starts by quoting the text
-    return problems
+    return [
+        f"{name} = {problem}"
+        for name, texts in (("schedule", job.schedule), ("except", job.excepting))
+        for problem in text_problems(texts, job.zone, job.seed, covering=name == "except")
+    ]

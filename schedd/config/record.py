@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from schedd.config.problems import shortened, shown, without_urls
 from schedd.errors import ScheddError
-from schedd.text import suggestion
+from schedd.text import respelling
 
 
 class Kind(NamedTuple):
@@ -80,6 +80,9 @@ class Record:
     def __setattr__(self, name: str, value: NoReturn) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.values,)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other.__dict__ == self.__dict__
 
@@ -133,13 +136,36 @@ _OTHER_NAMES = {
     "after": "depends_on",
     "mailto": "notify",
     "venv": "python",
+    "retry": "retries",
+    "max_retries": "retries",
+    "workers": "concurrency",
+    "max_instances": "concurrency",
+    "timeout_seconds": "timeout",
+    "start": "start_at",
+    "end": "end_at",
+    "start_date": "start_at",
+    "end_date": "end_at",
 }
+# Keys of other schedulers whose nearest key here is not simply another name for them.
+_OTHER_WAYS = {
+    "on_failure": ' For an alert when a run fails, set "notify".',
+    "on_success": ' To follow this job, give the next one "depends_on".',
+    "disabled": " To switch a job off, write enabled = false.",
+    "on_calendar": ' systemd\'s OnCalendar is "schedule" here, with the syntax of cron.',
+}
+
+
+def _other_way(name: str) -> str:
+    bare = name.lower().replace("_", "").replace("-", "")
+    return next((way for key, way in _OTHER_WAYS.items() if key.replace("_", "") == bare), "")
 
 
 def _hint(name: str, value: object, keys: Mapping[str, Key]) -> str:
     if _OTHER_NAMES.get(name.lower()) in keys:
         return f' Did you mean "{_OTHER_NAMES[name.lower()]}"?'
-    if nearest := suggestion(name[:100], keys):
+    if "schedule" in keys and (way := _other_way(name)):
+        return way
+    if nearest := respelling(name, keys):
         return nearest
     if isinstance(value, dict) and value.keys() & keys.keys():
         return " Its keys belong outside that table: remove the [header] above them."

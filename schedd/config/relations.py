@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from schedd.config.job import Job
 from schedd.config.problems import shown
 from schedd.text import duration, suggestion
 
-# A suggestion reads every name, so with many jobs only the first few mistakes get one.
-_NAMES_TO_COMPARE = 100_000
+# A suggestion compares the mistake with every name, so with many jobs only the first few get one.
+_LETTERS_TO_COMPARE = 50_000
+_MOST_PROBLEMS = 10  # for one job
 
 
 def relation_problems(jobs: Mapping[str, Job]) -> dict[str, str]:
@@ -21,14 +23,14 @@ def relation_problems(jobs: Mapping[str, Job]) -> dict[str, str]:
 
 
 def _unknown_parents(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
-    budget = _NAMES_TO_COMPARE
+    budget = _LETTERS_TO_COMPARE
     for name, job in jobs.items():
-        for parent in job.depends_on:
-            if parent not in jobs:
-                budget -= max(len(jobs), 100)
-                others = (other for other in jobs if other != name)
-                nearest = suggestion(parent[:240], others) if budget >= 0 else ""
-                yield name, f"depends_on = {shown(parent)}: there is no such job.{nearest}"
+        unknown = (parent for parent in job.depends_on if parent not in jobs)
+        for parent in islice(unknown, _MOST_PROBLEMS):
+            budget -= max(len(jobs), 10) * len(parent) * (1 + len(parent) // 20)
+            others = (other for other in jobs if other != name)
+            nearest = suggestion(parent, others) if budget >= 0 else ""
+            yield name, f"depends_on = {shown(parent)}: there is no such job.{nearest}"
 
 
 def _cycles(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
@@ -44,8 +46,8 @@ def _cycles(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
 
 
 def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
-    """Tarjan's algorithm, with a list in place of recursion: a chain can be any length."""
-    lowest: dict[str, int] = {}  # the lowest place in `open_nodes` that each node reaches
+    """Tarjan's algorithm, with a list in index of recursion: a chain can be any length."""
+    lowest: dict[str, int] = {}  # the lowest index in `open_nodes` that each node reaches
     open_nodes: list[str] = []
     for root in edges:
         if root in lowest:
@@ -54,7 +56,7 @@ def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
         open_nodes.append(root)
         trail = [(root, 0, iter(edges[root]))]
         while trail:
-            node, place, onward = trail[-1]
+            node, index, onward = trail[-1]
             for target in onward:
                 if target in edges and target not in lowest:
                     lowest[target] = len(open_nodes)
@@ -63,10 +65,10 @@ def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
                     break
             else:
                 trail.pop()
-                lowest[node] = min(place, *(lowest.get(target, place) for target in edges[node]))
-                if lowest[node] == place:
-                    group = open_nodes[place:]
-                    del open_nodes[place:]
+                lowest[node] = min(index, *(lowest.get(target, index) for target in edges[node]))
+                if lowest[node] == index:
+                    group = open_nodes[index:]
+                    del open_nodes[index:]
                     lowest.update(dict.fromkeys(group, len(edges)))
                     yield group
 

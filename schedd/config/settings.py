@@ -7,7 +7,7 @@ from typing import Any
 
 from schedd.config import job_kinds, kinds
 from schedd.config.job import Job
-from schedd.config.kinds import STRING, duration, integer, kind, word
+from schedd.config.kinds import STRING, duration, integer, kind, size, word
 from schedd.config.problems import ConfigError, shown
 from schedd.config.record import Record, key, read_table
 from schedd.config.tomlfile import parse_toml, read_text
@@ -103,6 +103,12 @@ class Cluster(Record):
     tls_ca_file: str | None = key(
         kinds.path, None, "Certificates to trust for `rediss://`.", unset="the system's"
     )
+    tls_cert_file: str | None = key(
+        kinds.path, None, "This host's certificate, for a server that asks for one."
+    )
+    tls_key_file: str | None = key(
+        kinds.path, None, "That certificate's key, unencrypted.", unset="in `tls_cert_file`"
+    )
     sentinels: list[str] = key(
         kinds.several(_host_and_port), [], 'Sentinels that know the server, each as `"host:port"`.'
     )
@@ -119,6 +125,10 @@ def _cluster_problems(table: dict[str, Any]) -> list[str]:
 
     if find_spec("redis") is None:
         return ["url: a cluster needs the redis library. Install schedd with its [cluster] extra"]
+    if table.get("tls_key_file") and not table.get("tls_cert_file"):
+        return ["tls_cert_file: needed with tls_key_file"]
+    if table.get("tls_cert_file") and not str(table.get("url")).startswith("rediss:"):
+        return ['tls_cert_file: needs a url that starts with "rediss://", which turns TLS on']
     if table.get("sentinels"):
         return [] if table.get("sentinel_service") else ["sentinel_service: needed with sentinels"]
     if table.get("sentinel_service"):
@@ -153,6 +163,9 @@ class Settings(Record):
     history_max_age: float = key(duration("1s"), "30d", "How long a finished run is remembered.")
     history_max_runs: int = key(
         integer(1, 10**9), 10_000, "How many finished runs of each job are remembered."
+    )
+    history_max_size: int = key(
+        size("1MB"), "1GB", "How much the finished runs of all jobs may take, with their results."
     )
     defaults: dict[str, Any] = key(
         kinds.table_with(Job.KEYS, _defaults_problems), {}, "Job keys that hold for every job."
@@ -191,7 +204,11 @@ def unknown_channels(notify: list[str], channels: Collection[str]) -> list[str]:
         if name not in channels and not name.startswith("mail:") and len(problems) < 100:
             is_address = "@" in name and "://" not in name
             address = name.removeprefix("mailto:")
-            hint = f' Did you mean "mail:{address}"?' if is_address else suggestion(name, channels)
+            hint = (
+                f' Did you mean "mail:{address}"?'
+                if is_address
+                else suggestion(name[:100], channels)
+            )
             problems.append(
                 f"notify = {shown(name)}: expected a name from [channels] in schedd.toml, "
                 f'or "mail:ADDRESS".{hint}'

@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from schedd.config.folder import scan
+from schedd.config.folder import scan, stem
 from schedd.config.job import Job
-from schedd.config.load import load_job
-from schedd.config.problems import ConfigError
-from schedd.config.relations import relation_problems
+from schedd.config.loader import Loader, Reading, read_file, refused_names
 from schedd.config.settings import Settings
 from schedd.config.trust import TrustCache
 from schedd.instance import Instance
@@ -25,9 +22,9 @@ class Survey:
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self.instance = instance
         self.settings = settings
-        self.jobs: dict[str, Job] = {}  # by path; only those with no error
+        self.jobs: list[Job] = []  # only those with no error
         self.findings: list[Finding] = []
-        self._broken: dict[str, str] = {}  # job -> path
+        self._readings: dict[str, Reading] = {}  # by path
         self._folders: set[str] = set()  # those that were read whole
         self._trust: TrustCache = {}
 
@@ -36,8 +33,8 @@ class Survey:
         self._folders.add(folder)
         for path in listing.files.values():
             self.add_file(path)
-        for name, problem in listing.clashes.items():
-            self._refuse(f"{folder}/{name}.toml", [problem])
+        for reading in refused_names(folder, listing):
+            self._add(reading)
         for entry in listing.ignored:
             is_folder = os.path.isdir(path := f"{folder}/{entry}")
             why = "subfolders are not read" if is_folder else "a job file's name ends in .toml"
@@ -45,17 +42,15 @@ class Survey:
 
     def add_file(self, path: str) -> None:
         # A draft elsewhere is judged by its content: its permissions change when it is installed.
-        installed = os.path.dirname(path) == str(self.instance.jobs)
-        try:
-            self.jobs[path] = load_job(
-                path, self.settings, check_trust=installed, cache=self._trust
-            )
-        except ConfigError as error:
-            self._refuse(path, error.problems)
+        is_installed = os.path.dirname(path) == str(self.instance.jobs)
+        if path not in self._readings:
+            self._add(read_file(path, self.settings, self._trust if is_installed else None))
 
     def check_relations(self) -> None:
-        """Judge depends_on and spread among these jobs, their neighbours and the instance's."""
-        related = [job for job in self.jobs.values() if job.depends_on or job.spread]
+        """Judge these jobs against each other, their neighbours and the instance's."""
+        related = [
+            job for job in self.jobs if job.depends_on or job.spread or job.name != stem(job.path)
+        ]
         if not related:
             return
         others = Survey(self.instance, self.settings)
@@ -64,17 +59,23 @@ class Survey:
             if folder not in self._folders:
                 with contextlib.suppress(OSError):
                     others.add_folder(folder)
-        problems = relation_problems(others._by_name() | self._by_name())
+        loader = Loader()
+        for reading in (*others._readings.values(), *self._readings.values()):
+            # A broken file may have a last good version: jobs that depend on it are not to blame.
+            stand_in = [Job(stem(reading.path), reading.path, {})]
+            loader.apply(Reading(reading.path, jobs=reading.jobs or stand_in), 0)
+        loader.settle(0)
+        wrong = {}
         for job in related:
-            if job.name in problems:
-                del self.jobs[job.path]
-                self._refuse(job.path, [problems[job.name]])
+            error = loader.errors.get(loader.files[stem(job.path)][0], "")
+            problem = error.removeprefix(f"{job.path}:").strip() or loader.conflicts.get(job.name)
+            if problem:
+                wrong[job] = Finding("error", job.path, problem)
+        self.jobs = [job for job in self.jobs if job not in wrong]
+        self.findings += dict.fromkeys(wrong.values())
 
-    def _by_name(self) -> dict[str, Job]:
-        """A broken job still exists: those that depend on it are not to blame."""
-        broken = {name: Job(name, path, {}) for name, path in self._broken.items()}
-        return broken | {job.name: job for job in self.jobs.values()}
-
-    def _refuse(self, path: str, problems: Sequence[str]) -> None:
-        self._broken[os.path.splitext(os.path.basename(path))[0]] = path
-        self.findings += [Finding("error", path, problem) for problem in problems]
+    def _add(self, reading: Reading) -> None:
+        self._readings[reading.path] = reading
+        self.jobs += reading.jobs
+        if reading.error:
+            self.findings += [Finding("error", reading.path, it) for it in reading.error.problems]

@@ -82,8 +82,8 @@ def _disables(text: str) -> bool:
 
 def _syntax_problem(text: str, message: str) -> str:
     lines = text.replace("\r\n", "\n").split("\n")
-    cause, _, place = message.rpartition(" (at ")
-    if match := re.match(r"line (\d+), column (\d+)", place):
+    cause, _, where = message.rpartition(" (at ")
+    if match := re.match(r"line (\d+), column (\d+)", where):
         number, column = int(match[1]), int(match[2])
     else:  # the end of the document
         number = _last_open_line(lines, cause)

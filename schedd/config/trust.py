@@ -7,6 +7,8 @@ import shlex
 import stat
 from typing import Any
 
+from schedd.system import local_accounts
+
 # Lets many calls for one user share what they learn of folders. Start with {}, and drop it when
 # the scan is over: it does not notice changes.
 TrustCache = dict[Any, Any]
@@ -50,16 +52,16 @@ class _Walk:
         """Resolve an absolute path as the kernel does, checking each step. The root is ""."""
         parent, _, name = path.rpartition("/")
         if parent not in self.cache:
-            place = self.checked("", os.lstat("/"))
+            reached = self.checked("", os.lstat("/"))
             for step in parent.split("/"):
-                place = self.step(place, step)
-            self.cache[parent] = place
+                reached = self.step(reached, step)
+            self.cache[parent] = reached
         return self.step(self.cache[parent], name)
 
-    def step(self, place: tuple[str, os.stat_result], name: str) -> tuple[str, os.stat_result]:
-        folder, folder_status = place
+    def step(self, reached: tuple[str, os.stat_result], name: str) -> tuple[str, os.stat_result]:
+        folder, folder_status = reached
         if name in ("", "."):
-            return place
+            return reached
         path = folder.rpartition("/")[0] if name == ".." else f"{folder}/{name}"
         try:
             status = os.lstat(path or "/")
@@ -128,7 +130,6 @@ def _is_own_group(uid: int, gid: int) -> bool:
 
 
 def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    """A directory server is not asked, since the daemon's loop comes here."""
+    user = local_accounts.user(str(uid))
+    return user.name if user else str(uid)

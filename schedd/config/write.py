@@ -46,7 +46,7 @@ def render_job(table: Mapping[str, Any]) -> str:
     return "\n".join(["".join(lines), *tables])
 
 
-class Draft(NamedTuple):
+class NewJobFile(NamedTuple):
     """A valid job file that is yet to be written."""
 
     path: str
@@ -56,7 +56,7 @@ class Draft(NamedTuple):
 
 def draft_job(
     name: str, path: str, table: Mapping[str, Any], settings: Settings, comment: str = ""
-) -> Draft:
+) -> NewJobFile:
     """Keys whose value is None are left out. Raises ConfigError."""
     table = {key: value for key, value in table.items() if value is not None}
     build_job(name, path, table, settings)
@@ -67,7 +67,7 @@ def draft_job(
         raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
     if len(content) > MAX_BYTES:
         raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
-    return Draft(path, content, any(table.get(key) for key in _PRIVATE_KEYS))
+    return NewJobFile(path, content, any(table.get(key) for key in _PRIVATE_KEYS))
 
 
 def write_job(
@@ -97,7 +97,7 @@ def write_job(
     return Path(path)
 
 
-def publish(instance: Instance, drafts: Sequence[Draft], *, replace: bool = False) -> None:
+def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool = False) -> None:
     """Each file appears whole, and all are on disk on return, for two syncs in all."""
     staged: list[str] = []
     with _writing(instance.jobs):
@@ -145,7 +145,7 @@ def _prepare_folder(instance: Instance) -> None:
         raise ScheddError(f"the daemon would refuse this job: {reason}")
 
 
-def _stage(path: str, draft: Draft, owner: int) -> None:
+def _stage(path: str, draft: NewJobFile, owner: int) -> None:
     mode = 0o600 if draft.private else 0o644
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         if owner and os.geteuid() == 0:  # or a user's daemon could not read what root added for it

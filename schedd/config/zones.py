@@ -4,15 +4,16 @@ import functools
 import os
 import re
 import time
+from collections.abc import Iterable
 from datetime import UTC, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import TZPATH, ZoneInfo, available_timezones
 
 from schedd.text import suggestion
 
 
 @functools.cache
 def host_zone() -> tzinfo:
-    """TZ, or else /etc/localtime. Call `host_zone.cache_clear()` when either may have changed."""
+    """TZ, or else /etc/localtime."""
     name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
     try:
         if not name.startswith("/"):
@@ -26,6 +27,22 @@ def host_zone() -> tzinfo:
         time.tzset()
         offset = time.localtime().tm_gmtoff
         return timezone(timedelta(seconds=offset)) if offset else UTC
+
+
+def forget_zones() -> None:
+    """Read every zone again at its next use: the host's may have changed, or tzdata."""
+    ZoneInfo.clear_cache()
+    host_zone.cache_clear()
+    _names_by_lower_case.cache_clear()
+    time.tzset()
+
+
+def zone_files(names: Iterable[str]) -> list[str]:
+    """Where the rules of the host's zone and of these are, and the index of all zones."""
+    host = os.environ.get("TZ", "").removeprefix(":")
+    wanted = sorted({"tzdata.zi", host, *names} - {"", "UTC"})
+    folders = [folder for folder in TZPATH if os.path.isdir(folder)]
+    return ["/etc/localtime", *(os.path.join(f, name) for f in folders for name in wanted)]
 
 
 def named_zone(name: str | None) -> tzinfo:

@@ -1,91 +1,110 @@
-"""Steering jobs and runs. A job of None means all of them."""
+"""Calling a control operation once: through the daemon, or on the state if it works offline."""
 
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from schedd.control.connection import Connection
-from schedd.errors import DaemonDown
+from schedd.control.connection import Connection, P, R
+from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.text import printable
 
+# To a type checker, `operations.pause` is the definition, with its arguments and its reply. At run
+# time it is only the name, since the definitions import the engine and a client must start quickly.
+if TYPE_CHECKING:
+    from schedd.control import handlers as operations
+    from schedd.control.replies import Cancelled, Reloaded
+else:
+
+    class _Names:
+        def __getattr__(self, name):
+            setattr(self, name, name)
+            return name
+
+    operations = _Names()
+
+__all__ = ["call", "call_by_name", "cancel", "operations", "pause", "reload", "resume", "retry"]
+
 # These take as long as there are files or runs.
 _REPLY_SECONDS = 1800
+_ANSWER_SECONDS = 15
 _LOCK_SECONDS = 15
 _LONGEST_REASON = 1000
-_PAUSE = 0.06  # long enough for a daemon that is starting to take the lock
+_PAUSE = 0.06
 
 
-class Cancelled(NamedTuple):
-    waiting: int
-    running: list[int]  # told to stop, and not yet ended
+def call(instance: Instance, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
+    """Carry out one of `operations`."""
+    reply: R = call_by_name(instance, str(operation), arguments)
+    return reply
 
 
-def reload(instance: Instance) -> dict[str, Any]:
-    """{jobs: count, added, changed, removed: [job], broken: {job: error}, errors: [text]}"""
-    report: dict[str, Any] = _ask(instance, "reload")
-    return report
-
-
-def resume(instance: Instance, job: str | None) -> list[str]:
-    """Returns the jobs that were paused."""
-    resumed: list[str] = _ask(instance, "resume", **_naming(job))
-    return resumed
-
-
-def retry(instance: Instance, target: int | str | None) -> int:
-    """Try a run again, or a job's failed runs. Returns how many now wait."""
-    count: int = _ask(instance, "retry", **_naming(target))
-    return count
-
-
-def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:
-    """Works with or without a daemon. Returns the jobs that were not paused before."""
-    reason = printable(reason or "")[:_LONGEST_REASON]
+def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> Any:
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
+        _refuse_if_frozen(instance)
         try:
-            paused: list[str] = _ask(instance, "pause", reason=reason, **_naming(job))
-            return paused
+            with Connection(instance, _REPLY_SECONDS) as daemon:
+                return daemon.request(name, **arguments)
         except DaemonDown:
-            from schedd.control import offline
+            from schedd.control import lock, offline
 
-            with offline.engine_of(instance) as engine:
-                if engine:
-                    return offline.pause(instance, engine, job, reason)
-            if time.monotonic() > deadline:
+            if not offline.can_carry_out(name):
                 raise
-        time.sleep(_PAUSE)
-
-
-def cancel(instance: Instance, target: int | str | None) -> Cancelled:
-    """Cancel a run, or all of a job's. Works with or without a daemon."""
-    deadline = time.monotonic() + _LOCK_SECONDS
-    waiting, running = 0, list[int]()
-    while True:
-        try:
-            reply = _ask(instance, "cancel", **_naming(target))
-            return Cancelled(waiting + reply["waiting"], running + reply["running"])
-        except DaemonDown:
-            from schedd.control import offline
-
-            with offline.engine_of(instance) as engine:
-                if engine:
-                    closed, stopped, is_done = offline.cancel(instance, engine, target)
-                    waiting, running = waiting + closed, running + stopped
-                    if is_done:
-                        return Cancelled(waiting, running)
+            try:
+                return offline.carry_out(instance, name, arguments)
+            except offline.LockTaken:  # by a daemon that is starting, or by another command
+                if lock.is_worked_on(instance):
                     deadline = time.monotonic() + _LOCK_SECONDS
             if time.monotonic() > deadline:
                 raise
         time.sleep(_PAUSE)
 
 
-def _naming(target: int | str | None) -> dict[str, object]:
+def _refuse_if_frozen(instance: Instance) -> None:
+    """A frozen daemon would keep the caller waiting, and carry out the request when it wakes."""
+    began = time.monotonic()
+    try:
+        with Connection(instance, _ANSWER_SECONDS) as daemon:
+            daemon.request("status")
+    except ScheddError:  # any cause but silence is for the request itself to find
+        if time.monotonic() - began >= _ANSWER_SECONDS:
+            raise DaemonDown(
+                f"The daemon of {instance.label} does not answer. Nothing was done."
+            ) from None
+
+
+# In these, a target is a run's id, a job's name, or None for every job.
+
+
+def reload(instance: Instance) -> "Reloaded":
+    report: Reloaded = call_by_name(instance, "reload", {})
+    return report
+
+
+def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:
+    """Returns the jobs that were not paused before."""
+    reason = printable(reason or "")[:_LONGEST_REASON]
+    return call(instance, operations.pause, reason=reason, **_naming(job))
+
+
+def resume(instance: Instance, job: str | None) -> list[str]:
+    """Returns the jobs that were paused."""
+    return call(instance, operations.resume, **_naming(job))
+
+
+def cancel(instance: Instance, target: int | str | None) -> "Cancelled":
+    return call(instance, operations.cancel, **_naming(target))
+
+
+def retry(
+    instance: Instance, target: int | str | None, since: float | None = None, dry_run: bool = False
+) -> int:
+    """Returns how many runs it took."""
+    return call(instance, operations.retry_runs, since=since, dry_run=dry_run, **_naming(target))
+
+
+def _naming(target: int | str | None) -> dict[str, Any]:
     if target is None:
         return {"all": True}
     return {"run" if isinstance(target, int) else "job": target}
-
-
-def _ask(instance: Instance, op: str, **arguments: object) -> Any:
-    with Connection(instance, _REPLY_SECONDS) as connection:
-        return connection.request(op, **arguments)

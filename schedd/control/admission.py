@@ -1,4 +1,4 @@
-"""Room for a `run-once`: it starts beside no live run, and no run starts beside it."""
+"""Capacity for a `run-once`: it starts beside no live run, and no run starts beside it."""
 
 import fcntl
 import os
@@ -6,37 +6,44 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from schedd.config.job import Job
+from schedd.config.limits import Holder, Resource, first_full, resources, run_once_resources
 from schedd.config.settings import Settings
 from schedd.control import holds
 from schedd.control.connection import Connection
 from schedd.control.owner import as_owner
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.runner import journal, processes
+from schedd.runner import journal
+from schedd.system import processes
 
 _REPLY_SECONDS = 15
 
 
 @contextmanager
-def place_for(instance: Instance, job: Job, settings: Settings, *, force: bool) -> Iterator[None]:
-    """Raises ScheddError if there is no room, and OSError if the state cannot be written."""
+def admit(instance: Instance, job: Job, settings: Settings, *, force: bool) -> Iterator[int]:
+    """Hold capacity for the job, and yield the descriptor of the hold's file.
+
+    Raises ScheddError if there is no capacity, and OSError if the state cannot be written.
+    """
     with as_owner(instance), _one_at_a_time(instance):
         # First the hold: a daemon that is not there to be told will read it as it starts.
-        path = holds.write(instance, job.name, job.lock)
+        path, descriptor = holds.write(instance, job.name, job.lock)
         try:
             with Connection(instance, _REPLY_SECONDS) as daemon:
                 obstacle = daemon.request("hold", pid=os.getpid(), concurrency=job.concurrency)
         except ScheddError:
             obstacle = _obstacle_on_disk(instance, job, settings)
         if obstacle and not force:
+            os.close(descriptor)
             path.unlink()
             raise ScheddError(
-                f'"{job.name}" has no room: it would have to wait for {obstacle}. '
+                f'"{job.name}" cannot start now: it would have to wait for {obstacle}. '
                 "Try later, or use --force."
             )
     try:
-        yield
+        yield descriptor
     finally:
+        os.close(descriptor)
         with suppress(OSError), as_owner(instance):
             path.unlink()
 
@@ -54,18 +61,17 @@ def _one_at_a_time(instance: Instance) -> Iterator[None]:
 
 
 def _obstacle_on_disk(instance: Instance, job: Job, settings: Settings) -> str | None:
-    # By process, since a warm worker's batch takes one place.
-    others = {hold.pid: ("a run-once", hold.job, hold.lock) for hold in holds.live(instance)}
-    others.pop(os.getpid(), None)
+    """What is in the job's way, among the processes that the holds and the journals name."""
+    # By process, since a warm worker's batch counts once.
+    others = {it.holder: (Holder(it.job, None), it.lock) for it in holds.live(instance)}
+    others.pop(processes.identity(os.getpid()), None)
     for runner in journal.runner_ids(instance.runners):
         snapshot = journal.read_journal(instance.runners, runner)
         for start, name, lock in snapshot.live:
             if snapshot.complete and processes.is_alive(start.pid, start.pid_start):
-                others.setdefault(start.pid, (f"run {start.run}", name, lock))
-    of_job = [who for who, name, _ in others.values() if name == job.name]
-    if len(of_job) >= job.concurrency:
-        return of_job[0]
-    of_lock = [f"{who} of {name}" for who, name, lock in others.values() if lock == job.lock]
-    if job.lock and len(of_lock) >= settings.locks.get(job.lock, 1):
-        return f'lock "{job.lock}", held by {of_lock[0]}'
-    return None
+                others.setdefault((start.pid, start.pid_start), (Holder(name, start.run), lock))
+
+    def holders(resource: Resource) -> list[Holder]:
+        return [it for it, lock in others.values() if resource in resources(it.job, lock)]
+
+    return first_full(run_once_resources(job.name, job.lock), holders, job.concurrency, settings)

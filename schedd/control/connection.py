@@ -1,17 +1,21 @@
 """A client's end of the control socket: one JSON object a line each way.
 
-A request is {"op": NAME, ...}. The reply is {"ok": VALUE} or {"error": TEXT}, and is sent only
-once all that the request changed is on disk. `daemon/requests.py` lists the operations.
+A request is {"op": NAME, ...}. The reply is {"ok": VALUE} or {"error": TEXT, "code": CODE}, and is
+sent only once all that the request changed is on disk. A client ignores the fields of a reply that
+it does not know. `handlers.py` defines the operations.
 """
 
-import json
 import os
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
 
-from schedd.errors import DaemonDown, NoAnswer, ScheddError
+from schedd.errors import DaemonDown, NoAnswer, PermissionDenied, from_code
 from schedd.instance import SYSTEM, Instance
-from schedd.runner import sockets
-from schedd.runner.wire import encode
+from schedd.system import sockets
+from schedd.system.wire import BlockingConnection
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # A request takes a turn of the daemon's loop, so the most that it can hold is bounded.
 MAX_REQUEST_BYTES = 16 * 2**20
@@ -36,39 +40,39 @@ class Connection:
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         self._instance = instance
         try:
-            self._socket = sockets.connect(instance.socket, timeout)
+            self._wire = BlockingConnection(sockets.connect(instance.socket, timeout))
         except (FileNotFoundError, ConnectionRefusedError):
             raise daemon_down(instance) from None
         except PermissionError:
-            raise ScheddError(
+            raise PermissionDenied(
                 f"You (uid {os.geteuid()}) may not use {instance.label}. Run this as the "
                 "daemon's user, with sudo if that is root."
             ) from None
-        self._replies = self._socket.makefile("rb")
+
+    def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
+        """Request one of `actions.operations`."""
+        reply: R = self.request(str(operation), **arguments)
+        return reply
 
     def request(self, op: str, **arguments: object) -> Any:
         """Raises DaemonDown if it was not delivered, and NoAnswer if it was and no reply comes."""
-        is_sent, line = False, b""
+        is_sent = False
         try:
             try:
-                self._socket.sendall(f"{encode({'op': op, **arguments})}\n".encode())
+                self._wire.send({"op": op, **arguments})
                 is_sent = True
             except ConnectionError:
                 pass  # it may have left its reason
-            line = self._replies.readline()
-        except (TimeoutError, ConnectionError):
-            pass
-        if not line.endswith(b"\n"):
+            reply = self._wire.receive()
+        except (TimeoutError, ConnectionError, EOFError):
             self.close()
-            raise no_answer(self._instance) if is_sent else daemon_down(self._instance)
-        reply = json.loads(line.decode())
+            raise (no_answer if is_sent else daemon_down)(self._instance) from None
         if "error" in reply:
-            raise ScheddError(reply["error"])
+            raise from_code(reply.get("code"), reply["error"])
         return reply["ok"]
 
     def close(self) -> None:
-        self._replies.close()
-        self._socket.close()
+        self._wire.socket.close()
 
     def __enter__(self) -> Self:
         return self

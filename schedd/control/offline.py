@@ -1,129 +1,125 @@
-"""`pause` and `cancel` while no daemon runs: the engine's own steps, under the daemon's lock."""
+"""Carrying out an operation while no daemon runs: the same handler, under the daemon's lock."""
 
+import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from types import GeneratorType
+from typing import Any
 
 from schedd.config import folder
-from schedd.config.job import Job
+from schedd.config.loader import Loader
 from schedd.config.settings import Settings
-from schedd.control.lock import try_lock
+from schedd.control.handlers import OPERATIONS
+from schedd.control.journals import follow_journals
+from schedd.control.lock import try_lock, working_on
 from schedd.control.owner import as_owner
-from schedd.engine import records, room, steering
+from schedd.control.stored_engine import StoredEngine
 from schedd.engine.actions import Order
-from schedd.engine.state import Engine, Entry, Place
-from schedd.errors import ScheddError
+from schedd.errors import NotFound, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
-from schedd.model import JobState
-from schedd.runner.journal import read_journal
-from schedd.runner.link import Link
+from schedd.runner.link import RunnerLink
+from schedd.store import definitions
 from schedd.store.database import Database, explain
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
-_RUNS_A_STEP = 1000
-_TURN_SECONDS = 0.3  # a daemon that is starting waits only so long for the lock
+_SEND_SECONDS = 0.3
 
 
-@contextmanager
-def engine_of(instance: Instance) -> Iterator[Engine | None]:
-    """An engine that knows no job files and is never ticked. None if the lock is taken."""
+class LockTaken(Exception):
+    """A daemon or another command has the state."""
+
+
+class _Owner:
+    """The caller. Whoever can take the lock can write the state, and so may do anything."""
+
+    def __init__(self) -> None:
+        self.uid, self.is_admin, self.is_gone, self.batch = os.geteuid(), True, False, ""
+        self.on_leave: Callable[[], None] | None = None
+        self.outcome: object = None
+
+
+class _Context:
+    """The stored state, brought up to date from the runners' journals. It is never ticked."""
+
+    def __init__(self, instance: Instance, store: RunStore) -> None:
+        self._instance, self.store = instance, store
+        settings = Settings(store.database.fact("settings", {}))
+        jobs = Loader(definitions.every(store.database)).jobs.values()
+        self._stored = StoredEngine(
+            instance, store, settings, jobs, (time.time(), time.monotonic())
+        )
+        self.engine = self._stored.engine
+        follow_journals(instance, self.engine, self._is_there)
+
+    def all_jobs(self) -> list[str]:
+        return list(folder.scan(self._instance.jobs).files)
+
+    def require_job(self, name: str) -> None:
+        folder.find_job(self._instance, name)
+
+    def commit(self) -> None:
+        """Store the changes, and have runs stopped. The next daemon repeats a lost order."""
+        self._stored.commit(self._stored.take_ended())
+        actions = self.engine.take_actions()
+        orders = [it for it in actions if isinstance(it, Order) and it.kind == "stop"]
+        for runner in {order.runner for order in orders}:
+            with suppress(OSError):
+                if link := RunnerLink.adopt(self._instance.runners, runner):
+                    with closing(link):
+                        for order in orders:
+                            if order.runner == runner:
+                                link.send(order.kind, order.payload)
+                        link.socket.settimeout(_SEND_SECONDS)
+                        link.flush()
+
+    def _is_there(self, runner: str) -> bool:
+        with suppress(BlockingIOError):  # it has more callers than it has taken up
+            if (link := RunnerLink.adopt(self._instance.runners, runner)) is None:
+                return False
+            link.close()
+        return True
+
+
+def can_carry_out(name: str) -> bool:
+    return name in OPERATIONS and OPERATIONS[name].works_offline
+
+
+def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
+    """Returns the operation's reply, once its changes are on disk. Raises LockTaken."""
+    operation = OPERATIONS[name]
+    arguments = operation.parameters.check(given)
     if not instance.config.exists() and not instance.state.exists():  # a mistyped --home
-        raise ScheddError(f"There is no {instance.config}, and so no job and no run.")
+        raise NotFound(f"There is no {instance.config}, and so no job and no run.")
     with as_owner(instance):
         try:
             lock = try_lock(instance)
         except PermissionError:
-            raise ScheddError(
+            raise PermissionDenied(
                 f"The daemon is not running, and you may not write to {instance.state}. Use sudo."
             ) from None
         if lock is None:
-            yield None
-            return
+            raise LockTaken
         try:
-            with lock, closing(Database(instance.database, writer=True)) as database:
-                engine = _load(ledger := Ledger(database))
-                yield engine
-                ledger.commit()
-                _send_orders(instance, engine)
+            with lock, working_on(instance), closing(_open(instance)) as database:
+                context = _Context(instance, RunStore(database))
+                reply = operation.handler(context, _Owner(), **arguments)
+                while isinstance(reply, GeneratorType):
+                    try:
+                        next(reply)
+                    except StopIteration as end:
+                        reply = end.value
+                    else:
+                        context.commit()
+                context.commit()
+                return reply
         except sqlite3.Error as error:
-            raise explain(error, instance.database) from None
+            raise Unavailable(str(explain(error, instance.database))) from None
 
 
-def _load(ledger: Ledger) -> Engine:
-    # Not `recovery.rebuild`: that advances the clock, by which the next daemon knows its downtime.
-    now = time.time()
-    engine = Engine(ledger, Settings({}), now, time.monotonic(), awake_since=now)
-    for state in ledger.job_states():
-        engine.jobs[state.name] = Entry(Job(state.name, "", {}), state)
-    for run in ledger.active():
-        armed_for = run.created if run.state == "claimed" and run.created > now else None
-        needs = room.resources(run.job, None)
-        room.take(engine, Place(run.job, None, needs, {run.id: run}, armed_for))
-    return engine
-
-
-def _send_orders(instance: Instance, engine: Engine) -> None:
-    """A `stop` that does not arrive is sent again by the next daemon."""
-    orders = [it for it in engine.actions if isinstance(it, Order) and it.kind == "stop"]
-    for runner in {order.runner for order in orders}:
-        with suppress(OSError):
-            if link := Link.adopt(instance.runners, runner):
-                with closing(link):
-                    for order in orders:
-                        if order.runner == runner:
-                            link.send(order.kind, order.payload)
-                    link.socket.settimeout(_TURN_SECONDS)
-                    link.flush()
-
-
-def pause(instance: Instance, engine: Engine, job: str | None, note: str | None) -> list[str]:
-    if job is not None:
-        folder.find_job(instance, job)
-    names = list(folder.scan(instance.jobs).files) if job is None else [job]
-    for name in set(names) - engine.jobs.keys():
-        state = JobState(name, engine.now, era=engine.ledger.clock.era)
-        engine.jobs[name] = Entry(Job(name, "", {}), state)
-    reason = f"paused: {note}" if note else "paused"
-    return [name for name in names if steering.pause(engine, engine.jobs[name], reason)]
-
-
-def cancel(
-    instance: Instance, engine: Engine, target: int | str | None
-) -> tuple[int, list[int], bool]:
-    """How many runs will not start, which are being stopped, and whether that was all."""
-    ledger = engine.ledger
-    assert isinstance(ledger, Ledger)
-    names: list[str] = []
-    if isinstance(target, int):
-        run = ledger.get(target) if 0 < target < ledger.next_run else None
-        if run is None:
-            raise ScheddError(f"There is no run {target}. `schedd history` lists the runs.")
-        if not steering.cancel(engine, run, steering.CANCELLED):
-            raise ScheddError(f"Run {run.id} has already ended: {run.state}.")
-        runs = [run]
-    else:
-        names = [name for name in ledger.jobs_with_open_runs() if target in (name, None)]
-        if target is not None and not names:
-            folder.find_job(instance, target)
-        active = (run for name in names for run in steering.active_runs(engine, name))
-        runs = [
-            run
-            for run in active
-            if not run.reason and steering.cancel(engine, run, steering.CANCELLED)
-        ]
-
-    # What the database has as running may have ended since the daemon stopped.
-    runners = {run.runner for run in runs if run.runner}
-    journals = [read_journal(instance.runners, runner) for runner in runners]
-    live = {it.start.run for journal in journals if journal.complete for it in journal.live}
-    stopped = [run.id for run in runs if run.id in live]
-    closed = sum(run.state != "running" and run.id not in live for run in runs)
-    until = time.monotonic() + _TURN_SECONDS
-    for name in names:
-        while waiting := ledger.waiting(name, _RUNS_A_STEP):
-            records.close_waiting(engine, waiting, "cancelled", steering.CANCELLED)
-            closed += len(waiting)
-            if time.monotonic() > until:
-                return closed, stopped, False
-    return closed, stopped, True
+def _open(instance: Instance) -> Database:
+    try:
+        return Database(instance.database, writer=True)
+    except ScheddError as error:
+        raise Unavailable(str(error)) from None

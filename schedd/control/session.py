@@ -1,12 +1,12 @@
-"""A line to the daemon that outlasts a restart of it."""
+"""A connection to the daemon that outlasts a restart of it."""
 
 import os
 import time
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from schedd.control.connection import REPLY_SECONDS, Connection, no_answer
-from schedd.errors import DaemonDown, NoAnswer
+from schedd.errors import DaemonDown, NoAnswer, Unavailable
 from schedd.instance import Instance
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Session:
         self._connection: Connection | None = None
         self._name, self._serial = os.urandom(8).hex(), 0
 
-    def new_receipt(self) -> dict[str, object]:
+    def new_receipt(self) -> dict[str, Any]:
         """Arguments by which the daemon knows a request that it has carried out already."""
         self._serial += 1
         return {"client": self._name, "serial": self._serial}
@@ -63,8 +63,10 @@ class Session:
                     on_wait()
                     on_wait = None
                 time.sleep(0 if is_lost and losses == 1 else _PAUSE)
-            except BaseException:
+            except BaseException as error:
                 self.close()  # or the next request could get this one's reply
+                if is_in_doubt and isinstance(error, Unavailable):  # the first try may stand
+                    raise NoAnswer(f"{no_answer(self.instance)}\n{error}") from None
                 raise
 
     def _may_come_back(self) -> bool:

@@ -6,19 +6,18 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
+from schedd.config.delays import pool_shares, slot_delay
 from schedd.config.job import Job
-from schedd.config.settings import Settings
+from schedd.config.pileups import Group, can_pile_up, pile_ups
 from schedd.control.reports.view import Report, look
-from schedd.engine import timing
-from schedd.engine.state import Engine, Entry
 from schedd.instance import Instance
-from schedd.model import JobState
+from schedd.lifecycle import WAITING
 from schedd.store import activity, reader
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
 
 CELLS = 144  # the axis is cut into so many; runs much closer than one are a single mark
 _LEVELS = 3
+_MOST_PARSED = 200  # schedules, in the search for pile-ups
 _PAST_RUNS = 8000  # shared among the jobs
 
 Span = tuple[float, float, str, int]  # start, end, state, run
@@ -30,17 +29,24 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
         view.follow_files()
         database, now = view.database, view.now
         since, until, cell = now - reach, now + reach, 2 * reach / CELLS
-        engine = Engine(Ledger(database), Settings({}), now, 0.0, now)
+        pools = pool_shares(activity.pool_members(database))
         rows = reader.jobs(database, None, match, offset, limit)
+        recovered: dict[str, list[Span]] = {}  # the runs that the database has no end of
+        for run in view.active:
+            if run.started and run.state != "claimed" and (end := run.finished or now) >= since:
+                state = run.state if run.state not in WAITING else "failed"
+                recovered.setdefault(run.job, []).append((run.started, end, state, run.id))
         lanes, active = [], [0] * CELLS
         for row in rows:
             spans, complete_from = activity.spans(
-                database, row.name, since, now, _PAST_RUNS // len(rows)
+                database, row.name, since, _PAST_RUNS // len(rows)
             )
+            spans = sorted(spans + recovered.get(row.name, []))
             if row.keys and row.paused_at is None:
                 job = Job(row.name, row.path, json.loads(row.keys))
                 length = activity.last_duration(database, row.name)
-                times = _due_times(database, engine, job, until, 0.7 * cell)
+                share = pools.get(job.spread or "", {}).get(job.name, 0.0)
+                times = _due_times(job, share, now, until, 0.7 * cell)
                 spans += [(due, due + length, "coming", 0) for due in times]
             marks = _marks(spans, cell)
             lanes.append({"job": row.name, "complete_from": complete_from, "marks": marks})
@@ -51,30 +57,31 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
             "until": until,
             "lanes": lanes,
             "active": active,
-            "pile_ups": activity.pile_ups(database, now, until),
+            "pile_ups": _pile_ups(database, now, until),
             "total": reader.count_jobs(database, None, match),
         }
 
 
-def _due_times(
-    database: Database, engine: Engine, job: Job, until: float, stride: float
-) -> Iterator[float]:
-    """As the daemon reckons them, so that jobs which jitter or spread keep apart look apart."""
+def _pile_ups(database: Database, now: float, until: float) -> list[tuple[int, int]]:
+    """The three slots at which the most jobs are due, with how many."""
+    groups: list[Group] = []
+    for names, slot, keys in activity.alike(database, now, until):
+        job = Job(names[0], "", json.loads(keys))
+        if can_pile_up(job):
+            groups.append(Group(names, slot, job.timetable if len(groups) < _MOST_PARSED else None))
+    return [(slot, len(names)) for slot, names in pile_ups(groups)[:3] if len(names) > 1]
+
+
+def _due_times(job: Job, share: float, now: float, until: float, stride: float) -> Iterator[float]:
+    """When the job's coming slots are due, with their jitter and their turn in a pool."""
     if not job.enabled or job.timetable is None:
         return
-    if job.spread and not engine.jobs:
-        for member, pool in activity.pool_members(database):
-            engine.jobs[member] = Entry(Job(member, "", {"spread": pool}), JobState(member, 0))
-        timing.balance_pools(engine, engine.jobs.values())
-    entry = Entry(job, JobState(job.name, 0))
-    slot = job.timetable.previous(engine.now) or job.timetable.next_after(engine.now)
+    slot = job.timetable.previous(now) or job.timetable.next_after(now)
     while slot is not None and slot < until:
-        if engine.now < (due := timing.due_time(engine, entry, slot)) < until:
+        if now < (due := slot + slot_delay(job, slot, share)) < until:
             yield due
         # Slots that would be drawn as one mark anyway are passed over.
-        furthest = (
-            job.timetable.previous(min(slot + stride, until - 1)) if slot > engine.now else None
-        )
+        furthest = job.timetable.previous(min(slot + stride, until - 1)) if slot > now else None
         slot = furthest if furthest and furthest > slot else job.timetable.next_after(slot)
 
 

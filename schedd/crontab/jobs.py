@@ -9,30 +9,14 @@ from typing import Any
 
 from schedd.config.job import DEFAULT_PATH
 from schedd.config.settings import Settings
+from schedd.config.zones import zone_name
 from schedd.crontab.lines import Entry
 from schedd.errors import ScheddError
 from schedd.launch.accounts import uid_of
 from schedd.notify.channels import find_sendmail
 
-# With no LANG a program is in the C locale, and schedd would set another.
-_CRON_VARIABLES = {"PATH": "/usr/bin:/bin", "LANG": "C"}
-_PAM_FILES = ("/etc/environment", "/etc/default/locale")
 _MAIL_HEADERS = ("MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING")
 _HARMLESS_DEFAULTS = ("notify", "notify_on", "log_max_size", "log_keep", "kill_after", "worker")
-
-
-def host_variables() -> dict[str, str]:
-    """What cron gives to every job on this host. Debian's has PAM read two files."""
-    variables: dict[str, str | None] = {}
-    if os.path.exists("/etc/pam.d/cron"):
-        from dotenv import dotenv_values
-
-        for path in filter(lambda path: os.access(path, os.R_OK), _PAM_FILES):
-            with open(path, encoding="utf-8", errors="replace") as file:
-                variables |= dotenv_values(stream=file, interpolate=False)
-    fixed = ("PATH", "SHELL", "HOME", "LOGNAME", "MAILTO")  # cron has set or read these by then
-    kept = {key: value for key, value in variables.items() if value and key not in fixed}
-    return _CRON_VARIABLES | kept
 
 
 def table_for(entry: Entry, inherited: dict[str, str], settings: Settings) -> dict[str, Any]:
@@ -49,7 +33,7 @@ def table_for(entry: Entry, inherited: dict[str, str], settings: Settings) -> di
         "description": entry.description or None,
         "schedule": entry.schedule,
         "timezone": env.get("CRON_TZ") or None,
-        "jitter": _jitter(env.get("RANDOM_DELAY") or "0"),
+        "jitter": f"{delay}m" if (delay := _delay(env)) else None,
         "command": entry.command,
         "stdin": entry.stdin,
         "user": entry.user,
@@ -70,10 +54,21 @@ def _addresses(entry: Entry) -> list[str]:
     return [address for address in addresses.split() if address != "/dev/null"]
 
 
-def _jitter(minutes: str) -> str | None:
+def _delay(variables: dict[str, str]) -> int:
+    minutes = variables.get("RANDOM_DELAY") or "0"
     if not (minutes.isascii() and minutes.isdigit() and len(minutes) < 9 and int(minutes) <= 1440):
         raise ScheddError("RANDOM_DELAY must be a number of minutes, from 0 to 1440")
-    return f"{int(minutes)}m" if int(minutes) else None
+    return int(minutes)
+
+
+def times_of(entry: Entry) -> dict[str, Any]:
+    """Return the values of a job that is due when the entry is."""
+    zone = entry.variables.get("CRON_TZ")
+    return {
+        "schedule": [entry.schedule],
+        "timezone": zone_name(zone) if zone else None,
+        "jitter": 60 * _delay(entry.variables),
+    }
 
 
 def starts_with_user(entry: Entry) -> bool:

@@ -1,19 +1,27 @@
 """A crontab's lines, read as cron reads them."""
 
+import hashlib
+import json
 import re
+import shutil
 import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from schedd.config.job import DEFAULT_PATH
 from schedd.crontab.sources import Source
-from schedd.crontab.times import schedule_of
+from schedd.crontab.times import is_time_field, schedule_of
 from schedd.errors import ScheddError
+from schedd.launch.accounts import uid_of
+from schedd.launch.syntax import syntax_error
 
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="']+))[ \t]*=[ \t]*(.*)""", re.ASCII)
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
 # cronie lets root put "-" first, to keep an entry out of syslog.
 _ENTRY = re.compile(r"-?(@\S*|(?:\S+[ \t]+){4}\S+)[ \t]*(.*)", re.ASCII)
 _COMMAND = re.compile(r"((?:[^\\%]|\\.?)*+)(?:%(.*))?")
+_LINE = re.compile(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+")
+_TURNED_OFF = re.compile(r"[ \t]*# moved to schedd \((\w+)\): ")
 # An entry or a variable that is switched off, or the last line of a header that came with the file.
 _NO_DESCRIPTION = re.compile(
     r"([\d*][\d*,/-]*\s+){2}\S+\s+\S+\s+\S+\s|@[a-z]+\s|\w+=|m\s+h\s+dom\s|\(Cron(ie)? version"
@@ -29,6 +37,11 @@ class Entry(NamedTuple):
     variables: dict[str, str]  # those set above it
     description: str
     mails_only_failure: bool
+    move: str | None = None  # the id of the switch that turned it off
+
+    @property
+    def identity(self) -> str:
+        return identity(self.schedule, self.user, self.command, self.stdin)
 
 
 class Mistake(NamedTuple):
@@ -36,10 +49,35 @@ class Mistake(NamedTuple):
     cause: str
 
 
+def identity(schedule: str, user: str | None, command: object, stdin: str | None) -> str:
+    """Return what is the same for all spellings of an entry, and for its job."""
+    return digest((re.sub(r"\b0+(?=\d)", "", schedule.lower()), user, command, stdin))
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def split(text: str) -> list[str]:
+    """Return the lines with their ends."""
+    return _LINE.findall(text)
+
+
+def turned_off(line: str, move: str) -> str:
+    return f"# moved to schedd ({move}): {line}"
+
+
+def split_move(line: str) -> tuple[str | None, str]:
+    """Return the id of the switch that turned the line off, and the line as it was before."""
+    match = _TURNED_OFF.match(line)
+    return (match[1], line[match.end() :]) if match else (None, line)
+
+
 def read_lines(source: Source, is_debian: bool) -> Iterator[Entry | Mistake]:
     variables: dict[str, str] = {}
     comments: list[str] = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", source.text), 1):
+    for number, line in enumerate(split(source.text), 1):
+        move, line = split_move(line.rstrip("\r\n"))
         line = line.lstrip(" \t\ufeff")
         if line.startswith("#"):
             comment = line.strip("# \t").encode(errors="replace").decode()
@@ -52,13 +90,15 @@ def read_lines(source: Source, is_debian: bool) -> Iterator[Entry | Mistake]:
                 continue
             if re.search("[\udc80-\udcff]", line):
                 raise ScheddError("it is not UTF-8: save the file as UTF-8")
-            if match := _VARIABLE.fullmatch(line):
+            if not move and (match := _VARIABLE.fullmatch(line)):
                 name = _typed_plainly(match[1] or match[2] or match[3])
                 variables = variables | {name: _value(match[4], is_debian)}
             else:
-                yield _entry(number, line, source.user, variables, description, is_debian)
+                entry = _entry(number, line, source.user, variables, description, is_debian)
+                yield entry._replace(move=move)
         except ScheddError as error:
-            yield Mistake(number, str(error))
+            if not move:
+                yield Mistake(number, str(error))
 
 
 def _value(typed: str, is_debian: bool) -> str:
@@ -88,8 +128,10 @@ def _entry(
         _typed_plainly(line)
         raise ScheddError("expected five time fields and a command, or NAME=value")
     schedule, rest = schedule_of(_typed_plainly(match[1]).split()), match[2]
-    if re.match(r"[*?][ \t]", rest):
-        raise ScheddError("there are six time fields, and cron takes five")
+    if _starts_with_time_field(rest, names_user=user is None):
+        raise ScheddError(
+            "there are six time fields, and cron takes five. For seconds or a year, use schedd add"
+        )
     if user is None:
         user, rest = re.split(r"[ \t]+", f"{rest} ", maxsplit=1)
         user, rest = _typed_plainly(user), rest[:-1]
@@ -99,7 +141,22 @@ def _entry(
     command, stdin = _split_input(rest[option.end() if option else 0 :], is_debian)
     if not command.strip():
         raise ScheddError("there is no command")
+    if stdin is not None and syntax_error(variables.get("SHELL", "/bin/sh"), command):
+        raise ScheddError(
+            "cron ends the command at the first %, even in quotes, and what is left of this one "
+            "cannot run. Write \\% for a percent sign"
+        )
     return Entry(number, schedule, user, command, stdin, variables, description, bool(option))
+
+
+def _starts_with_time_field(text: str, names_user: bool) -> bool:
+    """Whether the first word is a sixth field. "sun" could also be a user, or a program."""
+    word, *rest = re.split(r"[ \t]+", text, maxsplit=1)
+    if not (any(rest) and is_time_field(word)):
+        return False
+    if not word.isalpha():
+        return True
+    return uid_of(word) is None if names_user else not shutil.which(word, path=DEFAULT_PATH)
 
 
 def _split_input(text: str, is_debian: bool) -> tuple[str, str | None]:

@@ -4,8 +4,6 @@ A comment in each file marks the entry that it came from. So the entry is known 
 job is edited or renamed, and whether the crontab is read from its file or from a pipe.
 """
 
-import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,13 +14,17 @@ from schedd.config.folder import MAX_JOBS, scan
 from schedd.config.problems import ConfigError
 from schedd.config.settings import load_settings
 from schedd.config.tomlfile import read_text
-from schedd.config.write import Draft, draft_job
+from schedd.config.write import NewJobFile, draft_job
 from schedd.crontab import jobs
-from schedd.crontab.lines import Entry, Mistake, read_lines
+from schedd.crontab.host import Cron
+from schedd.crontab.installed import Crontabs, Matcher, Original
+from schedd.crontab.lines import Entry, Mistake, digest, read_lines
 from schedd.crontab.naming import Names
 from schedd.crontab.sources import STDIN, Source
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.switch import jobfile
+from schedd.switch.moves import Move
 
 _MARK = re.compile(r"^# import-crontab (\w+)-(\w+)-(\w+)", re.MULTILINE)
 
@@ -37,53 +39,73 @@ class Outcome(NamedTuple):
     source: Source
     line: int
     job: str | None = None
-    draft: Draft | None = None  # None if the job is there already
+    draft: NewJobFile | None = None  # None if the job is there already
     error: str | None = None
+    move: Move | None = None  # if cron still runs the entry
+    is_free: bool = False  # cron has neither the entry nor one with its command
 
 
 class Plan:
-    def __init__(self, instance: Instance, is_debian: bool) -> None:
+    def __init__(self, instance: Instance, cron: Cron) -> None:
         self.outcomes: list[Outcome] = []
         self.warnings: dict[str, str] = {}  # text -> where it first applied
-        self._folder, self._is_debian = instance.jobs, is_debian
+        self._folder, self._is_debian = instance.jobs, cron.is_debian
         self._settings = load_settings(instance)
-        self._inherited = jobs.host_variables()
+        self._inherited = cron.variables
         listing = scan(instance.jobs)
-        self._room = MAX_JOBS - len(listing.files)
+        self._capacity = MAX_JOBS - len(listing.files)
         self._names = Names([*listing.files, *listing.clashes])
         # Earlier imports, until an entry claims them: (entry, variables) -> job -> source.
         self._earlier: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-        for name, mark in _marks(listing.files):
-            self._earlier[mark[1:]][name] = mark.source
+        self._moves: dict[str, str] = {}  # job -> the switch that turned it on
+        for name, text in _texts(listing.files):
+            if match := _MARK.search(text):
+                self._earlier[match[2], match[3]][name] = match[1]
+            if move := jobfile.move_of(text):
+                self._moves[name] = move
         self._cautioned: set[tuple[str, str]] = set()
 
-    def add(self, sources: list[Source]) -> None:
-        lines = [
-            (source, line, _mark(source, line) if isinstance(line, Entry) else None)
-            for source in sources
-            for line in self._read(source)
+    def add(self, sources: list[Source], *, switching: bool = False) -> None:
+        lines = [(source, line) for source in sources for line in self._read(source)]
+        entries = [(source, line) for source, line in lines if isinstance(line, Entry)]
+        matcher = Matcher(Crontabs(self._is_debian), sources, switching)
+        originals = matcher.match(entries)
+        known = [
+            None if entry.move else self._claim(_mark(source, entry), original, matcher.turned_off)
+            for (source, entry), original in zip(entries, originals, strict=True)
         ]
-        known = [mark and self._claim(mark) for _, _, mark in lines]
-        unclaimed = {
-            (origin, entry): name
-            for (entry, _), names in self._earlier.items()
-            for name, origin in names.items()
-        }
-        for (source, line, mark), name in zip(lines, known, strict=True):
+        found = zip(known, originals, strict=True)
+        unclaimed: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for (entry, _), names in self._earlier.items():
+            for name, origin in names.items():
+                unclaimed[origin, entry].append(name)
+        for source, line in lines:
             if isinstance(line, Mistake):
-                outcome = Outcome(source, line.line, error=line.cause)
-            elif name:
-                outcome = Outcome(source, line.line, name)
-            elif mark and (old := unclaimed.pop(mark[:2], None)):
-                cause = f'it was imported as "{old}" with other variables. Edit or remove that job'
-                outcome = Outcome(source, line.line, error=cause)
+                self.outcomes.append(Outcome(source, line.line, error=line.cause))
+                continue
+            job, original = next(found)
+            others = [] if job else unclaimed[_mark(source, line)[:2]]
+            if line.move:
+                outcome = Outcome(source, line.line, others.pop() if others else None)
+            elif job:
+                outcome = Outcome(source, line.line, job)
+            elif others:
+                cause = f'it was imported as "{others.pop()}" with other variables'
+                outcome = Outcome(source, line.line, error=f"{cause}. Edit or remove that job")
             else:
-                outcome = self._new(source, line)
+                outcome = self._new(source, line, is_held=original is not None)
+            if outcome.job and original:
+                outcome = _with_move(outcome, outcome.job, original)
+            elif outcome.job and not line.move and (like := matcher.similar(line)):
+                text = f"cron also runs this command, in {like.location}, line {like.entry.line}"
+                self.warnings.setdefault(text, f"{source.path}, line {line.line}")
+            elif not line.move:
+                outcome = outcome._replace(is_free=True)
             self.outcomes.append(outcome)
-        paths = {_digest(source[:2]): source.path for source in sources if source.path != STDIN}
-        for (origin, _), name in unclaimed.items():
-            if origin in paths:
-                text = f'"{name}" came from an entry that has changed or gone, and it still runs'
+        paths = {digest(source[:2]): source.path for source in sources if source.path != STDIN}
+        for (origin, _), left in unclaimed.items():
+            for name in left if origin in paths else ():
+                text = f'"{name}" came from an entry that has changed or gone: edit or remove it'
                 self.warnings[text] = paths[origin]
 
     def _read(self, source: Source) -> Sequence[Entry | Mistake]:
@@ -96,18 +118,23 @@ class Plan:
             return [Mistake(entries[0].line, cause)]
         return lines
 
-    def _claim(self, mark: Mark) -> str | None:
+    def _claim(
+        self, mark: Mark, original: Original | None, turned_off: dict[str, str]
+    ) -> str | None:
         """Cron runs an entry that is there twice, twice: so one job answers for one entry."""
-        if not (names := self._earlier.get(mark[1:])):
-            return None
-        name = next(iter(names))
-        del names[name]
+        names = self._earlier.get(mark[1:], {})
+        locations = {name: turned_off.get(self._moves.get(name, "")) for name in names}
+        free = [name for name, location in locations.items() if location is None]
+        # A job that was switched also answers for a copy of its entry, and for one typed again.
+        switched = [it for it in names if not original or locations[it] == original.location]
+        if name := next(iter(free + switched), None):
+            del names[name]
         return name
 
-    def _new(self, source: Source, entry: Entry) -> Outcome:
+    def _new(self, source: Source, entry: Entry, is_held: bool) -> Outcome:
         mark = _mark(source, entry)
         try:
-            if self._room <= 0:
+            if self._capacity <= 0:
                 raise ScheddError(f"there would be more than {MAX_JOBS:,} jobs")
             table = jobs.table_for(entry, self._inherited, self._settings)
             name = self._names.new(entry.command)
@@ -116,10 +143,12 @@ class Plan:
         except ScheddError as error:
             cause = "; ".join(error.problems) if isinstance(error, ConfigError) else str(error)
             return Outcome(source, entry.line, error=cause)
-        self._room -= 1
-        if entry.schedule == "@reboot":
-            text = "@reboot jobs run again if schedd is yet to start for the first time since boot"
-            self.warnings.setdefault(text, f"{source.path}, line {entry.line}")
+        self._capacity -= 1
+        if is_held:
+            draft = draft._replace(content=jobfile.held(draft.content.decode()).encode())
+        if entry.stdin is not None:
+            text = f'the command of "{name}" ends at a %, and the rest is its input, as under cron'
+            self.warnings[text] = f"{source.path}, line {entry.line}"
         if (entry.user, mark.variables) not in self._cautioned:
             self._cautioned.add((entry.user, mark.variables))
             for text in jobs.cautions(entry, table, self._settings, self._is_debian):
@@ -127,18 +156,21 @@ class Plan:
         return Outcome(source, entry.line, name, draft)
 
 
+def _with_move(outcome: Outcome, job: str, original: Original) -> Outcome:
+    try:
+        times = jobs.times_of(original.entry)
+    except (ScheddError, ValueError) as error:
+        return outcome._replace(error=f"{original.location}: {error}")
+    return outcome._replace(
+        move=Move(job, outcome.source.path, original.location, original.key, times)
+    )
+
+
 def _mark(source: Source, entry: Entry) -> Mark:
-    schedule = re.sub(r"\b0+(?=\d)", "", entry.schedule.lower())
-    what = schedule, entry.user, entry.command, entry.stdin
-    return Mark(_digest(source[:2]), _digest(what), _digest(entry.variables))
+    return Mark(digest(source[:2]), entry.identity, digest(entry.variables))
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _marks(files: dict[str, str]) -> Iterator[tuple[str, Mark]]:
+def _texts(files: dict[str, str]) -> Iterator[tuple[str, str]]:
     for name, path in files.items():
         with suppress(ConfigError):
-            if match := _MARK.search(read_text(path, check_trust=False)):
-                yield name, Mark(*match.groups())
+            yield name, read_text(path, check_trust=False)

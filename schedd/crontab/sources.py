@@ -1,8 +1,8 @@
-"""Which crontabs an argument means, whose they are, and how to take each away from cron."""
+"""Which crontabs an argument means, and whose they are."""
 
 import os
 import re
-import shlex
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,18 +22,6 @@ class Source(NamedTuple):
     path: str  # absolute, or STDIN
     user: str | None  # None if each entry names its own
     text: str  # bytes that are not UTF-8 are lone surrogates
-
-    @property
-    def switch_off(self) -> str:
-        folder, name = os.path.split(self.path)
-        if _is_system(self.path):  # Debian's cron and cronie both pass over a hidden file
-            return shlex.join(["mv", self.path, f"{folder}/.{name}.imported"])
-        if self.user is None:
-            return f"# move the original of {self.path} out of /etc"
-        is_own = os.geteuid() and uid_of(self.user) == os.geteuid()
-        crontab = "crontab" if is_own else shlex.join(["crontab", "-u", self.user])
-        step = f"{crontab} -l >> ~/{shlex.quote(f'crontab.{self.user}')} && {crontab} -r"
-        return step if _SPOOL.fullmatch(folder) else f"{step}  # if it was all of that crontab"
 
 
 def files_in(argument: str, is_debian: bool, warn: Callable[[str], None]) -> Iterator[str]:
@@ -61,22 +49,38 @@ def read_source(path: str, system_format: bool, run_as: str | None) -> Source:
         return _read(path, sys.stdin.buffer, system_format, run_as)
     try:
         with open(path, "rb") as file:
-            if _is_system(path) and os.geteuid() == 0 and (reason := distrust(path)):
-                raise ScheddError(f"{path} is not trusted, by cron either: {reason}")
             return _read(path, file, system_format or _is_system(path), run_as)
     except OSError as error:
         raise ScheddError(f"cannot read {path}: {error.strerror}") from None
 
 
+def spool_user(path: str) -> str | None:
+    """Return the user after whom a file in cron's spool is named."""
+    folder, name = os.path.split(path)
+    return name if _SPOOL.fullmatch(folder) else None
+
+
+def is_safe_to_change(source: Source) -> bool:
+    """Whether it lies as cron's own files do, where no other user could redirect a write."""
+    path = source.path
+    is_crons = _is_system(path) or (source.user and source.user == spool_user(path))
+    return bool(is_crons) and not distrust(path if os.path.islink(path) else os.path.dirname(path))
+
+
 def _read(path: str, file: BinaryIO, system_format: bool, run_as: str | None) -> Source:
     if system_format and run_as:
         raise ScheddError(f"{path} names a user on each line, so --run-as cannot apply to it.")
+    user = None if system_format else run_as or spool_user(path) or look_up(None, None).name
+    if os.geteuid() == 0:
+        status = os.fstat(file.fileno())
+        if not run_as:
+            _check_writers(path, status, user)
+        _check_readers(path, status, user)
     content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
         raise ScheddError(f"{path} is over 64 MiB, which is too large for a crontab.")
     if b"\0" in content:
         raise ScheddError(f"{path} holds NUL bytes, as UTF-16 does: save it as UTF-8.")
-    user = None if system_format else run_as or _owner(path, file)
     return Source(path, user, content.decode("utf-8-sig", "surrogateescape"))
 
 
@@ -84,15 +88,29 @@ def _is_system(path: str) -> bool:
     return path.endswith("/etc/crontab") or os.path.dirname(path).endswith("/cron.d")
 
 
-def _owner(path: str, file: BinaryIO) -> str:
-    folder, name = os.path.split(path)
-    if _SPOOL.fullmatch(folder):
-        return name
-    # `crontab -l | sudo schedd import-crontab -` must not hand someone's commands to root.
-    is_through_sudo = path == STDIN and "import-crontab" in os.environ.get("SUDO_COMMAND", "")
-    if os.geteuid() == 0 and (is_through_sudo or os.fstat(file.fileno()).st_uid):
+def _check_writers(path: str, status: os.stat_result, user: str | None) -> None:
+    """Refuse commands that someone could have written other than root and the jobs' user."""
+    uid = (uid_of(user) if user else None) or 0
+    is_inherited = path.startswith((STDIN, "/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
+    reason = None if is_inherited else distrust(path, uid)
+    if stat.S_ISREG(status.st_mode):
+        if status.st_uid not in (0, uid) or (is_inherited and status.st_mode & 0o022):
+            reason = reason or "another user could change it"
+    elif user and (status.st_uid or "import-crontab" in os.environ.get("SUDO_COMMAND", "")):
+        # `crontab -l | sudo schedd import-crontab -` must not hand someone's commands to root.
+        reason = "it may be another user's crontab"
+    if reason and user:
         raise ScheddError(
-            f"{path} may be another user's crontab, and its jobs would run as root. "
-            "Say whose it is with --run-as USER."
+            f"{path} is not trusted to run jobs as {user}. Say whose it is with --run-as USER, "
+            f"since {reason}"
         )
-    return look_up(None, None).name
+    if reason:
+        raise ScheddError(f"{path} is not trusted to name the users of its jobs: {reason}")
+
+
+def _check_readers(path: str, status: os.stat_result, user: str | None) -> None:
+    """Refuse a link by which a user would have root read someone else's file into their job."""
+    is_theirs = user is None or uid_of(user) in (0, status.st_uid) or status.st_mode & stat.S_IROTH
+    is_link = path != STDIN and (os.path.realpath(path) != path or status.st_nlink > 1)
+    if not is_theirs and is_link and stat.S_ISREG(status.st_mode) and distrust(path):
+        raise ScheddError(f"{path} is a link to a file that {user} may not read.")

@@ -14,6 +14,14 @@ _ORDER = (fields.MINUTE, fields.HOUR, fields.MONTH_DAY, fields.MONTH, fields.WEE
 _NAMES = {fields.MONTH: fields.MONTH_NUMBERS, fields.WEEKDAY: fields.WEEKDAY_NUMBERS}
 _VALUE = r"(\d{1,8}|[a-z]{3,9})"
 _ITEM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE}|{_VALUE}?~{_VALUE}?)(?:/\d+)?", re.ASCII)
+_DAY = "|".join(fields.WEEKDAY_NUMBERS)
+_FIELD_ITEM = rf"(?:[*?]|\d+|{_DAY})(?:[-~/#](?:\d+|{_DAY}))*l?"
+_FIELD = re.compile(rf"{_FIELD_ITEM}(?:,{_FIELD_ITEM})*", re.ASCII | re.IGNORECASE)
+
+
+def is_time_field(word: str) -> bool:
+    """Whether it could be the weekday or the year of a form with more than five fields."""
+    return bool(_FIELD.fullmatch(word))
 
 
 def schedule_of(words: list[str]) -> str:

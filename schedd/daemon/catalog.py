@@ -1,19 +1,12 @@
-"""Which version of each job file is in force: the file as it stands, or its last good one."""
+"""The loader's jobs, as the database keeps them and the engine is told of them."""
 
-import json
-import os
 from collections.abc import Iterator
 
 from schedd.config.job import Job
-from schedd.config.load import load_job
-from schedd.config.problems import ConfigError
-from schedd.config.relations import relation_problems
-from schedd.config.trust import TrustCache, distrust
-from schedd.daemon.watcher import is_being_written
-from schedd.engine import roster
-from schedd.engine.state import Engine
+from schedd.config.loader import Loader
+from schedd.config.settings import Settings
+from schedd.engine.api import Engine
 from schedd.model import Definition
-from schedd.runner.files import signature
 from schedd.store import definitions
 from schedd.store.database import Database
 
@@ -21,123 +14,78 @@ from schedd.store.database import Database
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.signatures: dict[str, str] = {}  # of every known file, good or broken
-        self.errors: dict[str, str] = {}
-        self.conflicts: dict[str, str] = {}
+        self.loader = Loader(definitions.every(database))
         self.changes: dict[str, str] = {}  # job -> "added", "changed" or "removed"; to be emptied
-        self.enqueuers: dict[str, list[str]] = {}
-        self._related: set[str] = set()
-        self._unreported: set[str] = set()  # broken before this daemon started
-        self._relations_are_stale = True
+        self.enqueuers = {
+            job.name: job.enqueue_users for job in self.loader.jobs.values() if job.enqueue_users
+        }
+        self.zones = {job.timezone for job in self.loader.jobs.values() if job.timezone}
+        self._unreported = set(self.loader.errors)  # broken before this daemon started
+
+    @property
+    def errors(self) -> dict[str, str]:
+        return self.loader.errors
+
+    @property
+    def conflicts(self) -> dict[str, str]:
+        return self.loader.conflicts
 
     def stored_jobs(self) -> Iterator[Job]:
-        for stored in definitions.every(self._database):
-            name = stored.name
-            self.signatures[name] = stored.signature
-            if stored.error:
-                self.errors[name] = stored.error
-                self._unreported.add(name)
-            if stored.conflict:
-                self.conflicts[name] = stored.conflict
-            if stored.keys:
-                job = Job(name, stored.path, json.loads(stored.keys))
-                self._index(name, job)
-                yield job
+        return iter(self.loader.jobs.values())
 
-    def read(self, engine: Engine, name: str, path: str, trust: TrustCache, replan: bool) -> bool:
-        """Put a file in force. Returns False if it cannot be read yet: someone is writing it."""
-        before = signature(path)
-        if is_being_written(path):
-            return False
-        error = None
-        job: Job | None
-        try:
-            # The file may be root's own in a sticky folder, where anyone can add links to it.
-            if reason := distrust(os.path.dirname(path), cache=trust):
-                raise ConfigError(path, [f"not trusted: {reason}"])
-            job = load_job(path, engine.settings, cache=trust)
-        except ConfigError as problem:
-            error, job = str(problem), None
-            if entry := engine.jobs.get(name):
-                switched_off = {"enabled": False} if problem.disables else {}
-                job = Job(name, entry.job.path, entry.job.values | switched_off)
-        if signature(path) != before:
-            return False
-        self._keep(engine, Definition(name, path, before, engine.now, error=error), job, replan)
-        return True
+    def publish(self, engine: Engine, settings: Settings, *, settle: bool) -> None:
+        """Store what the loader has changed, and tell the engine, which hears of it only here.
 
-    def refuse(self, engine: Engine, name: str, path: str, error: str) -> None:
-        entry = engine.jobs.get(name)
-        definition = Definition(name, path, "", engine.now, error=error)
-        self._keep(engine, definition, entry.job if entry else None, replan=False)
+        With `settle`, the jobs are first checked against each other.
+        """
+        loader = self.loader
+        if settings != engine.settings:
+            engine.configure(settings)
+        relations_changed = settle and loader.settle(engine.now)
+        before, loader.before = loader.before, {}
+        for name, (old, old_job) in before.items():
+            new, job = loader.definitions.get(name), loader.jobs.get(name)
+            if job is None and old_job is not None:
+                engine.undefine(name)
+            elif job is not None and job is not old_job:
+                engine.define(job)
+            self._store(name, old, new, job != old_job, engine.now)
+            self._note_change(name, old, old_job)
+            if new is not None:
+                self._log_problems(engine, old, new)
+        if relations_changed:
+            engine.relate(loader.related, loader.conflicts)
 
-    def remove(self, engine: Engine, name: str) -> None:
-        if self.signatures.pop(name, None) is None:
-            return
-        definitions.remove(self._database, name, engine.now)
-        self.errors.pop(name, None)
-        self.conflicts.pop(name, None)
-        self._index(name, None)
-        self.changes[name] = "removed"
-        if name in engine.jobs:
-            roster.undefine(engine, name)
-
-    def relate(self, engine: Engine) -> None:
-        """Call after a round of changes, to check the jobs against each other."""
-        if not self._relations_are_stale:
-            return
-        self._relations_are_stale = False
-        involved = {name: engine.jobs[name].job for name in self._related}
-        parents = {parent for job in involved.values() for parent in job.depends_on}
-        if parents <= engine.jobs.keys():
-            involved |= {name: engine.jobs[name].job for name in parents}
-        else:  # any name may be the one that was meant
-            involved = {name: entry.job for name, entry in engine.jobs.items()}
-        before, self.conflicts = self.conflicts, relation_problems(involved)
-        for name in before.keys() | self.conflicts.keys():
-            if (conflict := self.conflicts.get(name)) != before.get(name):
-                definitions.set_conflict(self._database, name, conflict)
-                if conflict:
-                    engine.log("error", "job file is broken", job=name, error=conflict)
-        roster.relate(engine, self._related, self.conflicts)
-
-    def _keep(self, engine: Engine, new: Definition, job: Job | None, replan: bool) -> None:
-        name, entry = new.name, engine.jobs.get(new.name)
-        old = definitions.get(self._database, name) if name in self.signatures else None
-        new.conflict = self.conflicts.get(name)
-        if job is not None:
-            new.keys = json.dumps(job.values)
-            if entry and entry.job == job and old:
-                new.since = old.since
-            else:
-                if old:
-                    definitions.archive(self._database, name, engine.now)
-                self.changes[name] = "changed" if entry else "added"
-                replan = True
-            if replan:
-                roster.define(engine, job)
-                self._index(name, job)
-        if new != old:
+    def _store(
+        self, name: str, old: Definition | None, new: Definition | None, differs: bool, now: float
+    ) -> None:
+        if new is None:
+            definitions.remove(self._database, name, now)
+        elif new != old:
+            if old and differs:
+                definitions.archive(self._database, name, now)
             definitions.put(self._database, new)
-        self.signatures[name] = new.signature
-        if new.error is None:
-            self.errors.pop(name, None)
-        else:
-            self.errors[name] = new.error
-            is_known = old and (old.error, old.signature) == (new.error, new.signature)
-            if not is_known or name in self._unreported:
-                self._unreported.discard(name)
-                in_force = "its last good version" if job else "nothing"
-                engine.log(
-                    "error", "job file is broken", job=name, error=new.error, in_force=in_force
-                )
 
-    def _index(self, name: str, job: Job | None) -> None:
-        self._relations_are_stale |= bool(self._related)
-        self._related.discard(name)
+    def _note_change(self, name: str, old: Definition | None, old_job: Job | None) -> None:
+        job = self.loader.jobs.get(name)
+        if old and name not in self.loader.definitions:
+            self.changes[name] = "removed"
+        elif job != old_job:
+            self.changes[name] = "changed" if old_job else "added"
         self.enqueuers.pop(name, None)
-        if job is not None and (job.depends_on or job.spread):
-            self._related.add(name)
-            self._relations_are_stale = True
         if job is not None and job.enqueue_users:
             self.enqueuers[name] = job.enqueue_users
+        if job is not None and job.timezone:
+            self.zones.add(job.timezone)
+
+    def _log_problems(self, engine: Engine, old: Definition | None, new: Definition) -> None:
+        name = new.name
+        is_known = old and (old.error, old.signature) == (new.error, new.signature)
+        if new.error and (not is_known or name in self._unreported):
+            self._unreported.discard(name)
+            job = self.loader.jobs.get(name)
+            in_force = "its last good version" if job else "nothing"
+            in_force += ", without its schedule" if job and job.schedule_problem else ""
+            engine.log("error", "job file is broken", job=name, error=new.error, in_force=in_force)
+        if new.conflict and new.conflict != (old and old.conflict):
+            engine.log("error", "job file is broken", job=name, error=new.conflict)

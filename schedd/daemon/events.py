@@ -14,7 +14,8 @@ from typing import Any
 
 import structlog
 
-from schedd.runner.logfile import LogFile
+from schedd.system.logfile import LogFile
+from schedd.system.space import FOR_DAEMON_LOG
 from schedd.text import iso, printable
 
 _MAX_SIZE = 10_000_000
@@ -26,8 +27,8 @@ _PRIORITIES = {"info": "<6>", "warning": "<4>", "error": "<3>"}
 class _Outputs:
     """structlog's last step hands over both renderings of an event."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = LogFile(str(path), _MAX_SIZE, _KEEP)
+    def __init__(self, path: Path, state: Path) -> None:
+        self._file = LogFile(str(path), _MAX_SIZE, _KEEP, state.stat().st_dev, FOR_DAEMON_LOG)
         self.fault: str | None = None
 
     def msg(self, record: str, line: str) -> None:
@@ -45,8 +46,8 @@ class _Outputs:
 
 
 class EventLog:
-    def __init__(self, path: Path) -> None:
-        self._outputs = _Outputs(path)
+    def __init__(self, path: Path, state: Path) -> None:
+        self._outputs = _Outputs(path, state)
         self._json = structlog.processors.JSONRenderer()
         self._console = structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),

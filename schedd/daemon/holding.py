@@ -1,39 +1,52 @@
-"""Keeping a place for each `run-once` for as long as its process lives."""
+"""Counting each `run-once` against its job's limits, for as long as it or its job lives."""
 
-import os
-from functools import partial
+import time
 
 from schedd.control import holds
-from schedd.daemon.loop import Loop
-from schedd.engine import room, steering
-from schedd.engine.state import Engine, Place
+from schedd.daemon.loop import Loop, Task
+from schedd.engine.api import Allocation, Engine
 from schedd.instance import Instance
+from schedd.system import processes
+from schedd.system.processes import Identity
+
+# These are not the daemon's children, and not every Python or seccomp filter has pidfd_open.
+_POLL_SECONDS = 0.1
 
 
 class Holds:
     def __init__(self, instance: Instance, loop: Loop, engine: Engine) -> None:
         self._instance, self._loop, self._engine = instance, loop, engine
-        self.places: dict[int, Place] = {}
-        self._descriptors: dict[int, int] = {}
+        self._allocations: dict[Identity, Allocation] = {}
+        self._live: dict[Identity, holds.Hold] = {}
+        self._is_watching = False
 
     def refresh(self) -> None:
-        live = {hold.pid: hold for hold in holds.live(self._instance)}
-        for pid in self.places.keys() - live.keys():
-            self._release(pid)
-        for pid in live.keys() - self.places.keys():
-            try:
-                self._descriptors[pid] = os.pidfd_open(pid)
-            except ProcessLookupError:
-                continue
-            self.places[pid] = steering.hold(self._engine, live[pid].job, live[pid].lock)
-            self._loop.watch(self._descriptors[pid], partial(self._release, pid))
+        """Bring the engine in line with the hold files."""
+        self._live = {hold.holder: hold for hold in holds.live(self._instance)}
+        for holder in self._allocations.keys() - self._live.keys():
+            self._release(holder)
+        for holder, hold in self._live.items():
+            if holder not in self._allocations:
+                self._allocations[holder] = self._engine.hold(hold.job, hold.lock)
+        if self._live and not self._is_watching:
+            self._is_watching = True
+            self._loop.spawn(self._watch())
+
+    def allocation_of(self, pid: int) -> Allocation | None:
+        """The capacity held by the `run-once` that now has this pid."""
+        return self._allocations.get(processes.identity(pid))
 
     def close(self) -> None:
-        for pid in list(self.places):
-            self._release(pid)
+        for holder in list(self._allocations):
+            self._release(holder)
 
-    def _release(self, pid: int) -> None:
-        descriptor = self._descriptors.pop(pid)
-        self._loop.unwatch(descriptor)
-        os.close(descriptor)
-        room.release(self._engine, self.places.pop(pid))
+    def _release(self, holder: Identity) -> None:
+        self._engine.release_hold(self._allocations.pop(holder))
+
+    def _watch(self) -> Task:
+        """Look on every turn, so that no slot is decided against a hold that has ended."""
+        while self._live:
+            yield time.monotonic() + _POLL_SECONDS
+            if not all(hold.is_live() for hold in self._live.values()):
+                self.refresh()
+        self._is_watching = False

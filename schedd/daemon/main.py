@@ -10,43 +10,49 @@ import time
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any
 
 from schedd import __version__
-from schedd.control.lock import try_lock
-from schedd.daemon import requests
+from schedd.control.lock import is_worked_on, try_lock
+from schedd.daemon import container, requests, requirements
 from schedd.daemon.events import EventLog
 from schedd.daemon.loop import NEVER, Loop
+from schedd.daemon.presence import Files, StateLost
 from schedd.daemon.scheduler import Scheduler
-from schedd.daemon.server import Answer, Peer, Server
+from schedd.daemon.server import Answer, HandlerFault, Peer, Server
 from schedd.daemon.systemd import Systemd
-from schedd.errors import ScheddError
+from schedd.errors import ScheddError, Unavailable
 from schedd.instance import Instance
-from schedd.runner.timer import WallTimer
 from schedd.store.database import Unwritable, explain
+from schedd.system.timer import WallTimer
 from schedd.text import plural
 
 _RETRY_SECONDS = 2.0
 _LEAVING_SECONDS = 1.5
 _DISARM_SECONDS = 2.0
-_LOCK_PATIENCE = 1.0  # a command that works on the state of a stopped daemon has it for a moment
+_LOCK_PATIENCE = 1.0
 
 
 def run(instance: Instance) -> None:
+    requirements.check()
+    if ends_container := container.is_main_process():
+        container.fork_init()
     os.umask(0o077)
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # one for each client
     with _lock(instance), ExitStack() as cleanup:
         _prepare_folders(instance)
-        log = EventLog(instance.daemon_log)
+        log = EventLog(instance.daemon_log, instance.state)
         cleanup.callback(log.close)
-        Daemon(instance, log).serve()
+        Daemon(instance, log, ends_container).serve()
 
 
-def _lock(instance: Instance) -> BinaryIO:
+def _lock(instance: Instance) -> ExitStack:
     deadline = time.monotonic() + _LOCK_PATIENCE
     while (lock := try_lock(instance)) is None:
-        if time.monotonic() > deadline:
+        if is_worked_on(instance):
+            deadline = time.monotonic() + _LOCK_PATIENCE
+        elif time.monotonic() > deadline:
             raise ScheddError(f"A daemon is already running for {instance.label}.")
         time.sleep(0.05)
     return lock
@@ -59,12 +65,14 @@ def _prepare_folders(instance: Instance) -> None:
         instance.runtime.chmod(0o755)
     for folder in (instance.logs, instance.jobs):
         with suppress(OSError):  # jobs run without logs, which is reported when one is written
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True)  # `exist_ok` would follow a link to a dead mount
 
 
 class Daemon:
-    def __init__(self, instance: Instance, log: EventLog) -> None:
+    def __init__(self, instance: Instance, log: EventLog, ends_container: bool) -> None:
         self._instance, self._log = instance, log
+        self._locked = Files(instance.state, instance.daemon_lock)
+        self._must_stop_jobs = ends_container  # since none could outlive the daemon
         self._loop, self._systemd = Loop(), Systemd()
         self._scheduler: Scheduler | None = None
         self._fault = ""  # why there is no scheduler
@@ -82,21 +90,32 @@ class Daemon:
                 try:
                     with ExitStack() as cleanup:
                         self._schedule(cleanup)
+                except HandlerFault as fault:
+                    self._start_over(fault)
                 except sqlite3.Error as error:
                     self._ride_out(explain(error, self._instance.database))
                 except Unwritable as error:
                     self._ride_out(error)
+        except StateLost as error:
+            self._log("error", str(error))
+            self._systemd.set_status(str(error))
+            self._server.fail_all(None)
+            raise
         finally:
             self._server.close()
 
     def _schedule(self, cleanup: ExitStack) -> None:
+        self._locked.check()  # no scheduler watches them while the database cannot be written
         gc.disable()  # loading makes many objects and no garbage
-        scheduler = self._scheduler = Scheduler(self._instance, self._loop, self._log, cleanup)
+        scheduler = self._scheduler = Scheduler(
+            self._instance, self._loop, self._log, cleanup, self._ask_for_time
+        )
         is_announced = False
         while not self._may_exit(scheduler):
             self._loop.wake_by(self._systemd.feed_watchdog())
             self._wake_at(scheduler.turn(self._loop.wait()))
             self._server.send_replies()
+            scheduler.erase_deleted()
             if scheduler.is_outdated():
                 self._server.fail_all(None)
                 return
@@ -109,19 +128,26 @@ class Daemon:
             if not is_announced:
                 is_announced = True
                 self._announce(scheduler)
-        scheduler.ledger.end_uptime(time.time())
-        scheduler.ledger.commit()
-        running = sorted({place.name for place in scheduler.engine.places.values()})
+        scheduler.store.end_uptime(time.time())
+        scheduler.store.commit()
+        running = sorted({allocation.name for allocation in scheduler.engine.active.values()})
         message = f"stopped; still running: {_some(running, 20)}" if running else "stopped"
         self._log("info", message)
         self._systemd.set_status(message)
+
+    def _ask_for_time(self) -> None:
+        """Keep systemd waiting while a large database is migrated or rebuilt."""
+        self._systemd.notify("EXTEND_TIMEOUT_USEC=600000000")  # the last sync reports no progress
+        self._systemd.set_status("preparing the database")
+        if self._fault or self._was_ready:  # otherwise this would be what starts the watchdog
+            self._systemd.feed_watchdog()
 
     def _announce(self, scheduler: Scheduler) -> None:
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
         self._tell_ready()
-        jobs, folder = len(scheduler.engine.jobs), str(self._instance.jobs)
+        jobs, folder = len(scheduler.engine.job_names()), str(self._instance.jobs)
         event = "the database can be written again" if self._fault else "ready"
         self._log("info", event, jobs=jobs, folder=folder, version=__version__)
         self._fault = ""
@@ -145,11 +171,26 @@ class Daemon:
                 scheduler.begin_to_stop()
                 self._loop.wake_by(0)
             return False
+        if self._must_stop_jobs:
+            if not scheduler.runners.stop_all("the container is stopping"):
+                return False
+            self._must_stop_jobs = False
+            self._stop_by = time.monotonic() + _LEAVING_SECONDS  # to tell the cluster the results
         self._loop.wake_by(self._stop_by)
-        places = scheduler.engine.places
-        is_settled = all(place.runs[run].state != "claimed" for run, place in places.items())
+        allocations = scheduler.engine.active
+        is_settled = all(
+            allocation.runs[run].state != "claimed" for run, allocation in allocations.items()
+        )
         has_news = cluster is not None and cluster.has_news()
         return (is_settled and not has_news) or time.monotonic() >= self._stop_by
+
+    def _start_over(self, fault: HandlerFault) -> None:
+        """Drop the scheduler, whose last turn was rolled back, so that it is built again."""
+        self._log("error", "a request failed and was undone", **fault.details)
+        self._scheduler = None
+        gc.unfreeze()
+        gc.collect()
+        self._server.fail_all(None)
 
     def _ride_out(self, error: ScheddError) -> None:
         """Nothing starts without a stored claim. What is running is safe with its runner."""
@@ -201,6 +242,8 @@ class Daemon:
 
     def _reloading(self, work: Answer) -> Answer:
         self._systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        if self._scheduler:
+            self._scheduler.runners.replace_workers()
         try:
             reply = yield from work
         finally:
@@ -210,7 +253,7 @@ class Daemon:
 
     def _admits(self, uid: int) -> bool:
         # Without a scheduler, the only answer is why there is none.
-        return self._scheduler is None or self._scheduler.may_enqueue(uid)
+        return self._scheduler is None or self._scheduler.admits(uid)
 
     def _admit_others(self, is_needed: bool) -> None:
         """With --home the socket is in the state folder, which others may then pass through."""
@@ -220,7 +263,7 @@ class Daemon:
 
     def _answer(self, peer: Peer, request: dict[str, Any]) -> Answer:
         if self._scheduler is None:
-            raise ScheddError(self._fault)
+            raise Unavailable(self._fault)
         answer = requests.answer(self._scheduler, peer, request)
         return (
             self._reloading(answer) if request.get("op") == "reload" and peer.is_admin else answer
@@ -230,13 +273,13 @@ class Daemon:
 def _summary(scheduler: Scheduler) -> str:
     """For `systemctl status`. It leaves out what changes with every run."""
     catalog = scheduler.catalog
-    parts = [plural(len(catalog.signatures), "job"), *scheduler.faults()]
+    parts = [plural(len(catalog.loader.definitions), "job"), *scheduler.faults()]
     if scheduler.reloader.settings_error:
         parts.append("broken: schedd.toml")
     for broken in filter(None, (catalog.errors, catalog.conflicts)):
         parts.append(f"broken: {_some(broken, 3, '.toml')}")
-    if scheduler.engine.troubled:
-        parts.append(f"failing: {_some(scheduler.engine.troubled, 3)}")
+    if scheduler.engine.troubled():
+        parts.append(f"failing: {_some(scheduler.engine.troubled(), 3)}")
     return "; ".join(parts)
 
 

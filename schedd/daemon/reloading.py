@@ -1,32 +1,35 @@
 """Keeping the catalog and the settings in step with the disk, a few files a turn."""
 
-import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import islice
 
-from schedd import __version__
 from schedd.config import folder
+from schedd.config.loader import BEING_WRITTEN, Reading, fingerprint, refusal, refused_names
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import TrustCache, distrust
-from schedd.config.zones import host_zone
+from schedd.config.zones import forget_zones, zone_files
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.loop import NEVER, Task
-from schedd.daemon.watcher import EVERYTHING, FOLDER, Watcher, is_being_written
-from schedd.engine.state import Engine
+from schedd.daemon.slow_files import POLL_SECONDS, SlowFiles
+from schedd.daemon.watcher import EVERYTHING, FOLDER, Tag, Watcher
+from schedd.engine.api import Engine
+from schedd.errors import Unavailable
 from schedd.instance import Instance
-from schedd.runner.files import signature
 from schedd.store.database import Database
+from schedd.system.files import is_being_written, signature
+from schedd.system.shortage import RETRY_SECONDS, lacks_descriptors
 
 _FILES_A_TURN = 200
-_WRITER_PATIENCE = 0.05
-# Editors and deploys take a file away before they put the new one in its place.
+_TURN_SECONDS = 0.02
+_WRITER_POLL = 0.05
+_WRITER_PATIENCE = 2.0  # a file that stays open for longer is reported
+# Editors and deploys take a file away before they put the new one there.
 _REMOVAL_PATIENCE = 0.3
 _POLL_SECONDS = 1.0
 _CHANGES_LOGGED = 20
-_ZONE_FILES = ("/etc/localtime", "/usr/share/zoneinfo/tzdata.zi")
 
 
 def first_settings(instance: Instance, database: Database) -> Settings:
@@ -40,18 +43,27 @@ class Reloader:
         self, instance: Instance, database: Database, catalog: Catalog, engine: Engine
     ) -> None:
         self._instance, self._database = instance, database
-        self._catalog, self._engine = catalog, engine
+        self._catalog, self._loader, self._engine = catalog, catalog.loader, engine
+        self._jobs = str(instance.jobs)
+        self._settings = first_settings(instance, database)
         self.watcher = Watcher()
+        self._slow = SlowFiles(instance)
+        self._awaited: set[str] = set()  # the files that wait for a helper's answer
         self.settings_error: str | None = None
         self.folder_error: str | None = None
         self.listeners: list[dict[str, str]] = []  # each is told of every change
         self.is_busy = True
         self._read_everything = False
         self._is_certain = True  # at start and on request, nothing is taken to be half done
-        # Tag -> the monotonic time at which to look at it.
-        self._pending: dict[str, float] = {EVERYTHING: 0.0}
-        self._settle_after = 0.0
-        self._missing_since: dict[str, float] = {}
+        self._pending: dict[Tag, float] = {EVERYTHING: 0.0}  # the monotonic time to look at each
+        self._settle_after = self._turn_ends = 0.0
+        self._zone_count = len(catalog.zones)
+        self._missing_since: dict[Tag, float] = {}
+        self._open_since: dict[Tag, float] = {}
+
+    def close(self) -> None:
+        self.watcher.close()
+        self._slow.close()
 
     def reload(self) -> None:
         self._pending[EVERYTHING] = 0.0
@@ -59,23 +71,28 @@ class Reloader:
 
     def read_now(self, name: str) -> None:
         """A request that names a job must find a file that was written just before it."""
-        if name in self._pending or name not in self._catalog.signatures:
-            self._pending.pop(name, None)
-            if folder.name_problem(name) is None:
-                self._look_at(name, {})
-                self._settle()
+        is_known = name in self._loader.definitions
+        file = self._loader.file_of(name) if self._pending else name
+        if (file in self._pending or not is_known) and folder.stem_problem(file) is None:
+            if lacks_descriptors():
+                raise Unavailable(
+                    "The daemon has too many open files to read the job's. Try again."
+                )
+            self._pending.pop(file, None)
+            self._look_at(file, {}, is_certain=not is_known, wait=True)
+            self._settle()
 
     def next_look(self) -> float:
         return min(self._pending.values(), default=NEVER)
 
     def on_change(self) -> None:
         for tag, filename, is_new in self.watcher.changes():
-            if tag == FOLDER:
+            if tag is FOLDER:
                 if not filename.lower().endswith(".toml") or filename.startswith((".", "#")):
                     continue
                 tag = folder.job_name(filename) or EVERYTHING
             # A new file is announced before its writer can be seen to have it open.
-            self._pending[tag] = time.monotonic() + _WRITER_PATIENCE if is_new else 0.0
+            self._pending[tag] = time.monotonic() + _WRITER_POLL if is_new else 0.0
 
     def work(self) -> Task:
         while True:
@@ -83,32 +100,36 @@ class Reloader:
                 self.is_busy = False
                 yield NEVER
                 continue
+            yield from _wait_for_descriptors()
             now = time.monotonic()
+            self._turn_ends = now + _TURN_SECONDS
             if self.watcher.is_partial:
                 self._pending.setdefault(EVERYTHING, now + _POLL_SECONDS)
             ripe = list(
                 islice((tag for tag, at in self._pending.items() if at <= now), _FILES_A_TURN)
             )
-            self.is_busy = bool(ripe)
+            self.is_busy = bool(ripe or self._awaited)
             trust: TrustCache = {}
             for tag in ripe:
                 del self._pending[tag]
-                if tag != EVERYTHING:
-                    self._look_at(tag, trust)
-            if EVERYTHING in ripe:
-                yield from self._rescan()
+                if isinstance(tag, str):
+                    self._look_at(tag, trust, is_certain=False)
+                else:
+                    yield from self._rescan()
+                    break
+                if time.monotonic() > self._turn_ends:
+                    break
             # Settling looks at every member of a pool, so in a flood of changes it must be rare.
-            is_flood = len(ripe) == _FILES_A_TURN and any(
-                at <= now for at in self._pending.values()
-            )
-            if ripe and not (is_flood and now < self._settle_after):
+            if now < self._settle_after and self.next_look() <= now:
+                self._catalog.publish(self._engine, self._settings, settle=False)
+            elif ripe or self._catalog.changes:
                 self._settle()
             yield None if ripe else self.next_look()
 
-    def _later(self, tag: str, delay: float) -> None:
+    def _later(self, tag: Tag, delay: float) -> None:
         self._pending[tag] = time.monotonic() + delay
 
-    def _is_gone_for_good(self, tag: str, is_missing: bool) -> bool:
+    def _is_gone_for_good(self, tag: Tag, is_missing: bool) -> bool:
         if is_missing:
             now = time.monotonic()
             patient_until = self._missing_since.setdefault(tag, now) + _REMOVAL_PATIENCE
@@ -118,107 +139,190 @@ class Reloader:
         self._missing_since.pop(tag, None)
         return is_missing
 
-    def _look_at(self, name: str, trust: TrustCache) -> None:
-        paths = folder.files_of(self._instance, name)
-        is_new = name not in self._catalog.signatures
-        if self._is_gone_for_good(name, not (paths or is_new or self.folder_error)):
-            self._catalog.remove(self._engine, name)
-        elif len(paths) > 1 or (paths and is_new and len(self._engine.jobs) >= folder.MAX_JOBS):
+    def _waits_for_writer(self, tag: Tag, is_open: bool, is_certain: bool) -> bool:
+        """Look again at a file that is open for writing. True while it is too early to say so."""
+        if not is_open:
+            self._open_since.pop(tag, None)
+            return False
+        now = time.monotonic()
+        is_recent = now < self._open_since.setdefault(tag, now) + _WRITER_PATIENCE
+        self._later(tag, _WRITER_POLL if is_recent else _POLL_SECONDS)
+        return is_recent and not is_certain
+
+    def _look_at(
+        self, file: str, trust: TrustCache, *, is_certain: bool, wait: bool = False
+    ) -> None:
+        self._awaited.discard(file)
+        if (obstacle := self._slow.obstacle(self._jobs, wait=wait)) is None:
+            self._await(file)
+            return
+        if obstacle:
+            self._put_off_folder(obstacle)
+            return
+        paths = folder.files_of(self._instance, file)
+        is_new = file not in self._loader.files
+        if not paths:
+            self._open_since.pop(file, None)
+        if self._is_gone_for_good(file, not (paths or is_new or self.folder_error)):
+            self._loader.remove(file)
+        elif len(paths) > 1 or (paths and is_new and len(self._loader.jobs) >= folder.MAX_JOBS):
             self._later(EVERYTHING, 0)  # the listing says what is wrong
         elif paths:
-            if os.path.islink(paths[0]):
-                self.watcher.follow(paths[0], name)
-            self._read(name, paths[0], trust, replan=False)
+            path = paths[0]
+            if os.path.islink(path):
+                if (obstacle := self._slow.obstacle(path, wait=wait)) is None:
+                    self._await(file)
+                    return
+                if not self._follow_link(file, path, obstacle):
+                    return
+            self._apply(file, self._slow.read(path, self._settings, trust, wait=wait), is_certain)
 
-    def _read(self, name: str, path: str, trust: TrustCache, *, replan: bool) -> None:
-        if not self._catalog.read(self._engine, name, path, trust, replan):
-            self._later(name, _WRITER_PATIENCE)
+    def _await(self, file: str) -> None:
+        self._awaited.add(file)
+        self._later(file, POLL_SECONDS)
 
-    def _rescan(self) -> Iterator[None]:
-        engine, catalog, jobs = self._engine, self._catalog, str(self._instance.jobs)
+    def _reach(self, path: str) -> Generator[float, None, str]:
+        """Returns why the path must not be touched, or nothing."""
+        while (obstacle := self._slow.obstacle(path)) is None:
+            yield time.monotonic() + POLL_SECONDS
+        return obstacle
+
+    def _follow_link(self, file: str, path: str, obstacle: str) -> bool:
+        """Returns whether the file can be read."""
+        if obstacle:
+            self._loader.apply(refusal(path, f"cannot be read: {obstacle}"), self._engine.now)
+            self._later(file, _POLL_SECONDS)
+        else:
+            self.watcher.follow(path, file)
+        return not obstacle
+
+    def _apply(self, file: str, reading: Reading | None, is_certain: bool) -> None:
+        if reading is None:
+            self._await(file)
+        elif not self._waits_for_writer(file, reading.is_unfinished, is_certain):
+            self._loader.apply(reading, self._engine.now)
+
+    def _pace(self) -> Task:
+        """End the turn if it has gone on for long enough."""
+        if time.monotonic() > self._turn_ends:
+            self._catalog.publish(self._engine, self._settings, settle=False)
+            yield None
+            yield from _wait_for_descriptors()
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+    def _rescan(self) -> Task:
         is_certain, self._is_certain = self._is_certain, False
         read_everything, self._read_everything = self._read_everything, False
-        self.watcher.watch_jobs_folder(jobs)
-        self._read_settings(is_certain)
-        circumstances = self._circumstances()
-        replan = circumstances != self._database.fact("circumstances")
-        if replan:
-            host_zone.cache_clear()
-            time.tzset()
+        yield from self._read_settings(is_certain)
+        facts: dict[str, object] = {"fingerprint": fingerprint(self._jobs, self._settings)}
+        if obstacle := (yield from self._reach(self._jobs)):
+            self._put_off_folder(obstacle)
+        else:
+            self.watcher.watch_jobs_folder(self._jobs)
+            host = [os.uname().nodename, os.environ.get("TZ"), distrust(self._jobs)]
+            facts["host_fingerprint"] = host
+        zones, known = self._watch_zones(), self._database.fact("zone_files", {})
+        is_outdated = any(zones[path] != known[path] for path in zones.keys() & known)
+        is_outdated |= any(self._database.fact(name) != value for name, value in facts.items())
+        if is_outdated:
+            forget_zones()
+        earlier = dict(self._loader.jobs) if is_outdated else {}
+        if not obstacle:
+            yield from self._read_folder(is_certain, is_outdated or read_everything)
+        for name, job in earlier.items():
+            if self._loader.jobs.get(name) is job:
+                self._loader.review([name], self._engine.now)
+                yield from self._pace()
+        if is_outdated and not self.folder_error:
+            for name, value in (facts | {"zone_files": zones}).items():
+                self._database.set_fact(name, value)
+
+    def _read_folder(self, is_certain: bool, read_everything: bool) -> Task:
+        loader, jobs = self._loader, self._jobs
         try:
             listing = folder.scan(jobs)
             links = _links(jobs)
         except OSError as error:
-            before, self.folder_error = self.folder_error, f"cannot read {jobs}: {error.strerror}"
-            if self.folder_error != before:
-                engine.log("error", "jobs.d is unreadable", error=self.folder_error)
+            self._set_folder_error(f"cannot read {jobs}: {error.strerror}")
             return
         self.folder_error = None
-        for name in catalog.signatures.keys() - listing.files.keys() - listing.clashes.keys():
+        for file in loader.gone(listing):
             if is_certain:
-                catalog.remove(engine, name)
+                loader.remove(file)
+                yield from self._pace()
             else:
-                self._later(name, 0)
-        for name, why in listing.clashes.items():
-            catalog.refuse(engine, name, f"{jobs}/{name}.toml", f"{jobs}: {why}")
+                self._later(file, 0)
+        for reading in refused_names(jobs, listing):
+            loader.apply(reading, self._engine.now)
         trust: TrustCache = {}
-        effort = 0
-        for name, path in listing.files.items():
-            effort += 1
-            if path in links:
-                self.watcher.follow(path, name)
-            is_stale = replan or read_everything or name in catalog.errors
-            if is_stale or catalog.signatures.get(name) != signature(path):
-                effort += 20
-                self._read(name, path, trust, replan=replan)
-            if effort > 40 * _FILES_A_TURN:
-                effort = 0
-                yield
-        if replan:
-            self._database.set_fact("circumstances", circumstances)
+        for file, path in listing.files.items():
+            if path in links and not self._follow_link(file, path, (yield from self._reach(path))):
+                continue
+            if read_everything or not loader.is_current(file, path):
+                self._apply(file, self._slow.read(path, self._settings, trust), is_certain)
+            if time.monotonic() > self._turn_ends:
+                yield from self._pace()
 
-    def _read_settings(self, is_certain: bool) -> None:
+    def _put_off_folder(self, obstacle: str) -> None:
+        """No event will tell that its mount answers again."""
+        self._set_folder_error(f"cannot read {self._jobs}: {obstacle}")
+        self._later(EVERYTHING, _POLL_SECONDS)
+
+    def _set_folder_error(self, error: str) -> None:
+        if error != self.folder_error:
+            self._engine.log("error", "jobs.d is unreadable", error=error)
+        self.folder_error = error
+
+    def _read_settings(self, is_certain: bool) -> Task:
         path = str(self._instance.settings_file)
-        for watched in (path, *_ZONE_FILES):
-            self.watcher.follow(watched, EVERYTHING)
-        engine = self._engine
-        is_missing = bool(engine.settings.values) and not (is_certain or os.path.lexists(path))
+        if obstacle := (yield from self._reach(path)):
+            self._set_settings(self._settings, f"{path}: cannot be read: {obstacle}")
+            self._later(EVERYTHING, _POLL_SECONDS)
+            return
+        self.watcher.follow(path, EVERYTHING)
+        is_missing = bool(self._settings.values) and not (is_certain or os.path.lexists(path))
         if not self._is_gone_for_good(EVERYTHING, is_missing) and is_missing:
             return
-        if is_being_written(path):
-            self._later(EVERYTHING, _WRITER_PATIENCE)
+        is_open = is_being_written(path)
+        if self._waits_for_writer(EVERYTHING, is_open, is_certain):
             return
-        error = None
         try:
-            settings = load_settings(self._instance)
+            if is_open:
+                raise ConfigError(path, [BEING_WRITTEN])
+            self._set_settings(load_settings(self._instance), None)
         except ConfigError as problem:
-            settings, error = engine.settings, str(problem)
+            self._set_settings(self._settings, str(problem))
+
+    def _set_settings(self, settings: Settings, error: str | None) -> None:
         if error and error != self.settings_error:
-            engine.log("error", "settings are broken; the last good ones hold", error=error)
-        self.settings_error = error
-        if settings != engine.settings:
-            engine.settings = settings
-            engine.freed.update(dict.fromkeys(engine.waiters))  # a limit may have been raised
-            engine.log("info", "settings changed")
+            self._engine.log("error", "settings are broken; the last good ones hold", error=error)
+        if settings != self._settings:
+            self._engine.log("info", "settings changed")
+        self._settings, self.settings_error = settings, error
         for fact, value in (("settings", settings.values), ("settings_error", error)):
             if self._database.fact(fact) != value:
                 self._database.set_fact(fact, value)
 
-    def _circumstances(self) -> str:
-        """All that decides what a job file means, besides the file."""
-        settings = self._engine.settings
-        meaning = settings.defaults, sorted(settings.channels), settings.cluster is not None
-        zone = os.environ.get("TZ"), *map(signature, _ZONE_FILES)
-        place = os.uname().nodename, str(self._instance.jobs), distrust(self._instance.jobs)
-        return json.dumps([__version__, meaning, zone, place])
+    def _watch_zones(self) -> dict[str, str]:
+        """Returns the signature of each file that holds the rules of a zone in use."""
+        paths = zone_files(self._catalog.zones)
+        for path in paths:
+            self.watcher.follow(path, EVERYTHING)
+        return {path: signature(path) for path in paths}
 
     def _settle(self) -> None:
         engine, changes = self._engine, self._catalog.changes
+        self._catalog.publish(engine, self._settings, settle=False)
         began = time.monotonic()
-        self._catalog.relate(engine)
+        self._catalog.publish(engine, self._settings, settle=True)
         self._settle_after = began + 10 * (time.monotonic() - began)
-        if self._catalog.errors:  # the cure may be a change to a folder above
-            self.watcher.follow(str(self._instance.jobs), EVERYTHING)
+        if self._zone_count != len(self._catalog.zones):
+            self._zone_count = len(self._catalog.zones)
+            known = self._database.fact("zone_files", {})
+            self._database.set_fact("zone_files", self._watch_zones() | known)
+        # The cure for a broken file may be a change to a folder above.
+        if self._loader.errors and self._slow.obstacle(self._jobs) == "":
+            self.watcher.follow(self._jobs, EVERYTHING)
         if len(changes) > _CHANGES_LOGGED:
             engine.log("info", "jobs changed", count=len(changes))
         else:
@@ -227,6 +331,12 @@ class Reloader:
         for listener in self.listeners:
             listener.update(changes)
         changes.clear()
+
+
+def _wait_for_descriptors() -> Task:
+    """Without any, a valid file or time zone would look broken."""
+    while lacks_descriptors():
+        yield time.monotonic() + RETRY_SECONDS
 
 
 def _links(jobs: str) -> set[str]:

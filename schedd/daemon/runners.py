@@ -6,16 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from schedd.daemon.enqueuers import Enqueuers
+from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
-from schedd.engine import outcomes, recovery
-from schedd.engine.actions import Order, Start
-from schedd.engine.state import Engine
-from schedd.errors import ScheddError
+from schedd.daemon.preparing import Preparations
+from schedd.engine.actions import Order, StartRuns
+from schedd.engine.api import Engine
 from schedd.instance import Instance
-from schedd.launch import accounts, spec
-from schedd.runner import endings, journal, processes, protocol
-from schedd.runner.link import Link
-from schedd.store.ledger import Ledger
+from schedd.launch.spec import merge_data
+from schedd.runner import journal, protocol, reasons
+from schedd.runner.link import RunnerLink
+from schedd.store.runs import RunStore
+from schedd.system import processes
 from schedd.text import iso
 
 _RESTART_DELAY = 1.0
@@ -23,36 +25,41 @@ _KILL_AFTER = 10.0
 
 
 class Runners:
-    def __init__(self, instance: Instance, loop: Loop, engine: Engine, ledger: Ledger) -> None:
-        self._instance, self._loop, self._engine, self._ledger = instance, loop, engine, ledger
-        self._links: dict[str, Link] = {}
+    def __init__(self, instance: Instance, loop: Loop, engine: Engine, store: RunStore) -> None:
+        self._instance, self._loop, self._engine, self._store = instance, loop, engine, store
+        self._links: dict[str, RunnerLink] = {}
         self._after_commit: list[Callable[[], None]] = []
-        self._accounts: dict[tuple[str | None, str | None], accounts.Account] = {}
+        self._helping = Helping(loop)
+        self._preparations = Preparations(instance, loop, self._helping, self._end_unsent)
+        self.enqueuers = Enqueuers(loop, self._helping)
         self._rest_until = 0.0
+        self._told_to_stop: set[int] = set()
         self.unheard: set[str] = set()  # adopted, and yet to say what they have
         self.faults: dict[str, str] = {}
 
     def adopt_all(self) -> None:
         known = {
-            run.runner for place in self._engine.places.values() for run in place.runs.values()
+            run.runner
+            for allocation in self._engine.active.values()
+            for run in allocation.runs.values()
         }
         for runner in {*journal.runner_ids(self._instance.runners), *filter(None, known)}:
-            if link := Link.adopt(self._instance.runners, runner):
+            if link := RunnerLink.adopt(self._instance.runners, runner):
                 self.unheard.add(runner)
                 self._attach(link)
             else:
-                self._bury(runner)
+                self._recover(runner)
 
     def keep_one_running(self) -> Task:
         while True:
             try:
-                link = Link.start(self._instance.runners)
+                link = RunnerLink.start(self._instance.runners)
             except OSError as error:
                 self._set_fault("", f"cannot start the runner: {error}")
             else:
                 self._set_fault("", None)
                 self._attach(link)
-                self._engine.runner = link.id
+                self._engine.use_runner(link.id)
             not_before = time.monotonic() + _RESTART_DELAY
             while self._engine.runner:
                 yield NEVER
@@ -70,10 +77,11 @@ class Runners:
         for link in self._links.values():
             self._loop.unwatch(link.fileno())
             link.close()
+        self._preparations.close()
+        self._helping.close()
 
     def committed(self) -> None:
         """Call after each commit, and before the actions that it covers."""
-        self._accounts.clear()
         for step in self._after_commit:
             step()
         self._after_commit.clear()
@@ -84,43 +92,49 @@ class Runners:
                 self._loop.want(link.fileno(), write=not link.flush())
 
     def order(self, order: Order) -> None:
+        self._preparations.obey(order.kind, order.payload)
         if link := self._links.get(order.runner):
             link.send(order.kind, order.payload)
 
-    def start(self, start: Start) -> None:
+    def replace_workers(self) -> None:
+        """End every warm worker once it is idle. An older runner has done so already."""
+        self.order(Order(self._engine.runner, "retire", None))
+
+    def stop_all(self, reason: str) -> bool:
+        """Have the runners stop every run, as at a shutdown. True once they have none left."""
+        allocations = self._engine.active.items()
+        runners = {run: allocation.runs[run].runner or "" for run, allocation in allocations}
+        left = {run for run, runner in runners.items() if runner in self._links}
+        for run in left - self._told_to_stop:
+            self.order(Order(runners[run], "stop", [[run], reason]))
+            self._loop.wake_by(0)
+        self._told_to_stop |= left
+        return not left
+
+    def start(self, start: StartRuns) -> None:
         job, runs, at = start
         if (link := self._links.get(runs[0].runner or "")) is None:
-            return  # it died after the claim, and its burial has taken these runs back
-        try:
-            who = job.user, job.group
-            if who not in self._accounts:
-                self._accounts[who] = accounts.look_up(*who)
-            built = spec.build(job, self._instance, self._accounts[who])
-        except ScheddError as error:
-            # Ahead of its slot it proves nothing: the missing file may be there in time.
-            outcome: protocol.Outcome = "failed" if at is None else "unstarted"
-            now, reason = self._engine.now, f"cannot start: {error}"
-            ended = [protocol.Ending(run.id, outcome, None, now, reason=reason) for run in runs]
-            outcomes.ended(self._engine, ended)
-            self._loop.wake_by(0)
-            return
-        data, merge = job.data, spec.merge_data
+            return  # it died after the claim, and its recovery has taken these runs back
         attempts = [
-            (
+            protocol.Attempt(
                 run.id,
                 run.attempt,
                 iso(run.slot, job.zone) if run.slot else "",
-                merge(data, run.data),
+                merge_data(job.data, run.data),
             )
             for run in runs
         ]
-        link.send("launch", {"at": at, "spec": built, "attempts": attempts})
+        self._preparations.launch(link, job, attempts, at)
 
-    def _attach(self, link: Link) -> None:
+    def _end_unsent(self, results: list[protocol.AttemptResult]) -> None:
+        self._engine.ended(results)
+        self._loop.wake_by(0)
+
+    def _attach(self, link: RunnerLink) -> None:
         self._links[link.id] = link
         self._loop.watch(link.fileno(), partial(self._hear, link))
 
-    def _hear(self, link: Link) -> None:
+    def _hear(self, link: RunnerLink) -> None:
         self._loop.want(link.fileno(), write=not link.flush())
         reports = link.receive()
         if reports is not None:
@@ -129,40 +143,41 @@ class Runners:
             return
         self._loop.unwatch(link.fileno())
         self._links.pop(link.id).close()
+        self._preparations.forget(link)
         self.unheard.discard(link.id)
         self.faults.pop(link.id, None)
         if link.id == self._engine.runner:
-            self._engine.runner = ""
+            self._engine.use_runner("")
             self._engine.log("error", "the runner has gone; starting another")
-        self._bury(link.id)
+        self._recover(link.id)
 
-    def _apply(self, link: Link, kind: str, payload: Any) -> None:
+    def _apply(self, link: RunnerLink, kind: str, payload: Any) -> None:
         engine = self._engine
         if kind == "started":
-            outcomes.started(engine, payload)
+            engine.started(payload)
         elif kind == "ended":
-            if any(self._is_refusal(ending) for ending in payload if ending.outcome == "unstarted"):
+            if any(self._is_refusal(result) for result in payload if result.outcome == "unstarted"):
                 self._rest_until = time.monotonic() + _RESTART_DELAY
-            outcomes.ended(engine, payload)
+            engine.ended(payload)
             self._acknowledge(link, payload)
         elif kind == "progress":
             for run, value in payload:
-                self._ledger.set_progress(run, value)
+                self._store.set_progress(run, value)
         elif kind == "fault":
             self._set_fault(link.id, payload)
         elif (
             kind == "snapshot" and link.id in self.unheard
         ):  # a new runner's is from before our orders
             self.unheard.remove(link.id)
-            recovery.reconcile(engine, link.id, payload)
+            engine.reconcile(link.id, payload)
             self._acknowledge(link, payload.ended)
 
-    def _is_refusal(self, ending: protocol.Ending) -> bool:
+    def _is_refusal(self, result: protocol.AttemptResult) -> bool:
         """The runner would not start what was due now, so trying again at once would spin."""
-        place = self._engine.places.get(ending.run)
-        return ending.reason is not None and place is not None and place.at is None
+        allocation = self._engine.active.get(result.run)
+        return result.reason is not None and allocation is not None and allocation.at is None
 
-    def _acknowledge(self, link: Link, ended: list[protocol.Ending]) -> None:
+    def _acknowledge(self, link: RunnerLink, ended: list[protocol.AttemptResult]) -> None:
         self._after_commit.append(partial(link.send, "stored", [end.run for end in ended]))
 
     def _set_fault(self, source: str, fault: str | None) -> None:
@@ -174,16 +189,18 @@ class Runners:
         elif before:
             self._engine.log("info", "fault is over", fault=before)
 
-    def _bury(self, runner: str) -> None:
+    def _recover(self, runner: str) -> None:
         snapshot = journal.read_journal(self._instance.runners, runner)
-        recovery.reconcile(self._engine, runner, snapshot)
-        places = self._engine.places
-        starts = (live.start for live in snapshot.live if live.start.run in places)
-        orphans = [start for start in starts if places[start.run].runs[start.run].runner == runner]
-        self._loop.spawn(self._see_out(runner, orphans))
+        self._engine.reconcile(runner, snapshot)
+        allocations = self._engine.active
+        starts = (live.start for live in snapshot.live if live.start.run in allocations)
+        orphans = [
+            start for start in starts if allocations[start.run].runs[start.run].runner == runner
+        ]
+        self._loop.spawn(self._supervise_orphans(runner, orphans))
 
-    def _see_out(self, runner: str, orphans: list[protocol.Start]) -> Task:
-        """A dead runner's processes keep their places, and their timeouts, until they end."""
+    def _supervise_orphans(self, runner: str, orphans: list[protocol.Start]) -> Task:
+        """Hold a dead runner's processes to their timeouts, and their capacity until they end."""
         engine = self._engine
         stopping: dict[int, float] = {}
         next_look = 0.0
@@ -193,16 +210,18 @@ class Runners:
                 continue
             next_look = time.monotonic() + 0.1
             for start in list(orphans):
-                place = engine.places[start.run]
-                timeout = place.job.timeout if place.job else None
+                allocation = engine.active[start.run]
+                timeout = allocation.job.timeout if allocation.job else None
                 if not processes.is_alive(start.pid, start.pid_start):
                     orphans.remove(start)
                     self._end_orphan(start, timeout if start.run in stopping else None)
                 elif start.run in stopping:
                     if time.monotonic() > stopping[start.run]:
                         processes.stop_tree(start.pid, start.pid_start, signal.SIGKILL)
-                elif place.runs[start.run].reason or (timeout and engine.now > start.at + timeout):
-                    grace = place.job.kill_after if place.job else _KILL_AFTER
+                elif allocation.runs[start.run].cancel_request or (
+                    timeout and engine.now > start.at + timeout
+                ):
+                    grace = allocation.job.kill_after if allocation.job else _KILL_AFTER
                     stopping[start.run] = time.monotonic() + grace
                     processes.stop_tree(start.pid, start.pid_start, signal.SIGTERM)
         self._after_commit.append(partial(journal.forget_runner, self._instance.runners, runner))
@@ -210,7 +229,7 @@ class Runners:
     def _end_orphan(self, start: protocol.Start, timeout: float | None) -> None:
         engine = self._engine
         if timeout is None:
-            outcomes.lost(engine, start.run, "the runner was killed: the result is unknown")
+            engine.lost(start.run, "the runner was killed: the result is unknown")
         else:
-            ending = protocol.Ending(start.run, "timed_out", start.at, engine.now)
-            outcomes.ended(engine, [ending._replace(reason=endings.timed_out(timeout))])
+            result = protocol.AttemptResult(start.run, "timed_out", start.at, engine.now)
+            engine.ended([result._replace(reason=reasons.timed_out(timeout))])

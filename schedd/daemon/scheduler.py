@@ -1,38 +1,46 @@
 """All that the daemon builds from the database. If a commit fails, it is all built again."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from schedd.config.folder import no_such_job
-from schedd.daemon import joining, notices, pruning
+from schedd.control import restoring
+from schedd.control.stored_engine import StoredEngine
 from schedd.daemon.catalog import Catalog
+from schedd.daemon.erasing import Eraser
 from schedd.daemon.events import EventLog
 from schedd.daemon.holding import Holds
 from schedd.daemon.loop import NEVER, Loop, Task
+from schedd.daemon.presence import Presence
+from schedd.daemon.pruning import Pruner
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
-from schedd.engine import clock, cycle, launches, records, recovery, steering
-from schedd.engine.actions import Order, Start
-from schedd.engine.state import Entry
-from schedd.errors import ScheddError
+from schedd.engine.actions import Order, Request, StartRuns
+from schedd.errors import Conflict, ScheddError
 from schedd.instance import Instance
-from schedd.launch.accounts import uid_of
-from schedd.runner.processes import boot_id
 from schedd.store import intake
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
+from schedd.system.processes import boot_id
 
 if TYPE_CHECKING:
     from schedd.cluster.member import Member
 
-RUNS_A_TURN = 1000
 _ADOPTION_SECONDS = 3.0
+_FOR_EVER = 100 * 365 * 86400
 
 
 class Scheduler:
-    def __init__(self, instance: Instance, loop: Loop, log: EventLog, cleanup: ExitStack) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        loop: Loop,
+        log: EventLog,
+        cleanup: ExitStack,
+        on_progress: Callable[[], None],
+    ) -> None:
         self.instance, self._loop, self._log, self._cleanup = instance, loop, log, cleanup
         times = time.time(), time.monotonic()  # together, or the gap would look like a leap
         self.since = times[0]
@@ -40,30 +48,38 @@ class Scheduler:
         self.is_unpacking = True
         self.just_closed: set[int] = set()  # the runs that became final since the last turn
 
-        self.database = Database(instance.database, writer=True)
+        self.database = Database(instance.database, writer=True, on_progress=on_progress)
         cleanup.callback(self.database.close)
-        self.ledger = Ledger(self.database)
+        self._presence = Presence(instance, self.database)
+        cleanup.callback(self._presence.watcher.close)
+        loop.watch(self._presence.watcher.fileno(), self._presence.on_change)
+        cleanup.callback(loop.unwatch, self._presence.watcher.fileno())
+        self.store = RunStore(self.database)
+        is_restored = restoring.prepare(instance, self.store)
         self.catalog = Catalog(self.database)
         settings = first_settings(instance, self.database)
         jobs = self.catalog.stored_jobs()
         self._cluster_settings = settings.cluster
-        fleet = joining.fleet_for(settings, self.ledger)
-        self.engine = recovery.rebuild(self.ledger, settings, jobs, *times, fleet)
+        self._stored = StoredEngine(instance, self.store, settings, jobs, times)
+        self.engine = self._stored.engine
+        if is_restored:
+            restoring.settle(instance, self._stored, self.store)
+        self.engine.end_downtime()
         self.cluster: Member | None = None
-        for name in self.engine.dormant.keys() & notices.BUILT_IN:
-            notices.define_built_in(self.engine, instance, name)
-        self.ledger.begin_uptime(self.since)
+        self.store.begin_uptime(self.since)
         intake.abandon(self.database, None)
-        self.ledger.commit()  # shows that it can be written, before any process is started
+        self._stored.commit(set())  # shows that it can be written, before any process is started
+        self.database.make_shrinkable()
+        self.database.end_progress()
+        self._eraser = Eraser(self.database, self.engine, is_shared=settings.cluster is not None)
 
-        self.runners = Runners(instance, loop, self.engine, self.ledger)
+        self.runners = Runners(instance, loop, self.engine, self.store)
         cleanup.callback(self.runners.close)
         self.runners.adopt_all()
         self.holds = Holds(instance, loop, self.engine)
-        cleanup.callback(self.holds.close)
         self.holds.refresh()
         self.reloader = Reloader(instance, self.database, self.catalog, self.engine)
-        cleanup.callback(self.reloader.watcher.close)
+        cleanup.callback(self.reloader.close)
         loop.watch(self.reloader.watcher.fileno(), self.reloader.on_change)
         cleanup.callback(loop.unwatch, self.reloader.watcher.fileno())
         cleanup.callback(lambda: loop.tasks.clear())
@@ -75,62 +91,50 @@ class Scheduler:
     def turn(self, ready_descriptors: list[int]) -> float:
         """Take events, decide, commit, act. Returns the wall time at which to come again."""
         engine, loop = self.engine, self._loop
-        clock.advance(engine, time.time(), time.monotonic())
+        engine.advance(time.time(), time.monotonic())
         loop.handle(ready_descriptors)
-        self.just_closed = {run.id for run in engine.closed}
-        engine.closed.clear()
+        self.just_closed = self._stored.take_ended()
         loop.step_tasks()
         if cluster := self.cluster:
             cluster.receive()
         is_held = self.is_stopping or self._cluster_settings != engine.settings.cluster
         is_scheduling = self.is_ready and self.runners.can_take_work() and not is_held
         if is_scheduling:
-            cycle.tick(engine)
+            engine.tick()
         if cluster:
             cluster.prepare()
-        notices.queue(engine, self.ledger, self.instance)
-        self.ledger.commit()
+        self._stored.commit(self.just_closed)
+        self._presence.check()
 
         self.runners.committed()
         if cluster:
             cluster.send()
             loop.wake_by(time.monotonic() + cluster.wait_time())
-        actions, engine.actions = engine.actions, []
-        for action in actions:
-            if isinstance(action, Start):
+        for action in engine.take_actions():
+            if isinstance(action, StartRuns):
                 self.runners.start(action)
             elif isinstance(action, Order):
                 self.runners.order(action)
             else:
                 self._log(action.level, action.event, **action.fields)
+        for order in cluster.deadlines() if cluster else ():
+            self.runners.order(order)
         self.runners.flush()
-        if engine.closed:
+        if self._stored.has_ended:
             loop.wake_by(0)
-        return cycle.deadline(engine) if is_scheduling else NEVER
+        return engine.deadline() if is_scheduling else NEVER
+
+    def erase_deleted(self) -> None:
+        """Call between turns, once the replies are sent."""
+        self._loop.wake_by(self._eraser.tend())
 
     def is_outdated(self) -> bool:
         """Joining or leaving a cluster takes a new scheduler."""
         return not self.reloader.is_busy and self._cluster_settings != self.engine.settings.cluster
 
-    def cancel_job(self, name: str) -> Generator[None, None, tuple[int, list[int]]]:
-        """Returns how many waiting runs were cancelled, and which runs were told to stop."""
-        engine, cancelled, stopped = self.engine, 0, []
-        while True:
-            # Whatever starts from the backlog between two turns is stopped on the next.
-            for run in steering.active_runs(engine, name):
-                if run.reason is None and steering.cancel(engine, run, steering.CANCELLED):
-                    stopped.append(run.id)
-            waiting = self.ledger.waiting(name, RUNS_A_TURN)
-            records.close_waiting(engine, waiting, "cancelled", steering.CANCELLED)
-            cancelled += len(waiting)
-            if len(waiting) < RUNS_A_TURN:
-                return cancelled, stopped
-            yield
-
     def begin_to_stop(self) -> None:
         self.is_stopping = True
-        for place in set(self.engine.places.values()):
-            launches.disarm(self.engine, place)
+        self.engine.disarm_all()
 
     def reload(self) -> Generator[None, None, dict[str, str]]:
         changes: dict[str, str] = {}
@@ -141,24 +145,38 @@ class Scheduler:
         self.reloader.listeners = [it for it in self.reloader.listeners if it is not changes]
         return changes
 
-    def entry(self, name: str) -> Entry:
+    def all_jobs(self) -> list[str]:
+        return list(self.engine.job_names())
+
+    def require_job(self, name: str) -> None:
         self.reloader.on_change()
         self.reloader.read_now(name)
         self._loop.wake_by(self.reloader.next_look())
-        if name in self.engine.jobs:
-            return self.engine.jobs[name]
+        if self.engine.job(name):
+            return
         if name in self.catalog.errors:
-            raise ScheddError(f'The file of job "{name}" is broken:\n{self.catalog.errors[name]}')
-        raise no_such_job(self.instance, name)
+            raise Conflict(f'The file of job "{name}" is broken:\n{self.catalog.errors[name]}')
+        if self.reloader.folder_error:
+            raise ScheddError(self.reloader.folder_error)
+        raise no_such_job(self.instance, name, self.catalog.loader.definitions)
 
-    def may_enqueue(self, uid: int, name: str | None = None) -> bool:
-        """Whether the user is among the `enqueue_users` of this job, or of any."""
-        enqueuers = self.catalog.enqueuers
-        lists = enqueuers.values() if name is None else [enqueuers.get(name, [])]
-        return any(uid_of(user) == uid for user in set().union(*lists))
+    def admits(self, uid: int) -> bool:
+        """Whether the user may be among the `enqueue_users` of any job. It waits for no lookup."""
+        return self.runners.enqueuers.may_include(
+            set().union(*self.catalog.enqueuers.values()), uid
+        )
+
+    def may_enqueue(self, uid: int, name: str) -> Generator[float, None, bool]:
+        """Whether the user is among the job's `enqueue_users`, once their ids are known."""
+        return self.runners.enqueuers.includes(self.catalog.enqueuers.get(name, []), uid)
 
     def faults(self) -> list[str]:
-        faults = *self.runners.faults.values(), self.reloader.folder_error, self._log.fault
+        faults = (
+            *self.runners.faults.values(),
+            self.reloader.folder_error,
+            self._log.fault,
+            self._eraser.fault,
+        )
         return [fault for fault in (*faults, self.cluster and self.cluster.fault) if fault]
 
     def _start_up(self) -> Task:
@@ -168,21 +186,34 @@ class Scheduler:
             yield None if self.reloader.is_busy else deadline
         if self._cluster_settings != self.engine.settings.cluster:
             return
-        if cluster := joining.join(self.engine, self.ledger):
-            self.cluster = cluster
+        self._join_cluster()
+        if self.database.fact("boot") != boot_id():
+            self.database.set_fact("boot", boot_id())
+            self.engine.start_boot_jobs()
+        self.is_ready = True
+        self._loop.spawn(Pruner(self.instance, self.engine, self.store).work())
+
+    def _join_cluster(self) -> None:
+        engine, replication = self.engine, self._stored.replication
+        for run, allocation in list(engine.active.items()):  # it may have had a lease before
+            if not (replication and replication.coordinator.is_leased(allocation)):
+                runner = allocation.runs[run].runner or ""
+                self.runners.order(Order(runner, "deadline", [[run], _FOR_EVER, ""]))
+        if engine.settings.cluster and replication:
+            from schedd.cluster.member import Member
+
+            cluster = self.cluster = Member(
+                engine.settings.cluster, engine, replication, self.store
+            )
             self._cleanup.callback(cluster.link.close)
             self._loop.watch(cluster.link.fileno(), cluster.link.clear_signal)
             self._cleanup.callback(self._loop.unwatch, cluster.link.fileno())
-        if self.database.fact("boot") != boot_id():
-            self.database.set_fact("boot", boot_id())
-            recovery.start_boot_jobs(self.engine)
-        self.is_ready = True
-        self._loop.spawn(pruning.prune(self.engine, self.ledger))
 
     def _unpack(self) -> Task:
         while True:
-            if self.is_unpacking and (first := intake.unpack_one(self.ledger)):
-                self.engine.stir(first.job)
+            if self.is_unpacking and (part := intake.take_part(self.database)):
+                request = Request(*(part.request[field] for field in Request._fields))
+                self.engine.submit(request, part.items, part.first_run)
                 yield None
             else:
                 self.is_unpacking = False

@@ -1,10 +1,10 @@
 """Hearing, through inotify, that a path may now lead to other contents."""
 
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Iterator
+from enum import Enum
 
 from inotify_simple import INotify, flags
 
@@ -16,9 +16,14 @@ _ARRIVALS = flags.CREATE | flags.MOVED_TO
 _ENTRIES = _CONTENTS | _ARRIVALS | flags.DELETE | flags.MOVED_FROM
 _MOST_LINKS = 40
 
-# Tags are job names, and these, which no job can have.
-EVERYTHING = "/"
-FOLDER = "/jobs"
+
+class Scope(Enum):
+    EVERYTHING = "everything"
+    FOLDER = "an entry of jobs.d"
+
+
+EVERYTHING, FOLDER = Scope.EVERYTHING, Scope.FOLDER
+Tag = str | Scope  # what to look at again: a job file, or more
 
 
 class Watcher:
@@ -30,7 +35,7 @@ class Watcher:
             self._inotify, self.is_partial = None, True
         self._source = self._inotify or os.fdopen(os.eventfd(0), "rb")  # which is never readable
         # Watch -> the entry that matters ("" for the watched thing itself) -> tags.
-        self._interests: dict[int, dict[str, set[str]]] = {}
+        self._interests: dict[int, dict[str, set[Tag]]] = {}
         self._jobs_folder = -1
 
     def fileno(self) -> int:
@@ -43,32 +48,32 @@ class Watcher:
         self.follow(folder, EVERYTHING)
         self._jobs_folder = self._add(os.path.realpath(folder), _ENTRIES, "", EVERYTHING)
 
-    def follow(self, path: str, tag: str) -> None:
+    def follow(self, path: str, tag: Tag, *, needs_trust: bool = True) -> None:
         """Watch each folder and link on the way to `path`, and the file at its end."""
         # A folder's attribute events include those of everything in it: too many to ask for
         # unless somebody has to mend the permissions.
-        folder_events = _ITSELF | flags.ATTRIB if distrust(path) else _ITSELF
+        folder_events = _ITSELF | flags.ATTRIB if needs_trust and distrust(path) else _ITSELF
         here, links = "/", 0
         steps = path.split("/")[::-1]
         while steps and links < _MOST_LINKS:
             step = steps.pop()
-            place = os.path.normpath(os.path.join(here, step))
-            if place == here:
+            reached = os.path.normpath(os.path.join(here, step))
+            if reached == here:
                 continue
-            if not os.path.lexists(place):
+            if not os.path.lexists(reached):
                 self._add(here, _ARRIVALS, step, tag)
             try:
-                mode = os.lstat(place).st_mode
-                self._add(place, folder_events if stat.S_ISDIR(mode) else _CONTENTS, "", tag)
+                mode = os.lstat(reached).st_mode
+                self._add(reached, folder_events if stat.S_ISDIR(mode) else _CONTENTS, "", tag)
                 if stat.S_ISLNK(mode):
-                    target, links = os.readlink(place), links + 1
+                    target, links = os.readlink(reached), links + 1
                     steps += target.split("/")[::-1]
-                    place = "/" if target.startswith("/") else here
+                    reached = "/" if target.startswith("/") else here
             except OSError:
                 return
-            here = place
+            here = reached
 
-    def changes(self) -> Iterator[tuple[str, str, bool]]:
+    def changes(self) -> Iterator[tuple[Tag, str, bool]]:
         """For each: its tag, the file's name if that is FOLDER, and whether it was just created."""
         for event in self._inotify.read(timeout=0) if self._inotify else ():
             is_new = bool(event.mask & flags.CREATE)
@@ -81,7 +86,7 @@ class Watcher:
             if event.mask & flags.IGNORED:
                 self._interests.pop(event.wd, None)
 
-    def _add(self, path: str, mask: int, entry: str, tag: str) -> int:
+    def _add(self, path: str, mask: int, entry: str, tag: Tag) -> int:
         if self._inotify is None:
             return -1
         try:
@@ -91,30 +96,3 @@ class Watcher:
             return -1
         self._interests.setdefault(watch, {}).setdefault(entry, set()).add(tag)
         return watch
-
-
-def is_being_written(path: str) -> bool:
-    """The kernel grants a read lease only on a file that nobody has open for writing.
-
-    The process must survive SIGIO, which comes if a writer opens the file in this instant.
-    """
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    except OSError:
-        return False
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        # NFS gives the same answer for a file that it merely has no delegation of.
-        return error.errno == errno.EAGAIN and _is_local(descriptor)
-    finally:
-        os.close(descriptor)
-    return False
-
-
-def _is_local(descriptor: int) -> bool:
-    device = os.fstat(descriptor).st_dev
-    wanted = f" {os.major(device)}:{os.minor(device)} ".encode()
-    with open("/proc/self/mountinfo", "rb") as mounts:
-        remote = (b" - nfs", b" - cifs", b" - smb")
-        return not any(wanted in line and any(kind in line for kind in remote) for line in mounts)

@@ -1,14 +1,36 @@
-"""What the engine asks its caller to do."""
+"""What the engine is asked for, and what it asks its caller to do."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
-from schedd.model import Run
+from schedd.lifecycle import State, Trigger
+from schedd.model import AttemptRecord, RunRecord
 
 
-class Start(NamedTuple):
+class Request(NamedTuple):
+    """The one way to ask for a run, whatever the trigger."""
+
+    job: str
+    trigger: Trigger
+    slot: int | None = None
+    priority: int = 0
+    due: float = 0.0  # the earliest time to start; infinite to hold it until `Engine.reschedule`
+    key: str | None = None
+    owner: int | None = None
+
+
+class Reported(NamedTuple):
+    """What another host says of a run."""
+
+    run: RunRecord  # its facts, under the id and the state that it has here: "new" for none
+    state: State
+    attempts: Sequence[AttemptRecord] = ()
+
+
+class StartRuns(NamedTuple):
     job: Job
-    runs: list[Run]
+    runs: list[RunRecord]
     at: float | None  # set for a slot that is armed ahead of its time
 
 
@@ -32,9 +54,9 @@ class Notice(NamedTuple):
     to: Literal["notify", "ping"]
     event: Literal["start", "success", "failure", "recovery", "overdue", "output"]
     job: Job
-    run: Run | None = None
+    run: RunRecord | None = None
     text: str = ""
     output: str | None = None
 
 
-Action = Start | Order | Log
+Action = StartRuns | Order | Log

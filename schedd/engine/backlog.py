@@ -1,124 +1,138 @@
-"""Starting waiting runs, whatever their trigger. They stay in the ledger, not in memory."""
+"""Starting waiting runs, whatever their trigger. They stay in the store, not in memory."""
 
-from schedd.engine import launches, room
-from schedd.engine.state import Engine, Entry
-from schedd.model import MANUAL, URGENT, Run, Trigger
+from bisect import bisect
+from itertools import accumulate
+
+from schedd.config.job import Job
+from schedd.engine import capacity, launches, transitions
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.lifecycle import TRIGGERS, held_by
+from schedd.model import RunRecord
 
 # A warm worker is given about this much work at once, so that quick runs share one commit.
 _BATCH_SECONDS = 0.02
 _BATCH_RUNS = 1000
 _BATCH_BYTES = 2**20
-_RELEASED_A_TICK = 2000
+
+_UNPAUSED_LANE = min(
+    rule.lane
+    for trigger, rule in TRIGGERS.items()
+    if not held_by(trigger, enabled=True, paused=True)
+)
 
 
-def add(
-    engine: Engine, entry: Entry, trigger: Trigger, slot: int | None = None, data: str | None = None
-) -> Run:
-    priority = MANUAL if trigger == "manual" else URGENT
-    run = Run(engine.ledger.reserve(1), entry.job.name, trigger, priority, slot, data)
-    run.created = engine.now
-    if obstacle := room.obstacle(engine, entry.job):
-        run.waited_for = room.describe(engine, obstacle)
-    engine.ledger.add(run)
-    engine.stir(run.job)
-    if fleet := engine.fleet_of(entry.job):
-        fleet.waiting.add(run.job)
-    return run
-
-
-def waiting_slots(engine: Engine, entry: Entry) -> list[Run]:
-    """The job's slots that wait for their first attempt."""
-    waiting = engine.ledger.waiting_urgently(entry.job.name) if entry.has_waiting else []
-    return [run for run in waiting if run.slot is not None and not run.attempt]
-
-
-def dispatch(engine: Engine, limit: int) -> None:
+def dispatch(engine: EngineState, limit: int) -> None:
     """Start what can start, in at most about `limit` steps. Jobs take turns at a shared lock."""
     for name in engine.delays.pop(engine.now, limit):
-        engine.stir(name)
+        engine.mark_ready(name)
+    seen: set[str] = set()
     for _ in range(limit):
         if (next_up := _next_in_line(engine)) is None:
             return
         if entry := engine.jobs.get(next_up):
-            blocked_by = _start_one(engine, entry)
-            if blocked_by != entry.state.blocked_by:
-                entry.state.blocked_by = blocked_by
-                engine.ledger.save_state(entry.state)
+            due = engine.store.next_due(next_up)
+            if due is not None and due <= engine.now and next_up not in seen:
+                seen.add(next_up)
+                due = _release_due(engine, next_up)
+            if due is not None:
+                engine.delays.bring_forward(next_up, due)
+            entry.state.blocked_by = _start_one(engine, entry, has_later=due is not None)
 
 
-def _next_in_line(engine: Engine) -> str | None:
+def appetite(engine: EngineState, entry: ScheduledJob) -> int:
+    """How many enqueued runs the job could start now, in one process."""
+    is_held = held_by(
+        "enqueue", enabled=entry.job.enabled, paused=entry.state.paused_at is not None
+    )
+    if is_held or capacity.obstacle(engine, entry.job):
+        return 0
+    return 0 if capacity.next_start_allowed(engine, entry) > engine.now else _batch_size(entry)
+
+
+def _batch_size(entry: ScheduledJob) -> int:
+    if entry.job.worker != "warm" or entry.job.rate_limit:
+        return 1
+    return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))
+
+
+def _next_in_line(engine: EngineState) -> str | None:
     while engine.freed:
         resource = next(iter(engine.freed))
         line = engine.waiters.get(resource)
-        if line and not room.is_full(engine, resource):
+        if line and not capacity.is_full(engine, resource):
             name = next(iter(line))
             del line[name]
             return name
         del engine.freed[resource]
         if not line:
             engine.waiters.pop(resource, None)
-    if engine.stirred:
-        name = next(iter(engine.stirred))
-        del engine.stirred[name]
+    if engine.ready:
+        name = next(iter(engine.ready))
+        del engine.ready[name]
         return name
     return None
 
 
-def _start_one(engine: Engine, entry: Entry) -> str:
-    """Start the job's next run or batch, or arrange to be called again. Returns what it lacks."""
-    job, ledger = entry.job, engine.ledger
-    due = ledger.next_due(job.name)
-    if due is not None and due <= engine.now:
-        ledger.release_due(job.name, engine.now, _RELEASED_A_TICK)
-        due = ledger.next_due(job.name)
-    if due is not None:
-        engine.delays.set(job.name, due)
+def _release_due(engine: EngineState, name: str) -> float | None:
+    """Make the job's runs ready whose time has come. Returns the time of the next one."""
+    runs = engine.store.due_by(name, engine.now).runs
+    for run in runs:
+        run.due = 0.0
+    transitions.apply(engine, "release", runs)
+    return engine.store.next_due(name)
 
-    held = entry.state.paused_at is not None or not job.enabled
-    obstacle = room.obstacle(engine, job)
-    size = 1 if obstacle else batch_size(entry)
-    runs = ledger.ready(job.name, MANUAL if held else -URGENT, size)
-    if fleet := engine.fleet_of(job):
-        # An enqueued run starts only as it comes out of the shared queue, with its room.
-        has_room = job.name in fleet.verdicts
-        runs = [run for run in runs if run.trigger != "enqueue" or (run.ref and has_room)]
+
+def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> str:
+    """Start the job's next run or batch, or arrange to be called again. Returns what it lacks."""
+    job = entry.job
+    runs, overlapping = _next_runs(engine, entry)
     if not runs:
-        entry.has_waiting = held or due is not None
+        is_held = entry.state.paused_at is not None or not job.enabled
+        entry.has_waiting = is_held or has_later
         return ""
-    if obstacle:
-        if obstacle[0] != "job":  # the end of its own run stirs a job anyway
+    if obstacle := capacity.obstacle(engine, job, overlapping=overlapping):
+        if obstacle[0] != "job":  # the end of its own run marks a job ready anyway
             engine.waiters.setdefault(obstacle, {})[job.name] = None
-        # A slot that is not due yet has no right to the room that it was armed in.
-        for place in reversed(room.holders(engine, obstacle)):
-            if place.at is not None and place.at > engine.now:
-                place.at = None
-                launches.disarm(engine, place)
+        # A slot that is not due yet has no right to the capacity that it was armed in.
+        for allocation in reversed(capacity.holders(engine, obstacle)):
+            if allocation.at is not None and allocation.at > engine.now:
+                allocation.at = None
+                launches.disarm(engine, allocation)
                 break
-        return room.describe(engine, obstacle)
-    if (allowed := room.next_start_allowed(engine, entry)) > engine.now:
+        return capacity.describe(engine, obstacle)
+    if (allowed := capacity.next_start_allowed(engine, entry)) > engine.now:
         engine.delays.bring_forward(job.name, allowed)
         return "rate_limit"
-    verdict = room.verdict(engine, job)
-    if verdict is None or verdict.obstacle:
-        return verdict.obstacle if verdict else entry.state.blocked_by
-    launches.start(engine, entry, _batch(runs))
-    engine.stirred[job.name] = None
+    permit = engine.coordinator.permit(job, overlapping=overlapping)
+    if permit is None or permit.obstacle:
+        return permit.obstacle if permit else entry.state.blocked_by
+    launches.start(engine, entry, _batch(job, runs))
+    engine.ready[job.name] = None
     return ""
 
 
-def batch_size(entry: Entry) -> int:
-    if entry.job.worker != "warm" or entry.job.rate_limit:
-        return 1
-    return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))
+def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord], bool]:
+    """The runs that are next in line, and whether they may exceed `concurrency`."""
+    job, store, is_paused = entry.job, engine.store, entry.state.paused_at is not None
+    if not job.enabled:
+        return [], False
+    triggers = [] if is_paused else capacity.overlapping_triggers(engine, job)
+    # They must not wait behind a run that `concurrency` holds back, here or elsewhere.
+    go_first = triggers and (
+        engine.coordinator.shares(job) or capacity.is_full(engine, ("job", job.name))
+    )
+    if go_first and (run := store.first_ready(job.name, triggers)):
+        return [run], True
+    size = 1 if capacity.obstacle(engine, job) else _batch_size(entry)
+    runs = store.ready(job.name, _UNPAUSED_LANE if is_paused else 0, size)
+    return engine.coordinator.startable(job, runs), False
 
 
-def _batch(runs: list[Run]) -> list[Run]:
-    # Only enqueued runs go together: after a crash it is not known which of them began.
-    if runs[0].trigger != "enqueue":
+def _batch(job: Job, runs: list[RunRecord]) -> list[RunRecord]:
+    """The first of the runs, as many as may go to one process together."""
+    # After a crash it is not known which runs of a batch began, so they must be fit to repeat.
+    if not TRIGGERS[runs[0].trigger].free_repeats:
         return runs[:1]
-    total = 0
-    for count, run in enumerate(runs, 1):
-        total += len(run.data or "")
-        if total > _BATCH_BYTES:
-            return runs[:count]
-    return runs
+    shared = len(job.data or "")  # each run is sent the job's data along with its own
+    totals = list(accumulate([shared + len(run.data or "") for run in runs]))
+    return runs[: bisect(totals, _BATCH_BYTES) + 1]

@@ -1,13 +1,16 @@
 """`depends_on`: a job runs when all its parents have succeeded since it last ran."""
 
+import json
 from collections.abc import Iterable
 
-from schedd.engine import backlog
-from schedd.engine.state import Engine, Entry
-from schedd.model import Run
+from schedd.engine import admission
+from schedd.engine.actions import Request
+from schedd.engine.events import RunsEnded, RunsStarted
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.model import has_run
 
 
-def link(engine: Engine, entries: Iterable[Entry]) -> None:
+def link(engine: EngineState, entries: Iterable[ScheduledJob]) -> None:
     engine.children = {}
     for entry in entries:
         if entry.job.enabled and not entry.conflicted:
@@ -15,33 +18,30 @@ def link(engine: Engine, entries: Iterable[Entry]) -> None:
                 engine.children.setdefault(parent, []).append(entry.job.name)
 
 
-def note_result(engine: Engine, run: Run) -> None:
-    """A failure takes back an earlier success that a child has not used yet."""
-    for name in engine.children.get(run.job, ()):
-        if (child := engine.jobs.get(name)) is None:
-            continue
-        parents, succeeded = child.job.depends_on, run.state == "succeeded"
-        done = set(child.state.parents_done.split("/")) - {"", run.job}
-        if succeeded:
-            done.add(run.job)
-        if is_complete := done >= set(parents):
-            done.clear()
-        child.state.parents_done = "/".join(sorted(done))
-        engine.ledger.save_state(child.state)
-        if fleet := engine.fleet_of(child.job):  # it keeps the count that decides
-            fleet.operations.append(["parent", name, run.job, succeeded, parents])
-        elif is_complete:
-            release(engine, child)
+def children_of(engine: EngineState, parent: str) -> list[ScheduledJob]:
+    linked = map(engine.jobs.get, engine.children.get(parent, ()))
+    return [child for child in linked if child and child.job.enabled]
 
 
-def release(engine: Engine, child: Entry) -> None:
-    waiting = engine.ledger.waiting_urgently(child.job.name)
-    if all(run.trigger != "dependency" for run in waiting):
-        backlog.add(engine, child, "dependency")
+def on_ended(engine: EngineState, event: RunsEnded) -> None:
+    """Count a parent's result. Any other than a success takes back one that is still unused."""
+    if event.job not in engine.children:
+        return
+    ran = [run for run in event.runs if has_run(run.attempt, run.state)]
+    for child in children_of(engine, event.job) if ran else ():
+        parents = child.job.depends_on
+        awaited = {*child.state.awaited(parents), event.job}
+        if ran[-1].state == "succeeded":
+            awaited.remove(event.job)
+        done = [parent for parent in parents if parent not in awaited]
+        child.state.parents_done = json.dumps(done) if done and awaited else ""
+        if engine.coordinator.join(child.job, ran[-1], event.origin, is_complete=not awaited):
+            admission.submit(engine, Request(child.job.name, "dependency"))
 
 
-def note_start(engine: Engine, child: Entry, run: Run) -> None:
-    child.state.parents_done = ""
-    engine.ledger.save_state(child.state)
-    if run.trigger != "dependency" and (fleet := engine.fleet_of(child.job)):
-        fleet.operations.append(["forget_parents", child.job.name])
+def on_started(engine: EngineState, event: RunsStarted) -> None:
+    """A child's start uses up its parents' successes."""
+    if (child := engine.jobs.get(event.job)) and child.job.depends_on:
+        child.state.parents_done = ""
+        if event.runs[0].trigger != "dependency":
+            engine.coordinator.reset_join(child.job)

@@ -3,7 +3,7 @@
 from collections import deque
 
 from schedd.engine import health, launches, timing
-from schedd.engine.state import Engine
+from schedd.engine.state import EngineState
 from schedd.text import duration
 
 CORRECTION = 3 * 3600
@@ -11,8 +11,8 @@ _DAY = 86400
 _NOISE = 1.0  # the two clocks are not read at quite the same moment
 
 
-def advance(engine: Engine, now: float, monotonic: float) -> None:
-    clock = engine.ledger.clock
+def advance(engine: EngineState, now: float, monotonic: float) -> None:
+    clock = engine.store.clock
     leap = (now - engine.now) - (monotonic - engine.monotonic)
     seen, clock.seen = clock.seen, now
     engine.now, engine.monotonic = now, monotonic
@@ -26,8 +26,8 @@ def advance(engine: Engine, now: float, monotonic: float) -> None:
         clock.doubted_until = now + _DAY
 
 
-def _set_back(engine: Engine, step: float) -> None:
-    clock = engine.ledger.clock
+def _set_back(engine: EngineState, step: float) -> None:
+    clock = engine.store.clock
     clock.era += 1
     clock.step = step
     if step >= CORRECTION:
@@ -35,9 +35,9 @@ def _set_back(engine: Engine, step: float) -> None:
     clock.doubted_until = min(clock.doubted_until, engine.now + _DAY)
     engine.awake_since = min(engine.awake_since, engine.now)
     engine.log("warning", "clock was set back", by=duration(step))
-    for name in engine.ledger.jobs_with_open_runs():
-        engine.ledger.shift_retries(name, -step)
-        engine.stir(name)
+    for name in engine.store.jobs_with_open_runs():
+        engine.store.shift_retries(name, -step)
+        engine.mark_ready(name)
     for name, entry in engine.jobs.items():
         if entry.claim is not None:
             launches.disarm_job(engine, name)

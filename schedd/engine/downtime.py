@@ -1,21 +1,21 @@
 """Slots that passed unseen: `catch_up` and `catch_up_within`. The work is bounded."""
 
-from schedd.engine import backlog, records, timing
-from schedd.engine.state import Engine, Entry
-from schedd.model import State
-from schedd.schedule import Schedule
+from schedd.engine import admission, capacity, timing, transitions
+from schedd.engine.actions import Request
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.lifecycle import Event
+from schedd.model import ReasonCode
 from schedd.text import duration
 
-MOST_WAITING_SLOTS = 1000
 
-
-def catch_up(engine: Engine, entry: Entry) -> None:
+def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
     """Account for every slot that is too late to run as scheduled."""
     job, state, now = entry.job, entry.state, engine.now
-    schedule = timing.timetable(entry)
-    assert schedule is not None
-    wanted = {"none": 0, "latest": 1, "all": MOST_WAITING_SLOTS}[job.catch_up]
-    last = schedule.previous(timing.horizon(engine, entry, now))
+    schedule, cause = timing.timetable(entry), engine.coordinator.downtime_cause(job)
+    if schedule is None or state.next_slot is None:
+        return
+    wanted = {"none": 0, "latest": 1, "all": admission.MOST_WAITING_SLOTS}[job.catch_up]
+    last = schedule.previous(min(now, engine.coordinator.horizon(job, state)))
     while (
         last
         and last > state.cursor
@@ -24,13 +24,10 @@ def catch_up(engine: Engine, entry: Entry) -> None:
         if due <= now and job.catch_up == "latest":
             wanted = 0  # this one is the latest, and runs as usual
         last = schedule.previous(last - 1)
-    assert state.next_slot is not None
     last = max(last or 0, state.next_slot)
     if state.paused_at is not None:
-        account(
-            engine, entry, schedule, min(last, state.paused_at), "missed", _cause(engine, entry)
-        )
-        account(engine, entry, schedule, last, "skipped", state.pause_reason)
+        account(engine, entry, min(last, state.paused_at), "downtime", cause)
+        account(engine, entry, last, "paused", state.pause_reason)
         return
 
     chosen: list[int] = []
@@ -41,50 +38,51 @@ def catch_up(engine: Engine, entry: Entry) -> None:
         chosen.append(slot)
         slot = schedule.previous(slot - 1)
     if len(chosen) < wanted:
-        why = (
-            f"{_cause(engine, entry)}; older than catch_up_within ({duration(job.catch_up_within)})"
-        )
+        why = f"{cause}; older than catch_up_within ({duration(job.catch_up_within)})"
     else:
-        why = f'{_cause(engine, entry)}; catch_up is "{job.catch_up}"'
+        why = f'{cause}; catch_up is "{job.catch_up}"'
     if chosen:
-        waiting = backlog.waiting_slots(engine, entry)
-        for run in waiting[: max(0, len(waiting) + len(chosen) - wanted)]:
-            records.close_unrun(engine, run, "missed", why)
-    account(engine, entry, schedule, slot or 0, "missed", why)
+        waiting = capacity.waiting_slots(engine, entry)
+        superseded = waiting[: max(0, len(waiting) + len(chosen) - wanted)]
+        transitions.end_unstarted(engine, "miss", superseded, "downtime", why)
+    account(engine, entry, slot or 0, "downtime", why)
     for slot in reversed(chosen):
-        backlog.add(engine, entry, "catch_up", slot)
-        state.stretch = 0
-    state.cursor = last
+        admission.submit(engine, Request(job.name, "catch_up", slot))
+    timing.advance_cursor(state, last)
 
 
 def account(
-    engine: Engine, entry: Entry, schedule: Schedule, until: float, state: State, reason: str
+    engine: EngineState, entry: ScheduledJob, until: float, code: ReasonCode, reason: str
 ) -> None:
-    """Record that no slot from the cursor to `until` ran, and move the cursor there."""
-    cursor, until = entry.state.cursor, timing.horizon(engine, entry, until)
-    after = max(cursor, entry.claim.slot or 0) if entry.claim else cursor
+    """Record that no slot from the cursor to `until` ran, and move the cursor there.
+
+    Slots that fell in a pause are skipped, and all others are missed.
+    """
+    state = entry.state
+    until = min(until, engine.coordinator.horizon(entry.job, state))
+    if state.next_slot is not None and until < state.next_slot:  # spares parsing and searching
+        timing.advance_cursor(state, until)
+        return
+    if (schedule := timing.timetable(entry)) is None:
+        return
+    after = max(state.cursor, entry.claim.slot or 0) if entry.claim else state.cursor
     first = schedule.next_after(after)
     if first is not None and first <= until:
         count, is_exact = schedule.count(after, until)
         reason += "" if is_exact else " (too many slots to count them all)"
-        records.unrun(engine, entry, state, reason, first, schedule.previous(until), count)
-    entry.state.cursor = max(cursor, until)
+        request, last = Request(state.name, "schedule", first), schedule.previous(until)
+        event: Event = "skip" if code == "paused" else "miss"
+        admission.record_skipped(engine, entry, request, event, code, reason, last, count)
+    timing.advance_cursor(state, until)
 
 
-def expire_waiting(engine: Engine, entry: Entry, down_since: float) -> None:
-    """After a long downtime, a slot that was waiting must not start unasked either."""
+def expire_waiting(engine: EngineState, entry: ScheduledJob, down_since: float) -> None:
+    """After a long downtime, record the slots that were waiting as missed."""
     if engine.now - down_since > entry.job.catch_up_within:
-        for run in backlog.waiting_slots(engine, entry):
-            records.close_unrun(
-                engine, run, "missed", f"{_cause(engine, entry)} while this run waited"
-            )
+        reason = f"{engine.coordinator.downtime_cause(entry.job)} while this run waited"
+        waiting = capacity.waiting_slots(engine, entry)
+        transitions.end_unstarted(engine, "miss", waiting, "downtime", reason)
 
 
-def _due(engine: Engine, entry: Entry, slot: int) -> float:
+def _due(engine: EngineState, entry: ScheduledJob, slot: int) -> float:
     return entry.due if slot == entry.state.next_slot else timing.due_time(engine, entry, slot)
-
-
-def _cause(engine: Engine, entry: Entry) -> str:
-    if engine.fleet_of(entry.job):
-        return "every host was down, or Redis was out of reach"
-    return "the daemon was down, or the clock jumped"

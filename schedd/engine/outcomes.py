@@ -1,138 +1,175 @@
-"""What runners report: starts and endings, and the retries and pauses that follow."""
+"""What runners report: starts and results, and the retries that follow."""
 
 from collections.abc import Iterable
 from itertools import groupby
+from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import chains, health, records, room, slots, steering
-from schedd.engine.state import Engine, Entry, Place
-from schedd.model import Run
-from schedd.runner.protocol import Ending, Start
-from schedd.text import duration, plural
+from schedd.engine import capacity, slots, timing, transitions
+from schedd.engine.events import RunsStarted
+from schedd.engine.registry import REMOVED
+from schedd.engine.state import Allocation, EngineState, ScheduledJob
+from schedd.lifecycle import GAVE_UP, TRIGGERS, Event, State, event_for
+from schedd.model import RunRecord, latest_attempt
+from schedd.runner.protocol import AttemptResult, Start
+from schedd.text import duration
 
 
-def started(engine: Engine, starts: Iterable[Start]) -> None:
+def started(engine: EngineState, starts: Iterable[Start]) -> None:
     for start in starts:
-        place = engine.places.get(start.run)
-        if place is not None and (run := place.runs[start.run]).state == "claimed":
-            run.state, run.started = "running", start.at
-            run.finished = run.exit_code = None
-            engine.ledger.save([run])
-            _note_start(engine, place, engine.jobs.get(run.job), run, start.at)
+        allocation = engine.allocations.get(start.run)
+        if allocation is not None and (run := allocation.runs[start.run]).state == "claimed":
+            run.started, run.finished = start.at, None
+            run.exit_code = run.cpu = run.memory = run.result = None
+            run.reason = run.reason_code = run.exception = run.last_line = None
+            transitions.apply(engine, "start", [run])
+            _note_starts(engine, allocation, [run])
 
 
-def ended(engine: Engine, endings: Iterable[Ending]) -> None:
-    """Endings may be repeated after a restart: those of runs that hold no place are ignored."""
-    known = [ending for ending in endings if ending.run in engine.places]
-    for place, group in groupby(known, lambda ending: engine.places.get(ending.run)):
-        if place is not None:
-            _end_together(engine, place, list(group))
+def ended(engine: EngineState, results: Iterable[AttemptResult]) -> None:
+    """Record results. One that is repeated after a restart finds no allocation, and is ignored."""
+    known = [result for result in results if result.run in engine.allocations]
+    for allocation, group in groupby(known, lambda result: engine.allocations.get(result.run)):
+        if allocation is not None:
+            _end_together(engine, allocation, list(group))
 
 
-def lost(engine: Engine, run_id: int, reason: str) -> None:
-    """Nobody knows how the attempt ended, or even whether it began."""
-    place = engine.places[run_id]
-    run = place.runs[run_id]
-    if run.state == "claimed" and run.trigger == "enqueue":
-        ending = Ending(run_id, "unstarted", None, engine.now)
+def lost(engine: EngineState, run_id: int, reason: str) -> None:
+    """Record that nobody knows how the attempt ended, or even whether it began."""
+    allocation = engine.allocations[run_id]
+    run = allocation.runs[run_id]
+    if run.state == "claimed" and TRIGGERS[run.trigger].free_repeats:
+        result = AttemptResult(run_id, "unstarted", None, engine.now)
     else:
-        ending = Ending(run_id, "stopped", run.started, engine.now, reason=reason)
-    _end_together(engine, place, [ending], is_lost=True)
+        began = run.started if run.state == "running" else None
+        result = AttemptResult(run_id, "stopped", began, engine.now, reason=reason)
+    _end_together(engine, allocation, [result], is_lost=True)
 
 
 def _end_together(
-    engine: Engine, place: Place, endings: list[Ending], *, is_lost: bool = False
+    engine: EngineState,
+    allocation: Allocation,
+    results: list[AttemptResult],
+    *,
+    is_lost: bool = False,
 ) -> None:
-    entry = engine.jobs.get(place.name)
-    final: list[tuple[Run, str | None]] = []
-    for ending in endings:
-        run = place.runs.pop(ending.run)
-        del engine.places[run.id]
-        if ending.outcome == "unstarted":
-            _put_back(engine, entry, run)
+    entry = engine.jobs.get(allocation.name)
+    job = entry.job if entry else allocation.job
+    steps: list[tuple[Event, RunRecord]] = []
+    unannounced, unstarted, outputs, busy = [], [], {}, 0.0
+    for result in results:
+        run = allocation.runs.pop(result.run)
+        del engine.allocations[run.id]
+        if result.outcome == "unstarted" or (not is_lost and _was_called_off(run, result)):
+            unstarted.append(run)
             continue
         if run.state == "claimed":
-            _note_start(engine, place, entry, run, ending.started)
-        _, _, run.started, run.finished, run.exit_code, run.cpu, run.memory, run.result = ending[:8]
-        if ending.outcome == "succeeded":
-            run.state, run.reason = "succeeded", None
-        elif _fail(engine, entry.job if entry else place.job, run, ending, is_lost):
-            continue
-        final.append((run, ending.tail))
-    if not place.runs:
-        room.release(engine, place)
-    if final:
-        records.close(engine, [run for run, _ in final])
-        if entry is not None:
-            follow_up(engine, entry, final)
+            unannounced.append(run)
+        _, _, run.started, run.finished, run.exit_code, run.cpu, run.memory, run.result = result[:8]
+        run.reason, run.exception, run.last_line = result.reason, result.exception, result.last_line
+        busy += result.finished - (result.started or result.finished)
+        if result.tail:
+            outputs[run.id] = result.tail
+        if result.progress is not None:
+            run.progress = result.progress
+            engine.store.set_progress(run.id, result.progress)
+        is_success = result.outcome == "succeeded"
+        steps.append(("succeed" if is_success else _fail(engine, job, run, result, is_lost), run))
+    if not allocation.runs:
+        capacity.release(engine, allocation)
+    if unannounced:
+        _note_starts(engine, allocation, unannounced)
+    for event, group in groupby(steps, itemgetter(0)):
+        transitions.apply(engine, event, [run for _, run in group], outputs=outputs)
+    for run in unstarted:
+        _put_back(engine, entry, run)
+    if entry is not None and steps:  # batches grow by steps and shrink at once
+        entry.pace = max(busy / len(steps), entry.pace / 8, 1e-6)
 
 
-def _note_start(
-    engine: Engine, place: Place, entry: Entry | None, run: Run, at: float | None
-) -> None:
-    place.at = None
-    if run.trigger != "enqueue" and at is not None:
-        engine.log("info", "run started", job=run.job, run=run.id, trigger=run.trigger)
-    if entry is None:
-        return
-    if entry.job.depends_on:
-        chains.note_start(engine, entry, run)
-    if entry.claim is run:
-        slots.confirm(engine, entry)
-    if entry.starts is not None:
-        entry.starts.append(at or engine.now)
-        engine.stir(run.job)
-    health.note_start(engine, entry, run)
+def _was_called_off(run: RunRecord, result: AttemptResult) -> bool:
+    """Whether the order to stop reached the runner before the attempt began."""
+    is_stopped = result.outcome == "stopped" and run.cancel_request is not None
+    return is_stopped and run.state == "claimed" and result.started is None
 
 
-def _put_back(engine: Engine, entry: Entry | None, run: Run) -> None:
-    """The attempt provably never began, so it does not count."""
-    run.attempt -= 1
-    if run.reason is not None:  # it was being cancelled
+def _note_starts(engine: EngineState, allocation: Allocation, runs: list[RunRecord]) -> None:
+    allocation.at = None
+    if entry := engine.jobs.get(allocation.name):
+        if entry.claim is runs[0]:
+            slots.confirm(engine, entry)
+        if entry.starts is not None:
+            entry.starts.extend(min(run.started or engine.now, engine.now) for run in runs)
+            engine.mark_ready(allocation.name)
+    engine.emit(RunsStarted(allocation.name, runs))
+
+
+def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -> None:
+    """Undo the claim of an attempt that provably never began."""
+    run.attempt, run.runner = run.attempt - 1, None
+    is_removed, run.job_removed = run.job_removed or entry is None, False
+    is_ahead = run.trigger == "schedule" and not run.attempt and run.created > engine.now
+    if run.cancel_request is not None:
         if entry is not None and entry.claim is run:
             slots.confirm(engine, entry)
-        records.close_unrun(engine, run, "cancelled", run.reason)
+        transitions.end_unstarted(engine, "cancel", [run], "cancel", run.cancel_request)
     elif entry is not None and entry.claim is run and slots.take_back(engine, entry, run):
         pass
-    elif entry is not None and run.trigger == "schedule" and run.created > engine.now:
-        _wait(engine, run, run.created)  # armed, and not due yet
-    elif entry is None and run.trigger == "schedule" and (run.slot or 0) > engine.now:
-        engine.ledger.discard(run)
+    elif is_ahead and entry is not None:
+        run.due = run.created
+        transitions.apply(engine, "defer", [run])
+    elif is_ahead and (run.slot or 0) > engine.now:
+        transitions.apply(engine, "withdraw", [run])
         if state := engine.dormant.get(run.job):  # the job may yet be back in time for it
-            state.cursor = min(state.cursor, engine.now)
-            engine.ledger.save_state(state)
-    elif entry is None and run.trigger != "enqueue":
-        records.close_unrun(engine, run, "cancelled", "the job was removed")
+            timing.rewind_cursor(state, engine.now)
+    elif is_removed and TRIGGERS[run.trigger].removed == "cancel":
+        transitions.end_unstarted(engine, "cancel", [run], "removed", REMOVED)
     elif entry is not None and _is_stale(engine, entry.job, run):
-        records.close_unrun(engine, run, "missed", "it was not started within catch_up_within")
+        reason = "it was not started within catch_up_within"
+        transitions.end_unstarted(engine, "miss", [run], "downtime", reason)
     else:
-        _wait(engine, run, 0.0)
+        transitions.apply(engine, "put_back", [run])
 
 
-def _is_stale(engine: Engine, job: Job, run: Run) -> bool:
-    is_fresh_slot = run.slot is not None and not run.attempt and not run.waited_for
-    return is_fresh_slot and 0 < run.created < engine.now - job.catch_up_within
+def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
+    """Whether a slot's run is too old to start, for no cause but a stalled daemon or runner."""
+    has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
+    is_fresh_slot = run.slot is not None and not run.attempt and not has_waited
+    return is_fresh_slot and run.created < engine.now - job.catch_up_within
 
 
-def _fail(engine: Engine, job: Job | None, run: Run, ending: Ending, is_lost: bool) -> bool:
-    """Set the state of a run whose attempt did not succeed. Returns whether it is tried again."""
-    if run.reason is not None:
-        run.state = "cancelled"
-        return False
-    run.reason = ending.reason
-    if ending.outcome == "stopped":  # by a crash, a shutdown or a lost lease: not the job's fault
-        run.state = "lost" if is_lost else "failed"
-        run.losses += 1
-        if run.trigger == "enqueue" and run.losses == 1:
-            _try_again(engine, run, 0.0)
-            return True
+def _fail(
+    engine: EngineState, job: Job | None, run: RunRecord, result: AttemptResult, is_lost: bool
+) -> Event:
+    """Store an attempt that did not succeed, and say what follows for its run."""
+    rule, request, run.cancel_request = TRIGGERS[run.trigger], run.cancel_request, None
+    is_removed, run.job_removed = run.job_removed and rule.removed == "cancel", False
+    is_cut_short = result.outcome == "stopped"  # by a cancel, a crash, a shutdown or a lost lease
+    run.reason_code = "attempt"
+    state: State = "timed_out" if result.outcome == "timed_out" else "lost" if is_lost else "failed"
+    if is_cut_short and request is not None:
+        state, run.reason_code, run.reason = "cancelled", "cancel", request
+    engine.store.add_attempts([latest_attempt(run, state)])
+    if state == "cancelled":
+        return "cancel"
+
+    run.losses += is_cut_short
+    if is_cut_short and run.losses <= rule.free_repeats:
+        delay = 0.0
+    elif job is not None and run.retried < job.retries and run.exception != GAVE_UP:
+        delay = _retry_delay(job, run.retried)
+        run.retried += 1
     else:
-        run.state = "timed_out" if ending.outcome == "timed_out" else "failed"
-    if job is None or run.retried >= job.retries:
-        return False
-    run.retried += 1
-    _try_again(engine, run, _retry_delay(job, run.retried - 1))
-    return True
+        return event_for(state)
+    if request is not None or is_removed:  # it comes too late for the attempt, but not the retry
+        run.reason_code, run.reason = ("cancel", request) if request else ("removed", REMOVED)
+        return "cancel"
+    fields = {"job": run.job, "run": run.id, "attempt": run.attempt, "reason": run.reason}
+    engine.log("warning", "attempt failed", **fields, retry_in=duration(delay))
+    run.due, run.runner = min(result.finished, engine.now) + delay, None
+    if run.trigger == "schedule" and run.started is None:  # lost while armed ahead of its slot
+        run.due = max(run.due, run.created)
+    return "retry"
 
 
 def _retry_delay(job: Job, retried: int) -> float:
@@ -140,42 +177,3 @@ def _retry_delay(job: Job, retried: int) -> float:
         return min(job.retry_max_delay, job.retry_delay * float(job.retry_backoff) ** retried)
     except OverflowError:
         return job.retry_max_delay
-
-
-def _try_again(engine: Engine, run: Run, delay: float) -> None:
-    fields = {"job": run.job, "run": run.id, "attempt": run.attempt, "reason": run.reason}
-    engine.log("warning", "attempt failed", **fields, retry_in=duration(delay))
-    _wait(engine, run, engine.now + delay if delay else 0.0)
-
-
-def _wait(engine: Engine, run: Run, due: float) -> None:
-    run.state, run.due, run.runner = "waiting", due, None
-    engine.ledger.save([run])
-    engine.stir(run.job)
-
-
-def follow_up(
-    engine: Engine, entry: Entry, final: list[tuple[Run, str | None]], *, is_own: bool = True
-) -> None:
-    """Whether a run of another host pauses the job was for that host to say."""
-    job, state = entry.job, entry.state
-    has_children = job.name in engine.children
-    busy = 0.0
-    for run, output in final:
-        took = (run.finished or 0.0) - (run.started or run.finished or 0.0)
-        busy += took
-        if run.state == "succeeded":
-            health.note_success(engine, entry, run, output)
-            if run.trigger != "enqueue":
-                engine.log("info", "run succeeded", job=job.name, run=run.id, took=duration(took))
-        elif run.state == "cancelled":
-            engine.log("info", "run cancelled", job=job.name, run=run.id, reason=run.reason)
-        else:
-            health.note_failure(engine, entry, run, output)
-            if is_own and job.pause_after_failures and state.failures >= job.pause_after_failures:
-                reason = f"paused after {plural(state.failures, 'failed run')} in a row"
-                steering.pause(engine, entry, reason)
-        if has_children:
-            chains.note_result(engine, run)
-    if is_own:  # batches grow by steps and shrink at once
-        entry.pace = max(busy / len(final), entry.pace / 8, 1e-6)

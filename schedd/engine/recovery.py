@@ -1,81 +1,121 @@
 """Picking up after the last daemon, and after a runner that died."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from schedd.config.job import Job
-from schedd.config.settings import Settings
-from schedd.engine import backlog, clock, downtime, outcomes, records, room, roster, timing
-from schedd.engine.actions import Order
-from schedd.engine.ledger import Ledger
-from schedd.engine.state import Engine, Fleet, Place
-from schedd.runner.protocol import Ending, Snapshot
+from schedd.config.limits import resources
+from schedd.engine import (
+    admission,
+    capacity,
+    clock,
+    downtime,
+    outcomes,
+    registry,
+    timing,
+    transitions,
+)
+from schedd.engine.actions import Order, Request
+from schedd.engine.state import Allocation, EngineState
+from schedd.lifecycle import TRIGGERS
+from schedd.model import RunRecord
+from schedd.runner.protocol import AttemptResult, Snapshot
+
+LOST = "the machine went down, or the runner was killed"
 
 
-def rebuild(
-    ledger: Ledger,
-    settings: Settings,
-    jobs: Iterable[Job],
-    now: float,
-    monotonic: float,
-    fleet: Fleet | None = None,
-) -> Engine:
-    """The engine as it was at the last commit, with every unfinished run taken to be alive."""
-    engine = Engine(ledger, settings, now, monotonic, awake_since=now, fleet=fleet)
-    down_since = ledger.clock.seen
-    clock.advance(engine, now, monotonic)
-    engine.dormant = {state.name: state for state in ledger.job_states()}
-    for job in jobs:
-        roster.restore(engine, job)
-    for run in ledger.active():
+def restore(engine: EngineState, jobs: Iterable[Job]) -> None:
+    """Load what the last commit left, with every unfinished run taken to be alive."""
+    store = engine.store
+    engine.dormant = {state.name: state for state in store.job_states()}
+    for stored in jobs:
+        registry.restore(engine, stored)
+    for run in store.active():
         entry = engine.jobs.get(run.job)
-        needs = room.resources(run.job, entry.job.lock if entry else None)
-        room.take(engine, Place(run.job, entry.job if entry else None, needs, {run.id: run}))
+        job = entry.job if entry else None
+        needs = resources(run.job, job.lock if job else None)
+        is_ahead = run.state == "claimed" and run.trigger == "schedule" and run.created > engine.now
+        at = run.created if is_ahead else None
+        capacity.take(engine, Allocation(run.job, job, needs, {run.id: run}, at))
         if entry and entry.state.claim == run.id:
-            entry.claim, entry.due = run, max(run.created, now)
+            entry.claim, entry.due = run, max(run.created, engine.now)
             timing.plan(engine, entry)
-    for name in ledger.jobs_with_open_runs():
-        engine.stir(name)
+    for name in store.jobs_with_open_runs():
+        engine.mark_ready(name)
+
+
+def end_downtime(engine: EngineState) -> None:
+    """Take account of the time since the last daemon's last commit."""
+    down_since = engine.store.clock.seen
+    clock.advance(engine, engine.now, engine.monotonic)
+    for name in engine.store.jobs_with_open_runs():
         if entry := engine.jobs.get(name):
             downtime.expire_waiting(engine, entry, down_since)
-    return engine
 
 
-def start_boot_jobs(engine: Engine) -> None:
+def write_off(engine: EngineState, alive: Collection[int], reason: str) -> None:
+    """Close all that may have run since the store was copied, but for enqueued and `alive` runs."""
+    for run_id in [run_id for run_id in engine.allocations if run_id not in alive]:
+        outcomes.lost(engine, run_id, reason)
+    triggers = [trigger for trigger, rule in TRIGGERS.items() if not rule.free_repeats]
+    for name in engine.store.jobs_with_open_runs():
+        waiting = engine.store.waiting_of(name, triggers)
+        transitions.end_unstarted(engine, "lose", waiting, "downtime", reason)
+    for entry in engine.jobs.values():
+        downtime.account(engine, entry, engine.now, "downtime", reason)
+        timing.plan(engine, entry)
+
+
+def start_boot_jobs(engine: EngineState) -> None:
     for entry in engine.jobs.values():
         job = entry.job
         # Looking at the text first spares parsing every schedule.
         might = job.enabled and any("@" in text for text in job.schedule)
         in_window = (job.start_at or 0) <= engine.now <= (job.end_at or engine.now)
         if might and in_window and job.timetable and job.timetable.at_boot:
-            run = backlog.add(engine, entry, "boot")
-            if entry.state.paused_at is not None:
-                records.close_unrun(engine, run, "skipped", entry.state.pause_reason)
+            admission.submit(engine, Request(job.name, "boot"))
 
 
-def reconcile(engine: Engine, runner: str, snapshot: Snapshot) -> None:
-    """Learn what became of the runs that this runner was given. Those still alive keep a place."""
+def reconcile(engine: EngineState, runner: str, snapshot: Snapshot, *, is_final: bool) -> None:
+    """Learn what became of the runs that a runner was given. Those alive keep their capacity.
+
+    Unless the snapshot `is_final`, the runner may yet start the runs that it does not list.
+    """
     alive = {live.start.run: live for live in snapshot.live}
-    runs = (place.runs[run_id] for run_id, place in engine.places.items())
+    runs = (allocation.runs[run_id] for run_id, allocation in engine.allocations.items())
     given = {run.id: run for run in runs if run.runner == runner}
     # Of a warm worker's batch, any or none may have begun.
     sharing = Counter(live.start.pid for live in snapshot.live)
     starts = [live.start for live in snapshot.live if sharing[live.start.pid] == 1]
     outcomes.started(engine, [start for start in starts if start.run in given])
-    # The ending of an earlier attempt is still listed if the runner never heard it was stored.
-    endings = [(end, engine.ledger.get(end.run)) for end in snapshot.ended if end.run in given]
-    outcomes.ended(engine, [end for end, run in endings if run and end.finished != run.finished])
+    results = [result for result in snapshot.ended if result.run in given]
+    current = [it for it in results if _is_current(engine, given[it.run], it, snapshot.complete)]
+    outcomes.ended(engine, current)
     for run_id, run in given.items():
-        if (place := engine.places.get(run_id)) is None:
+        if (allocation := engine.allocations.get(run_id)) is None:
             continue
         if run_id in alive and snapshot.complete:  # no process outlives its boot
             # It holds the lock that it started with, whatever the file says now.
-            room.release(engine, place)
-            place.resources = room.resources(place.name, alive[run_id].lock)
-            room.take(engine, place)
-            if run.reason is not None:
-                engine.actions.append(Order(runner, "stop", [[run_id], run.reason]))
+            capacity.release(engine, allocation)
+            allocation.resources = resources(allocation.name, alive[run_id].lock)
+            capacity.take(engine, allocation)
+            if run.cancel_request is not None:
+                engine.actions.append(Order(runner, "stop", [[run_id], run.cancel_request]))
+        elif not is_final:
+            continue
         elif snapshot.complete and run.state == "claimed":
-            outcomes.ended(engine, [Ending(run_id, "unstarted", None, engine.now)])
+            outcomes.ended(engine, [AttemptResult(run_id, "unstarted", None, engine.now)])
         else:
-            outcomes.lost(engine, run_id, "the machine went down, or the runner was killed")
+            outcomes.lost(engine, run_id, LOST)
+
+
+def _is_current(
+    engine: EngineState, run: RunRecord, result: AttemptResult, is_complete: bool
+) -> bool:
+    """Whether the result is of the run's latest claim, and not one that was stored before."""
+    if result.outcome != "unstarted":
+        return result.finished != run.finished
+    # A journal that a power cut has shortened may lack a later start. An armed slot has had none.
+    state = engine.state_of(run.job)
+    is_proof = is_complete or run.slot is None or (state is not None and state.claim == run.id)
+    return run.state == "claimed" and is_proof

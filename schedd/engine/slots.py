@@ -1,8 +1,9 @@
-"""What becomes of a slot: armed ahead, started, made to wait, or skipped (`overlap`)."""
+"""What becomes of a slot: it is claimed if nothing is in its way, and submitted otherwise."""
 
-from schedd.engine import backlog, downtime, health, launches, records, room, timing
-from schedd.engine.state import Engine, Entry, Verdict
-from schedd.model import Run
+from schedd.engine import admission, capacity, downtime, launches, timing, transitions
+from schedd.engine.actions import Request
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.model import RunRecord
 
 # Time enough to commit a claim and start an interpreter, and more when many are due together.
 _LEAD = 0.2
@@ -10,14 +11,15 @@ _LEAD_A_JOB = 0.003
 _LONGEST_LEAD = 5.0
 
 
-def arming_time(engine: Engine) -> float:
+def arming_time(engine: EngineState) -> float:
     due = engine.arming.first()
     if due == float("inf"):
         return due
     return due - min(_LONGEST_LEAD, _LEAD + _LEAD_A_JOB * engine.arming.crowd(due))
 
 
-def serve(engine: Engine, limit: int) -> None:
+def serve(engine: EngineState, limit: int) -> None:
+    """Decide the slots that are due, and arm those that soon will be."""
     for name in engine.deciding.pop(engine.now, limit):
         _decide(engine, engine.jobs[name])
     if arming_time(engine) <= engine.now:
@@ -31,105 +33,76 @@ def serve(engine: Engine, limit: int) -> None:
                 engine.deciding.set(name, entry.due)
 
 
-def confirm(engine: Engine, entry: Entry) -> None:
-    """The claimed slot started, or may have: it is never to be claimed again."""
+def confirm(engine: EngineState, entry: ScheduledJob) -> None:
+    """Move past the claimed slot for good: it started, or may have."""
     assert entry.claim is not None and entry.claim.slot is not None
     state = entry.state
-    state.cursor = max(state.cursor, entry.claim.slot)
-    state.claim = state.stretch = state.overlaps = 0
+    timing.advance_cursor(state, entry.claim.slot)
+    state.claim = state.skipped_range = state.overlaps = 0
     entry.claim = None
     timing.plan(engine, entry)
 
 
-def take_back(engine: Engine, entry: Entry, run: Run) -> bool:
-    """The claimed slot did not start. Leave it to be decided anew, if it is still the next."""
+def take_back(engine: EngineState, entry: ScheduledJob, run: RunRecord) -> bool:
+    """Drop a claim that did not start. Returns whether its slot is left to be decided anew."""
     assert run.slot is not None
     entry.claim, entry.state.claim = None, 0
     entry.disarmed_slot = run.slot
     is_next = entry.state.cursor < run.slot
     if is_next:
-        engine.ledger.discard(run)
+        transitions.apply(engine, "withdraw", [run])
     timing.plan(engine, entry)
     return is_next
 
 
-def _may_arm(engine: Engine, entry: Entry) -> bool:
-    """Only if nothing is in the way already. Everything else is decided when the slot is due."""
-    return (
-        entry.state.paused_at is None
-        and entry.disarmed_slot != entry.state.next_slot
-        and not entry.job.rate_limit
-        and not room.obstacle(engine, entry.job, overlapping=entry.job.overlap == "allow")
-        and not backlog.waiting_slots(engine, entry)
-        and (verdict := room.verdict(engine, entry.job, overlapping=entry.job.overlap == "allow"))
-        is not None
-        and not (verdict.obstacle or verdict.waiting)
-    )
+def _may_arm(engine: EngineState, entry: ScheduledJob) -> bool:
+    is_plain = entry.disarmed_slot != entry.state.next_slot and not entry.job.rate_limit
+    return is_plain and _is_clear(engine, entry)
 
 
-def _claim(engine: Engine, entry: Entry, at: float | None) -> None:
-    run = Run(engine.ledger.reserve(1), entry.job.name, "schedule", slot=entry.state.next_slot)
+def _is_clear(engine: EngineState, entry: ScheduledJob) -> bool:
+    """Whether the next slot could start now, with nothing in its way and no slot before it."""
+    job, overlapping = entry.job, entry.job.overlap == "allow"
+    if (
+        entry.state.paused_at is not None
+        or capacity.obstacle(engine, job, overlapping=overlapping)
+        or capacity.next_start_allowed(engine, entry) > engine.now
+        or (not overlapping and capacity.waiting_slots(engine, entry))
+    ):
+        return False
+    permit = engine.coordinator.permit(job, overlapping=overlapping)
+    return permit is not None and not permit.obstacle and (overlapping or not permit.waiting)
+
+
+def _claim(engine: EngineState, entry: ScheduledJob, at: float | None) -> None:
+    request = Request(entry.job.name, "schedule", entry.state.next_slot)
+    run = admission.new_run(engine, request, engine.store.reserve(1))
     run.created = entry.due
-    engine.ledger.add(run)
     launches.start(engine, entry, [run], at)
     entry.claim, entry.state.claim = run, run.id
-    engine.ledger.save_state(entry.state)
     timing.plan(engine, entry)
 
 
-def _decide(engine: Engine, entry: Entry) -> None:
+def _decide(engine: EngineState, entry: ScheduledJob) -> None:
     job, state, slot = entry.job, entry.state, entry.state.next_slot
     if entry.claim is not None:
-        engine.log("error", "the runner does not answer", job=job.name, run=entry.claim.id)
+        engine.log("warning", "the run has not started yet", job=job.name, run=entry.claim.id)
         confirm(engine, entry)
         return
-    assert slot is not None
+    if slot is None:
+        timing.search_on(engine, entry)
+        return
     if not timing.is_timely(engine, entry, entry.due):
         downtime.catch_up(engine, entry)
-    elif state.paused_at is not None:
-        records.unrun(engine, entry, "skipped", state.pause_reason, slot)
-    elif verdict := room.verdict(engine, job, overlapping=job.overlap == "allow"):
-        _apply_overlap(engine, entry, slot, verdict)
-    else:  # the cluster's answer brings us back; without one, the slot is soon too late
+    elif _is_clear(engine, entry):
+        _claim(engine, entry, None)
+        return
+    elif state.paused_at is not None or engine.coordinator.permit(
+        job, overlapping=job.overlap == "allow"
+    ):
+        admission.submit(engine, Request(job.name, "schedule", slot))
+    else:  # the coordinator's answer brings us back; without one, the slot is soon too late
         engine.deciding.set(job.name, entry.due + timing.GRACE + 1)
         return
-    if entry.claim is None:
-        state.cursor = max(state.cursor, slot)
-        timing.plan(engine, entry)
-
-
-def _apply_overlap(engine: Engine, entry: Entry, slot: int, verdict: Verdict) -> None:
-    job = entry.job
-    own = ("job", job.name)
-    running, waiting_here = room.holders(engine, own), backlog.waiting_slots(engine, entry)
-    waiting = len(waiting_here) + verdict.waiting
-    if job.overlap == "allow":
-        has_room = waiting < downtime.MOST_WAITING_SLOTS
-    else:
-        has_room = len(running) + waiting < job.concurrency and not verdict.is_own
-
-    if not has_room and (waiting or job.overlap == "skip"):
-        if verdict.is_own or running:
-            rival = verdict.obstacle if verdict.is_own else room.describe(engine, own)
-            if (fleet := engine.fleet_of(job)) and not verdict.is_own:
-                rival = f"a run on {fleet.name}"  # in the words of every host, to make one record
-            reason = f"overlap: {rival} was still running"
-        else:
-            rival = "a run" if engine.fleet_of(job) else f"run {waiting_here[0].id}"
-            reason = f"overlap: {rival} was still waiting"
-        health.note_overlap(engine, entry, records.unrun(engine, entry, "skipped", reason, slot))
-    elif (
-        has_room
-        and not (waiting or verdict.obstacle)
-        and not room.obstacle(engine, job, overlapping=True)
-        and room.next_start_allowed(engine, entry) <= engine.now
-    ):
-        _claim(engine, entry, None)
-    else:
-        run = backlog.add(engine, entry, "schedule", slot)
-        entry.state.stretch = entry.state.overlaps = 0
-        if not has_room and job.overlap == "replace":
-            if running:
-                launches.stop_oldest(engine, job.name, f"replaced by run {run.id}")
-            elif engine.fleet:
-                engine.fleet.operations.append(["replace", job.name])
+    timing.advance_cursor(state, slot)
+    timing.plan(engine, entry)

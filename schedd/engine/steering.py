@@ -1,89 +1,164 @@
-"""What an admin asks for: pause, resume, cancel, retry, and room for a `run-once`."""
+"""What an admin asks for: pause, resume, cancel, retry, and capacity for a `run-once`."""
 
-from schedd.config.job import Job
-from schedd.engine import downtime, launches, records, room, timing
-from schedd.engine.state import Engine, Entry, Place
-from schedd.model import Run
+from collections.abc import Generator
+from itertools import takewhile
+from typing import NamedTuple
+
+from schedd.config.limits import Holder, Resource, first_full, run_once_resources
+from schedd.engine import capacity, downtime, launches, timing, transitions
+from schedd.engine.events import JobCancelled, JobPaused, JobResumed, Origin, RunRetried, RunsEnded
+from schedd.engine.state import Allocation, EngineState
+from schedd.errors import Conflict
+from schedd.lifecycle import FAILED, TRANSITIONS, WAITING, shown_state
+from schedd.model import JobState, RunRecord
+from schedd.text import plural
 
 CANCELLED = "cancelled on request"
 
 
-def pause(engine: Engine, entry: Entry, reason: str) -> bool:
-    state = entry.state
+class Cancelled(NamedTuple):
+    waiting: int  # how many will not start
+    running: list[int]  # told to stop, and not yet ended
+
+
+def pause(engine: EngineState, name: str, reason: str, origin: Origin = "host") -> bool:
+    if (state := engine.state_of(name)) is None:  # no daemon has read its file yet
+        new = JobState(name, engine.now, era=engine.store.clock.era)
+        state = engine.dormant[name] = engine.store.add_state(new)
     if state.paused_at is not None:
         return False
     state.paused_at, state.pause_reason = engine.now, reason
-    engine.ledger.save_state(state)
-    launches.disarm_job(engine, entry.job.name)
-    if fleet := engine.fleet_of(entry.job):
-        fleet.operations.append(["pause", entry.job.name, reason])
-    engine.log("warning", "job paused", job=entry.job.name, reason=reason)
+    launches.disarm_job(engine, name)
+    engine.emit(JobPaused(name, reason, origin))
     return True
 
 
-def resume(engine: Engine, entry: Entry) -> bool:
-    state = entry.state
-    if state.paused_at is None:
+def pause_after_failures(engine: EngineState, event: RunsEnded) -> None:
+    """Pause a job that has failed too often. The host that saw the failure decides."""
+    entry = engine.jobs.get(event.job)
+    if entry and event.origin == "host" and event.runs[0].state in FAILED:
+        limit, failures = entry.job.pause_after_failures, entry.state.failures
+        if limit and failures >= limit:
+            pause(engine, event.job, f"paused after {plural(failures, 'failed run')} in a row")
+
+
+def resume(engine: EngineState, name: str, origin: Origin = "host") -> bool:
+    entry, state = engine.jobs.get(name), engine.state_of(name)
+    if state is None or state.paused_at is None:
         return False
-    if schedule := timing.timetable(entry):  # a slot in its jitter delay fell in the pause
-        downtime.account(engine, entry, schedule, engine.now, "skipped", state.pause_reason)
+    if entry:  # a slot that is still in its jitter delay fell in the pause
+        downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
     state.paused_at, state.pause_reason = None, ""
-    state.failures = state.stretch = 0
-    engine.ledger.save_state(state)
-    timing.plan(engine, entry)
-    engine.stir(entry.job.name)
-    if fleet := engine.fleet_of(entry.job):
-        fleet.operations.append(["resume", entry.job.name])
-    engine.log("info", "job resumed", job=entry.job.name)
+    state.failures = state.skipped_range = 0
+    if entry:
+        timing.plan(engine, entry)
+        engine.mark_ready(name)
+    engine.emit(JobResumed(name, origin))
     return True
 
 
-def cancel(engine: Engine, run: Run, reason: str) -> bool:
-    if place := engine.places.get(run.id):
-        launches.stop(engine, place.runs[run.id], reason)
-    elif run.state == "waiting":
-        records.close_unrun(engine, run, "cancelled", reason)
+def cancel_run(engine: EngineState, run: RunRecord, reason: str, origin: Origin) -> Cancelled:
+    if allocation := engine.allocations.get(run.id):
+        launches.stop(engine, allocation.runs[run.id], reason)
+        return Cancelled(0, [run.id])
+    if run.state not in WAITING:
+        raise Conflict(f"Run {run.id} has already ended: {run.state}.")
+    transitions.end_unstarted(engine, "cancel", [run], "cancel", reason, origin)
+    return Cancelled(1, [])
+
+
+def cancel_job(
+    engine: EngineState, name: str, created_by: float, origin: Origin
+) -> Generator[None, None, Cancelled]:
+    engine.emit(JobCancelled(name, origin))
+    cancelled, stopped = 0, []
+    while True:
+        # Whatever starts from the backlog between two steps is stopped in the next.
+        for allocation in capacity.holders(engine, ("job", name)):
+            is_ahead = allocation.at is not None and allocation.at > engine.now
+            for run in () if is_ahead else allocation.runs.values():
+                if run.cancel_request is None and run.created <= created_by:
+                    launches.stop(engine, run, CANCELLED)
+                    stopped.append(run.id)
+        waiting, has_more = engine.store.waiting(name, created_by)
+        transitions.end_unstarted(engine, "cancel", waiting, "cancel", CANCELLED)
+        cancelled += len(waiting)
+        if not has_more:
+            return Cancelled(cancelled, stopped)
+        yield
+
+
+def check_retry(engine: EngineState, run: RunRecord) -> None:
+    """Raise the reason why the run cannot be retried, if there is one."""
+    if run.state != "retrying" and run.state not in TRANSITIONS["reopen"].sources:
+        state = "starting" if run.state == "claimed" else shown_state(run.state)
+        raise Conflict(
+            f"Run {run.id} is {state}, and only one that failed, was cancelled or awaits a retry "
+            "can be retried. To run the job now: schedd trigger"
+        )
+    other = engine.store.with_key(run.job, run.key) if run.key is not None else None
+    if other is not None and other.id != run.id:
+        raise Conflict(f"Run {run.id} was cancelled, and its id is now that of run {other.id}.")
+
+
+def retry_run(engine: EngineState, run: RunRecord) -> None:
+    """Start a retry that is awaited now; or give a run that has ended its `retries` anew."""
+    run.due, had_ended = 0.0, run.state != "retrying"
+    if not had_ended:
+        transitions.apply(engine, "release", [run])
     else:
-        return False
-    return True
+        run.retried = run.losses = 0
+        run.reopened += 1
+        run.host = run.runner = None
+        run.in_cluster = False
+        if run.reason_code != "attempt":  # it was cancelled, which no longer holds
+            run.reason = run.reason_code = run.finished = None
+        transitions.apply(engine, "reopen", [run])
+    engine.emit(RunRetried(run, had_ended))
 
 
-def active_runs(engine: Engine, name: str) -> list[Run]:
-    """Not counting a slot that is only armed: it has not come yet."""
-    places = room.holders(engine, ("job", name))
-    begun = (place for place in places if place.at is None or place.at <= engine.now)
-    return [run for place in begun for run in place.runs.values()]
+def retry_job(
+    engine: EngineState, name: str, since: float, dry_run: bool
+) -> Generator[None, None, int]:
+    newest = engine.store.newest_result(name) if name in engine.jobs else None
+    runs = [newest] if newest and newest.state in FAILED else []
+    count = after = 0
+    while True:
+        enqueued, has_more = engine.store.failed_enqueued(name, after)
+        for run in (*runs, *enqueued):
+            if (run.finished or 0) >= since:
+                count += 1
+                if not dry_run:
+                    retry_run(engine, run)
+        if not has_more:
+            return count
+        runs, after = [], enqueued[-1].id
+        yield
 
 
-def retry(engine: Engine, run: Run) -> None:
-    """Give a run that has ended a further attempt, and its `retries` anew."""
-    run.state, run.due, run.retried, run.losses = "waiting", 0.0, 0, 0
-    engine.ledger.reopen(run)
-    engine.stir(run.job)
-
-
-def hold(engine: Engine, name: str, lock: str | None) -> Place:
+def hold(engine: EngineState, name: str, lock: str | None) -> Allocation:
     """Count a `run-once` against the job's limits, and clear the armed slots out of its way."""
-    place = Place(name, None, room.resources(name, lock)[:-1], {})
-    for resource in place.resources:
-        for other in room.holders(engine, resource):
+    needs = run_once_resources(name, lock)
+    allocation = Allocation(name, None, needs, {})
+    for resource in needs:
+        for other in capacity.holders(engine, resource):
             if other.at is not None:
                 launches.disarm(engine, other)
-    room.take(engine, place)
-    return place
+    capacity.take(engine, allocation)
+    return allocation
 
 
-def is_settled(engine: Engine, place: Place) -> bool:
+def is_settled(engine: EngineState, held: Allocation) -> bool:
     """Whether it is known which of the runs that compete with a hold have started."""
-    rivals = (other for resource in place.resources for other in room.holders(engine, resource))
+    rivals = (other for each in held.resources for other in capacity.holders(engine, each))
     return all(other.at is None for other in rivals)
 
 
-def refusal(engine: Engine, place: Place, job: Job) -> str | None:
-    """What was there before the hold, and leaves it no room."""
-    for resource in place.resources:
-        if list(room.holders(engine, resource)).index(place) >= room.capacity(
-            engine, resource, job
-        ):
-            return room.describe(engine, resource)
-    return None
+def obstacle_to(engine: EngineState, held: Allocation, concurrency: int) -> str | None:
+    """What was there before the hold, and leaves it no capacity."""
+
+    def earlier(resource: Resource) -> list[Holder]:
+        before = takewhile(lambda other: other is not held, capacity.holders(engine, resource))
+        return list(map(capacity.holder_of, before))
+
+    return first_full(held.resources, earlier, concurrency, engine.settings)

@@ -1,42 +1,37 @@
-"""A job's user, environment and folder, as they are at this moment."""
+"""Putting together what the runner needs to start a job. Nothing here touches a file."""
 
 import json
 import os
-import shutil
 import sys
 
 from schedd.config.job import DEFAULT_PATH, Job
-from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import Account
-from schedd.launch.variables import read_env_file, read_secret
-from schedd.runner.files import signature
+from schedd.launch.sizes import check_sizes
+from schedd.launch.surroundings import Found
 from schedd.runner.protocol import Spec
 
 _TAIL_BYTES = 16_384
+_WORKER_MAX_FAILURES = 2
 
 
-def build(job: Job, instance: Instance, account: Account) -> Spec:
-    if os.geteuid() != 0 and not account.is_ours:
-        raise ScheddError(f'only root can run a job as user "{account.name}" or in another group')
+def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     spec = Spec(
         job=job.name,
-        env={},
-        workdir=_workdir(job, account),
+        env=own_variables(job, instance, account) | found.variables | job.env | found.secrets,
+        workdir=found.workdir,
         umask=job.umask,
         kill_after=job.kill_after,
         log=str(instance.job_log(job.name)),
         log_max_size=job.log_max_size,
         log_keep=job.log_keep,
     )
-    # Taken before the files are read, so that a change in between counts as one.
-    if sources := [*job.env_file, *job.secrets.values()]:
-        spec["witnesses"] = {path: signature(path) for path in sources}
-    secrets = {name: read_secret(path, account) for name, path in job.secrets.items()}
-    spec["env"] = _environment(job, account) | secrets
-    if masks := [value for value in secrets.values() if value]:
-        spec["masks"] = masks
-    _add_program(spec, job)
+    if found.signatures:
+        spec["file_signatures"] = found.signatures
+    if found.secrets:
+        spec["masks"] = list(found.secrets.values())
+    _add_program(spec, job, found.python)
+    check_sizes(spec)
     if not account.is_ours:
         spec["credentials"] = account.uid, account.gid, account.groups
     for key in ("lock", "stdin", "nice", "timeout", "memory_max", "cpu_max", "tasks_max"):
@@ -45,10 +40,20 @@ def build(job: Job, instance: Instance, account: Account) -> Spec:
     if job.notify or job.ping:
         spec["tail"] = _TAIL_BYTES
     if job.worker == "warm":
-        import hashlib
-
-        spec["warm"] = hashlib.sha256(json.dumps(spec).encode()).hexdigest()
+        _keep_warm(spec, job)
     return spec
+
+
+def _keep_warm(spec: Spec, job: Job) -> None:
+    import hashlib
+
+    spec["worker_idle"] = job.worker_idle
+    if job.worker_max_runs:
+        spec["worker_max_runs"] = job.worker_max_runs
+    # A built-in job fails when a destination does, which says nothing about its worker.
+    if not job.name.startswith("@"):
+        spec["worker_max_failures"] = _WORKER_MAX_FAILURES
+    spec["warm"] = hashlib.sha256(json.dumps(spec).encode()).hexdigest()
 
 
 def merge_data(job_data: str | None, run_data: str | None) -> str | None:
@@ -61,15 +66,8 @@ def merge_data(job_data: str | None, run_data: str | None) -> str | None:
     return run_data
 
 
-def _workdir(job: Job, account: Account) -> str:
-    if job.workdir is None:
-        return account.home if os.path.isdir(account.home) else "/"
-    if job.workdir == "~" or job.workdir.startswith("~/"):
-        return account.home + job.workdir[1:]
-    return os.path.expanduser(job.workdir)
-
-
-def _environment(job: Job, account: Account) -> dict[str, str]:
+def own_variables(job: Job, instance: Instance, account: Account) -> dict[str, str]:
+    """The variables that schedd sets, and that the job's own may replace."""
     env = {
         "PATH": DEFAULT_PATH,
         "HOME": account.home,
@@ -80,28 +78,19 @@ def _environment(job: Job, account: Account) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "SCHEDD_JOB": job.name,
     }
-    for path in job.env_file:
-        env |= read_env_file(path, account)
-    return env | job.env
+    if instance.options:  # only --home has any
+        env["SCHEDD_HOME"] = str(instance.config)
+    return env
 
 
-def _add_program(spec: Spec, job: Job) -> None:
-    env = spec["env"]
+def _add_program(spec: Spec, job: Job, python: str | None) -> None:
     if job.entrypoint is not None:
         spec["entrypoint"], spec["args"] = job.entrypoint, job.args
-        spec["python"] = _interpreter(job.python, env["PATH"]) if job.python else sys.executable
+        spec["python"] = python or sys.executable
         return
-    if job.python:
-        env["PATH"] = f"{os.path.dirname(_interpreter(job.python, env['PATH']))}:{env['PATH']}"
+    if python:
+        spec["env"]["PATH"] = f"{os.path.dirname(python)}:{spec['env']['PATH']}"
     if isinstance(job.command, list):
         spec["argv"] = job.command
     else:
         spec["script"], spec["shell"] = job.command or "", job.shell
-
-
-def _interpreter(python: str, search_path: str) -> str:
-    candidate = os.path.join(python, "bin", "python") if os.path.isdir(python) else python
-    found = shutil.which(candidate, path=search_path)
-    if found is None:
-        raise ScheddError(f"python: there is no interpreter at {candidate}")
-    return found

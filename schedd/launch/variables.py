@@ -1,58 +1,40 @@
-"""Reading `env_file` and `secrets`, without lending root's rights to whoever controls the path."""
+"""Reading `env_file` and `secrets`, without giving root's rights to whoever controls the path."""
 
 import ctypes
-import io
+import errno
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from schedd.config.trust import distrust
 from schedd.errors import ScheddError
+from schedd.launch import envfile
 from schedd.launch.accounts import Account
+from schedd.system.shortage import is_shortage
 
 _MAX_BYTES = 2**20
 
 
 def read_env_file(path: str, account: Account) -> dict[str, str]:
-    from dotenv.parser import parse_stream
-
     # Variables such as LD_PRELOAD are as good as code.
     if account.uid == 0 and (reason := distrust(path)):
         raise ScheddError(f"env_file is not trusted for a job that runs as root: {reason}")
-    variables = {}
-    for binding in parse_stream(io.StringIO(_read("env_file", path, account), newline=None)):
-        name, value = binding.key, binding.value
-        if binding.error or (name and (value is None or "=" in name)):
-            problem = "expected NAME=value"
-        elif not name or value is None:  # a comment, or a blank line
-            continue
-        elif not name.isprintable():
-            problem = "the name holds an invisible character: type it again"
-        elif re.match(r"[^=]*=\s*[“”„‘’].*[“”‘’]\s*$", binding.original.string):
-            problem = "the value is in curly quotes: use straight ones, or put those around them"
-        else:
-            variables[name] = value
-            continue
-        text, line = binding.original
-        line += text[: len(text) - len(text.lstrip())].count("\n")
-        raise ScheddError(f"env_file {path}, line {line}: {problem}")
-    return variables
+    return envfile.parse(path, read_text("env_file", path, account))
 
 
 def read_secret(path: str, account: Account) -> str:
     # An export that failed leaves an empty file, and a job must not take that for its password.
-    if secret := _read("secret", path, account).rstrip("\r\n"):
+    if secret := read_text("secret", path, account).rstrip("\r\n"):
         return secret
     raise ScheddError(f"secret {path} is empty: fill it, or set an empty variable in env")
 
 
-def _read(what: str, path: str, account: Account) -> str:
+def read_text(what: str, path: str, account: Account) -> str:
     # Another user could point the path at a file that only root may read.
     is_exposed = account.uid != os.geteuid() and distrust(path)
     try:
-        with _file_rights_of(account) if is_exposed else nullcontext():
+        with file_rights_of(account) if is_exposed else nullcontext():
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
             status = os.fstat(descriptor)
@@ -62,6 +44,8 @@ def _read(what: str, path: str, account: Account) -> str:
         finally:
             os.close(descriptor)
     except OSError as error:
+        if is_shortage(error) and error.errno != errno.EAGAIN:  # that is another process's lease
+            raise
         as_user = f" as {account.name}, since {is_exposed}" if is_exposed else ""
         raise ScheddError(f"{what} {path}: {error.strerror}{as_user}") from None
     except UnicodeDecodeError:
@@ -72,7 +56,7 @@ def _read(what: str, path: str, account: Account) -> str:
 
 
 @contextmanager
-def _file_rights_of(account: Account) -> Iterator[None]:
+def file_rights_of(account: Account) -> Iterator[None]:
     """Unlike the effective ids, these do not let the user signal this process meanwhile."""
     libc, groups = ctypes.CDLL(None), os.getgroups()
     os.setgroups(account.groups)

@@ -2,6 +2,8 @@
 
 import re
 
+from schedd.errors import ScheddError
+
 _CAUSES = {
     r"(?:error=|HTTP Error )([1-5]\d\d)\b": "the server answered with status {}",
     r"\(([45]\d\d), b?['\"]": "the mail server answered with code {}",
@@ -16,8 +18,18 @@ _CAUSES = {
 }
 
 
-def cause_in(report: str) -> str:
-    for pattern, cause in _CAUSES.items():
+# The message itself is refused. A bad login or address is not among these: the admin can mend it.
+_FINAL = r"status (400|413|415|422)$|code 55\d$"
+
+
+class Refused(ScheddError):
+    """The destination will never take this message, so it is not sent again."""
+
+
+def error_in(report: str) -> ScheddError:
+    """The error that a library's report describes."""
+    for pattern, words in _CAUSES.items():
         if match := re.search(pattern, report, re.IGNORECASE):
-            return cause.format(*match.groups())
-    return "the service did not take the message"
+            cause = words.format(*match.groups())
+            return Refused(cause) if re.search(_FINAL, cause) else ScheddError(cause)
+    return ScheddError("the service did not take the message")

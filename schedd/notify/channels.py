@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from schedd.config.job import DEFAULT_PATH
 from schedd.config.problems import without_urls
@@ -12,10 +12,14 @@ from schedd.config.settings import Channel, Settings
 from schedd.errors import ScheddError
 from schedd.launch.accounts import look_up
 from schedd.launch.variables import read_secret
+from schedd.notify.causes import Refused
 from schedd.notify.message import Message
+from schedd.system import kernel
 from schedd.text import duration, printable, suggestion
 
 PROGRAM_SECONDS = 20.0
+
+_MAIL_REFUSALS = (os.EX_DATAERR, os.EX_NOUSER, os.EX_NOHOST)
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _NETWORK_VARIABLES = (
@@ -76,7 +80,7 @@ def _mail(address: str, message: Message) -> None:
     mail["Auto-Submitted"] = "auto-generated"
     mail.set_content(message.body())
     # Without -t no header names a recipient, and with -i a lone dot does not end the message.
-    _run("sendmail", [sendmail, "-i", address], mail.as_bytes(), {})
+    _run("sendmail", [sendmail, "-i", address], mail.as_bytes(), {}, _MAIL_REFUSALS)
 
 
 def _command(command: str | list[str], message: Message) -> None:
@@ -90,14 +94,20 @@ def _command(command: str | list[str], message: Message) -> None:
     _run("the command", argv, f"{message.subject}\n\n{message.body()}".encode(), variables)
 
 
-def _run(what: str, argv: list[str], text: bytes, variables: Mapping[str, str]) -> None:
+def _run(
+    what: str,
+    argv: list[str],
+    text: bytes,
+    variables: Mapping[str, str],
+    refusals: Collection[int] = (),
+) -> None:
     account = look_up(None, None)
     env = {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8", "HOME": account.home}
     env |= {"USER": account.name, "LOGNAME": account.name, **network_variables(), **variables}
     # Not pipes, which a child in the background would hold; nor files, as the disk may be full.
     with (
-        open(os.memfd_create("message"), "w+b") as stdin,
-        open(os.memfd_create("complaints"), "w+b") as stderr,
+        open(kernel.memfd_create(b"message"), "w+b") as stdin,
+        open(kernel.memfd_create(b"complaints"), "w+b") as stderr,
     ):
         stdin.write(text)
         stdin.seek(0)
@@ -125,6 +135,6 @@ def _run(what: str, argv: list[str], text: bytes, variables: Mapping[str, str]) 
             stderr.seek(0)
             said = without_urls(" ".join(stderr.read(4096).decode(errors="replace").split()))
             how = f"exit status {status}" if status > 0 else f"signal {-status}"
-            raise ScheddError(
+            raise (Refused if status in refusals else ScheddError)(
                 f"{what} ended with {how}" + f": {printable(said)[:300]}" * bool(said)
             )

@@ -1,11 +1,14 @@
 """What a notification says."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import NamedTuple
 
 from schedd.text import duration, printable
 
 # The runner keeps this much of a run's output.
 OUTPUT_BYTES = 16_384
+_LEAST_REASON = 60
 
 _VERBS = {
     "failure": "failed",
@@ -40,8 +43,23 @@ class Message(NamedTuple):
         since = f" ({self.since})" if self.since else ""
         return printable(f"[schedd] {self.job} {_VERBS[self.event]} on {self.host}{since}")
 
-    def body(self, room: int | None = None) -> str:
-        """With `room`, the output loses as much of its start as it takes to fit."""
+    def fitted(self, fits: Callable[[str], bool]) -> str:
+        """The longest body that fits. It loses the output's start, then the reason's end."""
+        if fits(whole := self.body()):
+            return whole
+        if self.output and fits(self.body(keep=0)):
+            return _longest(len(self.output), self.body, fits)
+
+        def with_reason(length: int) -> str:
+            reason = self.reason[:length] + "…" * (length < len(self.reason))
+            return self._replace(reason=reason, output="").body()
+
+        if fits(shortest := with_reason(_LEAST_REASON)):
+            return _longest(len(self.reason), with_reason, fits)
+        return start_of(shortest, fits)
+
+    def body(self, keep: int | None = None) -> str:
+        """The facts and the output, or only its last `keep` characters."""
         rows = {
             "Job": self.job,
             "Host": self.host,
@@ -63,8 +81,18 @@ class Message(NamedTuple):
             return facts
         output = self.output.removesuffix("\n")
         cut = "[The output is cut: this is its end.]\n"
-        keep = len(output) if room is None else max(0, room - len(facts) - len(cut) - 10)
+        keep = len(output) if keep is None else keep
         if keep < len(output) or len(self.output.encode()) >= OUTPUT_BYTES:
             output = cut + output[max(0, len(output) - keep) :]
         # Where the output is the news it comes first, as in cron's mail.
         return f"{output}\n\n-- \n{facts}" if self.event == "output" else f"{facts}\n{output}\n"
+
+
+def start_of(text: str, fits: Callable[[str], bool]) -> str:
+    """As much of the text as fits."""
+    return _longest(len(text), lambda length: text[:length], fits)
+
+
+def _longest(most: int, text_for: Callable[[int], str], fits: Callable[[str], bool]) -> str:
+    too_long = bisect_left(range(most + 1), True, key=lambda length: not fits(text_for(length)))
+    return text_for(max(0, too_long - 1))

@@ -7,35 +7,34 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
 
 from schedd.errors import ScheddError
-from schedd.notify.causes import cause_in
+from schedd.notify.causes import error_in
+from schedd.notify.limit import time_limit
 
 SECONDS = 10.0
 _SUFFIXES = {"start": "/start", "failure": "/fail"}
 
 
-def server_of(url: str) -> str:
-    return url.split("/")[2]
-
-
-def send(url: str, event: str, reason: str) -> None:
-    """A failure's reason is posted. The job's output is not for a third party."""
+def send(url: str, event: str, outcome: str, rid: str | None = None) -> None:
+    """Post a failure's outcome, or else just call. `rid` ties a run's end to its start."""
     try:
-        urlopen(_request(url, event, reason), timeout=SECONDS).close()
+        with time_limit(SECONDS):
+            urlopen(_request(url, event, outcome, rid)).close()
     except (InvalidURL, ValueError):
         raise ScheddError("the URL is malformed") from None
     except (OSError, HTTPException) as error:
-        raise ScheddError(cause_in(str(error))) from None
+        raise error_in(str(error)) from None
 
 
-def _request(url: str, event: str, reason: str) -> Request:
+def _request(url: str, event: str, outcome: str, rid: str | None) -> Request:
     parts = urlsplit(url)
     login, _, server = parts.netloc.rpartition("@")
     path = parts.path.rstrip("/") + _SUFFIXES[event] if event in _SUFFIXES else parts.path
-    target = quote(f"{path}?{parts.query}" if parts.query else path, safe=string.punctuation)
+    query = "&".join(filter(None, (parts.query, rid and f"rid={rid}")))
+    target = quote(f"{path}?{query}" if query else path, safe=string.punctuation)
     headers = {"User-Agent": "schedd"}
-    if reason:
+    if outcome:
         headers["Content-Type"] = "text/plain; charset=utf-8"
-    request = Request(f"{parts.scheme}://{server}{target}", reason.encode() or None, headers)
+    request = Request(f"{parts.scheme}://{server}{target}", outcome.encode() or None, headers)
     if login:
         pair = unquote_to_bytes(login if ":" in login else f"{login}:")
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair).decode()}")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from schedd.runner.protocol import Spec
 
-_CONTROLLERS = {"memory_max": "memory", "cpu_max": "cpu", "tasks_max": "pids"}
+CONTROLLERS = {"memory_max": "memory", "cpu_max": "cpu", "tasks_max": "pids"}
 _CPU_PERIOD = 100_000
 
 
@@ -14,7 +14,7 @@ class LimitError(Exception):
 
 
 def limits_of(spec: Spec) -> list[str]:
-    return [key for key in _CONTROLLERS if key in spec]
+    return [key for key in CONTROLLERS if key in spec]
 
 
 class Cgroup:
@@ -110,13 +110,13 @@ class Cgroups:
             return None
         for key in limits:
             try:
-                self._scope.write("cgroup.subtree_control", f"+{_CONTROLLERS[key]}")
+                self._scope.write("cgroup.subtree_control", f"+{CONTROLLERS[key]}")
                 _set_limit(cgroup, key, spec)
             except OSError as error:
                 cgroup.remove()
                 cause = error.strerror
-                if _CONTROLLERS[key] not in self._scope.read("cgroup.controllers").split():
-                    cause = f"systemd does not delegate the {_CONTROLLERS[key]} controller here"
+                if CONTROLLERS[key] not in self._scope.read("cgroup.controllers").split():
+                    cause = f"systemd does not delegate the {CONTROLLERS[key]} controller here"
                 raise LimitError(f"{key} cannot be enforced: {cause}") from None
         return cgroup
 

@@ -20,10 +20,10 @@ _ONE_PROGRAM = re.compile(r"\.{0,2}/[\w./+-]+( +[\w./:=,@%+-]+)*\s*", re.ASCII)
 # Each runs code before the gate, or changes what the gate's line does.
 _SHELL_HOOKS = ("BASH", "ENV", "SHELLOPTS", "TMOUT", "OLDPWD", "LD_")
 _PYTHON_HOOKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONWARNINGS", "LD_")
-# Takes the current folder off the path, and then runs bootstrap.py as the runner sends it.
+# Takes the current folder off the path, and then runs bootstrap/loader.py as the runner sends it.
 _PYTHON_STUB = (
     "import sys,marshal;sys.path[:]=filter(None,sys.path);"
-    f"orders=open({CHANNEL},'rb',closefd=False);exec(marshal.load(orders))"
+    f"orders=open({CHANNEL},'rb',closefd=False);exec(marshal.load(orders),dict(orders=orders))"
 )
 
 

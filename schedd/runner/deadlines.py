@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from schedd.runner.execution import Stop
+from schedd.runner.host import Stop
 from schedd.runner.loop import Loop
-from schedd.runner.timer import Timer
+from schedd.system.timer import Timer
 
 _GRACE_SHARE = 0.25  # TERM comes at most this part of the time before the deadline
 _KILL_SECONDS = 0.2  # and KILL this long before it

@@ -5,31 +5,23 @@ import resource
 import signal
 import time
 from functools import partial
-from typing import NamedTuple
 
-from schedd.runner import endings
+from schedd.runner import reasons
 from schedd.runner.command import NO_WORKDIR
-from schedd.runner.host import Host
+from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Action, Alarm
 from schedd.runner.masking import Secrets
 from schedd.runner.output import Output
-from schedd.runner.processes import own_peak_memory
-from schedd.runner.protocol import Attempt, Ending, Outcome, Spec, Start
+from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.spawn import spawn
-from schedd.runner.wire import Outbox
+from schedd.system.processes import own_peak_memory
+from schedd.system.wire import Outbox
 
 _KILLED_SECONDS = 1  # how long to wait for leftovers that even KILL does not end
 _LONGEST_NOTE = 4096
 _ENDED_BY_TERM = (-signal.SIGTERM, 128 + signal.SIGTERM)
 _SHUTDOWN_NEWS_SECONDS = 0.5
-
-
-class Stop(NamedTuple):
-    outcome: Outcome
-    reason: str
-    grace: float | None = None  # in place of kill_after, if shorter
-    has_term: bool = False  # someone else has sent it
 
 
 class Execution:
@@ -56,6 +48,7 @@ class Execution:
         self.started = 0.0
         self.opened = 0.0  # by the monotonic clock
         self.gone = False
+        self._has_ended = False  # only its last output is still to be read
         self.has_served = False  # a warm worker that has ended a run
         self.stopping: Stop | None = None
         self.alarm: Alarm | None = None
@@ -92,7 +85,7 @@ class Execution:
     def begin(self) -> None:
         attempt = self.attempts[0]
         self.output.run = attempt.run
-        line = endings.start_line(attempt.number, self.child.pid)
+        line = reasons.start_line(attempt.number, self.child.pid)
         self.sink.tell([(self.started, attempt.run, line)])
         self.host.owner.started(Start(attempt.run, self.started, *self.identity))
         self.output.watch(self.host.outputs, lambda: None)
@@ -100,7 +93,7 @@ class Execution:
 
     def start_timeout(self, since: float) -> None:
         if timeout := self.spec.get("timeout"):
-            stop = partial(self.terminate, Stop("timed_out", endings.timed_out(timeout)))
+            stop = partial(self.terminate, Stop("timed_out", reasons.timed_out(timeout)))
             self.set_alarm(self.host.loop.later(since + timeout - time.monotonic(), stop))
 
     def set_alarm(self, alarm: Alarm | None) -> None:
@@ -121,6 +114,8 @@ class Execution:
         self.terminate(stop)
 
     def terminate(self, stop: Stop) -> None:
+        if self._has_ended:
+            return
         grace = self.spec["kill_after"]
         if stop.grace is not None:
             grace = min(grace, stop.grace)
@@ -139,9 +134,16 @@ class Execution:
         return not self.gone and os.waitid(os.P_PID, self.child.pid, flags) is not None
 
     def _kill(self) -> None:
-        stopper = self.host.stopper
-        stopper.signal(self.identity, self.cgroup, signal.SIGKILL)
-        self.alarm = self.host.loop.later(_KILLED_SECONDS, partial(stopper.give_up, self.identity))
+        self.host.stopper.signal(self.identity, self.cgroup, signal.SIGKILL)
+        self.alarm = self.host.loop.later(_KILLED_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        """End the run without what has outlasted KILL, as a process does that waits for a mount."""
+        if self.gone:
+            self.host.stopper.give_up(self.identity)
+        else:
+            del self.host.children[self.child.pid]
+            self.exited(-signal.SIGKILL, resource.struct_rusage((0,) * 16))
 
     def exited(self, status: int, usage: resource.struct_rusage) -> None:
         self.gone = True
@@ -165,22 +167,28 @@ class Execution:
 
     def finish(self, status: int, usage: resource.struct_rusage) -> None:
         self.set_alarm(None)
+        self._has_ended = True
         if self.current:
             self.read_channel()
-            self.output.drain()
-            ending = self.ending(self.current, status, usage)
-            self.sink.tell([(ending.finished, ending.run, endings.end_line(ending))])
+            self.output.drain(partial(self._close, status, usage))
+        else:
+            self._close(status, usage)
+
+    def _close(self, status: int, usage: resource.struct_rusage) -> None:
+        if self.current:
+            result = self.result_of(self.current, status, usage)
+            self.sink.tell([(result.finished, result.run, reasons.end_line(result))])
             self.current = None
-            self.report([ending])
+            self.report([result])
         elif self.output not in self.host.outputs:
             self.output.close()
         self.host.loop.unwatch(self.channel.fileno())
         self.channel.close()
         self.host.cgroups.release(self.cgroup)
 
-    def report(self, ended: list[Ending]) -> None:
-        for ending in ended:
-            self.host.running.pop(ending.run, None)
+    def report(self, ended: list[AttemptResult]) -> None:
+        for result in ended:
+            self.host.running.pop(result.run, None)
         self.host.owner.ended(ended)
 
     def read_channel(self) -> bool:
@@ -195,17 +203,20 @@ class Execution:
         self.note = (self.note + data.strip())[:_LONGEST_NOTE]
         return bool(data)
 
-    def ending(self, attempt: Attempt, status: int, usage: resource.struct_rusage) -> Ending:
+    def result_of(
+        self, attempt: Attempt, status: int, usage: resource.struct_rusage
+    ) -> AttemptResult:
         outcome: Outcome = "failed" if status else "succeeded"
         reason = self.secrets.reason(self._failure(status)) if status else None
         if self.stopping:
             outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
+        tail, last_line = self.output.end_run(outcome == "succeeded")
         cpu = self.cgroup and self.cgroup.cpu()
         memory = self.cgroup and self.cgroup.peak_memory()
         # A child inherits its parent's peak, so a figure below the runner's says nothing.
         if not memory and usage.ru_maxrss * 1024 > own_peak_memory():
             memory = usage.ru_maxrss * 1024
-        return Ending(
+        return AttemptResult(
             attempt.run,
             outcome,
             self.started,
@@ -214,16 +225,17 @@ class Execution:
             cpu or round(usage.ru_utime + usage.ru_stime, 6),
             memory or None,
             reason=reason,
-            tail=self.output.end_run(),
+            tail=tail,
+            last_line=last_line,
         )
 
     def _failure(self, status: int) -> bytes:
         if self.cgroup and self.cgroup.oom_kills():
-            return endings.out_of_memory(self.spec.get("memory_max")).encode()
+            return reasons.out_of_memory(self.spec.get("memory_max")).encode()
         if self.note == NO_WORKDIR.encode():
             workdir = self.spec["workdir"]
             return os.fsencode(f"cannot enter workdir {workdir}: missing, or closed to this user")
-        return self.note or endings.exit_reason(status).encode()
+        return self.note or reasons.exit_reason(status).encode()
 
 
 def one_line(reason: str) -> str:

@@ -6,27 +6,35 @@ import select
 import signal
 from contextlib import suppress
 
-from schedd.runner import kernel, scope
 from schedd.runner.cgroups import Cgroups, limits_of
-from schedd.runner.execution import Stop
 from schedd.runner.gates import Gates
-from schedd.runner.host import STOP_SIGNALS, Host
+from schedd.runner.host import STOP_SIGNALS, Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Loop
 from schedd.runner.output import Event, Sink
-from schedd.runner.protocol import Attempt, Ending, Spec, Start
+from schedd.runner.protocol import Attempt, AttemptResult, Spec, Start
+from schedd.runner.reasons import NOTE
+from schedd.system import kernel, processes, scope
 
 
-def run_here(spec: Spec, attempt: Attempt) -> Ending:
-    """Stream the job's output to this process's own. INT, TERM and HUP stop the job's tree."""
+def run_here(spec: Spec, attempt: Attempt, hold: int | None = None) -> AttemptResult:
+    """Run the job, and stream its output to this process's own. INT, TERM and HUP stop its tree.
+
+    The job's process is named in the open file `hold` before it begins.
+    """
     spec = spec.copy()
     spec.pop("warm", None)
-    return (limits_of(spec) and _run_in_scope(spec, attempt)) or _Foreground(None).run(
-        spec, attempt
-    )
+    in_scope = _run_in_scope(spec, attempt, hold) if limits_of(spec) else None
+    return in_scope or _Foreground(None, hold).run(spec, attempt)
 
 
-def _run_in_scope(spec: Spec, attempt: Attempt) -> Ending | None:
+def _add_to_hold(hold: int | None, process: processes.Identity) -> None:
+    if hold is not None:
+        with suppress(OSError):  # a full disk: the hold then lasts as long as `run-once` does
+            os.write(hold, f"{json.dumps(process)}\n".encode())
+
+
+def _run_in_scope(spec: Spec, attempt: Attempt, hold: int | None) -> AttemptResult | None:
     """Limits need a delegated cgroup, which only a new process can be given. None if it is not."""
     import subprocess
 
@@ -34,45 +42,51 @@ def _run_in_scope(spec: Spec, attempt: Attempt) -> Ending | None:
     if not (in_scope := scope.scope_command(unit)):
         return None
     with open(kernel.memfd_create(b"attempt"), "w+", encoding="utf-8") as file:
-        json.dump([spec, attempt], file)
+        json.dump([spec, attempt, hold], file)
         file.seek(0)
         command = in_scope + scope.python_command(__name__, unit)
         process = subprocess.Popen(
-            command, stdin=file, env=scope.environment(), start_new_session=True
+            command,
+            stdin=file,
+            env=scope.environment(),
+            start_new_session=True,
+            pass_fds=[] if hold is None else [hold],
         )
+        _add_to_hold(hold, processes.identity(process.pid))
         handlers = {n: signal.signal(n, lambda n, _: process.send_signal(n)) for n in STOP_SIGNALS}
         process.wait()
         for number, handler in handlers.items():
             signal.signal(number, handler)
         file.seek(0)
         answer = file.read().partition("\n")[2]
-    return Ending(*json.loads(answer)) if answer else None
+    return AttemptResult(*json.loads(answer)) if answer else None
 
 
 def main(unit: str) -> None:
-    """Inside the scope. The attempt is in the file on stdin, and its ending is added to it."""
+    """Inside the scope. The attempt is in the file on stdin, and its result is added to it."""
     with open(0, "r+", encoding="utf-8", closefd=False) as file:
-        spec, attempt = json.load(file)
-        ending = _Foreground(unit).run(spec, Attempt(*attempt))
-        file.write(f"\n{json.dumps(ending)}")
+        spec, attempt, hold = json.load(file)
+        result = _Foreground(unit, hold).run(spec, Attempt(*attempt))
+        file.write(f"\n{json.dumps(result)}")
 
 
 class _Foreground:
     """Both the host's owner and the job's sink."""
 
-    def __init__(self, unit: str | None) -> None:
+    def __init__(self, unit: str | None, hold: int | None) -> None:
+        self._hold = hold
         self._loop = Loop()
         self._host = Host(self._loop, Cgroups(unit), self)
         self._gates = Gates(self._host)
-        self._ending: Ending | None = None
+        self._result: AttemptResult | None = None
         self._interrupted = False
 
-    def run(self, spec: Spec, attempt: Attempt) -> Ending:
+    def run(self, spec: Spec, attempt: Attempt) -> AttemptResult:
         try:
             self._gates.add(None, spec, [attempt])
-            while not self._ending:
+            while not self._result:
                 self._loop.turn()
-            return self._ending
+            return self._result
         finally:
             for output in list(self._host.outputs):
                 output.close()
@@ -88,8 +102,12 @@ class _Foreground:
         for run, execution in list(self._host.running.items()):
             execution.stop(run, stop)
 
-    def ended(self, endings: list[Ending]) -> None:
-        self._ending = endings[0]
+    def opening(self, at: float, gates: list[Gate]) -> None:
+        for _job, _lock, pid, pid_start, _runs in gates:
+            _add_to_hold(self._hold, (pid, pid_start))
+
+    def ended(self, results: list[AttemptResult]) -> None:
+        self._result = results[0]
 
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         self._gates.add(None, spec, attempts)
@@ -104,11 +122,14 @@ class _Foreground:
                 select.select([], [descriptor], [])
                 data = data[os.write(descriptor, data) :]
 
+    def tell(self, events: list[Event]) -> None:
+        for _, run, text in events:
+            if text.startswith(NOTE):
+                self.write(run, "err", f"schedd: {text}\n".encode())
+
     # With no daemon, journal or log, there is nobody to tell.
 
     def flush(self) -> None: ...
-    def tell(self, events: list[Event]) -> None: ...
     def read_orders(self) -> None: ...
-    def opening(self, at: float, gates: list[Gate]) -> None: ...
     def started(self, start: Start) -> None: ...
     def progressed(self, run: int, value: str) -> None: ...

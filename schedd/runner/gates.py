@@ -4,18 +4,22 @@ import heapq
 import itertools
 import os
 import time
+from collections import deque
 from collections.abc import Iterable
 
-from schedd.runner import endings
+from schedd.runner import reasons
 from schedd.runner.cgroups import LimitError
 from schedd.runner.command import command_for
 from schedd.runner.execution import Execution, one_line
-from schedd.runner.files import signature
 from schedd.runner.host import Host
 from schedd.runner.masking import Secrets
 from schedd.runner.pool import Pool
-from schedd.runner.protocol import Attempt, Ending, Outcome, Spec
-from schedd.runner.timer import WallTimer
+from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
+from schedd.runner.worker import Worker
+from schedd.system.files import signature
+from schedd.system.mounts import Mounts
+from schedd.system.shortage import RETRY_SECONDS, is_shortage
+from schedd.system.timer import WallTimer
 
 LATEST = 10  # seconds; after that the daemon decides whether the slot is still wanted
 _APPROACH = 0.002  # no other work is begun this close to a gate
@@ -57,15 +61,18 @@ class _Queue:
 
 
 class Gates:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, own_folder: str = "/") -> None:
         self.by_run: dict[int, _Launch] = {}
         self.pool = Pool(host)
+        self.shortage: str | None = None  # why launches that are due must wait
         self._host = host
+        self._delayed: dict[str, deque[_Launch]] = {}  # by job, in the order of their turns
         self._unarmed = _Queue()
         self._armed = _Queue()
         self._heavy: set[_Launch] = set()
         self._arming = False
         self._work_until = 0.0
+        self._mounts = Mounts(own_folder)
         self._timer = WallTimer()
         self._timer_at: float | None = None
         host.loop.watch(self._timer.fileno(), self._on_timer)
@@ -89,11 +96,12 @@ class Gates:
         if called_off:
             now, reason = time.time(), reason and one_line(reason)
             self._host.owner.ended(
-                [Ending(run, outcome, None, now, reason=reason) for run in called_off]
+                [AttemptResult(run, outcome, None, now, reason=reason) for run in called_off]
             )
 
     def close(self) -> None:
         self._timer.close()
+        self._mounts.close()
 
     def _give_back(self, launch: _Launch, reason: str | None) -> None:
         self.call_off([attempt.run for attempt in launch.attempts], "unstarted", reason)
@@ -108,35 +116,80 @@ class Gates:
         self._arming = self._unarmed.next_at() < float("inf")
         if self._arming:
             self._host.loop.soon(self._arm_next)
-            self._arm(self._unarmed.pop())
+            launch = self._unarmed.pop()
+            if not self._arm(launch, has_turn=not self._delayed):
+                if not self._delayed:
+                    self._host.loop.later(RETRY_SECONDS, self._arm_delayed)
+                self._delayed.setdefault(launch.spec["job"], deque()).append(launch)
             self._tend()
             self._set_timer()
 
-    def _arm(self, launch: _Launch) -> None:
-        """A launch that cannot be armed ahead waits with no process, and comes here again."""
+    def _arm_delayed(self) -> None:
+        """Try again with a launch that waits for descriptors or a process. Jobs take turns."""
+        job, launches = next(iter(self._delayed.items()))
+        launch = launches[0]
+        if launch.at <= time.time():
+            launch.at = 0  # it was due in time, so it is wanted however long it waits
+        if launch.attempts and not self._arm(launch, has_turn=True):
+            self._dismiss_idle_workers()
+            self._host.loop.later(RETRY_SECONDS, self._arm_delayed)
+            return
+        launches.popleft()
+        del self._delayed[job]
+        if launches:
+            self._delayed[job] = launches
+        if self._delayed:
+            self._host.loop.soon(self._arm_delayed)
+        else:
+            self.shortage = None
+        self._tend()
+        self._set_timer()
+
+    def _dismiss_idle_workers(self) -> None:
+        for execution in self._host.children.values():
+            if isinstance(execution, Worker) and execution.idle:
+                execution.dismiss()
+
+    def _arm(self, launch: _Launch, *, has_turn: bool) -> bool:
+        """Returns False if the launch is due, and must wait for a shortage to pass.
+
+        One that cannot be armed ahead waits with no process, and comes here again at its time.
+        """
         spec = launch.spec
         launch.ahead = launch.at > time.time() + _SPIN
         launch.execution = self.pool.idle_worker(spec)
         heavy = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
         try:
-            if not (heavy and len(self._heavy) >= _MOST_HEAVY):
-                launch.execution = launch.execution or self.pool.start(spec, launch.attempts[0])
+            if (
+                not launch.execution
+                and has_turn
+                and not (heavy and len(self._heavy) >= _MOST_HEAVY)
+            ):
+                self._host.check_descriptors()
+                launch.execution = self.pool.start(spec, launch.attempts[0])
+            if launch.execution:
                 launch.execution.load(spec, launch.attempts, launch.ahead)
                 if heavy:
                     self._heavy.add(launch)
-        except Exception as error:  # whatever the cause, the attempt must get its ending
+        except Exception as error:  # whatever the cause, the attempt must get its result
+            if not (launch.ahead or is_shortage(error)):
+                self._fail(launch, error)
+                return True
             if not launch.ahead:
-                return self._fail(launch, error)
+                self.shortage = f"runs are waiting, since no more processes can start: {error}"
+        if not (launch.ahead or launch.execution):
+            return False
         self._armed.push(launch)
+        return True
 
     def _fail(self, launch: _Launch, error: Exception) -> None:
         why = str(error) if isinstance(error, LimitError) else f"cannot start: {error}"
         reason = Secrets(launch.spec.get("masks", [])).reason(os.fsencode(why))
         run, now = launch.attempts.pop(0).run, time.time()
         del self.by_run[run]
-        ending = Ending(run, "failed", now, now, 126, reason=reason)
-        self._host.owner.sink(launch.spec).tell([(now, run, endings.end_line(ending))])
-        self._host.owner.ended([ending])
+        result = AttemptResult(run, "failed", now, now, 126, reason=reason)
+        self._host.owner.sink(launch.spec).tell([(now, run, reasons.end_line(result))])
+        self._host.owner.ended([result])
         self._give_back(launch, None)
 
     def _on_timer(self) -> None:
@@ -186,10 +239,10 @@ class Gates:
         now = time.time()
         at = max(now, min(self._armed.next_at(), now + _SPIN))
         due = []
-        signatures: dict[str, str] = {}
+        signatures: dict[str, str | None] = {}
         while self._armed.next_at() <= at:
             launch = self._armed.pop()
-            if objection := _objection(launch, now, signatures):
+            if objection := self._objection(launch, now, signatures):
                 self._give_back(launch, objection)
             elif launch.execution and not launch.execution.gone:
                 due.append((launch, launch.execution))
@@ -234,13 +287,13 @@ class Gates:
         self._heavy.discard(launch)
         self._arm_soon(launch)
 
-
-def _objection(launch: _Launch, now: float, signatures: dict[str, str]) -> str | None:
-    if launch.at and now - launch.at > LATEST:
-        return f"the runner was more than {LATEST} seconds late"
-    for path, expected in launch.spec.get("witnesses", {}).items():
-        if path not in signatures:
-            signatures[path] = signature(path)
-        if signatures[path] != expected:
-            return f"{path} has changed"
-    return None
+    def _objection(self, launch: _Launch, now: float, seen: dict[str, str | None]) -> str | None:
+        if launch.at and now - launch.at > LATEST:
+            return f"the runner was more than {LATEST} seconds late"
+        for path, expected in launch.spec.get("file_signatures", {}).items():
+            if path not in seen:
+                seen[path] = None if self._mounts.unsafe_mount(path) else signature(path)
+            # A file that cannot be looked at is trusted only if it has just been read.
+            if seen[path] != expected and (launch.at or seen[path] is not None):
+                return f"{path} has changed"
+        return None

@@ -1,25 +1,43 @@
 """What all of a runner's job processes share: the loop, signals, reaping and cgroups."""
 
+import errno
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 
-from schedd.runner import kernel
 from schedd.runner.cgroups import Cgroups
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Loop
 from schedd.runner.output import Output, Sink
-from schedd.runner.protocol import Attempt, Ending, Spec, Start
+from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.stopper import Stopper
-
-if TYPE_CHECKING:
-    from schedd.runner.execution import Execution
+from schedd.system import kernel
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SIGNALS = (signal.SIGCHLD, *STOP_SIGNALS)
 _SIGNAL_RECORD = 128  # struct signalfd_siginfo
+_DESCRIPTORS_A_PROCESS = 6  # at most, with its log
+_SPARE_DESCRIPTORS = 48  # for the start itself, and for logs, the journal and /proc meanwhile
+_OWN_DESCRIPTORS = 32
+
+
+class Stop(NamedTuple):
+    outcome: Outcome
+    reason: str
+    grace: float | None = None  # in place of kill_after, if shorter
+    has_term: bool = False  # someone else has sent it
+
+
+class Process(Protocol):
+    """A job's process, as `execution.Execution` looks after it."""
+
+    spec: Spec
+
+    def stop(self, run: int, stop: Stop) -> None: ...
+    def exited(self, status: int, usage: resource.struct_rusage) -> None: ...
 
 
 class Owner(Protocol):
@@ -32,7 +50,7 @@ class Owner(Protocol):
 
     def started(self, start: Start) -> None: ...
     def progressed(self, run: int, value: str) -> None: ...
-    def ended(self, endings: list[Ending]) -> None: ...
+    def ended(self, results: list[AttemptResult]) -> None: ...
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         """The process that was given these proved unfit before it began any."""
 
@@ -45,10 +63,11 @@ class Host:
         self.cgroups = cgroups
         self.owner = owner
         self.stopper = Stopper(loop)
-        self.children: dict[int, Execution] = {}
-        self.running: dict[int, Execution] = {}  # by run, from the gate to the ending
+        self.children: dict[int, Process] = {}
+        self.running: dict[int, Process] = {}  # by run, from the gate to the result
         self.outputs: set[Output] = set()
         self._reaping = False
+        self._most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kernel.set_subreaper(True)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
@@ -62,6 +81,14 @@ class Host:
         except ChildProcessError:
             return False
         return True
+
+    def check_descriptors(self) -> None:
+        """Raise OSError if another process would take descriptors that the running ones need."""
+        available = self._most_descriptors - _SPARE_DESCRIPTORS
+        holders = len(self.children) + len(self.outputs)
+        is_near = _OWN_DESCRIPTORS + holders * _DESCRIPTORS_A_PROCESS > available
+        if is_near and holders and len(os.listdir("/proc/self/fd")) > available:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     def close(self) -> None:
         os.close(self._signals)

@@ -1,10 +1,10 @@
-"""What a runner leaves on disk, so that its death loses no start and no ending.
+"""What a runner leaves on disk, so that its death loses no start and no result.
 
 One JSON array, [kind, payload], a line:
 
     boot     [version, boot id]                                 the first line
     opening  [at, [[job, lock, pid, pid_start, [run, ...]], ...]]  written before the gates open
-    ended    [Ending, ...]
+    ended    [AttemptResult, ...]
     stored   [run, ...]
 """
 
@@ -13,9 +13,9 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from schedd.runner.processes import boot_id
-from schedd.runner.protocol import VERSION, Ending, Live, Snapshot, Start
-from schedd.runner.wire import encode
+from schedd.runner.protocol import VERSION, AttemptResult, Live, Snapshot, Start
+from schedd.system.processes import boot_id
+from schedd.system.wire import encode
 
 Folder = str | os.PathLike[str]
 Gate = tuple[str, str | None, int, int, list[int]]  # job, lock, pid, pid_start, runs
@@ -55,10 +55,10 @@ def read_journal(folder: Folder, runner_id: str) -> Snapshot:
             elif kind == "opening":
                 state.open(*payload)
             elif kind == "ended":
-                state.end([Ending(*fields) for fields in payload])
+                state.end([AttemptResult(*fields) for fields in payload])
             elif kind == "stored":
                 state.forget(payload)
-    return Snapshot(version, state.live(), list(state.endings.values()), boot == boot_id())
+    return Snapshot(version, state.live(), list(state.results.values()), boot == boot_id())
 
 
 def forget_runner(folder: Folder, runner_id: str) -> None:
@@ -71,21 +71,21 @@ def forget_runner(folder: Folder, runner_id: str) -> None:
 class _State:
     def __init__(self) -> None:
         self.opened: dict[int, tuple[float, Gate]] = {}
-        self.endings: dict[int, Ending] = {}
+        self.results: dict[int, AttemptResult] = {}
 
     def open(self, at: float, gates: list[Gate]) -> None:
         for gate in gates:
             self.opened.update(dict.fromkeys(gate[4], (at, gate)))
-            self.forget(gate[4])  # an earlier attempt's ending
+            self.forget(gate[4])  # an earlier attempt's result
 
-    def end(self, endings: list[Ending]) -> None:
-        for ending in endings:
-            self.opened.pop(ending.run, None)
-            self.endings[ending.run] = ending
+    def end(self, results: list[AttemptResult]) -> None:
+        for result in results:
+            self.opened.pop(result.run, None)
+            self.results[result.run] = result
 
     def forget(self, runs: list[int]) -> None:
-        for run in self.endings.keys() & runs:
-            del self.endings[run]
+        for run in self.results.keys() & runs:
+            del self.results[run]
 
     def live(self) -> list[Live]:
         return [
@@ -102,20 +102,20 @@ class Journal:
         self._path = path
         self._state = _State()
         self._descriptor: int | None = None
-        self._room = 0
+        self._bytes_until_rewrite = 0
         self.rewrite()
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(VERSION, self._state.live(), list(self._state.endings.values()), True)
+        return Snapshot(VERSION, self._state.live(), list(self._state.results.values()), True)
 
     def opening(self, at: float, gates: list[Gate]) -> None:
         self._state.open(at, gates)
         self._append(_line("opening", (at, gates)))
 
-    def ended(self, endings: list[Ending]) -> bytes:
+    def ended(self, results: list[AttemptResult]) -> bytes:
         """Returns the line, which is also the report to the daemon."""
-        self._state.end(endings)
-        line = _line("ended", endings)
+        self._state.end(results)
+        line = _line("ended", results)
         self._append(line)
         return line
 
@@ -124,14 +124,14 @@ class Journal:
         self._append(_line("stored", runs))
 
     def compact(self) -> None:
-        if self._room < 0:
+        if self._bytes_until_rewrite < 0:
             self.rewrite()
 
     def rewrite(self) -> None:
         lines = [_line("boot", (VERSION, boot_id()))]
         for run, (at, gate) in self._state.opened.items():
             lines.append(_line("opening", (at, [(*gate[:4], [run])])))
-        lines.append(_line("ended", list(self._state.endings.values())))
+        lines.append(_line("ended", list(self._state.results.values())))
         content = b"".join(lines)
         self.close()
         draft = self._path + ".new"
@@ -143,7 +143,7 @@ class Journal:
             self._fail(error)
         else:
             self.error = None
-            self._room = _COMPACT_AT + 4 * len(content)
+            self._bytes_until_rewrite = _COMPACT_AT + 4 * len(content)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -157,7 +157,7 @@ class Journal:
             _write_all(self._descriptor, line)
         except OSError as error:
             self._fail(error)
-        self._room -= len(line)
+        self._bytes_until_rewrite -= len(line)
 
     def _fail(self, error: OSError) -> None:
         self.error = error

@@ -7,15 +7,15 @@ import subprocess
 from pathlib import Path
 from typing import Any, Self
 
-from schedd.runner import scope, sockets
 from schedd.runner.journal import Journal, forget_runner, journal_path, socket_path
-from schedd.runner.protocol import Ending, Live, Snapshot, Start, scope_name
-from schedd.runner.wire import Connection
+from schedd.runner.protocol import AttemptResult, Live, Snapshot, Start, scope_name
+from schedd.system import scope, sockets
+from schedd.system.wire import Connection
 
 _ERRORS_MAX_SIZE = 100_000
 
 
-class Link(Connection):
+class RunnerLink(Connection):
     def __init__(self, runner_id: str, connection: socket.socket) -> None:
         super().__init__(connection)
         self.id = runner_id
@@ -59,7 +59,7 @@ class Link(Connection):
 
 def _typed(kind: str, payload: Any) -> Any:
     if kind == "ended":
-        return [Ending(*fields) for fields in payload]
+        return [AttemptResult(*fields) for fields in payload]
     if kind == "started":
         return [Start(*fields) for fields in payload]
     if kind == "snapshot":

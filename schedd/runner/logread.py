@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, NamedTuple
 
+from schedd.system.logfile import MOST_KEPT, gap_marker
+
 _LINE = re.compile(r"(\d{4}-\S+) (\d+) (out|err|schedd)(\+?) (.*)", re.DOTALL)
 _BLOCK = 1 << 18
 _FOLLOW_SECONDS = 0.05
@@ -91,9 +93,9 @@ def _walk(path: str, known: BinaryIO | None) -> list[BinaryIO]:
     files: dict[int, BinaryIO] = {}
     age = missing = 0
     with ExitStack() as on_error:
-        # A rotation moves files the way this walks, one at a time: it leaves one gap at most,
-        # and may show a file twice, but hides none.
-        while missing < 2:
+        # A rotation moves files the way this walks, one at a time: it may show a file twice,
+        # but hides none. It leaves one name free at most, unless it says otherwise.
+        while missing < 2 or (age <= MOST_KEPT and os.path.lexists(gap_marker(path))):
             missing += 1
             with suppress(FileNotFoundError):
                 file = on_error.enter_context(open(f"{path}.{age}" if age else path, "rb"))

@@ -2,18 +2,21 @@
 
 import codecs
 import time
-from collections.abc import Callable
-from functools import lru_cache
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import islice
 
-from schedd.runner.logfile import LogFile
 from schedd.runner.loop import Alarm, Loop
 from schedd.runner.masking import escaped
 from schedd.runner.output import Event
 from schedd.runner.protocol import Spec
+from schedd.system.logfile import LogFile
 
 LONGEST_PIECE = 8192  # characters
 _UNFINISHED_LINE_SECONDS = 0.5
 _RETRY_SECONDS = 2
+_STEPS_AT_ONCE = 32  # enough for any rotation of the default five files
 
 
 @lru_cache(4)
@@ -28,24 +31,79 @@ def _stamp(millisecond: int) -> str:
     return _second(millisecond // 1000) % (millisecond % 1000)
 
 
+class _Backlog:
+    """The lines that arrive for a log while it is being written to."""
+
+    __slots__ = ("file", "lines", "run", "size", "steps")
+    steps: Iterator[bool]
+
+    def __init__(self) -> None:
+        self.lines: deque[str] = deque()
+        self.size = 0
+
+    def add(self, file: LogFile, run: int, lines: str) -> None:
+        self.file, self.run = file, run
+        self.lines.append(lines)
+        self.size += len(lines)
+        while self.size - len(self.lines[0]) > file.capacity:  # they would be rotated away
+            self.size -= len(self.lines.popleft())
+
+    def take(self) -> str:
+        lines, self.size = "".join(self.lines), 0
+        self.lines.clear()
+        return lines
+
+
 class Logs:
     """Writes to every job's log. While one cannot be written, its lines are counted and dropped."""
 
-    def __init__(self, loop: Loop, on_fault: Callable[[str | None], None]) -> None:
-        self.loop = loop
+    def __init__(
+        self, loop: Loop, on_fault: Callable[[str | None], None], state_device: int | None = None
+    ) -> None:
+        self.loop, self._state_device = loop, state_device
         self._on_fault = on_fault
         self._lost: dict[LogFile, tuple[int, int]] = {}  # the last run, and how many lines
         self._retry: Alarm | None = None
+        self.backlogs: dict[str, _Backlog] = {}  # by path, during a long rotation
 
     def sink(self, spec: Spec) -> "LogSink":
-        return LogSink(self, LogFile(spec["log"], spec["log_max_size"], spec["log_keep"]))
+        return LogSink(
+            self, LogFile(spec["log"], spec["log_max_size"], spec["log_keep"], self._state_device)
+        )
 
     def append(self, file: LogFile, run: int, lines: str) -> None:
+        """Write the lines now, or as soon as a long rotation is over."""
+        if backlog := self.backlogs.get(file.path):
+            backlog.add(file, run, lines)
+            self._advance(backlog)  # so that a flood cannot outrun the rotation
+        else:
+            backlog = self.backlogs[file.path] = _Backlog()
+            backlog.add(file, run, lines)
+            backlog.steps = self._empty(backlog)
+            self._keep_advancing(backlog)
+
+    def _advance(self, backlog: _Backlog) -> bool:
+        """Returns whether steps are left."""
+        return next(islice(backlog.steps, _STEPS_AT_ONCE, None), False)
+
+    def _keep_advancing(self, backlog: _Backlog) -> None:
+        if self._advance(backlog):
+            self.loop.soon(partial(self._keep_advancing, backlog))
+
+    def _empty(self, backlog: _Backlog) -> Iterator[bool]:
+        try:
+            while backlog.lines:
+                yield from self._write(backlog.file, backlog.run, backlog.take())
+        finally:
+            del self.backlogs[backlog.file.path]
+
+    def _write(self, file: LogFile, run: int, lines: str) -> Iterator[bool]:
         lost_run, lost = self._lost.get(file, (run, 0))
         notice = f"up to {lost} lines were lost while this log could not be written"
         gap = f"{_stamp(int(time.time() * 1000))} {lost_run} schedd {notice}\n" if lost else ""
         try:
-            file.append((gap + lines).encode(errors="replace"))
+            for _ in file.appending((gap + lines).encode(errors="replace")):
+                yield True
         except OSError as error:
             if not self._lost:
                 self._on_fault(f"cannot write {file.path}: {error.strerror}; output is dropped")

@@ -1,17 +1,24 @@
 """A process's two output pipes, read for as long as anyone holds them."""
 
+import fcntl
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from schedd.runner.loop import Loop
+from schedd.runner.lastline import last_telling_line
+from schedd.runner.loop import Action, Loop
 from schedd.runner.masking import Secrets, escaped
 
 Event = tuple[float, int, str]  # time, run, what happened
 
 _CHUNK = 1 << 15  # the worst bytes take two milliseconds to log
-_CHUNKS_IN_A_PIPE = 33  # at its largest, and one more to see the end
+_SMALLEST_CHUNK = 1 << 9
+_MASKING_SECONDS = 0.002  # for one chunk
+_DRAINING_SECONDS = 0.005  # in one go
+_LARGEST_PIPE = 1 << 20
+_END_SIZE = 4096  # in which to look for the last line
 
 
 class Sink(Protocol):
@@ -33,6 +40,8 @@ class Output:
         self._secrets = secrets
         self._pipes = pipes
         self._held = dict.fromkeys(pipes, b"")
+        self._chunk = _SMALLEST_CHUNK if secrets else _CHUNK
+        self._ends: dict[str, bytes] = {}
         self._tail = b""
         self._tail_size = tail_size
         self._watchers: set[Output] = set()
@@ -49,39 +58,60 @@ class Output:
         for stream, descriptor in self._pipes.items():
             self._loop.watch(descriptor, partial(on_readable, stream))
 
-    def drain(self) -> None:
+    def drain(self, done: Action) -> None:
         """Read what is there now, but do not keep up with a process left in the background."""
-        for stream in list(self._pipes):
-            for _ in range(_CHUNKS_IN_A_PIPE):
-                if not self._read(stream):
-                    break
+        sizes = {name: fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) for name, pipe in self._pipes.items()}
+        self._drain({name: min(size, _LARGEST_PIPE) for name, size in sizes.items()}, done)
 
-    def end_run(self) -> str | None:
-        """Pass on all that is held back, and return the run's last output."""
+    def _drain(self, left: dict[str, int], done: Action) -> None:
+        enough = time.monotonic() + _DRAINING_SECONDS
+        for stream in left:
+            while left[stream] >= 0:
+                size = self._read(stream)
+                left[stream] = left[stream] - size if size else -1
+                if size and time.monotonic() > enough:
+                    return self._loop.soon(partial(self._drain, left, done))
+        done()
+
+    def end_run(self, succeeded: bool = True) -> tuple[str | None, str | None]:
+        """Pass on all that is held back. Returns the tail, and after a failure the last line."""
         self._flush()
         tail, self._tail, self.unflushed = self._tail, b"", False
-        return escaped(tail.decode(errors="surrogateescape")) or None
+        line = None
+        if not succeeded:
+            ends = (self._ends.get(stream, b"") for stream in ("err", "out"))
+            line = last_telling_line(ends, self._secrets)
+        self._ends.clear()
+        return escaped(tail.decode(errors="surrogateescape")) or None, line
 
     def close(self) -> None:
         for stream in list(self._pipes):
             self._close(stream)
 
-    def _read(self, stream: str) -> bool:
+    def _read(self, stream: str) -> int:
         if stream not in self._pipes:
-            return False
+            return 0
         try:
-            data = os.read(self._pipes[stream], _CHUNK)
+            data = os.read(self._pipes[stream], self._chunk)
         except BlockingIOError:
-            return False
+            return 0
         if not data:
             self._close(stream)
-            return False
+            return 0
         self.unflushed = True
-        data, self._held[stream] = self._secrets.split(self._held[stream] + data)
-        self._pass_on(stream, data)
-        return True
+        self._pass_on(stream, self._mask(stream, data) if self._secrets else data)
+        return len(data)
+
+    def _mask(self, stream: str, data: bytes) -> bytes:
+        """Also sizes the next read, so that costly secrets slow their job and not the runner."""
+        began = time.thread_time()
+        masked, self._held[stream] = self._secrets.split(self._held[stream] + data)
+        affordable = len(data) * _MASKING_SECONDS / max(time.thread_time() - began, 1e-6)
+        self._chunk = int(max(_SMALLEST_CHUNK, min(affordable, 2 * self._chunk, _CHUNK)))
+        return masked
 
     def _pass_on(self, stream: str, data: bytes) -> None:
+        self._ends[stream] = (self._ends.get(stream, b"") + data[-_END_SIZE:])[-_END_SIZE:]
         if self._tail_size:
             self._tail = (self._tail + data)[-self._tail_size :]
         self._sink.write(self.run, stream, data)

@@ -2,28 +2,29 @@
 
 A runner outlives an upgrade, so a new daemon still reads the reports of earlier versions and
 sends them `stop`, `stored` and `deadline`. Only a runner that it started gets `launch`.
+In version 1, an AttemptResult ends at `tail`.
 
 Orders, from the daemon:
 
     launch    Launch
     disarm    [run, ...]            never start these; one that has started is left alone
     stop      [[run, ...], reason]  disarm, or TERM and then KILL; the outcome is "stopped"
-    stored    [run, ...]            their endings are committed: forget them
+    stored    [run, ...]            their results are committed: forget them
     deadline  [[run, ...], at, reason]  be dead by then (CLOCK_BOOTTIME), unless this is sent again
-    retire    job                   end its warm workers once they are idle
+    retire    job or null           end its warm workers, or every job's, once they are idle
 
 Reports, from the runner:
 
     snapshot  Snapshot              first on each connection, with nothing armed any longer
-    started   [Start, ...]          left out for an attempt whose ending is already known
-    ended     [Ending, ...]         exactly one for each attempt that was launched
+    started   [Start, ...]          left out for an attempt whose result is already known
+    ended     [AttemptResult, ...]  exactly one for each attempt that was launched
     progress  [[run, value], ...]   the value as JSON text; a few a second at most
     fault     text or null          logs cannot be written, or can again
 """
 
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
-VERSION = 1
+VERSION = 2
 
 
 class Spec(TypedDict):
@@ -39,6 +40,9 @@ class Spec(TypedDict):
     python: NotRequired[str]
     args: NotRequired[list[str]]
     warm: NotRequired[str]  # a digest of the spec: a worker serves only launches with its own
+    worker_max_runs: NotRequired[int]
+    worker_idle: NotRequired[float]
+    worker_max_failures: NotRequired[int]  # so many in a row replace a warm worker
     stdin: NotRequired[str]
     env: dict[str, str]  # all of it, but for SCHEDD_RUN_ID, SCHEDD_SLOT and SCHEDD_ATTEMPT
     masks: NotRequired[list[str]]  # hidden in output, results and reasons; never put on disk
@@ -53,11 +57,11 @@ class Spec(TypedDict):
     tasks_max: NotRequired[int]
     # Path -> `files.signature` of each file that the spec was read from. If one differs when the
     # attempt is due, the spec is stale and the outcome is "unstarted".
-    witnesses: NotRequired[dict[str, str]]
+    file_signatures: NotRequired[dict[str, str]]
     log: str
     log_max_size: int
     log_keep: int
-    tail: NotRequired[int]  # how many of the last bytes of output the ending carries
+    tail: NotRequired[int]  # how many of the last bytes of output the result carries
 
 
 class Attempt(NamedTuple):
@@ -93,7 +97,7 @@ class Start(NamedTuple):
 Outcome = Literal["succeeded", "failed", "timed_out", "stopped", "unstarted"]
 
 
-class Ending(NamedTuple):
+class AttemptResult(NamedTuple):
     run: int
     outcome: Outcome
     started: float | None
@@ -104,6 +108,9 @@ class Ending(NamedTuple):
     result: str | None = None  # JSON text
     reason: str | None = None  # one line: "exit status 3", "killed: out of memory (limit 50MB)"
     tail: str | None = None
+    exception: str | None = None  # its class, after a Python failure: "ValueError", "pkg.mod.Error"
+    last_line: str | None = None  # the last telling line of output, unless the attempt succeeded
+    progress: str | None = None  # the last value reported, as JSON text
 
 
 class Live(NamedTuple):
@@ -117,7 +124,7 @@ class Snapshot(NamedTuple):
 
     version: int
     live: list[Live]
-    ended: list[Ending]
+    ended: list[AttemptResult]
     # Whether a run that is in neither list never started. False for a journal of an earlier boot,
     # which may have lost its last lines.
     complete: bool

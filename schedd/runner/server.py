@@ -7,18 +7,17 @@ import socket
 import sys
 from typing import Any
 
-from schedd.runner import processes, sockets
 from schedd.runner.cgroups import Cgroups
 from schedd.runner.deadlines import Deadlines
-from schedd.runner.execution import Stop
 from schedd.runner.gates import Gates
-from schedd.runner.host import Host
+from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate, Journal, journal_path
 from schedd.runner.logwrite import Logs
 from schedd.runner.loop import Alarm, Loop
 from schedd.runner.output import Sink
-from schedd.runner.protocol import Attempt, Ending, Spec, Start, scope_name
-from schedd.runner.wire import Connection
+from schedd.runner.protocol import Attempt, AttemptResult, Spec, Start, scope_name
+from schedd.system import processes, sockets
+from schedd.system.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
 _MOST_MISHAPS = 100
@@ -40,18 +39,20 @@ class Server:
     def __init__(self, folder: str, runner_id: str, listener: socket.socket) -> None:
         self._loop = Loop()
         self._host = Host(self._loop, Cgroups(scope_name(runner_id)), self)
-        self._gates = Gates(self._host)
+        self._gates = Gates(self._host, folder)
         self._deadlines = Deadlines(self._loop, self._stop)
-        self._logs = Logs(self._loop, self._on_log_fault)
+        self._logs = Logs(self._loop, self._on_log_fault, os.stat(folder).st_dev)
         self._journal = Journal(journal_path(folder, runner_id))
         self._journal_retry: Alarm | None = None
         self._listener = listener
         self._connection: Connection | None = None
-        self._awaits_room = False
+        self._awaits_writable = False
         self._retired = False
         self._shutting_down = False
         self._starts: list[Start] = []
-        self._endings: list[Ending] = []
+        self._results: list[AttemptResult] = []
+        self._progress: dict[int, str] = {}  # the latest of each run that is still going
+        self._untold_progress: dict[int, str] = {}
         self._log_fault: str | None = None
         self._told_fault: str | None = None
         listener.setblocking(False)
@@ -72,11 +73,11 @@ class Server:
 
     def _is_done(self) -> bool:
         host = self._host
-        if not self._retired or host.running:
+        if not self._retired or host.running or self._logs.backlogs:
             return False
         if self._shutting_down:
             return not host.children
-        # Endings that are only in memory are waited for, unless the folder itself has gone.
+        # Results that are only in memory are waited for, unless the folder itself has gone.
         error = self._journal.error
         if error and not isinstance(error, FileNotFoundError) and self._journal.snapshot().ended:
             return False
@@ -95,8 +96,9 @@ class Server:
         self._report()
         self._connection = Connection(accepted)
         self._connection.put(("snapshot", self._journal.snapshot()))
+        self._untold_progress = self._progress.copy()
         self._told_fault = None
-        self._awaits_room = False
+        self._awaits_writable = False
         self._loop.watch(accepted.fileno(), self.read_orders)
 
     def _disconnect(self) -> None:
@@ -152,16 +154,19 @@ class Server:
     def _report(self) -> None:
         """Once a turn, so that all that happened in it shares one write."""
         line = b""
-        if self._endings:
-            runs = [ending.run for ending in self._endings]
+        if self._results:
+            runs = [result.run for result in self._results]
             self._deadlines.forget(runs)
+            for run in self._progress.keys() & runs if self._progress else ():
+                del self._progress[run]
+                self._untold_progress.pop(run, None)
             if self._starts:
                 ended = set(runs)
                 self._starts = [start for start in self._starts if start.run not in ended]
-            line = self._journal.ended(self._endings)
-            self._endings = []
+            line = self._journal.ended(self._results)
+            self._results = []
         self._journal.compact()
-        fault = self._log_fault
+        fault = self._gates.shortage or self._log_fault
         if error := self._journal.error:
             fault = _journal_fault(error)
             if not self._journal_retry:
@@ -174,10 +179,13 @@ class Server:
         if fault != self._told_fault:
             self._told_fault = fault
             connection.put(("fault", fault))
+        if self._untold_progress and connection.flush():  # a slow daemon gets only the latest
+            connection.put(("progress", list(self._untold_progress.items())))
+            self._untold_progress.clear()
         connection.unsent += line
-        if connection.flush() == self._awaits_room:
-            self._awaits_room = not self._awaits_room
-            self._loop.watch(connection.fileno(), self.read_orders, writing=self._awaits_room)
+        if connection.flush() == self._awaits_writable:
+            self._awaits_writable = not self._awaits_writable
+            self._loop.watch(connection.fileno(), self.read_orders, writing=self._awaits_writable)
 
     def _retry_journal(self) -> None:
         self._journal_retry = None
@@ -199,11 +207,10 @@ class Server:
         self._starts.append(start)
 
     def progressed(self, run: int, value: str) -> None:
-        if self._connection and not self._awaits_room:
-            self._connection.put(("progress", [(run, value)]))
+        self._progress[run] = self._untold_progress[run] = value
 
-    def ended(self, endings: list[Ending]) -> None:
-        self._endings += endings
+    def ended(self, results: list[AttemptResult]) -> None:
+        self._results += results
 
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         self._launch(None, spec, attempts)

@@ -13,10 +13,10 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple, NoReturn
 
-from schedd.runner import kernel, processes
 from schedd.runner.cgroups import Cgroup, limits_of
 from schedd.runner.command import CHANNEL, Command, command_for
 from schedd.runner.protocol import Attempt, Spec
+from schedd.system import kernel, keyring, processes
 
 _USUAL_OPEN_FILES = 1024  # more would break programs that use select()
 
@@ -189,6 +189,7 @@ def _become_job(
             os.setgroups(groups)
             os.setgid(gid)
             os.setuid(uid)
+            keyring.link_user_keys()
         for number in ignored:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -5,7 +5,7 @@ from signal import SIGKILL
 
 from schedd.runner.cgroups import Cgroup
 from schedd.runner.loop import Action, Loop
-from schedd.runner.processes import Identity, signal_trees, trees
+from schedd.system.processes import Identity, signal_trees, trees
 
 _PAUSE = 3  # between passes, as a multiple of the CPU time that the last one took
 

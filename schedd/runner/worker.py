@@ -1,36 +1,41 @@
 """The runner's side of a Python process: fresh for one attempt, or warm for batch after batch.
 
-bootstrap.py is the other side, and lists the reports. They come from the job's own process, so
-none is trusted.
+The package `bootstrap` is the other side, and lists the reports. They come from the job's own
+process, so none is trusted.
 """
 
-import marshal
 import os
 import resource
 import time
 from collections import deque
 
-from schedd.runner import endings
-from schedd.runner.execution import Execution, Stop, one_line
-from schedd.runner.host import Host
+from schedd.runner import reasons
+from schedd.runner.bootstrap.channel import LARGEST_PROGRESS, LARGEST_RESULT, LONGEST_TEXT
+from schedd.runner.bootstrap_code import BOOTSTRAPS, marshalled
+from schedd.runner.execution import Execution, one_line
+from schedd.runner.host import Host, Stop
+from schedd.runner.loop import Alarm
 from schedd.runner.output import Event
-from schedd.runner.protocol import BATCH_SECONDS, Attempt, Ending, Spec, Start
+from schedd.runner.protocol import BATCH_SECONDS, Attempt, AttemptResult, Spec, Start
+from schedd.runner.results import LargeResults
+from schedd.runner.retirement import Backoff, Retirement
 
-_MARSHAL_VERSION = 2  # which every Python 3 reads
-_LONGEST_REPORT = (1 << 20) + (1 << 14)
+_LONGEST_REPORT = LARGEST_RESULT + 2 * LONGEST_TEXT
 _CHUNK = 1 << 20  # no pipe holds more
 _PROGRESS_SECONDS = 0.25
-
-with open(os.path.join(os.path.dirname(__file__), "bootstrap.py"), encoding="utf-8") as _source:
-    _BOOTSTRAP = marshal.dumps(_source.read(), _MARSHAL_VERSION)
+_ALWAYS_CHEAP = 256  # bytes of a result
 
 
 class Worker(Execution):
-    def __init__(self, host: Host, spec: Spec, attempt: Attempt) -> None:
+    def __init__(self, host: Host, spec: Spec, attempt: Attempt, backoff: Backoff) -> None:
         super().__init__(host, spec, attempt)
         self.warm = "warm" in spec
         self.idle = False
         self.retired = not self.warm
+        self.awaits_slot = False
+        self._idle_since = 0.0
+        self._idle_alarm: Alarm | None = None
+        self._retirement = Retirement(spec, backoff)
         self._in_batch = False
         self._greeted = False
         self._readied_ahead = False
@@ -43,16 +48,22 @@ class Worker(Execution):
         self._logged: Attempt | None = None
         self._announced: Attempt | None = None
         self._opened_by_wall = 0.0
-        self._progress: tuple[Attempt, bytes] | None = None
-        self._result: str | None = None
+        self._progress: bytes | None = None  # the current run's latest
+        self._progress_is_due = False
+        self._has_returned = False  # the current run's work is done, and is not yet reported
+        self._exception: str | None = None
+        self._result = b""
+        self._large: dict[int, bytes] = {}  # by run, results that are not checked yet
+        self._large_results = LargeResults(host.loop, self.secrets, super().report)
         self._events: list[Event] = []
-        self._ended: list[Ending] = []
+        self._ended: list[AttemptResult] = []
 
     def load(self, spec: Spec, attempts: list[Attempt], ahead: bool) -> None:
         super().load(spec, attempts, ahead)
-        self.idle = False
+        self.idle, self.awaits_slot = False, ahead and not self.gone
+        served = [*map(tuple, attempts[: self._retirement.runs_left()])]
         # Nested, since one large string is far quicker to read from a socket than many values.
-        self._order = _marshalled(_marshalled([*map(tuple, attempts)]))
+        self._order = marshalled(marshalled((served, self._retirement.failure_limit())))
         if not self._greeted:
             self._greeted = True
             held = self.child.holder == "fork"
@@ -60,16 +71,17 @@ class Worker(Execution):
             settings = {key: spec.get(key) for key in keys}
             self._readied_ahead = ahead and not held
             settings.update(warm=self.warm, ahead=self._readied_ahead)
-            self._greeting = b"\n" * held + _BOOTSTRAP + _marshalled(settings)
+            self._greeting = b"\n" * held + BOOTSTRAPS[self.warm] + marshalled(settings)
         if self.child.holder != "fork" and self._greeting:
             self.channel.unsent += self._greeting
             self._greeting = b""
             self.channel.flush()
 
     def open(self) -> None:
+        self.awaits_slot = False
         self.started = time.time()
         self.opened = time.monotonic()
-        deadline = _marshalled(self.opened + self._batch_seconds())
+        deadline = marshalled(self.opened + self._batch_seconds())
         unsent = self.channel.unsent
         unsent += self._greeting + self._order + deadline
         del unsent[: os.write(self.child.channel.fileno(), unsent)]
@@ -89,15 +101,35 @@ class Worker(Execution):
         self.set_alarm(self.host.loop.later(remaining, self._settle))
 
     def withdraw(self) -> None:
+        self.awaits_slot = False
         # One that was started for an attempt does not check its code before its first batch.
         if self.retired or not (self.has_served or self._readied_ahead):
             self.dismiss()
-        else:
-            self.idle = not self.gone
+        elif self.is_fit() and not self.gone:
+            self.idle, self._idle_since = True, time.monotonic()
+            if not self._idle_alarm and "worker_idle" in self.spec:
+                self._check_idleness()
+
+    def _check_idleness(self) -> None:
+        """One alarm serves many batches, which is cheaper than one for each."""
+        self._idle_alarm = None
+        remaining = self._idle_since + self.spec["worker_idle"] - time.monotonic()
+        if self.idle and remaining > 0:
+            self._idle_alarm = self.host.loop.later(remaining, self._check_idleness)
+        elif self.idle:
+            self.dismiss()
+
+    def is_fit(self) -> bool:
+        """Whether it may serve another run. If not, it is dismissed."""
+        if reason := self._retirement.decide():
+            self._retire(reason)
+            self._pass_on()
+            self.dismiss()
+        return not reason
 
     def dismiss(self) -> None:
         """End the process, which has no attempt in hand."""
-        self.idle, self.retired = False, True
+        self.idle, self.awaits_slot, self.retired = False, False, True
         if not self.warm:
             self.kill_main()
         elif not self.gone:
@@ -117,7 +149,9 @@ class Worker(Execution):
             self.terminate(stop)
 
     def exited(self, status: int, usage: resource.struct_rusage) -> None:
-        self.gone, self.idle, self.retired = True, False, True
+        self.gone, self.idle, self.awaits_slot, self.retired = True, False, False, True
+        if self._idle_alarm:
+            self._idle_alarm.cancel()
         self.attend()
         self._read_reports()
         if self.current and self.channel.fileno() >= 0:
@@ -140,15 +174,48 @@ class Worker(Execution):
         if self.current:
             super().terminate(stop)
 
-    def ending(self, attempt: Attempt, status: int, usage: resource.struct_rusage) -> Ending:
-        ending = super().ending(attempt, status, usage)
+    def result_of(
+        self, attempt: Attempt, status: int, usage: resource.struct_rusage
+    ) -> AttemptResult:
+        ended = super().result_of(attempt, status, usage)
+        ended = ended._replace(exception=self._exception, progress=self._take_progress())
+        if self.warm:  # the figures are for the worker's whole life
+            ended = ended._replace(cpu=None, memory=None)
+        if self._has_returned:
+            cause = ended.reason or reasons.exit_reason(status)
+            self._note(f"the function returned, but its result is not kept: {cause}")
+            self._pass_on()
+            return ended._replace(outcome="succeeded", exit_code=0, reason=None, last_line=None)
         if not self.warm:
-            return ending._replace(result=self._result)
-        # The figures are for the worker's whole life.
-        ending = ending._replace(cpu=None, memory=None)
-        if ending.outcome == "succeeded":
-            return ending._replace(outcome="failed", reason="the worker exited during the run")
-        return ending
+            return ended._replace(result=self._checked(attempt, self._result))
+        if ended.outcome == "succeeded":
+            return ended._replace(outcome="failed", reason="the worker exited during the run")
+        return ended
+
+    def report(self, ended: list[AttemptResult]) -> None:
+        if self._large:
+            large = [result for result in ended if result.run in self._large]
+            ended = [result for result in ended if result.run not in self._large]
+            for result in large:
+                self._large_results.add(result, self._large.pop(result.run))
+        if ended:
+            super().report(ended)
+
+    def _checked(self, attempt: Attempt, data: bytes) -> str | None:
+        """The result to store. A large one is None here, and `report` adds it."""
+        if len(data) > _ALWAYS_CHEAP and not self.secrets.is_cheap_json(data):
+            self._large[attempt.run] = data
+            return None
+        return self.secrets.json(data) if data else None
+
+    def _note(self, text: str) -> None:
+        self._log_start()
+        run = self.current.run if self.current else self.output.run
+        self._events.append((time.time(), run, reasons.NOTE + text))
+
+    def _retire(self, reason: str) -> None:
+        self.retired = True
+        self._note(f"the worker is replaced, since {reason}")
 
     def _batch_seconds(self) -> float:
         return min(BATCH_SECONDS, self.spec.get("timeout") or BATCH_SECONDS)
@@ -188,7 +255,7 @@ class Worker(Execution):
     def _log_start(self) -> None:
         if self.current and self._logged is not self.current:
             self._logged = self.current
-            line = endings.start_line(self.current.number, self.child.pid)
+            line = reasons.start_line(self.current.number, self.child.pid)
             self._events.append((self.started, self.current.run, line))
 
     def _announce(self) -> None:
@@ -209,12 +276,14 @@ class Worker(Execution):
     def _hand_back(self) -> None:
         now = time.time()
         for attempt in self._unbegun:
-            ending = Ending(attempt.run, "unstarted", None, now)
+            attempt_result = AttemptResult(attempt.run, "unstarted", None, now)
             if stop := self._stops.get(attempt.run):
-                ending = ending._replace(outcome=stop.outcome, reason=one_line(stop.reason))
+                attempt_result = attempt_result._replace(
+                    outcome=stop.outcome, reason=one_line(stop.reason)
+                )
             if attempt is self._logged:
-                self._events.append((now, attempt.run, endings.end_line(ending)))
-            self._ended.append(ending)
+                self._events.append((now, attempt.run, reasons.end_line(attempt_result)))
+            self._ended.append(attempt_result)
         self._unbegun.clear()
 
     def _start_again(self) -> None:
@@ -250,19 +319,21 @@ class Worker(Execution):
 
     def _on_report(self, fields: list[bytes], now: float) -> None:
         kind = fields[0]
-        if kind == b"progress":
-            _, run, value = fields
-            if self.current and self.current.run == int(run):
-                self._on_progress(self.current, value)
-        elif self.stopping:
-            pass  # the run ends with its process
-        elif kind in (b"next", b"last") and self.current and self.warm:
+        if kind in (b"next", b"last") and self.current and self.warm and not self.stopping:
             self._on_end(self.current, fields, now)
             if kind == b"last":
                 self._end_batch()
             elif self._unbegun:
                 self.current = self._unbegun.popleft()
                 self.output.run = self.current.run
+        elif kind == b"progress":
+            _, run, value = fields
+            if self.current and self.current.run == int(run):
+                self._on_progress(value)
+        elif self.stopping:
+            pass  # the run ends with its process
+        elif kind == b"returned":
+            self._has_returned = self.current is not None
         elif (
             kind == b"late"
             and self.warm
@@ -273,8 +344,12 @@ class Worker(Execution):
                 self._unbegun.appendleft(self.current)
             self._end_batch()
         elif kind == b"exit":
-            _, _, _, _, result, self.note = fields
-            self._result = self.secrets.json(result) if result else None
+            _, _, _, _, self._result, failure = fields
+            self._exception, self.note = self._read_failure(failure)
+            self._has_returned = False
+        elif kind in (b"note", b"retire"):
+            text = self.secrets.reason(self._first_line(b"\t".join(fields[1:])))
+            (self._note if kind == b"note" else self._retire)(text)
         elif kind == b"stale" and self.current is self.attempts[0]:
             self._start_again()
             self.dismiss()
@@ -282,10 +357,17 @@ class Worker(Execution):
             raise ValueError
 
     def _on_end(self, attempt: Attempt, fields: list[bytes], now: float) -> None:
-        _, status, at, microseconds, result, why = fields
+        _, status, at, microseconds, result, failure = fields
         code = int(status) & 255
-        finished = max(self.started, min(int(at) / 1e6, now))
-        ending = Ending(
+        exception = reason = tail = last_line = None
+        if code:
+            exception, why = self._read_failure(failure)
+            reason = self.secrets.reason(why) or reasons.exit_reason(code)
+        if self.output.unflushed:
+            tail, last_line = self.output.end_run(not code)
+        if not self.started <= (finished := int(at) / 1e6) <= now:
+            finished = max(self.started, min(finished, now))
+        values = (
             attempt.run,
             "failed" if code else "succeeded",
             self.started,
@@ -293,15 +375,34 @@ class Worker(Execution):
             code,
             int(microseconds) / 1e6,
             None,
-            self.secrets.json(result) if result else None,
-            (self.secrets.reason(why) or endings.exit_reason(code)) if code else None,
-            self.output.end_run() if self.output.unflushed else None,
+            self._checked(attempt, result) if result else None,
+            reason,
+            tail,
+            exception,
+            last_line,
+            self._take_progress() if self._progress else None,
         )
+        attempt_result = tuple.__new__(AttemptResult, values)  # twice as quick as calling the class
+        retirement = self._retirement
+        retirement.runs += 1
+        retirement.failures = retirement.failures + 1 if code else 0
         self._log_start()
-        self._events.append((finished, attempt.run, endings.end_line(ending)))
-        self._ended.append(ending)
-        self.has_served = True
+        self._events.append((finished, attempt.run, reasons.end_line(attempt_result)))
+        self._ended.append(attempt_result)
+        self.has_served, self._has_returned = True, False
         self.current, self.started = None, finished
+
+    def _read_failure(self, field: bytes) -> tuple[str | None, bytes]:
+        """The exception's class, and the reason."""
+        exception, _, reason = field.partition(b"\t")
+        return self.secrets.reason(exception[:LONGEST_TEXT]) or None, self._first_line(reason)
+
+    def _first_line(self, field: bytes) -> bytes:
+        """It is masked before it is cut, since a part of a secret could not be recognised."""
+        text = field[:LONGEST_TEXT].replace(b"\0", b"\n")
+        is_whole = len(text) < LONGEST_TEXT
+        text = self.secrets.hide(text) if is_whole else self.secrets.split(text)[0]
+        return text.partition(b"\n")[0]
 
     def _end_batch(self) -> None:
         self.current, self._in_batch = None, False
@@ -311,18 +412,19 @@ class Worker(Execution):
         self.set_alarm(None)
         self.withdraw()
 
-    def _on_progress(self, attempt: Attempt, value: bytes) -> None:
-        if not self._progress:
+    def _on_progress(self, value: bytes) -> None:
+        if len(value) > LARGEST_PROGRESS:
+            raise ValueError
+        self._progress = value
+        if not self._progress_is_due:
+            self._progress_is_due = True
             self.host.loop.later(_PROGRESS_SECONDS, self._tell_progress)
-        self._progress = (attempt, value)
 
     def _tell_progress(self) -> None:
-        if self._progress and self._progress[0] is self.current:
-            attempt, value = self._progress
-            if text := self.secrets.json(value):
-                self.host.owner.progressed(attempt.run, text)
-        self._progress = None
+        self._progress_is_due = False
+        if self.current and self._progress and (text := self.secrets.json(self._progress)):
+            self.host.owner.progressed(self.current.run, text)
 
-
-def _marshalled(value: object) -> bytes:
-    return marshal.dumps(value, _MARSHAL_VERSION)  # type: ignore[arg-type]
+    def _take_progress(self) -> str | None:
+        value, self._progress = self._progress, None
+        return self.secrets.json(value) if value else None

@@ -1,13 +1,21 @@
 """From a schedule's text to its slots. Pure: nothing here reads a clock or a file.
 
 `parsing` has `cron` and `phrases` turn text into rules. A `rule` is a set of `days` and a set of
-`times`; `zones` cuts time into stretches in which the wall clock runs evenly; a `Schedule` is the
-union of its rules.
+`times`; `zones` cuts time into segments in which the wall clock runs evenly; a `Schedule` is the
+union of its rules, and `search` finds its slots with bounded `effort`.
 """
 
-from schedd.schedule.errors import ScheduleError
+from schedd.schedule.errors import ForeignSyntax, ScheduleError
 from schedd.schedule.moments import parse_time
-from schedd.schedule.parsing import parse
-from schedd.schedule.schedule import Schedule
+from schedd.schedule.parsing import parse, text_problems
+from schedd.schedule.schedule import SEARCH_STEP, Schedule
 
-__all__ = ["Schedule", "ScheduleError", "parse", "parse_time"]
+__all__ = [
+    "SEARCH_STEP",
+    "ForeignSyntax",
+    "Schedule",
+    "ScheduleError",
+    "parse",
+    "parse_time",
+    "text_problems",
+]

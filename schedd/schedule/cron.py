@@ -1,6 +1,10 @@
 """Cron expressions and their aliases."""
 
+import re
+from contextlib import suppress
+
 from schedd.schedule.days import make_days
+from schedd.schedule.describe import day_field
 from schedd.schedule.errors import ScheduleError, quoted
 from schedd.schedule.fields import (
     HOUR,
@@ -14,9 +18,10 @@ from schedd.schedule.fields import (
     field,
     unhash,
 )
+from schedd.schedule.foreign import named, quartz_weekdays
 from schedd.schedule.rule import Rule
 from schedd.schedule.times import ALL_DAY, Times
-from schedd.text import plural, suggestion
+from schedd.text import plural, respelling
 
 _ALIASES = {
     "@hourly": "0 * * * *",
@@ -35,15 +40,36 @@ def read_cron(text: str, seed: str, covering: bool) -> Rule:
     if text.startswith("@"):
         if text not in _ALIASES:
             known = [*_ALIASES, "@reboot"]
-            raise ScheduleError(f"expected one of {', '.join(known)}.{suggestion(text, known)}")
+            raise ScheduleError(f"expected one of {', '.join(known)}.{respelling(text, known)}")
         text = _ALIASES[text]
     words = text.split()
     try:
-        return _rule(words, seed, covering, hashed=bool(MAYBE_HASHED.search(text)))
+        rule = _rule(words, seed, covering, hashed=bool(MAYBE_HASHED.search(text)))
     except ScheduleError as error:
         if len(words) <= 5:
             raise
         raise _with_hint(error, words) from None
+    return _unlike_quartz(rule, words) if len(words) > 5 and words[3] == "?" else rule
+
+
+def _unlike_quartz(rule: Rule, words: list[str]) -> Rule:
+    """Quartz counts Sunday as 1. Seven fields with "?" are its own form; Spring shares six."""
+    theirs, ours = quartz_weekdays(words[5]), named(words[5], 0)
+    if theirs is None or MAYBE_HASHED.search(words[5]):
+        return rule
+    if field(WEEKDAY, theirs)[2:] == rule.days.weekdays[2:]:
+        return rule
+    if len(words) == 6:
+        remark = (
+            f"the day-of-week field ({words[5]}) is read as {day_field(rule.days.weekdays)}, as in "
+            f'cron and Spring. If it is from Quartz, where Sunday is 1, write "{theirs}"'
+        )
+        return rule._replace(remark=remark)
+    in_quartz, in_cron = (" ".join([*words[:5], days, words[6]]) for days in (theirs, ours))
+    raise ScheduleError(
+        "this is Quartz's form, in which Sunday is 1, while in cron Monday is. Name the days: "
+        f"{quoted(in_quartz)} as Quartz reads it, or {quoted(in_cron)} as cron does."
+    )
 
 
 def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
@@ -74,7 +100,11 @@ def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
 
 
 def _with_hint(error: ScheduleError, words: list[str]) -> ScheduleError:
-    """Name the two usual causes of a bad expression that has more than five fields."""
+    """Name the usual causes of a bad expression that has more than five fields."""
+    joined = re.sub(r" ?([,/-]) ?", r"\1", " ".join(words))
+    with suppress(ScheduleError):
+        _rule(joined.split(), "", covering=False, hashed=True)
+        return ScheduleError(f"a field cannot hold a blank: write {quoted(joined)}.")
     try:
         _rule(words[:5], "", covering=False, hashed=True)
     except ScheduleError:

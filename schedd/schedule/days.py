@@ -1,8 +1,9 @@
 """The days on which a rule fires, a month at a time. Months are numbered year * 12 + month - 1."""
 
+from calendar import monthrange
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
-from functools import lru_cache
+from datetime import date
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from schedd.schedule.fields import ANY, MONTH, MONTH_DAY, WEEKDAY, YEAR, Field
@@ -16,6 +17,7 @@ _MEASURES: dict[str, Callable[[date], int]] = {
     "year": lambda when: when.year - 1970,
     "date": lambda when: when.month * 100 + when.day,
     "day of the year": lambda when: when.timetuple().tm_yday,
+    "day from the end": lambda when: monthrange(when.year, when.month)[1] - when.day + 1,
     "week of the year": lambda when: when.isocalendar().week,
     "week of the month": lambda when: (when.day + when.replace(day=1).isoweekday() % 7 + 6) // 7,
 }
@@ -47,8 +49,14 @@ class Days(NamedTuple):
         by_date, by_weekday = days_in(self.month_days, month), days_in(self.weekdays, month)
         bits = by_date | by_weekday if self.either else by_date & by_weekday
         for condition in self.filters:
-            bits &= days_passing(condition, month)
+            bits = bits and bits & days_passing(condition, month)
         return bits
+
+    @property
+    def cost(self) -> int:
+        """The effort that `of_month` takes."""
+        filtering = sum(8 + len(condition.values) // 32 for condition in self.filters)
+        return 2 + filtering + len(self.month_days.moving) + len(self.weekdays.moving)
 
     def has(self, day: int) -> bool:
         if self is EVERY_DAY:
@@ -88,7 +96,7 @@ def locate(day: int) -> tuple[int, int]:
     return when.year * 12 + when.month - 1, when.day
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def extent(month: int) -> tuple[int, int]:
     """A month's first day, and its length."""
     first, following = (day_of(date(m // 12, m % 12 + 1, 1)) for m in (month, month + 1))
@@ -102,32 +110,33 @@ def days_in(field: Field, month: int) -> int:
     if field.name == WEEKDAY:
         bits = bits * _SIX_WEEKS >> (first + 4) % 7 << 1
     for item in field.moving:
-        bits |= _moving_day(field.name, item, month)
+        bits |= _moving_day(field.name, item, (first + 4) % 7, length)
     return bits & (2 << length) - 2
 
 
 @lru_cache(maxsize=1024)
 def days_passing(condition: Filter, month: int) -> int:
-    first, length = extent(month)
-    measure, bits = _MEASURES[condition.measure], 0
-    for index in range(length):
-        value = measure(date_of(first + index))
-        if (value % condition.every if condition.every else value) in condition.values:
-            bits |= 2 << index
-    return bits
+    values, every = condition.values, condition.every
+    measured = enumerate(_measured(condition.measure, month), 1)
+    return sum(1 << day for day, value in measured if (value % every if every else value) in values)
 
 
 @lru_cache(maxsize=4096)
-def _moving_day(name: str, item: str, month: int) -> int:
-    from croniter import croniter
+def _measured(measure: str, month: int) -> tuple[int, ...]:
+    first, length = extent(month)
+    return tuple(_MEASURES[measure](date_of(day)) for day in range(first, first + length))
 
-    length = extent(month)[1]
-    if item.startswith("l-"):
-        return 1 << length >> int(item[2:])
-    item = f"{length}w" if item == "lw" else item
-    if item.endswith("w") and int(item[:-1]) > length:  # croniter would take the month's last day
-        return 0
-    first = datetime(month // 12, month % 12 + 1, 1)
-    expression = f"0 0 * * {item}" if name == WEEKDAY else f"0 0 {item} * *"
-    found = croniter(expression, first - timedelta(minutes=1)).get_next(datetime)
-    return 1 << found.day if found.month == first.month else 0
+
+@cache
+def _moving_day(name: str, item: str, first_weekday: int, length: int) -> int:
+    """The bit of the day that an L, W or # item stands for, in a month of this shape."""
+    days = {day: (first_weekday + day - 1) % 7 for day in range(1, length + 1)}
+    if name == WEEKDAY:
+        weekday, nth = (item[1], -1) if item[0] == "l" else (item[0], int(item[2]) - 1)
+        matching = [day for day in days if days[day] == int(weekday)]
+        return 1 << matching[nth] if nth < len(matching) else 0
+    if not item.endswith("w"):
+        return 1 << length >> int(item[2:] or 0)
+    wanted = length if item == "lw" else int(item[:-1])
+    working = (day for day in days if 1 <= days[day] <= 5)
+    return 1 << min(working, key=lambda day: abs(day - wanted)) if wanted <= length else 0

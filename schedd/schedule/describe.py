@@ -1,14 +1,15 @@
 """Rules in words. The words come from the rules and not their text, so they show what was read."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from itertools import groupby
 
 from schedd.schedule.days import EVERY_DAY, Days
 from schedd.schedule.fields import MONTHS, WEEKDAY, WEEKDAYS, Field
 from schedd.schedule.rule import Rule
 from schedd.schedule.times import ALL_DAY, Times
-from schedd.schedule.zones import DAY, FOREVER, date_of, stretch_at
+from schedd.schedule.zones import DAY, FOREVER, date_of, segment_at
+from schedd.text import to_datetime
 
 _MOST_LISTED_TIMES = 8
 
@@ -27,7 +28,7 @@ def rules(union: Sequence[Rule], zone: tzinfo, covering: bool = False) -> str:
 
 
 def moment(instant: int, zone: tzinfo) -> str:
-    when = datetime.fromtimestamp(instant, zone)
+    when = to_datetime(instant, zone)
     return f"{when.date()} {clock(when.hour * 3600 + when.minute * 60 + when.second)}"
 
 
@@ -36,7 +37,7 @@ def clock(time: int) -> str:
 
 
 def bounds(start: int, end: int, zone: tzinfo) -> str:
-    first, last = stretch_at(zone, start), stretch_at(zone, end)
+    first, last = segment_at(zone, start), segment_at(zone, end)
     opens = str(date_of(first.day)) if start == first.midnight else moment(start, zone)
     closes = str(date_of(last.day)) if end == last.midnight + DAY - 1 else moment(end, zone)
     if opens == closes or (end - start == 59 and start % 60 == 0):
@@ -132,7 +133,7 @@ def _days(days: Days) -> str:
         return ""
     parts = [condition.words for condition in days.filters]
     dates, weekdays = days.month_days, days.weekdays
-    named = [_day_field(field) for field in (dates, weekdays) if not field.is_full]
+    named = [day_field(field) for field in (dates, weekdays) if not field.is_full]
     if len(named) == 2:
         parts.append(f"on {named[0]}{', and also on' if days.either else ' if it is'} {named[1]}")
     elif named and not days.either:
@@ -148,37 +149,37 @@ def _days(days: Days) -> str:
     return " ".join(parts)
 
 
-def _day_field(field: Field) -> str:
+def day_field(field: Field) -> str:
     parts = [_moving(item) if field.name != WEEKDAY else _nth(item) for item in field.moving]
     if field.name == WEEKDAY:
         from_monday = sorted(day or 7 for day in field.values)
         plain = [_runs(from_monday, lambda day: WEEKDAYS[day % 7].title())] if field.bits else []
         return listed(plain + parts) + " of the month" * bool(parts)
-    plain = [f"the {_runs(field.values, _ordinal)}"] if field.bits else []
+    plain = [f"the {_runs(field.values, ordinal)}"] if field.bits else []
     return f"{listed(plain + parts)} of the month"
 
 
 def _moving(item: str) -> str:
     if item.startswith("l-"):
-        return f"the {_ordinal(int(item[2:]) + 1)} day from the end"
+        return f"the {ordinal(int(item[2:]) + 1)} day from the end"
     if item.startswith("l"):
         return "the last weekday" if item == "lw" else "the last day"
     return (
         "the first weekday"
         if item == "1w"
-        else f"the weekday nearest the {_ordinal(int(item[:-1]))}"
+        else f"the weekday nearest the {ordinal(int(item[:-1]))}"
     )
 
 
 def _nth(item: str) -> str:
     if item.startswith("l"):
         return f"the last {WEEKDAYS[int(item[1])].title()}"
-    return f"the {_ordinal(int(item[2]))} {WEEKDAYS[int(item[0])].title()}"
+    return f"the {ordinal(int(item[2]))} {WEEKDAYS[int(item[0])].title()}"
 
 
-def _ordinal(number: int) -> str:
-    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th") if number // 10 != 1 else "th"
-    return f"{number}{ending}"
+def ordinal(number: int) -> str:
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th") if number // 10 != 1 else "th"
+    return f"{number}{suffix}"
 
 
 def _runs(values: list[int], name: Callable[[int], str]) -> str:

@@ -10,6 +10,10 @@ class ScheduleError(ScheddError):
     """Names the field or word at fault, what was expected, and the nearest spelling."""
 
 
+class ForeignSyntax(ScheduleError):
+    """The text is a schedule, but for another system."""
+
+
 def quoted(text: str) -> str:
     return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
 

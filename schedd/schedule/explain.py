@@ -5,6 +5,7 @@ from datetime import tzinfo
 
 from schedd.schedule import describe
 from schedd.schedule.days import Days, days_in, days_passing, locate
+from schedd.schedule.effort import Effort, OutOfEffort
 from schedd.schedule.fields import LIMITS, MONTH_DAY, MONTHS, WEEKDAYS, Field
 from schedd.schedule.rule import Rule
 from schedd.schedule.times import bits_of, lowest
@@ -12,10 +13,10 @@ from schedd.schedule.zones import (
     DAY,
     FOREVER,
     LONGEST_SHIFT,
-    Stretch,
+    Segment,
     changes_in_year_from,
     date_of,
-    stretch_at,
+    segment_at,
 )
 
 _MOST_REASONS = 3
@@ -24,23 +25,23 @@ _MOST_REASONS = 3
 def why_not(rules: Sequence[Rule], zone: tzinfo, instant: int) -> str:
     if not 0 <= instant <= FOREVER:
         return "schedules run only from 1970 to 9998"
-    stretch = stretch_at(zone, instant)
+    segment = segment_at(zone, instant)
     # A rule that would have fired says more than those that never match this time.
     for rule in rules:
-        if reason := _held_back(rule, zone, stretch, instant):
+        if reason := _held_back(rule, zone, segment, instant):
             return reason
-    reasons = list(dict.fromkeys(_mismatch(rule, zone, stretch, instant) for rule in rules))
+    reasons = list(dict.fromkeys(_mismatch(rule, zone, segment, instant) for rule in rules))
     more = len(reasons) - _MOST_REASONS
     return "; ".join(reasons[:_MOST_REASONS]) + (
         f"; and {more} more like these" if more > 0 else ""
     )
 
 
-def _held_back(rule: Rule, zone: tzinfo, stretch: Stretch, instant: int) -> str | None:
-    bare = rule._replace(exceptions=())
+def _held_back(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str | None:
+    bare = rule._replace(exceptions=(), exceptions_cost=0)
 
     def fires(rule: Rule) -> bool:
-        return bool(rule.slots(stretch) >> instant - stretch.midnight & 1)
+        return bool(rule.slots(segment) >> instant - segment.midnight & 1)
 
     if fires(rule):
         return "that time had already come once before the clock was set back"
@@ -48,22 +49,22 @@ def _held_back(rule: Rule, zone: tzinfo, stretch: Stretch, instant: int) -> str 
         causes = [other for other in rule.exceptions if not fires(bare.less((other,)))]
         words = describe.rules(causes[:1] or rule.exceptions, zone, covering=True)
         return f"an exception covers it ({words})"
-    if bare.covers(stretch, instant):
+    if bare.covers(segment, instant):
         return "daylight saving repeated that time, and a fixed time runs in the first pass only"
-    if instant < stretch.start + stretch.skipped and not rule.step and bare.skipped_before(stretch):
-        if rule.fixed and stretch.skipped < LONGEST_SHIFT:
-            moved_to = describe.clock(stretch.start - stretch.midnight)
-            return f"daylight saving skipped {_gap(stretch)}, which moved the run to {moved_to}"
-        return f"the clocks skipped {_gap(stretch)}, and nothing runs in that gap"
+    if instant < segment.start + segment.skipped and not rule.step and bare.skipped_before(segment):
+        if rule.fixed and segment.skipped < LONGEST_SHIFT:
+            moved_to = describe.clock(segment.start - segment.midnight)
+            return f"daylight saving skipped {_gap(segment)}, which moved the run to {moved_to}"
+        return f"the clocks skipped {_gap(segment)}, and nothing runs in that gap"
     return None
 
 
-def _mismatch(rule: Rule, zone: tzinfo, stretch: Stretch, instant: int) -> str:
+def _mismatch(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str:
     if not rule.start <= instant <= rule.end:
         return f"it runs only {describe.bounds(rule.start, rule.end, zone)}"
-    if not rule.days.has(stretch.day):
-        return _wrong_day(rule.days, stretch.day)
-    time = instant - stretch.midnight
+    if not rule.days.has(segment.day):
+        return _wrong_day(rule.days, segment.day)
+    time = instant - segment.midnight
     hours, minutes, seconds, _ = rule.times
     for field, value in ((hours, time // 3600), (minutes, time // 60 % 60), (seconds, time % 60)):
         if not field.bits >> value & 1:
@@ -101,15 +102,22 @@ def _no_match(field: Field, value: object) -> str:
     return f"the {field.name} field ({field.text}) does not match {value}"
 
 
-def _gap(stretch: Stretch) -> str:
-    end = stretch.start - stretch.midnight
-    if stretch.skipped >= DAY:
+def _gap(segment: Segment) -> str:
+    end = segment.start - segment.midnight
+    if segment.skipped >= DAY:
         return "a whole day"
-    return f"from {describe.clock((end - stretch.skipped) % DAY)} to {describe.clock(end)}"
+    return f"from {describe.clock((end - segment.skipped) % DAY)} to {describe.clock(end)}"
 
 
-def warnings(rule: Rule, zone: tzinfo, now: int, start: int, end: int) -> Iterator[str]:
-    if rule.seek(zone, now, 1) is None:
+def warnings(
+    rule: Rule, zone: tzinfo, now: int, start: int, end: int, effort: Effort
+) -> Iterator[str]:
+    yield from (each.remark for each in (rule, *rule.exceptions) if each.remark)
+    try:
+        has_passed = rule.seek(zone, now, 1, effort, FOREVER) is None
+    except OutOfEffort:
+        has_passed = False
+    if has_passed:
         if rule.is_one_off:
             yield f"the one-off at {describe.moment(rule.end, zone)} has passed"
         else:
@@ -123,7 +131,7 @@ def warnings(rule: Rule, zone: tzinfo, now: int, start: int, end: int) -> Iterat
         for at, _ in changes_in_year_from(
             zone, max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY
         ):
-            if at >= now and (warning := _shifted(rule, stretch_at(zone, at))):
+            if at >= now and (warning := _shifted(rule, segment_at(zone, at))):
                 yield warning
 
 
@@ -147,17 +155,17 @@ def _uneven_step(field: Field) -> str | None:
     )
 
 
-def _shifted(rule: Rule, stretch: Stretch) -> str | None:
-    """What the change of clocks that begins this stretch does to the rule."""
-    if stretch.repeated and (bits := rule.covered(stretch)):
+def _shifted(rule: Rule, segment: Segment) -> str | None:
+    """What the change of clocks that begins this segment does to the rule."""
+    if segment.repeated and (bits := rule.covered(segment)):
         passes = "in the first pass only" if rule.fixed else "in both passes"
         return (
-            f"on {date_of(stretch.day)} daylight saving repeats {describe.clock(lowest(bits))}; "
+            f"on {date_of(segment.day)} daylight saving repeats {describe.clock(lowest(bits))}; "
             f"the job runs {passes}"
         )
-    if stretch.skipped and rule.skipped_before(stretch):
+    if segment.skipped and rule.skipped_before(segment):
         outcome = "the job does not run in that gap"
-        if rule.fixed and stretch.skipped < LONGEST_SHIFT:
-            outcome = f"the job runs once at {describe.clock(stretch.start - stretch.midnight)}"
-        return f"on {date_of(stretch.day)} daylight saving skips {_gap(stretch)}; {outcome}"
+        if rule.fixed and segment.skipped < LONGEST_SHIFT:
+            outcome = f"the job runs once at {describe.clock(segment.start - segment.midnight)}"
+        return f"on {date_of(segment.day)} daylight saving skips {_gap(segment)}; {outcome}"
     return None

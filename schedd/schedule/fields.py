@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from schedd.schedule.errors import ScheduleError, quoted
-from schedd.text import suggestion
+from schedd.text import respelling
 
 WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 MONTHS = (
@@ -111,7 +111,7 @@ def unhash(name: str, text: str, seed: str) -> str:
 
 
 def _moving_day(name: str, item: str) -> str | None:
-    """The item in croniter's spelling, if it is one of the L, W and # forms."""
+    """The item in one spelling, if it is one of the L, W and # forms."""
     if name == MONTH_DAY:
         if re.fullmatch(r"lw?|l-([1-9]|[12][0-9]|30)", item):
             return item
@@ -171,7 +171,7 @@ def _value(name: str, word: str) -> int:
     if word.isascii() and word.isdigit() and len(word) < 9 and low <= int(word) <= high:
         return int(word)
     expected = f"{low} to {high}" + (f", or a name such as {next(iter(names))}" if names else "")
-    raise _unexpected(name, word, expected, suggestion(word, names))
+    raise _unexpected(name, word, expected, respelling(word, names))
 
 
 def _unexpected(name: str, found: str, expected: str, hint: str = "") -> ScheduleError:

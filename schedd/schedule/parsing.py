@@ -3,20 +3,29 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
 from math import ceil, floor
+from typing import NamedTuple
 
+from schedd.schedule import search
 from schedd.schedule.cron import read_cron
-from schedd.schedule.days import EVERY_DAY, Days
-from schedd.schedule.errors import MOST_RULES, ScheduleError, quoted, too_many_rules
+from schedd.schedule.days import EVERY_DAY
+from schedd.schedule.effort import ALLOWANCE, Effort, OutOfEffort
+from schedd.schedule.errors import MOST_RULES, ForeignSyntax, ScheduleError, quoted, too_many_rules
 from schedd.schedule.fields import MAYBE_HASHED, MONTH_NUMBERS
+from schedd.schedule.foreign import recognise
+from schedd.schedule.moments import refuse_capital_m, with_plain_iso
 from schedd.schedule.phrases import read_phrase
 from schedd.schedule.rule import Rule
 from schedd.schedule.schedule import Schedule
+from schedd.schedule.times import bits_of
 from schedd.schedule.zones import FOREVER
 
 _LONGEST_TEXT = 4096
+_MOST_ERRORS = 10
 _ALL_REMOVED = "its exceptions remove every one of its times"
 # A phrase starts with a word, a date, a time of day, an ordinal, or a day and its month.
 _PHRASE = re.compile(
@@ -24,6 +33,15 @@ _PHRASE = re.compile(
     rf"|\d+ (?:of )?(?:{'|'.join(MONTH_NUMBERS)})\b"
 )
 _DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
+_RANGE_OR_STEP = re.compile(r"\b\w+ ?(?:[-/~]|to |thr[a-z]+ |until ) ?\w+(?:/\d+)?")
+
+
+class _Texts(NamedTuple):
+    """What a list of texts comes to."""
+
+    rules: tuple[Rule, ...]
+    at_boot: bool
+    errors: tuple[ScheduleError, ...]
 
 
 def parse(
@@ -38,78 +56,129 @@ def parse(
     """The union of `texts`, less `excepting`, from `start` through `end`. `seed` picks H and ~."""
     if not texts and not isinstance(texts, str):
         raise ScheduleError('the list of schedules is empty; expected one such as "30 2 * * *".')
-    rules, at_boot = _read(texts, zone, seed, covering=False)
+    texts = (texts,) if isinstance(texts, str) else tuple(texts)
+    excepting = tuple(excepting)
+    return _parse(texts, zone, _seed_of(texts + excepting, seed), excepting, start, end)
+
+
+@lru_cache(maxsize=2048)
+def _parse(
+    texts: tuple[str, ...],
+    zone: tzinfo,
+    seed: str,
+    excepting: tuple[str, ...],
+    start: float | None,
+    end: float | None,
+) -> Schedule:
+    rules, at_boot = _valid(_read(texts, zone, seed, covering=False))
     first = 0 if start is None else ceil(max(start, 0))
     last = FOREVER if end is None else floor(min(end, FOREVER))
     if first > last:
         raise ScheduleError("the schedule can never fire: its end is before its start.")
     if rules and (first or last < FOREVER):
-        rules = _surviving(
-            rules, zone, first, last, "none of its times is between its start and end"
-        )
+        cause = "none of its times is between its start and end"
+        rules = _surviving(rules, zone, first, last, Effort(), cause)
     if rules and excepting:
-        exceptions, _ = _read(excepting, zone, seed, covering=True)
-        rules = _surviving(
-            [rule.less(exceptions) for rule in rules], zone, first, last, _ALL_REMOVED
-        )
+        exceptions, _ = _valid(_read(excepting, zone, seed, covering=True))
+        narrowed = search.with_exceptions(rules, exceptions)
+        rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
+    search.check_cost(rules, zone, first, last)
     return Schedule(rules, zone, at_boot, first, last)
 
 
+def text_problems(texts: Sequence[str], zone: tzinfo, seed: str, *, covering: bool) -> list[str]:
+    """What is wrong with each schedule or, if `covering`, each exception, taken alone."""
+    return list(map(str, _read(texts, zone, seed, covering).errors))
+
+
+def _valid(texts: _Texts) -> tuple[tuple[Rule, ...], bool]:
+    if texts.errors:
+        raise copy(texts.errors[0])  # a cached error would gather tracebacks
+    return texts.rules, texts.at_boot
+
+
 def _surviving(
-    rules: Sequence[Rule], zone: tzinfo, first: int, last: int, cause: str
+    rules: Sequence[Rule], zone: tzinfo, first: int, last: int, effort: Effort, cause: str
 ) -> tuple[Rule, ...]:
-    """Drop the rules that have no slot, or each `next_after` would search them in vain."""
-    live = tuple(rule for rule in rules if _has_slot(rule, zone, first, last))
-    if not live:
+    if not (live := search.surviving(rules, zone, first, last, effort)):
         raise ScheduleError(f"the schedule can never fire: {cause}.")
     return live
 
 
-def _has_slot(rule: Rule, zone: tzinfo, first: int, last: int) -> bool:
-    # Intervals and nested exceptions are searched day by day, and one may reach back to 1970:
-    # look behind its end before looking through it.
-    ends = [other.end + 1 for other in rule.exceptions if other.step or other.exceptions]
-    slots = (rule.seek(zone, max(origin, first), 1) for origin in (*ends, first))
-    return any(slot is not None and slot <= last for slot in slots)
+def _read(texts: Sequence[str], zone: tzinfo, seed: str, covering: bool) -> _Texts:
+    return _read_all(tuple(texts), zone, _seed_of(texts, seed), covering)
 
 
-def _read(
-    texts: str | Sequence[str], zone: tzinfo, seed: str, covering: bool
-) -> tuple[tuple[Rule, ...], bool]:
-    """The rules, and whether there is @reboot. Jobs share a result unless the seed affects it."""
-    texts = (texts,) if isinstance(texts, str) else tuple(texts)
+def _seed_of(texts: Sequence[str], seed: str) -> str:
+    """Nothing, unless the seed affects these texts, so that jobs can share what they come to."""
+    if not seed:
+        return ""
     whole = unicodedata.normalize("NFKC", " ".join(texts)).lower()
-    is_hashed = ("h" in whole or "~" in whole) and MAYBE_HASHED.search(whole)
-    return _read_all(texts, zone, seed if is_hashed else "", covering)
+    return seed if ("h" in whole or "~" in whole) and MAYBE_HASHED.search(whole) else ""
 
 
-@lru_cache(maxsize=2048)  # room for every minute of the day
-def _read_all(
-    texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool
-) -> tuple[tuple[Rule, ...], bool]:
+@lru_cache(maxsize=2048)  # enough for every minute of the day
+def _read_all(texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool) -> _Texts:
     rules: list[Rule] = []
+    errors: list[ScheduleError] = []
     at_boot = False
+    reading, searching = Effort(4 * ALLOWANCE), Effort(2 * ALLOWANCE)
+    expanded: set[str] = set()
     for text in texts:
         try:
-            more, boots = _read_text(_tidy(text), zone, seed, covering)
+            tidy = _tidy(text)
+            # Each distinct range or step has to be expanded.
+            ranges = set(_RANGE_OR_STEP.findall(tidy)) - expanded
+            reading.spend(20 + 2 * len(tidy) + 150 * len(ranges))
+            expanded.update(ranges)
+            more, boots = _read_or_recognise(tidy, zone, seed, covering, searching)
+            rules += more
+            at_boot |= boots
+            if len(rules) > MOST_RULES:
+                raise too_many_rules()
+        except OutOfEffort:
+            errors.append(ScheduleError(f"{quoted(text)}: {search.too_intricate()}"))
         except ScheduleError as error:
-            raise ScheduleError(f"{quoted(text)}: {error}") from None
-        rules += more
-        at_boot |= boots
-        if len(rules) > MOST_RULES:
-            raise too_many_rules()
-    return tuple(rules), at_boot
+            errors.append(type(error)(f"{quoted(text)}: {error}"))
+        is_exhausted = bool(errors) and min(reading.left, searching.left) < 0
+        if len(errors) == _MOST_ERRORS or len(rules) > MOST_RULES or is_exhausted:
+            break
+    return _Texts(tuple(rules), at_boot, tuple(errors))
 
 
 def _tidy(text: str) -> str:
+    if len(text) <= _LONGEST_TEXT and not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_DASHES)
     if len(text) > _LONGEST_TEXT:
         raise ScheduleError(f"a schedule may have at most {_LONGEST_TEXT:,} characters.")
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_DASHES)
-    return " ".join(text.lower().split())
+    text = " ".join(text.split())
+    if "M" in text and "every" in text.lower():
+        refuse_capital_m(text)
+    return with_plain_iso(text.lower())
 
 
-def _read_text(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[Sequence[Rule], bool]:
+def _read_or_recognise(
+    text: str, zone: tzinfo, seed: str, covering: bool, effort: Effort
+) -> tuple[Sequence[Rule], bool]:
+    """A refusal names the system that the text is for, in place of the word at fault."""
+    try:
+        return _read_text(text, zone, seed, covering, effort)
+    except ScheduleError:
+        if re.match(r"(cron_)?tz ?=", text):
+            raise ScheduleError('a time zone goes in the "timezone" key.') from None
+        if (found := recognise(text)) is None:
+            raise
+    system, spelling = found
+    hint = 'Write a cron expression such as "30 2 * * *", or a phrase such as "every 10 minutes".'
+    with suppress(ScheduleError):
+        if spelling and _read_text(with_plain_iso(spelling), zone, seed, covering, effort):
+            hint = f"Here, write {quoted(spelling)}."
+    raise ForeignSyntax(f"this is {system}. {hint}")
+
+
+def _read_text(
+    text: str, zone: tzinfo, seed: str, covering: bool, effort: Effort
+) -> tuple[Sequence[Rule], bool]:
     """As in Later.js, all that follows the first "except" is an exception to all before it."""
     wanted, *unwanted = _split(text, "except")
     parts = _split(wanted, "also")
@@ -120,8 +189,10 @@ def _read_text(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[Sequ
         if not (at_boot and part == "@reboot")
         for rule in _read_part(part, zone, seed, covering)
     ]
+    if len(rules) > MOST_RULES:
+        raise too_many_rules()
     for rule in rules:
-        if not _can_fire(rule, zone):
+        if not _can_fire(rule, zone, effort):
             raise ScheduleError("it can never fire: no date and time meets all of its conditions.")
     if unwanted:
         if at_boot:
@@ -132,8 +203,8 @@ def _read_text(text: str, zone: tzinfo, seed: str, covering: bool) -> tuple[Sequ
             for part in _split(clause, "also")
             for rule in _read_part(part, zone, seed, covering=True)
         )
-        narrowed = [rule.less(exceptions) for rule in rules]
-        return _surviving(narrowed, zone, 0, FOREVER, _ALL_REMOVED), False
+        narrowed = search.with_exceptions(rules, exceptions)
+        return _surviving(narrowed, zone, 0, FOREVER, effort, _ALL_REMOVED), False
     return rules, at_boot
 
 
@@ -156,15 +227,16 @@ def _read_part(text: str, zone: tzinfo, seed: str, covering: bool) -> list[Rule]
     return [read_cron(text, seed, covering)]
 
 
-def _can_fire(rule: Rule, zone: tzinfo) -> bool:
-    if rule.step or rule.times.window or rule.start or rule.end < FOREVER:
-        return rule.seek(zone, 0, 1) is not None
-    return rule.days is EVERY_DAY or _has_a_day(rule.days)
-
-
-def _has_a_day(days: Days) -> bool:
-    # Every month has the first 28 days, and in time each of them falls on every weekday.
-    is_simple = not (days.years or days.filters or days.weekdays.moving)
-    if is_simple and days.month_days.bits & (2 << 28) - 1:
-        return True
-    return any(map(days.of_month, range(1970 * 12, 2100 * 12)))
+def _can_fire(rule: Rule, zone: tzinfo, effort: Effort) -> bool:
+    days = rule.days
+    if rule.is_solid:
+        return rule.start <= rule.end
+    if not (rule.step or rule.times.window or rule.start or rule.end < FOREVER):
+        # Every month has the first 28 days, and in time each of them falls on every weekday.
+        is_simple = not (days.years or days.filters or days.weekdays.moving)
+        if days is EVERY_DAY or (is_simple and days.month_days.bits & (2 << 28) - 1):
+            return True
+    try:
+        return bool(bits_of(rule.times)) and rule.seek(zone, 0, 1, effort, FOREVER) is not None
+    except OutOfEffort:
+        raise search.not_found() from None

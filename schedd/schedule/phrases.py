@@ -6,15 +6,15 @@ from schedd.schedule.days import Filter
 from schedd.schedule.draft import Draft
 from schedd.schedule.errors import ScheduleError
 from schedd.schedule.fields import MINUTE, MONTH_NUMBERS, field
-from schedd.schedule.moments import read_clock, read_date, read_moment
+from schedd.schedule.moments import SECONDS, UNITS, read_clock, read_date, read_moment
 from schedd.schedule.positions import Positions
 from schedd.schedule.rule import Rule
-from schedd.schedule.words import DAY_NAMES, THROUGH, UNITS, Words
+from schedd.schedule.words import DAY_NAMES, THROUGH, Words
 from schedd.schedule.zones import DAY, instant_of
 
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY}
-_ROUGH_SECONDS = _SECONDS | {"month": 30 * DAY, "year": 365 * DAY}
+_ROUGH_SECONDS = SECONDS | {"month": 30 * DAY, "year": 365 * DAY}
 _LONGEST_INTERVAL = 3660 * DAY
+_BOUNDS = ("after", "before", "until", "starting")
 _ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "calendar week"}
 _ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
 
@@ -22,9 +22,13 @@ _ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
 def read_phrase(text: str, zone: tzinfo, covering: bool) -> list[Rule]:
     phrase = _Phrase(Words(text), Draft(zone, covering))
     while phrase.words.peek():
+        opener = phrase.words.peek()
         phrase.clause()
         if phrase.words.peek(1):
             phrase.words.take((",",))
+        # Between other clauses, "and" would mean "also" to a reader, and both at once to Later.js.
+        if opener in (*_BOUNDS, "from") and phrase.words.peek(1) in _BOUNDS:
+            phrase.words.take(("and",))
     return phrase.draft.rules()
 
 
@@ -39,7 +43,7 @@ class _Phrase:
             self._every()
         elif adverb := words.take(_ADVERBS):
             self._repeat(1, _ADVERBS[adverb])
-        elif word := words.take(("after", "before", "until", "starting")):
+        elif word := words.take(_BOUNDS):
             self._bound(word)
         elif word := words.take(("between", "from")):
             self._between(word)
@@ -84,21 +88,28 @@ class _Phrase:
 
     def _is_plainly_position(self) -> bool:
         words = self.words
-        return words.peek() in ("first", "1st", "last") or "of" in (words.peek(1), words.peek(2))
+        if words.peek() in ("first", "1st", "last"):
+            return True
+        if unit := UNITS.get(words.peek(1)):  # "every 3rd hour of the day" may well be a rate
+            is_no_rate = unit == "day" and words.peek()[:2].isdigit() and words.peek() != "10th"
+            return is_no_rate and words.peek(2) == "of"
+        return "of" in (words.peek(1), words.peek(2))
 
     def _is_nth_weekday(self) -> bool:
         following = self.words.peek(1)
-        return self.words.peek() == "second" and (following in DAY_NAMES or following in UNITS)
+        return self.words.peek() == "second" and any(
+            following in names for names in (DAY_NAMES, UNITS, MONTH_NUMBERS)
+        )
 
     def _interval(self, count: int) -> None:
         words = self.words
         expected = 'a unit such as "seconds", "minutes", "hours" or "days"'
         unit = UNITS[words.expect(UNITS, expected)]
-        while unit in _SECONDS and words.peek().isdigit() and words.peek(1) in UNITS:  # 1h30m
+        while unit in SECONDS and words.peek().isdigit() and words.peek(1) in UNITS:  # 1h30m
             more, finer = words.number() or 0, UNITS[words.expect(UNITS, expected)]
-            if _ROUGH_SECONDS[finer] >= _SECONDS[unit]:
+            if _ROUGH_SECONDS[finer] >= SECONDS[unit]:
                 raise ScheduleError('expected an interval with the larger unit first: "1h 30m".')
-            count, unit = count * _SECONDS[unit] // _SECONDS[finer] + more, finer
+            count, unit = count * SECONDS[unit] // SECONDS[finer] + more, finer
         if not 1 <= count * _ROUGH_SECONDS[unit] <= _LONGEST_INTERVAL:
             raise ScheduleError("expected an interval from 1 second to 10 years.")
         if not self.positions.read_steps(count, unit):
@@ -106,11 +117,11 @@ class _Phrase:
 
     def _repeat(self, count: int, unit: str) -> None:
         draft = self.draft
-        is_short = _SECONDS.get(unit, DAY) < DAY
+        is_short = SECONDS.get(unit, DAY) < DAY
         if draft.interval if is_short else draft.period:
             raise ScheduleError('it gives two intervals. Join two schedules with "also".')
         if is_short:
-            draft.interval = count * _SECONDS[unit]
+            draft.interval = count * SECONDS[unit]
             return
         draft.period = unit
         if count > 1:
@@ -123,6 +134,7 @@ class _Phrase:
         elif self._is_minute(0):
             minutes = words.series(self._minute, self._is_minute)
             self.draft.set(MINUTE, field(MINUTE, ",".join(minutes)))
+            self.draft.has_bare_minute = True
         elif words.peek() == "the":
             self.positions.read("on")
         else:
@@ -157,6 +169,7 @@ class _Phrase:
                 draft.start = max(
                     draft.start, last + 1 if word == "after" and first < last else first
                 )
+                draft.starts_interval |= word == "starting"
             else:
                 draft.end = min(draft.end, first - 1 if word == "before" else last)
         elif words.peek() == "the" or (words.is_rank() and words.peek(1) in UNITS):
@@ -173,14 +186,17 @@ class _Phrase:
             first, _ = self._date()
             if word == "from" and words.peek() not in joints:
                 self.draft.start = max(self.draft.start, first)
+                self.draft.starts_interval = True
                 return
             words.expect(joints, '"and"')
+            self._refuse_more_dates()
             self._add_span(first, self._date()[1])
         elif words.peek() in DAY_NAMES or words.peek() in MONTH_NUMBERS or words.peek() == "the":
             words.read_as_range(joints)
             self.positions.read("on")
         else:
             self._hours(opens=words.clock())
+            self.draft.opens_interval = word == "from"
             if word == "between" or words.peek() in joints:
                 words.expect(joints, '"and"')
                 self._hours(closes=self._closing(inclusive=True))
@@ -201,10 +217,13 @@ class _Phrase:
 
     def _dates(self) -> None:
         words = self.words
-        if self.draft.spans:
-            raise ScheduleError('it gives dates twice. Join two schedules with "also".')
+        self._refuse_more_dates()
         for (first, _), (_, last) in words.ranges(self._date, lambda n: words.part("date", n)):
             self._add_span(first, last)
+
+    def _refuse_more_dates(self) -> None:
+        if self.draft.spans:
+            raise ScheduleError('it gives dates twice. Join two schedules with "also".')
 
     def _add_span(self, first: int, last: int) -> None:
         if first > last:
@@ -216,7 +235,7 @@ class _Phrase:
     def _date(self) -> tuple[int, int]:
         """The first and last second of a date, or a moment twice."""
         words, zone = self.words, self.draft.zone
-        date, clock, offset = map(words.part, ("date", "clock", "offset"))
+        date, clock, fraction, offset = map(words.part, ("date", "clock", "fraction", "offset"))
         if not date:
             raise words.unexpected('a date such as "2027-03-01"')
         words.position += 1
@@ -229,4 +248,5 @@ class _Phrase:
                 f'"{date} {clock} to {date} {offset[1:]}" or "{date}T{clock}{offset}".'
             )
         instant = read_moment(zone, day, read_clock(clock), offset)
+        instant += bool(fraction and fraction[1:].strip("0"))  # a slot is never early
         return instant, instant

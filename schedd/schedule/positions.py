@@ -1,26 +1,40 @@
-"""The clauses of a phrase that name places in the calendar: days, months, years, "the 2nd ..."."""
+"""The clauses that name positions in the calendar: days, months, years, "the 2nd ..."."""
 
 from schedd.schedule.days import Filter
+from schedd.schedule.describe import ordinal
 from schedd.schedule.draft import Draft
 from schedd.schedule.errors import ScheduleError
 from schedd.schedule.fields import (
+    HOUR,
     LIMITS,
+    MINUTE,
     MONTH,
     MONTH_DAY,
     MONTH_NUMBERS,
     MONTHS,
+    SECOND,
     WEEKDAY,
     WEEKDAY_NUMBERS,
     YEAR,
     common,
     field_of,
 )
-from schedd.schedule.words import DAY_NAMES, LAST, UNITS, Words
+from schedd.schedule.moments import UNITS
+from schedd.schedule.words import DAY_NAMES, LAST, THROUGH, Words
 
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _COUNTED = {"day of the year": 366, "week of the year": 53, "week of the month": 6}
 _NTH = "day instance"  # Later.js's name for the "2nd" of "the 2nd Tuesday"
+_LAST_OF = {
+    "day of the year": Filter("on 31 December", "date", frozenset({1231})),
+    _NTH: Filter("in the last 7 days of the month", "day from the end", frozenset(range(1, 8))),
+}
+_CLOCK_FIELDS = (SECOND, MINUTE, HOUR)
 _Ranges = list[tuple[int, int]]
+
+
+def _first_is_unclear(name: str) -> ScheduleError:
+    return ScheduleError(f'the "first" {name} could be 0 or 1 here: write "0th" or "1st".')
 
 
 class Positions:
@@ -42,7 +56,9 @@ class Positions:
         elif self._is_year(0) and words.position:
             self._apply(YEAR, words.ranges(words.rank, self._is_year))
         elif words.peek() == "the" or (words.is_rank() and (opener or not words.position)):
-            self._ranks(words.ranges(words.rank, self._is_rank))
+            self._refuse_duration(opener or "")
+            start = words.position
+            self._ranks(words.ranges(words.rank, self._is_rank), "first" in words.since(start))
         else:
             return False
         return True
@@ -53,16 +69,22 @@ class Positions:
         unscoped = words.position
         name = self._scope(unit)
         start = words.position
-        if words.take_all("starting on the") or words.take_all("starting at the"):
-            first, last = words.rank(), None
+        if self._is_starting_rank():
+            words.position += 2
+            first, last = self._rank_of(name), None
         elif words.take_all("between the"):
-            first = words.rank()
+            first = self._rank_of(name)
             words.expect(("and",), '"and"')
             last = words.rank()
         elif start > unscoped:  # "every 2 days of the month"
             first, last = self._limits(name)[0], None
         else:
             return False
+        if words.position > start and words.peek() not in UNITS and name != MONTH_DAY:
+            raise ScheduleError(
+                f'"the {words.peek(-1)}" could be a day or count {unit}s: add the unit, as in '
+                f'"the {words.peek(-1)} {unit}".'
+            )
         if words.position > start and words.peek() in UNITS and self._unit() != name:
             if last is None:
                 raise ScheduleError(f'expected "starting on" to name the same unit: the {unit}.')
@@ -72,6 +94,8 @@ class Positions:
         last = high if last is None or last == LAST else last
         if not low <= first <= last <= high:
             raise ScheduleError(f"expected the {name} to be {low} to {high}, the lower one first.")
+        if count > high - low + 1:
+            raise ScheduleError(f"a step within the {name} can be at most {high - low + 1}.")
         if name in LIMITS and name != WEEKDAY:
             extent = "*" if (first, last) == (low, high) else f"{first}-{last}"
             self._set(name, [f"{extent}/{count}"])
@@ -81,10 +105,49 @@ class Positions:
             self.draft.period = name
         return True
 
+    def _is_starting_rank(self) -> bool:
+        words = self.words
+        is_starting = words.peek() in ("start", "starting") and words.peek(1) in ("on", "at")
+        return is_starting and self._is_rank(2)
+
+    def _rank_of(self, name: str) -> int:
+        """The "first" minute is minute 0, and the "1st" is minute 1, as in Later.js."""
+        rank = self.words.rank()
+        return 0 if name in _CLOCK_FIELDS and self.words.peek(-1) == "first" else rank
+
+    def _refuse_duration(self, opener: str) -> None:
+        """A plain number with a unit, as in "in 10 minutes", is a duration and no position."""
+        words = self.words
+        ahead = has_article = int(words.peek() == "the")
+        while words.peek(ahead).isdigit() and words.peek(ahead + 1) in (",", "and", *THROUGH):
+            ahead += 2
+        number, unit = words.peek(ahead), UNITS.get(words.peek(ahead + 1))
+        if not number.isdigit():
+            return
+        is_day = has_article or opener == "on" or words.peek(ahead + 1) in MONTH_NUMBERS
+        if not (unit or is_day or words.peek(ahead + 1) == "of"):
+            raise words.unexpected('a day such as "the 15th", a month or a year')
+        if unit and not (has_article and words.peek(ahead + 1) in (unit, unit[:3])):
+            length = f"{number} {unit}{'s' * (number != '1')}"
+            raise ScheduleError(
+                f'"{length}" is a length of time, and a schedule has no present to count it from. '
+                f'To repeat, write "every {length}". To run once, give the date and time, or use '
+                f'schedd enqueue --at. For a position, write "the {ordinal(int(number))} {unit}".'
+            )
+
     def read_bound(self, word: str) -> None:
         """Later.js's "after the 12th hour", which includes it, and "before", which does not."""
-        rank = self.words.rank()
+        self._refuse_duration(word)
+        rank, is_first = self.words.rank(), self.words.peek(-1) == "first"
+        following = self.words.peek(self.words.peek() == "of")
+        if following in DAY_NAMES or following in MONTH_NUMBERS:
+            raise ScheduleError(
+                f'"{word}" takes a day of every month. For part of a year, write a range such as '
+                '"on mar 15 to dec 31".'
+            )
         name = self._unit() if self.words.peek() in UNITS else MONTH_DAY
+        if is_first and name in _CLOCK_FIELDS:
+            raise _first_is_unclear(name)
         low, high = self._limits(name)
         first, last = (rank, high) if word == "after" else (low, rank - (word == "before"))
         if not low <= first <= last <= high:
@@ -94,17 +157,39 @@ class Positions:
         if earlier:
             self.draft.fields[name] = common(earlier, self.draft.fields[name])
 
-    def _ranks(self, ranges: _Ranges) -> None:
-        words = self.words
+    def _ranks(self, ranges: _Ranges, has_first: bool) -> None:
+        words, start = self.words, self.words.position
+        name = MONTH_DAY
         if words.take(("weekday",)):
             if not set(ranges) <= {(1, 1), (LAST, LAST)}:
                 raise ScheduleError('expected "the first weekday" or "the last weekday".')
             self._set(MONTH_DAY, ["lw" if first == LAST else "1w" for first, _ in ranges])
         elif words.peek().removesuffix("s") in WEEKDAY_NUMBERS or words.peek() in WEEKDAY_NUMBERS:
             self._nth(ranges, field_of(WEEKDAY, self._weekdays()).values)
+        elif words.peek() in DAY_NAMES:  # "the 3rd weekend" is not the 3rd, if that is a weekend
+            raise words.unexpected('one day, as in "the 3rd saturday",')
         else:
-            self._apply(self._unit() if words.peek() in UNITS else MONTH_DAY, ranges)
-        self._of_the("month")
+            name = self._unit() if words.peek() in UNITS else MONTH_DAY
+            if has_first and name in _CLOCK_FIELDS:
+                if len(ranges) > 1 or ranges[0][0] != 1:
+                    raise _first_is_unclear(name)
+                ranges = [(0, ranges[0][1] if ranges[0][1] != 1 else 0)]
+            self._apply(name, ranges)
+        if name in (MONTH_DAY, _NTH):
+            self._of_the("month")
+        if words.position == start + 1 and words.peek() in ("of", "in", "during"):
+            self._check_whole(name)
+
+    def _check_whole(self, name: str) -> None:
+        """Refuse "the last day of 2028" and "the 2nd week of march", which would be misread."""
+        words = self.words
+        said = " ".join(map(words.peek, range(-2, 2)))
+        if name == MONTH_DAY and self._is_year(1):
+            raise ScheduleError(
+                f'"{said}" would count in each month. Add "of the month", or name the month.'
+            )
+        if name == "week of the year" and words.peek(1) in MONTH_NUMBERS:
+            raise ScheduleError(f'"{said}" would count in the year. Write "week of the month".')
 
     def _nth(self, ranges: _Ranges, weekdays: list[int]) -> None:
         items = []
@@ -153,24 +238,30 @@ class Positions:
 
     def _apply(self, name: str, ranges: _Ranges) -> None:
         low, high = self._limits(name)
-        if (LAST, LAST) in ranges and name not in LIMITS:
-            if (name, len(ranges)) != ("day of the year", 1):
-                raise ScheduleError(f'"the last {name}" is not supported; give its number.')
-            self.draft.filters.append(Filter("on 31 December", "date", frozenset({1231})))
+        if (LAST, LAST) in ranges and (name not in LIMITS or name == YEAR):
+            if name not in _LAST_OF or len(ranges) > 1:
+                raise ScheduleError(f'"the last {name}" is not supported here; give its number.')
+            self.draft.filters.append(_LAST_OF[name])
             return
-        items, values = [], set()
+        items, values = [], set[int]()
         for pair in ranges:
             if name == MONTH_DAY and pair == (LAST, LAST):
                 items.append("l")
                 continue
+            if pair[0] == LAST != pair[1] and name not in (*_CLOCK_FIELDS, WEEKDAY, MONTH):
+                raise ScheduleError(
+                    'a range cannot start with "last". List it: "the last and 1st".'
+                )
             first, last = (high if rank == LAST else rank for rank in pair)
             if not (low <= first <= high and low <= last <= high):
                 raise ScheduleError(f"expected the {name} to be {low} to {high}.")
             if name == WEEKDAY:
                 first, last = first - 1, last - 1
             items.append(f"{first}-{last}" if first != last else str(first))
-            wraps = first > last
-            values |= {v for v in range(low, high + 1) if (first <= v) + (v <= last) + wraps > 1}
+            if first <= last:
+                values.update(range(first, last + 1))
+            else:
+                values.update(range(first, high + 1), range(low, last + 1))
         if name in LIMITS:
             self._set(name, items)
         elif name == _NTH:
@@ -214,15 +305,20 @@ class Positions:
 
     def _yearly_dates(self) -> None:
         """Such as "dec 25", "25 dec and 1 jan", "dec 24-26", "dec 20 to jan 3"."""
-        words, month = self.words, 0
+        words = self.words
+        month = after = 0  # a day with no month of its own must come later in the last one named
 
         def read() -> int:
-            nonlocal month
+            nonlocal month, after
             if words.peek() in MONTH_NUMBERS:
                 month, day = self._month(), words.rank()
+                after = day
             else:
                 day = words.rank()
-                month = self._month() if words.peek() in MONTH_NUMBERS else month
+                if words.peek() in MONTH_NUMBERS:
+                    month, after = self._month(), 32
+                elif day < after and (after == 32 or words.peek(-2) in THROUGH):
+                    raise words.unexpected("its month")
             if not 1 <= day <= _MONTH_LENGTHS[month - 1]:
                 raise ScheduleError(f"there is no day {day} in {MONTHS[month - 1].title()}.")
             return month * 100 + day
@@ -233,7 +329,7 @@ class Positions:
         pairs = words.ranges(read, lambda n: self._is_yearly_date(n) or self._is_day_number(n))
         dates = frozenset(
             date
-            for first, last in pairs
+            for first, last in set(pairs)
             for date in (
                 range(first, last + 1) if first <= last else (*range(first, 1232), *range(last + 1))
             )

@@ -1,16 +1,32 @@
 """A schedule: the union of its rules, in one zone."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from math import floor
+from typing import NamedTuple
 
 from schedd.schedule import describe, explain
+from schedd.schedule.effort import ALLOWANCE, SEARCH, Effort, OutOfEffort
 from schedd.schedule.rule import Rule
+from schedd.schedule.search import nearest
 from schedd.schedule.times import ALL_DAY, span
-from schedd.schedule.zones import DAY, FOREVER, stretch_at
+from schedd.schedule.zones import DAY, FOREVER, segment_at
 
-_COUNTING_EFFORT = 400  # days that have slots, times rules
+_MOST_COUNTED_DAYS = 400
 _OFFSET_GRAIN = 900  # zones and their changes are whole quarters of an hour
+_WORTH_KEEPING = 500  # the effort of a search whose result is kept
+# A search that gives up has shown that a whole day has no slot. So this long has none, counted from
+# any instant in the first half of that day.
+SEARCH_STEP = DAY // 2
+
+
+class _Gap(NamedTuple):
+    """A search from `first` through `last` finds `slot`, or gives up if that is None."""
+
+    first: int
+    last: int
+    slot: int | None
 
 
 def _second(t: float) -> int:
@@ -19,7 +35,7 @@ def _second(t: float) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Slots are whole seconds since the epoch."""
+    """Slots are whole seconds since the epoch. Each search takes a bounded effort."""
 
     rules: tuple[Rule, ...]
     zone: tzinfo
@@ -27,21 +43,55 @@ class Schedule:
     start: int = 0
     end: int = FOREVER  # inclusive
     fixed_from: int = 0  # fixed times and one-offs before this have had their turn
+    # The latest costly search, for all the jobs that have this schedule.
+    _gaps: list[_Gap] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def next_after(self, t: float) -> int | None:
-        """The first slot strictly after `t`."""
-        instant, first = max(_second(t) + 1, self.start), self.end + 1
-        for rule in self._live_rules():
-            if rule.start < first:
-                slot = rule.seek(self.zone, instant, 1)
-                if slot is not None and slot < first:
-                    first = slot
-        return first if first <= self.end else None
+        """The first slot strictly after `t`. None if there is none, or the search gives up."""
+        try:
+            return self._following(t)
+        except OutOfEffort:
+            return None
+
+    def gives_up_after(self, t: float) -> bool:
+        """Whether the next slot is too far to find. Then `SEARCH_STEP` after `t` has none."""
+        try:
+            self._following(t)
+        except OutOfEffort:
+            return True
+        return False
 
     def previous(self, t: float) -> int | None:
-        """The last slot at or before `t`."""
-        slots = (rule.seek(self.zone, min(_second(t), self.end), -1) for rule in self._live_rules())
-        return max((s for s in slots if s is not None and s >= self.start), default=None)
+        """The last slot at or before `t`. None if there is none, or the search gives up."""
+        try:
+            return self._nearest(min(_second(t), self.end), -1, self.start, Effort(SEARCH))
+        except OutOfEffort:
+            return None
+
+    def _following(self, t: float) -> int | None:
+        instant = max(_second(t) + 1, self.start)
+        for gap in self._gaps:
+            if gap.first <= instant <= gap.last:
+                if gap.slot is None:
+                    raise OutOfEffort
+                return gap.slot
+        effort = Effort(SEARCH)
+        try:
+            slot = self._nearest(instant, 1, self.end, effort)
+        except OutOfEffort:
+            self._gaps[:] = [_Gap(instant, instant + SEARCH_STEP - 1, None)]
+            raise
+        if slot is not None and SEARCH - effort.left > _WORTH_KEEPING:
+            self._gaps[:] = [_Gap(instant, slot, slot)]
+        return slot
+
+    def _nearest(self, instant: int, way: int, limit: int, effort: Effort) -> int | None:
+        rules = self._live_rules()
+        if len(rules) == 1:  # the usual case, which must be quick
+            slot = rules[0].seek(self.zone, instant, way, effort, limit)
+            return None if slot is None or way * slot > way * limit else slot
+        slots = list(nearest(rules, self.zone, instant, way, limit, effort))
+        return slots[-1] if slots else None
 
     def count(self, after: float, until: float) -> tuple[int, bool]:
         """The slots in (after, until], and whether that is exact rather than a lower bound."""
@@ -52,18 +102,23 @@ class Schedule:
         gap, rule = self.interval, rules[0]
         if gap and (rule.step or _OFFSET_GRAIN % gap == 0) and not (rule.fixed or rule.exceptions):
             return (min(last, rule.end) - slot) // gap + 1, True
-        total = 0
-        for _ in range(max(_COUNTING_EFFORT // len(rules), 32)):
-            stretch = stretch_at(self.zone, slot)
-            bits = 0
-            for rule in rules:
-                bits = bits | rule.slots(stretch) if bits else rule.slots(stretch)
-            if last < stretch.end:
-                bits &= span(0, last + 1 - stretch.midnight)
-            total += (bits >> slot - stretch.midnight).bit_count()
-            slot = self.next_after(stretch.end - 1)
-            if slot is None or slot > last:
-                return total, True
+        total, effort = 0, Effort(2 * ALLOWANCE)
+        with suppress(OutOfEffort):
+            for _ in range(_MOST_COUNTED_DAYS):
+                segment = segment_at(self.zone, slot)
+                bits, cost = 0, 0
+                for rule in rules:
+                    cost += 1
+                    if rule.start < segment.end and rule.end >= segment.start:
+                        bits, cost = bits | rule.slots(segment), cost + 2 * rule.cost
+                if last < segment.end:
+                    bits &= span(0, last + 1 - segment.midnight)
+                total += (bits >> slot - segment.midnight).bit_count()
+                following = list(nearest(rules, self.zone, segment.end, 1, last, effort))
+                if not following:
+                    return total, True
+                slot = following[-1]
+                effort.spend(cost)
         return total, False
 
     def without_fixed_until(self, t: float) -> "Schedule":
@@ -108,11 +163,14 @@ class Schedule:
         instant = _second(now)
         if self.end < instant:
             return [f"the schedule ended at {describe.moment(self.end, self.zone)}"]
-        found = (
+        effort = Effort()
+        found = [
             warning
             for rule in self.rules
-            for warning in explain.warnings(rule, self.zone, instant, self.start, self.end)
-        )
+            for warning in explain.warnings(rule, self.zone, instant, self.start, self.end, effort)
+        ]
+        if self.gives_up_after(now):
+            found.append("its next time is too far off to find yet; the daemon goes on looking")
         return list(dict.fromkeys(found))
 
     def _live_rules(self) -> tuple[Rule, ...]:

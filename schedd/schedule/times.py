@@ -52,9 +52,12 @@ def span(first: int, end: int) -> int:
     return (1 << end) - (1 << first)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def bits_of(times: Times) -> int:
     """A whole day, one bit a second: a union or an exception then takes one operation."""
+    hours, minutes, seconds, window = times
+    if hours.bits.bit_count() == minutes.bits.bit_count() == 1 and not window:
+        return seconds.bits << lowest(hours.bits) * 3600 + lowest(minutes.bits) * 60
     hour = sum(times.seconds.bits << 60 * minute for minute in times.minutes.values)
     block, empty = hour.to_bytes(450, "little"), bytes(450)
     blocks = (block if times.hours.bits >> index & 1 else empty for index in range(24))

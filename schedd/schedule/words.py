@@ -6,26 +6,13 @@ from typing import TypeVar
 
 from schedd.schedule.errors import ScheduleError, quoted
 from schedd.schedule.fields import MONTH_NUMBERS, WEEKDAY_NUMBERS
-from schedd.schedule.moments import CLOCK, DATE, OFFSET, read_clock
-from schedd.text import suggestion
+from schedd.schedule.moments import CLOCK, DATE, FRACTION, OFFSET, UNITS, read_clock
+from schedd.text import respelling
 
 T = TypeVar("T")
 
 LAST = -1
 THROUGH = ("-", "through", "thru", "to", "until")
-UNITS = {
-    spelling: unit
-    for unit, others in {
-        "second": "s sec secs",
-        "minute": "m min mins",
-        "hour": "h hr hrs",
-        "day": "d",
-        "week": "w wk wks",
-        "month": "",
-        "year": "y yr yrs",
-    }.items()
-    for spelling in (unit, f"{unit}s", *others.split())
-}
 DAY_NAMES = {name: str(number) for name, number in WEEKDAY_NUMBERS.items()}
 DAY_NAMES |= {"weekday": "1-5", "weekend": "6,0"}
 DAY_NAMES |= {f"{name}s": days for name, days in DAY_NAMES.items() if len(name) > 5}
@@ -39,10 +26,22 @@ _VOCABULARY = {*_KEYWORDS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS}
 _HINTS = {
     "and": ' Join two schedules with "also".',
     "ms": " The shortest interval is 1 second.",
-    **dict.fromkeys(("utc", "gmt", "tz", "cron"), ' A time zone goes in the "timezone" key.'),
+    **dict.fromkeys(
+        ("utc", "gmt", "z", "tz", "cet", "cest", "bst", "est", "edt", "cst", "pst", "pdt", "ist"),
+        ' A time zone goes in the "timezone" key.',
+    ),
+    **dict.fromkeys(
+        ("biweekly", "bimonthly", "fortnightly", "fortnight", "semiweekly", "semimonthly"),
+        ' Give the interval, such as "every 2 weeks on monday".',
+    ),
+    **dict.fromkeys(
+        ("now", "today", "tomorrow", "next"),
+        " A schedule cannot count from the present: give the date.",
+    ),
 }
 _WORD = re.compile(
-    rf"(?P<date>{DATE})(?:(?:t| )(?P<clock>{CLOCK})(?: ?(?P<offset>{OFFSET}))?)?"
+    rf"(?P<date>{DATE})(?:(?:t| )(?P<clock>{CLOCK})(?P<fraction>{FRACTION})?"
+    rf"(?: ?(?P<offset>{OFFSET}))?)?"
     rf"|(?P<time>{CLOCK})|:\d\d|\d+(?:(?:st|nd|rd|th)\b|\.\d+)?|[a-z]+|\S",
     re.ASCII,
 )
@@ -54,13 +53,17 @@ class Words:
         self._matches = list(_WORD.finditer(text))
         self._words = [match[0] for match in self._matches] + [""] * 6
         self.position = 0
+        self._bare_clock = ""  # the last time of day, if it could be either am or pm
 
     def peek(self, ahead: int = 0) -> str:
         """The next word, or an empty one at the end."""
         return self._words[self.position + ahead]
 
+    def since(self, position: int) -> list[str]:
+        return self._words[position : self.position]
+
     def part(self, name: str, ahead: int = 0) -> str | None:
-        """The next word's "date", with its "clock" and "offset", or its "time" of day."""
+        """The next word's "time" of day, or its "date", "clock", "fraction" or "offset"."""
         return self._matches[self.position + ahead][name] if self.peek(ahead) else None
 
     def take(self, choices: Container[str]) -> str | None:
@@ -104,7 +107,11 @@ class Words:
         if not (text := self.part("time")):
             raise self.unexpected('a time of day such as "09:00" or "5pm"')
         self.position += 1
-        return read_clock(text)
+        time, bare = read_clock(text), self._bare_clock
+        if bare and "p" in text and read_clock(f"{bare}pm") < time:
+            raise ScheduleError(f'"{bare}" before "{text}" could be am or pm: say which.')
+        self._bare_clock = text if re.fullmatch(r"[1-9]:[\d:]+", text) else ""
+        return time
 
     def series(self, read: Callable[[], T], continues: Callable[[int], object]) -> list[T]:
         """Read "A, B and C". `continues` tells whether an item starts so many words ahead."""
@@ -122,9 +129,23 @@ class Words:
 
         def pair() -> tuple[T, T]:
             first = read()
-            return first, read() if starts(1) and self.take(THROUGH) else first
+            if not (starts(1) and self.peek() in THROUGH):
+                return first, first
+            if self.peek() in ("to", "-") and self.peek(1 + (self.peek(1) == "the")) == "last":
+                self._refuse_counting_back()
+            self.position += 1
+            return first, read()
 
         return self.series(pair, starts)
+
+    def _refuse_counting_back(self) -> None:
+        """In English, "the 2nd to last day" is one day and no range."""
+        rank = self.peek(-1)
+        if self.peek(1) == "last" or rank in ("2nd", "3rd", "second", "third"):
+            raise ScheduleError(
+                f'"{rank} to last" has two meanings. For a range, write "{rank} through last"; '
+                'for the day before the last, a cron expression such as "0 0 L-1 * *".'
+            )
 
     def read_as_range(self, joints: Container[str]) -> None:
         """In "between A and B", the first joint marks a range and not a list."""
@@ -136,9 +157,9 @@ class Words:
 
     def unexpected(self, what: str) -> ScheduleError:
         word = self.peek()
-        place = f" after {quoted(self._words[self.position - 1])}" if self.position else ""
+        where = f" after {quoted(self._words[self.position - 1])}" if self.position else ""
         found = quoted(word) if word else "nothing"
         hint = _HINTS.get(word, "")
         if not hint and len(word) > 2 and word not in _VOCABULARY:
-            hint = suggestion(word, _VOCABULARY)
-        return ScheduleError(f"expected {what}{place}, but found {found}.{hint}")
+            hint = respelling(word, _VOCABULARY)
+        return ScheduleError(f"expected {what}{where}, but found {found}.{hint}")

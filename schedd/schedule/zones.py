@@ -1,4 +1,4 @@
-"""A time zone as a row of stretches, in each of which the wall clock runs evenly.
+"""A time zone as a row of segments, in each of which the wall clock runs evenly.
 
 Instants are seconds since the epoch. Days are local calendar days, counted from 1970-01-01.
 """
@@ -9,8 +9,10 @@ from datetime import date, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
+from schedd.text import to_datetime
+
 DAY = 86400
-FOREVER = 253_370_764_800  # 9999-01-01, which leaves datetime some room
+FOREVER = 253_370_764_800  # 9999-01-01, which leaves datetime a margin
 LONGEST_SHIFT = 3 * 3600  # cron(8) takes a jump of this size for a correction, not daylight saving
 _EPOCH = date(1970, 1, 1).toordinal()
 
@@ -20,7 +22,7 @@ class Change(NamedTuple):
     jump: int  # how far the wall clock goes forward
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """The instants from `start` up to `end`: one local day, or part of one if the clocks change."""
 
     start: int
@@ -30,14 +32,14 @@ class Stretch(NamedTuple):
     skipped: int = 0  # the wall-clock seconds that were left out just before `start`
     repeated: bool = False  # the second pass through these times
 
-    def gap(self) -> Iterator["Stretch"]:
+    def gap(self) -> Iterator["Segment"]:
         """The skipped times, as they would have passed had the clocks not changed."""
         end = self.start + self.skipped
         for back in (1, 0):
             midnight = self.midnight + self.skipped - back * DAY
             first, last = max(self.start, midnight), min(end, midnight + DAY)
             if first < last:
-                yield Stretch(first, last, self.day - back, midnight)
+                yield Segment(first, last, self.day - back, midnight)
 
 
 def date_of(day: int) -> date:
@@ -48,11 +50,11 @@ def day_of(when: date) -> int:
     return when.toordinal() - _EPOCH
 
 
-def stretch_at(zone: tzinfo, instant: int) -> Stretch:
-    for stretch in _stretches(zone, instant // DAY):
-        if instant < stretch.end:
+def segment_at(zone: tzinfo, instant: int) -> Segment:
+    for segment in _segments(zone, instant // DAY):
+        if instant < segment.end:
             break
-    return stretch
+    return segment
 
 
 def instant_of(zone: tzinfo, day: int, second: int = 0) -> int:
@@ -70,7 +72,7 @@ def changes_in_year_from(zone: tzinfo, utc_day: int) -> tuple[Change, ...]:
 
 
 def _offset(zone: tzinfo, instant: int) -> int:
-    offset = datetime.fromtimestamp(instant, zone).utcoffset()
+    offset = to_datetime(instant, zone).utcoffset()
     return int(offset.total_seconds()) if offset else 0
 
 
@@ -90,8 +92,8 @@ def _changes_near(zone: tzinfo, utc_day: int) -> list[Change]:
 
 
 @lru_cache(maxsize=4096)
-def _stretches(zone: tzinfo, utc_day: int) -> tuple[Stretch, ...]:
-    """The stretches that overlap a UTC day, in order."""
+def _segments(zone: tzinfo, utc_day: int) -> tuple[Segment, ...]:
+    """The segments that overlap a UTC day, in order."""
     changes = _changes_near(zone, utc_day)
     found = []
     instant = utc_day * DAY
@@ -106,6 +108,6 @@ def _stretches(zone: tzinfo, utc_day: int) -> tuple[Stretch, ...]:
             if at == start and jump > 0:
                 skipped = jump
             repeated |= at <= instant < repeat_ends
-        found.append(Stretch(start, end, day, midnight, skipped, repeated))
+        found.append(Segment(start, end, day, midnight, skipped, repeated))
         instant = end
     return tuple(found)

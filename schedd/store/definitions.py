@@ -26,10 +26,6 @@ def put(database: Database, definition: Definition) -> None:
     )
 
 
-def set_conflict(database: Database, name: str, conflict: str | None) -> None:
-    database.write("UPDATE definitions SET conflict = ? WHERE name = ?", conflict, name)
-
-
 def archive(database: Database, name: str, now: float) -> None:
     """Note that the version in force ends now."""
     database.write(

@@ -5,11 +5,20 @@ parts become runs one by one, across a restart if need be.
 """
 
 import json
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from schedd.model import Run
+from schedd.model import RunRecord
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RUN, RunStore
+
+_WITHOUT_DATA = RUN.replace(" data,", " NULL,")
+
+
+class Part(NamedTuple):
+    first_run: int
+    request: dict[str, Any]
+    items: list[str | None]
 
 
 def receipt(database: Database, client: str, serial: int) -> int | None:
@@ -20,29 +29,30 @@ def receipt(database: Database, client: str, serial: int) -> int | None:
     return first
 
 
-def give_receipt(database: Database, client: str, serial: int, first: Run) -> None:
-    database.write(
-        "REPLACE INTO receipts VALUES (?, ?, ?, ?)", client, serial, first.id, first.created
+def give_receipt(database: Database, client: str, serial: int, first: int, now: float) -> None:
+    database.write("REPLACE INTO receipts VALUES (?, ?, ?, ?)", client, serial, first, now)
+
+
+def put_aside(database: Database, batch: str, items: list[str | None], needs: int = 0) -> None:
+    """`needs` is the space on disk that is to be kept for the part's runs."""
+    part = database.write(
+        "INSERT INTO intake (batch, size, needs) VALUES (?, ?, ?)", batch, len(items), needs
     )
-
-
-def put_aside(database: Database, batch: str, items: list[str | None]) -> None:
-    part = database.write("INSERT INTO intake (batch, size) VALUES (?, ?)", batch, len(items))
     database.write("INSERT INTO intake_data VALUES (?, ?)", part.lastrowid, json.dumps(items))
 
 
-def accept(ledger: Ledger, batch: str, first: Run) -> None:
-    database = ledger.database
-    run, request = first.id, json.dumps(asdict(first))
+def accept(store: RunStore, batch: str, first: int, request: dict[str, Any]) -> None:
+    """Give a batch's parts their run ids, from `first` on, and the fields of their request."""
+    database, run, text = store.database, first, json.dumps({**request, "id": first})
     for part, size in database.rows(
         "SELECT id, size FROM intake WHERE batch = ? ORDER BY id", batch
     ):
         database.write(
             "UPDATE intake SET first_run = ?, request = ?, batch = ? WHERE id = ?",
-            *(run, request, first.job, part),
+            *(run, text, request["job"], part),
         )
         run += size
-    ledger.remember_ids()
+    store.remember_ids()
 
 
 def size_of(database: Database, batch: str) -> int:
@@ -56,24 +66,45 @@ def holds_from(database: Database, job: str, first_run: int) -> bool:
     return bool(database.value(query, job, first_run))
 
 
-def unpack_one(ledger: Ledger) -> Run | None:
-    """Turn one accepted part into runs, and return the first of them."""
-    rows = ledger.database.rows(
+def owners_of_packed(database: Database, ids: range) -> list[int | None]:
+    """The owner of each accepted part that holds some of these runs and is not unpacked yet."""
+    rows = database.rows(
+        "SELECT json_extract(request, '$.owner') FROM intake"
+        " WHERE first_run < ? AND first_run + size > ?",
+        *(ids.stop, ids.start),
+    )
+    return [owner for (owner,) in rows]
+
+
+def states(database: Database, ids: range) -> list[tuple[int, str, int | None]]:
+    """The id, the state and the owner of each of these runs that the history holds."""
+    query = "SELECT id, state, owner FROM runs WHERE id >= ? AND id < ?"
+    return database.rows(query, ids.start, ids.stop)
+
+
+def records(database: Database, ids: range) -> Iterator[RunRecord]:
+    """These runs without their data, read one by one since each result may be large."""
+    query = f"SELECT {_WITHOUT_DATA} FROM runs WHERE id >= ? AND id < ? ORDER BY id"
+    return (RunRecord(*row) for row in database.connection.execute(query, (ids.start, ids.stop)))
+
+
+def take_part(database: Database) -> Part | None:
+    """Remove the oldest accepted part, for the caller to turn into runs before it commits."""
+    rows = database.rows(
         "SELECT id, first_run, request, items FROM intake JOIN intake_data USING (id)"
         " WHERE request NOTNULL ORDER BY id LIMIT 1"
     )
     if not rows:
         return None
     part, run, request, items = rows[0]
-    first = replace(Run(**json.loads(request)), id=run)
-    ledger.add_like(first, json.loads(items))
-    ledger.database.write("DELETE FROM intake WHERE id = ?", part)
-    return first
+    database.write("DELETE FROM intake WHERE id = ?", part)
+    return Part(run, json.loads(request), json.loads(items))
 
 
 def abandon(database: Database, batch: str | None) -> None:
     """Drop the parts of one batch that was never accepted, or of all."""
     if database.value("SELECT 1 FROM intake WHERE request ISNULL"):
+        database.holds_deleted_data = True
         database.write(
             "DELETE FROM intake WHERE request ISNULL AND batch = coalesce(?, batch)", batch
         )

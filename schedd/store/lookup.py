@@ -1,47 +1,63 @@
 """Finding runs for the reports, by way of the partial indexes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from schedd.model import URGENT, Run
+from schedd.model import AttemptRecord, RunRecord
 from schedd.store.database import Database
-from schedd.store.ledger import HISTORY, NOTABLE, RUN
+from schedd.store.runs import ATTEMPT, RUN
+from schedd.store.schema import HISTORY, NOTABLE, WAITING
 
 _WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # which may be a megabyte a run
 _ENDED = f"{HISTORY} AND state != 'running'"
+# The columns of the queue's index, each with the comparison that leads further along it.
+_LINE = {"job": ">", "in_cluster": ">", "due": ">", "lane": "<", "priority": "<"}
 _MOST_LINES = 100
 _LONG_QUEUE = 50_000
 
 
-def _select(database: Database, rest: str, *values: object) -> list[Run]:
-    return [Run(*row) for row in database.rows(f"SELECT {_WITHOUT_DATA} FROM runs {rest}", *values)]
+def _select(database: Database, rest: str, *values: object) -> list[RunRecord]:
+    return [
+        RunRecord(*row)
+        for row in database.rows(f"SELECT {_WITHOUT_DATA} FROM runs {rest}", *values)
+    ]
 
 
-def _last(database: Database, condition: str, *values: object) -> Run | None:
+def _last(database: Database, condition: str, *values: object) -> RunRecord | None:
     return next(
         iter(_select(database, f"WHERE {condition} ORDER BY id DESC LIMIT 1", *values)), None
     )
 
 
-def by_id(database: Database, run: int) -> Run | None:
+def by_id(database: Database, run: int) -> RunRecord | None:
     rows = database.rows(f"SELECT {RUN} FROM runs WHERE id = ?", run) if 0 < run < 2**63 else []
-    return Run(*rows[0]) if rows else None
+    return RunRecord(*rows[0]) if rows else None
 
 
-def active(database: Database) -> list[Run]:
+def active(database: Database) -> list[RunRecord]:
     """The runs that a runner has, claimed or running."""
     return _select(database, f"WHERE state IN ('claimed', 'running') AND {NOTABLE}")
 
 
-def is_armed(run: Run) -> bool:
+def attempts(database: Database, runs: Iterable[RunRecord]) -> dict[int, list[AttemptRecord]]:
+    """For each of the runs that has any, the attempts that did not succeed, in order."""
+    ids = [run.id for run in runs if run.attempt > (run.state in ("succeeded", "running"))]
+    found: dict[int, list[AttemptRecord]] = {}
+    query = f"SELECT {ATTEMPT} FROM attempts WHERE run IN (SELECT value FROM json_each(?))"
+    for row in database.rows(f"{query} ORDER BY run, number", json.dumps(ids)) if ids else ():
+        found.setdefault(row[0], []).append(AttemptRecord(*row))
+    return found
+
+
+def is_armed(run: RunRecord) -> bool:
     """Whether the record only stands ready for a slot that is about to come."""
     return run.state == "claimed" and run.trigger == "schedule" and run.attempt == 1
 
 
 def ended(
     database: Database, job: str | None, state: str | None, ids: range, limit: int
-) -> list[Run]:
+) -> list[RunRecord]:
     """The newest runs that are in a final state, or in this one."""
     if state is not None and not _total(database, state, job):
         return []
@@ -76,73 +92,68 @@ def _total(database: Database, kind: str | None, job: str | None = None) -> floa
     )
 
 
-def waiting(database: Database, job: str | None, before: int, limit: int) -> list[Run]:
+def waiting(database: Database, job: str | None, before: int, limit: int) -> list[RunRecord]:
     """The newest waiting runs, and maybe more. The queue is in order of id only within a line."""
     query = (
-        "WHERE id IN (SELECT id FROM runs INDEXED BY queue WHERE state = 'waiting' AND {}"
+        f"WHERE id IN (SELECT id FROM runs INDEXED BY queue WHERE {WAITING} AND {{}}"
         " AND id < ? ORDER BY id DESC LIMIT ?)"
     )
     lines = list(islice(_lines(database, job), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
         condition = "? ISNULL" if job is None else "job = ?"
         return _select(database, query.format(condition), job, before, limit)
-    query = query.format("job = ? AND due = ? AND priority = ?")
+    query = query.format(" AND ".join(f"{column} = ?" for column in _LINE))
     return [run for line in lines for run in _select(database, query, *line, before, limit)]
 
 
-def _lines(database: Database, job: str | None) -> Iterator[tuple[str, float, int]]:
-    """Each job, due time and priority at which runs wait, at one step in the index for each."""
+def _lines(database: Database, job: str | None) -> Iterator[tuple[object, ...]]:
+    """Each set of values in the queue's index at which runs wait, at one step for each."""
     query = (
-        "SELECT job, due, priority FROM runs WHERE state = 'waiting' AND {}"
-        " ORDER BY job, due, priority DESC LIMIT 1"
+        f"SELECT {', '.join(_LINE)} FROM runs INDEXED BY queue WHERE {WAITING} AND {{}}"
+        " ORDER BY job, in_cluster, due, lane DESC, priority DESC LIMIT 1"
     )
     rows = database.rows(query.format("job >= ?"), job or "")
     while rows and job in (None, rows[0][0]):
         yield (line := rows[0])
-        rows = (
-            database.rows(query.format("job = ? AND due = ? AND priority < ?"), *line)
-            or database.rows(query.format("job = ? AND due > ?"), *line[:2])
-            or database.rows(query.format("job > ?"), line[0])
-        )
+        for size, (column, after) in reversed(list(enumerate(_LINE.items()))):
+            terms = [*(f"{same} = ?" for same in list(_LINE)[:size]), f"{column} {after} ?"]
+            if rows := database.rows(query.format(" AND ".join(terms)), *line[: size + 1]):
+                break
 
 
-def first_due(database: Database, job: str) -> float | None:
-    """When the first of the job's waiting runs may start: 0 for now, None if there are none."""
-    due: float | None = database.value(
-        "SELECT min(due) FROM runs WHERE job = ? AND state = 'waiting'", job
-    )
-    return due
+def first_waiting(database: Database, job: str) -> RunRecord | None:
+    """The waiting run that is next in line: on this host if there is one, or in the cluster."""
+    order = "ORDER BY in_cluster, due, lane DESC, priority DESC"
+    return next(iter(_select(database, f"WHERE job = ? AND {WAITING} {order} LIMIT 1", job)), None)
 
 
-def of_slot(database: Database, job: str, slot: int) -> Run | None:
+def of_slot(database: Database, job: str, slot: int) -> RunRecord | None:
     """The record that accounts for a slot, unless a runner has only just been given it."""
-    return _last(
-        database, f"job = ? AND state = 'waiting' AND priority = {URGENT} AND slot = ?", job, slot
-    ) or _last(
+    return _last(database, f"job = ? AND {WAITING} AND lane > 0 AND slot = ?", job, slot) or _last(
         database,
         f"job = ? AND {HISTORY} AND ? BETWEEN slot AND coalesce(last_slot, slot)",
         *(job, slot),
     )
 
 
-def last_with_slot(database: Database, job: str) -> Run | None:
+def last_with_slot(database: Database, job: str) -> RunRecord | None:
     return _last(database, f"job = ? AND {HISTORY} AND slot NOTNULL", job)
 
 
-def during(database: Database, job: str, start: float, end: float) -> Run | None:
+def during(database: Database, job: str, start: float, end: float) -> RunRecord | None:
     """A run that started in this span; or else one that was running or waiting at its start."""
     for condition in (
         f"{HISTORY} AND started >= ?2 AND started < ?3",
         f"{HISTORY} AND started < ?3 AND coalesce(finished, 1e999) >= ?2",
         f"{HISTORY} AND created < ?3 AND coalesce(finished, 1e999) >= ?2 AND last_slot ISNULL",
-        "state = 'waiting' AND created < ?3 AND ?2",
+        f"{WAITING} AND created < ?3 AND ?2",
     ):
         if run := _last(database, f"job = ?1 AND {condition}", job, start, end):
             return run
     return None
 
 
-def last_by(database: Database, job: str, event: str, instant: float) -> Run | None:
+def last_by(database: Database, job: str, event: str, instant: float) -> RunRecord | None:
     """The run that most recently "started" or "finished", of those that were ever started."""
     rest = f"WHERE job = ? AND {HISTORY} AND attempt AND {event} <= ? ORDER BY {event} DESC LIMIT 1"
     return next(iter(_select(database, rest, job, instant)), None)

@@ -1,19 +1,20 @@
 """The queries behind the reports. Their cost follows the answer, not the size of the history."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 from itertools import islice
 from typing import NamedTuple
 
-from schedd.model import Definition, JobState
+from schedd.model import Definition, JobState, failure_text, overdue_text
 from schedd.store.database import Database, placeholders
 from schedd.store.definitions import DEFINITION
-from schedd.store.ledger import JOB_STATE
+from schedd.store.runs import JOB_STATE
 
 # What can be asked of a job, as conditions on `definitions` and `job_states`.
 CONDITIONS = {
     "broken": "coalesce(error, conflict) NOTNULL",
-    "failing": "trouble != '' AND NOT overdue",
+    "failing": "trouble != ''",
     "overdue": "overdue",
     "paused": "paused_at NOTNULL",
     "disabled": "keys LIKE '%\"enabled\": false%' AND NOT json_extract(keys, '$.enabled')",
@@ -31,7 +32,9 @@ class JobRow(NamedTuple):
     paused_at: float | None
     recent: str | None
     trouble: str | None
+    trouble_line: str | None
     overdue: int | None
+    succeeded_at: float | None
     last_run: int | None
     last_time: float | None
 
@@ -60,7 +63,7 @@ def job(database: Database, name: str) -> JobRow | None:
 def _jobs(database: Database, condition: str, *values: object) -> list[JobRow]:
     rows = database.rows(
         "SELECT name, path, keys, coalesce(error, conflict), next_slot, paused_at,"
-        " recent, trouble, overdue, last_run,"
+        " recent, trouble, trouble_line, overdue, succeeded_at, last_run,"
         " (SELECT coalesce(started, finished) FROM runs WHERE id = last_run)"
         f" FROM definitions LEFT JOIN job_states USING (name) WHERE {condition}",
         *values,
@@ -77,14 +80,21 @@ def _chosen(only: str | None) -> str:
     return f"(?1 = '' OR instr(lower(name), lower(?1))) AND ({CONDITIONS[only] if only else 1})"
 
 
-def troubled(database: Database, trouble: str) -> list[tuple[str, str]]:
+def troubled(database: Database, trouble: str, now: float) -> list[tuple[str, str]]:
     """The jobs that have one of TROUBLES, each with the reason."""
+    condition = CONDITIONS[trouble]
     if trouble == "broken":
-        source = "name, coalesce(error, conflict) FROM definitions"
-    else:  # CROSS fixes the order: few states match, so few definitions are looked up
-        reason = "pause_reason" if trouble == "paused" else "trouble"
-        source = f"name, {reason} FROM job_states CROSS JOIN definitions USING (name)"
-    return sorted(database.rows(f"SELECT {source} WHERE {CONDITIONS[trouble]}"))
+        query = f"SELECT name, coalesce(error, conflict) FROM definitions WHERE {condition}"
+        return sorted(database.rows(query))
+    rows = database.rows(  # CROSS fixes the order: few states match, so few are looked up
+        "SELECT name, pause_reason, trouble, trouble_line, succeeded_at"
+        f" FROM job_states CROSS JOIN definitions USING (name) WHERE {condition} ORDER BY name"
+    )
+    if trouble == "failing":
+        return [(name, failure_text(text, line)) for name, _, text, line, _ in rows]
+    if trouble == "overdue":
+        return [(name, overdue_text(succeeded_at, now)) for name, *_, succeeded_at in rows]
+    return [(name, pause_reason) for name, pause_reason, *_ in rows]
 
 
 def coming(database: Database, limit: int) -> list[tuple[str, int]]:
@@ -144,11 +154,6 @@ def uptimes_around(database: Database, instant: float) -> tuple[Uptime | None, U
     return Uptime(*before[0]) if before else None, Uptime(*after[0]) if after else None
 
 
-def signatures(database: Database) -> dict[str, str]:
-    """Of the good files. A broken one may have been mended from outside, as by a chmod."""
-    return dict(database.rows("SELECT name, iif(error ISNULL, signature, '') FROM definitions"))
-
-
 def assume(database: Database, changed: Iterable[Definition], removed: Iterable[str]) -> None:
     """Let this connection alone see other definitions: a temporary table hides the stored one."""
     connection = database.connection
@@ -161,6 +166,42 @@ def assume(database: Database, changed: Iterable[Definition], removed: Iterable[
     connection.executemany("DELETE FROM temp.definitions WHERE name = ?", zip(removed))
 
 
+def assume_states(
+    database: Database, states: Iterable[JobState], changes: Mapping[tuple[str, str], int]
+) -> None:
+    """Let this connection alone see other job states, and totals changed by so much."""
+    connection = database.connection
+    for table, key in (("job_states", "name"), ("totals", "job, kind")):
+        connection.execute(f"CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}")
+        connection.execute(f"CREATE UNIQUE INDEX temp.{table}_key ON {table} ({key})")
+    connection.executemany(
+        f"REPLACE INTO temp.job_states VALUES ({placeholders(JobState)})", map(astuple, states)
+    )
+    connection.executemany(
+        "INSERT INTO temp.totals VALUES (?, ?, ?)"
+        " ON CONFLICT (job, kind) DO UPDATE SET count = count + excluded.count",
+        [(*key, change) for key, change in changes.items()],
+    )
+
+
+def conflicted(database: Database) -> set[str]:
+    """The jobs whose `depends_on` or `spread` is in error."""
+    return {
+        name for (name,) in database.rows("SELECT name FROM definitions WHERE conflict NOTNULL")
+    }
+
+
+def watched(database: Database) -> list[str]:
+    """The jobs that have `expect_success_within`."""
+    query = "SELECT name FROM definitions WHERE instr(keys, '\"expect_success_within\"')"
+    return [name for (name,) in database.rows(query)]
+
+
 def is_disabled(database: Database, name: str) -> bool:
     query = f"SELECT 1 FROM definitions WHERE name = ? AND {CONDITIONS['disabled']}"
     return bool(database.value(query, name))
+
+
+def host_name(database: Database) -> str:
+    """What reports and the other hosts of a cluster call this one."""
+    return database.fact("cluster_host") or os.uname().nodename

@@ -1,67 +1,170 @@
 """Pruning the history, a little at a time."""
 
-from collections.abc import Generator, Iterator
+import math
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 
 from schedd.model import JobState
-from schedd.store.ledger import HISTORY, Ledger
+from schedd.store.budget import RUN_BYTES
+from schedd.store.runs import RunStore
+from schedd.store.schema import HISTORY
 
 # Whoever waits for a run gets this long to read its result, however busy the job is.
 FRESH_SECONDS = 60
+PING_FACT = "pings of "
 _ROWS_A_STEP = 1000
+_BYTES_A_STEP = 2**20
 _RECEIPT_SECONDS = 86400  # far longer than any client goes on asking again
 
-_GOES_BY_AGE_ALONE = (
-    "key IS NOT NULL OR (trigger = 'enqueue' AND state IN ('failed', 'timed_out', 'lost'))"
+_IS_FAILED_WORK = "trigger = 'enqueue' AND state IN ('failed', 'timed_out', 'lost')"
+_IS_FRESH = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
+_RESULT_PRUNED = "its result was pruned, to keep within history_max_size"
+
+
+def _bytes_of(*columns: str) -> str:
+    return " + ".join(f"ifnull(length(CAST({column} AS BLOB)), 0)" for column in columns)
+
+
+_SIZE = f"{RUN_BYTES} * max(1, attempt) + " + _bytes_of(
+    "data", "result", "progress", "reason", "last_line"
 )
 
 
-def jobs_with_more_than(ledger: Ledger, runs: int) -> list[str]:
-    rows = ledger.database.rows("SELECT job FROM totals WHERE kind = 'kept' AND count > ?", runs)
+def jobs_with_more_than(store: RunStore, runs: int) -> list[str]:
+    rows = store.database.rows("SELECT job FROM totals WHERE kind = 'kept' AND count > ?", runs)
     return [job for (job,) in rows]
 
 
-def by_count(ledger: Ledger, state: JobState, keep: int, now: float) -> Generator[None, None, bool]:
-    """Returns False if some runs were spared only because they are fresh."""
+def by_count(
+    store: RunStore, state: JobState, keep: int, now: float, spared_since: float = math.inf
+) -> Generator[None, None, bool]:
+    """Prune all but the newest runs, and those that were tried and ended since `spared_since`.
+
+    Returns False if some runs were spared only because they are fresh.
+    """
     job = state.name
-    oldest_kept = ledger.database.value(
+    oldest_kept = store.database.value(
         f"SELECT id FROM runs WHERE job = ? AND {HISTORY} ORDER BY id DESC LIMIT 1 OFFSET ?",
         *(job, keep - 1),
     )
-    is_fresh = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
-    condition = f"NOT ({_GOES_BY_AGE_ALONE}) AND NOT ({is_fresh})"
-    yield from _delete(ledger, state, oldest_kept or 0, condition, now)
-    return not ledger.database.value(
-        f"SELECT 1 FROM (SELECT * FROM runs WHERE job = ?1 AND {HISTORY} AND id < ?2"
-        f" ORDER BY id DESC LIMIT ?3) WHERE {is_fresh} LIMIT 1",
-        *(job, oldest_kept, _ROWS_A_STEP, now),
-    )
+    condition = f"NOT {_must_stay(spared_since)} AND NOT ({_IS_FAILED_WORK}) AND NOT ({_IS_FRESH})"
+    for sizes in _walk(store, state, oldest_kept or 0, condition, now):
+        _delete(store, job, sizes)
+        yield
+    return not _has_fresh(store, job, oldest_kept or 0, now)
 
 
-def by_age(ledger: Ledger, state: JobState, cutoff: float) -> Iterator[None]:
-    return _delete(ledger, state, ledger.next_run, "finished < ?4", cutoff)
+def by_age(store: RunStore, state: JobState, cutoff: float) -> Iterator[None]:
+    for sizes in _walk(store, state, store.next_run, "finished < ?4", cutoff):
+        _delete(store, state.name, sizes)
+        yield
 
 
-def tidy(ledger: Ledger, now: float, max_age: float) -> None:
+def measure(store: RunStore, job: str) -> Generator[None, None, int]:
+    """About how many bytes the job's finished runs take."""
+    total = 0
+    for sizes in _walk(store, JobState(job, 0), store.next_run, "?4", True):
+        total += sum(sizes.values())
+        yield
+    return total
+
+
+def share_of(sizes: Mapping[str, int], total: float) -> float:
+    """The most that each job may keep for all to fit in `total`, so that the largest give way."""
+    for smaller, size in enumerate(sorted(sizes.values())):
+        if size > (share := total / (len(sizes) - smaller)):
+            return share
+        total -= size
+    return math.inf
+
+
+def by_size(
+    store: RunStore, state: JobState, excess: float, now: float, spared_since: float
+) -> Generator[None, None, bool]:
+    """Free this many bytes, oldest first. Returns False if fresh runs may have prevented it."""
+    database, job = store.database, state.name
+    must_stay = _must_stay(spared_since)
+    may_shrink = f"NOT {must_stay} OR coalesce(result, progress) NOTNULL"
+    condition = f"NOT ({_IS_FAILED_WORK}) AND NOT ({_IS_FRESH}) AND ({may_shrink})"
+    for sizes in _walk(store, state, store.next_run, condition, now):
+        doomed = {}
+        for run, size in sizes.items():
+            if excess <= 0:
+                break
+            stays = database.write(
+                "UPDATE runs SET result = NULL, progress = NULL, reason = coalesce(reason, ?),"
+                f" reason_code = coalesce(reason_code, 'attempt') WHERE id = ? AND {must_stay}",
+                *(_RESULT_PRUNED, run),
+            ).rowcount
+            excess -= size - RUN_BYTES * stays
+            if not stays:
+                doomed[run] = size
+        _delete(store, job, doomed)
+        yield
+        if excess <= 0:
+            return True
+    return not _has_fresh(store, job, store.next_run, now)
+
+
+def tidy(store: RunStore, now: float, max_age: float) -> None:
     """Prune all that is not a run."""
-    database, cutoff = ledger.database, now - max_age
-    database.write("DELETE FROM past_definitions WHERE until < ?", cutoff)
-    database.write("DELETE FROM receipts WHERE created < ?", now - _RECEIPT_SECONDS)
-    database.write(
-        "DELETE FROM uptimes WHERE until < ? AND id < (SELECT max(id) FROM uptimes)", cutoff
+    database, cutoff = store.database, now - max_age
+    for table, condition, time in (
+        ("past_definitions", "until < ?", cutoff),
+        ("receipts", "created < ?", now - _RECEIPT_SECONDS),
+        ("uptimes", "until < ? AND id < (SELECT max(id) FROM uptimes)", cutoff),
+    ):
+        database.write(f"DELETE FROM {table} WHERE {condition}", time)
+
+
+def removed_jobs(store: RunStore) -> list[str]:
+    """The names that have a state or totals and no file, whether good or broken."""
+    rows = store.database.rows(
+        "SELECT name FROM job_states UNION SELECT job FROM totals"
+        " EXCEPT SELECT name FROM definitions"
     )
+    return [name for (name,) in rows if not name.startswith("@")]
 
 
-def _delete(
-    ledger: Ledger, state: JobState, before: int, condition: str, time: float
-) -> Iterator[None]:
-    """Walk the job's history in windows, so that rows which stay cost no step much."""
-    database, job = ledger.database, state.name
-    where = (
-        f"job = ?1 AND {HISTORY} AND state != 'running' AND id >= ?2 AND id < ?3"
-        f" AND {condition} AND id NOT IN (?5, ?6)"
+def is_gone(store: RunStore, job: str) -> bool:
+    """Whether the job has neither a file nor an unfinished run."""
+    query = "SELECT 1 FROM definitions WHERE name = ?1 UNION SELECT 1 FROM intake WHERE batch = ?1"
+    return not store.database.value(query, job) and store.total(job, "open") <= 0
+
+
+def forget(store: RunStore, job: str, *, keep_state: bool) -> None:
+    """Delete what is known of a removed job that has no runs left."""
+    database = store.database
+    for table in ("totals", "succeeded_slots"):
+        database.write(f"DELETE FROM {table} WHERE job = ?", job)
+    for key in [key for key in store.totals if key[0] == job]:
+        del store.totals[key]
+    database.write("DELETE FROM facts WHERE name IN (?, ?)", PING_FACT + job, f"cluster/{job}")
+    if not keep_state:
+        database.write("DELETE FROM job_states WHERE name = ?", job)
+
+
+def _must_stay(spared_since: float) -> str:
+    """The condition for a run that holds a key, or that a `rate_limit` still counts."""
+    is_counted = f"attempt AND finished >= {spared_since}" if spared_since < math.inf else "0"
+    return f"(key NOTNULL OR {is_counted})"
+
+
+def _walk(
+    store: RunStore, state: JobState, before: int, condition: str, value: float
+) -> Iterator[dict[int, int]]:
+    """The id and size of each finished run that meets the condition, a step's worth at a time.
+
+    The condition has `value` as ?4. The job's last success and last failure are left out.
+    """
+    database, job = store.database, state.name
+    query = (
+        f"SELECT id, {_SIZE} FROM runs WHERE job = ?1 AND {HISTORY} AND state != 'running'"
+        f" AND id >= ?2 AND id < ?3 AND {condition} AND id NOT IN (?5, ?6) ORDER BY id"
     )
     start: int | None = 0
     while start is not None and start < before:
+        # In windows, so that rows which stay cost no step much.
         end = database.value(
             f"SELECT id FROM runs WHERE job = ? AND {HISTORY} AND id >= ?"
             " ORDER BY id LIMIT 1 OFFSET ?",
@@ -69,10 +172,33 @@ def _delete(
         )
         # From memory, since the stored state lacks what has ended in this turn.
         spared = state.last_success, state.last_failure
-        values = job, start, min(end or before, before), time, *spared
-        if database.value(f"SELECT 1 FROM runs WHERE {where} LIMIT 1", *values):
-            deleted = database.write(f"DELETE FROM runs WHERE {where}", *values).rowcount
-            ledger.totals[job, "kept"] -= deleted
-            ledger.remember_ids()
+        values = job, start, min(end or before, before), value, *spared
+        sizes, total = {}, 0
+        with closing(database.connection.execute(query, values)) as rows:
+            for run, size in rows:
+                sizes[run] = size
+                if (total := total + size) > _BYTES_A_STEP:
+                    end = run + 1
+                    break
         start = end
-        yield
+        yield sizes
+
+
+def _has_fresh(store: RunStore, job: str, before: int, now: float) -> bool:
+    query = (
+        f"SELECT 1 FROM (SELECT trigger, finished FROM runs WHERE job = ?1 AND {HISTORY}"
+        f" AND id < ?2 ORDER BY id DESC LIMIT ?3) WHERE {_IS_FRESH} LIMIT 1"
+    )
+    return bool(store.database.value(query, job, before, _ROWS_A_STEP, now))
+
+
+def _delete(store: RunStore, job: str, sizes: dict[int, int]) -> None:
+    if not sizes:
+        return
+    database, among = store.database, "id IN (SELECT value FROM json_each(?))"
+    with_text = [run for run, size in sizes.items() if size > RUN_BYTES]
+    if database.value(f"SELECT 1 FROM runs WHERE {among} AND data NOTNULL LIMIT 1", str(with_text)):
+        database.holds_deleted_data = True
+    database.write(f"DELETE FROM runs WHERE {among}", str(list(sizes)))
+    store.totals[job, "kept"] -= len(sizes)
+    store.remember_ids()

@@ -1,5 +1,14 @@
 """The tables, and the steps from each released version of them to the next."""
 
+# The conditions of the partial indexes, as of version 2. SQLite uses such an index only for a query
+# that repeats its condition to the letter.
+_WAITING_STATES = "ready", "delayed", "retrying", "pending"
+_HAS_LEFT_QUEUE = " AND ".join(f"state != '{state}'" for state in _WAITING_STATES)
+WAITING = "({})".format(" OR ".join(f"state = '{state}'" for state in _WAITING_STATES))
+HISTORY = f"state != 'claimed' AND {_HAS_LEFT_QUEUE}"
+NOTABLE = f"state != 'succeeded' AND {_HAS_LEFT_QUEUE}"
+HOLDS_KEY = "key IS NOT NULL AND state != 'cancelled'"
+
 # MIGRATIONS[n] takes a database from version n to n + 1. A released step is never edited.
 MIGRATIONS = [
     """
@@ -128,6 +137,136 @@ MIGRATIONS = [
 
     -- Single values, as JSON.
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    """,
+    f"""
+    DROP INDEX queue;
+    DROP INDEX history;
+    DROP INDEX notable;
+    DROP INDEX keys;
+
+    ALTER TABLE runs ADD COLUMN lane INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN in_cluster INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN cancel_request TEXT;
+    ALTER TABLE runs ADD COLUMN job_removed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN reopened INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN exception TEXT;
+    ALTER TABLE runs ADD COLUMN last_line TEXT;
+    ALTER TABLE runs ADD COLUMN reason_code TEXT;
+    -- The flow that the run belongs to, and its position if it is one of a `for_each`.
+    ALTER TABLE runs ADD COLUMN flow INTEGER;
+    ALTER TABLE runs ADD COLUMN item INTEGER;
+
+    -- Every attempt that did not succeed. One that did is its run's last, and is in `runs`.
+    CREATE TABLE attempts (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        number INTEGER NOT NULL,
+        state TEXT NOT NULL,
+        started REAL,
+        finished REAL,
+        exit_code INTEGER,
+        cpu REAL,
+        memory INTEGER,
+        reason TEXT,
+        exception TEXT,
+        last_line TEXT,
+        host TEXT,
+        PRIMARY KEY (run, number)
+    ) WITHOUT ROWID;
+
+    -- One run and all that follows from it. `steps` are the definitions that it began with,
+    -- and `host` is the one that carries it on in a cluster, where `ref` is its name.
+    CREATE TABLE flows (
+        id INTEGER PRIMARY KEY,
+        job TEXT NOT NULL,
+        trigger TEXT NOT NULL,
+        is_independent INTEGER NOT NULL,
+        state TEXT NOT NULL,
+        slot INTEGER,
+        previous_slot INTEGER,
+        data TEXT,
+        steps TEXT NOT NULL,
+        created REAL NOT NULL,
+        finished REAL,
+        ref TEXT UNIQUE,
+        host TEXT
+    );
+    CREATE INDEX flows_by_job ON flows (job, slot);
+    -- Ranges of slots that have succeeded, which outlast pruning for the sake of a backfill.
+    CREATE TABLE succeeded_slots (
+        job TEXT NOT NULL,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        PRIMARY KEY (job, first)
+    ) WITHOUT ROWID;
+
+    -- Version 1 kept the latest attempt alone, and told a claimed run's by its `finished`.
+    INSERT INTO attempts
+    SELECT id, attempt - (state = 'claimed'),
+           CASE WHEN state NOT IN ('waiting', 'claimed') THEN state
+                WHEN state = 'claimed' THEN 'failed'
+                WHEN reason GLOB 'still running at its timeout*' THEN 'timed_out'
+                WHEN reason GLOB 'the machine went down*' THEN 'lost'
+                WHEN reason = 'cancelled on request' AND runner NOTNULL THEN 'cancelled'
+                ELSE 'failed' END,
+           started, finished, exit_code, cpu, memory, iif(state = 'claimed', NULL, reason),
+           NULL, NULL, host
+    FROM runs WHERE attempt > (state = 'claimed') AND finished NOTNULL
+        AND state NOT IN ('succeeded', 'running', 'skipped', 'missed');
+    -- A run that was cancelled while it awaited a retry has the cancel's time and reason.
+    UPDATE attempts SET state = 'failed', finished = NULL, reason = NULL
+    WHERE state = 'cancelled' AND host ISNULL AND (SELECT runner ISNULL FROM runs WHERE id = run);
+
+    -- Version 1 told a cluster of an offline `cancel` only when its next daemon started.
+    INSERT INTO outbox (operations)
+    SELECT json_array(json_array('finish', job, json_group_array(json_array(
+        ref, 'cancelled',
+        '' || json_array(ref, host, job, trigger, priority, slot, last_slot, count, state, key,
+                         attempt, created, started, finished, exit_code, cpu, memory, result,
+                         reason, data),
+        '', json('true')))))
+    FROM runs WHERE state = 'cancelled' AND ref NOTNULL AND host ISNULL AND finished > (
+        SELECT json_extract(value, '$.stored_at') FROM facts WHERE name = 'cluster_position')
+    GROUP BY job, id / 100;
+
+    UPDATE runs SET cancel_request = reason, reason = NULL WHERE state IN ('claimed', 'running');
+    UPDATE runs SET lane = 1 + (trigger = 'manual'), priority = 0 WHERE trigger != 'enqueue';
+    UPDATE runs SET
+        state = iif(due IN (0, -1), 'ready', iif(attempt, 'retrying', 'delayed')),
+        in_cluster = due < 0,
+        due = iif(due = -1, 0, abs(due))
+    WHERE state = 'waiting';
+    UPDATE runs SET reason_code = CASE
+        WHEN ref GLOB 'o/*' THEN 'outage'
+        WHEN reason = 'the job was removed' OR reason GLOB '* before it could run' THEN 'removed'
+        WHEN reason GLOB 'claimed by *' OR reason GLOB 'it has already ended on *' THEN 'elsewhere'
+        WHEN state = 'cancelled' THEN 'cancel'
+        WHEN state = 'missed' THEN 'downtime'
+        WHEN state = 'skipped' THEN iif(reason GLOB 'overlap*', 'overlap', 'paused')
+        ELSE 'attempt' END
+    WHERE reason NOTNULL;
+
+    -- How many bytes of the disk the part's runs will take.
+    ALTER TABLE intake ADD COLUMN needs INTEGER NOT NULL DEFAULT 0;
+
+    ALTER TABLE job_states ADD COLUMN trouble_line TEXT NOT NULL DEFAULT '';
+    ALTER TABLE job_states RENAME COLUMN stretch TO skipped_range;
+    UPDATE job_states SET parents_done = (
+        SELECT json_group_array(value) FROM definitions AS d, json_each(d.keys, '$.depends_on')
+        WHERE d.name = job_states.name AND instr('/' || parents_done || '/', '/' || value || '/')
+    ) WHERE parents_done != '';
+    -- Being overdue took the place of the failure that led to it.
+    UPDATE job_states SET trouble = iif(failures, coalesce(
+        (SELECT 'run ' || id || ' ' || replace(state, '_', ' ') || ': ' || reason
+         FROM runs WHERE id = last_failure), 'run ' || last_failure || ' failed'), '')
+    WHERE trouble GLOB 'overdue: *';
+
+    UPDATE facts SET value = json_remove(value, '$.stored_at') WHERE name = 'cluster_position';
+
+    CREATE INDEX queue ON runs (job, in_cluster, due, lane DESC, priority DESC) WHERE {WAITING};
+    CREATE INDEX history ON runs (job) WHERE {HISTORY};
+    CREATE INDEX notable ON runs (state) WHERE {NOTABLE};
+    CREATE UNIQUE INDEX keys ON runs (job, key) WHERE {HOLDS_KEY};
+    CREATE INDEX flow_runs ON runs (flow, job, item) WHERE flow IS NOT NULL;
     """,
 ]
 VERSION = len(MIGRATIONS)

@@ -1,14 +1,21 @@
-"""What the store keeps for a cluster: the outbox, and runs lent to it or copied from it."""
+"""What the store keeps for a cluster: the outbox, and runs published to it or copied from it."""
 
 import json
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Container, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 
-from schedd.model import URGENT, Run
+from schedd.lifecycle import FINAL
+from schedd.model import Batch, RunRecord
 from schedd.store.database import Database
-from schedd.store.ledger import NOTABLE, Ledger
+from schedd.store.runs import RunStore
+from schedd.store.schema import HISTORY, WAITING
 
 _BYTES_AN_EXCHANGE = 2**20
+_RUNS_A_MESSAGE = 2000
 _CLAIMANTS = 50  # a job
+_MOST_RESENT, _MOST_SEARCHED = 1000, 100_000
 
 
 def post(database: Database, operations: Sequence[object]) -> None:
@@ -45,79 +52,176 @@ def answered(database: Database) -> None:
     database.write("DELETE FROM outbox WHERE id = 0")
 
 
-def lendable(ledger: Ledger, job: str, limit: int) -> list[Run]:
-    """Enqueued runs that wait here, and not in the cluster's queue."""
-    waiting = "job = ? AND state = 'waiting' AND due >= 0 AND priority < ? LIMIT ?"
-    return ledger.select(waiting, job, URGENT, limit)
+def publishable(store: RunStore, job: str) -> Batch:
+    """Enqueued runs that wait here and not in the cluster's queue, and whether there are more."""
+    return _batch(store, job, "in_cluster = 0 AND due < ? AND trigger = 'enqueue'", math.inf)
 
 
-def lend(database: Database, runs: Sequence[Run]) -> None:
-    database.write_many(
-        "UPDATE runs SET due = -max(1, due), ref = ?, host = NULL WHERE id = ?",
-        [(run.ref, run.id) for run in runs],
+def refused(store: RunStore, job: str) -> Batch:
+    """Likewise, those that the cluster's queue has had no memory for."""
+    return _batch(store, job, "in_cluster = 1 AND +ref IS NULL")
+
+
+def pending_retries(store: RunStore, job: str) -> Batch:
+    """Likewise, the retries that the cluster has not been asked for."""
+    return _batch(store, job, "in_cluster = 0 AND due = ? AND reopened AND +ref NOTNULL", math.inf)
+
+
+def _batch(store: RunStore, job: str, condition: str, *values: object) -> Batch:
+    return store.batch(f"job = ? AND {WAITING} AND {condition}", job, *values)
+
+
+def publish(database: Database, runs: Sequence[RunRecord]) -> None:
+    if runs:
+        database.write_many(
+            "UPDATE runs SET in_cluster = 1, ref = ?, reopened = ?, host = NULL WHERE id = ?",
+            [(run.ref, run.reopened, run.id) for run in runs],
+        )
+
+
+def take_back(database: Database, ids: list[int]) -> bool:
+    """Let ready runs wait on this host again. Returns whether all of them were ready."""
+    cursor = database.write(
+        "UPDATE runs SET in_cluster = 0 WHERE id IN (SELECT value FROM json_each(?))"
+        " AND +state = 'ready' AND NOT attempt AND NOT reopened AND +ref NOTNULL",
+        json.dumps(ids),
     )
+    return cursor.rowcount == len(ids)
 
 
-def lent_with_keys(database: Database) -> list[tuple[str, list[str]]]:
-    rows = database.rows(
-        "SELECT job, json_group_array(ref) FROM runs"
-        " WHERE key IS NOT NULL AND state = 'waiting' AND due < 0 GROUP BY job"
-    )
-    return [(job, json.loads(refs)) for job, refs in rows]
+def published(store: RunStore) -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    """Batches of the runs that Redis has or had: their job, and each one's ref and `reopened`."""
+    for job in store.jobs_with_open_runs():
+        rows = store.database.rows(
+            f"SELECT ref, reopened FROM runs WHERE job = ? AND {WAITING} AND in_cluster = 1"
+            " AND +ref NOT GLOB 'p/*'",
+            job,
+        )
+        for start in range(0, len(rows), _RUNS_A_MESSAGE):
+            yield job, rows[start : start + _RUNS_A_MESSAGE]
 
 
-def recall(ledger: Ledger) -> list[str]:
-    """Make every lent run wait here again, as if it had never left. Returns their jobs."""
-    jobs = ledger.jobs_with_open_runs()
-    ledger.database.write_many(
-        "UPDATE runs SET due = -due, ref = NULL WHERE job = ? AND state = 'waiting' AND due < 0",
-        [(job,) for job in jobs],
+def recall(store: RunStore, but_of: str = "") -> list[str]:
+    """Make the published runs wait here again, as if they had never left. Returns their jobs.
+
+    Those whose refs name the host `but_of` as their origin stay as they are.
+    """
+    jobs = store.jobs_with_open_runs()
+    store.database.write_many(
+        f"UPDATE runs SET in_cluster = 0, ref = NULL WHERE job = ? AND {WAITING}"
+        " AND in_cluster = 1 AND NOT reopened AND coalesce(ref, 'none') NOT GLOB ?",
+        [(job, f"{but_of}/*") for job in jobs],
     )
     return jobs
 
 
-def leave(ledger: Ledger) -> None:
+def published_retries(store: RunStore, job: str) -> list[RunRecord]:
+    condition = f"job = ? AND {WAITING} AND in_cluster = 1 AND reopened AND trigger = 'enqueue'"
+    return store.select(condition, job)
+
+
+def leave(store: RunStore) -> None:
     """The cluster is switched off, or is another one. All that is open here is now this host's."""
-    database = ledger.database
-    recall(ledger)
-    for job in jobs_in_outage(database):
-        forget_outage(ledger, f"o/{job}")
+    database = store.database
+    database.write(f"UPDATE runs SET in_cluster = 0 WHERE {WAITING} AND in_cluster = 1")
+    database.write(  # retries that waited to be confirmed; there is no engine yet to release them
+        "UPDATE runs SET state = 'ready', due = 0"
+        " WHERE ref IS NOT NULL AND state = 'pending' AND reopened"
+    )
+    _drop_identity(store)
     database.write("UPDATE runs SET ref = NULL WHERE ref IS NOT NULL")
+    database.write("DELETE FROM facts WHERE name GLOB 'cluster[_/]*'")
+
+
+def rejoin(store: RunStore) -> None:
+    """The state is an old copy. It goes on as a new host, from the events that it had read."""
+    _drop_identity(store)
+    store.database.write(  # it no longer has their leases, so they are published anew
+        f"UPDATE runs SET ref = NULL WHERE ref IS NOT NULL AND +state NOT IN {FINAL}"
+        " AND trigger = 'enqueue' AND NOT (in_cluster OR reopened)"
+    )
+
+
+def _drop_identity(store: RunStore) -> None:
+    """Forget this host's id, the slots that it had won and the messages that it had to send."""
+    database = store.database
+    for job in jobs_in_outage(database):
+        forget_outage(store, f"o/{job}")
     database.write("UPDATE job_states SET owned_until = 0")
     database.write("DELETE FROM outbox")
-    database.write("DELETE FROM facts WHERE name GLOB 'cluster[_/]*' OR name = 'host_token'")
+    database.write("DELETE FROM facts WHERE name = 'host_token'")
 
 
-def cancelled_since(ledger: Ledger, instant: float, host: str) -> list[Run]:
-    cancelled = f"state = 'cancelled' AND {NOTABLE} AND finished > ? AND coalesce(host = ?, 1)"
-    return ledger.select(f"{cancelled} ORDER BY job", instant, host)
+def lost_slots(store: RunStore, reason: str) -> list[RunRecord]:
+    return store.select("state = 'lost' AND slot NOTNULL AND +ref IS NULL AND reason = ?", reason)
 
 
-def with_refs(ledger: Ledger, refs: Sequence[str]) -> dict[str | None, Run]:
-    among = "ref IN (SELECT value FROM json_each(?)) AND ref IS NOT NULL ORDER BY id"
-    return {run.ref: run for run in ledger.select(among, json.dumps(refs))}
+def with_refs(store: RunStore, refs: Sequence[str]) -> dict[str | None, RunRecord]:
+    """The newest row for each ref. SQLite would take much longer to sort whole rows."""
+    among = "ref IN (SELECT value FROM json_each(?)) AND ref IS NOT NULL"
+    runs = store.select(among, json.dumps(refs))
+    return {run.ref: run for run in sorted(runs, key=attrgetter("id"))}
 
 
-def add_copy(ledger: Ledger, run: Run) -> None:
-    run.id = ledger.reserve(1)
-    if run.key and ledger.with_key(run.job, run.key):
+def own_slot(store: RunStore, job: str, slot: int) -> RunRecord | None:
+    """This host's run of a slot. It may still be waiting, though others have recorded it lost."""
+    condition = f"job = ? AND {HISTORY} AND slot = ? AND +ref IS NULL ORDER BY id DESC LIMIT 1"
+    runs = store.select(condition, job, slot) or store.waiting_of(job, ["schedule"])
+    return next((run for run in runs if run.slot == slot and not run.ref), None)
+
+
+def own_slots_since(store: RunStore, since: float) -> list[RunRecord]:
+    """The latest slots that ran on this host and have ended, oldest first."""
+    return store.select(
+        "id > ? AND slot NOTNULL AND +ref IS NULL AND host NOTNULL AND finished >= ?"
+        f" AND +state IN {FINAL} ORDER BY id DESC LIMIT ?",
+        *(store.next_run - _MOST_SEARCHED, since, _MOST_RESENT),
+    )[::-1]
+
+
+def set_ref(database: Database, run: RunRecord) -> None:
+    database.write("UPDATE runs SET ref = ? WHERE id = ?", run.ref, run.id)
+
+
+def drop_refs(database: Database, runs: Sequence[RunRecord]) -> None:
+    for run in runs:
+        run.ref = None
+        set_ref(database, run)
+
+
+def drop_key(database: Database, run: RunRecord) -> None:
+    run.key = None
+    database.write("UPDATE runs SET key = NULL WHERE id = ?", run.id)
+
+
+def take_request(database: Database, row: RunRecord, run: RunRecord) -> None:
+    """Give a row the data and priority of the run whose key it has."""
+    row.data, row.priority = run.data, run.priority
+    query = "UPDATE runs SET data = ?, priority = ? WHERE id = ?"
+    database.write(query, row.data, row.priority, row.id)
+
+
+def adopt(store: RunStore, run: RunRecord, *, needs_key: bool = True) -> None:
+    """Give another host's run an id here, if it has none, and drop a key that is taken."""
+    run.id = run.id or store.reserve(1)
+    holder = store.with_key(run.job, run.key) if run.key and needs_key else None
+    if holder and holder.id != run.id:
         run.key = None
-    ledger.add(run)
 
 
-def forget(ledger: Ledger, run: Run) -> None:
-    """Take an ending out of the history and the totals: the cluster knows better."""
-    ledger.discard(run)
-    ledger.totals[run.job, "open"] += 1
-    ledger.totals[run.job, "kept"] -= 1
-    ledger.totals[run.job, run.state] -= run.count
+def forget(store: RunStore, run: RunRecord) -> None:
+    """Take a final run out of the history and the totals: the cluster knows better."""
+    store.uncount(run.id)
+    store.discard(run)
+    store.totals[run.job, "open"] += 1
+    store.totals[run.job, "kept"] -= 1
 
 
-def note_claimant(ledger: Ledger, job: str, slot: int, host: str) -> None:
+def note_claimant(store: RunStore, job: str, slot: int, host: str) -> None:
     """Remember who has a slot, until its record arrives."""
-    if not with_refs(ledger, [f"s/{job}/{slot}"]):
-        claims = ledger.database.fact(f"cluster/{job}", [])
-        ledger.database.set_fact(f"cluster/{job}", [*claims[-_CLAIMANTS:], [slot, host]])
+    if not with_refs(store, [f"s/{job}/{slot}"]):
+        claims = store.database.fact(f"cluster/{job}", [])
+        store.database.set_fact(f"cluster/{job}", [*claims[-_CLAIMANTS:], [slot, host]])
 
 
 def forget_claimants(database: Database, job: str, slots: Container[int | None]) -> None:
@@ -131,32 +235,39 @@ def claimant(database: Database, job: str, slot: int) -> str | None:
     return dict(database.fact(f"cluster/{job}", [])).get(slot)
 
 
-def mark_own(database: Database, runs: Sequence[int], host: str) -> None:
-    among = "id IN (SELECT value FROM json_each(?))"
-    database.write(f"UPDATE runs SET host = ? WHERE {among}", host, json.dumps(runs))
-
-
-def set_hosts(database: Database, runs: Sequence[Run]) -> None:
-    database.write_many(
-        "UPDATE runs SET host = ?, attempt = ? WHERE id = ?",
-        [(run.host, run.attempt, run.id) for run in runs],
+def mark_own(database: Database, runs: Sequence[RunRecord], host: str) -> None:
+    for run in runs:
+        run.host = host
+    ids = json.dumps([run.id for run in runs])
+    database.write(
+        "UPDATE runs SET host = ? WHERE id IN (SELECT value FROM json_each(?))", host, ids
     )
 
 
-def note_outage(ledger: Ledger, run: Run) -> None:
+def set_hosts(database: Database, runs: Sequence[RunRecord]) -> None:
+    for facts, alike in groupby(runs, attrgetter("host", "attempt", "reopened")):
+        database.write(
+            "UPDATE runs SET host = ?, attempt = ?, reopened = ?,"
+            f" due = iif({WAITING}, due, 0), in_cluster = in_cluster AND {WAITING}"
+            " WHERE id IN (SELECT value FROM json_each(?))",
+            *(*facts, json.dumps([run.id for run in alike])),
+        )
+
+
+def note_outage(store: RunStore, run: RunRecord) -> None:
     """A stand-in, in no total, for slots whose fate is not known until Redis is back."""
-    if known := with_refs(ledger, [run.ref or ""]).get(run.ref):
+    if known := with_refs(store, [run.ref or ""]).get(run.ref):
         known.count, known.last_slot = known.count + run.count, run.last_slot
-        ledger.save([known])
+        store.save([known])
     else:
-        run.id = ledger.reserve(1)
-        ledger.add(run)
-        ledger.totals[run.job, "open"] -= 1
+        run.id = store.reserve(1)
+        store.add(run)
+        store.totals[run.job, "open"] -= 1
 
 
-def forget_outage(ledger: Ledger, ref: str) -> None:
-    ledger.database.write("DELETE FROM runs WHERE ref = ? AND ref IS NOT NULL", ref)
-    ledger.remember_ids()
+def forget_outage(store: RunStore, ref: str) -> None:
+    store.database.write("DELETE FROM runs WHERE ref = ? AND ref IS NOT NULL", ref)
+    store.remember_ids()
 
 
 def jobs_in_outage(database: Database) -> set[str]:

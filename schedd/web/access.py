@@ -1,4 +1,8 @@
-"""Who may ask: the token, the sessions that it is exchanged for, and the Host and CSRF checks."""
+"""Who may ask: the token, the sessions that it is exchanged for, and the Host and CSRF checks.
+
+Browsers send a host's cookies to all of its ports. So a session has two secrets: its cookie, and
+a root path that all its pages are under. The cookie is sent only there, and counts only there.
+"""
 
 import hmac
 import os
@@ -19,8 +23,11 @@ _MOST_SESSIONS = 1000
 # Nobody else's DNS can point one of these at this server.
 _SAFE_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|(.+\.)?localhost")
 
+ROOT = re.compile(r"/~[\w-]+(?=/)", re.ASCII)
 
-class Session(NamedTuple):
+
+class Login(NamedTuple):
+    root: str
     csrf: str
     ends: float
 
@@ -37,10 +44,8 @@ class Access:
     def __init__(self, token: str, names: Iterable[str], port: int) -> None:
         self._token = token
         self._names = {_name(name) for name in (*names, os.uname().nodename)}
-        # Browsers send a host's cookies to all of its ports. So the name keeps two dashboards
-        # apart, and the value is worth only a session.
         self._cookie = f"schedd-{port}"
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, Login] = {}
         self._lock = threading.Lock()
 
     def check_source(self, request: Request) -> None:
@@ -55,33 +60,43 @@ class Access:
                 403, "This request came from another site, or through a proxy that changes Host."
             )
 
-    def admit(self, request: Request) -> Session | None:
+    def admit(self, request: Request) -> Login | None:
         """The caller's session, or None for a caller who has shown the token itself."""
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":  # other schemes may be a proxy's
             self._check_token(given)
             return None
         session = self._sessions.get(request.cookies.get(self._cookie, ""))
-        if session is None or session.ends < time.time():
+        if (
+            not session
+            or session.ends < time.time()
+            or not _same(request.script_root, session.root)
+        ):
             raise Refusal(401, 'Log in, or send the header "Authorization: Bearer TOKEN".')
         if request.method == "POST" and not _same(request.form.get("csrf", ""), session.csrf):
             raise Refusal(403, "This form is not from your session. Reload its page and try again.")
         return session
 
-    def log_in(self, request: Request, response: Response) -> None:
+    def log_in(self, request: Request, target: str) -> Response:
+        """Begin a session, and redirect to `target` under its root."""
         self._check_token(request.form.get("token", ""))
-        key = secrets.token_urlsafe(32)
+        key, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
+        root = f"/~{secrets.token_urlsafe(16)}"
         with self._lock:
-            self._sessions[key] = Session(secrets.token_urlsafe(32), time.time() + _SESSION_SECONDS)
+            self._sessions[key] = Login(root, csrf, time.time() + _SESSION_SECONDS)
             if len(self._sessions) > _MOST_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
         is_tls = request.headers.get("Origin", "").startswith("https:")
-        response.set_cookie(self._cookie, key, httponly=True, samesite="Lax", secure=is_tls)
+        response = Response(status=303, headers={"Location": root + target})
+        response.set_cookie(
+            self._cookie, key, path=f"{root}/", httponly=True, samesite="Lax", secure=is_tls
+        )
+        return response
 
     def log_out(self, request: Request, response: Response) -> None:
         with self._lock:
             self._sessions.pop(request.cookies.get(self._cookie, ""), None)
-        response.delete_cookie(self._cookie)
+        response.delete_cookie(self._cookie, path=f"{request.script_root}/")
 
     def _check_token(self, given: str) -> None:
         if not _same(given.strip(), self._token):

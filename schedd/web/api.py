@@ -7,12 +7,12 @@ from typing import Any
 from flask import Blueprint, Response, jsonify, request
 
 from schedd.web import openapi
-from schedd.web.channel import Channel, Refusal
+from schedd.web.channel import BackendClient, Refusal
 from schedd.web.metrics import Exposition
 from schedd.web.operations import OPERATIONS
 
 
-def api_routes(channel: Channel) -> Blueprint:
+def api_routes(channel: BackendClient) -> Blueprint:
     routes, exposition = Blueprint("api", __name__), Exposition()
 
     def call(name: str, /, **named: str) -> Response:

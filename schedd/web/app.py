@@ -3,9 +3,11 @@
 import importlib
 import os
 import re
+from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlencode
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 from flask import (
     Flask,
@@ -23,9 +25,9 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from schedd.web import display
-from schedd.web.access import Access
+from schedd.web.access import ROOT, Access
 from schedd.web.api import api_routes
-from schedd.web.channel import Channel, Refusal
+from schedd.web.channel import BackendClient, Refusal
 from schedd.web.pages import page_routes
 
 _HEADERS = {
@@ -53,8 +55,17 @@ class _Json(DefaultJSONProvider):
     sort_keys = False
 
 
-def build_app(channel: Channel, access: Access, allow_control: bool) -> Flask:
-    app = Flask(__name__, static_folder=None)
+class _App(Flask):
+    def wsgi_app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """Take a session's root off the path. It is then `request.script_root`."""
+        if root := ROOT.match(environ["PATH_INFO"]):
+            environ["SCRIPT_NAME"] = root[0]
+            environ["PATH_INFO"] = environ["PATH_INFO"][root.end() :]
+        return super().wsgi_app(environ, start_response)
+
+
+def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Flask:
+    app = _App(__name__, static_folder=None)
     app.json = _Json(app)
     app.config["MAX_FORM_MEMORY_SIZE"] = None  # the server limits the whole body
     app.register_blueprint(api_routes(channel))
@@ -97,20 +108,19 @@ def _guard(app: Flask, access: Access) -> None:
 
     @app.route("/login", methods=["GET", "POST"])
     def login() -> ResponseReturnValue:
-        if request.method != "POST":
-            return render_template("login.html")
         target = request.args.get("next", "/")
-        is_here = re.fullmatch(r"/(?!/)[!-\[\]-~]*", target)  # browsers read \ as /
-        response = make_response(redirect(target if is_here else "/", 303))
+        if not re.fullmatch(r"/(?!/)[!-\[\]-~]*", target):  # browsers read \ as /
+            target = "/"
+        if request.method != "POST":
+            return render_template("login.html", target=target)
         try:
-            access.log_in(request, response)
+            return access.log_in(request, target)
         except Refusal as refusal:
             return render_template("login.html", problem=str(refusal)), refusal.status
-        return response
 
     @app.post("/logout")
     def logout() -> Response:
-        response = make_response(redirect("/login", 303))
+        response = make_response(redirect(f"{request.script_root}/login", 303))
         access.log_out(request, response)
         return response
 
@@ -119,6 +129,10 @@ def _error(status: int, problem: str) -> ResponseReturnValue:
     if request.path.startswith("/api/") or request.path in ("/metrics", "/healthz"):
         return jsonify(error=problem), status
     if status == 401 and request.headers.get("Authorization", "")[:6].lower() != "bearer":
-        wanted = request.environ["REQUEST_URI"] if request.method == "GET" else "/"
-        return redirect("/login" if wanted == "/" else f"/login?{urlencode({'next': wanted})}", 303)
+        root = request.script_root
+        wanted = (
+            request.environ["REQUEST_URI"].removeprefix(root) if request.method == "GET" else "/"
+        )
+        query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
+        return redirect(f"{root}/login{query}", 303)
     return render_template("error.html", title=HTTPStatus(status).phrase, problem=problem), status

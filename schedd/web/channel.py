@@ -1,12 +1,13 @@
 """The private sockets between the two processes: a line of JSON each way, one socket a thread."""
 
-import json
 import logging
 import queue
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from schedd.system.wire import BlockingConnection, frame
 
 # JSON escapes can make a run's data six times as long.
 _LONGEST_REQUEST = 8 * 2**20
@@ -19,36 +20,37 @@ class Refusal(Exception):
 
 
 def answer_requests(connection: socket.socket, carry_out: Callable[[Any, Any], object]) -> None:
-    """The keeper's end, which does not trust the other. A cut or endless line ends it."""
-    with suppress(ConnectionError), connection, connection.makefile("rb") as requests:
-        while (line := requests.readline(_LONGEST_REQUEST)).endswith(b"\n"):
+    """Serve as the backend's end, which does not trust the other. A cut or endless line ends it."""
+    wire = BlockingConnection(connection, _LONGEST_REQUEST)
+    with suppress(ConnectionError, EOFError), connection:
+        while True:
             try:
-                reply = json.dumps([200, carry_out(*json.loads(line))])
+                wire.send([200, carry_out(*wire.receive())])
             except Refusal as refusal:
-                reply = json.dumps([refusal.status, str(refusal)])
+                wire.send([refusal.status, str(refusal)])
+            except (ConnectionError, EOFError):
+                raise
             except Exception:
                 logging.exception("an operation failed")
-                reply = json.dumps([500, "This failed. The log of schedd web says why."])
-            connection.sendall(f"{reply}\n".encode())
+                wire.send([500, "This failed. The log of schedd web says why."])
 
 
-class Channel:
+class BackendClient:
     """The HTTP process's end."""
 
     def __init__(self, connections: list[socket.socket]) -> None:
-        self._idle: queue.SimpleQueue[socket.socket] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[BlockingConnection] = queue.SimpleQueue()
         for connection in connections:
-            self._idle.put(connection)
+            self._idle.put(BlockingConnection(connection))
 
     def ask(self, operation: str, /, **arguments: object) -> Any:
-        request = f"{json.dumps([operation, arguments])}\n".encode()
+        request = frame([operation, arguments])
         if len(request) > _LONGEST_REQUEST:
             raise Refusal(413, "The request is too large.")
         connection = self._idle.get()
         try:
-            connection.sendall(request)
-            with connection.makefile("rb", 1 << 16) as replies:
-                status, reply = json.loads(replies.readline())
+            connection.socket.sendall(request)
+            status, reply = connection.receive()
         finally:
             self._idle.put(connection)
         if status != 200:

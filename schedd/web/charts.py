@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from flask import request
 from markupsafe import Markup
 
 from schedd.web.display import SIGNS, clock
@@ -50,7 +51,7 @@ class Axis:
                 shape += (
                     f'<text class="sign" x="{x + width / 2:.2f}%" y="{y - 1}">{SIGNS[state]}</text>'
                 )
-            link = f' href="/runs/{run}" tabindex="-1"' if run else ""
+            link = f' href="{request.script_root}/runs/{run}" tabindex="-1"' if run else ""
             shapes.append(f'<a class="{state}"{link}>{shape}</a>')
         return Markup("".join(shapes))
 

@@ -41,7 +41,7 @@ def install(environment: Environment) -> None:
         age=_age,
         conditions=_conditions,
         duration=lambda seconds: text.duration(max(seconds, 0)),
-        job_url=lambda name: f"/jobs/{quote(name, safe='')}",
+        job_url=lambda name: f"{request.script_root}/jobs/{quote(name, safe='')}",
         json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
         local=lambda moment: clock(datetime.fromisoformat(moment).timestamp(), "%a %F %T %Z"),
         number="{:,}".format,
@@ -62,12 +62,12 @@ def _as_text(value: object) -> object:
 def _here(**changes: object) -> str:
     """This page's address with another query."""
     query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
-    return f"{quote(request.path)}?{urlencode(query)}".removesuffix("?")
+    return f"{request.script_root}{quote(request.path)}?{urlencode(query)}".removesuffix("?")
 
 
 @lru_cache(4096)
 def clock(instant: float, form: str = "%a %H:%M:%S") -> str:
-    return time.strftime(form, time.localtime(instant))
+    return text.to_datetime(instant).strftime(form)
 
 
 def _age(moment: str) -> float:
@@ -84,7 +84,8 @@ def _conditions(job: dict[str, Any]) -> list[str]:
     """The worst first."""
     found = {
         "broken": job["error"],
-        "overdue" if job["overdue"] else "failing": job["trouble"],
+        "failing": job["failing"],
+        "overdue": job["overdue"],
         "paused": job["paused"],
         "disabled": not job["enabled"] and not job["error"],
         "running": job["running"],

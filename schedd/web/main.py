@@ -22,8 +22,8 @@ from schedd.text import printable
 from schedd.web import token
 from schedd.web.access import Access
 from schedd.web.app import build_app
-from schedd.web.channel import Channel, answer_requests
-from schedd.web.keeper import Keeper
+from schedd.web.channel import BackendClient, answer_requests
+from schedd.web.privileged import PrivilegedBackend
 
 _THREADS = 8
 _LONGEST_BODY = 4 * 2**20
@@ -48,22 +48,22 @@ def serve(
     secret, account = token.read(token_file), _account()
     listener = _listen(host, port)
     pairs = [socket.socketpair() for _ in range(_THREADS + 1)]
-    keeper_ends, http_ends = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    backend_ends, http_ends = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     access = Access(secret, [host, *names], listener.getsockname()[1])
-    app = build_app(Channel(http_ends[1:]), access, allow_control)
+    app = build_app(BackendClient(http_ends[1:]), access, allow_control)
     _announce(listener, token_file, allow_control)
 
     os.nice(5)  # on a busy host, jobs come first
     gc.freeze()
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPPING, signal.SIGCHLD})
     child = os.fork()
-    for unused in [listener, *http_ends] if child else keeper_ends:
+    for unused in [listener, *http_ends] if child else backend_ends:
         unused.close()
     if child == 0:
         _speak_http(app, listener, account, lifeline=http_ends[0])
-    keeper = Keeper(instance, allow_control)
-    for end in keeper_ends[1:]:
-        threading.Thread(target=answer_requests, args=(end, keeper.carry_out), daemon=True).start()
+    backend = PrivilegedBackend(instance, allow_control)
+    for end in backend_ends[1:]:
+        threading.Thread(target=answer_requests, args=(end, backend.carry_out), daemon=True).start()
     _wait(child)
 
 
@@ -102,7 +102,7 @@ def _announce(listener: socket.socket, token_file: Path, allow_control: bool) ->
 def _speak_http(
     app: Flask, listener: socket.socket, account: pwd.struct_passwd | None, lifeline: socket.socket
 ) -> NoReturn:
-    def end_with_keeper() -> None:
+    def end_with_backend() -> None:
         lifeline.recv(1)
         os._exit(0)
 
@@ -115,7 +115,7 @@ def _speak_http(
             os.setgid(account.pw_gid)
             os.setuid(account.pw_uid)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-        threading.Thread(target=end_with_keeper, daemon=True).start()
+        threading.Thread(target=end_with_backend, daemon=True).start()
         create_server(
             app,
             sockets=[listener],
@@ -125,7 +125,7 @@ def _speak_http(
             connection_limit=500,
             channel_timeout=30,
             max_request_body_size=_LONGEST_BODY,
-            # Past these sizes waitress would use files, which this user may have no place for.
+            # Past these sizes waitress would use files, which this user may be unable to write.
             inbuf_overflow=2 * _LONGEST_BODY,
             outbuf_overflow=2**30,
         ).run()

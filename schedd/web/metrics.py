@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL
 
 
 class Figures(NamedTuple):
@@ -21,9 +21,9 @@ class Figures(NamedTuple):
     overdue: int
     paused: int
     broken: int
-    running: int
-    active: int  # running, or about to
     totals: str  # JSON, read only if the row has changed
+    running: int
+    queue_depth: int
 
 
 _MEANINGS = {
@@ -36,14 +36,14 @@ _MEANINGS = {
     "paused": "1 while the job is paused.",
     "broken": "1 while the job's file has a mistake.",
     "running": "Runs that are running.",
-    "queue_depth": "Runs that wait, for room or for their time.",
+    "queue_depth": "Runs that wait, for capacity or for their time.",
 }
 
 
 def _add_samples(metrics: dict[str, Metric], figures: Figures) -> list[int]:
     """Returns how many lines each metric has gained."""
     totals, labels = Counter(json.loads(figures.totals)), {"job_name": figures.job}
-    values = figures._asdict() | {"queue_depth": totals["open"] - figures.active}
+    values = figures._asdict()
     gained = []
     for name, metric in metrics.items():
         before = len(metric.samples)

@@ -1,86 +1,277 @@
-"""All that can be asked of the keeper. It drives the argument checks, the API and OpenAPI."""
+"""All that the HTTP process can ask for. It drives the argument checks, the API and OpenAPI.
 
-from typing import Any, NamedTuple
+The reports are defined here. The control operations come from their registry, by their routes.
+"""
 
-from schedd.control.reports import STATES
+import inspect
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
+
+from schedd.config.data import encode_data
+from schedd.config.enqueue import MAX_PRIORITY
+from schedd.config.problems import without_urls
+from schedd.config.units import parse_duration
+from schedd.control import actions, handlers, queue, reports
+from schedd.control.handlers import RunId
+from schedd.control.operation import Operation, Route
+from schedd.control.parameters import About, Parameters
+from schedd.control.replies import Added
+from schedd.control.reports import STATES, types
 from schedd.control.reports.jobs import FILTERS
+from schedd.control.reports.view import look
+from schedd.control.session import Session
+from schedd.control.timeline import timeline as draw_timeline
+from schedd.errors import InvalidRequest, ScheddError
+from schedd.instance import Instance
+from schedd.runner.logread import LogLine, read_log
+from schedd.store import activity
 
-Schema = dict[str, Any]
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., object])
 
+JOBS_A_PAGE = 50
+_LONGEST_LIST = 20
+_MOST_LOG_CHARACTERS = 2**21
+_IS_UP_SECONDS = 1.0
 
-class Operation(NamedTuple):
-    summary: str
-    arguments: dict[str, Schema]  # `job` and `run` are required, unless they have a default
-    path: str = ""  # in the API, if it is there
-    reply: str = ""  # a schema of `openapi`
-    is_control: bool = False
-
-
-def _integer(least: int, most: int, default: int | None, meaning: str) -> Schema:
-    bounds = {"minimum": least, "maximum": most}
-    return {"type": "integer", **bounds, "default": default, "description": meaning}
-
-
-def _text(meaning: str, **rules: object) -> Schema:
-    return {"type": "string", "maxLength": 1000, "default": None, "description": meaning, **rules}
-
-
-_LAST_ID = 2**53 - 1
-_NAME = {"type": "string", "maxLength": 1000, "pattern": r"^[^/\x00.][^/\x00]*$"}
-_JOB = {"job": _NAME}
-_RUN = {"run": {"type": "integer", "minimum": 1, "maximum": _LAST_ID}}
-_LINES = {"lines": _integer(1, 10_000, 1000, "How many lines, counted from the end.")}
-_PAGE = {
-    "match": _text("Only jobs whose names hold this text.", default=""),
-    "offset": _integer(0, 10**6, 0, "How many jobs to pass over."),
-}
-_JOBS = {
-    **_PAGE,
-    "only": _text("Only jobs of this kind.", enum=FILTERS),
-    "limit": _integer(1, 1000, 100, "The most jobs to give."),
-}
-_RUNS = {
-    "job": _NAME | {"default": None, "description": "Only this job's runs."},
-    "state": _text(
+_NAME = About(pattern=r"^[^/\x00.][^/\x00]*$")
+JobName = Annotated[str, _NAME]
+Lines = Annotated[int, About("How many lines, counted from the end.", minimum=1, maximum=10_000)]
+Match = Annotated[str, About("Only jobs whose names hold this text.")]
+Offset = Annotated[int, About("How many jobs to pass over.", minimum=0, maximum=10**6)]
+Limit = Annotated[int, About("The most to give.", minimum=1, maximum=1000)]
+States = Annotated[
+    str,
+    About(
         f"Only runs in these states, with commas between: {', '.join(STATES)}.",
         pattern="^({0})(,({0}))*$".format("|".join(STATES)),
     ),
-    "before": _integer(1, _LAST_ID, None, "Only lower ids: give the last id of a page."),
-    "limit": _integer(1, 1000, 100, "The most runs to give."),
-}
-_ENQUEUE = {
-    "data": {"default": None, "description": "Any value: the run's data."},
-    "delay": {"default": None, "description": 'Seconds, or a duration such as "1h30m".'},
-    "at": _text("The earliest time to start, in ISO 8601."),
-    "priority": _integer(1 - 2**31, 2**31 - 1, 0, "Higher starts sooner."),
-    "id": _text("A key. While the history holds a run with it, no other is added."),
-}
-_REASON = {"reason": _text("A note to show with the pause.")}
-_HOURS = {"hours": _integer(1, 168, 24, "How far to look each way.")}
+]
 
 
-def _control(summary: str, arguments: dict[str, Schema], path: str, reply: str) -> Operation:
-    return Operation(summary, arguments, path, reply, is_control=True)
+class WebOperation(NamedTuple):
+    summary: str
+    path: str  # in the API; empty if only the pages use it
+    parameters: Parameters
+    reply: Any  # its type
+    carry_out: Callable[..., object]  # takes the instance, and the arguments by name
+    is_control: bool
 
 
-OPERATIONS = {
-    "status": Operation("The daemon, trouble, queues and hosts", {}, "/status", "Status"),
-    "jobs": Operation("A page of jobs, by name", _JOBS, "/jobs", "JobPage"),
-    "job": Operation("One job in full", _JOB, "/jobs/{job}", "JobDetail"),
-    "job_log": Operation("The end of a job's log", _JOB | _LINES, "/jobs/{job}/log", "Log"),
-    "runs": Operation("A page of runs, newest first", _RUNS, "/runs", "Runs"),
-    "run": Operation("One run, with its data", _RUN, "/runs/{run}", "Run"),
-    "run_log": Operation("The end of a run's log", _RUN | _LINES, "/runs/{run}/log", "Log"),
-    "timeline": Operation("Past and coming runs", _PAGE | _HOURS),
-    "figures": Operation("The values of the metrics", {}),
-    "is_up": Operation("Whether the daemon answers", {}),
-    "trigger": _control("Run a job now", _JOB, "/jobs/{job}/trigger", "Added"),
-    "enqueue": _control("Add a run to a queue", _JOB | _ENQUEUE, "/jobs/{job}/enqueue", "Added"),
-    "pause": _control("Pause a job", _JOB | _REASON, "/jobs/{job}/pause", "Changed"),
-    "resume": _control("Resume a job", _JOB, "/jobs/{job}/resume", "Changed"),
-    "cancel": _control("Cancel all of a job's runs", _JOB, "/jobs/{job}/cancel", "Cancelled"),
-    "retry": _control("Retry a job's failed runs", _JOB, "/jobs/{job}/retry", "Retried"),
-    "cancel_run": _control("Cancel a run", _RUN, "/runs/{run}/cancel", "Cancelled"),
-    "retry_run": _control("Retry a failed or cancelled run", _RUN, "/runs/{run}/retry", "Retried"),
-}
-JOBS_A_PAGE = 50
+OPERATIONS: dict[str, WebOperation] = {}
+
+
+def _operation(path: str = "", *, is_control: bool = False) -> Callable[[F], F]:
+    """Register a function. The first line of its docstring is the summary in the API."""
+
+    def register(function: F) -> F:
+        summary = (function.__doc__ or "").partition("\n")[0].removesuffix(".")
+        reply = function.__annotations__["return"]
+        OPERATIONS[function.__name__] = WebOperation(
+            summary, path, Parameters.of(function), reply, function, is_control
+        )
+        return function
+
+    return register
+
+
+@_operation("/status")
+def status(instance: Instance) -> types.Status:
+    """The daemon, trouble, queues and hosts."""
+    return _hide_urls(reports.health(instance, _LONGEST_LIST))
+
+
+@_operation("/jobs")
+def jobs(
+    instance: Instance,
+    *,
+    match: Match = "",
+    offset: Offset = 0,
+    only: Annotated[str, About("Only jobs of this kind.", enum=FILTERS)] | None = None,
+    limit: Limit = 100,
+) -> types.JobPage:
+    """A page of jobs, by name."""
+    page = reports.list_jobs(
+        instance, match=match, only=only, offset=offset, limit=limit, in_words=True
+    )
+    page["faults"] = _hide_urls(page["faults"])
+    return page
+
+
+@_operation("/jobs/{job}")
+def job(instance: Instance, *, job: JobName) -> types.JobDetail:
+    """One job in full."""
+    report = reports.show_job(instance, job, in_words=True)
+    # The report has hidden what is known to be secret. A command's URL may be, too.
+    report["keys"], report["daemon"] = _hide_urls(report["keys"]), _hide_urls(report["daemon"])
+    report["faults"] = _hide_urls(report["faults"])
+    return report
+
+
+@_operation("/jobs/{job}/log")
+def job_log(instance: Instance, *, job: JobName, lines: Lines = 1000) -> types.Log:
+    """The end of a job's log."""
+    return _end_of_log(instance, job, lines)
+
+
+@_operation("/runs")
+def runs(
+    instance: Instance,
+    *,
+    job: Annotated[JobName, About("Only this job's runs.")] | None = None,
+    state: States | None = None,
+    before: Annotated[RunId, About("Only lower ids: give the last id of a page.")] | None = None,
+    limit: Limit = 100,
+) -> list[types.Run]:
+    """A page of runs, newest first."""
+    states = state.split(",") if state else ()
+    return reports.list_runs(instance, job, states=states, before=before, limit=limit)
+
+
+@_operation("/runs/{run}")
+def run(instance: Instance, *, run: RunId) -> types.Run:
+    """One run, with its data."""
+    return reports.show_run(instance, run)
+
+
+@_operation("/runs/{run}/log")
+def run_log(instance: Instance, *, run: RunId, lines: Lines = 1000) -> types.Log:
+    """The end of a run's log."""
+    report = reports.show_run(instance, run)
+    if report["attempt"] == 0:  # it has not started: spare the search through every file
+        return {"lines": [], "truncated": False}
+    return _end_of_log(instance, report["job"], lines, run)
+
+
+@_operation()
+def timeline(
+    instance: Instance,
+    *,
+    hours: Annotated[int, About("How far to look each way.", minimum=1, maximum=168)] = 24,
+    match: Match = "",
+    offset: Offset = 0,
+) -> object:
+    """Past and coming runs."""
+    return draw_timeline(instance, hours * 3600, match, offset, JOBS_A_PAGE)
+
+
+@_operation()
+def figures(instance: Instance) -> object:
+    """The values of the metrics."""
+    with look(instance) as view:
+        return activity.figures(view.database, view.running, view.waiting)
+
+
+@_operation()
+def is_up(instance: Instance) -> bool:
+    """Whether the daemon answers."""
+    return _probe_of(instance).is_up()
+
+
+@_operation("/jobs/{job}/enqueue", is_control=True)
+def enqueue(
+    instance: Instance,
+    *,
+    job: JobName,
+    data: Annotated[object, About("Any value: the run's data.")] = None,
+    delay: Annotated[object, About('Seconds, or a duration such as "1h30m".')] = None,
+    at: Annotated[float, About("The earliest time to start.", time="future")] | None = None,
+    priority: Annotated[
+        int, About("Higher starts sooner.", minimum=-MAX_PRIORITY, maximum=MAX_PRIORITY)
+    ] = 0,
+    id: Annotated[str, About("A key. While a run has it, no other is added.")] | None = None,
+) -> Added:
+    """Add a run to a queue.
+
+    The socket's form takes batches of JSON text. This turns one value into that, and no more.
+    """
+    try:
+        seconds = None if delay is None else parse_duration(delay)
+    except ValueError as error:
+        raise InvalidRequest(f"delay: {error}") from None
+    item = None if data is None else encode_data(data)
+    with Session(instance, patience=0) as session:
+        ids, blocked_by = queue.enqueue(
+            session, job, [item], delay=seconds, at=at, priority=priority, key=id
+        )
+    if blocked_by:
+        return {"id": ids[0], "added": False, "state": blocked_by}
+    return {"id": ids[0], "added": True}
+
+
+def _from_route(operation: Operation, route: Route) -> WebOperation:
+    def carry_out(instance: Instance, **arguments: object) -> object:
+        reply = actions.call_by_name(instance, operation.name, arguments)
+        return route.present(reply) if route.present else reply
+
+    parameters = {}
+    for name, parameter in operation.parameters.items():
+        if f"{{{name}}}" in route.path:
+            rules = parameter.rules | (_NAME.schema if name == "job" else {})
+            parameters[name] = parameter._replace(rules=rules, default=inspect.Parameter.empty)
+        elif name in route.body:
+            parameters[name] = parameter
+    reply = route.present.__annotations__["return"] if route.present else operation.reply
+    return WebOperation(route.summary, route.path, Parameters(parameters), reply, carry_out, True)
+
+
+OPERATIONS.update(
+    (route.name, _from_route(operation, route))
+    for operation in handlers.OPERATIONS.values()
+    for route in operation.routes
+)
+
+
+class _Probe:
+    """Asks whether the daemon answers, once a second at most: anyone can ask for /healthz."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._asking = instance, threading.Lock()
+        self._is_up, self._known_until = False, 0.0
+
+    def is_up(self) -> bool:
+        with self._asking:
+            if time.monotonic() >= self._known_until:
+                try:
+                    with look(self._instance, ask=True) as view:
+                        self._is_up = view.is_current
+                except ScheddError:
+                    self._is_up = False
+                self._known_until = time.monotonic() + _IS_UP_SECONDS
+            return self._is_up
+
+
+_probe_of = cache(_Probe)
+
+
+def _end_of_log(instance: Instance, job: str, lines: int, run: int | None = None) -> types.Log:
+    kept: deque[LogLine] = deque()
+    size, is_cut = 0, False
+    for line in read_log(reports.log_path(instance, job), run=run, last=lines + 1):
+        kept.append(line)
+        size += len(line.text)
+        while len(kept) > lines or size > _MOST_LOG_CHARACTERS:
+            size, is_cut = size - len(kept.popleft().text), True
+    entries: list[types.LogEntry] = [
+        {
+            "time": at or None,
+            "run": by or None,
+            "stream": stream,
+            "text": text,
+            "continued": not end,
+        }
+        for at, by, stream, text, end, _ in kept
+    ]
+    return {"lines": entries, "truncated": is_cut}
+
+
+def _hide_urls(value: T) -> T:
+    if isinstance(value, dict):
+        return cast(T, {key: _hide_urls(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return cast(T, list(map(_hide_urls, value)))
+    return cast(T, without_urls(value)) if isinstance(value, str) else value

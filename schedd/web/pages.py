@@ -3,10 +3,10 @@
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL
 from schedd.web import charts
 from schedd.web.api import parse_json
-from schedd.web.channel import Channel
+from schedd.web.channel import BackendClient
 from schedd.web.operations import JOBS_A_PAGE
 
 _RUNS_A_PAGE = 20
@@ -18,7 +18,7 @@ def _query(*names: str) -> dict[str, str]:
     return {name: request.args.get(name, "").strip() for name in names}
 
 
-def page_routes(channel: Channel) -> Blueprint:
+def page_routes(channel: BackendClient) -> Blueprint:
     routes, ask = Blueprint("pages", __name__), channel.ask
 
     def history(job: str | None) -> dict[str, object]:

@@ -32,6 +32,7 @@ SECTIONS = {
     "queue": "queues",
     "backlog": "pressure",
     "flood": "pressure",
+    "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
     "cluster": "cluster",

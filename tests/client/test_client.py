@@ -18,7 +18,7 @@ def test_importing_the_package_loads_nothing_heavy():
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     bare, with_client = (set(line.split()) for line in lines)
     assert {name for name in bare if name.startswith("schedd")} == {"schedd", "schedd.errors"}
-    assert not with_client & {"click", "sqlite3", "croniter", "structlog", "tomllib"}
+    assert not with_client & {"click", "sqlite3", "croniter", "structlog", "tomllib", "inspect"}
 
 
 def test_a_job_can_be_used_as_soon_as_it_is_added(home, client):

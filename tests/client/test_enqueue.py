@@ -53,7 +53,7 @@ def test_delay_and_time(home):
     home.run("enqueue", "job", "--at", "2099-01-01T00:00:00Z")
     home.run("enqueue", "job", "--delay", "1s", "--wait")
     later, soon = home.runs("job")
-    assert (later.state, later.due) == ("waiting", 4070908800)
+    assert (later.state, later.due) == ("delayed", 4070908800)
     assert soon.started >= soon.created + 1
 
 
@@ -62,7 +62,9 @@ def test_an_id_adds_one_run_even_after_it_ended(home):
     home.start()
     assert home.json("enqueue", "job", "--id", "order-7") == {"id": 1, "added": True}
     home.wait_for("job")
-    assert home.json("enqueue", "job", "--id", "order-7") == {"id": 1, "added": False}
+    blocked = {"id": 1, "added": False, "state": "succeeded"}
+    assert home.json("enqueue", "job", "--id", "order-7") == blocked
+    assert "has this id (succeeded)" in home.run("enqueue", "job", "--id", "order-7").stderr
     assert len(home.runs("job")) == 1
 
 
@@ -77,7 +79,7 @@ def test_refusals_add_nothing(home):
         (["mail", "--data", "[" * 65 + "]" * 65], 1, "nested more than 64"),
         (["mial"], 1, 'Did you mean "mail"?'),
         (["broken"], 1, "broken.toml"),
-        (["mail", "--priority", 2**31], 1, "A priority is between"),
+        (["mail", "--priority", 2**31], 1, "A priority is a whole number from"),
         (["mail", "--delay", "soon"], 2, "expected a duration"),
         (["mail", "--at", "whenever"], 2, "is not a time"),
         (["mail", "--delay", "1s", "--at", "now"], 2, "not both"),

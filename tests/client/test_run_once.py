@@ -17,10 +17,10 @@ def test_output_status_and_no_history(home):
 
 def test_it_sees_what_a_run_by_the_daemon_sees(home):
     script = "id; pwd; umask; nice; env | grep -v ^SCHEDD_RUN_ID= | sort"
-    home.write_job("job", command=script, env={"A": "b"}, umask="027", nice=3, workdir="..")
+    home.write_job("job", command=script, env={"A": "b"}, umask="027", nice=19, workdir="..")
     home.start()
     here = home.run("run-once", "job").stdout
-    assert "A=b" in here and "SCHEDD_HOME" not in here
+    assert "A=b" in here and f"SCHEDD_HOME={home.path}\n" in here
     assert here == home.run("trigger", "job", "--wait").stdout
 
 
@@ -123,7 +123,7 @@ def test_nothing_starts_beside_it(home, daemon_first):
         home.run("trigger", "rival")
         home.write_job("long", command="true", lock="db", schedule="every 1s")
         assert "run-once" in home.wait_for("long", "skipped")[0].reason
-        assert [run.state for run in home.runs("rival")] == ["waiting"]
+        assert [run.state for run in home.runs("rival")] == ["ready"]
         gate.open()
         assert process.wait() == 0
     home.wait_for("rival", "succeeded")

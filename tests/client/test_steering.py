@@ -1,7 +1,11 @@
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
+from schedd import Conflict, DaemonDown, InvalidRequest, NoAnswer, NotFound
+from schedd.control.lock import try_lock, working_on
 from tests.client.helpers import NOBODY, Gate, background, give_to_nobody
 from tests.support import is_alive, until
 
@@ -75,7 +79,7 @@ def test_cancel_one_run_and_then_the_rest(home, client, is_down):
     assert 'Did you mean "job"' in home.run("cancel", "jbo", status=1).stderr
     assert home.json("cancel", "job") == {"waiting": 2498, "running": [1]}
     until(lambda: not is_alive(pid), "the job to be stopped")
-    assert states(home, "other") == ["waiting"]
+    assert states(home, "other") == ["ready"]
     assert home.json("cancel", "--all") == {"waiting": 1, "running": []}
     if is_down:
         home.start()
@@ -155,3 +159,80 @@ def test_reload_reports_changes_and_broken_files(home):
     assert "bad.toml" in done.stderr and 'Did you mean "command"' in done.stderr
     home.write_settings(max_running="many")
     assert "max_running" in home.json("reload", status=1)["errors"][0]
+
+
+def test_retry_takes_only_what_failed_since_and_a_dry_run_takes_nothing(home, client, task):
+    task("fail_once")
+    home.start()
+    early = client.wait(client.enqueue("fail_once"))["id"]
+    between = datetime.now()
+    late = client.enqueue_many("fail_once", ["a", "b"])
+    client.wait(late)
+    assert home.run("retry", "fail_once", "--dry-run").stdout == "Would retry 3 runs.\n"
+    assert client.retry("fail_once", since=between, dry_run=True) == 2
+    assert client.retry(early, dry_run=True) == 1
+    assert states(home, "fail_once") == ["failed"] * 3
+    assert "--since" in home.run("retry", "fail_once", "--since", "soon", status=2).stderr
+    with pytest.raises(InvalidRequest, match="since"):
+        client.retry(early, since=between)
+    assert home.json("retry", "fail_once", "--since", between.isoformat()) == {"retried": 2}
+    assert [run["state"] for run in client.wait([early, *late])] == ["failed", *["succeeded"] * 2]
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_an_error_has_the_same_class_with_and_without_a_daemon(home, client, is_down):
+    home.write_job("job", command="true")
+    home.start()
+    ended = client.wait(client.enqueue("job"))["id"]
+    if is_down:
+        home.stop()
+    for target, error in (
+        (ended, Conflict),
+        (99, NotFound),
+        ("jbo", NotFound),
+        (-1, InvalidRequest),
+    ):
+        with pytest.raises(error):
+            client.cancel(target)
+
+
+def test_a_daemon_waits_for_a_command_that_works_on_its_state(home):
+    with ThreadPoolExecutor() as pool:
+        with try_lock(home.instance), working_on(home.instance):
+            started = pool.submit(home.start)
+            with pytest.raises(TimeoutError):  # it gives another daemon one second
+                started.result(timeout=2)
+        started.result()
+
+
+def test_steering_a_frozen_daemon_fails_soon_and_leaves_nothing_to_do_later(
+    home, client, monkeypatch
+):
+    home.write_job("job", command="true", enabled=False)
+    home.start()
+    run = client.enqueue("job")
+    home.daemon.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr("schedd.control.actions._ANSWER_SECONDS", 0.1)
+        for steer in (client.pause, client.cancel, client.retry, client.resume):
+            with pytest.raises(DaemonDown, match="Nothing was done") as refusal:
+                steer("job")
+            assert not isinstance(refusal.value, NoAnswer)
+    home.daemon.send_signal(signal.SIGCONT)
+    assert client.pause("job") and client.cancel(run) == 1
+
+
+def test_alerts_cannot_be_paused(home):
+    home.write_job("job", command="false", notify="hook")
+    home.write_settings(channels={"hook": {"command": "true"}})
+    refusals = [home.run("pause", "@notify", status=1).stderr]
+    home.start()
+    home.run("trigger", "job", "--wait", status=1)
+    refusals += [home.run("pause", name, status=1).stderr for name in ("@notify", "@ping")]
+    assert all("cannot be paused" in it for it in refusals)
+
+
+def test_reload_names_the_job_whose_parent_is_missing(home):
+    home.write_job("child", command="true", depends_on="gone")
+    home.start()
+    assert 'Broken: child: depends_on = "gone"' in home.run("reload").stderr

@@ -1,11 +1,12 @@
 """Instances that have the same jobs, and a folder in which those jobs leave their traces."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL
 from tests.cluster.servers import Proxy, Server
 from tests.support import lines_of, new_home, scratch_folder, until
 
@@ -16,6 +17,10 @@ def echo(run):
     with open(os.environ["TRACE"], "a") as trace:
         trace.write(f"{run.data}\\n")
     return run.data
+
+def large(run):
+    echo(run)
+    return "x" * 500_000
 """
 
 
@@ -73,10 +78,10 @@ class Group:
         command = f'read -r data; echo "start {note}; {then}; echo "end {note}'
         self.define(name, on, command=command, **keys)
 
-    def echo_job(self, name, on=None, **keys):
-        """A Python job that returns its data, and notes it for `echoed`."""
+    def echo_job(self, name, on=None, function="echo", **keys):
+        """A Python job that notes its data for `echoed`, and returns it or, if "large", 500 kB."""
         keys |= {"workdir": str(self.path), "env": {"TRACE": f"{self.path}/{name}.echoed"}}
-        self.define(name, on, entrypoint="tasks:echo", **keys)
+        self.define(name, on, entrypoint=f"tasks:{function}", **keys)
 
     def define(self, name, on=None, **keys):
         for host in on or self:
@@ -135,6 +140,20 @@ def new_group():
 
 def cluster_of(host):
     return host.ask("status").get("cluster", {})
+
+
+def await_sent(*hosts):
+    """Wait until Redis has all that the hosts had to tell it."""
+    for host in hosts:
+        until(lambda host=host: not host.rows("SELECT 1 FROM outbox"), f"{host.name}'s outbox")
+
+
+@contextmanager
+def cut_off(proxy):
+    proxy.mode = "cut"
+    time.sleep(0.1)  # for the proxy to notice
+    yield
+    proxy.mode = "open"
 
 
 def fault_of(host, words):

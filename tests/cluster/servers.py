@@ -11,16 +11,11 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.support import need_program, until
+from tests.support import free_port, need_program, until
 
 # To try another version, or Valkey.
 PROGRAM = os.environ.get("SCHEDD_TEST_REDIS", "redis-server")
 PREFIX = "schedd:schedd:v1:"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Server:

@@ -1,14 +1,17 @@
 """What holds on one host with SQLite holds on three with Redis: the same tests run on both."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
 
-from tests.cluster.group import await_accounts, new_group
-from tests.support import lines_of, until
+from schedd.errors import Conflict
+from tests.cluster.group import await_accounts, await_sent, new_group
+from tests.support import lines_of, only_at, until
 
 pytestmark = pytest.mark.slow
 EVERY_SECOND = "every 1s"
@@ -213,8 +216,7 @@ def test_higher_priority_first_and_then_oldest_first(group):
         (0, 3, "b"),
     ]:
         group[host].enqueue("ranked", label, priority=priority)
-    for host in group:
-        until(lambda host=host: not host.rows("SELECT 1 FROM outbox"))
+    await_sent(*group)
     group.open()
     assert [json.loads(start.data) for start in group.starts("ranked", 6)] == ["first", *"abcde"]
 
@@ -255,13 +257,140 @@ def test_retries_and_retry(group):
     group[-1].wait_for("flaky", "succeeded")
 
 
+@pytest.mark.parametrize("kind", ["scheduled", "triggered", "enqueued", "keyed"])
+def test_a_run_that_all_hosts_retry_is_tried_once_and_every_history_agrees(group, kind):
+    job, mended = f"pay-{kind}", group.path / f"{kind}-mended"
+    slot = {"schedule": only_at(int(time.time()) + 3), "timezone": "UTC"}
+    work = f"[ -e {mended} ] || exit 3; {group.gate()}"
+    group.job(job, work, concurrency=3, **(slot if kind == "scheduled" else {}))
+    if kind == "triggered":
+        group[0].ask("trigger", job=job)
+    elif kind != "scheduled":
+        group[0].enqueue(job, "input", key="order" if kind == "keyed" else None)
+    ids = {host: host.wait_for(job, "failed")[0].id for host in group}
+
+    def retry(host):
+        with suppress(Conflict):  # it has heard that the run is under way again
+            host.ask("retry", run=ids[host])
+
+    def await_everywhere(*standing):
+        until(
+            lambda: all([(it.state, it.attempt) for it in h.runs(job)] == [standing] for h in group)
+        )
+
+    group[-1].ask("retry", job=job)
+    await_everywhere("failed", 2)
+    mended.touch()
+    group.each(retry)
+    group.starts(job, 3)
+    group.open()
+    await_everywhere("succeeded", 3)
+    for host in group:
+        assert host.ask("retry", job=job) == 0
+        [report] = host.json("history", job)
+        assert report["id"] == ids[host]
+        assert [it["state"] for it in report["attempts"]] == ["failed", "failed", "succeeded"]
+    assert len(group.starts(job)) == 3
+    assert len({(start.slot, start.data) for start in group.starts(job)}) == 1
+
+
+@pytest.mark.parametrize("how", ["trigger", "enqueue"])
+def test_any_host_can_cancel_a_run_that_is_being_retried(group, how):
+    job, mended = f"again-{how}", group.path / f"{how}-mended"
+    group.job(job, f"[ -e {mended} ] || exit 3; {group.gate()}")
+    run = group[0].ask("trigger", job=job) if how == "trigger" else group[0].enqueue(job)
+    [copy] = group[-1].wait_for(job, "failed")
+    group[0].wait_for(job, "failed")
+    mended.touch()
+    group[0].ask("retry", run=run)
+    group.starts(job, 2)
+    group[-1].wait_for(job, "waiting", "running")
+    group[-1].ask("cancel", run=copy.id)
+    for host in group:
+        until(lambda h=host: [(it.state, it.attempt) for it in h.runs(job)] == [("cancelled", 2)])
+
+
+def test_retry_starts_a_run_that_awaits_a_retry_and_its_attempts_are_known(group):
+    origin = group[0]
+    group.job("patient", "exit 3", on=[group[-1]], retries=5, retry_delay="1h")
+    until(lambda: origin.run("enqueue", "patient", status=None).returncode == 0)
+    for count in (1, 2):
+        until(lambda n=count: [it.attempt for it in origin.runs("patient", "retrying")] == [n])
+        [report] = origin.json("history", "patient")
+        assert report["waiting_for"].startswith("its retry in")
+        host = group[-1].name if len(group.hosts) > 1 else os.uname().nodename
+        assert [(it["exit_code"], it["host"]) for it in report["attempts"]] == [(3, host)] * count
+        origin.ask("retry", run=report["id"])
+    group.starts("patient", 3)
+
+
+@pytest.mark.parametrize("what", ["run", "job"])
+def test_cancelling_frees_an_id_at_once(group, what):
+    job = f"freed-{what}"
+    group.job(job, group.gate(), concurrency=3)
+    old = group[0].enqueue(job, "old", key="order")
+    group.starts(job, 1)
+    group[0].ask("cancel", **({"run": old} if what == "run" else {"job": job}))
+    assert group[0].result(old)["state"] == "cancelled"
+    await_sent(group[0])
+    runs = [(group[0], group[0].enqueue(job, "new", key="order"))]
+    group.starts(job, 2)
+    until(lambda: sum(len(host.runs(job, "claimed", "running")) for host in group) == 1)
+    runs.append((group[-1], group[-1].enqueue(job, "third", key="order")))
+    group.open()
+    assert states(runs) == {"succeeded"}
+    assert [start.data for start in group.starts(job)] == ['"old"', '"new"']
+    assert group[0].result(old)["state"] == "cancelled"
+    with pytest.raises(Conflict, match="its id is now"):
+        group[0].ask("retry", run=old)
+
+
+def test_a_rate_limit_counts_retries_through_an_edit_and_a_restart(group):
+    keys = {"rate_limit": "3/1h", "retries": 9, "retry_delay": 0.1}
+    group.job("capped", "exit 1", **keys)
+    group[0].enqueue("capped")
+    group.starts("capped", 3)
+    group.job("capped", "exit 1", description="edited", **keys)
+    group.each(lambda host: host.stop())
+    group.start()
+    for host in group:
+        host.ask("trigger", job="capped")
+    query = "SELECT 1 FROM job_states WHERE name = 'capped' AND blocked_by = 'rate_limit'"
+    until(lambda: all(host.rows(query) for host in group))
+    assert len(group.starts("capped")) == 3
+
+
+def test_overlap_allow_still_overlaps_after_a_restart(group):
+    group.job("crowd", group.gate(), schedule=EVERY_SECOND, overlap="allow")
+    group.starts("crowd", 2)
+    group.each(lambda host: host.stop())
+    down = time.time()
+    until(lambda: time.time() > down + 2)
+    group.start()
+    back = time.time()
+    until(lambda: sum(start.slot > back for start in group.starts("crowd")) >= 3)
+    assert all(trace.kind == "start" for trace in group.traces("crowd"))
+
+
+def test_removal_cancels_a_triggered_retry_and_keeps_an_enqueued_run(group):
+    group.job("gone", "exit 1", retries=3, retry_delay="1h")
+    group[0].ask("trigger", job="gone")
+    group[0].wait_for("gone", "retrying")
+    kept = group[-1].enqueue("gone", "kept", delay=4)
+    group.remove_jobs()
+    assert group[0].wait_for("gone", "cancelled")[0].reason == "the job was removed"
+    group.job("gone")
+    assert group[-1].result(kept)["state"] == "succeeded"
+    assert [start.data for start in group.starts("gone")] == ["", '"kept"']
+
+
 def test_cancel_a_run(group):
     group.job("victim", group.gate())
     running = group[0].enqueue("victim", 1)
     group.starts("victim", 1)
     waiting, spared = group[-1].enqueue("victim", 2), group[-1].enqueue("victim", 3)
     group[-1].ask("cancel", run=waiting)
-    until(lambda: not group[-1].rows("SELECT 1 FROM outbox"))
+    await_sent(group[-1])
     group[0].ask("cancel", run=running)
     assert [start.data for start in group.starts("victim", 2)] == ["1", "3"]
     group.open()
@@ -287,7 +416,7 @@ def test_run_once_and_the_daemons_make_way_for_each_other(group):
     run = group[0].ask("trigger", job="solo")
     group.starts("solo", 1)
     for job in ("solo", "mate"):
-        assert "has no room" in group[-1].run("run-once", job, status=1).stderr
+        assert "cannot start now" in group[-1].run("run-once", job, status=1).stderr
     group.open()
     group[0].result(run)
 

@@ -7,15 +7,11 @@ from datetime import datetime
 
 import pytest
 
-from tests.cluster.group import await_accounts, cluster_of
+from tests.cluster.group import await_accounts, await_sent, cluster_of, cut_off
 from tests.cluster.servers import PREFIX
 from tests.support import only_at, until
 
 pytestmark = pytest.mark.slow
-
-
-def is_told(host):
-    return not host.rows("SELECT 1 FROM outbox")
 
 
 def test_one_host_never_imports_redis(group):
@@ -24,7 +20,7 @@ def test_one_host_never_imports_redis(group):
     group.job("task")
     assert host.result(host.enqueue("task"))["state"] == "succeeded"
     imported = {line.rpartition("|")[2].strip() for line in host.stderr().splitlines()}
-    assert "schedd.daemon.joining" in imported and not imported & {"redis", "schedd.cluster"}
+    assert "schedd.control.joining" in imported and not imported & {"redis", "schedd.cluster"}
 
 
 def test_work_is_shared_and_run_on_all_is_not(group, server):
@@ -88,7 +84,7 @@ def test_waiting_runs_survive_switching_on_over_and_off(group, server):
         until(lambda key=key, number=number: server.client.hlen(key) == number)
         runs.append(host.enqueue("mail", number))
     group.configure(host)
-    until(lambda: not host.rows("SELECT 1 FROM runs WHERE due < 0"))
+    until(lambda: not host.rows("SELECT 1 FROM runs WHERE in_cluster"))
     left = time.time()
     host.ask("resume", job="mail")
     assert {host.result(run)["state"] for run in runs} == {"succeeded"}
@@ -109,7 +105,7 @@ def test_what_is_done_while_a_daemon_is_down_reaches_the_cluster(group, server):
     a.run("cancel", cancelled)
     a.run("pause", "other")
     b.ask("cancel", job="third")
-    until(lambda: is_told(b))
+    await_sent(b)
 
     # The old request to cancel is heard only after a new run was added.
     proxy = group.proxy(server)
@@ -129,17 +125,16 @@ def test_a_host_that_was_away_longer_than_events_are_kept(group, server):
     group.job("mail", group.gate(), on=[b])
     until(lambda: cluster_of(a)["differing"] == ["mail"])
     plain, keyed = a.enqueue("mail"), a.enqueue("mail", key="k")
-    until(lambda: is_told(a))
+    await_sent(a)
     a.stop()
     group.open()
     b.wait_for("mail", count=2)
-    until(lambda: is_told(b))
+    await_sent(b)
     b.stop()
     [me] = [host for host in server.client.hscan_iter(PREFIX + "hosts") if '"name":"a"' in host[1]]
-    flood = (
-        "for _ = 1, 100500 do redis.call('XADD', KEYS[1], '*', 'ended', '', 'host', ARGV[1]) end"
-    )
-    server.client.eval(flood, 1, PREFIX + "events", me[0])
+    flood = "for _ = 1, 5025 do redis.call('XADD', KEYS[1], '*', 'ended', '', 'host', ARGV[1]) end"
+    for _ in range(20):
+        server.client.eval(flood, 1, PREFIX + "events", me[0])
     server.client.xtrim(PREFIX + "events", 100_000, approximate=False)
     a.start()
     assert a.result(plain)["state"] == "succeeded"
@@ -149,14 +144,15 @@ def test_a_host_that_was_away_longer_than_events_are_kept(group, server):
 
 def test_a_boot_job_runs_for_each_host_within_the_shared_limits(group, server):
     group.add(server.url), group.add(server.url)
-    group.job("boot", "sleep 0.3", schedule="@reboot")
+    group.job("boot", f"{group.gate()}; sleep 0.3", schedule="@reboot")
     group.start()
+    group.open()  # a new host hears of no run that ended before it joined
     group[0].wait_for("boot", count=2)
     assert sorted(start.host for start in group.starts("boot")) == ["a", "b"]
     assert group.most_at_once("boot") == 1
 
 
-def test_a_lent_run_is_reported_as_waiting_for_the_cluster(group, server):
+def test_a_published_run_is_reported_as_waiting_for_the_cluster(group, server):
     a, b = group.add(server.url), group.add(server.url)
     group.start()
     group.job("mail", group.gate())
@@ -168,6 +164,7 @@ def test_a_lent_run_is_reported_as_waiting_for_the_cluster(group, server):
     assert dues[now] is None and round(datetime.fromisoformat(dues[later]).timestamp()) == at
     assert "a delay that ends" in a.json("why", "mail", "--run", later)["text"]
     assert "a host of the cluster" in a.json("why", "mail", "--run", now)["text"]
+    assert {run["host"] for run in a.json("history", "mail", "--state", "waiting")} == {"a"}
 
 
 def test_alerts_go_out_while_redis_is_down(group, server):
@@ -214,3 +211,47 @@ def test_downtime_that_a_new_host_ends_is_recorded_by_the_old_one(group, server)
     [missed] = old.runs("tick", "missed")
     assert missed.count >= 2 and "b got the job only later" in missed.reason
     assert not any(missed.slot <= it.slot <= missed.last_slot for it in group.starts("tick"))
+
+
+@pytest.mark.parametrize("down", ["daemon", "redis"])
+def test_a_late_cancel_of_a_job_spares_the_runs_added_since(group, server, down):
+    proxy = group.proxy(server)
+    a, b = group.add(proxy.url), group.add(server.url)
+    group.start()
+    group.job("mail", group.gate(), on=[b])
+    group.job("mail", on=[a], enabled=False)
+    running, waiting = b.enqueue("mail", "running"), b.enqueue("mail", "waiting")
+    group.starts("mail", 1)
+    await_sent(b)
+    if down == "daemon":
+        a.stop()
+    with cut_off(proxy):
+        a.run("cancel", "mail")
+        asked = time.time()
+        until(lambda: time.time() > asked + 1.5)
+        since = b.enqueue("mail", "since")
+        await_sent(b)
+    if down == "daemon":
+        a.start()
+    assert [b.result(run)["state"] for run in (running, waiting)] == ["cancelled"] * 2
+    group.open()
+    assert b.result(since)["state"] == "succeeded"
+    assert [start.data for start in group.starts("mail")] == ['"running"', '"since"']
+
+
+def test_a_child_runs_once_though_its_parents_host_lacks_its_file(group, server):
+    a, b, c = (group.add(server.url) for _ in range(3))
+    group.start()
+    group.job("parent")
+    group.job("child", on=[b, c], depends_on=["parent"])
+    a.ask("trigger", job="parent")
+    c.wait_for("child")
+    c.stop()
+    for count, host in enumerate((a, b), 2):
+        host.ask("trigger", job="parent")
+        b.wait_for("child", count=count)
+    group.start([c])  # it hears of both results late
+    c.wait_for("child", count=3)
+    await_sent(c)
+    assert c.result(c.ask("trigger", job="child"))["state"] == "succeeded"
+    assert len(group.starts("child")) == len(c.runs("child")) == 4

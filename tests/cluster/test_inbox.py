@@ -54,12 +54,12 @@ def test_malformed_entries_are_set_aside(group, server, host):
         ({"job": "mail", "data": "[" * 100_000}, "nested"),
         ({"job": "mail", "data": json.dumps("x" * 2**20)}, "1 MiB"),
         ({"job": "mail", "data": json.dumps("x" * 2**23)}, "1 MiB"),
-        ({"job": "mail", "priority": "high"}, "a priority is"),
-        ({"job": "mail", "priority": 2**31}, "a priority is"),
+        ({"job": "mail", "priority": "high"}, "A priority is"),
+        ({"job": "mail", "priority": 2**31}, "A priority is"),
         ({"job": "mail", "delay": "soon"}, "expected a duration"),
         ({"job": "mail", "delay": "9" * 400}, "duration"),
-        ({"job": "mail", "id": "x" * 1001}, "an id is"),
-        ({"job": "mail", "id": b"\xff"}, "an id is"),
+        ({"job": "mail", "id": "x" * 1001}, "An id is"),
+        ({"job": "mail", "id": b"\xff"}, "An id is"),
         ({f"field{n}": n for n in range(9000)}, "too large"),
     ]
     raw = redis.Redis("127.0.0.1", server.port, protocol=2)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.cluster.group import await_accounts, cluster_of, fault_of
+from tests.cluster.group import await_accounts, await_sent, cluster_of, fault_of
 from tests.cluster.servers import PREFIX
 from tests.support import is_alive, only_at, until
 
@@ -114,13 +114,13 @@ def test_a_run_outlives_its_daemon_and_its_first_lease_and_is_never_overlapped(g
 def test_a_dead_hosts_slot_is_lost_until_it_returns_with_the_truth(group, line):
     a, b = group
     slot = int(time.time()) + 5
-    keys = {"then": group.gate(), "schedule": only_at(slot), "timezone": "UTC"}
+    keys = {"then": group.gate(), "schedule": only_at(slot), "timezone": "UTC", "lock": "door"}
     group.job("once", on=[a], **keys)
     group.job("once", on=[b], **keys)
     [start] = group.starts("once", 1)
     dead, other = (a, b) if start.host == "a" else (b, a)
-    story = other.json("why", "once")
-    assert story["answer"] == "elsewhere" and f"went to {dead.name}." in story["text"]
+    answer = other.json("why", "once")
+    assert answer["answer"] == "elsewhere" and f"went to {dead.name}." in answer["text"]
     dead.stop(signal.SIGKILL)
     group.open()
     [lost] = other.wait_for("once", "lost")
@@ -224,3 +224,73 @@ def test_a_refusal_that_crosses_with_the_end_of_a_run_strands_nothing(group, ser
     a.wait_for("two", "succeeded")
     proxy.mode = "open"
     assert a.result(third)["state"] == "succeeded" and b.runs("two", "running")
+
+
+def start_nightly(group, gap, **keys):
+    """A job with two slots, whose first is running. Returns its host, the other, and the second."""
+    slot = int(time.time()) + 4
+    schedule = [only_at(slot), only_at(slot + gap)]
+    work = f"echo $$ > {group.path}/pid; {group.gate()}"
+    group.job("backup", work, schedule=schedule, timezone="UTC", **keys)
+    [start] = group.starts("backup", 1)
+    await_sent(*group)
+    return *sorted(group, key=lambda host: host.name != start.host), slot + gap
+
+
+def await_expiry(host):
+    until(lambda: not all(it["is_alive"] for it in cluster_of(host)["hosts"]), "a lease to end")
+
+
+def test_an_outage_of_redis_does_not_end_a_run_that_nothing_could_replace(group, server, line):
+    start_nightly(group, 3600)
+    server.kill()
+    since = time.time()
+    until(lambda: time.time() > since + LEASE + 1)
+    server.start()
+    group.open()
+    assert [host.wait_for("backup")[0].state for host in group] == ["succeeded"] * 2
+
+
+def test_other_hosts_respect_the_permit_of_a_stopped_daemons_run(group, line):
+    owner, other, _ = start_nightly(group, 3600)
+    owner.stop()
+    runs = other.ask("trigger", job="backup"), other.enqueue("backup")
+    await_expiry(other)
+    query = "SELECT blocked_by FROM job_states WHERE name = 'backup'"
+    since = time.time()
+    until(lambda: time.time() > since + 2)
+    assert other.rows(query) == [(f"a run on {owner.name}",)]
+    assert is_alive(pid_in(group.path / "pid")) and len(group.starts("backup")) == 1
+    group.open()
+    owner.start()
+    assert {other.result(run)["state"] for run in runs} == {"succeeded"}
+    assert len(other.wait_for("backup", "succeeded", count=3)) == 3
+    assert group.most_at_once("backup") == 1 and not other.events("job failed")
+
+
+def test_that_permit_ends_with_the_next_slot(group, line):
+    owner, other, following = start_nightly(group, 3 * LEASE)
+    pid = pid_in(group.path / "pid")
+    owner.stop()
+    await_expiry(other)
+    assert is_alive(pid) and not other.runs("backup", "lost")
+    assert group.starts("backup", 2)[1].slot == following
+    assert not is_alive(pid) and other.runs("backup", "lost")
+
+
+def test_cancelling_the_job_frees_the_permit_of_a_dead_host(group, line):
+    owner, other, _ = start_nightly(group, 3600)
+    owner.close()
+    await_expiry(other)
+    other.ask("cancel", job="backup")
+    other.wait_for("backup", "lost")
+    other.ask("trigger", job="backup")
+    assert group.starts("backup", 2)[1].host == other.name
+
+
+def test_a_run_with_a_lock_still_ends_with_the_lease(group, line):
+    owner, other, _ = start_nightly(group, 3600, lock="door")
+    pid = pid_in(group.path / "pid")
+    owner.stop()
+    other.wait_for("backup", "lost")
+    assert not is_alive(pid)

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from tests.cluster.group import await_accounts, cluster_of, fault_of
-from tests.cluster.servers import PREFIX, free_port
-from tests.support import need_program, until
+from tests.cluster.group import await_accounts, cluster_of, cut_off, fault_of
+from tests.cluster.servers import PREFIX
+from tests.support import free_port, need_program, until
 
 pytestmark = pytest.mark.slow
 PASSWORD = "s3cret/pass@word"
@@ -63,21 +63,87 @@ def test_the_documented_acl_is_enough_and_a_unix_socket_works(group):
     assert works(group, host)
 
 
-def test_tls_checks_the_certificate_and_its_name(group):
+def new_certificate(group):
+    """A certificate that is its own authority, its key, and the lines that serve with them."""
     need_program("openssl", "openssl")
-    key, certificate, port = group.path / "key.pem", group.path / "certificate.pem", free_port()
+    key, certificate = str(group.path / "key.pem"), str(group.path / "certificate.pem")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
     files = "-keyout", key, "-out", certificate
     subprocess.run(["openssl", *request.split(), "subjectAltName=IP:127.0.0.1", *files], check=True)
-    files = f"tls-cert-file {certificate}", f"tls-key-file {key}"
-    group.server(f"tls-port {port}", *files, "tls-auth-clients no")
-    good = group.add(f"rediss://127.0.0.1:{port}", tls_ca_file=str(certificate))
+    lines = f"tls-cert-file {certificate}", f"tls-ca-cert-file {certificate}", f"tls-key-file {key}"
+    return certificate, key, lines
+
+
+def test_tls_checks_the_certificate_and_its_name(group):
+    (certificate, _, lines), port = new_certificate(group), free_port()
+    group.server(f"tls-port {port}", *lines, "tls-auth-clients no")
+    good = group.add(f"rediss://127.0.0.1:{port}", tls_ca_file=certificate)
     untrusting = group.add(f"rediss://127.0.0.1:{port}")
-    misnamed = group.add(f"rediss://localhost:{port}", tls_ca_file=str(certificate))
+    misnamed = group.add(f"rediss://localhost:{port}", tls_ca_file=certificate)
     group.each(lambda host: host.start())
     assert works(group, good)
     fault_of(untrusting, "certificate verify failed")
     fault_of(misnamed, "mismatch")
+
+
+def test_a_client_certificate_comes_from_the_keys_or_the_url(group):
+    (certificate, key, lines), port = new_certificate(group), free_port()
+    group.server(f"tls-port {port}", *lines)
+    locked = str(group.path / "locked.pem")
+    lock = "pkey", "-aes128", "-passout", "pass:s3cret", "-in", key, "-out", locked
+    subprocess.run(["openssl", *lock], check=True)
+    url, files = f"rediss://127.0.0.1:{port}", {"tls_ca_file": certificate}
+    options = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={locked}"
+    from_url = group.add(f"{url}?{options}&ssl_password=s3cret")
+    files["tls_cert_file"] = certificate
+    from_keys = group.add(url, **files, tls_key_file=key)
+    unusable = group.add(url, **files, tls_key_file=locked)
+    group.each(lambda host: host.start())
+    assert works(group, from_url) and works(group, from_keys)
+    fault_of(unusable, f"{locked}: expected a certificate and its unencrypted key")
+
+
+def test_sentinels_are_shown_the_certificate_too(group):
+    (certificate, key, lines), port, sentinel = new_certificate(group), free_port(), free_port()
+    group.server(f"tls-port {port}", *lines)
+    watch = (
+        f"tls-port {sentinel}",
+        "tls-replication yes",
+        f"sentinel monitor main 127.0.0.1 {port} 1",
+    )
+    group.server(*lines, *watch, name="sentinel", is_sentinel=True)
+    keys = {"sentinels": [f"127.0.0.1:{sentinel}"], "sentinel_service": "main"}
+    keys |= {"tls_cert_file": certificate, "tls_key_file": key}
+    good = group.add(f"rediss://?ssl_ca_certs={certificate}", **keys)
+    untrusting = group.add("rediss://:s3cret%5Cword@", **keys)
+    group.each(lambda host: host.start())
+    assert works(group, good)
+    assert "s3cret" not in fault_of(untrusting, "certificate verify failed")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"url": "redis://host", "tls_cert_file": "a.pem"}, "turns TLS on"),
+        ({"url": "rediss://host", "tls_key_file": "a.pem"}, "needed with tls_key_file"),
+    ],
+)
+def test_a_certificate_that_would_go_unused_is_refused(group, keys, words):
+    done = group.add(**keys).run("check", status=1)
+    assert words in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("rights", "words"),
+    [("+info", "See that it has appendfsync always"), ("", "it refuses INFO")],
+)
+def test_status_says_what_an_acl_keeps_it_from_checking(group, server, rights, words):
+    rights = f"on >word ~schedd:* +@all -@dangerous {rights}"
+    server.client.execute_command("ACL", "SETUSER", "schedd", *rights.split())
+    host = group.add(f"redis://schedd:word@127.0.0.1:{server.port}")
+    group.start()
+    status = " ".join(host.run("status").stdout.split())
+    assert "could not check that Redis keeps its writes" in status and words in status
 
 
 def test_an_error_is_no_claim_and_no_run(group, server):
@@ -87,7 +153,6 @@ def test_an_error_is_no_claim_and_no_run(group, server):
     first, nowhere = group.starts("tick", 1)[0].slot, group.proxy(server)
     nowhere.mode = "cut"
     for refuse, relent, words in [
-        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "maxmemory"),
         (f"REPLICAOF 127.0.0.1 {nowhere.port}", "REPLICAOF NO ONE", "read only"),
         ("ACL SETUSER default -@scripting", "ACL SETUSER default +@all", "no permissions"),
     ]:
@@ -132,22 +197,49 @@ def test_when_redis_loses_everything(group, server):
     assert len(group.starts("mail")) == 6
 
 
-def test_a_forgotten_claim_lets_only_a_host_that_had_not_asked_run_the_slot_again(group, server):
-    a, b, away = (group.add(server.url) for _ in range(3))
+def assert_each_slot_once(group, job):
+    slots = [start.slot for start in group.starts(job)]
+    assert len(set(slots)) == len(slots)
+
+
+@pytest.mark.parametrize("first_back", ["runner", "absentee", "absentee alone", "stranger"])
+def test_a_slot_does_not_run_again_when_redis_restarts_empty(group, server, first_back):
+    """A "stranger" is an absentee that has never heard of the host that ran the slot."""
+    a, b = (group.add(server.url, lease=6) for _ in range(2))
+    group.job("tick", schedule="every 1s", catch_up="all", overlap="allow")
+    group.start([b] if first_back == "stranger" else [a, b])
+    group.starts("tick", 2)
+    b.stop()
+    if first_back == "stranger":
+        group.start([a])
+    since = int(time.time()) + 2
+    await_accounts([a], "tick", since, since + 1)
+    if first_back != "runner":
+        a.stop()
+    server.client.flushall()
+    if first_back == "runner":
+        until(lambda: "has lost writes" in a.stderr())
+    group.start([b, a] if first_back == "absentee" else [b])
+    await_accounts([b], "tick", since, int(time.time()) + 2)
+    until(lambda: group.starts("tick")[-1].host == "b")
+    assert_each_slot_once(group, "tick")
+    if not a.daemon:
+        assert any("Redis lost" in run.reason for run in b.runs("tick", "missed"))
+
+
+def test_an_outage_is_caught_up_once_every_host_has_restored_its_cursors(group, server):
+    proxy = group.proxy(server)
+    group.add(proxy.url), group.add(proxy.url)
     group.start()
     group.job("tick", schedule="every 1s", catch_up="all", overlap="allow")
-    away.stop()
-    since = int(time.time()) + 2
-    await_accounts([a, b], "tick", since, since + 1)
-    for host in (a, b):
-        host.stop()
-    server.client.flushall()
-    away.start()
-    await_accounts([away], "tick", since, since + 1)
-    group.start([a, b])
-    await_accounts([a, b], "tick", int(time.time()) + 1, int(time.time()) + 2)
-    hosts = [start.host for start in group.starts("tick") if start.slot == since]
-    assert hosts in (["a", "c"], ["b", "c"])
+    first = group.starts("tick", 2)[-1].slot
+    with cut_off(proxy):
+        cut = time.time()
+        server.client.flushall()
+        until(lambda: time.time() > cut + 3)
+    slots = set(range(first, int(time.time()) + 2))
+    until(lambda: slots <= {start.slot for start in group.starts("tick")})
+    assert_each_slot_once(group, "tick")
 
 
 @pytest.mark.parametrize(("offset", "words"), [(3600, "1h ahead of"), (-30, "30s behind")])

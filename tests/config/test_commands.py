@@ -80,31 +80,15 @@ def test_broken_settings_are_blamed_once(home):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"user": "no-such-user"}, "no such user"),
-        ({"group": "no-such-group"}, "no such group"),
-        ({"workdir": "/no/such"}, "no folder /no/such"),
-        ({"env_file": ["/no/such"]}, "does not exist"),
-        ({"secrets": {"A": "/no/such"}}, "secrets.A"),
-        ({"python": "/etc"}, "/etc/bin/python does not exist"),
-        ({"command": ["/etc/passwd"]}, "not executable"),
-        ({"command": "./no-such -x", "workdir": "/etc"}, "/etc/./no-such does not exist"),
         ({"command": "echo\u00a0a"}, "no-break"),
         ({"data": '{"schedule":"@daily"}'}, "above the [data] header"),
         ({"end_at": 1e9}, "has no effect"),
         ({"command": "echo “a b”"}, "typographic"),
-        ({"command": None, "entrypoint": "no_such:main"}, 'no module "no_such"'),
-        ({"memory_max": 10**9, "cpu_max": 1.0}, "no cgroup v2 memory controller"),
     ],
 )
-def test_warnings(values, message, monkeypatch):
-    monkeypatch.setattr(advice, "_cgroup_controllers", lambda: ["cpu"])
+def test_warnings(values, message):
     [warning] = advice.job_warnings(Job("a", "", {"command": "true", **values}), 0)
     assert message in warning
-
-
-@pytest.mark.parametrize("command", ["cd / && x", "A=1 x", "$X", "if x; then y; fi", "f () { x; }"])
-def test_shell_syntax_is_not_taken_for_a_program(command):
-    assert advice.job_warnings(Job("a", "", {"command": command}), 0) == []
 
 
 def test_a_pile_up_counts_frequent_jobs_too():

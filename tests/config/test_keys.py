@@ -40,6 +40,8 @@ USUAL = [
     ('python = "./venv/bin/python"', "/etc/jobs.d/venv/bin/python"),
     ('entrypoint = "a.b"\nargs = ["-n", 7]', ["-n", "7"]),
     ('entrypoint = "a.b"\nworker = "warm"', "warm"),
+    ('entrypoint = "a.b"\nworker = "warm"\nworker_max_runs = 500', 500),
+    ('entrypoint = "a.b"\nworker = "warm"\nworker_idle = "2m"', 120.0),
     ('data = {on = 2027-03-01, who = ["é"]}', '{"on":"2027-03-01","who":["é"]}'),
     ("data = false", "false"),
     ('stdin = " a\\n"', " a\n"),
@@ -154,6 +156,7 @@ def test_a_job_is_frozen_and_keeps_its_timetable_out_of_its_values():
     [
         ("tiemout = 5", 'tiemout: unknown key. Did you mean "timeout"?'),
         ('cron = "@daily"', 'Did you mean "schedule"?'),
+        ('on_failure = "mail"', 'unknown key. For an alert when a run fails, set "notify".'),
         ("shared = true", "shared: unknown key"),
         ("[job]\nuser = 'a'", "remove the [header]"),
         ('command = " "', "expected a shell command"),
@@ -164,6 +167,7 @@ def test_a_job_is_frozen_and_keeps_its_timetable_out_of_its_values():
         ('entrypoint = "tasks.py:main"', 'no ".py"'),
         ('args = ["a"]', "only an entrypoint"),
         ('worker = "warm"', "only an entrypoint"),
+        ('entrypoint = "a:b"\nworker_idle = "1m"', "only a warm worker"),
         ('entrypoint = "a:b"\nstdin = "x"', "only a command"),
         ("timeout = inf", "at most 100 years"),
         ("timeout = nan", "timeout = nan: expected a duration"),
@@ -260,3 +264,13 @@ def test_the_schema_takes_usual_values_and_refuses_mistakes():
     for lines in ("tiemout = 1", "nice = 99", 'overlap = "x"', 'entrypoint = "a:b"\ncommand = "a"'):
         assert not validator.is_valid(table_of(lines))
     assert not validator.is_valid({})
+
+
+@pytest.mark.parametrize("key", ["tags", "log_file", "stdout", "on_error", "priority"])
+def test_a_key_of_another_system_is_not_taken_for_a_typo(refusal, key):
+    assert refusal(f'command = "a"\n{key} = "b"').problems == [f"{key}: unknown key."]
+
+
+def test_a_time_needs_no_quotes(load):
+    job = load('command = "a"\nschedule = 2027-03-01T09:00:00.000Z\nexcept = 2027-03-02T09:00:00')
+    assert job.timetable.next_after(0) == instant("2027-03-01T09:00Z")

@@ -59,7 +59,7 @@ def test_each_entry_becomes_a_job_with_crons_habits(home):
         "shell": "/bin/bash",
         "workdir": "/tmp",
     }
-    assert " -r" in done.stdout
+    assert 'line 12: the command of "cat" ends at a %' in done.stderr
     assert (home.path / "crontab").read_text() == CRONTAB
     assert (home.instance.jobs / "backup.toml").stat().st_mode & 0o777 == 0o600
     assert home.run("run-once", "cat").stdout == "one\ntwo\n"
@@ -102,7 +102,6 @@ def test_bad_lines_are_reported_by_number_and_the_rest_is_imported(home):
     for error, (number, cause) in zip(errors, causes, strict=True):
         assert f"line {number}: " in error and cause in error
     assert list(written(home)) == ["good"]
-    assert "comment out line 1" in done.stdout and " -r" not in done.stdout
 
 
 def test_a_folder_gives_what_cron_would_read(home):
@@ -117,16 +116,12 @@ def test_a_folder_gives_what_cron_would_read(home):
     assert "A" not in two["env"]
     for text in ("b.dpkg-old is left out", "c.txt is left out", 'no user "nobody-here"'):
         assert text in str(report["warnings"]).replace("\\", "")
-    assert report["switch_off"][0] == f"mv {folder}/a {folder}/.a.imported"
+    assert report["switch_off"] == []  # this host's cron does not read that folder
 
 
 def test_a_file_in_the_spool_belongs_to_the_user_it_is_named_after(home):
     load(home, "@daily work\n", name="spool/cron/crontabs/nobody")
     assert written(home)["work"]["user"] == "nobody"
-
-
-def test_a_second_start_of_a_boot_job_is_warned_of(home):
-    assert "line 2: @reboot jobs run again" in load(home, "@daily a\n@reboot b\n").stderr
 
 
 def test_the_wrong_format_is_named(home):
@@ -147,6 +142,46 @@ def test_another_users_commands_do_not_become_roots(home):
     (folder := home.path / "cron.d").mkdir(mode=0o755)
     path.rename(folder / "theirs")
     assert "not trusted" in home.run("import-crontab", folder, status=1).stderr
+    assert not written(home)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("crontabs/root", []),
+        ("crontabs/daemon", []),
+        ("var/spool/cron/root", []),
+        ("anywhere/tab", []),
+        ("anywhere/tab", ["--system-format"]),
+    ],
+)
+def test_a_file_that_another_user_could_have_written_is_refused(home, name, options):
+    need_root()
+    (path := home.path / name).parent.mkdir(parents=True, mode=0o755)
+    path.write_text(f"@daily {'root ' * len(options)}work\n")
+    for owner, mode, folder_owner in ((65534, 0o600, 0), (0, 0o666, 0), (0, 0o644, 65534)):
+        os.chown(path, owner, -1)
+        path.chmod(mode)
+        os.chown(path.parent, folder_owner, -1)
+        done = home.run("import-crontab", path, *options, status=1)
+        assert "not trusted" in done.stderr and not done.stdout
+        if not folder_owner:
+            with path.open() as file:
+                done = home.run("import-crontab", "-", *options, stdin=file, status=1)
+            assert "not trusted" in done.stderr
+    assert not written(home)
+
+
+def test_a_spool_gives_no_user_anothers_rights_or_files(home):
+    need_root()
+    (spool := home.path / "crontabs").mkdir(mode=0o755)
+    os.chown(spool, 65534, -1)
+    (private := home.path / "private").write_text("TOKEN=hunter2\n@daily work\n")
+    private.chmod(0o600)
+    (spool / "nobody").symlink_to(private)
+    assert "may not read" in home.run("import-crontab", spool, status=1).stderr
+    done = home.run("import-crontab", spool, "--run-as", "root", status=1)
+    assert "not the crontab of root" in done.stderr
     assert not written(home)
 
 

@@ -21,7 +21,7 @@ def read(text, is_debian=True):
         (r"date +\%F", "date +%F", "date +%F", None),
         (r"a\\b \n", r"a\b \n", r"a\\b \n", None),
         (r"a\\%b", "a\\", "a\\\\", "b\n"),
-        (r'echo "a%b"', 'echo "a', 'echo "a', 'b"\n'),
+        (r'mail -s "a"%it\'s "b', 'mail -s "a"', 'mail -s "a"', "it\\'s \"b\n"),
         (r"a%b\%c\\%d\\e%", "a", "a", "b%c\\%d\\\\e\n"),
         ("a %", "a ", "a ", None),
         ("a%%", "a", "a", "\n"),
@@ -50,6 +50,12 @@ def test_variables(typed, debian, cronie):
         assert (before.variables, after.variables) == ({}, {"A": value})
 
 
+@pytest.mark.parametrize("command", ["7z a b", "2>&1 work", "2to3 x", "monit x", "sun.sh x"])
+def test_a_program_is_not_taken_for_a_sixth_field(command):
+    [entry] = read(f"0 3 * * * {command}")
+    assert entry.command == command
+
+
 def test_cronies_options():
     [entry] = read("-0~30 * * * * -n work")
     assert (entry.schedule, entry.command) == ("0~30 * * * *", "work")
@@ -67,6 +73,18 @@ def test_cronies_options():
         ("H * * * * x", "minute field"),
         ("0 0 * * /bin/x now", "day-of-week field"),
         ("0 */5 * * * * x", "six time fields"),
+        ("0 15 3 * * 1 cmd", "six time fields"),
+        ("0 15 3 * * 1-5,0 cmd", "six time fields"),
+        ("0 15 3 * * MON-FRI cmd", "six time fields"),
+        ("0 15 3 * * sat cmd", "six time fields"),
+        ("0 15 3 * * */2 cmd", "six time fields"),
+        ("0 15 3 * * 6#3 cmd", "six time fields"),
+        ("15 3 * * * 2030 cmd", "six time fields"),
+        ('@daily tar cf "/b/$(date +%F).tar" /a', "first %"),
+        ("@daily tar cf /b/$(date +%F).tar /a", "first %"),
+        ("@daily tar cf /b/`date +%F`.tar /a", "first %"),
+        ("@daily curl 'http://x/a%20b'", "first %"),
+        ("@daily if x; then date +%s; fi", "first %"),
         ("every 5 minutes on monday x", "minute field"),
         ("@every 5m x", "cron has no"),
         ("* * * * *", "no command"),

@@ -14,11 +14,11 @@ from contextlib import suppress
 
 
 def stored(state):
-    """For a method of something with a ledger: whether the job's run has this state in it."""
+    """For a method of something with a store: whether the job's run has this state in it."""
 
     def test(owner, *_):
-        ledger = getattr(owner, "_ledger", owner)
-        return ledger.select("job = 'job' AND state = ?", state)
+        store = getattr(owner, "_store", owner)
+        return store.select("job = 'job' AND state = ?", state)
 
     return test
 
@@ -31,7 +31,7 @@ def is_running(server):
     return server._host.running and not server._starts
 
 
-COMMIT = "schedd.store.ledger:Ledger.commit"
+COMMIT = "schedd.store.runs:RunStore.commit"
 FLUSH = "schedd.daemon.runners:Runners.flush"
 JOURNAL = "schedd.runner.journal:Journal"
 
@@ -41,7 +41,7 @@ DAEMON_STEPS = {
     "launch sent": ("after", FLUSH, stored("claimed")),
     "start heard": ("before", COMMIT, stored("running")),
     "start committed": ("after", COMMIT, stored("running")),
-    "ending heard": ("before", "schedd.engine.outcomes:ended", lambda _, endings: endings),
+    "result heard": ("before", "schedd.engine.outcomes:ended", lambda _, results: results),
     "result written": ("before", COMMIT, stored("succeeded")),
     "result committed": ("after", COMMIT, stored("succeeded")),
     "result acknowledged": ("after", FLUSH, stored("succeeded")),
@@ -54,9 +54,9 @@ RUNNER_STEPS = {
     "gate opened": ("after", "schedd.runner.execution:Execution.open", always),
     "start reported": ("after", "schedd.runner.server:Server._report", is_running),
     "process reaped": ("before", f"{JOURNAL}.ended", always),
-    "ending journalled": ("after", f"{JOURNAL}.ended", always),
+    "result journalled": ("after", f"{JOURNAL}.ended", always),
     "acknowledgement heard": ("before", f"{JOURNAL}.stored", lambda _, runs: runs),
-    "ending forgotten": ("after", f"{JOURNAL}.stored", lambda _, runs: runs),
+    "result forgotten": ("after", f"{JOURNAL}.stored", lambda _, runs: runs),
 }
 
 
@@ -74,9 +74,9 @@ def rig(step, marker, companions=()):
                 for pid in (*companions, os.getpid()):
                     os.kill(pid, signal.SIGKILL)
 
-    def wrapped(*arguments):
+    def wrapped(*arguments, **options):
         perhaps_die("before", arguments)
-        result = real(*arguments)
+        result = real(*arguments, **options)
         perhaps_die("after", arguments)
         return result
 
@@ -84,7 +84,7 @@ def rig(step, marker, companions=()):
 
 
 def rig_runners(step, marker, companions):
-    from schedd.runner import scope
+    from schedd.system import scope
 
     real = scope.python_command
 

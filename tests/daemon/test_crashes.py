@@ -20,7 +20,7 @@ UNKNOWABLE = {"opening journalled": 0, "gate opened": 1, "start reported": 1, "p
 CASES = [
     *(("daemon", step, trigger) for step in DAEMON_STEPS for trigger in ("slot", "enqueue")),
     *(("runner", step, trigger) for step in RUNNER_STEPS for trigger in ("slot", "enqueue")),
-    *(("both", step, "slot") for step in ("slot reached", *UNKNOWABLE, "ending journalled")),
+    *(("both", step, "slot") for step in ("slot reached", *UNKNOWABLE, "result journalled")),
 ]
 
 

@@ -8,24 +8,27 @@ from contextlib import closing, suppress
 
 import pytest
 
+from schedd import Client
 from schedd.errors import ScheddError
-from tests.support import lines_of, need, need_root, until
+from tests.hanging import private_mounts
+from tests.support import lines_of, need, until
 
 
 @pytest.fixture
 def small_disk():
-    need_root()
     mounted = []
 
-    def mount(folder):
-        folder.mkdir()
-        done = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "test", folder])
+    def mount(folder, size="8m"):
+        folder.mkdir(exist_ok=True)
+        options = f"size={size},mode=700"
+        done = subprocess.run(["mount", "-t", "tmpfs", "-o", options, "test", folder])
         need(done.returncode == 0, "allow root to mount a tmpfs")
         mounted.append(folder)
 
-    yield mount
-    for folder in mounted:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+    with private_mounts():
+        yield mount
+        for folder in mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def fill(folder):
@@ -95,6 +98,106 @@ def test_nothing_starts_unrecorded_and_scheduling_recovers(home, request, cause)
     assert sorted(map(int, lines_of(starts))) in (recorded, recorded[:-1])
     slots = sorted(slot for run in ticks for slot in range(run.slot, run.slot + run.count))
     assert slots == list(range(slots[0], slots[-1] + 1))
+
+
+@pytest.fixture
+def cramped(home, small_disk):
+    """A client of a daemon whose state and logs share 20 MB. Its slots must never stop."""
+    small_disk(home.instance.state, "20m")
+    (home.instance.state / "logs").mkdir()
+    home.instance.logs.symlink_to("state/logs")
+    home.write_job("tick", command="true", schedule="every 1s")
+    home.start()
+    with Client(home.path) as client:
+        yield client
+    home.wait_for("tick", "succeeded", count=len(home.runs("tick", "succeeded")) + 1)
+    assert "no job can start" not in home.stderr()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "size"), [(250_000, 0), (10_000, 2100), (30, 10**6)])
+def test_a_batch_that_does_not_fit_is_refused_and_gone(home, cramped, count, size):
+    home.write_job("a", command="true")
+    with pytest.raises(ScheddError, match=r"too little space.*Nothing was added"):
+        cramped.enqueue_many("a", ["x" * size or None] * count)
+    assert not home.rows("SELECT 1 FROM intake") and not home.runs("a")
+    assert cramped.wait(cramped.enqueue("a"), 30)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "size"), [(6000, 0), (100, 2100), (1, 10**6)])
+def test_a_queue_that_fills_its_disk_can_be_cancelled_and_retried(home, cramped, count, size):
+    home.write_job("a", command="true")
+    cramped.pause("a")
+    added = []
+    with pytest.raises(ScheddError, match="too little space"):
+        while True:
+            added += cramped.enqueue_many("a", ["x" * size or None] * count)
+    assert cramped.cancel("a") == len(added) > 0
+    cramped.retry(added[0])
+    cramped.resume("a")
+    assert cramped.wait(added[0], 30)["state"] == "succeeded"
+
+
+GREEDY = """
+def work(run):
+    print("x" * 10**6)
+    run.progress("p" * 60_000)
+    return "r" * 10**6
+"""
+
+
+@pytest.mark.slow
+def test_results_and_logs_stop_short_of_the_reserve(home, cramped):
+    (home.path / "greedy.py").write_text(GREEDY)
+    home.write_job("a", entrypoint="greedy:work", workdir=str(home.path), concurrency=2)
+    runs = cramped.wait(cramped.enqueue_many("a", [None] * 40), 120)
+    assert {run["state"] for run in runs} == {"succeeded"} and runs[0]["result"]
+    assert all(run["result"] or "was not kept" in run["reason"] for run in runs)
+    assert "reserve; output is dropped" in home.stderr()
+    assert cramped.wait(cramped.trigger("tick"), 30)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_failed_attempts_stop_short_of_the_reserve(home, cramped):
+    home.write_job(
+        "a", command="printf %02000d 0 >&2; exit 1", retries=2, retry_delay="1s", concurrency=4
+    )
+    cramped.pause("a")
+    added = cramped.enqueue_many("a", [None] * 200)
+    with (home.instance.state / "ballast").open("wb") as ballast:
+        ballast.write(bytes(15 * 2**20))
+    # The daemon trusts its last measure of the disk for a moment.
+    home.wait_for("tick", "succeeded", count=len(home.runs("tick", "succeeded")) + 2)
+    cramped.resume("a")
+    assert {run["state"] for run in cramped.wait(added, 300)} == {"failed"}
+    assert not home.rows("SELECT 1 FROM attempts")
+
+
+@pytest.mark.slow
+def test_a_batch_that_was_accepted_is_acknowledged_though_the_disk_fails_after(home):
+    home.write_job("a", command="true")
+    pid = home.start().pid
+    home.ask("pause", job="a")
+    # Enough for the parts, and not for their runs.
+    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE, (2_000_000, resource.RLIM_INFINITY))
+    with Client(home.path) as client:
+        added = client.enqueue_many("a", [None] * 50_000)
+    home.told("STATUS=no job can start")
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+    until(lambda: home.rows("SELECT count(*) FROM runs") == [(len(added),)])
+
+
+@pytest.mark.slow
+def test_a_backup_that_does_not_fit_leaves_the_earlier_one(home, scratch, small_disk):
+    small_disk(folder := scratch / "backups", "1m")
+    home.write_job("a", command="true")
+    home.start()
+    home.run("backup", copy := folder / "copy")
+    earlier = copy.read_bytes()
+    home.enqueue("a", "x" * 10**6, delay=3600)
+    assert "Nothing was written" in home.run("backup", copy, status=1).stderr
+    assert list(folder.iterdir()) == [copy] and copy.read_bytes() == earlier
 
 
 def overwrite(path, offset):

@@ -1,15 +1,23 @@
 """The control socket, with clients that are slow, wrong or not allowed."""
 
 import json
+import os
 import random
 import resource
+import signal
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
+from schedd.control import queue
 from schedd.control.connection import MAX_REQUEST_BYTES, Connection
-from schedd.errors import ScheddError
-from schedd.runner import sockets
+from schedd.control.handlers import OPERATIONS
+from schedd.control.session import Session
+from schedd.errors import Conflict, InvalidRequest, NotFound, ScheddError
+from schedd.system import sockets
 from tests.daemon.helpers import NOBODY, as_user
 from tests.support import until, usage
 
@@ -72,19 +80,23 @@ def test_no_arguments_can_hurt_the_daemon(home, connect):
     odd += ["", "\0", "\ud800", "../a", "/1", "@notify", "x" * 999, ['"\\ud800"'], ["{"], [1]]
     good = {"job": "a", "items": ["1"], "run": 1, "first": 1, "count": 1, "pid": 1, "key": "k"}
     good |= {"concurrency": 1, "client": "c", "serial": 1, "priority": 1, "at": 1, "delay": 1}
-    good |= {"more": True, "all": True, "reason": "r"}
-    ops = ["enqueue", "trigger", "wait", "cancel", "retry", "pause", "resume", "hold"]
+    good |= {"more": True, "all": True, "reason": "r", "since": 1, "dry_run": True}
+    accepted = set()
     with Connection(home.instance) as connection:
         for _ in range(2000):
+            op = chance.choice(sorted(OPERATIONS))
             arguments = {
                 name: chance.choice(odd) if chance.random() < 0.2 else value
                 for name, value in good.items()
+                if name in OPERATIONS[op].parameters
                 if name in ("job", "items") or chance.random() < 0.5
             }
             try:
-                connection.request(chance.choice(ops), **arguments)
+                connection.request(op, **arguments)
+                accepted.add(op)
             except ScheddError as error:
-                assert type(error) is ScheddError and "no job can start" not in str(error)
+                assert type(error) in (InvalidRequest, NotFound, Conflict)
+    assert accepted >= {"enqueue", "trigger", "wait", "cancel", "retry", "pause", "resume"}
     home.ask("resume", all=True)
 
 
@@ -115,7 +127,7 @@ def test_a_listed_user_may_enqueue_and_wait_and_no_more(home, connect):
                 home.enqueue(job)
         for op in ("wait", "status", "reload", "pause", "resume", "cancel", "retry", "trigger"):
             with pytest.raises(ScheddError, match="Permission denied"):
-                home.ask(op, job="open", first=roots)
+                home.ask(op, first=roots)
     with as_user(NOBODY - 1), pytest.raises(ScheddError, match="no job has it in enqueue_users"):
         home.enqueue("open")
 
@@ -143,6 +155,50 @@ def test_one_user_cannot_fill_the_daemon(home, connect):
     for client in clients:
         client.close()
     until(lambda: usage(home.daemon.pid, "VmRSS") - before < 40_000)
+
+
+def test_a_crowd_of_idle_clients_starves_nothing(home, connect):
+    resource.prlimit(home.daemon.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    own = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (own, own))
+    crowd = [connect() for _ in range(1100)]
+    until(lambda: len(os.listdir(f"/proc/{home.daemon.pid}/fd")) > 700, "the crowd to come in")
+    crowd[-1].send(STATUS)
+    assert reply(crowd[-1])["ok"]["faults"] == []
+    home.write_job("new", command="true")
+    assert home.result(home.enqueue("new"))["state"] == "succeeded"
+    assert not home.events("job file is broken")
+
+
+def test_clients_that_wait_for_runs_take_turns_at_the_descriptors(home, connect):
+    run = home.enqueue("a", delay=1000)
+    resource.prlimit(home.daemon.pid, resource.RLIMIT_NOFILE, (40, 40))
+    is_over = threading.Event()
+
+    def keep_waiting():
+        with Session(home.instance) as session:
+            while not is_over.is_set():
+                assert queue.look(session, range(run, run + 1), 0.2)[0] == 1
+
+    with ThreadPoolExecutor(20) as pool:
+        waiters = [pool.submit(keep_waiting) for _ in range(20)]
+        try:
+            assert home.result(home.enqueue("a"))["state"] == "succeeded"
+        finally:
+            is_over.set()
+    assert [waiter.result() for waiter in waiters] == [None] * 20
+
+
+def test_a_request_that_was_given_up_is_not_carried_out_later(home, connect):
+    home.daemon.send_signal(signal.SIGSTOP)
+    with connect() as gone:
+        gone.send(b'{"op": "trigger", "job": "open"}\n')
+    piped = connect()
+    piped.send(STATUS)
+    piped.shutdown(socket.SHUT_WR)
+    home.daemon.send_signal(signal.SIGCONT)
+    assert reply(piped)["ok"]["ready"]
+    assert home.runs("open") == []
 
 
 def test_a_batch_that_is_cut_off_adds_nothing(home, connect):

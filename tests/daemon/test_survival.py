@@ -106,7 +106,7 @@ def test_orphans_of_a_killed_runner_keep_their_place_and_their_timeout(home, res
     assert home.result(runs["unwanted"])["state"] == "cancelled"
     assert home.result(runs["hangs"])["state"] in ("lost", "timed_out")
     assert not is_alive(pids["hangs"]) and not is_alive(pids["unwanted"])
-    assert [run.state for run in home.runs("ends")] == ["running", "waiting"]
+    assert [run.state for run in home.runs("ends")] == ["running", "ready"]
     (home.path / "ends.go").touch()
     assert home.result(second)["state"] == "succeeded"
     assert home.result(runs["ends"])["state"] == "lost"

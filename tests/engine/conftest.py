@@ -1,11 +1,15 @@
 import pytest
 
-from tests.engine.world import World
+from tests.simulation.world import World
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(scratch):
     """Half a second after noon. Unless a test says otherwise, each attempt takes half a second."""
-    world = World(tmp_path, max_running=5, locks={"pair": 2})
-    yield world
-    world.database.close()
+    with World(scratch) as world:
+        yield world
+
+
+@pytest.fixture
+def host(world):
+    return world.add_host(max_running=5, locks={"pair": 2})

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from schedd import __version__
 from tests.packaging.building import CHECKOUT, build_wheel, find_python
 from tests.support import Home, is_alive, need_root, until
 
@@ -64,6 +65,13 @@ def test_the_wheel_holds_the_units_from_the_one_copy(wheel):
         for unit in units:
             inside = f"schedd/install/units/{unit.relative_to(CHECKOUT / 'systemd')}"
             assert archive.read(inside) == unit.read_bytes()
+
+
+def test_the_wheel_holds_the_licence(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        metadata = f"schedd-{__version__}.dist-info"
+        assert archive.read(f"{metadata}/licenses/LICENSE") == (CHECKOUT / "LICENSE").read_bytes()
+        assert b"\nLicense-Expression: MIT\n" in archive.read(f"{metadata}/METADATA")
 
 
 @pytest.mark.parametrize("user", ["root", "nobody"])

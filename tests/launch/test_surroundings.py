@@ -36,6 +36,7 @@ def test_the_environment_is_clean_and_layered(home):
         "USER": me.pw_name,
         "LOGNAME": me.pw_name,
         "SHELL": "/bin/sh",
+        "SCHEDD_HOME": str(home.path),
         "SCHEDD_JOB": "a",
         "SCHEDD_RUN_ID": "1",
         "SCHEDD_SLOT": "",
@@ -48,6 +49,7 @@ def test_the_environment_is_clean_and_layered(home):
 def test_folder_umask_and_data(home):
     home.start(umask=0)
     own_home = pwd.getpwuid(os.geteuid()).pw_dir
+    own_home = own_home if os.path.isdir(own_home) else "/"
     assert output_of(home, "a", command="pwd -P; umask") == [os.path.realpath(own_home), "0022"]
     assert output_of(home, "a", command="pwd", workdir="..") == [str(home.path)]
     odd = {"b": "$(id) ü \ud800"}

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from schedd.errors import ScheddError
+from schedd.launch import envfile
 from schedd.launch.accounts import Account, look_up
 from schedd.launch.variables import read_env_file, read_secret
 from tests.support import need_root
@@ -60,12 +61,82 @@ def test_files_as_they_are_saved(scratch, start, newline):
         ("A\u200b=hunter2", "invisible"),
         ("\ufeffA=hunter2", "invisible"),
         ("A=“hunter2”", "curly"),
+        ("OPTS=-v \\\n  --host=hunter2", "does not continue"),
+        ("OPTS=a,\\\n  b=hunter2", "does not continue"),
+        ("OPTS=hunter2 \\\nB=1", "does not continue"),
+        ("--password=hunter2", "with a name"),
+        ("A+=hunter2", "with a name"),
+        ("A:=hunter2", "with a name"),
+        (". /etc/hunter2", "list the other file"),
+        ("source /etc/hunter2", "list the other file"),
+        ("A='hunter2'x", "after the closing quote"),
     ],
 )
 def test_a_bad_line_is_named_and_not_shown(scratch, line, cause):
     with pytest.raises(ScheddError, match=f"line 3: .*{cause}") as caught:
         read_env_file(put(scratch, f"GOOD=1\n\n{line}\n"), ME)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "value", "reading"),
+    [
+        ("${HOST}/hunter2", "${HOST}/hunter2", "nothing is expanded"),
+        ('"$(hunter2)"', "$(hunter2)", "nothing is expanded"),
+        ("`hunter2`", "`hunter2`", "nothing is expanded"),
+        ("~/hunter2", "~/hunter2", "nothing is expanded"),
+        (r'"C:\new"', "C:\new", "line break"),
+        (r'"hunter2\$"', r"hunter2\$", "keeps its backslash"),
+        ('"hunter2\\\nx"', "hunter2\\\nx", "keeps its backslash"),
+        ("C:\\\nB=1", "C:\\", "keeps its backslash"),
+        (r"'\\hunter2'", r"\hunter2", "one backslash"),
+        ("hunter2\u200b", "hunter2\u200b", "zero-width"),
+        ("hunter2 #word", "hunter2", "ends before the #"),
+        (" #hunter2", "", "ends before the #"),
+        ('"a"#hunter2', "a", "ends before the #"),
+        ('-p"hunter2"', '-p"hunter2"', "keeps its quotes"),
+        ("hunter2; export A", "hunter2; export A", "rest of its line"),
+        ("hunter2 B=2", "hunter2 B=2", "rest of its line"),
+        ('"a\nB=hunter2"', "a\nB=hunter2", "still open"),
+    ],
+)
+def test_a_line_that_others_read_differently_is_explained(typed, value, reading):
+    text = f"GOOD=1\n\nA={typed}\n"
+    assert envfile.parse("f", text)["A"] == value
+    [doubt] = envfile.doubts("f", text)
+    assert doubt.startswith("env_file f, line 3: A ") and reading in doubt
+    assert "hunter2" not in doubt
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "A='${HOST} ~/ C:\\new #x'",
+        'A="pass #word" # comment with $HOME and "quotes" \\',
+        r'A="C:\\new"',
+        "A=pass#word",
+        "A=#fff",
+        "A=it's 5$",
+        "A=-Xmx1g -Dx=1",
+        "spring.profiles-active=a;b",
+        'A="-----BEGIN\nAB==\nCD=\n-----END"',
+    ],
+)
+def test_a_plain_line_raises_no_doubt(line):
+    assert not list(envfile.doubts("f", line))
+
+
+def test_the_longest_variable_is_the_kernels(home):
+    longest = 32 * os.sysconf("SC_PAGE_SIZE") - len("KEY=") - 1
+    home.write_job("a", command='printf %s "$KEY" | wc -c', env={"KEY": "x" * longest})
+    assert int(home.run("run-once", "a").stdout) == longest
+    home.write_job("a", command="true", secrets={"KEY": put(home.path, "é" * (longest // 2 + 1))})
+    assert "the variable KEY takes" in home.run("run-once", "a", status=1).stderr
+
+
+def test_secrets_with_too_many_lines_to_mask_are_refused(home):
+    home.write_job("a", command="true", secrets={"KEY": put(home.path, "a line of it\n" * 2001)})
+    assert "the secrets have 2,001 lines" in home.run("run-once", "a", status=1).stderr
 
 
 @READERS

@@ -18,6 +18,15 @@ def web():
 
 
 @pytest.fixture
+def dripping():
+    server = WebServer()
+    server.is_dripping = True
+    server.open()
+    yield server
+    server.close()
+
+
+@pytest.fixture
 def smtp():
     server = MailServer()
     yield server

@@ -5,6 +5,8 @@ import email
 import email.policy
 import socket
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -36,17 +38,28 @@ class Request(NamedTuple):
 class WebServer:
     def __init__(self):
         self.requests, self.status, self._thread = [], 200, None
+        self.asked, self.is_dripping, self.most_bytes = 0, False, 10**9
         owner = self
 
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-                status = owner.status
+                owner.asked += 1
+                if owner.is_dripping:
+                    return self.drip()
+                status = owner.status if len(body.encode()) <= owner.most_bytes else 413
                 if status == 200:
                     owner.requests.append(Request(self.command, self.path, self.headers, body))
                 self.send_response(status, f"about {self.path}")
                 self.end_headers()
                 self.wfile.write(self.path.encode())
+
+            def drip(self):
+                with suppress(OSError):
+                    self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+                    while owner.is_dripping:
+                        self.wfile.write(b"z")
+                        time.sleep(0.1)
 
             do_GET = do_POST = answer
 
@@ -69,13 +82,18 @@ class WebServer:
         self._thread.start()
 
     def close(self):
+        self.is_dripping = False
         if self._thread:
             self._server.shutdown()
         self._server.server_close()
 
     @property
     def paths(self):
-        return [request.path.removeprefix(f"/{TOKEN}") for request in self.requests]
+        return [it.path.removeprefix(f"/{TOKEN}").partition("?")[0] for it in self.requests]
+
+    @property
+    def rids(self):
+        return [request.path.partition("?rid=")[2] for request in self.requests]
 
 
 class MailServer:

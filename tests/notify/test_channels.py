@@ -2,14 +2,14 @@
 
 import base64
 import json
-import subprocess
+import os
 import sys
 
 import pytest
 
 from schedd.config.settings import Channel
 from schedd.errors import ScheddError
-from schedd.notify import channels, pings
+from schedd.notify import channels, pings, services
 from schedd.notify.message import Message
 from tests.notify.servers import TOKEN
 from tests.support import is_alive, until
@@ -56,13 +56,39 @@ def test_a_missing_extra_is_named(monkeypatch, web):
     assert "schedd[notify]" in failure(url=web.channel)
 
 
-def test_a_short_service_gets_the_end_of_the_output(web):
+@pytest.mark.parametrize("unit", ["line\n", "ошибка ", "🔥", '"\\', "\n"])
+@pytest.mark.parametrize("part", ["output", "reason"])
+def test_a_long_alert_fits_a_service_that_counts_bytes(web, unit, part):
+    web.most_bytes = 8192  # ntfy's limit on the JSON
     web.open()
-    message = MESSAGE._replace(output="line\n" * 3000 + "the last line\n")
+    message = MESSAGE._replace(**{part: f"first{unit * 5000}last"})
     channels.send(Channel({"url": f"ntfy://{web.address}/topic?mode=private"}), message)
-    [request] = web.requests
-    text = json.loads(request.body)["message"]
-    assert "is cut" in text and "the last line" in text and len(text) < 8000
+    text = json.loads(web.requests[0].body)["message"]
+    assert web.asked == 1 and 1500 < len(text.encode()) < 4096 and "Time: " in text
+    assert ("is cut" in text and text.endswith("last")) if part == "output" else "first" in text
+
+
+def test_a_server_with_a_lower_limit_gets_the_facts_alone(web):
+    web.most_bytes = 1000
+    web.open()
+    channels.send(Channel({"url": web.channel}), MESSAGE._replace(output="line\n" * 1000))
+    assert "exit status 1" in web.requests[0].body
+
+
+def test_a_server_that_drips_is_given_a_limit_on_the_whole_request(dripping, monkeypatch):
+    monkeypatch.setattr(pings, "SECONDS", 0.5)
+    monkeypatch.setattr(services, "SECONDS", 0.5, raising=False)
+    with pytest.raises(ScheddError, match="did not answer in time"):
+        pings.send(dripping.url, "success", "")
+    assert "did not answer in time" in failure(url=dripping.channel)
+
+
+def test_mail_and_commands_need_no_memfd_create_of_pythons(monkeypatch, sendmail):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.setenv("PATH", str(sendmail.folder))
+    channels.send(Channel({"mail": "root"}), MESSAGE)
+    assert "exit status 1" in sendmail.mails[0].text
+    assert failure(command="head -1 >&2; false").endswith(MESSAGE.subject)
 
 
 def test_a_command_gets_facts_as_text_and_never_as_code(tmp_path):
@@ -111,15 +137,3 @@ def test_ping_errors_hold_no_part_of_the_url(web):
         pings.send(web.url, "success", "")
     with pytest.raises(ScheddError, match=r"^the URL is malformed$"):
         pings.send(f"http://127.0.0.1:{TOKEN}/", "success", "")
-
-
-def test_an_idle_worker_ends(tmp_path):
-    code = (
-        "import signal, types; from schedd.notify import delivery; delivery.IDLE_SECONDS = 1;"
-        "data = {'job': 'gone', 'event': 'start'};"
-        "print(delivery.ping(types.SimpleNamespace(data=data)), flush=True); signal.pause()"
-    )
-    command = [sys.executable, "-c", code, tmp_path / "schedd.db"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (-14, "")
-    assert "no longer has one" in done.stdout

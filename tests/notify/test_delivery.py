@@ -6,12 +6,13 @@ import signal
 import sys
 import sysconfig
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
 import schedd
 from schedd.text import iso
-from tests.notify.servers import TOKEN, WebServer
+from tests.notify.servers import TOKEN
 from tests.support import until
 
 HOSTILE = "x\r\nBcc: evil@example.org\r\n\r\n.\r\nRCPT TO:<evil@example.org>\n.\nthe end"
@@ -59,7 +60,7 @@ def test_messages_outlast_an_outage_and_a_crash_and_no_url_is_shown(home, web, s
     smtp.open()
     home.start()
     home.wait_for("@notify", "succeeded", count=2)
-    home.wait_for("@ping", "succeeded", count=2)
+    until(lambda: "/fail" in web.paths, timeout=60)
 
     [mail] = smtp.mails
     assert mail.envelope == ["ops@example.org"]
@@ -190,38 +191,91 @@ def test_pings_come_in_order_with_no_output(home, web):
     assert web.paths == ["/start", "/fail", "/start", ""]
     assert web.requests[1].body.endswith("failed: exit status 1")
     assert "private" not in repr(web.requests)
+    first, first_end, second, second_end = map(UUID, web.rids)
+    assert first == first_end != second == second_end
 
 
-@pytest.mark.slow
-def test_of_many_pings_to_a_dead_server_only_the_last_is_kept(home, web):
+@pytest.mark.parametrize("worker", ["fresh", "warm"])
+@pytest.mark.parametrize(
+    "line", ["raise type('hunter2', (Exception,), {})('hunter2')", "raise SystemExit('hunter2')"]
+)
+def test_a_ping_holds_nothing_of_an_exception(home, web, line, worker):
+    web.open()
+    (home.path / "tasks.py").write_text(f"def main():\n    {line}\n")
+    keys = {"entrypoint": "tasks:main", "workdir": str(home.path)}
+    home.write_job("job", **keys, **{"worker": worker} if worker == "warm" else {}, ping=web.url)
+    home.start()
+    failed = run(home, "job")
+    until(lambda: "/fail" in web.paths)
+    assert "hunter2" in failed.reason
+    assert web.requests[-1].body == f"run {failed.id} failed: exit status 1"
+
+
+@pytest.mark.parametrize("is_daemon_down", [False, True])
+@pytest.mark.parametrize("state", ["running", "waiting"])
+def test_a_cancelled_run_ends_its_start(home, web, state, is_daemon_down):
+    web.open()
+    command = home.held_until("end") if state == "running" else "false"
+    home.write_job("job", command=command, retries=1, retry_delay="1h", ping=web.url)
+    home.start()
+    number = home.ask("trigger", job="job")
+    home.wait_for("@ping", "succeeded")
+    home.wait_for("job", state)
+    if is_daemon_down:
+        home.stop()
+    home.run("cancel", "job")
+    if is_daemon_down:
+        home.start()
+    until(lambda: len(web.paths) == 2)
+    assert web.paths == ["/start", "/fail"] and web.rids[0] == web.rids[1]
+    assert web.requests[1].body == f"run {number} was cancelled"
+
+
+def test_a_burst_of_runs_stays_within_the_limit_also_across_a_restart(home, web):
+    web.open()
     home.write_job("job", command="true", ping=web.url)
     home.start()
-    for count in range(1, 6):
+    for count in range(1, 11):
         run(home, "job", count)
-    home.wait_for("@ping", "succeeded", count=9)
+    until(lambda: len(web.requests) >= 5)
+    home.stop()
+    home.write_job("marker", command="true", ping=f"{web.url}/marker")
+    home.start()
+    run(home, "job", 11)
+    run(home, "marker")
+    until(lambda: "/marker" in web.paths)
+    assert [path for path in web.paths if "marker" not in path] == ["/start", "", "/start", "", ""]
+
+
+def test_a_slow_destination_delays_no_other(home, web, dripping):
     web.open()
-    home.wait_for("@ping", "succeeded", count=10)
-    assert web.paths == [""]
+    home.write_settings(channels={"slow": dripping.channel, "quick": web.channel})
+    slow = [f"slow{number}" for number in range(40)]
+    for job in slow:
+        home.write_job(job, command="false", ping=f"{dripping.url}/{job}", notify="slow")
+    home.write_job("healthy", command="false", ping=f"{web.url}/check", notify="quick")
+    home.start()
+    for job in slow:
+        home.ask("trigger", job=job)
+    until(lambda: all(home.runs(job, "failed") for job in slow) and dripping.asked >= 2)
+    run(home, "healthy")
+    until(lambda: {"", "/check/fail"} <= set(web.paths))
+    assert dripping.asked == 2  # one ping and one message, and neither has timed out yet
 
 
-@pytest.mark.slow
-def test_a_server_that_hangs_is_waited_for_once(home, web):
-    hanging = WebServer()
-    try:
-        hanging.hang()
-        web.open()
-        for number in range(8):
-            home.write_job(f"job{number}", command="true", ping=hanging.url)
-        home.write_job("healthy", command="true", ping=web.url)
-        home.start()
-        for job in (*(f"job{number}" for number in range(8)), "healthy"):
-            run(home, job)
-        until(lambda: "" in web.paths, timeout=60)
-    finally:
-        hanging.close()
-    reasons = [run.reason for run in home.runs("@ping") if run.reason]
-    assert sum("not tried" not in reason for reason in reasons) <= 1
-    assert len(reasons) >= 7
+@pytest.mark.parametrize(
+    ("status", "state"), [(400, "failed"), (403, "retrying"), (429, "retrying")]
+)
+def test_only_a_refusal_that_can_heal_is_retried(home, web, status, state):
+    web.status = status
+    web.open()
+    home.write_settings(channels={"hook": web.channel})
+    home.write_job("job", command="false", notify="hook")
+    home.start()
+    run(home, "job")
+    [delivery] = until(lambda: [it for it in home.runs("@notify") if it.reason])
+    assert delivery.state == state and delivery.reason.endswith(f"status {status}")
+    assert f"status {status}" in home.json("status", status=None)["deliveries"][0]["error"]
 
 
 def test_with_nothing_configured_a_failure_reaches_the_journal_and_the_status(home):

@@ -26,5 +26,5 @@ def find_python(version):
     """One that every user can run."""
     public = f"/usr/bin:/usr/local/bin:/var/cache/schedd-tests/python{version}/bin"
     python = shutil.which(f"python{version}", path=public)
-    need(python, f"install Python {version}; `sudo bash .ci/setup.d/packaging.sh` fetches 3.13")
+    need(python, f"install Python {version}; `sudo bash .ci/setup.d/packaging.sh` fetches it")
     return python

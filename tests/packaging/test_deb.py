@@ -6,6 +6,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -33,29 +34,24 @@ def root(package):
     return package.parent / "root"
 
 
-def test_another_build_has_the_same_bytes_and_needs_no_network(package, tmp_path):
-    environment = {**os.environ, "TZ": "Asia/Tokyo", "LC_ALL": "C", "PIP_NO_INDEX": "1"}
-    again = build_deb(tmp_path, env=environment, umask=0o077, cwd=tmp_path)
-    assert again.read_bytes() == package.read_bytes()
-
-
 def test_lintian_finds_no_error(package):
     need_program("lintian", "lintian")
     done = subprocess.run(["lintian", "--fail-on", "error", package], capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
 
 
-def test_the_pins_meet_every_requirement_on_every_python(root):
-    libraries = runpy.run_path(str(CHECKOUT / "packaging/libraries.py"))
+def test_the_pins_meet_every_requirement_on_every_python(root, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "packaging")
+    pins = runpy.run_path(str(CHECKOUT / "packaging/pins.py"))
     bundled = list(importlib.metadata.distributions(path=[str(root / "usr/lib/schedd")]))
     versions = {canonicalize_name(library.name): library.version for library in bundled}
     indirect = [Requirement(line) for library in bundled for line in library.requires or []]
-    for wanted in filter(libraries["is_needed"], libraries["requirements"]() + indirect):
+    for wanted in filter(pins["is_needed"], pins["requirements"]() + indirect):
         version = versions.get(canonicalize_name(wanted.name))
         assert version and version in wanted.specifier, f"{wanted} is not met: run `make pins`"
 
 
-@pytest.mark.parametrize("python", ["3.11", "3.13"])
+@pytest.mark.parametrize("python", ["3.11", "3.13", "3.14"])
 def test_the_bundle_is_pure_python_and_works_alone(root, python):
     assert not [path for path in root.rglob("*") if path.suffix in (".so", ".pyc")]
     script = (
@@ -67,6 +63,23 @@ def test_the_bundle_is_pure_python_and_works_alone(root, python):
     )
     command = [find_python(python), "-BS", "-c", script]
     subprocess.run(command, cwd=root / "usr/lib/schedd", check=True)
+
+
+def test_the_package_holds_our_licence(root):
+    notice = (root / "usr/share/doc/schedd/copyright").read_text()
+    assert notice.startswith((CHECKOUT / "LICENSE").read_text())
+
+
+def test_make_deb_installs_nothing_and_gives_the_same_bytes_with_no_network(package, tmp_path):
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "dist", "state", "logs", "tests")
+    clone = shutil.copytree(CHECKOUT, tmp_path / "clone", symlinks=True, ignore=ignore)
+    epoch = subprocess.check_output(["git", "log", "-1", "--format=%ct"], cwd=CHECKOUT, text=True)
+    environment = {**os.environ, "SOURCE_DATE_EPOCH": epoch.strip()}
+    environment |= {"TZ": "Asia/Tokyo", "LC_ALL": "C", "PIP_NO_INDEX": "1"}
+    subprocess.run(["make", "deb"], cwd=clone, env=environment, umask=0o077, check=True)
+    assert (clone / "dist" / package.name).read_bytes() == package.read_bytes()
+    installed = {path.name.partition("-")[0] for path in clone.glob(".venv/lib/*/*/*.dist-info")}
+    assert installed <= {"pip", "setuptools"}
 
 
 def test_every_library_has_its_licence(root):
@@ -123,7 +136,7 @@ def test_the_settings_file_sets_nothing_and_is_right_when_uncommented(root, tmp_
     edited.write_text(re.sub(r"(?m)^#(?=\S)", "", shipped.read_text()))
     settings = read_settings(str(edited), check_trust=False)
     assert len(settings.values) == len(Settings.KEYS)
-    for name in ("max_running", "history_max_age", "history_max_runs"):
+    for name in ("max_running", "history_max_age", "history_max_runs", "history_max_size"):
         assert getattr(settings, name) == getattr(Settings, name)
 
 

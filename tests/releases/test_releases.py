@@ -1,21 +1,18 @@
 """What each release stored opens whole. `record.py` says what is in it."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 from schedd import Client
+from tests.releases.recordings import FOLDER, load_home
 
-RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+RELEASES = sorted(FOLDER.glob("[0-9]*[0-9]"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def upgraded(request, home):
-    shutil.copytree(request.param, home.path, dirs_exist_ok=True)
-    for path in (home.path, *home.path.rglob("*")):
-        path.chmod(path.stat().st_mode & ~0o022)  # whatever the umask of the checkout
+    load_home(request.param, home)
     home.start()
     return home
 

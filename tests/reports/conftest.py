@@ -4,10 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from schedd.model import Definition, JobState, Run
+from schedd.lifecycle import FAILED, FINAL
+from schedd.model import Definition, JobState, RunRecord, latest_attempt
 from schedd.store import definitions
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
 DAY = 86400
 MIDNIGHT = int(time.time()) // DAY * DAY  # in UTC
@@ -17,7 +18,7 @@ class Past:
     """Writes the state that a daemon would have left after days of work."""
 
     def __init__(self, instance, database):
-        self.instance, self.database, self.ledger = instance, database, Ledger(database)
+        self.instance, self.database, self.store = instance, database, RunStore(database)
 
     def define(self, name, since, **keys):
         definitions.archive(self.database, name, since)
@@ -27,24 +28,26 @@ class Past:
 
     def remove(self, name, when):
         definitions.remove(self.database, name, when)
-        self.ledger.commit()
+        self.store.commit()
 
     def state(self, name, cursor=None, **fields):
-        self.ledger.save_state(JobState(name, cursor or time.time(), **fields))
-        self.ledger.commit()
+        self.store.add_state(JobState(name, cursor or time.time(), **fields))
+        self.store.commit()
 
     def uptime(self, since, until, clean=True):
         self.database.write("INSERT INTO uptimes VALUES (NULL, ?, ?, ?)", since, until, clean)
-        self.ledger.commit()
+        self.store.commit()
 
     def run(self, job, state, trigger="schedule", **fields):
-        run = Run(self.ledger.reserve(1), job, trigger, state=state, **fields)
+        run = RunRecord(self.store.reserve(1), job, trigger, state=state, **fields)
         run.created = run.created or run.slot or run.started or time.time()
         if run.started:
             run.attempt, run.finished = run.attempt or 1, run.finished or run.started + 2
-        self.ledger.add(run)
-        if state not in ("waiting", "claimed", "running"):
-            self.ledger.close([run])
+        self.store.add(run)
+        if run.attempt and state in (*FAILED, "retrying"):
+            self.store.add_attempts([latest_attempt(run, state if state in FAILED else "failed")])
+        if state in FINAL:
+            self.store.close([run])
         return run
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from schedd.control import reports
 from schedd.errors import ScheddError
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL, shown_state
 from schedd.store import lookup
 from tests.support import until
 
@@ -23,11 +23,13 @@ def test_every_way_through_the_indexes_pages_like_a_sorted_list(
         past.state(name)
     runs = []
     for _ in range(400):
-        state = chance.choice(["waiting"] * 5 + ["succeeded"] * 5 + list(FINAL[:4]))
+        state = chance.choice(["ready"] * 5 + ["succeeded"] * 5 + list(FINAL[:4]))
         job = chance.choice(names[: chance.choice([1, 2, 12])])
         line = {"priority": chance.randrange(3), "due": chance.choice([0, 0, 5e9, 6e9])}
-        runs.insert(0, past.run(job, state, "enqueue", **line))
-    past.ledger.commit()
+        line["in_cluster"] = chance.random() < 0.2
+        state = "delayed" if state == "ready" and line["due"] else state
+        runs.insert(0, past.run(job, state, chance.choice(["enqueue", "manual"]), **line))
+    past.store.commit()
     for job in (None, "job0", "job7"):
         for states in ((), ["waiting"], ["succeeded"], ["failed", "waiting"], ["lost"], ["missed"]):
             limit, found = chance.choice([5, 9, 40]), []
@@ -36,7 +38,8 @@ def test_every_way_through_the_indexes_pages_like_a_sorted_list(
             ):
                 assert len(page) <= limit
                 found += [run["id"] for run in page]
-            wanted = (r for r in runs if job in (None, r.job) and (not states or r.state in states))
+            shown = (r for r in runs if not states or shown_state(r.state) in states)
+            wanted = (run for run in shown if job in (None, run.job))
             assert found == [run.id for run in wanted], (job, states, limit)
 
 
@@ -63,7 +66,7 @@ def test_an_armed_slot_is_hidden_and_other_claims_are_waiting(past, home, monkey
     past.define("job", 1)
     past.run("job", "claimed", slot=5 * 10**9, attempt=1)
     again = past.run("job", "claimed", slot=10, attempt=2)
-    past.ledger.commit()
+    past.store.commit()
     runs = reports.list_runs(home.instance, states=["waiting"])
     assert [(run["id"], run["state"], run["attempt"]) for run in runs] == [(again.id, "waiting", 1)]
     assert reports.list_jobs(home.instance)["jobs"][0]["waiting"] == 1
@@ -73,7 +76,7 @@ def test_a_result_that_is_not_strict_json_does_not_spoil_the_report(past, home):
     past.state("job")
     for result in ("NaN", "[" * 5000 + "]" * 5000, "[" * 900 + "]" * 900, '"\\ud800"', "9" * 5000):
         past.run("job", "succeeded", started=5, result=result)
-    past.ledger.commit()
+    past.store.commit()
     assert [run["result"] for run in home.json("history")][-1] == "NaN"
     assert home.run("history").stdout.count("succeeded") == 5
 
@@ -87,7 +90,7 @@ def test_an_unknown_run_is_named(home, run_id):
 def test_extreme_numbers_and_unknown_states(past, home):
     past.state("job")
     past.run("job", "failed")
-    past.ledger.commit()
+    past.store.commit()
     assert len(home.json("history", "-n", 2**70, "--before", 2**70)) == 1
     assert reports.list_jobs(home.instance, offset=2**70, limit=2**70)["jobs"] == []
     with pytest.raises(ScheddError, match='Did you mean "failed"'):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from schedd.control import reports
-from schedd.runner.processes import start_time, stop_tree
+from schedd.system.processes import start_time, stop_tree
 from tests.support import is_alive, need_root, until
 
 
@@ -159,8 +159,8 @@ def test_a_daemon_that_cannot_write_its_database_says_why(home):
 
 def test_deliveries_that_wait_for_a_retry_are_shown(home, past):
     past.state("@notify")
-    past.run("@notify", "waiting", "enqueue", attempt=1, due=5e9, reason="ops: refused")
-    past.ledger.commit()
+    past.run("@notify", "retrying", "enqueue", attempt=1, due=5e9, reason="ops: refused")
+    past.store.commit()
     report = home.json("status", status=1)
     assert report["deliveries"] == [{"job": "@notify", "waiting": 1, "error": "ops: refused"}]
     assert "ops: refused" in home.run("history", "@notify").stdout

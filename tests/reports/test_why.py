@@ -71,7 +71,7 @@ def test_any_instant_has_an_answer(home, nightly, when, answer, words):
 def test_a_time_is_read_in_the_zone_of_the_job(home, past):
     past.define("tokyo", slot(5), schedule=["30 11 * * *"], timezone="Asia/Tokyo")
     past.run("tokyo", "succeeded", slot=slot(3), started=slot(3))
-    past.ledger.commit()
+    past.store.commit()
     day = time.strftime("%Y-%m-%d", time.gmtime(slot(3)))
     report = home.json("why", "tokyo", day, "11:30")
     assert report["run"]["state"] == "succeeded" and "11:30:00 JST" in report["text"]
@@ -107,7 +107,7 @@ def test_overlaps_locks_pauses_and_retries(home):
 
     home.run("trigger", "flaky")
     until(lambda: "Attempt 1 ended: exit status 4" in ask(home, "flaky")[1])
-    assert "waits for a delay that ends in" in ask(home, "flaky")[1]
+    assert "waits for its retry in" in ask(home, "flaky")[1]
 
 
 def test_a_chain_is_followed_to_the_failure(home):
@@ -136,3 +136,30 @@ def test_a_chain_is_followed_to_the_failure(home):
     assert ask(home, "report")[0] == "succeeded"
     answer, text = ask(home, "report", meanwhile)
     assert answer == "held_back" and "fetch failed in run 2" in text
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_failure_is_shown_with_its_last_telling_line(home, is_down):
+    script = "echo working; echo 'no route to db1' >&2; echo >&2; exit 3"
+    home.write_job("dump", command=f"{home.held_until('go')}; {script}")
+    home.start()
+    home.run("trigger", "dump")
+    home.wait_for("dump", "running")
+    if is_down:
+        home.stop()
+    (home.path / "go").touch()
+    until(lambda: home.json("history", "dump")[0]["state"] == "failed")
+    for command in (["status"], ["status", "dump"], ["why", "dump"], ["history"]):
+        shown = " ".join(home.run(*command, status=None).stdout.split())
+        assert "exit status 3 (no route to db1)" in shown, command
+
+
+def test_each_attempt_has_the_class_of_its_exception(home):
+    code = "def main(run):\n    return {1: lambda: 1 / 0, 2: lambda: {}['a']}[run.attempt]()"
+    (home.path / "flaky.py").write_text(code)
+    keys = {"retries": 1, "retry_delay": 0, "workdir": str(home.path)}
+    home.write_job("flaky", entrypoint="flaky:main", **keys)
+    home.start()
+    run = home.json("trigger", "flaky", "--wait", status=1)
+    assert [it["exception"] for it in run["attempts"]] == ["ZeroDivisionError", "KeyError"]
+    assert home.json("history", "flaky") == [run]

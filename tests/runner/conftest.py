@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 
 from tests.runner.harness import Driver
@@ -10,3 +12,14 @@ def runner(scratch):
     yield driver
     driver.close()
     assert "Traceback" not in driver.errors()
+
+
+@pytest.fixture(params=["fresh", "warm"])
+def call(request, runner):
+    def call(source, entrypoint="app:main", **keys):
+        (runner.path / "app.py").write_text(textwrap.dedent(source))
+        if request.param == "warm":
+            keys["warm"] = "digest"
+        return runner.run(entrypoint=entrypoint, **keys)
+
+    return call

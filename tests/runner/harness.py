@@ -8,11 +8,11 @@ import sys
 import time
 from contextlib import suppress
 
-from schedd.runner import processes
 from schedd.runner.journal import read_journal
-from schedd.runner.link import Link
+from schedd.runner.link import RunnerLink
 from schedd.runner.logread import read_log
 from schedd.runner.protocol import Attempt
+from schedd.system import processes
 
 
 def make_spec(folder, job="job", **keys):
@@ -36,9 +36,9 @@ class Driver:
     def __init__(self, path):
         self.path = path
         self.folder = path / "runners"
-        self.link = Link.start(self.folder)
+        self.link = RunnerLink.start(self.folder)
         self.runs = itertools.count(1)
-        self.starts, self.endings, self.progress = {}, {}, {}
+        self.starts, self.results, self.progress = {}, {}, {}
         self.faults, self.snapshots = [], []
         self.gone = False
         self.pid = None
@@ -70,13 +70,13 @@ class Driver:
         return self.launch_batch([data], **keys)[0]
 
     def run(self, **keys):
-        return self.ending(self.launch(**keys))
+        return self.result(self.launch(**keys))
 
     def start(self, run):
         return self.wait(lambda: self.starts.get(run))
 
-    def ending(self, run):
-        return self.wait(lambda: self.endings.get(run))
+    def result(self, run):
+        return self.wait(lambda: self.results.get(run))
 
     def wait(self, condition, timeout=60):
         deadline = time.monotonic() + timeout
@@ -94,8 +94,8 @@ class Driver:
         if kind == "started":
             self.starts.update((start.run, start) for start in payload)
         elif kind == "ended":
-            for ending in payload:
-                assert self.endings.setdefault(ending.run, ending) is ending, "ended twice"
+            for result in payload:
+                assert self.results.setdefault(result.run, result) is result, "ended twice"
         elif kind == "progress":
             self.progress.update(payload)
         else:
@@ -103,7 +103,7 @@ class Driver:
 
     def reconnect(self):
         """Returns the snapshot that a new daemon gets."""
-        self.old_link, self.link = self.link, Link.adopt(self.folder, self.link.id)
+        self.old_link, self.link = self.link, RunnerLink.adopt(self.folder, self.link.id)
         self.snapshots.clear()
         return self.wait(lambda: self.snapshots)[0]
 

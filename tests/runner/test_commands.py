@@ -25,10 +25,14 @@ def command(request):
 
 
 def test_output_and_status(runner, command):
-    ending = runner.run(**command("echo one; echo two >&2; exit 3"), tail=100)
-    assert (ending.outcome, ending.exit_code, ending.reason) == ("failed", 3, "exit status 3")
-    assert sorted(ending.tail.split()) == ["one", "two"]
-    first, *middle, last = runner.log(ending.run)
+    result = runner.run(**command("echo one; echo two >&2; exit 3"), tail=100)
+    assert (result.outcome, result.exit_code, result.reason) == (
+        "failed",
+        3,
+        "exit status 3",
+    )
+    assert sorted(result.tail.split()) == ["one", "two"]
+    first, *middle, last = runner.log(result.run)
     assert first.text.startswith("started (attempt 1, pid ")
     assert sorted((line.stream, line.text) for line in middle) == [("err", "two"), ("out", "one")]
     assert last.text.startswith("failed after") and last.text.endswith("exit status 3")
@@ -45,13 +49,13 @@ def test_output_and_status(runner, command):
     ],
 )
 def test_a_script_that_names_a_program(runner, script, status, output):
-    ending = runner.run(script=script)
-    assert (ending.exit_code, runner.output(ending.run)) == (status, output)
+    result = runner.run(script=script)
+    assert (result.exit_code, runner.output(result.run)) == (status, output)
 
 
 def test_death_by_signal(runner, command):
-    ending = runner.run(**command("kill -SEGV $$"))
-    assert (ending.exit_code, ending.reason) == (139, "killed by SIGSEGV")
+    result = runner.run(**command("kill -SEGV $$"))
+    assert (result.exit_code, result.reason) == (139, "killed by SIGSEGV")
 
 
 def test_the_process_is_ordinary(runner, command):
@@ -92,8 +96,8 @@ def test_stdin(runner, command):
 
 def test_never_early(runner, command):
     at = time.time() + 0.3
-    ending = runner.run(**command("date +%s.%N"), at=at)
-    assert at <= ending.started <= float(runner.output(ending.run))
+    result = runner.run(**command("date +%s.%N"), at=at)
+    assert at <= result.started <= float(runner.output(result.run))
 
 
 def test_workdir_counts_as_it_is_at_the_slot(runner, command):
@@ -105,16 +109,16 @@ def test_workdir_counts_as_it_is_at_the_slot(runner, command):
     until(runner.children)
     link.unlink()
     link.symlink_to("new")
-    assert runner.ending(run).outcome == "succeeded"
+    assert runner.result(run).outcome == "succeeded"
     assert runner.output(run) == f"{runner.path}/new\n"
 
 
 @pytest.mark.parametrize("lead", [None, 0.2])
 def test_missing_workdir(runner, command, lead):
-    ending = runner.run(**command("echo ran"), workdir="/no/such", at=lead and time.time() + lead)
-    assert ending.outcome == "failed"
-    assert ending.reason.startswith("cannot enter workdir /no/such: ")
-    assert runner.output(ending.run) == ""
+    result = runner.run(**command("echo ran"), workdir="/no/such", at=lead and time.time() + lead)
+    assert result.outcome == "failed"
+    assert result.reason.startswith("cannot enter workdir /no/such: ")
+    assert runner.output(result.run) == ""
 
 
 @pytest.mark.parametrize("lead", [None, 0.2])
@@ -131,24 +135,24 @@ def test_missing_workdir(runner, command, lead):
 )
 def test_failure_to_start(runner, keys, reason, lead):
     at = lead and time.time() + lead
-    ending = runner.run(**keys, at=at)
-    assert ending.outcome == "failed" and ending.exit_code in (126, 127)
-    assert reason in ending.reason and reason in runner.log(ending.run)[-1].text
-    assert ending.finished >= (at or 0)
+    result = runner.run(**keys, at=at)
+    assert result.outcome == "failed" and result.exit_code in (126, 127)
+    assert reason in result.reason and reason in runner.log(result.run)[-1].text
+    assert result.finished >= (at or 0)
 
 
 def test_another_user(runner, command):
     need_root()
     script = "id -u; id -G; echo x >/dev/stderr; cat /dev/stdin"
-    ending = runner.run(**command(script), credentials=AS_NOBODY, stdin="in")
-    assert runner.output(ending.run) == f"{NOBODY.pw_uid}\n{NOBODY.pw_gid} 4242\nin"
-    assert runner.output(ending.run, "err") == "x\n"
+    result = runner.run(**command(script), credentials=AS_NOBODY, stdin="in")
+    assert runner.output(result.run) == f"{NOBODY.pw_uid}\n{NOBODY.pw_gid} 4242\nin"
+    assert runner.output(result.run, "err") == "x\n"
 
 
 def test_workdir_is_entered_as_the_user(runner, command):
     need_root()
-    ending = runner.run(**command("true"), credentials=AS_NOBODY, workdir=str(runner.folder))
-    assert ending.reason.startswith("cannot enter workdir")
+    result = runner.run(**command("true"), credentials=AS_NOBODY, workdir=str(runner.folder))
+    assert result.reason.startswith("cannot enter workdir")
 
 
 def test_nice(runner):
@@ -156,26 +160,26 @@ def test_nice(runner):
 
 
 def test_limits_are_enforced_or_refused(runner):
-    ending = runner.run(
+    result = runner.run(
         script="cat /sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/pids.max", tasks_max=9
     )
-    if ending.outcome == "succeeded":
-        assert runner.output(ending.run) == "9\n"
+    if result.outcome == "succeeded":
+        assert runner.output(result.run) == "9\n"
     else:
-        assert ending.reason.startswith("tasks_max cannot be enforced")
-        assert len(runner.log(ending.run)) == 1
+        assert result.reason.startswith("tasks_max cannot be enforced")
+        assert len(runner.log(result.run)) == 1
 
 
 def test_cpu_and_memory(runner):
     code = "import time\nb = b'x' * 80_000_000\nwhile time.process_time() < 0.2: pass"
-    ending = runner.run(argv=[sys.executable, "-c", code])
-    assert ending.cpu >= 0.19 and 80e6 < ending.memory < 200e6
+    result = runner.run(argv=[sys.executable, "-c", code])
+    assert result.cpu >= 0.19 and 80e6 < result.memory < 200e6
     assert (runner.run(script="true").memory or 0) < 5e6  # not the runner's own
 
 
 def test_background_processes_outlive_the_run_and_are_logged(runner):
-    ending = runner.run(script="(until [ -e go ]; do sleep 0.02; done; echo later; exit 9) &")
-    assert (ending.outcome, ending.exit_code) == ("succeeded", 0)
+    result = runner.run(script="(until [ -e go ]; do sleep 0.02; done; echo later; exit 9) &")
+    assert (result.outcome, result.exit_code) == ("succeeded", 0)
     (runner.path / "go").touch()
-    until(lambda: runner.output(ending.run) == "later\n")
+    until(lambda: runner.output(result.run) == "later\n")
     until(lambda: not runner.children(), "the orphan to be reaped")

@@ -4,7 +4,6 @@ import ast
 import json
 import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
 
@@ -12,17 +11,6 @@ import pytest
 
 from schedd.runner import bootstrap
 from tests.support import until
-
-
-@pytest.fixture(params=["fresh", "warm"])
-def call(request, runner):
-    def call(source, entrypoint="app:main", **keys):
-        (runner.path / "app.py").write_text(textwrap.dedent(source))
-        if request.param == "warm":
-            keys["warm"] = "digest"
-        return runner.run(entrypoint=entrypoint, **keys)
-
-    return call
 
 
 @pytest.mark.parametrize("entrypoint", ["app:main", "app.main", "app:Tasks.main"])
@@ -35,11 +23,11 @@ def test_the_run(runner, call, entrypoint):
         class Tasks:
             main = classmethod(lambda cls, run: main(run))
     """
-    ending = call(source, entrypoint, data='{"to": "é"}', args=["-v"])
-    assert (ending.outcome, ending.exit_code) == ("succeeded", 0)
-    assert json.loads(ending.result) == ["job", ending.run, 1, None, {"to": "é"}]
+    attempt_result = call(source, entrypoint, data='{"to": "é"}', args=["-v"])
+    assert (attempt_result.outcome, attempt_result.exit_code) == ("succeeded", 0)
+    assert json.loads(attempt_result.result) == ["job", attempt_result.run, 1, None, {"to": "é"}]
     assert [line.stream for line in runner.log()] == ["schedd", "out", "schedd"]
-    assert runner.output(ending.run) == "hello ['-v']\n"
+    assert runner.output(attempt_result.run) == "hello ['-v']\n"
 
 
 @pytest.mark.parametrize(
@@ -69,14 +57,15 @@ def test_the_run(runner, call, entrypoint):
     ],
 )
 def test_endings(call, source, status, result, reason):
-    ending = call(source)
-    assert ending.outcome == ("failed" if status else "succeeded")
-    assert (ending.exit_code, ending.result) == (status, result)
-    assert reason in ending.reason if reason else ending.reason is None
+    attempt_result = call(source)
+    assert attempt_result.outcome == ("failed" if status else "succeeded")
+    assert (attempt_result.exit_code, attempt_result.result) == (status, result)
+    assert reason in attempt_result.reason if reason else attempt_result.reason is None
 
 
 def test_the_bootstrap_is_python_3_8():
-    ast.parse(Path(bootstrap.__file__).read_text(), feature_version=(3, 8))
+    for file in Path(bootstrap.__file__).parent.glob("*.py"):
+        ast.parse(file.read_text(), feature_version=(3, 8))
 
 
 def test_a_wrapped_function_gets_the_run(call):
@@ -121,8 +110,10 @@ def test_progress(runner):
 
 
 def test_a_stray_write_to_the_report_pipe_fails_only_that_job(runner, call):
-    ending = call("import os, time\ndef main(run):\n os.write(4, b'?\\n'); print(); time.sleep(99)")
-    assert (ending.outcome, ending.reason) == (
+    attempt_result = call(
+        "import os, time\ndef main(run):\n os.write(4, b'?\\n'); print(); time.sleep(99)"
+    )
+    assert (attempt_result.outcome, attempt_result.reason) == (
         "failed",
         "the job wrote to a descriptor that belongs to schedd",
     )
@@ -148,14 +139,17 @@ def test_an_interpreter_without_schedd(runner, call):
             open_files = subprocess.check_output(["ls", "/proc/self/fd"], close_fds=False)
             return importlib.util.find_spec("schedd"), sys.path[0], len(open_files.split())
     """
-    ending = call(source, python=f"{runner.path}/v/bin/python")
-    assert json.loads(ending.result) == [None, str(runner.path), 4]
+    attempt_result = call(source, python=f"{runner.path}/v/bin/python")
+    assert json.loads(attempt_result.result) == [None, str(runner.path), 4]
 
 
 def test_an_interpreter_that_is_not_python_fails_at_the_slot(call):
     at = time.time() + 0.3
-    ending = call("", python="/bin/false", at=at)
-    assert (ending.outcome, ending.exit_code) == ("failed", 1) and ending.started >= at
+    attempt_result = call("", python="/bin/false", at=at)
+    assert (attempt_result.outcome, attempt_result.exit_code) == (
+        "failed",
+        1,
+    ) and attempt_result.started >= at
 
 
 @pytest.mark.parametrize("hook", ["app", "sitecustomize"])
@@ -165,8 +159,8 @@ def test_a_fresh_worker_runs_no_user_code_before_the_slot(runner, hook):
         file.write("import time; print(time.time())")
     at = time.time() + 0.5
     env = {"PYTHONPATH": str(runner.path)} if hook != "app" else {}
-    ending = runner.run(entrypoint="app:main", at=at, env=env)
-    assert ending.outcome == "succeeded" and float(runner.output(ending.run)) >= at
+    attempt_result = runner.run(entrypoint="app:main", at=at, env=env)
+    assert attempt_result.outcome == "succeeded" and float(runner.output(attempt_result.run)) >= at
 
 
 def test_a_virtualenv_swapped_after_arming_is_used(runner):
@@ -183,4 +177,4 @@ def test_a_virtualenv_swapped_after_arming_is_used(runner):
     until(lambda: "unix_stream" in open(f"/proc/{runner.children()[0]}/wchan").read())  # noqa: SIM115
     link.unlink()
     link.symlink_to("new")
-    assert runner.ending(run).result == '"new"'
+    assert runner.result(run).result == '"new"'

@@ -26,14 +26,14 @@ def start(folder, **keys):
 
 def finish(process):
     out, err = process.communicate(timeout=60)
-    out, _, ending = out[:-1].rpartition(b"\n")
-    return out, err, json.loads(ending)
+    out, _, result = out[:-1].rpartition(b"\n")
+    return out, err, json.loads(result)
 
 
 def test_output_is_unchanged_but_for_secrets(tmp_path):
     script = "cat; printf '\\033[1m\\377 hunter2'; echo oops >&2; exit 3"
-    out, err, ending = finish(start(tmp_path, script=script, masks=["hunter2"]))
-    assert (out, err, ending["exit_code"]) == (b'"data"\n\x1b[1m\xff ***', b"oops\n", 3)
+    out, err, result = finish(start(tmp_path, script=script, masks=["hunter2"]))
+    assert (out, err, result["exit_code"]) == (b'"data"\n\x1b[1m\xff ***', b"oops\n", 3)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -51,6 +51,9 @@ def test_a_signal_stops_the_tree(tmp_path, number):
     process = start(tmp_path, script="(setsid sleep 999 & echo $!); sleep 999")
     orphan = int(process.stdout.readline())
     process.send_signal(number)
-    ending = finish(process)[2]
-    assert (ending["outcome"], ending["reason"]) == ("stopped", f"interrupted by {number.name}")
+    result = finish(process)[2]
+    assert (result["outcome"], result["reason"]) == (
+        "stopped",
+        f"interrupted by {number.name}",
+    )
     assert not is_alive(orphan)

@@ -9,12 +9,12 @@ import time
 
 import pytest
 
-from schedd.runner import processes, sockets
-from schedd.runner.files import signature
 from schedd.runner.journal import forget_runner, journal_path, read_journal, runner_ids
-from schedd.runner.link import Link
+from schedd.runner.link import RunnerLink
 from schedd.runner.protocol import VERSION, Snapshot
-from schedd.runner.timer import WallTimer
+from schedd.system import processes, sockets
+from schedd.system.files import signature
+from schedd.system.timer import WallTimer
 from tests.runner.harness import Driver
 from tests.support import is_alive, until
 
@@ -44,7 +44,7 @@ def arm(runner, keys, lead=1000):
 def test_called_off(runner, toucher, order, outcome):
     run, _ = arm(runner, toucher)
     runner.send(*order)
-    assert runner.ending(run)[1:3] == (outcome, None)
+    assert runner.result(run)[1:3] == (outcome, None)
     runner.link.close()
     until(lambda: not runner.is_alive())
     assert not (runner.path / "ran").exists() and runner.log() == []
@@ -56,7 +56,7 @@ def test_a_disarm_that_has_arrived_wins_however_late_it_is_read(runner):
     runner.send("disarm", [run])
     time.sleep(2)
     os.kill(runner.pid, signal.SIGCONT)
-    assert runner.ending(run).outcome == "unstarted"
+    assert runner.result(run).outcome == "unstarted"
 
 
 def test_far_too_late(runner):
@@ -64,34 +64,34 @@ def test_far_too_late(runner):
     assert runner.run(script="true", at=time.time() - 1).outcome == "succeeded"
 
 
-def test_witnesses(runner):
+def test_file_signatures(runner):
     secret = runner.path / "secret"
     secret.write_text("old")
-    keys = {"script": "true", "witnesses": {str(secret): signature(secret)}}
+    keys = {"script": "true", "file_signatures": {str(secret): signature(secret)}}
     assert runner.run(**keys).outcome == "succeeded"
     run, _ = arm(runner, keys, lead=2)
     secret.write_text("newer")
-    assert runner.ending(run).outcome == "unstarted"
+    assert runner.result(run).outcome == "unstarted"
 
 
 def test_a_process_killed_at_its_gate_is_replaced(runner, toucher):
     run, pid = arm(runner, toucher, lead=1.5)
     os.kill(pid, signal.SIGKILL)
-    assert runner.ending(run).outcome == "succeeded" and (runner.path / "ran").exists()
+    assert runner.result(run).outcome == "succeeded" and (runner.path / "ran").exists()
 
 
 def test_a_shell_hook_does_not_run_before_the_slot(runner):
     (runner.path / "hook").write_text("date +%s.%N")
     at = time.time() + 0.5
     env = {"BASH_ENV": f"{runner.path}/hook"}
-    ending = runner.run(script="true", shell=["/bin/bash"], env=env, at=at)
-    assert float(runner.output(ending.run)) >= at
+    result = runner.run(script="true", shell=["/bin/bash"], env=env, at=at)
+    assert float(runner.output(result.run)) >= at
 
 
 def test_a_syntax_error_waits_for_the_slot(runner):
     at = time.time() + 0.3
-    ending = runner.run(script="if then", at=at)
-    assert ending.exit_code == 2 and ending.started >= at
+    result = runner.run(script="if then", at=at)
+    assert result.exit_code == 2 and result.started >= at
 
 
 @pytest.mark.parametrize("spread", [0, 0.3])
@@ -101,7 +101,7 @@ def test_many_gates(runner, spread):
     for keys in [{"script": "date +%s.%N"}, {"argv": ["date", "+%s.%N"]}] * 150:
         slot = at + dice.random() * spread
         slots[runner.launch(**keys, at=slot)] = slot
-    assert {runner.ending(run).outcome for run in slots} == {"succeeded"}
+    assert {runner.result(run).outcome for run in slots} == {"succeeded"}
     times = [(line.run, float(line.text)) for line in runner.log() if line.stream == "out"]
     assert len(times) == len(slots) and all(began >= slots[run] for run, began in times)
     until(lambda: len(os.listdir(f"/proc/{runner.pid}/fd")) < 15 and not runner.children())
@@ -142,7 +142,7 @@ def test_jobs_outlive_the_daemon(runner):
     (runner.path / "go").touch()
     until(lambda: not runner.is_alive())
     assert runner.journal().ended[-1].exit_code == 7 and runner.output(running.run) == "still\n"
-    assert Link.adopt(runner.folder, runner.link.id) is None
+    assert RunnerLink.adopt(runner.folder, runner.link.id) is None
     assert not (runner.path / "ran").exists()
     assert runner_ids(runner.folder) == [runner.link.id]
     forget_runner(runner.folder, runner.link.id)

@@ -1,5 +1,6 @@
 """Writing, masking, rotating and reading logs."""
 
+import os
 import random
 import re
 import subprocess
@@ -9,11 +10,11 @@ from datetime import datetime
 import pytest
 
 from schedd.runner import logread
-from schedd.runner.logfile import LogFile
 from schedd.runner.logread import read_log
 from schedd.runner.logwrite import Logs
 from schedd.runner.loop import Loop
 from schedd.runner.masking import Secrets
+from schedd.system.logfile import LogFile, gap_marker
 from tests.support import until
 
 
@@ -33,11 +34,11 @@ def chopped(data, dice):
 
 
 def test_format(runner):
-    ending = runner.run(script="echo hello")
+    result = runner.run(script="echo hello")
     path = runner.path / "logs/job.log"
     stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}[+-]\d\d:\d\d"
     assert re.fullmatch(f"{stamp} 1 out hello", path.read_text().splitlines()[1])
-    assert abs(datetime.fromisoformat(runner.log()[0].time).timestamp() - ending.started) < 0.002
+    assert abs(datetime.fromisoformat(runner.log()[0].time).timestamp() - result.started) < 0.002
     assert path.stat().st_mode & 0o777 == 0o640
 
 
@@ -78,10 +79,10 @@ def test_secrets_are_masked_however_they_arrive(seed):
 
 
 def test_a_secret_written_slowly(runner):
-    ending = runner.run(
+    result = runner.run(
         script="printf 'is hun'; sleep 0.7; printf 'ter2, hun'", masks=["hunter2"], tail=99
     )
-    assert runner.output(ending.run) == ending.tail == "is ***, hun"
+    assert runner.output(result.run) == result.tail == "is ***, hun"
 
 
 def test_an_unfinished_line_shows_while_the_job_runs(runner):
@@ -128,10 +129,77 @@ def test_a_lower_keep_removes_the_surplus(tmp_path):
     assert numbers(tmp_path / "log") == [18, 19]
 
 
+def full_log(path):
+    """999 older files and the present one, each with one line. Returns the numbers in them."""
+    for age in range(1000):
+        path.with_name(f"log.{age}" if age else "log").write_bytes(line(999 - age))
+    return [*range(1000)]
+
+
+def test_a_long_rotation_moves_each_file_once_and_leaves_the_loop_free(tmp_path, monkeypatch):
+    old, renames, rename = full_log(tmp_path / "log"), [], os.rename
+    monkeypatch.setattr(os, "rename", lambda *names: (renames.append(names), rename(*names)))
+    loop = Loop()
+    logs = Logs(loop, pytest.fail)
+    sink = logs.sink({"log": str(tmp_path / "log"), "log_max_size": 50, "log_keep": 999})
+    for first in (1000, 1020):
+        sink.write(1, "out", b"".join(b"%d\n" % number for number in range(first, first + 20)))
+        assert len(renames) < 100
+    while logs.backlogs:
+        loop.turn()
+    loop.close()
+    assert numbers(tmp_path / "log") == [*old[40:], *range(1000, 1040)]
+    assert len(renames) < 2000 and len(os.listdir(tmp_path)) == 1000
+
+
+@pytest.mark.parametrize("steps", range(0, 60, 3))
+def test_a_rotation_can_be_read_or_cut_short_at_any_step(tmp_path, steps):
+    file = LogFile(str(tmp_path / "log"), 50, 25)
+    file.append(b"".join(map(line, range(12))))
+    rotation = file.appending(b"".join(map(line, range(12, 20))))
+    for _ in range(steps):
+        next(rotation, None)
+    seen = numbers(file.path)
+    assert len(seen) >= 12 and seen == [*range(len(seen))]
+    rotation.close()
+    file.append(line(100) + line(101))
+    assert numbers(file.path) == [*seen, 100, 101]
+    for number in range(200, 230):
+        file.append(line(number))
+    assert numbers(file.path) == [*range(204, 230)] and not os.path.exists(gap_marker(file.path))
+
+
+def test_a_file_deleted_by_hand_leaves_the_order_intact(tmp_path):
+    file = LogFile(str(tmp_path / "log"), 50, 9)
+    file.append(b"".join(map(line, range(5))))
+    os.unlink(f"{file.path}.2")
+    file.append(b"".join(map(line, range(5, 9))))
+    assert numbers(file.path) == [0, 1, 3, 4, 5, 6, 7, 8]
+
+
+def test_a_large_file_is_freed_in_steps_unless_it_has_another_name(tmp_path):
+    file = LogFile(str(tmp_path / "log"), 2**30, 0)
+    for is_linked in (False, True):
+        with open(file.path, "wb") as large:
+            large.truncate(2**30)
+        if is_linked:
+            os.link(file.path, tmp_path / "kept")
+        assert (len(list(file.appending(line(1)))) > 50) != is_linked
+        assert numbers(file.path) == [1]
+    assert (tmp_path / "kept").stat().st_size == 2**30
+
+
+def test_a_flood_into_a_thousand_small_files_is_kept_in_order(runner):
+    result = runner.run(script="seq 60000", log_max_size=1000, log_keep=999)
+    until(lambda: "succeeded" in "".join(item.text for item in runner.log(result.run)[-1:]))
+    kept = [*map(int, runner.output(result.run).split())]
+    assert len(kept) > 20_000 and kept == [*range(kept[0], 60001)]
+
+
 def start_writer(path, run):
     code = """if True:
         import sys
-        from schedd.runner.logfile import LogFile
+        from schedd.system.logfile import LogFile
         for n in range(3000):
             LogFile(sys.argv[1], 4000, 999).append(f"2027-01-01 {sys.argv[2]} out {n}\\n".encode())
     """

@@ -29,17 +29,17 @@ def test_stop_ends_the_whole_tree_and_no_other(runner):
     pids = grown_tree(runner)
     asked = time.time()
     runner.send("stop", [[run], "cancelled\nby root"])
-    ending = runner.ending(run)
-    assert (ending.outcome, ending.exit_code) == ("stopped", 143)
-    assert ending.reason == "cancelled by root" and ending.finished >= asked + 0.3
+    result = runner.result(run)
+    assert (result.outcome, result.exit_code) == ("stopped", 143)
+    assert result.reason == "cancelled by root" and result.finished >= asked + 0.3
     assert not any(map(is_alive, pids))
     assert is_alive(other.pid) and is_alive(int(until((runner.path / "other").read_text)))
 
 
 def test_timeout(runner):
-    ending = runner.run(script="sleep 999; echo went on", timeout=0.2, kill_after=999)
-    assert (ending.outcome, ending.exit_code) == ("timed_out", 143)
-    assert ending.finished - ending.started >= 0.2 and runner.output(ending.run) == ""
+    result = runner.run(script="sleep 999; echo went on", timeout=0.2, kill_after=999)
+    assert (result.outcome, result.exit_code) == ("timed_out", 143)
+    assert result.finished - result.started >= 0.2 and runner.output(result.run) == ""
 
 
 def test_a_job_that_ended_in_time_is_not_stopped_by_a_late_runner(runner):
@@ -50,7 +50,7 @@ def test_a_job_that_ended_in_time_is_not_stopped_by_a_late_runner(runner):
     (runner.path / "go").touch()
     until(lambda: not is_alive(start.pid))
     os.kill(runner.pid, signal.SIGCONT)
-    assert runner.ending(start.run).outcome == "succeeded"
+    assert runner.result(start.run).outcome == "succeeded"
 
 
 def test_a_child_may_clean_up_before_the_run_ends(runner):
@@ -58,14 +58,14 @@ def test_a_child_may_clean_up_before_the_run_ends(runner):
     run = runner.launch(script=f'sh -c "{child}"; true', kill_after=999)
     until((runner.path / "up").exists)
     runner.send("stop", [[run], "cancelled"])
-    runner.ending(run)
+    runner.result(run)
     assert runner.output(run) == "tidy\n"
 
 
 def test_a_job_that_stops_itself(runner):
     stopped = runner.launch(script="kill -STOP $$", timeout=0.5, kill_after=999)
     assert runner.run(script="true").outcome == "succeeded"
-    assert runner.ending(stopped).outcome == "timed_out"
+    assert runner.result(stopped).outcome == "timed_out"
 
 
 def test_a_job_that_signals_its_group_spares_the_runner(runner):
@@ -79,8 +79,11 @@ def test_deadline_cuts_the_grace_short_unless_renewed(runner):
     runner.link.send("deadline", [[*runs, armed], now + 2, "lease lost"])
     runner.send("deadline", [runs[1:], now + 999, "lease lost"])
     for run in (runs[0], armed):
-        assert (runner.ending(run).outcome, runner.ending(run).reason) == ("stopped", "lease lost")
-    assert is_alive(runner.start(runs[1]).pid) and runs[1] not in runner.endings
+        assert (runner.result(run).outcome, runner.result(run).reason) == (
+            "stopped",
+            "lease lost",
+        )
+    assert is_alive(runner.start(runs[1]).pid) and runs[1] not in runner.results
 
 
 def test_term_stops_the_jobs_and_records_their_ends(runner):
@@ -89,6 +92,6 @@ def test_term_stops_the_jobs_and_records_their_ends(runner):
     pids = grown_tree(runner)
     os.kill(runner.pid, signal.SIGTERM)
     until(lambda: not runner.is_alive())
-    outcomes = {ending.run: ending.outcome for ending in runner.journal().ended}
+    outcomes = {result.run: result.outcome for result in runner.journal().ended}
     assert outcomes == {running: "stopped", armed: "unstarted"}
     assert not any(map(is_alive, pids))

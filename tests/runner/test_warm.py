@@ -34,12 +34,12 @@ def launch(runner, *codes, **keys):
 
 def drain(runner, codes):
     """Launch again whatever is handed back, as the daemon does."""
-    endings = []
+    attempt_results = []
     while codes:
-        ended = list(map(runner.ending, launch(runner, *codes)))
+        ended = list(map(runner.result, launch(runner, *codes)))
         codes = [code for code, end in zip(codes, ended, strict=True) if end.outcome == "unstarted"]
-        endings += [end for end in ended if end.outcome != "unstarted"]
-    return endings
+        attempt_results += [end for end in ended if end.outcome != "unstarted"]
+    return attempt_results
 
 
 def test_one_worker_serves_run_after_run_even_after_a_failure(runner):
@@ -57,35 +57,35 @@ def test_output_and_variables_belong_to_the_right_run(runner):
         "",
         "os.system('printf $SCHEDD_RUN_ID')",
     ] * 60
-    endings = drain(runner, codes)
+    attempt_results = drain(runner, codes)
     by_run = {}
     for line in runner.log():
         by_run.setdefault(line.run, []).append(line.text)
-    assert len(endings) == len(codes)
-    for code, ending in zip(codes, endings, strict=True):
-        start, *output, end = (text for text in by_run[ending.run])
+    assert len(attempt_results) == len(codes)
+    for code, attempt_result in zip(codes, attempt_results, strict=True):
+        start, *output, end = (text for text in by_run[attempt_result.run])
         assert start.startswith("started") and end.startswith("succeeded")
-        assert "".join(output) == (str(ending.run) if code else "")
+        assert "".join(output) == (str(attempt_result.run) if code else "")
 
 
 def test_every_attempt_runs_once_or_is_handed_back(runner):
     codes = [f"time.sleep(0.002); open('ran', 'a').write('{n}\\n')" for n in range(400)]
     drain(runner, codes)
     assert (runner.path / "ran").read_text().split() == [str(n) for n in range(400)]
-    assert any(ending.outcome == "unstarted" for ending in runner.endings.values())
+    assert any(attempt_result.outcome == "unstarted" for attempt_result in runner.results.values())
 
 
 def test_a_slow_run_keeps_none_waiting(runner):
     slow, waiting = launch(runner, "time.sleep(99)", "open('ran', 'w')")
-    assert runner.ending(waiting).outcome == "unstarted"
+    assert runner.result(waiting).outcome == "unstarted"
     runner.start(slow)
     assert serve(runner).outcome == "succeeded"
-    assert slow not in runner.endings and not (runner.path / "ran").exists()
+    assert slow not in runner.results and not (runner.path / "ran").exists()
 
 
 def test_a_slow_import_still_serves_the_first_attempt(runner):
     (runner.path / "app.py").write_text("import time; time.sleep(0.3); print('up')\nmain = print")
-    first, second = map(runner.ending, launch(runner, "", ""))
+    first, second = map(runner.result, launch(runner, "", ""))
     assert (first.outcome, second.outcome) == ("succeeded", "unstarted")
     assert runner.output(first.run).startswith("up\n")
 
@@ -100,7 +100,7 @@ def test_a_slow_import_still_serves_the_first_attempt(runner):
 )
 def test_replaced_after_a_timeout_or_a_crash(runner, code, outcome):
     pid = serve(runner).result
-    ended, rest = map(runner.ending, launch(runner, code, "", timeout=2))
+    ended, rest = map(runner.result, launch(runner, code, "", timeout=2))
     assert (ended.outcome, rest.outcome) == (outcome, "unstarted")
     assert serve(runner).result not in (pid, None)
 
@@ -108,7 +108,7 @@ def test_replaced_after_a_timeout_or_a_crash(runner, code, outcome):
 def test_stop_within_a_batch(runner):
     first, second, third = launch(runner, "time.sleep(99)", "", "")
     runner.send("stop", [[first, second], "cancelled"])
-    outcomes = [runner.ending(run).outcome for run in (first, second, third)]
+    outcomes = [runner.result(run).outcome for run in (first, second, third)]
     assert outcomes[:2] == ["stopped", "stopped"] and outcomes[2] in ("unstarted", "succeeded")
 
 
@@ -136,8 +136,8 @@ def test_no_stale_code_after_an_edit_of_the_same_size(runner, lazily):
     (runner.path / "app.py").write_text(source + "import helper" * (not lazily))
     for value in range(4):
         (runner.path / "helper.py").write_text(f"VALUE = {value}")
-        ending = serve(runner)
-        assert ending.result == str(value)
+        attempt_result = serve(runner)
+        assert attempt_result.result == str(value)
 
 
 def test_no_stale_code_after_a_deploy_between_arming_and_the_slot(runner):
@@ -150,7 +150,7 @@ def test_no_stale_code_after_a_deploy_between_arming_and_the_slot(runner):
     until((link / "up").exists, "the early import")
     link.unlink()
     link.symlink_to("new")
-    assert runner.ending(run).result == '"new"'
+    assert runner.result(run).result == '"new"'
 
 
 def test_async_runs_share_a_loop(runner):
@@ -167,9 +167,9 @@ def test_memory_descriptors_and_journal_stay_flat(runner):
     def footprint_after(batches):
         for _ in range(batches):
             runs = launch(runner, *[None] * 500)
-            runner.wait(lambda: len(runner.endings) == 500)
+            runner.wait(lambda: len(runner.results) == 500)
             runner.send("stored", runs)
-            runner.endings.clear()
+            runner.results.clear()
         with open(f"/proc/{runner.pid}/statm") as file:
             resident = int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
         return resident, len(os.listdir(f"/proc/{runner.pid}/fd"))

@@ -110,3 +110,17 @@ def test_croniter_is_loaded_only_when_needed():
         "s.parse('1-5 * * * *', datetime.UTC); assert 'croniter' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("0 9, 17 * * *", "0 9,17 * * *"),
+        ("0 9 * * mon - fri", "0 9 * * mon-fri"),
+        ("* /5 * * * *", "*/5 * * * *"),
+    ],
+)
+def test_a_blank_within_a_field_is_named_as_the_cause(text, meant):
+    with pytest.raises(ScheduleError) as refusal:
+        make(text)
+    assert f'cannot hold a blank: write "{meant}"' in str(refusal.value)

@@ -1,4 +1,4 @@
-"""`make test` runs these proofs in miniature, and `make soak` in full."""
+"""`make test-all` runs these proofs in miniature, and `make soak` in full."""
 
 import os
 

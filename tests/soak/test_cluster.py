@@ -10,7 +10,7 @@ from itertools import cycle
 
 import pytest
 
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL
 from tests.cluster.group import new_group
 from tests.soak.sizes import PATIENCE, size
 from tests.support import lines_of, until

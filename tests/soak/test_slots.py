@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from schedd.model import FINAL
+from schedd.lifecycle import FINAL
 from tests.soak.harm import strike
 from tests.soak.sizes import size
 from tests.support import lines_of, new_home, until

@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 from schedd.errors import ScheddError
-from schedd.model import Definition, JobState, Run
+from schedd.model import Definition, JobState
 from schedd.store import schema
 from schedd.store.database import Database
 
@@ -47,8 +47,10 @@ def test_every_version_migrates_to_the_fresh_schema(tmp_path, monkeypatch):
 
 def test_a_step_runs_once_and_only_for_a_writer(path, monkeypatch):
     release(monkeypatch, [*schema.MIGRATIONS, LATER_STEP])
-    with pytest.raises(ScheddError, match="older format: restart the daemon"):
-        Database(path, writer=False)
+    before = path.read_bytes()
+    with closing(Database(path, writer=False)) as reader:
+        assert reader.fact("migrated") == 1  # in a copy of its own
+    assert path.read_bytes() == before
     for writer in (True, True, False):
         with closing(Database(path, writer=writer)) as database:
             assert database.fact("migrated") == 1
@@ -91,8 +93,9 @@ def test_a_reader_creates_nothing_and_sees_only_commits(path):
 
 
 @pytest.mark.parametrize(
-    ("table", "record"), [("runs", Run), ("job_states", JobState), ("definitions", Definition)]
+    ("table", "record"),
+    [("job_states", JobState), ("definitions", Definition)],
 )
-def test_columns_are_in_the_order_of_their_records_fields(ledger, table, record):
-    names = ledger.database.rows("SELECT name FROM pragma_table_info(?)", table)
+def test_columns_are_in_the_order_of_their_records_fields(store, table, record):
+    names = store.database.rows("SELECT name FROM pragma_table_info(?)", table)
     assert [name for (name,) in names] == [field.name for field in fields(record)]

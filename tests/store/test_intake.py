@@ -1,39 +1,33 @@
-from schedd.model import Run
 from schedd.store import intake
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
 
-def restart(ledger):
-    ledger.commit()
-    intake.abandon(ledger.database, None)
-    return Ledger(ledger.database)
+def restart(store):
+    store.commit()
+    intake.abandon(store.database, None)
+    return RunStore(store.database)
 
 
-def test_an_accepted_batch_arrives_whole_across_restarts_and_no_other_does(ledger):
+def test_an_accepted_batch_arrives_whole_across_restarts_and_no_other_does(store):
     parts = [["1", None], ['"ü \\"x\\""', '{"a": [1]}'], ["null"]]
     for part in parts:
-        intake.put_aside(ledger.database, "/mine", part)
-        intake.put_aside(ledger.database, "/cut off", ["0"])
-    first = Run(ledger.reserve(5), "a", "enqueue", priority=3, due=9.0, owner=1000)
-    intake.accept(ledger, "/mine", first)
-    ledger = restart(ledger)
-    assert ledger.reserve(1) == first.id + 5
-    for _ in parts:
-        assert intake.holds_from(ledger.database, "a", first.id)
-        assert intake.unpack_one(ledger)
-        ledger = restart(ledger)
-    assert not intake.holds_from(ledger.database, "a", first.id)
-    assert not intake.unpack_one(ledger)
-    runs = ledger.select("true ORDER BY id")
-    items = [item for part in parts for item in part]
-    assert [(run.id, run.data) for run in runs] == list(enumerate(items, first.id))
-    assert {(run.priority, run.due, run.owner) for run in runs} == {(3, 9.0, 1000)}
-    assert ledger.total("a", "open") == 5
-    assert ledger.database.rows("SELECT * FROM intake_data") == []
+        intake.put_aside(store.database, "/mine", part)
+        intake.put_aside(store.database, "/cut off", ["0"])
+    first, request = store.reserve(5), {"job": "a", "priority": 3, "due": 9.0, "owner": 1000}
+    intake.accept(store, "/mine", first, request)
+    store = restart(store)
+    assert store.reserve(1) == first + 5
+    for offset, items in zip((0, 2, 4), parts, strict=True):
+        assert intake.holds_from(store.database, "a", first)
+        assert intake.take_part(store.database) == (first + offset, request | {"id": first}, items)
+        store = restart(store)
+    assert not intake.holds_from(store.database, "a", first)
+    assert not intake.take_part(store.database)
+    assert store.database.rows("SELECT * FROM intake_data") == []
 
 
-def test_abandoning_one_batch_spares_another(ledger):
+def test_abandoning_one_batch_spares_another(store):
     for batch in ("/1", "/2"):
-        intake.put_aside(ledger.database, batch, [None])
-    intake.abandon(ledger.database, "/1")
-    assert [intake.size_of(ledger.database, batch) for batch in ("/1", "/2")] == [0, 1]
+        intake.put_aside(store.database, batch, [None])
+    intake.abandon(store.database, "/1")
+    assert [intake.size_of(store.database, batch) for batch in ("/1", "/2")] == [0, 1]

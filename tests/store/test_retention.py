@@ -2,19 +2,20 @@ import random
 
 import pytest
 
-from schedd.model import FAILED, FINAL, JobState, Run
+from schedd.lifecycle import FAILED, FINAL, WAITING
+from schedd.model import JobState, RunRecord
 from schedd.store import intake, retention
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
 NOW = 1_000_000.0
-OPEN = ("waiting", "claimed", "running")
+OPEN = ("ready", "retrying", "claimed", "running")
 
 
-def add(ledger, state="succeeded", trigger="schedule", age=1000, job="a", key=None):
-    run = Run(ledger.reserve(1), job, trigger, key=key, state=state, finished=NOW - age)
-    ledger.add(run)
+def add(store, state="succeeded", trigger="schedule", age=1000, job="a", key=None):
+    run = RunRecord(store.reserve(1), job, trigger, key=key, state=state, finished=NOW - age)
+    store.add(run)
     if state in FINAL:
-        ledger.close([run])
+        store.close([run])
     return run
 
 
@@ -27,16 +28,16 @@ def finish(steps):
             return stop.value
 
 
-def ids(ledger):
-    return {run for (run,) in ledger.database.rows("SELECT id FROM runs")}
+def ids(store):
+    return {run for (run,) in store.database.rows("SELECT id FROM runs")}
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_what_goes_and_what_stays(ledger, seed):
+def test_what_goes_and_what_stays(store, seed):
     chance = random.Random(seed)
     runs = [
         add(
-            ledger,
+            store,
             chance.choice([*FINAL, *OPEN]),
             chance.choice(["schedule", "enqueue", "manual"]),
             chance.choice([5, 1000, 5000]),
@@ -51,12 +52,12 @@ def test_what_goes_and_what_stays(ledger, seed):
         r.id for r in own if r.state == "succeeded" and r.finished < NOW - 2000
     )
     state.last_failure = next(r.id for r in own if r.state == "failed" and r.finished < NOW - 2000)
-    counts = {kind: ledger.total("a", kind) for kind in FINAL}
+    counts = {kind: store.total("a", kind) for kind in FINAL}
     ended = [r for r in own if r.state in FINAL]
     prunable = [r for r in ended if r.id not in (state.last_success, state.last_failure)]
 
     keep = chance.randrange(1, 300)
-    oldest_kept = [r.id for r in own if r.state not in ("waiting", "claimed")][-keep]
+    oldest_kept = [r.id for r in own if r.state not in (*WAITING, "claimed")][-keep]
     gone = {
         run.id
         for run in prunable
@@ -65,33 +66,33 @@ def test_what_goes_and_what_stays(ledger, seed):
         and not (run.trigger == "enqueue" and run.state in FAILED)
         and not (run.trigger != "schedule" and run.finished > NOW - 60)
     }
-    finish(retention.by_count(ledger, state, keep, NOW))
-    assert gone and ids(ledger) == {run.id for run in runs} - gone
+    finish(retention.by_count(store, state, keep, NOW))
+    assert gone and ids(store) == {run.id for run in runs} - gone
 
     gone |= {run.id for run in prunable if run.finished < NOW - 2000}
-    finish(retention.by_age(ledger, state, NOW - 2000))
-    assert ids(ledger) == {run.id for run in runs} - gone
-    assert ledger.total("a", "kept") == len(ended) - len(gone)
-    assert {kind: ledger.total("a", kind) for kind in FINAL} == counts
+    finish(retention.by_age(store, state, NOW - 2000))
+    assert ids(store) == {run.id for run in runs} - gone
+    assert store.total("a", "kept") == len(ended) - len(gone)
+    assert {kind: store.total("a", kind) for kind in FINAL} == counts
 
 
-def test_it_says_when_fresh_runs_are_left_for_later(ledger):
+def test_it_says_when_fresh_runs_are_left_for_later(store):
     for age in (5, 1000, 1000, 1000):
-        add(ledger, trigger="enqueue", age=age)
+        add(store, trigger="enqueue", age=age)
     state = JobState("a", 0)
-    assert (finish(retention.by_count(ledger, state, 1, NOW)), ids(ledger)) == (False, {1, 4})
-    assert (finish(retention.by_count(ledger, state, 1, NOW + 60)), ids(ledger)) == (True, {4})
+    assert (finish(retention.by_count(store, state, 1, NOW)), ids(store)) == (False, {1, 4})
+    assert (finish(retention.by_count(store, state, 1, NOW + 60)), ids(store)) == (True, {4})
 
 
-def test_the_id_of_a_pruned_run_is_not_used_again(ledger):
-    run = add(ledger)
-    finish(retention.by_age(ledger, JobState("a", 0), NOW))
-    ledger.commit()
-    assert not ids(ledger) and Ledger(ledger.database).reserve(1) > run.id
+def test_the_id_of_a_pruned_run_is_not_used_again(store):
+    run = add(store)
+    finish(retention.by_age(store, JobState("a", 0), NOW))
+    store.commit()
+    assert not ids(store) and RunStore(store.database).reserve(1) > run.id
 
 
-def test_receipts_go_by_their_own_age(ledger):
+def test_receipts_go_by_their_own_age(store):
     for client, age in (("recent", 600), ("old", 2 * 86400)):
-        intake.give_receipt(ledger.database, client, 1, Run(7, "a", "enqueue", created=NOW - age))
-    retention.tidy(ledger, NOW, max_age=1)
-    assert [intake.receipt(ledger.database, name, 1) for name in ("recent", "old")] == [7, None]
+        intake.give_receipt(store.database, client, 1, 7, NOW - age)
+    retention.tidy(store, NOW, max_age=1)
+    assert [intake.receipt(store.database, name, 1) for name in ("recent", "old")] == [7, None]

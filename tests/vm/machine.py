@@ -14,6 +14,9 @@ import tomli_w
 
 PATIENCE = 300  # seconds: without KVM, on a busy host, everything is 20 times slower
 
+# Under emulation these defences double the cost of starting a process, and schedd needs none.
+UNHARDENED = "mitigations=off nokaslr norandmaps init_on_alloc=0 apparmor=0 selinux=0 audit=0"
+
 
 def _qemu():
     kvm = os.access("/dev/kvm", os.R_OK | os.W_OK)
@@ -46,7 +49,7 @@ class Machine:
             *("-m", "1024", "-smp", "2", "-nodefaults", "-display", "none", "-nic", "none"),
             *("-no-reboot", "-serial", f"file:{self.console}"),
             *("-kernel", self.debian / "kernel", "-initrd", self.debian / "initrd"),
-            *("-append", f"root=/dev/vda rw console={CONSOLE} quiet panic=-1"),
+            *("-append", f"root=/dev/vda rw console={CONSOLE} quiet panic=-1 {UNHARDENED}"),
             *("-drive", f"file={self.folder}/root.qcow2,if=virtio"),
             *("-drive", f"file={self.folder}/checkout.qcow2,if=virtio"),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),

@@ -45,6 +45,7 @@ SHELL=/srv/record
 @reboot root trailing%x\
 """
 
+NO_CRON = "systemctl stop cron; crontab -u alice -r || true; rm -f /etc/cron.d/varied"
 NAMES = ["bash", "doubled", "empty", "escapes", "input", "plain", "quoted", "trailing"]
 
 
@@ -63,22 +64,15 @@ def test_imported_jobs_get_what_cron_gave_them(vm):
         vm.run("""printf 'FROM_PAM="a b"\nPATH=/ignored:/usr/bin:/bin\n' >/etc/environment""")
         vm.run("crontab -u alice -", stdin=ALICE)
         vm.put("/etc/cron.d/varied", SYSTEM)
-        report = vm.json("schedd import-crontab /var/spool/cron/crontabs /etc/cron.d/varied --json")
         vm.run("rm -f /run/crond.reboot; systemctl start cron")
         under_cron = seen(vm, "cron")
-        vm.run("systemctl stop cron")
+        vm.run("systemctl stop cron; mkdir /srv/crontabs /srv/cron.d")
+        vm.run("mv /var/spool/cron/crontabs/alice /srv/crontabs; mv /etc/cron.d/varied /srv/cron.d")
+        vm.run("schedd import-crontab /srv/crontabs /srv/cron.d")
         start(vm)
         under_schedd = seen(vm, "schedd")
-
-        vm.run("\n".join(["HOME=/srv", *report["switch_off"]]))
-        assert vm.run("crontab -u alice -l", status=1).stdout == ""
-        assert vm.run("cat /srv/crontab.alice").stdout == ALICE
-        assert "varied" not in vm.output("run-parts --list /etc/cron.d")
     finally:
-        vm.run(
-            "systemctl stop cron; crontab -u alice -r || true; cp /srv/environment /etc\n"
-            "rm -f /etc/cron.d/varied /etc/cron.d/.varied.imported"
-        )
+        vm.run(f"{NO_CRON}; cp /srv/environment /etc")
 
     assert under_cron["quoted"]["stdin"] == 'b" c\n'
     assert under_cron["escapes"]["FROM_PAM"] == "a b"
@@ -91,3 +85,45 @@ def test_imported_jobs_get_what_cron_gave_them(vm):
         ):
             del facts[added]
         assert facts == {"LANG": "C"} | under_cron[name]
+
+
+def test_a_switch_and_its_undoing_run_each_minute_once(vm):
+    """Root switches a system crontab, and alice her own into an instance of her own."""
+    note = r"echo $(($(date +\%s) / 60)) ${SCHEDD_JOB:+schedd} >>/srv/"
+    own = f'MAILTO=""\n* * * * * {note}own\n'
+    system = f'MAILTO=""\n* * * * * root {note}system\n@reboot root {note}boot\n'
+    hers = "/usr/local/bin/schedd --home /srv/alice"
+
+    def as_both(option):
+        vm.run(
+            f"schedd import-crontab /etc/cron.d/varied {option} & root=$!\n"
+            f"runuser -u alice -- sh -c 'crontab -l | {hers} import-crontab - {option}'\n"
+            "wait $root"
+        )
+
+    def await_run_by(pattern):
+        for name in ("system", "own"):
+            vm.until(f"tail -n 1 /srv/{name} | grep -E '{pattern}'")
+
+    try:
+        vm.run("crontab -u alice -", stdin=own)
+        vm.put("/etc/cron.d/varied", system)
+        vm.run("rm -f /run/crond.reboot; systemctl start cron")
+        vm.run("install -d -o alice /srv/alice")
+        as_both("")
+        start(vm)
+        vm.run(f"systemd-run --collect --unit hers --uid alice -p Type=notify {hers} daemon")
+        await_run_by("[0-9]$")
+        as_both("--switch")
+        await_run_by("schedd$")
+        as_both("--undo")
+        await_run_by("[0-9]$")
+        assert vm.run("crontab -u alice -l").stdout == own
+        assert vm.run("cat /etc/cron.d/varied").stdout == system
+    finally:
+        vm.run(f"{NO_CRON}; systemctl stop hers || true")
+
+    assert len(vm.output("cat /srv/boot").splitlines()) == 1
+    for name in ("system", "own"):
+        minutes = [int(line.split()[0]) for line in vm.output(f"cat /srv/{name}").splitlines()]
+        assert minutes == list(range(minutes[0], minutes[0] + len(minutes))), name

@@ -45,7 +45,7 @@ def test_limits_and_figures(vm):
         cpu = runner.run(script="while :; do :; done", cpu_max=0.1, timeout=4)
         script = "python3 -c 'chr(9) * 60_000_000'; cat /proc/self/cgroup"
         plain = runner.run(script=script, tail=200)
-        neighbour = runner.ending(neighbour)
+        neighbour = runner.result(neighbour)
         scope = "/sys/fs/cgroup" + plain.tail.strip()[3:].rpartition("/")[0]
         runner.wait(lambda: not any(name.startswith("run-") for name in os.listdir(scope)))
         answer(hog, neighbour, tasks, cpu, plain, scope)
@@ -61,7 +61,7 @@ def test_limits_and_figures(vm):
 
 
 def test_a_cgroup_holds_what_has_shed_every_other_trace(vm):
-    ending, left = drive(
+    result, left = drive(
         vm,
         """
         runner = Driver(home)
@@ -71,10 +71,10 @@ def test_a_cgroup_holds_what_has_shed_every_other_trace(vm):
         pid = int((home / "pid").read_text())
         start = processes.start_time(pid)
         runner.send("stop", [[run], "cancelled"])
-        answer(runner.ending(run), processes.is_alive(pid, start))
+        answer(runner.result(run), processes.is_alive(pid, start))
         """,
     )
-    assert ending["outcome"] == "stopped" and not left
+    assert result["outcome"] == "stopped" and not left
 
 
 def test_an_ordinary_users_manager(vm):
@@ -82,10 +82,10 @@ def test_an_ordinary_users_manager(vm):
     try:
         put_script(vm, f"answer(Driver(home).run(argv={HOG}, memory_max=50_000_000))")
         script = f"XDG_RUNTIME_DIR=/run/user/$(id -u) {PYTHON} /srv/drive.py"
-        [ending] = vm.json(script, user="alice")
+        [result] = vm.json(script, user="alice")
     finally:
         vm.run("loginctl disable-linger alice")
-    assert ending["reason"] == "killed: out of memory (limit 50MB)"
+    assert result["reason"] == "killed: out of memory (limit 50MB)"
 
 
 def test_with_no_manager_to_ask_jobs_run_and_limits_are_refused(vm):
@@ -132,15 +132,15 @@ def test_jobs_outlive_their_service_and_get_one_term_when_the_scope_stops(vm):
     vm.run("systemctl stop driver; sleep 1; test ! -e /srv/home/terms")
     vm.run("systemctl stop 'schedd-runner-*.scope'")
     assert vm.output("cat /srv/home/terms") == "TERM"
-    *sleepers, ending = drive(
+    *sleepers, result = drive(
         vm,
         """
         from schedd.runner.journal import runner_ids
         answer(*sorted(read_journal(home / "runners", *runner_ids(home / "runners")).ended))
         """,
     )
-    assert (ending["outcome"], ending["exit_code"]) == ("stopped", 137)
-    assert [run["reason"] for run in (*sleepers, ending)] == ["the system is shutting down"] * 21
+    assert (result["outcome"], result["exit_code"]) == ("stopped", 137)
+    assert [run["reason"] for run in (*sleepers, result)] == ["the system is shutting down"] * 21
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])
@@ -148,7 +148,7 @@ def test_a_clock_step_disarms_and_leaves_timeouts_alone(vm, step):
     armed, running, seen = drive(
         vm,
         f"""
-        from schedd.runner.timer import WallTimer
+        from schedd.system.timer import WallTimer
         def move(seconds):
             time.clock_settime(time.CLOCK_REALTIME, time.time() + seconds)
         runner, timer = Driver(home), WallTimer()
@@ -159,9 +159,9 @@ def test_a_clock_step_disarms_and_leaves_timeouts_alone(vm, step):
         try:
             timer.set(None)  # must not swallow the news
             seen = [bool(select.select([timer], [], [], 9)[0]), timer.read(), timer.read()]
-            armed = runner.ending(armed)
+            armed = runner.result(armed)
             (home / "go").touch()
-            answer(armed, runner.ending(running), seen)
+            answer(armed, runner.result(running), seen)
         finally:
             move({-step})
         """,
@@ -187,13 +187,13 @@ def test_a_workdir_that_hangs_holds_up_no_other_job(vm):
             keys = {"workdir": "/srv/hung/x", "timeout": 5, "kill_after": 1}
             hung = [runner.launch(**kind, **keys) for kind in kinds]
             other = runner.run(script="true")
-            answer(*map(runner.ending, hung), other)
+            answer(*map(runner.result, hung), other)
         finally:
             os.close(fuse)
             subprocess.run(["umount", "--lazy", "/srv/hung"])
         """,
     )
-    assert [ending["outcome"] for ending in hung] == ["timed_out"] * 4
+    assert [result["outcome"] for result in hung] == ["timed_out"] * 4
     assert other["outcome"] == "succeeded"
 
 

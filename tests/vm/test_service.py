@@ -125,3 +125,14 @@ def test_memory_max_kills_only_its_own_job(vm):
     vm.run("touch /srv/go")
     assert finished(vm, "calm")["state"] == "succeeded"
     assert show(vm, "MainPID") == daemon
+
+
+def test_a_killed_run_once_with_limits_holds_its_lock_while_the_job_lives(vm):
+    waits = "touch /srv/a; until [ -e /srv/go ]; do sleep 1; done"
+    vm.write_job("long", command=waits, lock="db", memory_max="50MB")
+    vm.write_job("rival", command="true", lock="db")
+    vm.run("schedd run-once long & until [ -e /srv/a ]; do sleep 0.5; done")
+    vm.run("pkill -KILL --full 'run-once lon[g]|runner.foregroun[d]'")
+    assert "a run-once of long" in vm.run("schedd run-once rival", status=1).stderr
+    vm.run("touch /srv/go")
+    vm.until("schedd run-once rival")

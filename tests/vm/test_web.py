@@ -19,13 +19,13 @@ def test_under_its_unit_http_is_not_root_and_other_users_read_nothing(vm):
         vm.run(f"{CURL} {URL}{path}")
     assert "private words" in vm.output(f"{CURL} {URL}/runs/{run}")
 
-    keeper = vm.output("systemctl show schedd-web --value --property MainPID")
-    child = vm.output(f"cat /proc/{keeper}/task/{keeper}/children")
+    backend = vm.output("systemctl show schedd-web --value --property MainPID")
+    child = vm.output(f"cat /proc/{backend}/task/{backend}/children")
     uid = vm.output("id -u schedd-web || id -u nobody")
     assert vm.output(f"grep ^Uid /proc/{child}/status").split()[1:] == [uid] * 4
     listener = vm.output('awk \'$2 == "0100007F:2116" && $4 == "0A" {print $10}\' /proc/net/tcp')
     assert f"socket:[{listener}]" in vm.output(f"ls -l /proc/{child}/fd")
-    assert f"socket:[{listener}]" not in vm.output(f"ls -l /proc/{keeper}/fd")
+    assert f"socket:[{listener}]" not in vm.output(f"ls -l /proc/{backend}/fd")
 
     vm.run("cat /var/lib/schedd/web-token", user="alice", status=1)
     assert "401" in vm.run(f"curl -fsS {URL}/api/jobs", user="alice", status=22).stderr

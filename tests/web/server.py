@@ -64,10 +64,11 @@ class Server:
         return self.send("POST", path, urlencode(fields), **headers)
 
     def log_in(self):
-        """The cookie, and the value that forms must carry."""
-        cookie = self.form("/login", {"token": self.token}).headers["Set-Cookie"].split(";")[0]
-        page = self.send("GET", "/", Cookie=cookie).text
-        return cookie, re.search(r'name="csrf" value="(.+?)"', page)[1]
+        """The cookie, the path that the session's pages are under, and the value for forms."""
+        headers = self.form("/login", {"token": self.token}).headers
+        cookie, root = headers["Set-Cookie"].split(";")[0], headers["Location"].removesuffix("/")
+        page = self.send("GET", f"{root}/", Cookie=cookie).text
+        return cookie, root, re.search(r'name="csrf" value="(.+?)"', page)[1]
 
     def http_pid(self):
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")

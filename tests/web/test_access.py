@@ -2,20 +2,19 @@ import re
 import time
 
 import pytest
-from flask import Response
 from werkzeug.test import EnvironBuilder
 
 from schedd.web.access import Access
 from schedd.web.app import build_app
-from schedd.web.channel import Channel, Refusal
-from schedd.web.keeper import Keeper
+from schedd.web.channel import BackendClient, Refusal
 from schedd.web.operations import OPERATIONS
+from schedd.web.privileged import PrivilegedBackend
 from tests.web.conftest import HIDDEN
 
 
 def routes(job, run):
     """Every route that the application has, so that a new one cannot be forgotten here."""
-    app = build_app(Channel([]), Access("", [], 0), True)
+    app = build_app(BackendClient([]), Access("", [], 0), True)
     for rule in app.url_map.iter_rules():
         if rule.endpoint not in ("api.healthz", "login", "static"):
             path = re.sub(r"<(int:)?run>", str(run), rule.rule.replace("<job>", job))
@@ -58,13 +57,16 @@ def test_read_only_unless_control_is_allowed(site, read_only):
     assert state_of(site) == before
 
 
-def test_the_keeper_does_not_rely_on_the_http_process(site):
-    def status(keeper, name, arguments):
+def test_the_backend_does_not_rely_on_the_http_process(site):
+    def status(backend, name, arguments):
         with pytest.raises(Refusal) as refusal:
-            keeper.carry_out(name, arguments)
+            backend.carry_out(name, arguments)
         return refusal.value.status
 
-    reading, steering = Keeper(site.instance, False), Keeper(site.instance, True)
+    reading, steering = (
+        PrivilegedBackend(site.instance, False),
+        PrivilegedBackend(site.instance, True),
+    )
     for name in (name for name, operation in OPERATIONS.items() if operation.is_control):
         assert status(reading, name, {"job": "report"}) == 403
     for name in ("reload", "add", "__init__", None, ["jobs"]):
@@ -74,7 +76,8 @@ def test_the_keeper_does_not_rely_on_the_http_process(site):
         assert status(steering, "cancel", {"job": job}) == 400  # None would mean every job
     assert status(steering, "job_log", {"job": "schedd"}) == 404
     assert status(steering, "trigger", {"job": "report", "command": "id"}) == 400
-    assert {name[4:] for name in dir(Keeper) if name.startswith("_do_")} == OPERATIONS.keys()
+    assert status(steering, "cancel", {"job": "report", "all": True}) == 400
+    assert status(steering, "hold", {"pid": 1, "concurrency": 1}) == 404  # it has no route
 
 
 def test_the_cookie_is_not_the_token_and_ends_at_logout(web):
@@ -82,20 +85,44 @@ def test_the_cookie_is_not_the_token_and_ends_at_logout(web):
     assert web.token not in str(reply.headers)
     assert "HttpOnly" in reply.headers["Set-Cookie"] and "SameSite" in reply.headers["Set-Cookie"]
     assert "Set-Cookie" not in web.form("/login", {"token": "wrong"}).headers
-    cookie, csrf = web.log_in()
-    assert web.send("GET", "/api/jobs", Cookie=cookie).status == 200
+    cookie, root, csrf = web.log_in()
+    assert web.send("GET", f"{root}/api/jobs", Cookie=cookie).status == 200
     assert (
         web.send("GET", "/api/jobs", Authorization=f"Bearer {cookie.split('=')[1]}").status == 401
     )
-    web.form("/logout", {"csrf": csrf}, Cookie=cookie)
-    assert web.send("GET", "/api/jobs", Cookie=cookie).status == 401
+    web.form(f"{root}/logout", {"csrf": csrf}, Cookie=cookie)
+    assert web.send("GET", f"{root}/api/jobs", Cookie=cookie).status == 401
+
+
+def test_neither_the_cookie_nor_the_root_is_of_use_alone(site, web):
+    (cookie, root, csrf), (other_cookie, other_root, _) = web.log_in(), web.log_in()
+    halves = [("", cookie), (other_root, cookie), (root, ""), (root, other_cookie)]
+    for method, path in routes("report", site.run_of["report"]):
+        for start, held in halves:
+            if method == "GET":
+                reply = web.send(method, start + path, Cookie=held)
+            else:
+                reply = web.form(start + path, {"csrf": csrf}, Cookie=held)
+            assert reply.status == 401 or reply.headers["Location"].startswith(f"{start}/login")
+    assert root not in str(web.send("GET", "/login", Cookie=cookie))
+
+
+def test_every_link_and_form_stays_in_the_session(site, web):
+    """Or else it would need JavaScript to find the session again."""
+    cookie, root, _ = web.log_in()
+    for path in ("/", "/timeline", "/runs", "/jobs/report", f"/runs/{site.run_of['report']}", "/x"):
+        page = web.send("GET", root + path, Cookie=cookie).text
+        targets = re.findall(r'(?:href|action)="(.*?)"', page)
+        assert len(targets) > 5
+        assert not [it for it in targets if not it.startswith((f"{root}/", "/static/", "#"))]
 
 
 def test_a_session_ends_after_twelve_hours(monkeypatch):
-    access, response, now = Access("t", [], 80), Response(), time.time()
-    access.log_in(EnvironBuilder(method="POST", data={"token": "t"}).get_request(), response)
-    cookie = response.headers["Set-Cookie"].split(";")[0]
-    request = EnvironBuilder(headers={"Cookie": cookie}).get_request()
+    access, now = Access("t", [], 80), time.time()
+    form = EnvironBuilder(method="POST", data={"token": "t"}).get_request()
+    headers = access.log_in(form, "/").headers
+    cookie, url = headers["Set-Cookie"].split(";")[0], f"http://localhost{headers['Location']}"
+    request = EnvironBuilder(base_url=url, headers={"Cookie": cookie}).get_request()
     monkeypatch.setattr(time, "time", lambda: now + 11 * 3600)
     assert access.admit(request)
     monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
@@ -105,16 +132,16 @@ def test_a_session_ends_after_twelve_hours(monkeypatch):
 
 def test_a_form_must_come_from_its_own_session_and_site(site, web, add_job):
     add_job("guarded", command="true")
-    (cookie, csrf), (_, other_csrf) = web.log_in(), web.log_in()
-    for path in ("/jobs/guarded/trigger", "/api/jobs/guarded/trigger"):
+    (cookie, root, csrf), (*_, other_csrf) = web.log_in(), web.log_in()
+    for path in (f"{root}/jobs/guarded/trigger", f"{root}/api/jobs/guarded/trigger"):
         for fields in ({}, {"csrf": ""}, {"csrf": other_csrf}):
             assert web.form(path, fields, Cookie=cookie).status == 403
         for origin in ("http://elsewhere.example", f"http://{web.host}:1", "null"):
             assert web.form(path, {"csrf": csrf}, Cookie=cookie, Origin=origin).status == 403
         assert web.send("GET", path, Cookie=cookie).status == 405
     assert not site.runs("guarded")
-    reply = web.form("/jobs/guarded/trigger", {"csrf": csrf}, Cookie=cookie, Origin=web.url)
-    assert reply.headers["Location"] == f"/runs/{site.wait_for('guarded')[0].id}"
+    reply = web.form(f"{root}/jobs/guarded/trigger", {"csrf": csrf}, Cookie=cookie, Origin=web.url)
+    assert reply.headers["Location"] == f"{root}/runs/{site.wait_for('guarded')[0].id}"
 
 
 def test_only_known_host_names_are_answered(web):
@@ -133,7 +160,8 @@ def test_only_known_host_names_are_answered(web):
 
 def test_login_returns_to_the_page_but_to_no_other_site(web):
     def after(login):
-        return web.form(login, {"token": web.token}).headers["Location"]
+        location = web.form(login, {"token": web.token}).headers["Location"]
+        return re.fullmatch(r"/~[\w-]+(/.*)", location)[1]
 
     wanted = "/jobs/a%20b%3F?state=failed"
     assert after(web.send("GET", wanted).headers["Location"]) == wanted

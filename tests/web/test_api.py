@@ -8,6 +8,22 @@ from tests.support import until
 from tests.web.conftest import CODES, MARKUP, ODD_NAME
 
 
+def strict(schema):
+    """The same schema, refusing any field that it does not name."""
+    if isinstance(schema, list):
+        return list(map(strict, schema))
+    if not isinstance(schema, dict):
+        return schema
+    closed = {"additionalProperties": False} if "properties" in schema else {}
+    return {key: strict(value) for key, value in schema.items()} | closed
+
+
+def validate(document, method, path, reply):
+    content = document["paths"][path][method]["responses"]["200"]["content"]
+    schema = content["application/json"]["schema"] | {"components": document["components"]}
+    jsonschema.validate(reply, strict(schema))
+
+
 def test_every_reply_is_as_the_description_says(site, web, add_job):
     document = web.get("/api/openapi.json")
     for schema in document["components"]["schemas"].values():
@@ -16,13 +32,35 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
     run = site.enqueue("described", delay=3600)
     # A run is cancelled and retried before its job is: that way each call has something to do.
     for path in sorted(document["paths"], key=lambda path: "{run}" not in path):
-        ((method, operation),) = document["paths"][path].items()
+        (method,) = document["paths"][path]
         if path.endswith("{run}/retry"):
             site.ask("pause", job="described")
         text = web.call(method.upper(), path.format(job="described", run=run))
-        schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
-        jsonschema.validate(json.loads(text), schema | {"components": document["components"]})
-    assert len(document["paths"]) == 15
+        validate(document, method, path, json.loads(text))
+    assert len(document["paths"]) >= 15
+    for job in web.get("/api/jobs")["jobs"]:  # broken, failing and paused ones among them
+        for path in ("/api/jobs/{job}", "/api/jobs/{job}/log"):
+            validate(document, "get", path, web.get(path.format(job=quote(job["name"], safe=""))))
+
+
+def test_retry_takes_a_time_and_a_dry_run(site, web, add_job):
+    add_job("again", command="false")
+    site.result(site.enqueue("again"))
+    for since, count in (("yesterday", 1), ("2999-01-01T00:00Z", 0), (1, 1)):
+        assert web.post("/api/jobs/again/retry", since=since, dry_run=True) == {"retried": count}
+    assert [(run["state"], run["attempt"]) for run in web.get("/api/runs?job=again")] == [
+        ("failed", 1)
+    ]
+    assert "since" in web.post("/api/jobs/again/retry", 400, since="soon")["error"]
+    # A route passes on only what it names.
+    assert "not an argument" in web.post("/api/jobs/again/cancel", 400, all=True)["error"]
+
+
+def test_a_status_follows_from_the_class_of_the_error(site, web):
+    assert web.post("/api/jobs/bakup/trigger", 404) and web.post("/api/runs/9999999/cancel", 404)
+    assert "built in" in web.post("/api/jobs/@notify/trigger", 400)["error"]
+    assert "hundred years" in web.post("/api/jobs/stale/enqueue", 400, at="2999-01-01")["error"]
+    assert "broken" in web.post("/api/jobs/typo/trigger", 409)["error"]
 
 
 def test_it_tells_what_the_commands_tell(site, web):
@@ -72,7 +110,11 @@ def test_steering(site, web, add_job):
     assert web.post("/api/jobs/steered/pause", reason="a freeze") == {"changed": True}
     assert web.get("/api/jobs/steered")["pause_reason"] == "paused: a freeze"
     added = web.post("/api/jobs/steered/enqueue", data={"n": "é"}, id="once", priority=3)
-    assert web.post("/api/jobs/steered/enqueue", id="once") == {"id": added["id"], "added": False}
+    assert web.post("/api/jobs/steered/enqueue", id="once") == {
+        "id": added["id"],
+        "added": False,
+        "state": "waiting",
+    }
     later = web.post("/api/jobs/steered/enqueue", delay="1h")["id"]
     assert web.get(f"/api/runs/{later}")["due"]
     web.post("/api/jobs/steered/resume")
@@ -125,6 +167,8 @@ def test_a_bad_query_gets_its_cause(web, path, status, words):
         ('{"dat": 1}', 'Did you mean "data"?'),
         ('{"delay": "soon"}', "delay: expected"),
         ('{"at": "soon"}', "soon"),
+        ('{"at": ""}', "at: "),
+        ('{"id": ""}', "An id is"),
         ('{"at": "2999-01-01", "delay": 1}', "not both"),
         ('{"priority": true}', "whole number"),
         (json.dumps({"data": "x" * 2**20}), "1 MiB"),
@@ -147,3 +191,8 @@ def test_a_page_gives_the_cause_too(web):
     assert "whole number" in web.get("/timeline?hours=x", 400)
     assert "not found" in web.get("/nowhere", 404)
     assert "No job matches" in web.get("/?offset=999999")
+
+
+@pytest.mark.parametrize("name", ["dry_run", "since"])
+def test_an_empty_limit_on_a_retry_is_refused(web, name):
+    assert name in web.post("/api/jobs/stale/retry", 400, **{name: ""})["error"]

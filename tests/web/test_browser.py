@@ -1,4 +1,5 @@
 import shutil
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
@@ -6,7 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from schedd.web.access import Access
 from schedd.web.app import build_app
-from schedd.web.keeper import Keeper
+from schedd.web.privileged import PrivilegedBackend
+from tests.notify.servers import WebServer
 from tests.support import need_program
 from tests.web.conftest import MARKUP, ODD_NAME
 
@@ -133,6 +135,49 @@ def test_a_page_says_when_it_is_out_of_date_and_when_its_session_ends(site, page
     expect(page.get_by_label("Token")).to_be_visible()
 
 
+def test_another_port_gets_nothing_of_the_session(page, web):
+    with closing(WebServer()) as other:
+        other.open()
+        tab = page.context.new_page()
+        tab.goto(f"http://{other.address}/")
+        for request in other.requests:
+            cookie = request.headers.get("Cookie", "")
+            assert web.send("GET", "/api/jobs", Cookie=cookie).status == 401 and not cookie
+        assert other.requests and tab.evaluate("localStorage.length + document.cookie") == "0"
+
+
+def test_new_tabs_plain_links_and_the_back_button_find_the_session(page, web):
+    with page.context.expect_page() as opened:
+        page.locator("#jobs").get_by_role("link", name="backup").click(modifiers=["Control"])
+    expect(opened.value.locator("h1")).to_have_text("backup")
+    tab = page.context.new_page()
+    for path in ("/jobs/report?state=failed#history", "/~another-session/jobs/report"):
+        tab.goto(path)
+        expect(tab.locator("h1")).to_have_text("report")
+        expect(tab).to_have_url(path.removeprefix("/~another-session"))
+    tab.get_by_role("link", name="Timeline").click()
+    expect(tab).to_have_url("/timeline")
+    for move in (tab.go_back, tab.reload):
+        move()
+        expect(tab.locator("h1")).to_have_text("report")
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    tab.reload()
+    tab.get_by_label("Token").fill(web.token)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("h1")).to_have_text("report")
+
+
+def test_pages_work_without_javascript(browser, site, web):
+    with browser.new_context(base_url=web.url, java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto("/")
+        page.get_by_label("Token").fill(web.token)
+        page.keyboard.press("Enter")
+        page.locator("#jobs").get_by_role("link", name="report").click()
+        expect(page.get_by_role("region", name="Log")).to_contain_text("no such table")
+
+
 def test_hosts_are_shown_when_clustered(site):
     """The reports are real, but for the part that a daemon in a cluster adds."""
     host = {"name": "db2", "last_contact": "2020-01-01T00:00:00+00:00", "version": "1.0"}
@@ -141,7 +186,7 @@ def test_hosts_are_shown_when_clustered(site):
 
     class Clustered:
         def ask(self, operation, **arguments):
-            reply = Keeper(site.instance, False).carry_out(operation, arguments)
+            reply = PrivilegedBackend(site.instance, False).carry_out(operation, arguments)
             if operation in ("status", "job"):
                 reply["daemon"]["cluster"] = cluster
             return [run | {"host": "db3"} for run in reply] if operation == "runs" else reply

@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from schedd.control.timeline import timeline
-from schedd.model import Run
+from schedd.model import RunRecord
 from schedd.store.database import Database
-from schedd.store.ledger import Ledger
+from schedd.store.runs import RunStore
 
 
 def lanes(home, reach):
@@ -18,12 +18,12 @@ def record(home, job, spans):
     home.write_job(job, command="true")
     home.instance.state.mkdir(exist_ok=True)
     with closing(Database(home.instance.database, writer=True)) as database:
-        ledger = Ledger(database)
+        store = RunStore(database)
         for start, end, state in spans:
-            ledger.add(
-                Run(ledger.reserve(1), job, "manual", state=state, started=start, finished=end)
+            store.add(
+                RunRecord(store.reserve(1), job, "manual", state=state, started=start, finished=end)
             )
-        ledger.commit()
+        store.commit()
 
 
 def test_overlapping_runs_are_stacked_and_a_failure_among_many_stands_out(home):
@@ -84,3 +84,14 @@ def test_a_job_due_every_second_is_one_mark_for_the_week(home):
     marks, page = lanes(home, 7 * 86400)
     ((start, end, *_),) = marks["tick"]
     assert start - page["now"] <= 1 and page["until"] - end < 3600
+
+
+def test_frequent_jobs_count_in_the_pile_up_of_rare_ones(home):
+    at = time.gmtime(time.time() + 3 * 3600).tm_hour
+    for name, count, schedule in (("h", 4, "0 * * * *"), ("d", 3, f"0 {at} * * *")):
+        for number in range(count):
+            home.write_job(f"{name}{number}", command="true", schedule=schedule, timezone="UTC")
+    home.start()
+    slot, jobs = lanes(home, 86400)[1]["pile_ups"][0]
+    assert (slot % 86400, jobs) == (at * 3600, 7)
+    assert "7 jobs pile up" in home.run("check").stdout + home.run("check").stderr

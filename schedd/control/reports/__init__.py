@@ -7,7 +7,8 @@ from schedd.control.reports.detail import show_job
 from schedd.control.reports.explanation import why
 from schedd.control.reports.jobs import list_jobs
 from schedd.control.reports.overview import health
-from schedd.control.reports.runs import STATES, list_runs, log_path, run_report, show_run
+from schedd.control.reports.runs import list_runs, log_path, show_run
+from schedd.control.reports.view import STATES
 
 __all__ = [
     "STATES",
@@ -15,7 +16,6 @@ __all__ = [
     "list_jobs",
     "list_runs",
     "log_path",
-    "run_report",
     "show_job",
     "show_run",
     "why",

@@ -2,37 +2,38 @@
 
 import json
 
-from schedd.control.reports.stories import OUTCOMES, Story, Teller
-from schedd.model import FAILED, Run
+from schedd.control.reports.sentences import OUTCOMES, Explainer, Explanation
+from schedd.lifecycle import FAILED
+from schedd.model import RunRecord
 from schedd.store import definitions, lookup, reader
 
 _MOST_ANCESTORS = 50
 
 
-def of_chain(teller: Teller, parents: list[str], when: float) -> Story | None:
+def of_chain(explainer: Explainer, parents: list[str], when: float) -> Explanation | None:
     """None for a job that depends on no other."""
     if not parents:
         return None
-    name, trace = teller.name, _Trace(teller, when)
-    stored = definitions.get(teller.view.database, name)
+    name, trace = explainer.name, _Trace(explainer, when)
+    stored = definitions.get(explainer.view.database, name)
     if stored and stored.conflict and trace.is_now:
-        return Story("broken", f"{name} follows no other job: {stored.conflict}")
+        return Explanation("broken", f"{name} follows no other job: {stored.conflict}")
     awaited = trace.awaited(name, parents)
-    then, verb = ("", "is") if trace.is_now else (f" at {teller.at(when)}", "was")
+    then, verb = ("", "is") if trace.is_now else (f" at {explainer.at(when)}", "was")
     if trace.failed:
         text = f"{name} {verb} held back{then}: {', '.join(trace.failed)} did not succeed."
-        return Story("held_back", text, trace.lines)
+        return Explanation("held_back", text, trace.lines)
     if not awaited:
-        return Story("due", f"{name} {verb} free to run{then}.", trace.lines)
+        return Explanation("due", f"{name} {verb} free to run{then}.", trace.lines)
     text = f"{name} {verb} waiting{then} for {', '.join(awaited)} to succeed."
-    return Story("held_back" if len(awaited) < len(parents) else "not_due", text, trace.lines)
+    return Explanation("held_back" if len(awaited) < len(parents) else "not_due", text, trace.lines)
 
 
 class _Trace:
-    def __init__(self, teller: Teller, when: float) -> None:
-        self._teller, self._when, self._database = teller, when, teller.view.database
-        self._seen = {teller.name}
-        self.is_now = when >= teller.view.now
+    def __init__(self, explainer: Explainer, when: float) -> None:
+        self._explainer, self._when, self._database = explainer, when, explainer.view.database
+        self._seen = {explainer.name}
+        self.is_now = when >= explainer.view.now
         self.lines: list[str] = []
         self.failed: list[str] = []
 
@@ -48,7 +49,7 @@ class _Trace:
                 run = None
             is_done = run is not None and run.state == "succeeded"
             if state and self.is_now:  # the engine's own word is better than a deduction
-                is_done = parent in state.parents_done.split("/")
+                is_done = not state.awaited([parent])
             if not is_done:
                 awaited.append(parent)
             if parent in self._seen:
@@ -72,20 +73,22 @@ class _Trace:
         if version and len(self._seen) < _MOST_ANCESTORS and not self._is_under_way(name):
             self.awaited(name, json.loads(version.keys).get("depends_on") or [])
 
-    def _in(self, run: Run | None) -> str:
+    def _in(self, run: RunRecord | None) -> str:
         return (
-            f" in run {run.id}, at {self._teller.at(run.finished)}" if run and run.finished else ""
+            f" in run {run.id}, at {self._explainer.at(run.finished)}"
+            if run and run.finished
+            else ""
         )
 
     def _is_under_way(self, name: str) -> bool:
-        view = self._teller.view
+        view = self._explainer.view
         return self.is_now and bool(view.running[name] or view.waiting[name])
 
     def _doing(self, name: str) -> str:
         state = reader.job_state(self._database, name)
         if not self.is_now:
             return ""
-        if self._teller.view.running[name]:
+        if self._explainer.view.running[name]:
             return ": it is running"
         if state and state.paused_at is not None:
             return f": it is {state.pause_reason}"

@@ -1,24 +1,32 @@
 """One job in full."""
 
+from __future__ import annotations
+
 import json
 import shlex
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from schedd.control.reports.jobs import summaries
-from schedd.control.reports.overview import daemon_report, held_by
-from schedd.control.reports.runs import newest, run_report
-from schedd.control.reports.view import BUILT_IN, Report, View, look, moment
+from schedd.control.reports.overview import daemon_report
+from schedd.control.reports.runs import newest, run_report, run_reports
+from schedd.control.reports.view import BUILT_IN, View, look, moment
+from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
-from schedd.model import FINAL, JobState
+from schedd.lifecycle import FAILED, FINAL
+from schedd.model import JobState
 from schedd.store import lookup, reader
 from schedd.store.reader import JobRow
 from schedd.text import duration, size
 
+if TYPE_CHECKING:
+    from schedd.control.reports import types
+
 _RUNS = 5
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
-    "expect_success_within",
+    *("expect_success_within", "worker_idle"),
 )
 # How to show the keys whose stored form is not the typed one.
 _FORMS: dict[str, Callable[[Any], str]] = {
@@ -33,7 +41,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def show_job(instance: Instance, name: str, *, in_words: bool = False) -> Report:
+def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.JobDetail:
     """The job's summary, and more. `file` is None for a job that is built in or was removed."""
     with look(instance, ask=True) as view:
         view.require(name)
@@ -43,7 +51,6 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> Report
         row = reader.job(database, name) or _without_file(state)
         (summary,) = summaries(view, [row], in_words)
         totals = reader.totals(database, name)
-        done = state.parents_done.split("/")
         running = [run for run in view.active if run.job == name and run.state == "running"]
         return {
             **summary,
@@ -54,13 +61,13 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> Report
             "pause_reason": state.pause_reason or None,
             "failures_in_a_row": state.failures,
             "held_by": held_by(view, name) if summary["waiting"] else None,
-            "parents_awaited": [parent for parent in summary["depends_on"] if parent not in done],
+            "parents_awaited": state.awaited(summary["depends_on"]),
             "children": reader.children(database, name),
             "totals": {kind: totals.get(kind, 0) for kind in FINAL},
             "last_success": _run(view, state.last_success),
-            "last_failure": _run(view, state.last_failure),
-            "running_runs": [run_report(run) for run in running],
-            "runs": [run_report(run) for run in newest(view, name, _RUNS, FINAL)],
+            "last_failure": _failure(view, state.last_failure),
+            "running_runs": run_reports(view, running),
+            "runs": run_reports(view, newest(view, name, _RUNS, FINAL)),
             "daemon": daemon_report(view),
             "faults": faults,
         }
@@ -70,13 +77,30 @@ def _without_file(state: JobState) -> JobRow:
     keys = "{}" if state.name in BUILT_IN else None
     return JobRow(
         *(state.name, "", keys, None, None, state.paused_at, state.recent, state.trouble),
-        *(state.overdue, state.last_run, None),
+        *(state.trouble_line, state.overdue, state.succeeded_at, state.last_run, None),
     )
 
 
-def _run(view: View, run_id: int) -> Report | None:
+def _run(view: View, run_id: int) -> types.Run | None:
     run = lookup.by_id(view.database, run_id)
-    return run_report(run) if run else None
+    return run_reports(view, [view.current(run)])[0] if run else None
+
+
+def _failure(view: View, run_id: int) -> types.Run | None:
+    """The run as it was when it failed, though it may have been retried since."""
+    if (run := lookup.by_id(view.database, run_id)) is None:
+        return None
+    run = view.current(run)
+    attempts = view.attempts([run]).get(run.id, [])
+    while attempts and attempts[-1].state not in FAILED:
+        attempts.pop()
+    if run.state in FAILED or not attempts:
+        return run_report(run, attempts, view.host) if run.state in FAILED else None
+    facts = attempts[-1]._asdict()
+    del facts["run"]
+    facts["attempt"] = facts.pop("number")
+    failed = replace(run, due=0.0, result=None, cancel_request=None, **facts)
+    return run_report(failed, attempts, view.host)
 
 
 def _shown_keys(values: dict[str, Any]) -> dict[str, Any]:

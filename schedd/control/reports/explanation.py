@@ -5,8 +5,8 @@ from math import floor
 from typing import TYPE_CHECKING
 
 from schedd.control.reports.chains import of_chain
-from schedd.control.reports.runs import find_run, newest, run_report
-from schedd.control.reports.stories import Story, Teller
+from schedd.control.reports.runs import find_run, newest, run_reports
+from schedd.control.reports.sentences import Explainer, Explanation
 from schedd.control.reports.view import BUILT_IN, Report, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -26,27 +26,31 @@ def why(
         view.require(job)
         versions = reader.versions(view.database, job)
         latest = _job(job, versions[-1] if versions else None)
-        teller = Teller(view, job, latest.zone)
+        explainer = Explainer(view, job, latest.zone)
         if isinstance(when, str):
-            when = _instant_meant(teller, versions, when)
+            when = _instant_meant(explainer, versions, when)
         if run is not None:
             record = view.current(find_run(view, run))
             if record.job != job:
                 raise ScheddError(f'Run {run} belongs to the job "{printable(record.job)}".')
             when = record.slot or record.created
-            story = teller.of_run(record, when)
+            explanation = explainer.of_run(record, when)
         elif when is None:
-            when, story = _latest(teller, versions, latest)
-            story = story.adding(*teller.present()) if story.answer != "daemon_down" else story
+            when, explanation = _latest(explainer, versions, latest)
+            explanation = (
+                explanation.adding(*explainer.present())
+                if explanation.answer != "daemon_down"
+                else explanation
+            )
         else:
-            story = _at(teller, versions, when)
+            explanation = _at(explainer, versions, when)
         return {
             "job": job,
             "time": moment(when),
-            "answer": story.answer,
-            "text": story.text,
-            "details": list(story.details),
-            "run": run_report(story.run) if story.run else None,
+            "answer": explanation.answer,
+            "text": explanation.text,
+            "details": list(explanation.details),
+            "run": run_reports(view, [explanation.run])[0] if explanation.run else None,
         }
 
 
@@ -56,48 +60,50 @@ def _job(name: str, version: Version | None) -> "Job":
     return Job(name, "", json.loads(version.keys) if version else {})
 
 
-def _instant_meant(teller: Teller, versions: list[Version], text: str) -> float:
+def _instant_meant(explainer: Explainer, versions: list[Version], text: str) -> float:
     """A day with no time stands for its last slot so far."""
     from schedd.schedule import parse_time
 
-    now = teller.view.now
-    start = parse_time(text, teller.zone, now, prefer="past")
-    end = parse_time(text, teller.zone, now, prefer="past", end_of_day=True)
+    now = explainer.view.now
+    start = parse_time(text, explainer.zone, now, prefer="past")
+    end = parse_time(text, explainer.zone, now, prefer="past", end_of_day=True)
     end = min(end, now) if start <= now else end
-    timetable = _job(teller.name, reader.version_at(versions, end)).timetable
+    timetable = _job(explainer.name, reader.version_at(versions, end)).timetable
     slot = timetable.previous(end) if timetable else None
     return slot if slot and slot >= start else end
 
 
-def _latest(teller: Teller, versions: list[Version], job: "Job") -> tuple[float, Story]:
+def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[float, Explanation]:
     """With no time given: the last slot, or else how things stand."""
-    view, now = teller.view, teller.view.now
+    view, now = explainer.view, explainer.view.now
     is_in_force = bool(versions) and versions[-1].until > now
-    if job.name not in BUILT_IN and not (is_in_force and job.enabled):
-        return now, _at(teller, versions, now)
-    timetable, chain = job.timetable, of_chain(teller, job.depends_on, now)
+    if job.name not in BUILT_IN and (job.schedule_problem or not (is_in_force and job.enabled)):
+        return now, _at(explainer, versions, now)
+    timetable, chain = job.timetable, of_chain(explainer, job.depends_on, now)
     slot = timetable.previous(now) if timetable else None
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
         slot = (record.last_slot or record.slot) if record else None
     if slot:
-        story = _at(teller, versions, slot)
-        return slot, story.adding(chain.text, *chain.details) if chain else story
+        explanation = _at(explainer, versions, slot)
+        return slot, explanation.adding(chain.text, *chain.details) if chain else explanation
     run = next(iter(newest(view, job.name, 1)), None)
     if chain and not (run and (run.finished is None or chain.answer == "not_due")):
         return now, chain
     if run:
-        story = teller.of_run(run, run.created)
-        return run.created, story.adding(chain.text) if chain and run.finished else story
+        explanation = explainer.of_run(run, run.created)
+        return run.created, explanation.adding(
+            chain.text
+        ) if chain and run.finished else explanation
     if timetable and timetable.rules:
-        text = f"{job.name} has had no slot since {teller.at(versions[-1].since)}."
-        return now, Story("not_due", text).adding(*teller.neighbours(timetable, now, now))
+        text = f"{job.name} has had no slot since {explainer.at(versions[-1].since)}."
+        return now, Explanation("not_due", text).adding(*explainer.neighbours(timetable, now, now))
     how = "at boot" if timetable else "when it is triggered or enqueued"
-    return now, Story("not_due", f"{job.name} has no run in its history. It runs only {how}.")
+    return now, Explanation("not_due", f"{job.name} has no run in its history. It runs only {how}.")
 
 
-def _at(teller: Teller, versions: list[Version], when: float) -> Story:
-    view, name, second = teller.view, teller.name, floor(when)
+def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
+    view, name, second = explainer.view, explainer.name, floor(when)
     version = reader.version_at(versions, when)
     job = _job(name, version)
     timetable = job.timetable
@@ -106,50 +112,59 @@ def _at(teller: Teller, versions: list[Version], when: float) -> Story:
         record = next((r for r in view.active if r.job == name and r.slot == second), None)
         record = record or lookup.of_slot(view.database, name, second)
         if record and not lookup.is_armed(record):
-            return teller.of_run(record, second)
-        return teller.of_unrecorded_slot(job, second)
+            return explainer.of_run(record, second)
+        return explainer.of_unrecorded_slot(job, second)
 
-    at, tense = teller.at(when), "was" if when < view.now else "is"
+    at, tense = explainer.at(when), "was" if when < view.now else "is"
     if version is None and name not in BUILT_IN:
-        story = _absence(teller, versions, when)
+        explanation = _absence(explainer, versions, when)
     elif version and not job.enabled:
-        since = f"Its file has had enabled = false since {teller.at(version.since)}."
-        story = Story("disabled", f"{name} {tense} disabled at {at}.", [since])
-    elif not timetable and (chain := of_chain(teller, job.depends_on, when)):
-        story = chain
+        since = f"Its file has had enabled = false since {explainer.at(version.since)}."
+        explanation = Explanation("disabled", f"{name} {tense} disabled at {at}.", [since])
+    elif job.schedule_problem:
+        text = f"{name}'s schedule as of {at} is now refused, so it gives no slots."
+        explanation = Explanation("broken", text, [job.schedule_problem])
+    elif not timetable and (chain := of_chain(explainer, job.depends_on, when)):
+        explanation = chain
     else:
-        story = Story("not_due", f"{name} {tense} not due at {at}: {why_not}.")
+        explanation = Explanation("not_due", f"{name} {tense} not due at {at}: {why_not}.")
         if timetable and version:
-            story = story.adding(*teller.neighbours(timetable, when, version.since))
+            explanation = explanation.adding(*explainer.neighbours(timetable, when, version.since))
     # People give times to the minute.
     span = 60 if when % 60 == 0 else 1
     run = lookup.during(view.database, name, second, second + span) if when <= view.now else None
     if run is None:
-        return story
-    also = story.text if timetable or story.answer in ("disabled", "no_job") else ""
-    return teller.of_run(view.current(run), when).adding(also)
+        return explanation
+    also = (
+        explanation.text
+        if timetable or explanation.answer in ("disabled", "no_job", "broken")
+        else ""
+    )
+    return explainer.of_run(view.current(run), when).adding(also)
 
 
-def _absence(teller: Teller, versions: list[Version], when: float) -> Story:
+def _absence(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
     """No version of the job was in force then, as far as the state remembers."""
     from schedd.config.settings import Settings
 
-    view, name, at = teller.view, teller.name, teller.at
+    view, name, at = explainer.view, explainer.name, explainer.at
     removed = max((each.until for each in versions if each.until <= when), default=None)
     added = min((each.since for each in versions if each.since > when), default=None)
     if added is None and (removed is None or when >= view.now):
         view.follow_files(name)
         row = reader.job(view.database, name)
         if row and row.error:
-            return Story("broken", f"{name} cannot run: its file is broken.", row.error.split("\n"))
+            return Explanation(
+                "broken", f"{name} cannot run: its file is broken.", row.error.split("\n")
+            )
         if row:
-            return Story("daemon_down", f"No daemon has run since {name} was added.")
+            return Explanation("daemon_down", f"No daemon has run since {name} was added.")
     back = f"The daemon {'next' if removed else 'first'} saw it at {at(added)}." if added else ""
     if removed:
         text = f"{name} did not exist at {at(when)}: it was removed at {at(removed)}."
-        return Story("no_job", text).adding(back)
+        return Explanation("no_job", text).adding(back)
     kept = Settings(view.database.fact("settings", {})).history_max_age
     if when < view.now - kept:
         text = f"Nothing is known of {name} at {at(when)}: the history keeps {duration(kept)}."
-        return Story("pruned", text)
-    return Story("no_job", f"{name} did not exist at {at(when)}.").adding(back)
+        return Explanation("pruned", text)
+    return Explanation("no_job", f"{name} did not exist at {at(when)}.").adding(back)

@@ -1,23 +1,25 @@
 """A line's worth on each job."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from schedd.control.reports.view import LARGEST, Report, View, bounded, look, moment
+from schedd.control.reports.view import LARGEST, View, bounded, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.model import LETTERS, Run
+from schedd.model import LETTERS, failure_text, overdue_text
 from schedd.store import reader
 from schedd.store.reader import JobRow
 from schedd.text import printable
 
 if TYPE_CHECKING:
+    from schedd.control.reports import types
     from schedd.schedule import Schedule
 
 FILTERS = tuple(reader.CONDITIONS)
-_RECENT = 10
 _STATE_OF = {letter: state for state, letter in LETTERS.items()}
 
 
@@ -29,7 +31,7 @@ def list_jobs(
     offset: int = 0,
     limit: int | None = None,
     in_words: bool = False,
-) -> Report:
+) -> types.JobPage:
     """The jobs whose names hold `match` and that pass one of FILTERS, in order of name.
 
     `in_words` adds each schedule in words, at the cost of parsing it.
@@ -55,19 +57,14 @@ def list_jobs(
         }
 
 
-def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[Report]:
-    unrecorded: dict[str, list[Run]] = {}
-    for run in sorted(view.active, key=lambda run: run.id):
-        if run.state in LETTERS:
-            unrecorded.setdefault(run.job, []).append(run)
+def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[types.Job]:
+    recovered = {run.id: run.started or run.finished for run in view.active if run.state in LETTERS}
     slot_time = cache(moment)  # many jobs share a slot
     for row in rows:
         keys = json.loads(row.keys or "{}")
         recent = [_STATE_OF[letter] for letter in row.recent or ""]
-        last_run, last_time = row.last_run, row.last_time
-        for run in unrecorded.get(row.name, ()):
-            recent, last_run, last_time = [*recent, run.state][-_RECENT:], run.id, run.started
-        yield {
+        last_time = recovered.get(row.last_run or 0, row.last_time)
+        summary: types.Job = {
             "name": row.name,
             "description": keys.get("description"),
             "schedule": "; ".join(keys.get("schedule") or ()) or None,
@@ -75,17 +72,26 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[Re
             "enabled": row.keys is not None and keys.get("enabled") is not False,
             "next": slot_time(_next_slot(view, row, keys)),
             "last_state": recent[-1] if recent else None,
-            "last_run": last_run or None,
+            "last_run": row.last_run or None,
             "last_time": moment(last_time),
             "recent": recent,
             "running": view.running.get(row.name, 0),
             "waiting": view.waiting.get(row.name, 0),
             "paused": row.paused_at is not None,
+            "failing": bool(row.trouble),
             "overdue": bool(row.overdue),
-            "trouble": row.trouble or None,
+            "trouble": _trouble(row, view.now),
             "error": row.error,
-            **({"in_words": _in_words(row, keys)} if in_words else {}),
         }
+        if in_words:
+            summary["in_words"] = _in_words(row, keys)
+        yield summary
+
+
+def _trouble(row: JobRow, now: float) -> str | None:
+    texts = [failure_text(row.trouble, row.trouble_line)] if row.trouble else []
+    texts += [overdue_text(row.succeeded_at or 0.0, now)] if row.overdue else []
+    return "; ".join(texts) or None
 
 
 def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
@@ -103,7 +109,7 @@ def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:
     return timetable.describe() + zone if timetable else None
 
 
-def _timetable(row: JobRow, keys: dict[str, Any]) -> "Schedule | None":
+def _timetable(row: JobRow, keys: dict[str, Any]) -> Schedule | None:
     from schedd.config.job import Job
 
     return Job(row.name, row.path, keys).timetable

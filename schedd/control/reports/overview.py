@@ -1,21 +1,28 @@
 """The health of a whole instance."""
 
-from schedd.control.reports.runs import run_report
-from schedd.control.reports.view import BUILT_IN, LARGEST, Report, View, look, moment
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from schedd.control.reports.runs import run_reports
+from schedd.control.reports.view import BUILT_IN, LARGEST, View, look, moment
+from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
-from schedd.model import Run
 from schedd.store import lookup, reader
-from schedd.text import duration
+from schedd.text import iso
+
+if TYPE_CHECKING:
+    from schedd.control.reports import types
 
 _COMING = 5
 
 
-def health(instance: Instance, limit: int | None = None) -> Report:
+def health(instance: Instance, limit: int | None = None) -> types.Status:
     """`limit` shortens each list. `counts` covers everything even so."""
     with look(instance, ask=True) as view:
         database = view.database
         faults = [*view.daemon["faults"], *view.follow_files()]
-        troubles = {kind: reader.troubled(database, kind) for kind in reader.TROUBLES}
+        troubles = {kind: reader.troubled(database, kind, view.now) for kind in reader.TROUBLES}
         running = [run for run in view.active if run.state == "running"]
         running.sort(key=lambda run: run.started or 0)
         queues = [name for name, _ in view.waiting.most_common() if name not in BUILT_IN]
@@ -29,61 +36,46 @@ def health(instance: Instance, limit: int | None = None) -> Report:
             "faults": faults,
             "counts": {
                 "jobs": reader.count_jobs(database),
-                **{kind: len(jobs) for kind, jobs in troubles.items()},
+                "broken": len(troubles["broken"]),
+                "failing": len(troubles["failing"]),
+                "overdue": len(troubles["overdue"]),
+                "paused": len(troubles["paused"]),
                 "running": len(running),
                 "queues": len(queues),
                 "waiting": sum(view.waiting[name] for name in queues),
             },
-            **{
-                kind: [{"job": name, "reason": reason} for name, reason in jobs[:limit]]
-                for kind, jobs in troubles.items()
-            },
+            "broken": _listed(troubles["broken"][:limit]),
+            "failing": _listed(troubles["failing"][:limit]),
+            "overdue": _listed(troubles["overdue"][:limit]),
+            "paused": _listed(troubles["paused"][:limit]),
             "deliveries": deliveries,
-            "running": [run_report(run) for run in running[:limit]],
+            "running": run_reports(view, running[:limit]),
             "queues": [queue_report(view, name) for name in queues[:limit]],
-            "next": [{"job": name, "time": moment(slot)} for name, slot in coming],
+            "next": [{"job": name, "time": iso(slot)} for name, slot in coming],
         }
 
 
-def daemon_report(view: View) -> Report:
+def _listed(troubles: list[tuple[str, str]]) -> list[types.Trouble]:
+    return [{"job": name, "reason": reason} for name, reason in troubles]
+
+
+def daemon_report(view: View) -> types.Daemon:
     daemon = {key: value for key, value in view.daemon.items() if key != "faults"}
     last, _ = reader.uptimes_around(view.database, float("inf"))
     is_down = daemon["state"] == "down"
-    return daemon | {
+    return {
+        **cast("types.Daemon", daemon),  # the daemon's own reply
         "running": view.is_current,
         "last_seen": moment(last.until) if last and is_down else None,
         "stopped_cleanly": bool(last.clean) if last and is_down else None,
     }
 
 
-def queue_report(view: View, name: str) -> Report:
+def queue_report(view: View, name: str) -> types.Queue:
     return {"job": name, "waiting": view.waiting[name], "held_by": held_by(view, name)}
 
 
-def held_by(view: View, name: str, run: Run | None = None) -> str | None:
-    """What a job's waiting runs wait for, or this one of them."""
-    state, row = reader.job_state(view.database, name), reader.job(view.database, name)
-    due = run.due if run else lookup.first_due(view.database, name)
-    is_manual = run is not None and run.trigger == "manual"  # which no pause holds
-    if not view.is_current:
-        return "the daemon to run"
-    if name not in BUILT_IN and not (row and row.keys):
-        return "a valid file for the job"
-    if state and state.paused_at is not None and not is_manual:
-        return "the job to be resumed"
-    if reader.is_disabled(view.database, name) and not is_manual:
-        return "the job to be enabled"
-    is_lent = due is not None and due < 0
-    if is_lent and run is None:  # the least is then the latest
-        due = None
-    if due and abs(due) > view.now:
-        return f"a delay that ends in {duration(max(1, round(abs(due) - view.now)))}"
-    if is_lent:
-        return "a host of the cluster to run it, or to report its end"
-    return (state and state.blocked_by) or None
-
-
-def _deliveries(view: View, name: str) -> Report | None:
+def _deliveries(view: View, name: str) -> types.Delivery | None:
     state = reader.job_state(view.database, name)
     if state is None or not (state.trouble or view.waiting[name]):
         return None

@@ -1,56 +1,93 @@
 """The history, and single runs."""
 
-import json
+from __future__ import annotations
+
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from schedd.control.reports.view import LARGEST, Report, View, bounded, look, moment, require_access
-from schedd.errors import ScheddError
+from schedd.control.reports.view import LARGEST, STATES, View, bounded, look, moment, require_access
+from schedd.control.reports.waiting import waiting_for
+from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
-from schedd.model import FINAL, Run
+from schedd.lifecycle import FINAL, shown_state
+from schedd.model import AttemptRecord, RunRecord, latest_attempt
 from schedd.store import lookup
+from schedd.system.wire import decode_output
 from schedd.text import printable, suggestion
 
-STATES = ("waiting", "running", *FINAL)
+if TYPE_CHECKING:
+    from schedd.control.reports import types
 
 
-def run_report(run: Run) -> Report:
-    is_claimed = run.state == "claimed"
-    took = run.finished - run.started if run.started and run.finished else None
+def run_reports(view: View, runs: list[RunRecord]) -> list[types.Run]:
+    attempts = view.attempts(runs)
+    return [
+        run_report(run, attempts.get(run.id, []), view.host, waiting_for(view, run)) for run in runs
+    ]
+
+
+def run_report(
+    run: RunRecord, unsuccessful: list[AttemptRecord], this_host: str, waits_for: str | None = None
+) -> types.Run:
+    attempts = [_attempt_report(it, this_host) for it in all_attempts(run, unsuccessful)]
     return {
         "id": run.id,
         "job": run.job,
         "trigger": run.trigger,
         "slot": moment(run.slot),
-        "state": "waiting" if is_claimed else run.state,
-        "reason": run.reason,
-        "attempt": run.attempt - is_claimed,
+        "state": shown_state(run.state),
+        "reason": run.cancel_request or run.reason,
+        "attempt": run.attempt - (run.state == "claimed"),
         "created": moment(run.created or None),
-        "due": moment(abs(run.due) if abs(run.due) > 1 else None),
+        "due": moment(run.due if 0 < run.due < math.inf else None),
         "started": moment(run.started),
         "finished": moment(run.finished),
-        "duration": took and round(took, 6),
+        "duration": attempts[-1]["duration"] if attempts else None,
         "exit_code": run.exit_code,
         "cpu": run.cpu,
         "memory": run.memory,
-        "result": _decoded(run.result),
-        "progress": _decoded(run.progress),
-        "host": run.host or os.uname().nodename,
+        "result": decode_output(run.result),
+        "progress": decode_output(run.progress),
+        "host": run.host or this_host,
         "count": run.count,
         "last_slot": moment(run.last_slot),
         "waited_for": run.waited_for,
         "priority": run.priority if run.trigger == "enqueue" else None,
         "key": run.key,
+        "waiting_for": waits_for,
+        "exception": run.exception,
+        "last_line": run.last_line,
+        "attempts": attempts,
     }
 
 
-def _decoded(text: str | None) -> object:
-    """A job wrote this, so it may be nested too deeply to read, or hold what JSON has not."""
-    try:
-        return json.loads(text or "null", parse_constant=str)
-    except (ValueError, RecursionError):
-        return text
+def all_attempts(run: RunRecord, unsuccessful: list[AttemptRecord]) -> list[AttemptRecord]:
+    """The run's attempts in order, with the one that is running or has succeeded."""
+    if run.state not in ("running", "succeeded"):
+        return unsuccessful
+    earlier = [attempt for attempt in unsuccessful if attempt.number < run.attempt]
+    return [*earlier, latest_attempt(run, run.state)]
+
+
+def _attempt_report(attempt: AttemptRecord, this_host: str) -> types.Attempt:
+    started, finished = attempt.started, attempt.finished
+    return {
+        "number": attempt.number,
+        "state": attempt.state,
+        "started": moment(started),
+        "finished": moment(finished),
+        "duration": round(finished - started, 6) if started and finished else None,
+        "exit_code": attempt.exit_code,
+        "cpu": attempt.cpu,
+        "memory": attempt.memory,
+        "reason": attempt.reason,
+        "exception": attempt.exception,
+        "last_line": attempt.last_line,
+        "host": attempt.host or this_host,
+    }
 
 
 def list_runs(
@@ -60,27 +97,27 @@ def list_runs(
     states: Collection[str] = (),
     before: int | None = None,
     limit: int = 20,
-) -> list[Report]:
+) -> list[types.Run]:
     """Newest first. For the next page, give the last id as `before`."""
     for state in states:
         if state not in STATES:
             hint = suggestion(state, STATES) or f" The states are {', '.join(STATES)}."
-            raise ScheddError(f'There is no state "{printable(state)}".{hint}')
+            raise InvalidRequest(f'There is no state "{printable(state)}".{hint}')
     with look(instance) as view:
         if job is not None:
             view.require(job)
-        return [run_report(run) for run in newest(view, job, limit, states, before)]
+        return run_reports(view, newest(view, job, limit, states, before))
 
 
 def newest(
     view: View, job: str | None, limit: int, states: Collection[str] = (), before: int | None = None
-) -> list[Run]:
+) -> list[RunRecord]:
     before, limit = LARGEST if before is None else bounded(before), bounded(limit)
     found = [
         run
         for run in view.active
         if job in (None, run.job) and run.id < before and not lookup.is_armed(run)
-        if not states or run.state.replace("claimed", "waiting") in states
+        if not states or shown_state(run.state) in states
     ]
     if not states or "waiting" in states:
         found += lookup.waiting(view.database, job, before, limit)
@@ -91,17 +128,17 @@ def newest(
     return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
 
 
-def show_run(instance: Instance, run_id: int) -> Report:
+def show_run(instance: Instance, run_id: int) -> types.Run:
     """`run_report`, and the run's own `data` for as long as that is kept."""
     with look(instance) as view:
         run = find_run(view, run_id)
-        return run_report(view.current(run)) | {"data": _decoded(run.data)}
+        return {**run_reports(view, [view.current(run)])[0], "data": decode_output(run.data)}
 
 
-def find_run(view: View, run_id: int) -> Run:
+def find_run(view: View, run_id: int) -> RunRecord:
     run = lookup.by_id(view.database, run_id)
     if run is None:
-        raise ScheddError(
+        raise NotFound(
             f"There is no run {run_id} in the history of {view.instance.label}. It may have been "
             f"pruned. To see the runs: schedd {view.instance.options}history"
         )

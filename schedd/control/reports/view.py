@@ -7,21 +7,29 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from schedd.control.connection import Connection
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
-from schedd.model import Run
+from schedd.lifecycle import ACTIVE, FINAL
+from schedd.model import AttemptRecord, JobState, RunRecord
 from schedd.store import lookup, reader
 from schedd.store.database import Database, explain
 from schedd.text import iso
 
 Report = dict[str, Any]
 
+STATES = ("waiting", "running", *FINAL)
 BUILT_IN = ("@notify", "@ping")
 LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
+
+
+class Standing(NamedTuple):
+    state: JobState
+    has_file: bool
+    is_enabled: bool
 
 
 class View:
@@ -29,16 +37,20 @@ class View:
         self.instance, self.database, self.daemon = instance, database, daemon
         self.now = time.time()
         self.is_current = daemon["state"] in ("running", "starting")
+        # The runs that the database says a runner has, each in the state that it is really in.
+        self.active = lookup.active(database)
+        self._unstored_attempts: dict[int, list[AttemptRecord]] = {}
+        self._standings: dict[str, Standing] = {}
+        watched = [] if self.is_current else reader.watched(database)
+        if not self.is_current and (self.active or watched):
+            from schedd.control.reports.recovered import recover
+
+            recovered = recover(instance, database, self.active, watched, self.now)
+            self.active, self._unstored_attempts = recovered
 
     @cached_property
-    def active(self) -> list[Run]:
-        """The runs that the database says a runner has, each in the state that it is really in."""
-        runs = lookup.active(self.database)
-        if runs and not self.is_current:
-            from schedd.control.reports.unrecorded import follow_journals
-
-            follow_journals(self.instance, runs)
-        return runs
+    def host(self) -> str:
+        return reader.host_name(self.database)
 
     @cached_property
     def running(self) -> Counter[str]:
@@ -47,13 +59,28 @@ class View:
     @cached_property
     def waiting(self) -> Counter[str]:
         counts = Counter(reader.open_runs(self.database))
-        counts.subtract(r.job for r in self.active if r.state != "claimed" or lookup.is_armed(r))
+        counts.subtract(r.job for r in self.active if r.state == "running" or lookup.is_armed(r))
         return +counts
 
-    def current(self, run: Run) -> Run:
-        if run.state not in ("claimed", "running") or self.is_current:
+    def current(self, run: RunRecord) -> RunRecord:
+        if run.state not in ACTIVE or self.is_current:
             return run
         return next((other for other in self.active if other.id == run.id), run)
+
+    def attempts(self, runs: list[RunRecord]) -> dict[int, list[AttemptRecord]]:
+        """For each of the runs that has any, the attempts that did not succeed."""
+        found = lookup.attempts(self.database, runs)
+        for run, attempts in self._unstored_attempts.items():
+            found[run] = found.get(run, []) + attempts
+        return found
+
+    def standing(self, name: str) -> Standing:
+        if name not in self._standings:
+            row, state = reader.job(self.database, name), reader.job_state(self.database, name)
+            is_enabled = not reader.is_disabled(self.database, name)
+            has_file = bool(row and row.keys)
+            self._standings[name] = Standing(state or JobState(name, 0.0), has_file, is_enabled)
+        return self._standings[name]
 
     def follow_files(self, name: str | None = None) -> list[str]:
         """See the job files as the next daemon will. Returns what is wrong besides the jobs."""
@@ -64,10 +91,14 @@ class View:
         return read_files(self.instance, self.database, name)
 
     def require(self, name: str) -> None:
-        """A job can be asked about if it has a file, or ever had one."""
+        """A job can be asked about if it has a file, ever had one, or has runs here."""
         if name in BUILT_IN or (
             name == name.encode(errors="replace").decode()
-            and (reader.job_state(self.database, name) or reader.job(self.database, name))
+            and (
+                reader.job_state(self.database, name)
+                or reader.job(self.database, name)
+                or reader.totals(self.database, name)
+            )
         ):
             return
         from schedd.config.folder import files_of, no_such_job

@@ -16,11 +16,12 @@ function patch(old, fresh) {
   olds.slice(news.length).forEach((node) => node.remove());
 }
 
+const { root } = document.currentScript.dataset;
 const log = () => document.querySelector(".log");
 const toEndOfLog = () => log()?.scrollTo(0, log().scrollHeight);
 
 async function refresh() {
-  const reply = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
+  const reply = await fetch(root + location.pathname.replace(root, "") + location.search, { signal: AbortSignal.timeout(15000) });
   if (reply.redirected) return location.reload(); // the session has ended
   if (!reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");

@@ -1,0 +1,118 @@
+"""The engine's coordinator in a cluster: it gives Redis's last answers, and notes what to ask.
+
+It does no I/O, so a command that works while the daemon is down uses it too.
+"""
+
+import math
+from collections.abc import Callable
+
+from schedd.cluster.messages import DisownSlot, ForgetParents, Message, ParentEnded, Replace
+from schedd.config.delays import fraction
+from schedd.config.job import Job
+from schedd.engine.api import Allocation
+from schedd.engine.coordinator import Coordinator, Permit
+from schedd.engine.events import Origin
+from schedd.model import JobState, RunRecord
+from schedd.timers import Timers
+
+# Hosts claim a slot this long before it is due; the one whose turn it is, sooner.
+_CLAIM_LEAD = 0.5
+_HEAD_START = 0.3
+
+
+class RedisCoordinator(Coordinator):
+    def __init__(self, me: str, name: str) -> None:
+        self.me = me
+        self.name = name  # of this host, for people
+        self.hosts: list[str] = []  # the live ones, sorted
+        self.skew = 0.0  # how far our clock is ahead of the cluster's
+        self.reachable_since = 0.0
+        self.is_speaker: Callable[[str], bool] = lambda job: True
+
+        self.claiming = Timers()  # when to ask for each job's next slot
+        self.asking: dict[str, bool] = {}  # job -> whether it may overlap
+        self.permits: dict[str, Permit] = {}  # they hold only until the engine is idle
+        self.outgoing: list[Message] = []
+
+    def shares(self, job: Job) -> bool:
+        # Alerts must go out with Redis down too.
+        return job.run_on == "one" and not job.name.startswith("@")
+
+    def is_leased(self, allocation: Allocation) -> bool:
+        """Whether the cluster counts on its runs to end if this host goes silent."""
+        is_shared = allocation.job is None or self.shares(allocation.job)
+        return is_shared or any(run.ref for run in allocation.runs.values())
+
+    def reserve_slot(self, job: Job, state: JobState, due: float) -> bool:
+        if (state.next_slot or 0) > state.owned_until:
+            self.release_slots(state)
+        if state.owned_until or not self.shares(job):
+            self.claiming.clear(job.name)
+            return True
+        lead = _CLAIM_LEAD + _HEAD_START * self._has_turn(f"{job.name}@{state.next_slot}")
+        self.claiming.set(job.name, due - lead + min(0.0, self.skew))
+        return False
+
+    def release_slots(self, state: JobState) -> None:
+        self.claiming.clear(state.name)
+        if state.owned_until > state.cursor:  # the last that this host won never came
+            self.outgoing.append(DisownSlot(state.name, state.owned_until))
+        state.owned_until = 0
+
+    def horizon(self, job: Job, state: JobState) -> float:
+        return state.owned_until if self.shares(job) else math.inf
+
+    def clock_lead(self, job: Job) -> float:
+        return max(0.0, self.skew) if self.shares(job) else 0.0
+
+    def available_since(self, job: Job) -> float:
+        return self.reachable_since if self.shares(job) else 0.0
+
+    def downtime_cause(self, job: Job) -> str:
+        if self.shares(job):
+            return "every host was down, or Redis was out of reach"
+        return super().downtime_cause(job)
+
+    def permit(self, job: Job, *, overlapping: bool) -> Permit | None:
+        if not self.shares(job):
+            return super().permit(job, overlapping=overlapping)
+        if (known := self.permits.get(job.name)) and known.overlapping == overlapping:
+            return known
+        self.asking.setdefault(job.name, overlapping)
+        return None
+
+    def startable(self, job: Job, runs: list[RunRecord]) -> list[RunRecord]:
+        """An enqueued run starts only as it comes out of the shared queue, with its permit."""
+        if not self.shares(job):
+            return runs
+        has_permit = job.name in self.permits
+        return [run for run in runs if run.trigger != "enqueue" or (run.ref and has_permit)]
+
+    def name_for_all(self, job: Job, local_name: str, *, is_running: bool) -> str:
+        if not self.shares(job):
+            return local_name
+        return f"a run on {self.name}" if is_running else "a run"
+
+    def replace_oldest(self, job: Job) -> None:
+        if self.shares(job):
+            self.outgoing.append(Replace(job.name))
+
+    def join(self, child: Job, parent: RunRecord, origin: Origin, *, is_complete: bool) -> bool:
+        """Redis keeps the count for a shared child, and its answer submits the run."""
+        if not self.shares(child):
+            return is_complete
+        if origin == "host":
+            succeeded = parent.state == "succeeded"
+            self.outgoing.append(ParentEnded(child.name, parent.job, succeeded, child.depends_on))
+        return False
+
+    def reset_join(self, child: Job) -> None:
+        if self.shares(child):
+            self.outgoing.append(ForgetParents(child.name))
+
+    def speaks_for(self, job: Job) -> bool:
+        return not self.shares(job) or self.is_speaker(job.name)
+
+    def _has_turn(self, subject: str) -> bool:
+        """All hosts pick the same one of their number for a subject, and each equally often."""
+        return not self.hosts or self.hosts[int(fraction(subject) * len(self.hosts))] == self.me

@@ -1,0 +1,97 @@
+-- Slots. Whoever moves a job's cursor owns every slot that it passes, and holds them until it has
+-- recorded the last.
+
+local CORRECTION, EARLIEST_CLAIM, USUAL_LEAD = 3 * 3600, 7, 1
+
+-- Since Redis last lost writes: `hosts` says for each known host whether it has restored its
+-- cursors. Those are all the hosts only if one of them was in touch until the loss.
+local recovery = read('versions', 'recovery')
+
+local function cursor_of(job)
+  local cursor, owner = string.match(call('GET', 'cursor:' .. job) or '', '^(%d+) (.*)$')
+  if cursor and tonumber(cursor) <= now + CORRECTION then return tonumber(cursor), owner end
+end
+
+local function is_restored()
+  for _, has_restored in pairs(recovery.hosts) do
+    if not has_restored then return false end
+  end
+  return true
+end
+
+function operations.restore(cursors, peers, was_in_touch)
+  for job, cursor in pairs(cursors) do
+    if cursor > (cursor_of(job) or 0) and cursor <= now + EARLIEST_CLAIM then
+      call('SET', 'cursor:' .. job, cursor .. ' ', 'EX', JOB_LIFETIME)
+    end
+  end
+  if not recovery then return end
+  for _, id in ipairs(peers) do recovery.hosts[id] = recovery.hosts[id] or false end
+  recovery.hosts[me], recovery.knows_all = true, recovery.knows_all or was_in_touch
+  write('versions', 'recovery', recovery)
+end
+
+function operations.claim(job, slot, own_cursor, first)
+  local cursor, owner = cursor_of(job)
+  cursor = cursor or own_cursor
+  local result = { cursor = cursor, host = owner }
+  -- A host whose clock has just leapt ahead must not take the slots up to there.
+  if cursor >= slot or slot > now + EARLIEST_CLAIM then return result end
+  local lost_until = recovery and math.floor(recovery.since + USUAL_LEAD) or 0
+  local is_early = math.max(cursor + 1, first or 0) <= lost_until
+  if is_early and not (recovery.knows_all and is_restored()) then
+    -- With a cursor that is news to it, the host works out its first slot again.
+    result.must_wait = cursor > own_cursor or now < recovery.deadline and not is_restored()
+    if result.must_wait then return result end
+    result.doubtful_until = lost_until
+  end
+  call('SET', 'cursor:' .. job, slot .. ' ' .. self.name, 'EX', JOB_LIFETIME)
+  local after = math.max(cursor, own_cursor)
+  if after > cursor then  -- the job is new to this host, and others may have had slots meanwhile
+    announce('passed', cjson.encode({ job = job, after = cursor, last = after, name = self.name }))
+  end
+  write('held:' .. me, 's/' .. job .. '/' .. slot, { job = job, slot = slot, after = after })
+  result.won = true
+  return result
+end
+
+function operations.disown(job, slot)
+  if call('HDEL', 'held:' .. me, 's/' .. job .. '/' .. slot) == 1 then
+    announce('disowned', cjson.encode({ job = job, slot = slot, name = self.name }))
+  end
+end
+
+-- Pauses, chains and lists of jobs
+
+function operations.pause(job, reason)
+  if reason then call('HSETNX', 'pauses', job, reason) else call('HDEL', 'pauses', job) end
+  call('HSET', 'versions', 'pauses', stamp)
+  ring = true
+end
+operations.resume = operations.pause
+
+-- Returns whether the child is now to run. A result that comes with its event's id may come from
+-- every host that has the child, and counts once.
+function operations.parent(child, parent, succeeded, parents, event)
+  if event and event ~= '' then
+    if not is_before(call('HGET', 'joined:' .. child, parent) or '0-0', event) then return false end
+    call('HSET', 'joined:' .. child, parent, event)
+    call('EXPIRE', 'joined:' .. child, JOB_LIFETIME)
+  end
+  local key, is_complete = 'parents:' .. child, true
+  call(succeeded and 'SADD' or 'SREM', key, parent)
+  for _, name in ipairs(parents) do
+    is_complete = is_complete and call('SISMEMBER', key, name) == 1
+  end
+  if is_complete then call('DEL', key) else call('EXPIRE', key, JOB_LIFETIME) end
+  return is_complete
+end
+
+function operations.forget_parents(child) call('DEL', 'parents:' .. child) end
+
+function operations.publish_jobs(version, digests)
+  self.jobs = version
+  call('HSET', 'jobs', me, digests)
+end
+
+function operations.jobs_of(host) return call('HGET', 'jobs', host) end

@@ -1,0 +1,101 @@
+"""Which hosts there are, and which jobs each of them has."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Any
+
+from schedd.cluster.coordinator import RedisCoordinator
+from schedd.cluster.messages import FetchJobs, Message, PublishJobs
+from schedd.engine.api import Engine
+from schedd.text import iso
+
+_MOST_LISTED = 100
+_SILENCE = 3.0  # after this many seconds a host gets no more turns, though it keeps its lease
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class Membership:
+    def __init__(self, engine: Engine, coordinator: RedisCoordinator) -> None:
+        self._engine, self._coordinator = engine, coordinator
+        self._hosts: dict[str, dict[str, Any]] = {}
+        self._own: dict[str, str] = {}  # job -> a digest of its definition, which stays here
+        self._lists: dict[str, dict[str, str]] = {}  # each such table, by its own digest
+        self.version = ""
+
+    def update(self, redefined: set[str]) -> list[Message]:
+        """Messages that publish this host's jobs, and fetch those of hosts that differ."""
+        outgoing: list[Message] = []
+        for name in redefined:
+            self._own.pop(name, None)
+            if (job := self._engine.job(name)) and not name.startswith("@"):
+                self._own[name] = digest(job.values)
+        if redefined or not self.version:
+            self.version = digest(self._own)
+            self._lists[self.version] = dict(self._own)
+            outgoing.append(PublishJobs(self.version, json.dumps(self._own)))
+        one_host_each = {host["jobs"]: host_id for host_id, host in self._hosts.items()}
+        wanted = {self.version, *one_host_each}
+        self._lists = {key: jobs for key, jobs in self._lists.items() if key in wanted}
+        for key, host_id in one_host_each.items():
+            if key and key not in self._lists and host_id != self._coordinator.me:
+                self._lists[key] = {}
+                outgoing.append(FetchJobs(host_id))
+        return outgoing
+
+    def learn(self, text: str) -> None:
+        jobs = json.loads(text)
+        self._lists[digest(jobs)] = jobs
+
+    def note_hosts(self, hosts: dict[str, dict[str, Any]]) -> None:
+        self._hosts = hosts
+        lately = hosts[self._coordinator.me]["seen"] - _SILENCE
+        self._coordinator.hosts = sorted(
+            key for key, host in hosts.items() if host["seen"] > lately
+        )
+
+    def speaks_for(self, job: str) -> bool:
+        """Whether this host sends the alerts for what all hosts notice, as an overdue job."""
+        has_it = (
+            it for it in self._coordinator.hosts if job in self._lists.get(self._jobs_of(it), ())
+        )
+        return next(has_it, self._coordinator.me) == self._coordinator.me
+
+    def all_speak(self, protocol: int) -> bool:
+        """Whether every live host has this version of the script, or a later one."""
+        alive = [host for host in self._hosts.values() if not host["expired"]]
+        return bool(alive) and all(host.get("protocol", 1) >= protocol for host in alive)
+
+    def _jobs_of(self, host: str) -> str:
+        return str(self._hosts[host]["jobs"])
+
+    def warnings(self) -> list[str]:
+        if len({host["zone"] for host in self._hosts.values() if not host["expired"]}) < 2:
+            return []
+        return ["The hosts are in different time zones: set timezone under [defaults]"]
+
+    def __contains__(self, job: object) -> bool:
+        return any(job in jobs for jobs in (self._own, *self._lists.values()))
+
+    def report(self) -> dict[str, Any]:
+        alive = {host["jobs"] for host in self._hosts.values() if not host["expired"]}
+        lists = [self._lists[key] for key in alive if key in self._lists]
+        versions = (
+            Counter(item for jobs in lists for item in jobs.items()) if len(lists) > 1 else {}
+        )
+        differing = sorted({job for (job, _), count in versions.items() if count < len(lists)})
+        hosts = [
+            {
+                "name": host["name"],
+                "id": host_id,
+                "last_contact": iso(host["seen"]),
+                "is_alive": not host["expired"],
+                "version": host["version"],
+            }
+            for host_id, host in self._hosts.items()
+        ]
+        hosts.sort(key=lambda host: (host["name"], host["id"]))
+        return {"hosts": hosts, "differing": differing[:_MOST_LISTED]}

@@ -1,0 +1,272 @@
+"""What a host can ask of Redis. The Lua files have a function for each, under its wire name.
+
+Resources are named "job/NAME", "lock/NAME" and "waiting/NAME", and `names.py` says how runs are.
+An outbox may hold the messages of an earlier release, so fields are added only at the end.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+
+class ClaimSlot(NamedTuple):
+    """Move the job's cursor to the slot, and so own the slots that it passes."""
+
+    job: str
+    slot: int
+    own_cursor: int
+    first: int = 0  # the first slot after `own_cursor`
+
+
+class RestoreCursors(NamedTuple):
+    """After Redis has lost writes, say how far this host knows each job's slots to be taken."""
+
+    cursors: dict[str, int]
+    peers: list[str]  # the hosts that it knew of
+    was_in_touch: bool  # until the loss, so that no host can have joined unseen
+
+
+class AskForRecords(NamedTuple):
+    """Have the other hosts send their slots' records again, from this time on."""
+
+    since: float
+
+
+class DisownSlot(NamedTuple):
+    job: str
+    slot: int
+
+
+class Acquire(NamedTuple):
+    """Ask for a permit for one start, and for up to `want` runs from the queue to use it on."""
+
+    job: str
+    limits: list[list[Any]]  # [resource, capacity]; a capacity of 0 only counts the start
+    rate: list[Any]  # [starts, seconds], or empty
+    want: int
+
+
+class Declare(NamedTuple):
+    """Say how much of a resource this host holds."""
+
+    resource: str
+    held: int
+
+
+class Keep(NamedTuple):
+    """Let so many of this host's permits for the job outlast its lease."""
+
+    job: str
+    permits: int
+    ends: float
+
+
+class Vacate(NamedTuple):
+    """Take back all of this host's declarations and kept permits."""
+
+
+class FindExcess(NamedTuple):
+    """Ask which limit a `run-once` exceeds, once it has been declared."""
+
+    pid: int
+    limits: list[list[Any]]
+
+
+class QueueEntry(NamedTuple):
+    name: str
+    priority: int
+    due: float
+    body: str
+    how: Literal["new", "back"]  # "back" is held by this host, or else too late
+
+
+class KeyedEntry(NamedTuple):
+    """A run that is new unless another has its key."""
+
+    key_ref: str
+    priority: int
+    due: float
+    body: str
+    how: Literal["keyed"]
+    own_ref: str  # for the case that a cancelled run had the key
+
+
+class Put(NamedTuple):
+    """Add runs to the shared queue.
+
+    The result has the name of each that has ended already. For each with a key, and each that a
+    full Redis refused, it has [the ref given, its ref or false, whether that run is this one].
+    """
+
+    job: str
+    entries: Sequence[QueueEntry | KeyedEntry]
+    key_lifetime: float
+
+
+class Standing(NamedTuple):
+    name: str
+    record: str
+    recipient: str
+    is_news: bool
+
+
+class Report(NamedTuple):
+    """Tell of the failed attempts of runs that this host is about to put back."""
+
+    job: str
+    runs: Sequence[Standing]
+
+
+class Hasten(NamedTuple):
+    """Make a run in the shared queue due now."""
+
+    job: str
+    name: str
+
+
+class Retry(NamedTuple):
+    name: str
+    previous_name: str
+    record: str
+    key_ref: str  # empty if it has no key
+    entry: QueueEntry | tuple[()]  # empty unless it was enqueued
+
+
+class Reopen(NamedTuple):
+    """Ask to retry runs that have ended.
+
+    The result has a verdict for each: "granted"; "elsewhere" or "ended" if another host was first;
+    "later" while the run is still being stopped or Redis is full; or "key taken".
+    """
+
+    job: str
+    retries: Sequence[Retry]
+
+
+class FindEnded(NamedTuple):
+    job: str
+    names: list[str]
+
+
+class ReadInbox(NamedTuple):
+    """Take entries that other programs have added."""
+
+
+class Admit(NamedTuple):
+    """Turn an entry of the inbox into a run, or set it aside with its problem."""
+
+    entry_id: str
+    job: str
+    entry: QueueEntry | KeyedEntry | tuple[()]
+    key_lifetime: float
+    problem: str
+
+
+class Result(NamedTuple):
+    name: str
+    # Only its holder can finish a "queued" run, and anyone a "cancelled" one until it has ended.
+    how: Literal["queued", "cancelled", ""]
+    record: str  # as `records.encode` gives it; empty if nobody is to be told
+    recipient: str  # the host that accepted the run
+    is_news: bool  # whether to tell every host
+    freed_key: str = ""
+
+
+class Finish(NamedTuple):
+    """Report runs that have ended. The result lists those refused, each as [name, body]."""
+
+    job: str
+    results: Sequence[Result]
+
+
+class Cancel(NamedTuple):
+    job: str
+    at: float | None = None  # by Redis's clock; later runs are spared
+
+
+class Replace(NamedTuple):
+    """Have the host that runs the job stop its oldest run."""
+
+    job: str
+
+
+class Pause(NamedTuple):
+    job: str
+    reason: str
+
+
+class Resume(NamedTuple):
+    job: str
+
+
+class ParentEnded(NamedTuple):
+    """Count a parent's result. The result is whether the child is now to run."""
+
+    child: str
+    parent: str
+    succeeded: bool
+    parents: list[str]
+    event: str = ""  # the id of the event that told of it, if it ran on another host
+
+
+class ForgetParents(NamedTuple):
+    child: str
+
+
+class PublishJobs(NamedTuple):
+    version: str
+    digests: str
+
+
+class FetchJobs(NamedTuple):
+    host: str
+
+
+Message = tuple[Any, ...]
+
+_WIRE_NAMES: dict[type, str] = {
+    ClaimSlot: "claim",
+    RestoreCursors: "restore",
+    AskForRecords: "ask_for_records",
+    DisownSlot: "disown",
+    Acquire: "acquire",
+    Declare: "hold",
+    Keep: "keep",
+    Vacate: "vacate",
+    FindExcess: "excess",
+    Put: "put",
+    Report: "report",
+    Hasten: "hasten",
+    Reopen: "reopen",
+    FindEnded: "over",
+    ReadInbox: "read_inbox",
+    Admit: "admit",
+    Finish: "finish",
+    Cancel: "cancel",
+    Replace: "replace",
+    Pause: "pause",
+    Resume: "resume",
+    ParentEnded: "parent",
+    ForgetParents: "forget_parents",
+    PublishJobs: "publish_jobs",
+    FetchJobs: "jobs_of",
+}
+_KINDS = {name: kind for kind, name in _WIRE_NAMES.items()}
+
+
+def encode(messages: Iterable[Message]) -> list[list[Any]]:
+    """The messages as the script and the outbox take them: [name, argument, ...]."""
+    return [[_WIRE_NAMES[type(message)], *message] for message in messages]
+
+
+def as_text(messages: Iterable[Message]) -> str:
+    return json.dumps(encode(messages), separators=(",", ":"), check_circular=False)
+
+
+def time_of(entry_id: str) -> float:
+    """When an entry was added to its stream, by Redis's clock."""
+    return int(entry_id.partition("-")[0]) / 1000
+
+
+def decode(encoded: Iterable[Sequence[Any]]) -> list[Message]:
+    return [_KINDS[name](*arguments) for name, *arguments in encoded]

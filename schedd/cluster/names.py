@@ -1,0 +1,52 @@
+"""How a run is named throughout a cluster.
+
+A run's *ref* stays the same all its life. It is "HOST/ID" or one of these:
+
+    s/JOB/SLOT  a slot
+    x/ENTRY     a run from the inbox
+    k/JOB/KEY   the first run with a key
+    u/HOST/ID   a run with a key that a cancelled run had before
+    p/HOST/ID   a run with a key, until Redis has said which ref it has; known to its host alone
+    o/JOB       the note of an outage; known to its host alone
+
+Its *name* in Redis is its ref, and "r/N/REF" once `schedd retry` has reopened it N times. A host
+with 0.1.0 takes each name for a run of its own, which is how that release saw a retry.
+"""
+
+from schedd.model import RunRecord
+
+
+def slot_ref(job: str, slot: int) -> str:
+    return f"s/{job}/{slot}"
+
+
+def key_ref(run: RunRecord) -> str:
+    return f"k/{run.job}/{run.key}"
+
+
+def ref_of(run: RunRecord, me: str) -> str:
+    """The ref of any run. One that has never left this host has none stored."""
+    slot = run.last_slot or run.slot
+    return run.ref or (slot_ref(run.job, slot) if slot else f"{me}/{run.id}")
+
+
+def join(ref: str, reopened: int) -> str:
+    return f"r/{reopened}/{ref}" if reopened else ref
+
+
+def split(name: str) -> tuple[str, int]:
+    """The ref, and how often the run was reopened."""
+    if not name.startswith("r/"):
+        return name, 0
+    _, reopened, ref = name.split("/", 2)
+    return ref, int(reopened)
+
+
+def name_of(run: RunRecord) -> str:
+    return join(run.ref or "", run.reopened)
+
+
+def origin_of(name: str) -> str:
+    """The host that accepted the run; empty if any host may be waiting for it."""
+    head = name.partition("/")[0]
+    return head if len(head) > 1 else ""

@@ -1,0 +1,22 @@
+"""Telling an engine what has become of its runs since the daemon last wrote."""
+
+from collections.abc import Callable
+
+from schedd.engine.api import Engine
+from schedd.instance import Instance
+from schedd.runner.journal import read_journal
+from schedd.system.processes import is_alive
+
+
+def follow_journals(instance: Instance, engine: Engine, is_there: Callable[[str], bool]) -> None:
+    """Reconcile each runner's runs with its journal. `is_there` says whether a runner lives."""
+    given = {run: each.runs[run].runner or "" for run, each in engine.active.items()}
+    for runner in sorted(set(given.values())):
+        is_dead = not is_there(runner)  # first, so that a dead runner's journal is read whole
+        snapshot = read_journal(instance.runners, runner)
+        engine.reconcile(runner, snapshot, is_final=is_dead)
+        # A run whose first process is gone has not ended while a runner is there to say so.
+        for start, _, _ in snapshot.live if is_dead else ():
+            is_open = start.run in engine.active and given[start.run] == runner
+            if is_open and not is_alive(start.pid, start.pid_start):
+                engine.lost(start.run)

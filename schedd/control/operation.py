@@ -1,0 +1,149 @@
+"""The registry of control operations, and what their handlers are given.
+
+An operation is one function under `@operation`. Its name is the request's `op`, its keyword-only
+parameters are the arguments, and what it returns is the reply. From that one definition it can be
+reached through the socket, with the daemon down if it says so, and in the web API by its routes.
+"""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from enum import Enum, auto
+from typing import (
+    Any,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    get_args,
+    overload,
+)
+
+from schedd.config.job import Job
+from schedd.control.parameters import Parameters
+from schedd.engine.api import Allocation, Engine
+from schedd.store.runs import RunStore
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# A handler that takes long is a generator. What it has changed is committed at each `yield`, which
+# gives None to go on at once, or the monotonic time up to which it can wait for news.
+Steps = Generator[float | None, None, R]
+
+
+class Caller(Protocol):
+    """Who asks, for as long as their connection lasts."""
+
+    uid: int
+    is_admin: bool
+    is_gone: bool
+    batch: str  # the name under which parts of an enqueue are put aside; never used again
+    on_leave: Callable[[], None] | None  # drops those parts, after a refusal too
+    outcome: object  # the reply, should the disk fail after the next commit
+
+
+class Context(Protocol):
+    """What every handler works on, with or without a daemon."""
+
+    @property
+    def engine(self) -> Engine: ...
+    @property
+    def store(self) -> RunStore: ...
+    def all_jobs(self) -> list[str]: ...
+    def require_job(self, name: str) -> None:
+        """Look at the job's file as it is now. Raises NotFound, or Conflict if it is broken."""
+
+
+class _Holds(Protocol):
+    def refresh(self) -> None: ...
+    def allocation_of(self, pid: int) -> Allocation | None: ...
+
+
+class _Cluster(Protocol):
+    @property
+    def membership(self) -> Any: ...
+    def obstacle_to(self, pid: int, job: Job) -> Steps[str | None]: ...
+
+
+class DaemonContext(Context, Protocol):
+    """What a handler that needs the daemon has besides."""
+
+    is_unpacking: bool  # whether accepted parts of a batch may still have to become runs
+    just_closed: set[int]  # the runs that became final since the last turn
+
+    @property
+    def holds(self) -> _Holds: ...
+    @property
+    def cluster(self) -> _Cluster | None: ...
+    def may_enqueue(self, uid: int, name: str) -> Steps[bool]: ...
+
+
+class Access(Enum):
+    """Who may call an operation."""
+
+    ADMIN = auto()  # root and the daemon's user
+    ENQUEUER = auto()  # also those in `enqueue_users`, whom the handler keeps to their own runs
+
+    def admits(self, caller: Caller) -> bool:
+        return caller.is_admin or self is Access.ENQUEUER
+
+
+class Route(NamedTuple):
+    """An operation as a POST of the web API, which passes on only the arguments named here."""
+
+    name: str
+    path: str  # with arguments in braces
+    summary: str
+    body: Sequence[str] = ()
+    present: Callable[[Any], Mapping[str, object]] | None = None  # the API's form of the reply
+
+
+class Operation(NamedTuple):
+    name: str
+    handler: Callable[..., Any]
+    parameters: Parameters
+    reply: Any  # its type
+    access: Access
+    works_offline: bool
+    works_while_starting: bool
+    routes: Sequence[Route]
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+class _Register(Protocol):
+    """Types the result as `Connection.call` sees it: the arguments, and the reply."""
+
+    @overload
+    def __call__(
+        self, handler: Callable[Concatenate[Any, Caller, P], Steps[R]], /
+    ) -> Callable[P, R]: ...
+    @overload
+    def __call__(self, handler: Callable[Concatenate[Any, Caller, P], R], /) -> Callable[P, R]: ...
+
+
+def operation(
+    *routes: Route,
+    access: Access = Access.ADMIN,
+    works_offline: bool = False,
+    works_while_starting: bool = False,
+    former_name: str | None = None,
+) -> _Register:
+    """Register a handler. Its name then stands for the operation, as `Connection.call` takes it.
+
+    `former_name` is what a released client calls it.
+    """
+
+    def register(handler: Callable[..., Any], /) -> Any:
+        name, parameters = handler.__name__, Parameters.of(handler)
+        reply = handler.__annotations__["return"]
+        if getattr(reply, "__origin__", None) is Generator:
+            reply = get_args(reply)[2]
+        defined = Operation(
+            name, handler, parameters, reply, access, works_offline, works_while_starting, routes
+        )
+        OPERATIONS.update(dict.fromkeys(filter(None, (name, former_name)), defined))
+        return name
+
+    return register

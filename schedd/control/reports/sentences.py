@@ -1,0 +1,168 @@
+"""The sentences in which `why` answers: of a run, and of a slot that has no record."""
+
+from collections.abc import Sequence
+from datetime import tzinfo
+from typing import TYPE_CHECKING, NamedTuple
+
+from schedd.control.reports.runs import all_attempts
+from schedd.control.reports.view import View
+from schedd.control.reports.waiting import waiting_for
+from schedd.lifecycle import SKIPPED, shown_state
+from schedd.model import RunRecord, failure_text
+from schedd.store import reader, sharing
+from schedd.store.database import BACKUP_FACT, RESTORED_FACT, RESTORED_REASON
+from schedd.text import duration, plural, wall_time
+
+if TYPE_CHECKING:
+    from schedd.config.job import Job
+    from schedd.schedule import Schedule
+
+_CAUSES = {
+    "schedule": "was due at {}",
+    "catch_up": "was due at {}, and that slot was caught up later",
+    "boot": "was due at boot, at {}",
+    "manual": "was triggered by hand at {}",
+    "enqueue": "was enqueued at {}",
+    "dependency": "was due at {}, when the jobs that it depends on had succeeded",
+}
+
+
+OUTCOMES = {"timed_out": "timed out", "lost": "was lost", "cancelled": "was cancelled"}
+
+
+class Explanation(NamedTuple):
+    answer: str
+    text: str
+    details: Sequence[str] = ()
+    run: RunRecord | None = None
+
+    def adding(self, *details: str) -> "Explanation":
+        return self._replace(details=[*self.details, *filter(None, details)])
+
+
+class Explainer(NamedTuple):
+    view: View
+    name: str
+    zone: tzinfo
+
+    def at(self, instant: float) -> str:
+        return wall_time(instant, self.zone)
+
+    def neighbours(self, timetable: "Schedule", when: float, since: float) -> list[str]:
+        before, after = timetable.previous(when), timetable.next_after(when)
+        return [
+            f"Its schedule: {timetable.describe()}.",
+            f"The slot before: {self.at(before)}." if before and before > since else "",
+            f"The next slot: {self.at(after)}." if after else "It has no later slot.",
+        ]
+
+    def of_run(self, run: RunRecord, when: float) -> Explanation:
+        if run.state in SKIPPED:
+            return self._of_skipped(run, when)
+        cause = f"{self.name} {_CAUSES[run.trigger].format(self.at(run.slot or run.created))}."
+        answer = shown_state(run.state)
+        is_waiting, tried = answer == "waiting", run.attempt - (run.state == "claimed")
+        ended = failure_text(run.reason, run.last_line) if is_waiting and run.reason else ""
+        delay = run.created - run.slot if run.slot and run.trigger == "schedule" else 0
+        return Explanation(answer, f"{cause} Run {run.id} {self._fate(run)}.", (), run).adding(
+            f"Attempt {tried} ended: {ended}." if ended else "",
+            f"That is attempt {run.attempt}." if run.attempt > 1 and not is_waiting else "",
+            f"It had to wait for {run.waited_for}." if run.waited_for and not is_waiting else "",
+            f"Jitter or spread put it {duration(delay)} after its slot." if delay >= 1 else "",
+            self._downtime(run.slot) if run.slot and run.trigger == "catch_up" else "",
+            f"Its host: {run.host}." if run.host else "",
+        )
+
+    def _fate(self, run: RunRecord) -> str:
+        if run.state == "claimed" and self.view.is_current:
+            return "is about to start"
+        if awaited := waiting_for(self.view, run):
+            return f"waits for {awaited}"
+        outcome = OUTCOMES.get(run.state, run.state)
+        reason = f": {failure_text(run.reason, run.last_line)}" if run.reason else ""
+        if run.started is None:
+            return f"{outcome} before it was known to have started{reason}"
+        delay = run.started - (run.slot or run.created)
+        start = f"{duration(delay)} later" if delay >= 1 else "on time"
+        attempts = all_attempts(run, self.view.attempts([run]).get(run.id, []))
+        finished = attempts[-1].finished if attempts else run.finished
+        took = duration(max(0, (finished or self.view.now) - run.started))
+        if attempts and attempts[-1].state != run.state:  # it ended while it awaited a retry
+            first = OUTCOMES.get(attempts[-1].state, attempts[-1].state)
+            return f"started {start} and {first} after {took}, and then {outcome}: {run.reason}"
+        if run.state == "running":
+            return f"started {start} and has been running for {took}"
+        return f"started {start} and {outcome}{f' after {took}' if run.finished else ''}{reason}"
+
+    def _of_skipped(self, run: RunRecord, when: float) -> Explanation:
+        slot = when if run.count > 1 else run.slot or run.created
+        text = (
+            f"{self.name} was due at {self.at(slot)}, and the slot was {run.state}: {run.reason}."
+        )
+        explanation = Explanation(run.state, text, (), run)
+        if run.count > 1 and run.slot and run.last_slot:
+            explanation = explanation.adding(
+                f"It is one of {plural(run.count, 'slot')} in a row, from {self.at(run.slot)} to "
+                f"{self.at(run.last_slot)}."
+            )
+        return explanation.adding(self._downtime(slot))
+
+    def of_unrecorded_slot(self, job: "Job", slot: int) -> Explanation:
+        view, name, at = self.view, self.name, self.at(slot)
+        state = reader.job_state(view.database, name)
+        if slot > view.now:
+            return Explanation("due", f"{name} will be due at {at}.").adding(*self.present())
+        if host := sharing.claimant(view.database, name, slot):
+            text = f"{name} was due at {at}, and the slot went to {host}."
+            return Explanation("elsewhere", f"{text} That host has not yet reported its end.")
+        if state is None or slot <= state.cursor:
+            text = f"{name} was due at {at}, and the record of that slot has been pruned."
+            if state and state.era:
+                text = f"{text[:-1]}, or the clock was set back past it."
+            return Explanation("pruned", text).adding(self._downtime(slot))
+        if view.is_current:
+            delay = "is starting, or about to be recorded"
+            if job.spread:
+                delay = f'waits for its turn in the pool "{job.spread}"'
+            elif job.jitter:
+                delay = f"waits for its jitter, of up to {duration(job.jitter)}"
+            return Explanation("due", f"{name} was due at {at}, and {delay}.")
+        if view.database.fact(RESTORED_FACT) or view.database.fact(BACKUP_FACT):
+            text = f"{name} was due at {at}, and {RESTORED_REASON}."
+            fate = "The next daemon will record the slot as missed."
+            return Explanation("daemon_down", text).adding(fate)
+        if state.paused_at is not None and state.paused_at < slot:
+            fate = f"The next daemon will record the slot as skipped: {state.pause_reason}."
+        elif job.catch_up == "none" or view.now - slot > job.catch_up_within:
+            fate = "The next daemon will record the slot as missed."
+        else:
+            only = "" if job.catch_up == "all" else ", if it is still the latest"
+            deadline = self.at(slot + job.catch_up_within)
+            fate = f"A daemon that starts by {deadline} will catch it up{only}."
+        explanation = Explanation(
+            "daemon_down", f"{name} was due at {at}, and the daemon was down."
+        )
+        return explanation.adding(self._downtime(slot), fate)
+
+    def present(self) -> list[str]:
+        """What stands in the job's way now."""
+        view = self.view
+        state, row = (
+            reader.job_state(view.database, self.name),
+            reader.job(view.database, self.name),
+        )
+        notes = [] if view.is_current else ["The daemon is not running now."]
+        if state and state.paused_at is not None:
+            notes.append(f"Since {self.at(state.paused_at)} the job is {state.pause_reason}.")
+        if row and row.error and row.keys:
+            notes.append("Its file is broken, so its last good version is in force.")
+        return notes
+
+    def _downtime(self, instant: float) -> str:
+        """Empty if a daemon ran at the time."""
+        before, after = reader.uptimes_around(self.view.database, instant)
+        if before is None or instant <= before.until or (after is None and self.view.is_current):
+            return ""
+        left = "was stopped at" if before.clean else "crashed or was killed some time after"
+        back = f", and started again at {self.at(after.since)}" if after else ""
+        return f"The daemon {left} {self.at(before.until)}{back}."

@@ -1,0 +1,195 @@
+"""The fields of each report, as `--json`, `Client` and the web API give them.
+
+The API's description is generated from these. A later release may add fields, and removes none.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NotRequired, TypedDict
+
+from schedd.control.parameters import About
+from schedd.control.reports.view import STATES
+
+Time = Annotated[str, About(format="date-time")]
+RunState = Annotated[str, About(enum=STATES)]
+
+
+class Attempt(TypedDict):
+    number: int
+    state: RunState
+    started: Time | None
+    finished: Time | None
+    duration: float | None
+    exit_code: int | None
+    cpu: float | None
+    memory: int | None
+    reason: str | None
+    exception: str | None
+    last_line: str | None
+    host: str
+
+
+class Run(TypedDict):
+    id: int
+    job: str
+    trigger: str
+    slot: Time | None
+    state: RunState
+    reason: str | None
+    attempt: int
+    created: Time | None
+    due: Time | None
+    started: Time | None
+    finished: Time | None
+    duration: float | None
+    exit_code: int | None
+    cpu: float | None
+    memory: int | None
+    result: Any
+    progress: Any
+    host: str
+    count: int
+    last_slot: Time | None
+    waited_for: str | None
+    priority: int | None
+    key: str | None
+    waiting_for: str | None
+    exception: str | None
+    last_line: str | None
+    attempts: list[Attempt]
+    data: NotRequired[Any]  # only when one run is asked for
+
+
+class Job(TypedDict):
+    name: str
+    description: str | None
+    schedule: str | None
+    depends_on: list[str]
+    enabled: bool
+    next: Time | None
+    last_state: RunState | None
+    last_run: int | None
+    last_time: Time | None
+    recent: Sequence[RunState]
+    running: int
+    waiting: int
+    paused: bool
+    failing: bool
+    overdue: bool
+    trouble: str | None
+    error: str | None
+    in_words: NotRequired[str | None]
+
+
+class JobPage(TypedDict):
+    total: int
+    daemon_running: bool
+    faults: list[str]
+    jobs: list[Job]
+
+
+class Host(TypedDict):
+    name: str
+    id: str
+    last_contact: Time
+    is_alive: bool
+    version: str
+
+
+class Cluster(TypedDict):
+    name: str
+    connected: bool
+    hosts: list[Host]
+    differing: list[str]
+    warnings: list[str]
+
+
+class Daemon(TypedDict):
+    state: str
+    pid: int | None
+    version: str | None
+    since: Time | None
+    cluster: NotRequired[Cluster]
+    running: bool
+    last_seen: Time | None
+    stopped_cleanly: bool | None
+
+
+class JobDetail(Job):
+    file: str | None
+    keys: dict[str, Any]
+    log: str
+    paused_at: Time | None
+    pause_reason: str | None
+    failures_in_a_row: int
+    held_by: str | None
+    parents_awaited: list[str]
+    children: list[str]
+    totals: dict[str, int]
+    last_success: Run | None
+    last_failure: Run | None
+    running_runs: list[Run]
+    runs: list[Run]
+    daemon: Daemon
+    faults: list[str]
+
+
+class Counts(TypedDict):
+    jobs: int
+    broken: int
+    failing: int
+    overdue: int
+    paused: int
+    running: int
+    queues: int
+    waiting: int
+
+
+class Trouble(TypedDict):
+    job: str
+    reason: str
+
+
+class Delivery(TypedDict):
+    job: str
+    waiting: int
+    error: str | None
+
+
+class Queue(TypedDict):
+    job: str
+    waiting: int
+    held_by: str | None
+
+
+class NextSlot(TypedDict):
+    job: str
+    time: Time
+
+
+class Status(TypedDict):
+    ok: bool
+    instance: str
+    daemon: Daemon
+    faults: list[str]
+    counts: Counts
+    broken: list[Trouble]
+    failing: list[Trouble]
+    overdue: list[Trouble]
+    paused: list[Trouble]
+    deliveries: list[Delivery]
+    running: list[Run]
+    queues: list[Queue]
+    next: list[NextSlot]
+
+
+class LogEntry(TypedDict):
+    time: Time | None
+    run: int | None
+    stream: str
+    text: str
+    continued: bool
+
+
+class Log(TypedDict):
+    lines: list[LogEntry]
+    truncated: bool

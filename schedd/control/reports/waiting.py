@@ -1,0 +1,45 @@
+"""What a waiting run waits for."""
+
+from schedd import lifecycle
+from schedd.control.reports.view import BUILT_IN, View
+from schedd.model import RunRecord
+from schedd.store import lookup
+from schedd.text import duration
+
+_HOLDS = {"pause": "the job to be resumed", "disabled": "the job to be enabled"}
+
+
+def waiting_for(view: View, run: RunRecord) -> str | None:
+    """The words that follow "waits for". None unless the run is waiting."""
+    if lifecycle.shown_state(run.state) != "waiting":
+        return None
+    if not view.is_current:
+        return "the daemon to run"
+    if run.state == "claimed":
+        return "its process to start"
+    if run.state == "pending" and run.ref:
+        return "the cluster to confirm that no other host has retried it"
+    if run.state == "pending":
+        return "its turn at its destination"
+    state, has_file, is_enabled = view.standing(run.job)
+    is_paused = state.paused_at is not None
+    if not (has_file or run.in_cluster or run.job in BUILT_IN):
+        return "a valid file for the job"
+    if hold := lifecycle.held_by(run.trigger, enabled=is_enabled, paused=is_paused):
+        return _HOLDS[hold]
+    if run.due > view.now:
+        left = duration(max(1, round(run.due - view.now)))
+        return f"its retry in {left}" if run.attempt else f"a delay that ends in {left}"
+    if run.in_cluster and not run.ref:
+        return "Redis to have memory free"
+    if run.in_cluster:
+        return "a host of the cluster to run it, or to report its end"
+    return state.blocked_by or "its turn"
+
+
+def held_by(view: View, name: str) -> str | None:
+    """What the first of a job's waiting runs waits for."""
+    # With the daemon down, one that the database has as active may be waiting again.
+    recovered = (run for run in view.active if run.job == name and not lookup.is_armed(run))
+    runs = filter(None, (lookup.first_waiting(view.database, name), *recovered))
+    return next(filter(None, (waiting_for(view, run) for run in runs)), None)

@@ -1,0 +1,126 @@
+"""The one way in: what becomes of a request, by its trigger's row in `lifecycle.TRIGGERS`."""
+
+import math
+from collections.abc import Sequence
+
+from schedd.engine import capacity, launches, transitions
+from schedd.engine.actions import Request
+from schedd.engine.coordinator import Permit
+from schedd.engine.events import Origin, RangeExtended
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.errors import Conflict
+from schedd.lifecycle import TRIGGERS, Event
+from schedd.model import ReasonCode, RunRecord
+
+MOST_WAITING_SLOTS = 1000
+
+
+def submit(
+    engine: EngineState,
+    request: Request,
+    items: Sequence[str | None] = (None,),
+    first_id: int | None = None,
+) -> RunRecord:
+    """Add a run for each item of data, with consecutive ids.
+
+    Returns the first of them; or the record that accounts for the request, if it adds no run.
+    """
+    rule, entry = TRIGGERS[request.trigger], engine.jobs.get(request.job)
+    is_replacing = False
+    if entry is not None and rule.disabled == "refuse" and not entry.job.enabled:
+        raise Conflict(
+            f'Job "{request.job}" has enabled = false. Enable it, or try it with run-once.'
+        )
+    if entry is not None and rule.paused == "skip" and entry.state.paused_at is not None:
+        return record_skipped(engine, entry, request, "skip", "paused", entry.state.pause_reason)
+    if rule.overlap == "merge":
+        for run in engine.store.waiting_of(request.job, [request.trigger]):
+            if not run.attempt:
+                return run
+    elif rule.overlap == "policy" and entry is not None:
+        job = entry.job
+        permit = engine.coordinator.permit(job, overlapping=job.overlap == "allow") or Permit()
+        waiting = len(capacity.waiting_slots(engine, entry)) + permit.waiting
+        if _overlaps(engine, entry, permit, waiting):
+            if waiting or job.overlap == "skip":
+                reason = f"overlap: {_rival(engine, entry, permit)}"
+                return record_skipped(engine, entry, request, "skip", "overlap", reason)
+            is_replacing = job.overlap == "replace"
+
+    run = new_run(engine, request, first_id or engine.store.reserve(len(items)))
+    if entry is not None and rule.lane:  # it is the usual lot of an enqueued run to wait
+        run.waited_for = capacity.in_the_way(engine, entry, run)
+        if request.slot is not None:
+            entry.state.skipped_range = entry.state.overlaps = 0
+    event: Event = "hold" if run.due == math.inf else "defer" if run.due else "submit"
+    transitions.apply(engine, event, [run], items=items)
+    reason = f"replaced by run {run.id}" if is_replacing else ""
+    if reason and entry is not None and not launches.stop_oldest(engine, request.job, reason):
+        engine.coordinator.replace_oldest(entry.job)
+    return run
+
+
+def reschedule(engine: EngineState, run: RunRecord, due: float) -> None:
+    """Hold a waiting run, with an infinite time; or give a held one its time."""
+    run.due = due if due > engine.now else 0.0
+    later: Event = "retry" if run.attempt else "defer"
+    transitions.apply(engine, "hold" if due == math.inf else later if run.due else "release", [run])
+
+
+def new_run(engine: EngineState, request: Request, run_id: int) -> RunRecord:
+    """The record for a request, not yet stored."""
+    run = RunRecord(run_id, request.job, request.trigger, request.priority, request.slot)
+    run.key, run.owner, run.created = request.key, request.owner, engine.now
+    run.due = request.due if request.due > engine.now else 0.0
+    return run
+
+
+def record_skipped(
+    engine: EngineState,
+    entry: ScheduledJob,
+    request: Request,
+    event: Event,
+    code: ReasonCode,
+    reason: str,
+    last_slot: int | None = None,
+    count: int = 1,
+    origin: Origin = "host",
+) -> RunRecord:
+    """Record a request or a range of slots that did not run.
+
+    Skipped slots join the record of those before them if the reason is the same.
+    """
+    state, run = entry.state, new_run(engine, request, 0)
+    run.count, run.last_slot = count, last_slot or request.slot
+    may_join = event == "skip" and run.slot is not None and state.skipped_range
+    record = engine.store.get(state.skipped_range) if may_join else None
+    if record is not None and record.state == "skipped" and record.reason == reason:
+        record.finished = engine.now
+        engine.store.extend_range(record, run)
+        engine.emit(RangeExtended(record, run, origin))
+        return record
+    run.id = engine.store.reserve(1)
+    if run.slot is not None:
+        state.skipped_range = run.id
+    transitions.end_unstarted(engine, event, [run], code, reason, origin)
+    return run
+
+
+def _overlaps(engine: EngineState, entry: ScheduledJob, permit: Permit, waiting: int) -> bool:
+    """Whether a further slot is more than the job may have, running and waiting."""
+    job = entry.job
+    if job.overlap == "allow":
+        return waiting >= MOST_WAITING_SLOTS
+    running = len(capacity.holders(engine, ("job", job.name)))
+    return permit.is_own or running + waiting >= job.concurrency
+
+
+def _rival(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
+    job, own = entry.job, ("job", entry.job.name)
+    if permit.is_own:
+        return f"{permit.obstacle} was still running"
+    if capacity.holders(engine, own):
+        name = engine.coordinator.name_for_all(job, capacity.describe(engine, own), is_running=True)
+        return f"{name} was still running"
+    name = next((f"run {run.id}" for run in capacity.waiting_slots(engine, entry)), "a run")
+    return f"{engine.coordinator.name_for_all(job, name, is_running=False)} was still waiting"

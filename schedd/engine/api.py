@@ -1,0 +1,350 @@
+"""The engine as other packages see it: commands go in, and events and actions come out.
+
+A caller sets the time with `advance`, gives its commands, calls `tick`, commits the store, and only
+then carries out `take_actions`. If the commit fails it builds another engine from the store.
+"""
+
+import math
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from schedd.config.job import Job
+from schedd.config.limits import HOST
+from schedd.config.settings import Settings
+from schedd.engine import (
+    admission,
+    backlog,
+    capacity,
+    chains,
+    clock,
+    downtime,
+    eventlog,
+    health,
+    imports,
+    launches,
+    outcomes,
+    recovery,
+    registry,
+    slots,
+    steering,
+    timing,
+)
+from schedd.engine.actions import Action, Notice, Reported, Request
+from schedd.engine.coordinator import Coordinator, Limit
+from schedd.engine.events import (
+    JobPaused,
+    JobResumed,
+    Origin,
+    RangeExtended,
+    RunsEnded,
+    RunsStarted,
+)
+from schedd.engine.state import Allocation, EngineState
+from schedd.engine.steering import CANCELLED, Cancelled
+from schedd.engine.storage import Storage
+from schedd.model import JobState, RunRecord
+from schedd.runner.protocol import AttemptResult, Snapshot, Start
+
+if TYPE_CHECKING:
+    from schedd.schedule import Schedule
+
+__all__ = ["Allocation", "Cancelled", "Engine"]
+
+E = TypeVar("E")
+
+# Of each kind of work in one tick, so that a crowd of jobs never starves the caller's loop.
+_STEPS = 200
+
+# In this order: a pause follows from the count of failures that `health` keeps.
+_LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
+    RunsStarted: (eventlog.on_started, health.on_started, chains.on_started),
+    RunsEnded: (eventlog.on_ended, health.on_ended, steering.pause_after_failures, chains.on_ended),
+    RangeExtended: (health.on_extended,),
+    JobPaused: (eventlog.on_paused,),
+    JobResumed: (eventlog.on_resumed,),
+}
+
+
+class Engine:
+    """The records that it returns are for reading: only its commands change them."""
+
+    def __init__(
+        self,
+        store: Storage,
+        settings: Settings,
+        jobs: Iterable[Job],
+        now: float,
+        monotonic: float,
+        coordinator: Coordinator | None = None,
+    ) -> None:
+        """Restore the last commit. A daemon then calls `end_downtime`; other callers do not."""
+        state = EngineState(store, settings, coordinator or Coordinator(), now, monotonic, now)
+        self._state = state
+        self._notices: list[Notice] = []
+        for kind, listeners in _LISTENERS.items():
+            state.listeners[kind] = [partial(listener, state) for listener in listeners]
+        self.subscribe(Notice, self._notices.append)
+        recovery.restore(state, jobs)
+
+    def subscribe(self, kind: type[E], listener: Callable[[E], None]) -> None:
+        self._state.listeners.setdefault(kind, []).append(listener)
+
+    # Time
+
+    @property
+    def now(self) -> float:
+        return self._state.now
+
+    @property
+    def monotonic(self) -> float:
+        return self._state.monotonic
+
+    def end_downtime(self) -> None:
+        recovery.end_downtime(self._state)
+
+    def advance(self, now: float, monotonic: float) -> None:
+        clock.advance(self._state, now, monotonic)
+
+    def tick(self) -> None:
+        """Do what is due."""
+        # Waiting runs go first: they asked for capacity before any slot that is due now.
+        backlog.dispatch(self._state, _STEPS)
+        slots.serve(self._state, _STEPS)
+        self.check_health(_STEPS)
+
+    def check_health(self, most_jobs: int) -> None:
+        """Notice overdue jobs, and send alerts that were held back."""
+        state = self._state
+        for name in state.checkups.pop(state.now, most_jobs):
+            health.check_up(state, state.jobs[name])
+
+    def deadline(self) -> float:
+        """The wall time of the next tick: infinity if only a command can bring work."""
+        state = self._state
+        if state.ready or state.freed:
+            return state.now
+        timers = state.deciding.first(), state.delays.first(), state.checkups.first()
+        return min(slots.arming_time(state), *timers)
+
+    # Effects
+
+    def take_actions(self) -> list[Action]:
+        """What to carry out, once the store is committed."""
+        actions, self._state.actions = self._state.actions, []
+        return actions
+
+    def take_notices(self) -> list[Notice]:
+        """What to queue for delivery, before the store is committed."""
+        notices = self._notices.copy()
+        self._notices.clear()
+        return notices
+
+    def log(self, level: Literal["info", "warning", "error"], event: str, **fields: object) -> None:
+        self._state.log(level, event, **fields)
+
+    # Jobs and settings
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    def configure(self, settings: Settings) -> None:
+        state = self._state
+        if (settings.max_running, settings.locks) != (
+            self.settings.max_running,
+            self.settings.locks,
+        ):
+            self.disarm_all()  # a slot that was armed within the old limits is decided anew
+        state.settings = settings
+        state.freed.update(dict.fromkeys(state.waiters))  # a limit may have been raised
+
+    def define(self, job: Job) -> None:
+        registry.define(self._state, job)
+
+    def undefine(self, name: str) -> None:
+        registry.undefine(self._state, name)
+
+    def relate(self, related: Collection[str], conflicted: Collection[str]) -> None:
+        registry.relate(self._state, related, conflicted)
+
+    def job_names(self) -> Collection[str]:
+        return self._state.jobs.keys()
+
+    def job(self, name: str) -> Job | None:
+        """The definition that is in force."""
+        entry = self._state.jobs.get(name)
+        return entry.job if entry else None
+
+    def job_state(self, name: str) -> JobState | None:
+        """The job's state, which outlasts its definition."""
+        return self._state.state_of(name)
+
+    def troubled(self) -> Collection[str]:
+        """The jobs that are failing or overdue."""
+        return self._state.troubled
+
+    def forget(self, name: str) -> None:
+        """Drop from memory the state of a removed job, which the caller deletes from the store."""
+        self._state.dormant.pop(name, None)
+
+    # Requests
+
+    def submit(
+        self, request: Request, items: Sequence[str | None] = (None,), first_id: int | None = None
+    ) -> RunRecord:
+        """Ask for a run for each item of data. `first_id` is for ids that were reserved before."""
+        return admission.submit(self._state, request, items, first_id)
+
+    def reschedule(self, run: RunRecord, due: float) -> None:
+        admission.reschedule(self._state, run, due)
+
+    def write_off(self, alive: Collection[int], reason: str) -> None:
+        recovery.write_off(self._state, alive, reason)
+
+    def start_boot_jobs(self) -> None:
+        recovery.start_boot_jobs(self._state)
+
+    def pause(self, name: str, reason: str, origin: Origin = "host") -> bool:
+        """Pause a job. Returns False if it was paused already."""
+        return steering.pause(self._state, name, reason, origin)
+
+    def resume(self, name: str, origin: Origin = "host") -> bool:
+        """Resume a job. Returns False if it was not paused."""
+        return steering.resume(self._state, name, origin)
+
+    def cancel_run(
+        self, run: RunRecord, reason: str = CANCELLED, origin: Origin = "host"
+    ) -> Cancelled:
+        return steering.cancel_run(self._state, run, reason, origin)
+
+    def cancel_job(
+        self, name: str, created_by: float = math.inf, origin: Origin = "host"
+    ) -> Generator[None, None, Cancelled]:
+        """Cancel a job's open runs, yielding between batches."""
+        return steering.cancel_job(self._state, name, created_by, origin)
+
+    def retry_run(self, run: RunRecord, *, dry_run: bool = False) -> None:
+        steering.check_retry(self._state, run)
+        if not dry_run:
+            steering.retry_run(self._state, run)
+
+    def retry_job(
+        self, name: str, since: float = 0.0, *, dry_run: bool = False
+    ) -> Generator[None, None, int]:
+        """Retry every failed enqueued run, and the newest other one unless a newer succeeded."""
+        return steering.retry_job(self._state, name, since, dry_run)
+
+    def hold(self, name: str, lock: str | None) -> Allocation:
+        """Take capacity for a `run-once`, whether or not there is any."""
+        return steering.hold(self._state, name, lock)
+
+    def is_settled(self, held: Allocation) -> bool:
+        return steering.is_settled(self._state, held)
+
+    def obstacle_to(self, held: Allocation, concurrency: int) -> str | None:
+        return steering.obstacle_to(self._state, held, concurrency)
+
+    def release_hold(self, held: Allocation) -> None:
+        capacity.release(self._state, held)
+
+    # Runners
+
+    @property
+    def runner(self) -> str:
+        """The runner that takes new work; empty while there is none."""
+        return self._state.runner
+
+    def use_runner(self, runner: str) -> None:
+        self._state.runner = runner
+
+    @property
+    def active(self) -> Mapping[int, Allocation]:
+        """For each run that a runner has, its allocation."""
+        return self._state.allocations
+
+    def started(self, starts: Iterable[Start]) -> None:
+        outcomes.started(self._state, starts)
+
+    def ended(self, results: Iterable[AttemptResult]) -> None:
+        outcomes.ended(self._state, results)
+
+    def lost(self, run: int, reason: str = recovery.LOST) -> None:
+        outcomes.lost(self._state, run, reason)
+
+    def reconcile(self, runner: str, snapshot: Snapshot, *, is_final: bool = True) -> None:
+        recovery.reconcile(self._state, runner, snapshot, is_final=is_final)
+
+    def disarm_all(self) -> None:
+        for allocation in dict.fromkeys(self._state.allocations.values()):
+            launches.disarm(self._state, allocation)
+
+    # For a coordinator: what it needs to know
+
+    def allocations(self) -> Collection[Allocation]:
+        """All that holds capacity, a `run-once` included."""
+        held = self._state.holders
+        return [each for (kind, _), line in held.items() if kind == "job" for each in line]
+
+    def limits(self, job: Job) -> list[Limit]:
+        return capacity.limits(self._state, job)
+
+    def spare_processes(self) -> int:
+        """How far the host is from `max_running`."""
+        return self.settings.max_running - len(capacity.holders(self._state, HOST))
+
+    def appetite(self, name: str) -> int:
+        """How many enqueued runs the job could start now, in one process."""
+        return backlog.appetite(self._state, self._state.jobs[name])
+
+    def waiting_slots(self, name: str) -> int:
+        entry = self._state.jobs.get(name)
+        return len(capacity.waiting_slots(self._state, entry)) if entry else 0
+
+    def children(self, name: str) -> list[Job]:
+        """The jobs for which this one's results count."""
+        return [child.job for child in chains.children_of(self._state, name)]
+
+    def timetable(self, name: str) -> "Schedule | None":
+        """The schedule by which the job's slots fall, if it is in force and enabled."""
+        entry = self._state.jobs.get(name)
+        return timing.timetable(entry) if entry else None
+
+    # For a coordinator: its answers
+
+    def wake(self, name: str, at: float | None = None) -> None:
+        """Have the job's waiting runs looked at again, now or at a later time."""
+        state = self._state
+        if at is not None:
+            state.delays.bring_forward(name, at)
+        elif (entry := state.jobs.get(name)) and entry.has_waiting:
+            state.mark_ready(name)
+
+    def replan(self, name: str, accounted_until: float = 0.0) -> None:
+        """Look again at the job's next slot, passing over those that others account for."""
+        entry = self._state.jobs[name]
+        timing.advance_cursor(entry.state, accounted_until)
+        timing.plan(self._state, entry)
+
+    def miss_slots(self, name: str, until: float, reason: str) -> None:
+        """Record the job's slots up to this time as missed, whatever its `catch_up` says."""
+        downtime.account(self._state, self._state.jobs[name], until, "downtime", reason)
+        self.replan(name)
+
+    def expire_waiting(self, name: str, down_since: float) -> None:
+        downtime.expire_waiting(self._state, self._state.jobs[name], down_since)
+
+    def stop_oldest(self, name: str, reason: str) -> None:
+        launches.stop_oldest(self._state, name, reason)
+
+    def import_runs(self, reports: Sequence[Reported], origin: Origin) -> None:
+        imports.import_runs(self._state, reports, origin)
+
+    def import_skipped(self, report: Reported, origin: Origin) -> None:
+        imports.import_skipped(self._state, report, origin)
+
+    def give_up(
+        self, run: RunRecord, event: Literal["lose", "skip"], reason: str, origin: Origin
+    ) -> None:
+        """End a waiting run of which the other hosts will report no result."""
+        imports.give_up(self._state, run, event, reason, origin)

@@ -1,0 +1,111 @@
+"""Whether a job may start: `concurrency`, `lock`, `max_running` and `rate_limit`."""
+
+from collections import deque
+
+from schedd.config.job import Job
+from schedd.config.limits import Holder, Resource, capacity_of, resources
+from schedd.config.limits import describe as describe_limit
+from schedd.engine.coordinator import Limit
+from schedd.engine.state import Allocation, EngineState, ScheduledJob
+from schedd.lifecycle import TRIGGERS, Trigger
+from schedd.model import RunRecord
+
+
+def limits(engine: EngineState, job: Job) -> list[Limit]:
+    needed = resources(job.name, job.lock)
+    return [Limit(each, capacity_of(each, job.concurrency, engine.settings)) for each in needed]
+
+
+def holders(engine: EngineState, resource: Resource) -> dict[Allocation, None]:
+    return engine.holders.get(resource) or {}
+
+
+def is_full(engine: EngineState, resource: Resource) -> bool:
+    concurrency = engine.jobs[resource[1]].job.concurrency if resource[0] == "job" else 0
+    return len(holders(engine, resource)) >= capacity_of(resource, concurrency, engine.settings)
+
+
+def obstacle(engine: EngineState, job: Job, *, overlapping: bool = False) -> Resource | None:
+    """The first thing that the job needs and cannot have."""
+    for resource in resources(job.name, job.lock)[overlapping:]:
+        if is_full(engine, resource):
+            return resource
+    return None
+
+
+def overlapping_triggers(engine: EngineState, job: Job) -> list[Trigger]:
+    """The triggers whose runs may now start however many of the job's are going."""
+    if job.overlap != "allow":
+        return []
+    going = holders(engine, ("job", job.name))
+
+    def has_capacity(trigger: Trigger) -> bool:
+        runs = (run for allocation in going for run in allocation.runs.values())
+        return sum(run.trigger == trigger for run in runs) < job.concurrency
+
+    return [
+        trigger
+        for trigger, rule in TRIGGERS.items()
+        if rule.overlap == "policy" or (rule.overlap == "own" and has_capacity(trigger))
+    ]
+
+
+def in_the_way(engine: EngineState, entry: ScheduledJob, run: RunRecord) -> str | None:
+    """What the run would have to wait for, in words."""
+    overlapping = run.trigger in overlapping_triggers(engine, entry.job)
+    if resource := obstacle(engine, entry.job, overlapping=overlapping):
+        return describe(engine, resource)
+    return "rate_limit" if next_start_allowed(engine, entry) > engine.now else None
+
+
+def describe(engine: EngineState, resource: Resource) -> str:
+    """What a run waits for while the resource is full."""
+    return describe_limit(
+        resource, holder_of(next(iter(holders(engine, resource)))), engine.settings
+    )
+
+
+def holder_of(allocation: Allocation) -> Holder:
+    return Holder(allocation.name, next(iter(allocation.runs), None))
+
+
+def waiting_slots(engine: EngineState, entry: ScheduledJob) -> list[RunRecord]:
+    """The job's slots that are due and wait for their first attempt, oldest first."""
+    return engine.store.waiting_slots(entry.job.name) if entry.has_waiting else []
+
+
+def take(engine: EngineState, allocation: Allocation) -> None:
+    for resource in allocation.resources:
+        engine.holders.setdefault(resource, {})[allocation] = None
+    engine.allocations.update(dict.fromkeys(allocation.runs, allocation))
+
+
+def release(engine: EngineState, allocation: Allocation) -> None:
+    for resource in allocation.resources:
+        held = engine.holders[resource]
+        del held[allocation]
+        if not held:
+            del engine.holders[resource]
+        if resource in engine.waiters:
+            engine.freed[resource] = None
+    if (entry := engine.jobs.get(allocation.name)) and entry.has_waiting:
+        engine.ready[allocation.name] = None
+
+
+def next_start_allowed(engine: EngineState, entry: ScheduledJob) -> float:
+    """When `rate_limit` next lets the job start. No window of its period ever holds more."""
+    if entry.job.rate_limit is None:
+        return 0.0
+    limit, period = entry.job.rate_limit
+    if entry.starts is None:
+        stored = engine.store.starts_since(entry.job.name, engine.now - period)
+        entry.starts = deque(at for at in stored if at <= engine.now)  # the clock may be set back
+    while entry.starts and entry.starts[0] + period <= engine.now:
+        entry.starts.popleft()
+    # A claimed run counts as starting now, until its runner says when it did.
+    going = holders(engine, ("job", entry.job.name))
+    claimed = sum(run.state == "claimed" for each in going for run in each.runs.values())
+    excess = len(entry.starts) + claimed - int(limit)
+    if excess < 0:
+        return 0.0
+    return float(period) + (entry.starts[excess] if excess < len(entry.starts) else engine.now)

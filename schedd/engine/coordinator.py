@@ -1,0 +1,93 @@
+"""What the engine must agree on with others before it acts."""
+
+import math
+from typing import NamedTuple
+
+from schedd.config.job import Job
+from schedd.config.limits import Resource
+from schedd.engine.events import Origin
+from schedd.model import JobState, RunRecord
+
+
+class Limit(NamedTuple):
+    """Only so many processes may hold the resource at once."""
+
+    resource: Resource
+    capacity: int
+
+
+class Permit(NamedTuple):
+    """Whether others leave a job capacity for one start."""
+
+    obstacle: str = ""  # what is in the way, in words
+    is_own: bool = False  # whether that is the job's own `concurrency`
+    waiting: int = 0  # its slots that wait elsewhere
+    overlapping: bool = False  # whether `concurrency` was left out of the question
+
+
+_GRANTED = Permit()
+
+
+class Coordinator:
+    """The local form, in which there are no others. `cluster.coordinator` has the Redis form.
+
+    A form that cannot answer at once says no, and wakes the job when it knows.
+    """
+
+    def shares(self, job: Job) -> bool:
+        """Whether others may hold the job's slots, capacity and queue."""
+        return False
+
+    # Slots
+
+    def reserve_slot(self, job: Job, state: JobState, due: float) -> bool:
+        """Whether the job's next slot is this engine's to run. Called whenever that changes."""
+        return True
+
+    def release_slots(self, state: JobState) -> None:
+        """Give up what was reserved, and stop asking for more."""
+
+    def horizon(self, job: Job, state: JobState) -> float:
+        """The time up to which this engine has to account for the job's slots."""
+        return math.inf
+
+    def clock_lead(self, job: Job) -> float:
+        """How long to wait after a slot for the others' clocks to reach it."""
+        return 0.0
+
+    def available_since(self, job: Job) -> float:
+        """Slots that were due before this fell in downtime."""
+        return 0.0
+
+    def downtime_cause(self, job: Job) -> str:
+        return "the daemon was down, or the clock jumped"
+
+    # Capacity
+
+    def permit(self, job: Job, *, overlapping: bool) -> Permit | None:
+        """None while the answer is awaited. A start uses the permit up."""
+        return _GRANTED
+
+    def startable(self, job: Job, runs: list[RunRecord]) -> list[RunRecord]:
+        """Those of the ready runs that this engine may start."""
+        return runs
+
+    def name_for_all(self, job: Job, local_name: str, *, is_running: bool) -> str:
+        """What to call one of this engine's runs in a reason that others also record."""
+        return local_name
+
+    def replace_oldest(self, job: Job) -> None:
+        """Have the job's oldest run stopped, which this engine does not have."""
+
+    # Chains and alerts
+
+    def join(self, child: Job, parent: RunRecord, origin: Origin, *, is_complete: bool) -> bool:
+        """Whether to run the child now, given whether its parents are complete as seen here."""
+        return is_complete
+
+    def reset_join(self, child: Job) -> None:
+        """The child has started for another reason, which uses up its parents' successes."""
+
+    def speaks_for(self, job: Job) -> bool:
+        """Whether this engine sends the alerts for what every engine notices."""
+        return True

@@ -1,0 +1,35 @@
+"""The lines that events add to the daemon's log. Those of other hosts are in their own."""
+
+from schedd.engine.events import JobPaused, JobResumed, RunsEnded, RunsStarted
+from schedd.engine.state import EngineState
+from schedd.text import duration, iso
+
+
+def on_started(engine: EngineState, event: RunsStarted) -> None:
+    run = event.runs[0]
+    if run.trigger != "enqueue" and run.started is not None:  # a queue would flood the log
+        engine.log("info", "run started", job=run.job, run=run.id, trigger=run.trigger)
+
+
+def on_ended(engine: EngineState, event: RunsEnded) -> None:
+    first = event.runs[0]
+    if event.origin == "cluster" or (first.state == "succeeded" and first.trigger == "enqueue"):
+        return
+    for run in event.runs:
+        if run.state == "succeeded":
+            took = (run.finished or 0.0) - (run.started or run.finished or 0.0)
+            engine.log("info", "run succeeded", job=run.job, run=run.id, took=duration(took))
+        elif run.state == "cancelled" and run.attempt:
+            engine.log("info", "run cancelled", job=run.job, run=run.id, reason=run.reason)
+        elif run.state == "skipped" and run.slot is not None:
+            engine.log(
+                "warning", "slot skipped", job=run.job, slot=iso(run.slot), reason=run.reason
+            )
+
+
+def on_paused(engine: EngineState, event: JobPaused) -> None:
+    engine.log("warning", "job paused", job=event.job, reason=event.reason)
+
+
+def on_resumed(engine: EngineState, event: JobResumed) -> None:
+    engine.log("info", "job resumed", job=event.job)

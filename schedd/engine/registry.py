@@ -1,0 +1,125 @@
+"""Jobs coming into force, changing and leaving."""
+
+from collections.abc import Collection
+from operator import attrgetter
+
+from schedd.config.job import Job
+from schedd.engine import capacity, chains, downtime, health, launches, timing, transitions
+from schedd.engine.actions import Order
+from schedd.engine.events import JobChanged
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.lifecycle import TRIGGERS
+from schedd.model import JobState
+from schedd.schedule import SEARCH_STEP
+
+REMOVED = "the job was removed"
+_SETTLING = 60.0  # after a start, the slots that are due go before searches for distant ones
+
+_slot_keys = attrgetter("schedule", "timezone", "excepting", "start_at", "end_at", "enabled")
+_ENDED_BY_REMOVAL = [trigger for trigger, rule in TRIGGERS.items() if rule.removed == "cancel"]
+
+
+def restore(engine: EngineState, job: Job) -> None:
+    """Put a stored job back as the last daemon left it, without parsing its schedule."""
+    entry = engine.jobs[job.name] = ScheduledJob(job, engine.dormant.pop(job.name))
+    state = entry.state
+    if state.claim:
+        pass  # it is planned once the claim is settled
+    elif state.era == engine.store.clock.era:
+        timing.wake_for_next_slot(engine, entry)
+        if state.next_slot is None and job.schedule and job.enabled:  # its search may have given up
+            engine.deciding.set(job.name, max(state.cursor + SEARCH_STEP, engine.now + _SETTLING))
+    else:
+        timing.plan(engine, entry)
+    if job.expect_success_within or state.trouble or state.overdue:
+        health.plan_checkup(engine, entry)
+
+
+def define(engine: EngineState, job: Job) -> None:
+    """Add or replace a job. No slot from before its schedule existed counts."""
+    entry = engine.jobs.get(job.name)
+    if entry is None:
+        entry = _add(engine, job)
+    else:
+        _withdraw(engine, entry)
+        if _slot_keys(job) != _slot_keys(entry.job):
+            _close_schedule(engine, entry, "the schedule was changed before it could run")
+        elif entry.state.next_slot is None or entry.state.next_slot > engine.now:
+            # The same text can mean other times now: the host's zone may have changed.
+            timing.advance_cursor(entry.state, engine.now)
+        was_watched = entry.job.enabled and entry.job.expect_success_within
+        if job.rate_limit != entry.job.rate_limit:
+            entry.starts = None
+        if health.tells_failures(job) and not health.tells_failures(entry.job):
+            # Nobody heard the alerts so far, so they must not hold back the next.
+            entry.state.alerted, entry.state.alerted_at, entry.state.alert_level = 0, 0.0, 0.0
+        entry.job = job
+        if not was_watched and not entry.state.last_success:
+            entry.state.succeeded_at = engine.now
+        if entry.has_waiting:
+            engine.mark_ready(job.name)
+    engine.emit(JobChanged(job.name))
+    timing.plan(engine, entry)
+    health.plan_checkup(engine, entry)
+
+
+def undefine(engine: EngineState, name: str) -> None:
+    """Remove a job. Its attempts finish, and its runs end or wait as their triggers say."""
+    entry = engine.jobs[name]
+    _withdraw(engine, entry)
+    _close_schedule(engine, entry, "the job was removed before it could run")
+    if entry.claim is not None and entry.claim.slot is not None:
+        # It may yet start, and must not do so twice if the file is back in time.
+        timing.advance_cursor(entry.state, entry.claim.slot)
+        entry.state.claim = 0
+    waiting = engine.store.waiting_of(name, _ENDED_BY_REMOVAL)
+    transitions.end_unstarted(engine, "cancel", waiting, "removed", REMOVED)
+    for allocation in capacity.holders(engine, ("job", name)):
+        for run in allocation.runs.values():
+            run.job_removed = True
+        engine.store.save(list(allocation.runs.values()))
+    engine.coordinator.release_slots(entry.state)
+    for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups):
+        timers.clear(name)
+    engine.troubled.discard(name)
+    engine.dormant[name] = engine.jobs.pop(name).state
+    engine.emit(JobChanged(name))
+
+
+def relate(engine: EngineState, related: Collection[str], conflicted: Collection[str]) -> None:
+    """Link the jobs that have `depends_on` or `spread`, given the names of all of them."""
+    entries = [engine.jobs[name] for name in related]
+    for entry in entries:
+        entry.conflicted = entry.job.name in conflicted
+    chains.link(engine, entries)
+    timing.balance_pools(engine, entries)
+
+
+def _add(engine: EngineState, job: Job) -> ScheduledJob:
+    now, store = engine.now, engine.store
+    if state := engine.dormant.pop(job.name, None):
+        entry = engine.jobs[job.name] = ScheduledJob(job, state)
+        timing.advance_cursor(state, now)
+        state.succeeded_at, state.skipped_range = now, 0
+        engine.mark_ready(job.name)  # enqueued runs wait for a job that comes back
+    else:
+        state = store.add_state(JobState(job.name, now, era=store.clock.era, succeeded_at=now))
+        entry = engine.jobs[job.name] = ScheduledJob(job, state)
+    return entry
+
+
+def _withdraw(engine: EngineState, entry: ScheduledJob) -> None:
+    """Make sure that nothing more starts from the definition that is in force."""
+    launches.disarm_job(engine, entry.job.name)
+    if entry.job.worker == "warm":
+        engine.actions.append(Order(engine.runner, "retire", entry.job.name))
+
+
+def _close_schedule(engine: EngineState, entry: ScheduledJob, reason: str) -> None:
+    state = entry.state
+    if state.paused_at is None:
+        downtime.account(engine, entry, engine.now, "removed", reason)
+    else:
+        downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
+    timing.advance_cursor(state, engine.now)
+    state.skipped_range = 0

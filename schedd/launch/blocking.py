@@ -1,0 +1,77 @@
+"""Preparing a launch for a command, which has no loop and can wait for the time limit."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from schedd.config.job import Job
+from schedd.instance import Instance
+from schedd.launch import spec
+from schedd.launch.accounts import Account
+from schedd.launch.surroundings import Steps, Surroundings, time_limit
+from schedd.runner.protocol import Spec
+from schedd.system.helpers import LIMIT, Call, GivenUp, Helpers
+
+T = TypeVar("T")
+
+
+class Preparer:
+    """A context manager. Its methods raise ScheddError, also for what does not answer in time."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._surroundings = Surroundings(instance)
+        self._helpers = Helpers()
+        self._silent: dict[str, GivenUp] = {}  # by lane
+        self._answers: dict[object, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._helpers.close()
+        self._surroundings.close()
+
+    def account(self, user: str | None, group: str | None, seconds: float = LIMIT) -> Account:
+        return self._finish(self._surroundings.account(user, group), seconds)
+
+    def spec(self, job: Job, account: Account) -> Spec:
+        found = self._finish(self._surroundings.survey(job, account), time_limit(job))
+        return spec.build(job, self._instance, account, found)
+
+    def which(
+        self, what: str, name: str, search_path: str, workdir: str, account: Account
+    ) -> str | None:
+        steps = self._surroundings.which(what, name, search_path, workdir, account)
+        return self._finish(steps, LIMIT)
+
+    def call(self, what: str, path: str, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function that touches `path`: in a helper, if its mount might never answer.
+
+        Jobs share most of their paths, so the same call is made only once.
+        """
+        if (key := (function, repr(arguments))) not in self._answers:
+            if mount := self._surroundings.mounts.unsafe_mount(path):
+                call = Call(function, arguments, f"{what} {path}", mount)
+                self._answers[key] = self._wait(call, LIMIT)
+            else:
+                self._answers[key] = function(*arguments)
+        value: T = self._answers[key]
+        return value
+
+    def _wait(self, call: Call, seconds: float) -> Any:
+        """A mount that has had its time is not waited for again, however many jobs name it."""
+        if earlier := self._silent.get(call.lane):
+            raise GivenUp(f"{call.what} was not tried, since {earlier}")
+        try:
+            return self._helpers.wait(call, seconds)
+        except GivenUp as error:
+            self._silent[call.lane] = error
+            raise
+
+    def _finish(self, steps: Steps[T], seconds: float) -> T:
+        try:
+            call = next(steps)
+            while True:
+                call = steps.send(self._wait(call, seconds))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]

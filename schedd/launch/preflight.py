@@ -1,0 +1,224 @@
+"""What would make every run of a job fail, found by preparing its launch and running none of it."""
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from schedd.config.job import Job
+from schedd.config.problems import shown
+from schedd.errors import ScheddError
+from schedd.launch import envfile, inspection
+from schedd.launch.accounts import Account
+from schedd.launch.blocking import Preparer
+from schedd.launch.sizes import TooLong
+from schedd.launch.surroundings import first_word
+from schedd.launch.syntax import option_error, syntax_error
+from schedd.launch.variables import read_env_file, read_secret, read_text
+from schedd.runner.cgroups import CONTROLLERS, limits_of
+from schedd.runner.protocol import Spec
+from schedd.system import scope
+
+_SHELLS = ("sh", "dash", "bash", "ash", "ksh", "zsh")
+
+
+class Problem(NamedTuple):
+    # What is missing may be there by the next slot. What is there and wrong is an error.
+    level: Literal["error", "warning"]
+    message: str
+
+
+class Preflight:
+    def __init__(self, preparer: Preparer, daemon_uid: int) -> None:
+        self._preparer, self._daemon_uid = preparer, daemon_uid
+        self.partly_checked = 0  # jobs whose user we could not stand in for
+
+    def problems(self, job: Job, *, is_installed: bool = True) -> list[Problem]:
+        """A draft may be meant for another daemon, so this one's rights do not count for it."""
+        found = [Problem("warning", text) for text in self._enqueuers(job)]
+        try:
+            account = self._preparer.account(job.user or str(self._daemon_uid), job.group)
+            if is_installed:
+                found += (Problem("warning", text) for text in self._privileges(job, account))
+            for problem in self._launch(job, account):
+                found.append(problem)
+        except ScheddError as error:
+            found.append(Problem("error" if isinstance(error, TooLong) else "warning", str(error)))
+        return list(dict.fromkeys(found))
+
+    def _enqueuers(self, job: Job) -> Iterator[str]:
+        for user in job.enqueue_users:
+            try:
+                self._preparer.account(user, None)
+            except ScheddError as error:
+                yield f"enqueue_users: {error}"
+
+    def _privileges(self, job: Job, account: Account) -> Iterator[str]:
+        if self._daemon_uid == 0:
+            return
+        own = self._preparer.account(str(self._daemon_uid), None)
+        if (account.uid, account.gid) != (own.uid, own.gid):
+            yield f"user, group: the daemon runs as {own.name}, and only root can change them"
+        if job.nice < 0:
+            yield f"nice = {job.nice}: the daemon runs as {own.name}, and only root can go below 0"
+
+    def _launch(self, job: Job, account: Account) -> Iterator[Problem]:
+        is_exact = os.geteuid() == 0 or account.is_ours
+        if not is_exact:
+            self.partly_checked += 1
+            account = account._replace(uid=os.geteuid(), gid=os.getegid())
+        # The rest is prepared without the files that fail, so that one check finds it all.
+        env_files, secrets = [], {}
+        for path in job.env_file:
+            if (yield from self._file("env_file", path, account, is_exact)):
+                env_files.append(path)
+        for name, path in job.secrets.items():
+            if (yield from self._file("secret", path, account, is_exact)):
+                secrets[name] = path
+        rest = Job(job.name, job.path, job.values | {"env_file": env_files, "secrets": secrets})
+        spec = self._preparer.spec(rest, account)
+        paths = _Paths(self._preparer, spec, account, is_exact, env_files == job.env_file)
+        for message in (*paths.problems(job), *_limits(spec), *_syntax(spec)):
+            yield Problem("warning", message)
+
+    def _file(
+        self, key: str, path: str, account: Account, is_exact: bool
+    ) -> Generator[Problem, None, bool]:
+        """Yield the problems of an env file or a secret, and return whether it can be read."""
+        arguments = key, path, account, is_exact, self._daemon_uid
+        is_readable, problems = self._preparer.call(key, path, _examine_file, *arguments)
+        yield from problems
+        return is_readable
+
+
+def _examine_file(
+    key: str, path: str, account: Account, is_exact: bool, daemon_uid: int
+) -> tuple[bool, list[Problem]]:
+    if inspection.is_missing(path):
+        return False, [Problem("warning", f"{key} {path} does not exist")]
+    if not (is_exact or os.access(path, os.R_OK)):
+        return False, []
+    try:
+        if daemon_uid and not inspection.may(account, path, os.R_OK):
+            raise ScheddError(f"{key} {path}: Permission denied for {account.name}")
+        if key == "secret":
+            secret = read_secret(path, account)
+            doubt = f"secret {path} starts or ends with a blank, which is part of its value"
+            return True, [Problem("warning", doubt)] if secret != secret.strip() else []
+        read_env_file(path, account)
+        doubts = envfile.doubts(path, read_text(key, path, account))
+        return True, [Problem("warning", doubt) for doubt in doubts]
+    except ScheddError as error:
+        return False, [Problem("error", str(error))]
+
+
+class _Paths:
+    """What the job's process has to find for itself, after schedd has started it."""
+
+    def __init__(
+        self, preparer: Preparer, spec: Spec, account: Account, is_exact: bool, knows_env: bool
+    ) -> None:
+        self._preparer, self._spec, self._account = preparer, spec, account
+        self._is_exact, self._knows_env = is_exact, knows_env
+
+    def problems(self, job: Job) -> Iterator[str]:
+        spec = self._spec
+        yield from self._examine("workdir", spec["workdir"], inspection.folder_problem)
+        if "argv" in spec:
+            yield from self._program("command", spec["argv"][0])
+        elif "entrypoint" in spec:
+            yield from self._program("python", spec["python"])
+            yield from self._module(job)
+        else:
+            yield from self._program("shell", spec["shell"][0])
+            if os.path.basename(spec["shell"][0]) in _SHELLS and (word := first_word(job)):
+                yield from self._program("command", word, by_shell=True)
+
+    def _examine(
+        self, key: str, path: str, problem_of: Callable[[str, Account], str | None]
+    ) -> Iterator[str]:
+        try:
+            problem = self._preparer.call(key, path, problem_of, path, self._account)
+        except PermissionError:
+            problem = f"{self._account.name} has no permission for {path}" * self._is_exact
+        if problem:
+            yield f"{key}: {problem}"
+
+    def _program(
+        self, key: str, name: str, by_shell: bool = False, depth: int = 0
+    ) -> Iterator[str]:
+        workdir, search_path = self._spec["workdir"], self._spec["env"]["PATH"]
+        path: str | None = os.path.join(workdir, name)
+        if "/" not in name:
+            path = self._preparer.which(key, name, search_path, workdir, self._account)
+        if path is None:
+            if self._knows_env and self._is_exact:
+                yield f"{key}: there is no program {shown(name)} in the job's PATH"
+            return
+        if problems := list(self._examine(key, path, inspection.program_problem)):
+            yield from problems
+            return
+        interpreters = self._preparer.call(key, path, inspection.interpreters, path, self._account)
+        if interpreters is None:
+            if not by_shell:  # a shell would run it as a script
+                yield f"{key}: {path} does not start with a line such as #!/bin/sh"
+        elif any(word.endswith("\r") for word in interpreters):
+            yield f"{key}: {path} has Windows line ends: save it with LF"
+        elif depth < 4:  # the kernel's own limit
+            for word in interpreters:
+                yield from self._program(f"{key}: the #! line of {path}", word, depth=depth + 1)
+
+    def _module(self, job: Job) -> Iterator[str]:
+        spec, entrypoint = self._spec, self._spec["entrypoint"]
+        module = (
+            entrypoint.partition(":")[0] if ":" in entrypoint else entrypoint.rpartition(".")[0]
+        )
+        is_sure = self._knows_env and self._is_exact and "PYTHONHOME" not in spec["env"]
+        if not is_sure or module.partition(".")[0] in sys.stdlib_module_names:
+            return
+        if job.python:
+            python = spec["python"]
+            installed = self._preparer.call("python", python, inspection.site_packages, python)
+        else:
+            installed = inspection.own_packages(module)
+        if installed is None:
+            return
+        for folder in (*spec["env"].get("PYTHONPATH", "").split(":"), "", *installed):
+            path = os.path.join(spec["workdir"], folder)
+            arguments = path, module, self._account
+            if self._preparer.call("the folder", path, inspection.has_module, *arguments):
+                return
+        yield (
+            f"entrypoint: there is no module {shown(module)} that {self._account.name} can read, "
+            f"in {spec['workdir']} or in {job.python or 'the Python of schedd'}. "
+            "Set workdir or python"
+        )
+
+
+def _limits(spec: Spec) -> Iterator[str]:
+    for key in limits_of(spec):
+        if CONTROLLERS[key] not in _cgroup_controllers():
+            lack = f"this host has no cgroup v2 {CONTROLLERS[key]} controller"
+        elif not scope.scope_command("any.scope"):
+            lack = "there is no systemd here to give schedd a cgroup"
+        else:
+            continue
+        yield f"{key}: runs will fail, as {lack}"
+
+
+def _cgroup_controllers() -> list[str]:
+    try:
+        return Path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
+    except OSError:
+        return []
+
+
+def _syntax(spec: Spec) -> Iterator[str]:
+    if "script" not in spec:
+        return
+    shell, *options = spec["shell"]
+    if complaint := option_error(shell, tuple(options)):
+        yield f"shell: {shell} refuses its options: {complaint}"
+    if complaint := syntax_error(shell, spec["script"]):
+        yield f"command: {shell} cannot read it: {complaint}"

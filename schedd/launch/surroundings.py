@@ -1,0 +1,207 @@
+"""Finding a job's user, folder, variables and program, without ever waiting for one.
+
+Each method is a generator. What cannot hang it does itself. Anything else it yields as a `Call`,
+and expects to be sent the value. Most jobs yield nothing.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeVar
+
+from schedd.config.job import DEFAULT_PATH, Job
+from schedd.errors import ScheddError
+from schedd.instance import Instance
+from schedd.launch.accounts import Account, look_up
+from schedd.launch.probes import is_program, probe
+from schedd.launch.variables import read_env_file, read_secret
+from schedd.system import local_accounts
+from schedd.system.files import signature
+from schedd.system.helpers import LIMIT, Call
+from schedd.system.mounts import Mounts
+
+T = TypeVar("T")
+Steps = Generator[Call, Any, T]
+
+DIRECTORY_LANE = "directory users"
+_MEMORY_SECONDS = 0.25  # a queue's runs share an answer, and a schedule's slots do not
+# Beyond these, the work would hold up a loop even on a healthy disk.
+_MOST_FILES = 32
+_MOST_PARSED_BYTES = 8192
+_MOST_FOLDERS = 64
+# Only a plain first word: anything else takes a shell to understand.
+_FIRST_WORD = re.compile(r"\s*([\w./+-]+)(?:[ \t]+(?![ \t(])|[;|&\n]|$)")
+_SHELL_WORDS = re.compile(
+    r"\.|alias|case|cd|command|declare|eval|exec|exit|export|for|function|hash|if|let|local|read"
+    r"|readonly|return|select|set|setopt|shift|shopt|source|time|trap|type|typeset|ulimit|umask"
+    r"|unset|until|wait|while|echo|printf|test|true|false|pwd|kill|pushd"
+)
+
+
+class Found(NamedTuple):
+    workdir: str
+    variables: dict[str, str]  # from the env files
+    secrets: dict[str, str]
+    signatures: dict[str, str]  # of those files, if the runner can check them at the gate
+    python: str | None
+
+
+def time_limit(job: Job) -> float:
+    """How long each of a job's paths and lookups may take."""
+    return min(LIMIT, job.timeout or LIMIT)
+
+
+class Surroundings:
+    def __init__(self, instance: Instance) -> None:
+        self.mounts = Mounts(instance.state)
+        self._recent: dict[object, Any] = {}
+        self._recent_until = 0.0
+        self._mounts_version = 0
+
+    def close(self) -> None:
+        self.mounts.close()
+
+    def account(self, user: str | None, group: str | None) -> Steps[Account]:
+        self._forget_if_old()
+        account: Account | None = self._recent.get((user, group))
+        if account:
+            return account
+        local = local_accounts.user(user or str(os.geteuid()))
+        if local and local.uid == os.geteuid() and group is None:
+            account = Account(local.name, local.uid, os.getegid(), os.getgroups(), local.home)
+            self._recent[user, group] = account
+            return account
+        what = f'the lookup of user "{user or os.geteuid()}"'
+        what += f' and group "{group}"' if group else ""
+        is_local = local and (group is None or local_accounts.has_group(group))
+        call = Call(look_up, (user, group), what, "local users" if is_local else DIRECTORY_LANE)
+        key = user, group, local_accounts.version()
+        found: Account = yield from self._remembered(call, key)
+        return found
+
+    def can_watch_files(self, job: Job) -> bool:
+        """Whether the runner can tell at a gate that an env file or a secret has changed."""
+        paths = [*job.env_file, *job.secrets.values()]
+        return len(paths) <= _MOST_FILES and not any(map(self.mounts.unsafe_mount, paths))
+
+    def survey(self, job: Job, account: Account) -> Steps[Found]:
+        if os.geteuid() != 0 and not account.is_ours:
+            raise ScheddError(
+                f'only root can run a job as user "{account.name}" or in another group'
+            )
+        self._forget_if_old()
+        found = Found((yield from self._workdir(job, account)), {}, {}, {}, None)
+        if job.env_file or job.secrets:
+            yield from self._read_files(job, account, found)
+        search_path = DEFAULT_PATH
+        for variables in (found.variables, job.env, found.secrets):
+            search_path = variables.get("PATH", search_path)
+        if job.python:
+            python = yield from self._interpreter(job.python, search_path, found.workdir, account)
+            found = found._replace(python=python)
+            search_path = f"{os.path.dirname(python)}:{search_path}"
+        # The job's process finds these itself. If one hung there, the run would never end.
+        for what, name in _programs(job):
+            if (key := (name, search_path, found.workdir, account.uid)) not in self._recent:
+                yield from self.which(what, name, search_path, found.workdir, account)
+                self._recent[key] = True
+        return found
+
+    def _workdir(self, job: Job, account: Account) -> Steps[str]:
+        if job.workdir is None:
+            has_home = yield from self._test(
+                "the home folder", account.home, account, os.path.isdir
+            )
+            return account.home if has_home else "/"
+        workdir = job.workdir
+        if workdir == "~" or workdir.startswith("~/"):
+            workdir = account.home + workdir[1:]
+        elif workdir.startswith("~"):
+            what = f"the lookup of the user in workdir {workdir}"
+            call = Call(os.path.expanduser, (workdir,), what, DIRECTORY_LANE)
+            workdir = yield from self._remembered(call, workdir)
+        yield from self._test("workdir", workdir, account, bool)
+        return workdir
+
+    def _read_files(self, job: Job, account: Account, found: Found) -> Steps[None]:
+        """Fill in the variables, the secrets and the signatures."""
+        is_watched = self.can_watch_files(job)
+        if is_watched:  # taken before the files are read, so that a change in between is one
+            paths = [*job.env_file, *job.secrets.values()]
+            found.signatures.update({path: signature(path) for path in paths})
+        if is_watched and sum(map(_size, job.env_file)) <= _MOST_PARSED_BYTES:
+            for name, path in job.secrets.items():
+                found.secrets[name] = read_secret(path, account)
+            for path in job.env_file:
+                found.variables.update(read_env_file(path, account))
+            return
+        for name, path in job.secrets.items():
+            found.secrets[name] = yield self._reading("secret", read_secret, path, account)
+        for path in job.env_file:
+            found.variables.update((yield self._reading("env_file", read_env_file, path, account)))
+
+    def _reading(self, what: str, read: Callable[..., object], path: str, account: Account) -> Call:
+        lane = self.mounts.unsafe_mount(path) or "large files"
+        return Call(read, (path, account), f"{what} {path}", lane)
+
+    def _interpreter(self, python: str, search: str, workdir: str, account: Account) -> Steps[str]:
+        if "/" in python and (yield from self._test("python", python, account, os.path.isdir)):
+            python = os.path.join(python, "bin", "python")
+        if found := (yield from self.which("python", python, search, workdir, account)):
+            return found
+        raise ScheddError(f"python: there is no interpreter at {python}")
+
+    def which(
+        self, what: str, name: str, search_path: str, workdir: str, account: Account
+    ) -> Steps[str | None]:
+        folders = [""] if "/" in name else search_path.split(":", _MOST_FOLDERS)[:_MOST_FOLDERS]
+        what = what if "/" in name else "the search of PATH at"
+        for folder in folders:
+            path = os.path.join(workdir, folder, name)
+            if (yield from self._test(what, path, account, is_program)):
+                return path
+        return None
+
+    def _test(
+        self, what: str, path: str, account: Account, test: Callable[[str], bool]
+    ) -> Steps[bool]:
+        if (mount := self.mounts.unsafe_mount(path)) is None:
+            return test(path)
+        call = Call(probe, (path, account, test), f"{what} {path}", mount)
+        return bool((yield from self._remembered(call, (path, account.uid, test))))
+
+    def _remembered(self, call: Call, key: object) -> Steps[Any]:
+        if value := self._recent.get(key):
+            return value
+        self._recent[key] = value = yield call
+        return value
+
+    def _forget_if_old(self) -> None:
+        now, version = time.monotonic(), self.mounts.version()
+        if now >= self._recent_until or version != self._mounts_version:
+            self._recent.clear()
+            self._recent_until, self._mounts_version = now + _MEMORY_SECONDS, version
+
+
+def _programs(job: Job) -> list[tuple[str, str]]:
+    """What the job's process executes before any code of the job's own runs."""
+    if isinstance(job.command, list):
+        return [("the program", job.command[0])]
+    if job.command is None:
+        return []
+    # For any other script, the folders that come before the system's own must answer.
+    return [("the shell", job.shell[0]), ("the program", first_word(job) or "sh")]
+
+
+def first_word(job: Job) -> str | None:
+    """Return the program with which a string command begins, if that is plain to see."""
+    match = _FIRST_WORD.match(job.command) if isinstance(job.command, str) else None
+    return match[1] if match and not _SHELL_WORDS.fullmatch(match[1]) else None
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0

@@ -1,0 +1,48 @@
+"""Asking the system's own shell whether it can parse a command."""
+
+import os
+import re
+import subprocess
+from functools import lru_cache
+
+_SYSTEM_SHELL = re.compile(r"((/usr)?/bin/)?(sh|dash|bash|ash)")
+# Most commands are words, redirections and pipes, and need no process to tell that they parse.
+_WORD = r"""(?:[\w./:=,@%+*?~$-]|'[^']*'|"[^"`\\({]*")++"""
+_SIMPLE = rf"(?: *+(?:>>|[<>]|>&(?=\d\b))? *+{_WORD})++"
+_PLAIN = re.compile(rf"{_SIMPLE}(?: *+(?:&&|\|\||[;|]){_SIMPLE})*+\s*")
+# Only options that read no start-up file, and that cannot turn `-n` off.
+_SET_OPTIONS = re.compile(r"(-[aefuvxCE]+ |-[aefuvxCE]*o (?!interactive)[a-z]+ )+")
+_KEYWORD = re.compile(
+    r"(^|[;&|]) *(if|then|elif|else|fi|for|while|until|do|done|case|in|esac|function|select)\b"
+)
+
+
+@lru_cache(maxsize=1024)
+def syntax_error(shell: str, script: str) -> str | None:
+    """Return the shell's complaint. Nothing is run, and any other program is not asked."""
+    is_plain = _PLAIN.fullmatch(script) and not _KEYWORD.search(script)
+    # Options and aliases change the grammar, but only when the script runs.
+    if is_plain or not _SYSTEM_SHELL.fullmatch(shell) or re.search(r"\b(shopt|alias)\b", script):
+        return None
+    return _complaint(shell, (), script)
+
+
+@lru_cache(maxsize=1024)
+def option_error(shell: str, options: tuple[str, ...]) -> str | None:
+    """Return the shell's complaint about options such as `-o pipefail`, which dash may lack."""
+    is_asked = _SYSTEM_SHELL.fullmatch(shell) and _SET_OPTIONS.fullmatch(" ".join(options) + " ")
+    return _complaint(shell, options, "") if is_asked else None
+
+
+def _complaint(shell: str, options: tuple[str, ...], script: str) -> str | None:
+    try:
+        done = subprocess.run(
+            [shell, "-n", *options],
+            input=script.encode(),
+            env={"PATH": os.defpath},
+            capture_output=True,
+        )
+    except OSError:
+        return None
+    complaint = done.stderr.decode(errors="replace").partition("\n")[0]
+    return complaint.removeprefix(f"{shell}: ") if done.returncode else None

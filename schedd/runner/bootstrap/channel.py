@@ -1,0 +1,79 @@
+"""The worker's end of its two descriptors: orders come in, and reports go out."""
+
+from __future__ import annotations
+
+import marshal
+from _thread import RLock
+from os import set_blocking, set_inheritable, write
+from time import sleep
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO, NoReturn
+
+    Attempt = tuple[int, int, str, str | None]  # run, number, slot, data
+    Exit = tuple[int, bytes, bytes]  # exit status, result, failure
+
+CHANNEL, REPORTS = 3, 4
+LARGEST_RESULT = 1 << 20
+LARGEST_PROGRESS = 4000
+LONGEST_TEXT = 8000
+
+_writing = RLock()  # a job's threads may report progress while a long result is written
+
+
+def take_descriptors() -> None:
+    set_inheritable(CHANNEL, False)
+    set_inheritable(REPORTS, False)
+    set_blocking(REPORTS, False)
+
+
+def next_batch(orders: BinaryIO) -> tuple[list[Attempt], int, float]:
+    """Wait for attempts, the number of failures in a row that ends them, and their deadline."""
+    try:
+        attempts, failure_limit = marshal.loads(marshal.load(orders))
+        return attempts, failure_limit, marshal.load(orders)
+    except (EOFError, OSError):
+        raise SystemExit from None
+
+
+def report(line: bytes) -> None:
+    with _writing:
+        while line:
+            try:
+                line = line[write(REPORTS, line) :]
+            except BlockingIOError:
+                ring()
+                sleep(0.0005)
+
+
+def ring() -> None:
+    write(CHANNEL, b"\n")
+
+
+def tell(line: bytes, *, urgent: bool = False) -> None:
+    """Report what a run does not depend on."""
+    try:
+        report(line)
+        if urgent:
+            ring()
+    except OSError:  # the job has closed the descriptor, or the runner has died
+        pass
+
+
+def as_field(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")[:LONGEST_TEXT].replace(b"\n", b"\0")
+
+
+def note(text: str) -> None:
+    tell(b"note\t%s\n" % as_field(text))
+
+
+def leave(status: int, result: bytes, failure: bytes) -> NoReturn:
+    tell(b"exit\t%d\t0\t0\t%s\t%s\n" % (status, result, failure))
+    raise SystemExit(status)
+
+
+def leave_stale() -> NoReturn:
+    tell(b"stale\n", urgent=True)
+    raise SystemExit

@@ -1,0 +1,210 @@
+"""The boundary between schedd's code and the job's: importing the function, and calling it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from os import getpid
+
+from .channel import LARGEST_PROGRESS, LARGEST_RESULT, as_field, note, tell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .channel import Attempt, Exit
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+CO_VARARGS = 4
+_USUAL_NAMES = ("", "r", "ctx", "context", "job", "task")  # besides those with "run" in them
+
+_loaded_by_python = set(sys.modules)
+_values: Any = None
+
+
+def values() -> Any:
+    """The JSON codec, which is slow to import, and which many jobs never need."""
+    global _values
+    if _values is None:
+        from .values import Codec
+
+        _values = Codec()
+    return _values
+
+
+class RunArgument:
+    """The argument of a function that takes one."""
+
+    __module__ = "__main__"  # where pickle finds it, when a job hands it to a forked pool
+
+    def __init__(self, job: str, run: int, attempt: int, slot: str, data: str | None) -> None:
+        self.job = job
+        self.id = run
+        self.attempt = attempt
+        self.slot = slot or None
+        self.data = None if data is None else values().decode(data)
+
+    def progress(self, value: object) -> None:
+        """Show a small JSON-like value in `schedd status`."""
+        if text := values().encode(value, LARGEST_PROGRESS):
+            tell(b"progress\t%d\t%s\n" % (self.id, text), urgent=True)
+        elif not hasattr(self, "_was_told"):
+            self._was_told = True
+            note(f"the progress is not kept: it is over {LARGEST_PROGRESS} bytes")
+
+    def __repr__(self) -> str:
+        return f"<run {self.id} of {self.job}, attempt {self.attempt}>"
+
+
+class Entrypoint:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        """Enter the job's folder and import its function. Raises whatever that does."""
+        self.job, self.name = settings["job"], settings["entrypoint"]
+        self.pid = getpid()
+        self.loop: Any = None
+        self.is_warm = settings["warm"]
+        vars(sys.modules["__main__"])["RunArgument"] = RunArgument
+        try:
+            os.chdir(settings["workdir"])
+        except OSError as error:
+            sys.exit(f"cannot enter workdir {settings['workdir']}: {error.strerror}")
+        sys.path.insert(0, os.getcwd())
+        name = self.name
+        module, _, path = name.partition(":") if ":" in name else name.rpartition(".")
+        self.package = module.partition(".")[0]
+        target = _import_job(module, self.package)
+        for attribute in path.split("."):
+            target = getattr(target, attribute)
+        if not callable(target):
+            raise TypeError(f"the entrypoint {name} is not a function")
+        self.function: Callable[..., Any] = target
+        self.parameter = _required_parameter(target)
+        self.takes_run = self.parameter is not None
+
+    def explain_arguments(self, attempt: Attempt) -> None:
+        """Say what the function is given, if it looks as though it expects something else."""
+        name = self.parameter
+        if name is None:
+            if attempt[3] is not None:
+                note(f"{self.name} needs no argument, so it is not given the run or its data")
+        elif "run" not in name.lower() and name.strip("_") not in _USUAL_NAMES:
+            note(f"{self.name} is given the run as `{name}`; the run's data is `{name}.data`")
+
+    def call(self, attempt: Attempt) -> Exit:
+        """Never raises. Once the function has returned, nothing turns that into a failure."""
+        try:
+            if self.takes_run:
+                value = self.function(RunArgument(self.job, *attempt))
+            else:
+                value = self.function()
+            if value is not None and type(value) not in (dict, list, str, int):
+                value = self._complete(value)
+        except BaseException as error:
+            return failure(error)
+        if value is None:
+            return 0, b"", b""
+        kind = type(value)
+        if not self.takes_run and kind is not bool and issubclass(kind, int):
+            return _exit_status(int.__add__(value, 0))
+        if getpid() != self.pid:  # the job forked, and this is its child
+            return 0, b"", b""
+        if kind is int and -(1 << 64) < value < 1 << 64:
+            return 0, b"%d" % value, b""
+        # Encoding calls the job's own methods, which may hang, crash or use up the memory.
+        tell(b"returned\n")
+        try:
+            result = values().encode(value, LARGEST_RESULT)
+        except BaseException:
+            result = b""
+        if not result:
+            note(f"the result is not kept: it is over {LARGEST_RESULT} bytes, or nested too deeply")
+        return 0, result, b""
+
+    def _complete(self, value: Any) -> Any:
+        """Run what a call has only prepared: a coroutine or a generator."""
+        kind = type(value)
+        name = kind.__name__
+        if name == "async_generator" or hasattr(kind, "__await__"):
+            if self.loop is None:
+                from .coroutines import FreshLoop, WarmLoop
+
+                self.loop = WarmLoop(self.package) if self.is_warm else FreshLoop()
+            value = self.loop.run(value)
+            return self._complete(value) if type(value).__name__ == "generator" else value
+        if name.endswith("GeneratorContextManager"):
+            raise TypeError(f"the entrypoint {self.name} is a context manager: none of it has run")
+        if name == "generator":
+            try:
+                while True:
+                    next(value)
+            except StopIteration as end:
+                value = end.value
+            return self._complete(value)
+        return value
+
+
+def failure(error: BaseException) -> Exit:
+    from .failures import exit_of
+
+    return exit_of(error)
+
+
+def _exit_status(number: int) -> Exit:
+    if number == 0:
+        return 0, b"", b""
+    shown = number if abs(number) < 1 << 64 else "a huge number"
+    reason = f"the function returned {shown}, which is its exit status as it takes no run"
+    return number & 255 or 1, b"", b"\t" + as_field(reason)
+
+
+def _import_job(module: str, package: str) -> Any:
+    plain_import = sys.modules["builtins"].__import__
+    has_library = STANDARD_LIBRARY in sys.path
+    folders = sys.path[: sys.path.index(STANDARD_LIBRARY) if has_library else 1]
+    standard = getattr(sys, "stdlib_module_names", None) or {
+        *_names_in([STANDARD_LIBRARY, f"{STANDARD_LIBRARY}/lib-dynload"]),
+        *sys.builtin_module_names,
+    }
+    if clashes := (_names_in(folders) & standard) - (_loaded_by_python - {package}):
+        from .shadowing import keep_apart
+
+        keep_apart(clashes, standard, folders, package)
+    plain_import(module)
+    return sys.modules[module]
+
+
+def _names_in(folders: list[str]) -> set[str]:
+    names = set()
+    for folder in folders:
+        try:
+            names |= {entry.partition(".")[0] for entry in os.listdir(folder)}
+        except OSError:
+            continue
+    return names
+
+
+def _required_parameter(function: Any) -> str | None:
+    """The name of the first argument that the function needs; "" if it is marked as the run."""
+    if type(function) is type(failure) and not function.__code__.co_flags & CO_VARARGS:
+        code = function.__code__
+        if code.co_argcount <= len(function.__defaults__ or ()):
+            return None
+        name: str = code.co_varnames[0]
+    else:
+        import inspect  # slow, so only for wrappers, methods and the like
+
+        try:
+            signature = inspect.signature(function)
+        except (ValueError, TypeError):  # a built-in with no signature
+            return None
+        try:
+            signature.bind()
+        except TypeError:
+            name = next(iter(signature.parameters))
+        else:
+            return None
+    try:
+        return "" if "Run" in str(function.__annotations__[name]) else name
+    except Exception:  # from Python 3.14, annotations are evaluated here
+        return name

@@ -1,0 +1,76 @@
+"""The variables that tell a warm worker's run, and the programs that it starts, which run it is."""
+
+from __future__ import annotations
+
+from os import environb, putenv
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .channel import Attempt
+
+_VALUES_BEFORE_REUSE = 1000
+_LONGEST_ENTRY = 128
+
+
+class RunVariables:
+    """The C library keeps every value that `os.environ` is ever given, which adds up.
+
+    So a worker that has set many changes to one buffer for each name. That takes ctypes, which is
+    too slow to import for the first.
+    """
+
+    def __init__(self) -> None:
+        self._python: dict[bytes, bytes] = vars(environb)["_data"]
+        self._count = 0
+        self._libc: Any = None
+        self._buffers: dict[bytes, Any] = {}
+        self._id_field: Any = None
+        self._run_id: Any = None  # the value's part of its buffer, while that is in the environment
+        self._number, self._slot = 0, ""
+
+    def forget(self) -> None:
+        """Something else may have set the variables."""
+        self._run_id, self._number = None, 0
+
+    def set(self, attempt: Attempt) -> None:
+        run, number, slot, _ = attempt
+        if self._run_id is None:
+            self._put(b"SCHEDD_RUN_ID", b"%d" % run)
+        else:
+            self._run_id.value = self._python[b"SCHEDD_RUN_ID"] = b"%d" % run
+        if number != self._number or slot != self._slot:
+            self._number, self._slot = number, slot
+            self._put(b"SCHEDD_ATTEMPT", b"%d" % number)
+            self._put(b"SCHEDD_SLOT", slot.encode())
+
+    def _put(self, name: bytes, value: bytes) -> None:
+        self._python[name] = value
+        if self._libc:
+            buffer = self._buffers[name]
+            buffer.value = b"%s=%s" % (name, value)
+            self._libc.putenv(buffer)
+            if name == b"SCHEDD_RUN_ID":
+                self._run_id = self._id_field
+            return
+        putenv(name, value)
+        self._count += 1
+        if self._count == _VALUES_BEFORE_REUSE:
+            self._make_buffers()
+
+    def _make_buffers(self) -> None:
+        try:
+            import ctypes
+
+            libc = ctypes.PyDLL(None)
+        except (ImportError, OSError):  # some builds lack it
+            return
+        # Never freed, since the environment is read until the process has gone.
+        libc.malloc.restype = ctypes.POINTER(ctypes.c_char * _LONGEST_ENTRY)
+        for name in (b"SCHEDD_RUN_ID", b"SCHEDD_ATTEMPT", b"SCHEDD_SLOT"):
+            self._buffers[name] = libc.malloc(_LONGEST_ENTRY).contents
+        offset = len("SCHEDD_RUN_ID=")
+        field = ctypes.c_char * (_LONGEST_ENTRY - offset)
+        self._id_field = field.from_buffer(self._buffers[b"SCHEDD_RUN_ID"], offset)
+        self._libc = libc

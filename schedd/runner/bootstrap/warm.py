@@ -1,0 +1,143 @@
+"""A worker that serves batch after batch."""
+
+from __future__ import annotations
+
+import sys
+from fcntl import ioctl
+from os import _exit, dup, dup2, getpid
+from termios import FIONREAD
+from time import monotonic, process_time_ns, sleep, time_ns
+
+from .channel import as_field, leave, leave_stale, next_batch, report, ring, take_descriptors, tell
+from .entrypoint import Entrypoint, failure, values
+from .freshness import Freshness
+from .process_state import BY_MODULE
+from .reset import ProcessState
+from .variables import RunVariables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
+
+    from .channel import Attempt
+
+DRAIN_SECONDS = 5
+_RING_EVERY = 250  # runs, so that the results of a long batch are stored while it goes on
+_NOTHING = bytes(4)  # what FIONREAD says of an empty pipe
+
+
+def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
+    take_descriptors()
+    pipes = (dup(1), dup(2))
+    freshness = Freshness([sys.prefix, settings["workdir"]])
+    state = ProcessState(BY_MODULE)
+    try:
+        entrypoint = Entrypoint(settings)
+    except BaseException as error:
+        next_batch(orders)
+        if settings["ahead"]:  # it may have been mended since
+            leave_stale()
+        status, _, why = failure(error)
+        leave(status or 1, b"", why)
+    if settings["ahead"]:
+        values()  # while there is time
+    worker = _Worker(entrypoint, state, pipes)
+    checked = not settings["ahead"]  # a worker started for a batch always serves it
+    while True:
+        freshness.note_imports()
+        batch = next_batch(orders)
+        if not checked and freshness.is_stale():
+            leave_stale()
+        checked = False
+        worker.serve(*batch)
+        ring()
+
+
+class _Worker:
+    def __init__(self, entrypoint: Entrypoint, state: ProcessState, pipes: tuple[int, int]) -> None:
+        self._entrypoint, self._state, self._pipes = entrypoint, state, pipes
+        self._outputs = (dup(1), dup(2))  # where the import has left them
+        self._variables = RunVariables()
+        self._unread = bytearray(4)
+        self._failures = 0  # in a row
+        state.begin()
+
+    def serve(self, attempts: list[Attempt], failure_limit: int, deadline: float) -> None:
+        entrypoint, state = self._entrypoint, self._state
+        entrypoint.explain_arguments(attempts[0])
+        cpu = process_time_ns()
+        for count, attempt in enumerate(attempts, 1):
+            self._variables.set(attempt)
+            status, result, why = state.context.copy().run(entrypoint.call, attempt)
+            if getpid() != entrypoint.pid:
+                _exit(status)
+            self._failures = self._failures + 1 if status else 0
+            last = (
+                not self._reset(status)
+                or attempt is attempts[-1]
+                or self._failures >= failure_limit > 0
+                or monotonic() >= deadline
+            )
+            before, cpu = cpu, process_time_ns()
+            report(
+                b"%s\t%d\t%d\t%d\t%s\t%s\n"
+                % (
+                    b"last" if last else b"next",
+                    status,
+                    time_ns() // 1000,
+                    (cpu - before) // 1000,
+                    result,
+                    why,
+                )
+            )
+            if last:
+                return
+            if not count % _RING_EVERY:
+                tell(b"", urgent=True)
+            # Only after "next" is written: past the deadline, the runner trusts what it has read.
+            if monotonic() >= deadline:
+                return report(b"late\n")
+
+    def _reset(self, status: int) -> bool:
+        """Leave nothing of a run for the next. False if the worker must retire instead."""
+        unread, lasting = self._unread, ""
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            ioctl(1, FIONREAD, unread)
+            if unread == _NOTHING:
+                ioctl(2, FIONREAD, unread)
+            is_clean = unread == _NOTHING and not self._state.has_changed()
+        except Exception:
+            is_clean = False
+        if not is_clean:
+            lasting = self._clean_up(status)
+        if (loop := self._entrypoint.loop) and loop.has_strays:
+            lasting = "tasks that ignore being cancelled"
+        if lasting:
+            tell(b"retire\t%s\n" % as_field(f"what the run left cannot be undone: {lasting}"))
+        return not lasting
+
+    def _clean_up(self, status: int) -> str:
+        """Returns what the run has left that cannot be undone, if anything."""
+        for name in ("stdout", "stderr"):
+            try:  # noqa: SIM105  (contextlib is slow to import)
+                getattr(sys, name).flush()
+            except Exception:
+                pass
+        lasting = ""
+        if self._state.has_changed():
+            if not status:
+                tell(b"returned\n")
+            lasting = self._state.restore()
+            self._variables.forget()
+        try:
+            dup2(self._outputs[0], 1)
+            dup2(self._outputs[1], 2)
+            patience = monotonic() + DRAIN_SECONDS
+            for pipe in self._pipes:  # so that the runner knows whose output is whose
+                while ioctl(pipe, FIONREAD, _NOTHING) != _NOTHING and monotonic() < patience:
+                    sleep(0.00005)
+        except OSError:
+            return "it closed descriptors that belong to schedd"
+        return lasting

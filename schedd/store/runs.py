@@ -1,0 +1,393 @@
+"""The engine's reads and writes of runs and job states."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import fields, replace
+from operator import attrgetter
+
+from schedd.lifecycle import FAILED, TRIGGERS, Trigger
+from schedd.model import AttemptRecord, Batch, Clock, JobState, RunRecord
+from schedd.store.budget import RUN_BYTES, Budget
+from schedd.store.database import Database, columns, placeholders
+from schedd.store.schema import HISTORY, HOLDS_KEY, NOTABLE, WAITING
+from schedd.system.space import FOR_EXTRAS
+
+RUN = columns(RunRecord)
+JOB_STATE = columns(JobState)
+ATTEMPT = ", ".join(AttemptRecord._fields)
+IS_FAILED = f"+state IN {FAILED}"  # the sign keeps SQLite on the index of the job's own runs
+# The front of a job's queue on this host. `due` is 0 for a ready run, and for no other that waits.
+_READY = f"job = ? AND {WAITING} AND in_cluster = 0 AND due = 0"
+_LATER = f"job = ? AND {WAITING} AND in_cluster = 0 AND due > 0"
+
+_data = attrgetter("data")
+_RUNS_A_BATCH, _BYTES_A_BATCH = 2000, 2**20
+
+_run_row = attrgetter(*RUN.split(", "))
+_state_row = attrgetter(*JOB_STATE.split(", "))
+_clock_row = attrgetter(*(field.name for field in fields(Clock)))
+
+# A run that has had no attempt has nothing but defaults after these, bar its owner.
+_UNTRIED = RUN[: RUN.index(", due")]
+# What changes in a run's life, after it is added.
+_CHANGING = (
+    *("state", "due", "in_cluster", "attempt", "retried", "losses", "runner", "cancel_request"),
+    *("job_removed", "started", "finished", "exit_code", "cpu", "memory", "result", "exception"),
+    *("last_line", "reason", "reason_code", "count", "last_slot", "reopened"),
+)
+_SAVE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE id = ?"
+_saved_row = attrgetter(*_CHANGING, "id")
+_ADD = f"INSERT INTO runs (lane, {RUN}) VALUES (?, {placeholders(RunRecord)})"
+_BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened"]
+_bare_row = attrgetter(*_BARE)
+_ADD_BARE = f"INSERT INTO runs (lane, {', '.join(_BARE)}) VALUES (?{', ?' * len(_BARE)})"
+_REQUESTED = "job, trigger, priority, slot, state, created, waited_for, due, key, owner"
+_requested = attrgetter(*_REQUESTED.split(", "))
+_ADD_LIKE = f"INSERT INTO runs (id, data, lane, {_REQUESTED})"
+_ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 12})"
+_ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 11} FROM json_each(?) AS item"
+
+_SHORT_TEXT = 60  # characters of a result or a reason, which are stored however full the disk is
+_NO_SPACE = "its result was not kept: the state's disk was nearly full"
+
+
+class RunStore:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.clock = Clock(*database.fact("clock", ()))
+        # Ids of deleted runs are never used again: logs still hold them.
+        self._stored_next_run: int = database.fact("next_run", 1)
+        self.next_run = max(
+            self._stored_next_run, (database.value("SELECT max(id) FROM runs") or 0) + 1
+        )
+        self.totals: Counter[tuple[str, str]] = Counter()  # changes since the last commit
+        self.grown: set[str] = set()  # jobs with more history since retention last looked
+        self.grown_bytes = 0  # about how much
+        self.budget = Budget(database)
+        self._changed: dict[str, JobState] = {}
+        self._tracked = _tracking(self._changed)
+        self._uptime: int | None = None
+
+    def begin_uptime(self, now: float) -> None:
+        cursor = self.database.write("INSERT INTO uptimes (since, until) VALUES (?, ?)", now, now)
+        self._uptime = cursor.lastrowid
+
+    def end_uptime(self, now: float) -> None:
+        self.database.write(
+            "UPDATE uptimes SET until = ?, clean = 1 WHERE id = ?", now, self._uptime
+        )
+
+    def commit(self) -> None:
+        """Put all changes on disk, with one sync."""
+        database = self.database
+        if self._changed:
+            database.write_many(
+                f"REPLACE INTO job_states VALUES ({placeholders(JobState)})",
+                map(_state_row, self._changed.values()),
+            )
+            database.set_fact("clock", _clock_row(self.clock))
+            database.write(
+                "UPDATE uptimes SET until = ? WHERE id = ?", self.clock.seen, self._uptime
+            )
+            self._changed.clear()
+        if self.totals:
+            database.write_many(
+                "INSERT INTO totals VALUES (?, ?, ?)"
+                " ON CONFLICT (job, kind) DO UPDATE SET count = count + excluded.count",
+                [(*key, change) for key, change in self.totals.items() if change],
+            )
+            self.totals.clear()
+        database.commit()
+
+    # Job states
+
+    def job_states(self) -> list[JobState]:
+        """Every job's state. Each change to one is stored with the next commit."""
+        rows = self.database.connection.execute(f"SELECT {JOB_STATE} FROM job_states")
+        states = [JobState(*row) for row in rows]
+        for state in states:
+            state.__class__ = self._tracked  # only now, since tracking slows the constructor
+        return states
+
+    def add_state(self, state: JobState) -> JobState:
+        """Store a state with the next commit, and each later change to it."""
+        state.__class__ = self._tracked
+        self._changed[state.name] = state
+        return state
+
+    def total(self, job: str, kind: str) -> int:
+        stored = self.database.value(
+            "SELECT count FROM totals WHERE job = ? AND kind = ?", job, kind
+        )
+        return int(stored or 0) + self.totals[job, kind]
+
+    # Writing runs
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new run ids."""
+        self.next_run += count
+        return self.next_run - count
+
+    def remember_ids(self) -> None:
+        """Store the next id. Needed when the highest in use may be one that no row holds."""
+        if self._stored_next_run != self.next_run:
+            self._stored_next_run = self.next_run
+            self.database.set_fact("next_run", self.next_run)
+
+    def add(self, run: RunRecord) -> None:
+        # Binding None is slow, and a run that a cluster has just handed over has little else.
+        is_bare = run.state == "ready" and run.finished is None
+        statement, row = (_ADD_BARE, _bare_row) if is_bare else (_ADD, _run_row)
+        self.database.write(statement, TRIGGERS[run.trigger].lane, *row(run))
+        self.totals[run.job, "open"] += 1
+
+    def add_like(self, first: RunRecord, items: Sequence[str | None]) -> None:
+        """Add a waiting run for each item of data, with consecutive ids."""
+        shared = TRIGGERS[first.trigger].lane, *_requested(first)
+        if len(items) == 1:
+            self.database.write(_ADD_ONE, first.id, items[0], *shared)
+        else:
+            self.database.write(_ADD_MANY, first.id, *shared, json.dumps(items))
+        self.totals[first.job, "open"] += len(items)
+
+    def claim(self, runs: Sequence[RunRecord]) -> None:
+        """Store runs that one runner is to be given."""
+        self.database.write(
+            "UPDATE runs SET state = ?, runner = ?, attempt = attempt + 1, progress = NULL"
+            " WHERE id IN (SELECT value FROM json_each(?))",
+            *(runs[0].state, runs[0].runner, json.dumps([run.id for run in runs])),
+        )
+
+    def save(self, runs: Sequence[RunRecord]) -> None:
+        self.database.write_many(_SAVE, map(_saved_row, runs))
+
+    def close(self, runs: Sequence[RunRecord]) -> None:
+        """Store runs of one job that have reached one final state, as fully as the disk allows."""
+        size = _text_size(runs)
+        if size <= _SHORT_TEXT * len(runs) or self.budget.grant(size, FOR_EXTRAS):
+            self._close(runs)
+        else:
+            self._close(runs := [_shortened(run) for run in runs])
+            self.save(runs)  # a success is otherwise stored with no reason
+        data = sum(map(len, filter(None, map(_data, runs))))
+        if data and runs[0].state == "succeeded":
+            self.database.holds_deleted_data, data = True, 0
+        self.grown_bytes += size + data + RUN_BYTES * len(runs)
+
+    def _close(self, runs: Sequence[RunRecord]) -> None:
+        job, state = runs[0].job, runs[0].state
+        if state == "succeeded":
+            # The statement after this one is kept short, for runs that have nothing to clear.
+            others = [r for r in runs if r.attempt > 1 or r.reopened or r.cancel_request]
+            for run in others:
+                run.reason_code = run.cancel_request = None
+                self.save([run])
+            # Binding None is several times slower than binding a value, hence the stand-ins.
+            self.database.write_many(
+                "UPDATE runs SET state = 'succeeded', data = NULL, exit_code = 0,"
+                " started = ?, finished = ?,"
+                " cpu = nullif(?, -1), memory = nullif(?, -1), result = nullif(?, '') WHERE id = ?",
+                [
+                    (r.started, r.finished, r.cpu or -1.0, r.memory or -1, r.result or "", r.id)
+                    for r in runs
+                ],
+            )
+            self.totals[job, state] += len(runs)
+        else:
+            self.save(runs)
+            self.totals[job, state] += sum(run.count for run in runs)
+        self.totals[job, "open"] -= len(runs)
+        self.totals[job, "kept"] += len(runs)
+        self.grown.add(job)
+
+    def reopen(self, run: RunRecord) -> None:
+        """Store a run that was final, and no longer counts as that."""
+        values = f"({placeholders(RunRecord)})"
+        self.database.write(f"UPDATE runs SET ({RUN}) = {values} WHERE id = ?1", *_run_row(run))
+        self.totals[run.job, "open"] += 1
+        self.totals[run.job, "kept"] -= 1
+
+    def uncount(self, run: int) -> None:
+        """Take a final run's state out of the totals, since it is about to be corrected."""
+        for job, state, count in self.database.rows(
+            "SELECT job, state, count FROM runs WHERE id = ?", run
+        ):
+            self.totals[job, state] -= count
+
+    def extend_range(self, record: RunRecord, added: RunRecord) -> None:
+        record.count += added.count
+        record.last_slot = max(added.last_slot or 0, record.last_slot or 0)
+        self.save([record])
+        self.totals[record.job, record.state] += added.count
+
+    def discard(self, run: RunRecord) -> None:
+        self.database.write("DELETE FROM runs WHERE id = ?", run.id)
+        self.totals[run.job, "open"] -= 1
+        self.remember_ids()
+
+    def add_attempts(self, attempts: Sequence[AttemptRecord]) -> None:
+        size = sum(RUN_BYTES + len(it.reason or "") + len(it.last_line or "") for it in attempts)
+        if attempts and self.budget.grant(size, FOR_EXTRAS):
+            values = ", ".join("?" * len(AttemptRecord._fields))
+            self.database.write_many(f"REPLACE INTO attempts VALUES ({values})", attempts)
+
+    def set_progress(self, run: int, value: str) -> None:
+        if len(value) <= _SHORT_TEXT or self.budget.grant(len(value), FOR_EXTRAS):
+            self.grown_bytes += len(value)
+            self.database.write("UPDATE runs SET progress = ? WHERE id = ?", value, run)
+
+    def shift_retries(self, job: str, seconds: float) -> None:
+        self.database.write(
+            f"UPDATE runs SET due = max(1, due + ?) WHERE {_LATER} AND attempt > 0", seconds, job
+        )
+
+    # Reading runs
+
+    def select(self, condition: str, *values: object) -> list[RunRecord]:
+        rows = self.database.rows(f"SELECT {RUN} FROM runs WHERE {condition}", *values)
+        return [RunRecord(*row) for row in rows]
+
+    def batch(self, condition: str, *values: object) -> Batch:
+        """As many of the runs as one turn can see to, by their number and their data."""
+        runs, size = [], 0
+        query = f"SELECT {RUN} FROM runs WHERE {condition}"
+        with closing(self.database.connection.execute(query, values)) as rows:
+            for row in rows:
+                runs.append(run := RunRecord(*row))
+                size += len(run.data or "")
+                if size >= _BYTES_A_BATCH or len(runs) == _RUNS_A_BATCH:
+                    return Batch(runs, has_more=True)
+        return Batch(runs, has_more=False)
+
+    def _first(self, condition: str, *values: object) -> RunRecord | None:
+        return next(iter(self.select(f"{condition} LIMIT 1", *values)), None)
+
+    def get(self, run: int) -> RunRecord | None:
+        return self._first("id = ?", run)
+
+    def with_key(self, job: str, key: str) -> RunRecord | None:
+        """The run that holds this key. A cancelled one has given it up."""
+        return self._first(f"job = ? AND key = ? AND {HOLDS_KEY}", job, key)
+
+    def active(self) -> list[RunRecord]:
+        return self.select(f"state IN ('claimed', 'running') AND {NOTABLE} ORDER BY id")
+
+    def jobs_with_open_runs(self) -> list[str]:
+        rows = self.database.rows("SELECT job FROM totals WHERE kind = 'open' AND count > 0")
+        return [job for (job,) in rows]
+
+    def jobs_with_failures(self) -> list[str]:
+        rows = self.database.rows("SELECT name FROM job_states WHERE last_failure")
+        return [job for (job,) in rows]
+
+    def ready(self, job: str, least_lane: int, limit: int) -> list[RunRecord]:
+        """The runs that are next in line."""
+        rows = self.database.rows(
+            "SELECT id, attempt OR reopened, trigger, priority, slot, data, ref, key, created,"
+            f" waited_for FROM runs WHERE {_READY} AND lane >= ?"
+            " ORDER BY lane DESC, priority DESC, id LIMIT ?",
+            *(job, least_lane, limit),
+        )
+        # A run with no past has nothing else that its life reads or writes.
+        return [
+            self.select("id = ?", run)[0]
+            if has_past
+            else RunRecord(
+                run, job, by, rank, slot, data, 0, 0, 0, ref, key, "ready", since, waited
+            )
+            for run, has_past, by, rank, slot, data, ref, key, since, waited in rows
+        ]
+
+    def first_ready(self, job: str, triggers: Collection[Trigger]) -> RunRecord | None:
+        order = "ORDER BY lane DESC, priority DESC, id"
+        return self._first(f"{_READY} AND {_among(triggers)} {order}", job)
+
+    def waiting(self, job: str, created_by: float) -> Batch:
+        return self.batch(f"job = ? AND {WAITING} AND created <= ?", job, created_by)
+
+    def waiting_of(self, job: str, triggers: Collection[Trigger]) -> list[RunRecord]:
+        """All the job's runs with these triggers that wait on this host."""
+        among = _among(triggers)
+        return self.select(f"{_READY} AND {among}", job) + self.select(f"{_LATER} AND {among}", job)
+
+    def waiting_slots(self, job: str) -> list[RunRecord]:
+        """The job's slots that are due and wait for their first attempt, oldest first."""
+        lane = TRIGGERS["schedule"].lane
+        return self.select(f"{_READY} AND lane = ? AND slot NOTNULL AND NOT attempt", job, lane)
+
+    def due_by(self, job: str, now: float) -> Batch:
+        return self.batch(f"{_LATER} AND due <= ?", job, now)
+
+    def next_due(self, job: str) -> float | None:
+        due: float | None = self.database.value(f"SELECT min(due) FROM runs WHERE {_LATER}", job)
+        return due
+
+    def starts_since(self, job: str, since: float) -> list[float]:
+        """When each of the job's attempts began, or was found to have failed to."""
+        tried = (
+            f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} UNION ALL"
+            f" SELECT id FROM runs WHERE job = ?1 AND {WAITING} AND attempt UNION ALL"
+            f" SELECT id FROM runs WHERE state = 'claimed' AND {NOTABLE} AND job = ?1"
+        )
+        rows = self.database.rows(
+            f"SELECT started FROM runs WHERE job = ?1 AND {HISTORY} AND started > ?2"
+            " AND +state IN ('running', 'succeeded') UNION ALL"
+            f" SELECT coalesce(started, finished) AS at FROM attempts WHERE run IN ({tried})"
+            " AND at > ?2 ORDER BY 1",
+            *(job, since),
+        )
+        return [started for (started,) in rows]
+
+    def failed_enqueued(self, job: str, after: int) -> Batch:
+        failed = f"job = ? AND {HISTORY} AND id > ? AND {IS_FAILED} AND trigger = 'enqueue'"
+        return self.batch(f"{failed} ORDER BY id", job, after)
+
+    def newest_result(self, job: str) -> RunRecord | None:
+        """The newest run that succeeded or, enqueued ones apart, failed or is being retried."""
+        others = [trigger for trigger in TRIGGERS if trigger != "enqueue"]
+        runs = [run for run in self.waiting_of(job, others) if run.attempt or run.reopened]
+        runs += self.select(f"job = ? AND {WAITING} AND in_cluster = 1 AND {_among(others)}", job)
+        runs += [run for run in self.active() if run.job == job and run.attempt > 1]
+        runs += self.select(
+            f"job = ? AND {HISTORY} AND (+state = 'succeeded' OR {IS_FAILED} AND {_among(others)})"
+            " ORDER BY id DESC LIMIT 1",
+            job,
+        )
+        candidates = (run for run in runs if run.trigger in others or run.state == "succeeded")
+        return max(candidates, key=attrgetter("id"), default=None)
+
+
+def _text_size(runs: Sequence[RunRecord]) -> int:
+    """The length of what the job's attempts left in these runs, which are all in one state."""
+    if runs[0].state == "succeeded":
+        return sum([len(run.result) for run in runs if run.result])
+    return sum(len(run.reason or "") + len(run.last_line or "") for run in runs)
+
+
+def _shortened(run: RunRecord) -> RunRecord:
+    """The run as it is stored on a disk that is nearly full."""
+    if len(run.result or "") > _SHORT_TEXT:
+        return replace(run, result=None, reason=_NO_SPACE, reason_code="attempt")
+    return replace(run, reason=run.reason and run.reason[:_SHORT_TEXT], last_line=None)
+
+
+def _among(triggers: Collection[Trigger]) -> str:
+    """The condition for these triggers. The lanes are there for the sake of the index."""
+    least_lane = min(TRIGGERS[trigger].lane for trigger in triggers)
+    return f"lane >= {least_lane} AND trigger IN ({', '.join(map(repr, triggers))})"
+
+
+def _tracking(changed: dict[str, JobState]) -> type[JobState]:
+    """A kind of JobState that enters itself in `changed`, so that no change can go unstored."""
+
+    class TrackedJobState(JobState):
+        __slots__ = ()
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if getattr(self, name) != value:
+                changed[self.name] = self
+                object.__setattr__(self, name, value)
+
+    return TrackedJobState

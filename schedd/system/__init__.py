@@ -1,0 +1,1 @@
+"""Files, sockets, processes and timers, for every package. Standard library only."""

@@ -1,0 +1,41 @@
+"""Telling cheaply whether a file has changed, or is changing."""
+
+import errno
+import fcntl
+import os
+import signal
+
+
+def signature(path: str | os.PathLike[str]) -> str:
+    """Differs after any write, replacement or change of permissions; empty if there is no file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def is_being_written(path: str) -> bool:
+    """The kernel grants a read lease only on a file that nobody has open for writing."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return False
+    try:
+        # A writer that opens the file in this instant causes a signal. SIGIO would be fatal.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        # NFS gives the same answer for a file that it merely has no delegation of.
+        return error.errno == errno.EAGAIN and _is_local(descriptor)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _is_local(descriptor: int) -> bool:
+    device = os.fstat(descriptor).st_dev
+    wanted = f" {os.major(device)}:{os.minor(device)} ".encode()
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        remote = (b" - nfs", b" - cifs", b" - smb")
+        return not any(wanted in line and any(kind in line for kind in remote) for line in mounts)

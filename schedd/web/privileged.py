@@ -1,0 +1,65 @@
+"""The privileged process's answer to a request of the HTTP process, which it does not trust."""
+
+import re
+import time
+from typing import Any
+
+from schedd import errors
+from schedd.config.problems import without_urls
+from schedd.config.zones import host_zone
+from schedd.control.parameters import LONGEST_TEXT, Parameter
+from schedd.instance import Instance
+from schedd.schedule import parse_time
+from schedd.web.channel import Refusal
+from schedd.web.operations import OPERATIONS
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.InvalidRequest: 400,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.InternalError: 500,
+    errors.Unavailable: 503,
+    errors.DaemonDown: 503,
+    errors.PermissionDenied: 503,  # of this process, so the caller can do nothing about it
+    OSError: 503,
+}
+
+
+class PrivilegedBackend:
+    def __init__(self, instance: Instance, allow_control: bool) -> None:
+        self._instance, self._allow_control = instance, allow_control
+
+    def carry_out(self, name: object, given: object) -> object:
+        """Check a request for one of OPERATIONS, and return its reply. Raises Refusal."""
+        if not (isinstance(name, str) and name in OPERATIONS and isinstance(given, dict)):
+            raise Refusal(404, "There is no such operation.")
+        operation = OPERATIONS[name]
+        if operation.is_control and not self._allow_control:
+            raise Refusal(403, "This server is read-only. To change that: --allow-control")
+        parameters = operation.parameters
+        # An empty filter is no filter. But without its `id` or `dry_run`, a control does more.
+        if not operation.is_control:
+            given = {key: None if value == "" else value for key, value in given.items()}
+        try:
+            typed = {key: _from_text(parameters.get(key), value) for key, value in given.items()}
+            return operation.carry_out(self._instance, **parameters.check(typed))
+        except (errors.ScheddError, OSError) as error:
+            statuses = (_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+            status = next(statuses, 409 if operation.is_control else 503)
+            raise Refusal(status, without_urls(str(error))) from None
+
+
+def _from_text(parameter: Parameter | None, value: Any) -> Any:
+    """Read a value that a query or a form gives as text."""
+    if parameter is None or parameter.kind is object or not isinstance(value, str):
+        return value
+    if parameter.kind is int and re.fullmatch(r"-?[0-9]{1,19}", value):
+        return int(value)
+    if parameter.kind is bool:
+        return {"true": True, "false": False}.get(value, value)
+    if prefer := parameter.rules.get("time"):
+        try:
+            return parse_time(value[:LONGEST_TEXT], host_zone(), time.time(), prefer=prefer)
+        except errors.ScheddError as error:
+            raise errors.InvalidRequest(f"{parameter.name}: {error}") from None
+    return value

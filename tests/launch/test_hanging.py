@@ -1,0 +1,203 @@
+"""A mount or a lookup that never answers fails the runs that need it, and delays no others."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from schedd.errors import ScheddError
+from schedd.system import sockets
+from schedd.system.helpers import LANE_WIDTH
+from tests.daemon.helpers import NOBODY, as_user
+from tests.hanging import (
+    dead_lookups,
+    dead_mount,
+    jobs_that_hang,
+    private_mounts,
+    replaced,
+    user_at_home_in,
+)
+from tests.support import lines_of, until
+
+
+@pytest.fixture(autouse=True)
+def _private_mounts():
+    with private_mounts():
+        yield
+
+
+def write_healthy_jobs(home):
+    """One that needs no helper, and one that does."""
+    for name, keys in {"plain": {}, "other-user": {"user": "nobody"}}.items():
+        (ticks := home.path / name).touch()
+        ticks.chmod(0o666)
+        home.write_job(name, command=f"echo >>{ticks}", schedule="every 1s", **keys)
+
+
+def see_more_runs(home, *names):
+    before = {name: len(lines_of(home.path / name)) for name in names}
+    until(lambda: all(len(lines_of(home.path / name)) > before[name] + 1 for name in names))
+
+
+def helpers_of(home):
+    def children(pid):
+        return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+    return [helper for parent in children(home.daemon.pid) for helper in children(parent)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unkillable", [False, True])
+def test_a_dead_mount_under_each_path_stops_no_other_job(home, scratch, unkillable):
+    with (
+        dead_mount(scratch / "dead", unkillable=unkillable) as dead,
+        user_at_home_in(dead, scratch) as user,
+    ):
+        hanging = jobs_that_hang(dead, scratch, user)
+        for name, (keys, _) in hanging.items():
+            home.write_job(name, schedule="every 1s", overlap="allow", timeout="1s", **keys)
+        write_healthy_jobs(home)
+        for how in (signal.SIGTERM, signal.SIGKILL, signal.SIGTERM):
+            counts = {name: len(home.runs(name, "failed")) for name in hanging if home.systemd}
+            home.start()
+            for name, (_, subject) in hanging.items():
+                run = home.wait_for(name, "failed", count=counts.get(name, 0) + 1)[-1]
+                assert run.reason == f"cannot start: {subject} did not answer within 1s"
+            see_more_runs(home, "plain", "other-user")
+            assert len(helpers_of(home)) <= 2 * LANE_WIDTH
+            home.stop(how)
+
+
+def test_a_run_that_waits_for_a_mount_can_be_cancelled(home, scratch):
+    with dead_mount(scratch / "dead", unkillable=True) as dead:
+        home.write_job("job", command="true", env_file=f"{dead}/env")
+        home.start()
+        run = home.enqueue("job")
+        until(lambda: helpers_of(home))
+        home.run("cancel", "job")
+        assert home.result(run)["state"] == "cancelled"
+
+
+def test_a_run_that_waits_for_a_mount_is_left_for_the_next_daemon(home, scratch):
+    with dead_mount(scratch / "dead") as dead:
+        home.write_job("job", command="true", workdir=str(dead))
+        home.start()
+        run = home.enqueue("job")
+        until(lambda: helpers_of(home))
+        home.stop()
+    home.start()
+    result = home.result(run)
+    assert (result["state"], result["attempt"]) == ("succeeded", 1)
+
+
+@pytest.mark.slow
+def test_with_no_timeout_the_limit_is_ten_seconds(home, scratch):
+    with dead_mount(scratch / "dead") as dead:
+        home.write_job("job", command="true", secrets={"KEY": f"{dead}/key"})
+        home.start()
+        reason = home.result(home.enqueue("job"))["reason"]
+    assert reason == f"cannot start: secret {dead}/key did not answer within 10s"
+
+
+def test_a_users_own_mount_is_tried_as_that_user(home, scratch):
+    with dead_mount(scratch / "dead", owner=(NOBODY, NOBODY)) as dead:
+        home.write_job("job", command="true", user="nobody", workdir=str(dead), timeout="0.5s")
+        home.start()
+        reason = home.result(home.enqueue("job"))["reason"]
+    assert reason == f"cannot start: workdir {dead} did not answer within 0.5s"
+
+
+def test_a_dead_folder_late_in_path_is_no_obstacle(home, scratch):
+    with dead_mount(scratch / "dead") as dead:
+        home.write_job("job", command="cd /; date", env={"PATH": f"/usr/bin:/bin:{dead}"})
+        home.start()
+        assert home.result(home.enqueue("job"))["state"] == "succeeded"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["passwd", "group"])
+def test_a_dead_lookup_stops_no_job_of_the_daemons_own_user(home, scratch, database):
+    write_healthy_jobs(home)
+    home.write_job("other-user", command="true", schedule="every 1s", user="nobody", timeout="1s")
+    with dead_lookups(scratch, database):
+        for count in (1, 2):
+            home.start()
+            run = home.wait_for("other-user", "failed", count=count)[-1]
+            assert (
+                run.reason == 'cannot start: the lookup of user "nobody" did not answer within 1s'
+            )
+            see_more_runs(home, "plain")
+            home.stop()
+
+
+@pytest.mark.slow
+def test_a_lookup_for_enqueue_users_holds_up_only_that_enqueue(home, scratch):
+    write_healthy_jobs(home)
+    home.write_job("open", command="true", enqueue_users=["someone"])
+    with dead_lookups(scratch, "passwd"):
+        home.start()
+        with as_user(NOBODY):
+            client = sockets.connect(home.instance.socket, 60)
+        with client, client.makefile("rb") as replies:
+            client.sendall(b'{"op": "enqueue", "job": "open", "items": [null]}\n')
+            see_more_runs(home, "plain")
+            assert json.loads(replies.readline())["code"] == "unavailable"
+
+
+def test_enqueue_users_that_only_the_c_library_knows(home, scratch):
+    # It skips the blank, so it knows a user that schedd does not find in the file.
+    (scratch / "passwd").write_text("root:x:0:0::/root:/bin/sh\n far:x:64001:64001::/:/bin/sh\n")
+    home.write_job("open", command="true", enqueue_users=["unknown", "far"])
+    with replaced("/etc/passwd", scratch / "passwd"):
+        home.start()
+        with as_user(64001):
+            assert home.result(home.enqueue("open"))["state"] == "succeeded"
+        with as_user(64002), pytest.raises(ScheddError, match="Permission denied"):
+            home.enqueue("open")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("worker", ["command", "fresh", "warm"])
+def test_a_process_that_outlasts_kill_does_not_keep_its_run_going(home, scratch, worker):
+    with dead_mount(scratch / "dead", unkillable=True) as dead:
+        (scratch / "app.py").write_text(f"def main(): open('{dead}/file')")
+        keys = {"entrypoint": "app:main", "worker": worker, "workdir": str(scratch)}
+        keys = {"command": ["cat", f"{dead}/file"]} if worker == "command" else keys
+        home.write_job("job", timeout="1s", kill_after="0.1s", **keys)
+        home.start()
+        for _ in range(2):
+            assert home.result(home.enqueue("job"))["state"] == "timed_out"
+    assert not (home.instance.runners / "errors.log").read_text()
+
+
+def test_run_once_gives_up_too(home, scratch):
+    with dead_mount(scratch / "dead", unkillable=True) as dead:
+        home.write_job("job", entrypoint="a:b", python=f"{dead}/venv", timeout="0.5s")
+        error = home.run("run-once", "job", status=1, timeout=30).stderr
+    assert f"python {dead}/venv did not answer within 0.5s" in error
+
+
+def test_files_on_another_mount_are_read_through_a_helper(home, scratch):
+    (scratch / "env").write_text("A=plain\n")
+    (scratch / "key").write_text("hidden\n")
+    there = f"/proc/self/root{scratch}"  # /proc is a mount that schedd does not rely on
+    home.write_job(
+        "job",
+        command='echo "$A $KEY" >>out',
+        schedule="every 1s",
+        env_file=f"{there}/env",
+        secrets={"KEY": f"{there}/key"},
+        workdir=there,
+    )
+    home.start()
+    assert until(lambda: lines_of(scratch / "out"))[0] == "plain hidden"
+    assert helpers_of(home)
+
+
+def test_a_plain_job_needs_no_helper(home, scratch):
+    (scratch / "env").write_text("A=plain\n")
+    home.write_job("job", command="true", env_file=f"{scratch}/env")
+    home.start()
+    assert home.result(home.enqueue("job"))["state"] == "succeeded"
+    assert not helpers_of(home)

@@ -1,0 +1,51 @@
+"""Python jobs as a user meets them: job files, a real daemon and the commands."""
+
+import json
+
+WARM = {"entrypoint": "app:main", "worker": "warm"}
+
+
+def value(home, job):
+    run = home.result(home.enqueue(job))
+    assert run["state"] == "succeeded", run
+    return json.loads(run["result"])
+
+
+def test_a_retry_gets_a_new_connection_after_the_database_restarts(home):
+    (home.path / "server").write_text("1")
+    (home.path / "app.py").write_text(
+        "connection = open('server').read()\n"
+        "def main(run):\n assert connection == open('server').read()\n return run.attempt"
+    )
+    home.write_job("a", **WARM, workdir=str(home.path), retries=3, retry_delay="10ms")
+    home.start()
+    assert value(home, "a") == 1
+    (home.path / "server").write_text("2")
+    assert value(home, "a") == 3
+
+
+def test_reload_and_worker_max_runs_replace_a_worker(home):
+    (home.path / "app.py").write_text("import os\ndef main(run): return os.getpid()")
+    home.write_job("a", **WARM, workdir=str(home.path), worker_max_runs=3)
+    home.start()
+    pids = [value(home, "a") for _ in range(4)]
+    home.run("reload")
+    pids.append(value(home, "a"))
+    assert [pids.count(pid) for pid in pids] == [3, 3, 3, 1, 1]
+
+
+def test_a_client_in_a_job_finds_the_jobs_own_instance(home):
+    (home.path / "app.py").write_text(
+        "import os, schedd\ndef main(run):\n"
+        " assert os.environ['SCHEDD_HOME']\n return schedd.Client().enqueue('b')"
+    )
+    home.write_job("a", entrypoint="app:main", workdir=str(home.path))
+    home.write_job("b", command="true")
+    home.start()
+    assert home.result(value(home, "a"))["job"] == "b"
+
+
+def test_run_once_shows_what_the_function_was_given(home):
+    (home.path / "app.py").write_text("def main(order, note='x'): pass")
+    home.write_job("a", entrypoint="app:main", workdir=str(home.path))
+    assert "is given the run as `order`" in home.run("run-once", "a").stderr

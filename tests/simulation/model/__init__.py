@@ -1,0 +1,1 @@
+"""The judges of the simulation. They are written from the docs, and use nothing of the engine."""

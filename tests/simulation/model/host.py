@@ -1,0 +1,448 @@
+"""What the docs say must happen on one host.
+
+Where they leave a choice, or an accident hides what the daemon knew, the model holds a set of
+possible states, and the next report settles which it was.
+"""
+
+import math
+
+from tests.simulation.host import instant
+from tests.simulation.model import schedules
+from tests.simulation.model.common import (
+    DEFAULTS,
+    FAILED,
+    OPEN,
+    ORPHAN_SECONDS,
+    ROUNDING,
+    Model,
+    rate_of,
+)
+from tests.simulation.model.facts import (
+    ARMED_AHEAD,
+    PATIENCE,
+    PROMPT,
+    REMINDER,
+    Job,
+    Run,
+    state_after,
+)
+from tests.simulation.model.operations import OperationRules
+from tests.simulation.model.reports import ReportRules
+from tests.simulation.model.slots import SlotRules
+
+
+class HostModel(SlotRules, OperationRules, ReportRules, Model):
+    def __init__(self, world, settings, ignored):
+        super().__init__(world, ignored)
+        [self.host] = world.hosts
+        self.settings = self.settings_file = settings
+        self.jobs, self.runs, self.records = {}, {}, {}
+        self.is_up, self.is_stalled, self.is_new_boot = True, False, False
+        self.down_since, self.unaware_until = math.inf, -math.inf
+        self.offset, self.highest_wall = 0.0, self.now
+        self.steps_back = []  # (the wall time before, the size)
+        self.clock_stepped = self.rate_unsure_until = -math.inf
+        self.repeats_from, self.newest_at_step = math.inf, 0
+        self.recent = set()  # kinds of accident since the last check with the daemon up
+        self.first_attempts = {}
+        self.free_since = {}  # (job, trigger) -> since when nothing has been in its way
+        self.owed = {}  # (job, what) -> since when
+        self.boots_unused = set()
+        self._open = {}
+
+    @property
+    def is_working(self):
+        return self.is_up and not self.is_stalled and self.now >= self.unaware_until
+
+    def job(self, name):
+        if name not in self.jobs:
+            self.jobs[name] = Job(name)
+        return self.jobs[name]
+
+    def named(self, name):
+        return list(self.jobs.values()) if name is None else [self.job(name)]
+
+    def open_runs(self, job=None):
+        self._open = {run: None for run in self._open if run.states & OPEN}
+        return [run for run in self._open if job in (None, run.job)]
+
+    def add(self, run):
+        self.runs[run.id], run.created = run, self.now
+        self._open[run] = None
+        return run
+
+    def trigger_of(self, process):
+        return process.run and self.runs[process.run].trigger
+
+    # As time passes
+
+    def advance(self, until):
+        """Nothing changes from `self.now` to `until`."""
+        waiting = [run for run in self.open_runs() if "waiting" in run.states]
+        for job in self.jobs.values():
+            self._follow_slots(job, until, waiting)
+        if not self.is_working:
+            self.free_since = {}
+            self.owed = dict.fromkeys(self.owed, until)
+            return
+        self._check_progress(waiting, until)
+        for (name, what), since in self.owed.items():
+            rule = "alerts go out" if " " in what else f"{what} runs appear"
+            patience = PATIENCE.get(what.split()[-1], PROMPT)
+            self.require(until < since + patience, rule, f"{name} is owed a {what}")
+
+    def _check_progress(self, waiting, until):
+        before, self.free_since, free = self.free_since, {}, {}
+        for run in waiting:
+            job, kind = self.job(run.job), (run.job, run.trigger)
+            if kind not in free:
+                free[kind] = not (self._hold_on(job, run) or job.is_unsure or self._limit_on(run))
+            if free[kind] and run.states == {"waiting"}:
+                since = max(before.get(run, self.now), run.latest, self._rate_surely_allows_at(job))
+                self.free_since[run] = min(since, until)
+                detail = f"{run} could have started at {self.clock(since)}"
+                self.require(until < since + PROMPT, "what may start does start", detail)
+
+    def _hold_on(self, job, run):
+        if job.keys is None:
+            return "removed"
+        if not job.keys["enabled"]:
+            return "disabled"
+        return "paused" if job.is_paused and run.trigger != "manual" else None
+
+    def _limit_on(self, run):
+        if self.is_host_full(self.host, self.settings):
+            return "max_running"
+        return self.full_limit(
+            run.job, self.job(run.job).keys, run.trigger, self.alive, self.settings
+        )
+
+    def _rate_surely_allows_at(self, job):
+        if not (rate := rate_of(job.keys)):
+            return -math.inf
+        allowed = self.rate_allows_at(job.keys, self.starts_of[job.name])
+        return max(allowed, self.rate_unsure_until + rate[1])
+
+    # Files
+
+    def on_written(self, host, name, keys):
+        job = self.job(name)
+        job.file = keys and DEFAULTS | keys
+        if keys:
+            self.versions[keys["version"]] = job.file
+        if self.is_up:
+            self._read(job)
+
+    def on_configured(self, host, settings):
+        self.settings_file = settings
+        if self.is_up:
+            self.settings = settings
+
+    def _read(self, job):
+        if job.file == job.keys:
+            return
+        # A removal takes effect a moment before it is noted.
+        job.slots = [it for it in job.slots if job.file or it.time < self.now + self.offset - 0.02]
+        self._disturb_slots(job, "edited")
+        if job.file is None:
+            job.was_cancelled = True
+            for run in self.open_runs(job.name):
+                run.has_lost_its_job = True
+                if run.trigger != "enqueue":
+                    self._close_waiting(run, "cancelled")
+        if job.keys is None and job.history:  # it may have used up its alerts before it left
+            job.alerted = self.now
+        job.keys, job.changed = job.file, self.now
+        job.history += [job.keys] if job.keys else []
+        job.awaits_recovery = False
+        self.owed = {
+            (name, what): since
+            for (name, what), since in self.owed.items()
+            if name != job.name and what != "dependency"
+        }
+        for other in self.jobs.values():
+            other.parents_done.clear()
+
+    def _close_waiting(self, run, state):
+        if "waiting" in run.states:
+            run.states = run.states - {"waiting"} | {state}
+
+    # The daemon and the machine
+
+    def on_went_down(self, host):
+        self.is_up, self.down_since = False, min(self.down_since, self.now)
+        for slot in (slot for job in self.jobs.values() for slot in job.slots):
+            if slot.due_by > self.now - ROUNDING:  # it died while it was deciding
+                slot.decided = None
+        self.recent.add("downtime")
+
+    def on_stalled(self, host, is_stalled):
+        self.is_stalled = is_stalled
+        self.recent.add("downtime")
+
+    def on_came_up(self, host):
+        self.is_up, self.settings = True, self.settings_file
+        for job in self.jobs.values():
+            if job.file != job.keys:
+                self._doubt_results(job)
+            self._read(job)
+            if self.is_new_boot and job.keys and job.keys.get("schedule") == "@reboot":
+                self.boots_unused.add(job.name)
+                if job.keys["enabled"] and not job.keys.keys() & {"start_at", "end_at"}:
+                    self.owed[job.name, "boot"] = self.now
+        self.is_new_boot, self.down_since = False, math.inf
+        if self.repeats_from == math.inf:
+            self._expect_repeats()
+
+    def _doubt_results(self, job):
+        """Either version of a file may be applied to results from the downtime."""
+        for process in self.starts_of[job.name]:
+            if self.down_since <= process.ends <= self.now:
+                job.is_unsure, job.is_failing = True, None
+                run = self.runs[process.run]
+                if process.outcome != "succeeded" and not run.is_cancelled:
+                    run.states = run.states | {"waiting", state_after(process)}
+                    self._open[run] = None
+                    self._doubt_timing(run)
+
+    def _doubt_timing(self, run):
+        run.accidents += 1
+        run.earliest, run.latest = -math.inf, math.inf
+
+    def on_lost_power(self, host):
+        self.is_new_boot = True
+        self.on_lost_runners(host)
+        for run in self.open_runs():
+            if "waiting" in run.states and run.trigger != "enqueue" and run.earliest <= self.now:
+                run.states = run.states | {"lost"}  # it may have been claimed
+                run.latest = math.inf
+
+    def on_lost_runners(self, host):
+        self.recent.add("loss")
+        self.rate_unsure_until = max(self.rate_unsure_until, self.now)
+        for job in self.jobs.values():
+            job.is_unsure, job.is_failing = True, None
+        for run in self.open_runs():
+            run.accidents += 1
+
+    def on_clock_stepped(self, host, seconds):
+        before = self.now + self.offset
+        self.offset += seconds
+        self.clock_stepped = self.now
+        self.recent.add("downtime")
+        unseen = 0 if self.is_up else abs(seconds)  # a daemon that is down cannot measure it
+        self.rate_unsure_until = max(self.rate_unsure_until, self.now) + unseen
+        for job in self.jobs.values():
+            if seconds < 0:
+                job.slots = [slot for slot in job.slots if slot.time < before + seconds]
+            elif job.keys:
+                self._add_slots(job, before, before + seconds)
+            self._disturb_slots(job, "down")
+            self._disturb_slots(job, "stepped")
+            for slot in job.slots:
+                slot.due_by = slot.time - self.offset + schedules.longest_delay(slot.keys)
+        for run in self.open_runs():
+            if run.is_delayed_by_wall_time:
+                run.latest -= seconds
+                run.earliest -= seconds if run.earliest > self.now else 0
+            else:
+                run.earliest -= max(0, seconds)
+                run.latest += unseen
+        if seconds < 0:
+            self.highest_wall = max(self.highest_wall, before)
+            self.steps_back.append((before, -seconds))
+            self.repeats_from = math.inf
+            if self.is_up:
+                self._expect_repeats()
+
+    # Runs that the daemon makes by itself
+
+    def on_record(self, record):
+        if record["id"] in self.runs:
+            return
+        job, trigger = self.job(record["job"]), record["trigger"]
+        slot = record["slot"] and int(instant(record["slot"]))
+        run = self.add(Run(record["id"], job.name, trigger, slot))
+        run.is_tentative = not self.host.is_up and not record["attempt"]
+        self.owed.pop((job.name, trigger), None)
+        if slot:
+            self.check_is_slot(job.name, slot, job.history)
+            if job.keys and job.keys["overlap"] == "replace":
+                for other in self.open_runs(job.name):  # it may be on its way to the runner
+                    if other is not run and "waiting" in other.states:
+                        other.states.add("cancelled")
+        elif trigger == "dependency":
+            parents = [set(keys["depends_on"]) for keys in job.history if "depends_on" in keys]
+            is_due = any(needed <= job.parents_unused for needed in parents)
+            self.require(is_due, "a child runs only after its parents", run)
+            job.parents_unused = {it.job for it in self._just_succeeded()}
+        elif trigger == "boot":
+            self.require(job.name in self.boots_unused, "@reboot runs once a boot", run)
+            self.boots_unused.discard(job.name)
+        else:
+            is_asked_for = trigger == "enqueue" and "unanswered enqueue" in self.recent
+            self.require(is_asked_for, "no run comes from nowhere", run)
+        if "loss" in self.recent and trigger != "enqueue":
+            run.states.add("lost")
+            self._doubt_timing(run)
+        if record["state"] in ("skipped", "missed") and (slot or job.is_paused or job.is_unsure):
+            run.states = {record["state"]}  # it is judged with its slots
+        if job.was_cancelled:
+            run.states.add("cancelled")
+
+    def _just_succeeded(self):
+        """Results that the daemon may have yet to go through."""
+        since = self.now - 1 if not self.recent else -math.inf
+        starts = (process for each in self.starts_of.values() for process in each)
+        return [it for it in starts if it.outcome == "succeeded" and it.ends >= since]
+
+    # Attempts
+
+    def on_run_once(self, process):
+        """It is judged by its file, which a daemon that is down has yet to read."""
+        keys = self.keys_of(process)
+        limit = self.full_limit(process.job, keys, "manual", self.alive, self.settings_file)
+        self.require(not limit, limit, f"a run-once of {process.job}")
+
+    def on_start(self, process):
+        what, job, run = self.describe(process), self.job(process.job), self.runs.get(process.run)
+        self.require(run, "every attempt is in the history", what)
+        self._check_slot(process, what)
+        self.require("waiting" in run.states, "only a waiting run starts", f"{what}: {run.states}")
+        hold = self._hold_on(job, run)
+        if hold == "paused" and (job.is_unsure or self.now < job.paused_by_failure + ARMED_AHEAD):
+            hold = None
+        self.require(not hold, f"a {hold} job starts nothing", what)
+        self.require(self.keys_of(process) is job.keys, "a run starts as its file says", what)
+        self.require(self.now >= run.earliest - ROUNDING, "a delay holds", what)
+        if job.keys:
+            self.require(not (limit := self._limit_on(run)), limit, what)
+            counted = [it for it in self.starts_of[job.name] if it.began > self.clock_stepped]
+            allowed = self.rate_allows_at(job.keys, counted)
+            self.require(self.now >= allowed - ROUNDING, "rate_limit", what)
+        if run.trigger == "enqueue" and "warm" not in process.spec:
+            self._check_order(run, what)
+        run.states, run.is_tentative, run.is_delayed_by_wall_time = {"running"}, False, False
+        run.has_lost_its_job = False
+        run.attempts.append(process)
+        self._open[run] = None
+        job.parents_done.clear()
+
+    def _check_order(self, run, what):
+        def rank(run):
+            return run.trigger == "enqueue", -run.priority, run.id
+
+        for other in self.open_runs(run.job):
+            is_ready = (
+                other in self.free_since and max(other.latest, other.created) < self.now - ROUNDING
+            )
+            is_missed = self.records.get(other.id, {}).get("state") == "missed"
+            if is_ready and other.states == {"waiting"} and not is_missed:
+                self.require(rank(run) <= rank(other), "order", f"{what} went before {other}")
+
+    def on_unwatched_end(self, process):
+        if self.is_up:
+            self.unaware_until = self.now + ORPHAN_SECONDS
+            self.recent.add("downtime")
+
+    def on_end(self, process):
+        job, run = self.job(process.job), self.runs[process.run]
+        state, keys = state_after(process), job.keys or self.keys_of(process)
+        may_be_replaced = any(it["overlap"] == "replace" for it in self._in_force_during(process))
+        if state == "succeeded":
+            run.states = {state}
+        elif state == "cancelled" or run.is_cancelled:
+            is_wanted = run.is_cancelled or may_be_replaced
+            self.require(is_wanted, "a run is stopped only on request", self.describe(process))
+            run.states = {state, "cancelled"}
+        else:
+            run.states = self._states_after_failure(run, keys, state)
+            if state == "lost" and "timeout" in process.spec | keys:
+                run.states |= {"timed_out", "waiting"}
+            if state != "failed" and may_be_replaced:
+                run.states.add("cancelled")
+        if run.has_lost_its_job and run.trigger != "enqueue":
+            self._close_waiting(run, "cancelled")
+        self._open[run] = None
+        self._follow_result(job, run)
+
+    def _in_force_during(self, process):
+        history = self.job(process.job).history
+        return history[history.index(self.keys_of(process)) :]
+
+    def _states_after_failure(self, run, keys, state):
+        if state == "lost" and run.trigger == "enqueue":
+            run.earliest = -math.inf
+            run.latest = self.now if run.accidents <= 1 else math.inf
+            return {"waiting"} if run.accidents <= 1 else {"waiting", "lost"}
+        is_sure = not run.accidents and self.job(run.job).keys is not None
+        if run.retries_used >= keys["retries"]:
+            return {state} if self.job(run.job).keys else {state, "cancelled"}
+        delay = keys["retry_delay"] * keys["retry_backoff"] ** run.retries_used
+        run.retries_used += 1
+        run.earliest = self.now + min(delay, keys["retry_max_delay"])
+        run.latest = run.earliest if is_sure else math.inf
+        if state == "lost":
+            run.earliest = -math.inf
+        return {"waiting"} if is_sure else {"waiting", state}
+
+    def _follow_result(self, job, run):
+        """What the end of a run means for its job, for the job's children, and for alerts."""
+        if run.states == {"waiting"}:
+            return
+        is_sure = len(run.states) == 1 and job.keys is not None and job.keys is job.file
+        is_sure &= self.now >= self.unaware_until  # or an earlier end may be seen after this one
+        for child in self.jobs.values():
+            self._follow_parent(child, job, "succeeded" in run.states, is_sure)
+        if not is_sure:
+            job.is_unsure, job.is_failing, job.awaits_recovery = True, None, False
+            job.succeeded = self.now if "succeeded" in run.states else job.succeeded
+        elif run.states == {"succeeded"}:
+            job.failures, job.is_failing, job.succeeded = 0, False, self.now
+            self._owe_alert(job, "success")
+            if job.awaits_recovery:
+                self._owe_alert(job, "recovery")
+            job.awaits_recovery = False
+        elif run.states <= FAILED:
+            job.failures, job.is_failing = job.failures + 1, True
+            if self.now > job.alerted + REMINDER and self.clock_stepped < self.began:
+                self._owe_alert(job, "failure")
+            if not job.is_paused and job.failures >= job.keys.get("pause_after_failures", math.inf):
+                job.is_paused, job.paused_by_failure = True, self.now
+                job.is_unsure |= not self.is_working
+
+    def _follow_parent(self, child, parent, has_succeeded, is_sure):
+        if has_succeeded:
+            child.parents_unused.add(parent.name)
+        if not (has_succeeded and is_sure):
+            child.parents_done.discard(parent.name)
+            return
+        needed = set(child.keys.get("depends_on", ())) if child.keys else set()
+        child.parents_done.add(parent.name)
+        if parent.name in needed and needed <= child.parents_done:
+            child.parents_done.clear()
+            waits = any(
+                run.trigger == "dependency" and "waiting" in run.states
+                for run in self.open_runs(child.name)
+            )
+            is_whole = all(self.job(name).keys for name in needed)
+            if child.keys["enabled"] and is_whole and not waits and not child.is_unsure:
+                self.owed[child.name, "dependency"] = self.now
+
+    def _owe_alert(self, job, event):
+        if "notify" in job.keys and event in job.keys["notify_on"]:
+            self.owed.setdefault((job.name, f"{event} message"), self.now)
+        if "ping" in job.keys and event != "recovery":
+            self.owed.setdefault((job.name, "result ping"), self.now)
+
+    def on_delivery(self, process):
+        self.counts["deliveries"] += 1
+        is_ping = process.job == "@ping"
+        told = process.data if is_ping else process.data.get("message") if process.data else None
+        self.require(told, "built-in jobs run only to deliver", self.describe(process))
+        if told:
+            job, event = self.job(told["job"]), told["event"]
+            if event != "start":
+                self.owed.pop((job.name, "result ping" if is_ping else f"{event} message"), None)
+            if event == "failure" and not is_ping:
+                job.alerted, job.awaits_recovery = self.now, bool(job.is_failing)

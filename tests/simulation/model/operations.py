@@ -1,0 +1,129 @@
+"""What each operation must answer, and what it does to runs and jobs."""
+
+import math
+
+from schedd import NoAnswer, ScheddError
+from tests.simulation.model.common import (
+    FAILED,
+    OPEN,
+)
+from tests.simulation.model.facts import (
+    Run,
+)
+
+
+class OperationRules:
+    """A part of HostModel."""
+
+    def _check_refusal(self, reply, should_refuse, what):
+        is_refused = isinstance(reply, ScheddError)
+        if should_refuse is not None:
+            self.require(is_refused == should_refuse, "refusals", f"{what} answered {reply!r}")
+        return is_refused
+
+    def on_enqueued(self, host, name, items, options, reply):
+        if isinstance(reply, NoAnswer):
+            self.recent.add("unanswered enqueue")
+            added = [it for it in self.records.values() if it["id"] not in self.runs]
+            count = sum(record["trigger"] == "enqueue" for record in added)
+            self.require(count in (0, len(items)), "all or none", f"{count} runs were added")
+            return
+        if self._check_refusal(reply, self.job(name).keys is None, f"enqueue {name}"):
+            return
+        holder = self._holder_of(name, options.get("id"))
+        detail = f"enqueue {name} answered {reply}, and the key's run is {holder}"
+        self.require(reply == holder.id if holder else reply not in self.runs, "keys", detail)
+        for run_id in range(reply, reply + len(items)) if reply not in self.runs else ():
+            run = self.add(Run(run_id, name, "enqueue", None, options.get("priority", 0)))
+            run.key, run.is_delayed_by_wall_time = options.get("id"), "delay" in options
+            run.earliest = run.latest = self.now + options.get("delay", -math.inf)
+
+    def _holder_of(self, name, key):
+        runs = (run for run in self.runs.values() if key and (run.job, run.key) == (name, key))
+        return next((run for run in runs if run.states != {"cancelled"}), None)
+
+    def on_triggered(self, host, name, reply):
+        keys = None if name.startswith("@") else self.job(name).keys
+        if (
+            not self._check_refusal(reply, not (keys and keys["enabled"]), f"trigger {name}")
+            and keys
+        ):
+            self.add(Run(reply, name, "manual"))
+
+    def on_paused(self, host, name, reply):
+        for job in self.named(name):
+            if job.file:
+                self._check_refusal(reply, False, f"pause {name}")
+                job.is_paused, job.paused_by_failure = True, -math.inf
+            elif job.keys:  # its file has gone, and no daemon has seen that
+                job.is_unsure = True
+
+    def on_resumed(self, host, name, reply):
+        for job in self.named(name):
+            if job.keys and job.is_paused:
+                job.is_paused, job.failures = False, 0
+
+    def on_cancelled_job(self, host, name, reply):
+        for job in self.named(name):
+            job.was_cancelled = True
+            for run in self.open_runs(job.name):
+                self._cancel(run)
+            self._note_cancelled_offline(job)
+
+    def on_cancelled_run(self, host, record, reply):
+        run = self.runs.get(record["id"])
+        is_over = run and not run.states & OPEN
+        is_sure = run and not run.is_tentative and (is_over or run.states <= OPEN)
+        if not self._check_refusal(reply, is_over if is_sure else None, f"cancel {run}"):
+            self.job(record["job"]).was_cancelled = True
+            self._note_cancelled_offline(self.job(record["job"]))
+            if run:
+                self._cancel(run)
+
+    def _note_cancelled_offline(self, job):
+        self.owed.pop((job.name, "dependency"), None)
+
+    def _cancel(self, run):
+        run.is_cancelled = True
+        self._close_waiting(run, "cancelled")
+
+    def on_retried_job(self, host, name, reply):
+        taken = []
+        for job in filter(lambda job: job.keys, self.named(name)):
+            runs = [run for run in self.runs.values() if run.job == job.name]
+            failed = [run for run in runs if run.states <= FAILED]
+            taken += [run for run in failed if run.trigger == "enqueue"]
+            others = [run for run in failed if run.trigger != "enqueue"]
+            if newest := max(others, key=lambda run: run.id, default=None):
+                is_overtaken = any(it.id > newest.id and self._overtakes(it) for it in runs)
+                taken += [] if is_overtaken else [newest]
+        if isinstance(reply, int):
+            detail = f"retry {name} took {reply}, and not {[run.id for run in taken]}"
+            self.require(reply == len(taken), "retry takes the right runs", detail)
+        for run in taken:
+            self._reopen(run)
+
+    def _overtakes(self, run):
+        """Whether it has succeeded or, not being enqueued, is being tried again."""
+        record = self._last_records[run.id]
+        is_retried = record["state"] in OPEN and record["attempt"] > (record["state"] == "running")
+        return record["state"] == "succeeded" or (is_retried and run.trigger != "enqueue")
+
+    def on_retried_run(self, host, record, reply):
+        run = self.runs[record["id"]]
+        should_refuse = not run.states <= FAILED | {"cancelled"}
+        if run.states == {"waiting"} and (run.attempts or run.accidents):
+            should_refuse = False if run.attempts and run.earliest > self.now else None
+        if self._holder_of(run.job, run.key) not in (None, run):
+            should_refuse = True
+        if self.job(run.job).keys is None:
+            should_refuse = should_refuse or None
+        if not self._check_refusal(reply, should_refuse, f"retry {run}"):
+            run.accidents += run.states == {"waiting"}  # it may or may not get its retries anew
+            self._reopen(run)
+
+    def _reopen(self, run):
+        run.states, run.retries_used, run.created = {"waiting"}, 0, self.now
+        run.earliest = run.latest = -math.inf
+        run.is_cancelled = run.has_lost_its_job = run.is_delayed_by_wall_time = False
+        self._open[run] = None

@@ -1,0 +1,181 @@
+"""What one host's reports must say."""
+
+import math
+import re
+
+from schedd.control import reports
+from tests.simulation.host import instant
+from tests.simulation.model.common import (
+    APPEARS,
+    FAILED,
+    OPEN,
+    ROUNDING,
+)
+from tests.simulation.model.facts import (
+    state_after,
+)
+
+
+class ReportRules:
+    """A part of HostModel."""
+
+    def check(self):
+        """Call when the world has settled after a step."""
+        records = self.host.runs()
+        for record in records:
+            if record["job"] == "@notify":
+                self.require(record["state"] != "cancelled", "queued alerts are kept", record["id"])
+        self._take_in({it["id"]: it for it in records if not it["job"].startswith("@")})
+        self.replay()
+        for record in self._changed:
+            self._check_record(self.runs[record["id"]], record)
+        for run in self.open_runs():
+            self.require(run.id in self.records, "no run is lost", run)
+        listed = self.host.report(reports.list_jobs)["jobs"]
+        for summary in listed:
+            if summary["name"] in self.jobs:
+                self._check_summary(self.jobs[summary["name"]], summary)
+        if self.is_up:
+            for job in self.jobs.values():
+                self._check_slots(job)
+                job.was_cancelled = False
+            self.recent.clear()
+
+    def _take_in(self, records):
+        """Note the records that are new, and those that have to be looked at again."""
+        for run in [run for run in self.runs.values() if run.is_tentative]:
+            facts = self.records[run.id], records.get(run.id, {})
+            if any(facts[0][key] != facts[1].get(key) for key in ("job", "trigger", "slot")):
+                del self.runs[run.id]
+                run.states = set()
+                self.job(run.job).parents_unused |= set(self.jobs)
+        began = {it.run: it.began for it in reversed(self.new_starts())}
+        for record in records.values():
+            if record["id"] not in self.runs:
+                created = instant(record["created"]) - self.host.offset + ROUNDING
+                at = min(max(self.now, created), began.get(record["id"], self.world.now))
+                self.expect(at, APPEARS, self.on_record, record)
+        unsettled = {run.id for run in self.open_runs()} | began.keys()
+        unsettled |= {it.id for it in self.runs.values() if len(it.states) > 1 or it.is_tentative}
+        self._changed = [
+            record
+            for record in records.values()
+            if record != self.records.get(record["id"]) or record["id"] in unsettled
+        ]
+        self._with_results = {
+            record["job"]
+            for record in self._changed
+            if (record["attempt"] > 1 and record["state"] not in OPEN) or record["state"] in FAILED
+        }
+        self._last_records, self.records = self.records, records
+
+    def _check_record(self, run, record):
+        self.counts["records"] += 1
+        job, state, allowed = self.job(run.job), record["state"], set(run.states)
+        has_waited = allowed & {"waiting", "cancelled"} and not (run.attempts or run.is_cancelled)
+        if run.slot and has_waited and "downtime" in self.recent:
+            allowed.add("missed")
+        if run.is_tentative:
+            allowed |= {"waiting", "skipped", "missed"}
+        if state in ("skipped", "missed"):
+            job.is_failing = job.is_failing or None
+        if not self.is_up and job.file is not job.keys:
+            return  # a report may go by either version of the file
+        rule = "the history is right" if self.is_up else "the history is right with the daemon down"
+        self.require(state in allowed, rule, f"{run} is {state}, and not {sorted(allowed)}")
+        if self.is_up:
+            run.states, run.is_tentative = {state}, False
+            self._open[run] = None
+        if state == "waiting":
+            self.require(record.get("waiting_for"), "a waiting run says for what", run)
+        elif state not in ("running", "succeeded"):
+            self.require(record["reason"], "a run that did not succeed says why", run)
+        self._check_attempts(run, record)
+
+    def _check_attempts(self, run, record):
+        ended = [it for it in run.attempts if it.ends <= self.now and it.outcome != "lost"]
+        if ended and ended[-1] is run.attempts[-1] and not run.accidents:
+            took, last = record["duration"], ended[-1]
+            is_right = took is None or abs(took - (last.ends - last.began)) < ROUNDING
+            is_right |= last.began <= self.clock_stepped
+            self.require(is_right, "a duration is an attempt's", f"{run} took {took}")
+        listed = record.get("attempts", [])
+        for process in ended:
+            found = [
+                it
+                for it in listed
+                if it["started"] and abs(instant(it["started"]) - process.started) < ROUNDING
+            ]
+            states = {state_after(process), "cancelled" if process.stopped_at else None}
+            is_kept = any(it["state"] in states and it["number"] == process.attempt for it in found)
+            self.require(is_kept, "every attempt is kept", f"{self.describe(process)}: {found}")
+        if not run.accidents:
+            detail = f"{run} lists {len(listed)} of {len(run.attempts)}"
+            self.require(len(listed) <= len(run.attempts), "no attempt is made up", detail)
+
+    def _check_summary(self, job, summary):
+        self.require(not summary["error"] or "depends_on" in job.file, "valid files", summary)
+        if job.file is not job.keys:
+            return
+        down = "" if self.is_up else " with the daemon down"
+        states = [it["state"] for it in self.records.values() if it["job"] == job.name]
+        for state in OPEN:
+            detail = f"{job.name} has {states.count(state)} {state}, and shows {summary[state]}"
+            self.require(summary[state] == states.count(state), f"counts are right{down}", detail)
+        if job.is_unsure and self.is_up:
+            job.is_paused, job.is_unsure = summary["paused"], False
+            job.failures = self.host.job(job.name)["failures_in_a_row"]
+        if not job.is_unsure:
+            self.require(summary["paused"] == job.is_paused, f"pauses are right{down}", job.name)
+        if job.is_failing:
+            self.require(summary["trouble"], f"a failure shows{down}", job.name)
+        elif job.is_failing is False and self.is_up and not summary["overdue"]:
+            self.require(not summary["trouble"], "a success ends trouble", summary["trouble"])
+        if self.is_up:
+            self._check_overdue(job, summary)
+            if job.name in self._with_results:
+                self._check_last_results(job)
+
+    def _check_overdue(self, job, summary):
+        within = (
+            job.keys.get("expect_success_within", math.inf) if job.keys["enabled"] else math.inf
+        )
+        if self.clock_stepped > self.began:
+            return
+        if self.now < job.succeeded + within - ROUNDING or within == math.inf:
+            self.require(not summary["overdue"], "overdue only without a success", job.name)
+        elif self.now > max(job.succeeded, job.changed) + within + ROUNDING and not self.recent:
+            self.require(summary["overdue"], "overdue shows", job.name)
+            age = _seconds_in(summary["trouble"].rpartition("no success for ")[2])
+            least = self.now - max(job.succeeded, job.changed)
+            self.require(age > 0.9 * least - 1, "the age of an overdue job is current", job.name)
+            if job.is_failing:
+                failing = self.host.report(reports.list_jobs, only="failing")["jobs"]
+                is_listed = job.name in [it["name"] for it in failing]
+                self.require(is_listed, "a job can be both failing and overdue", job.name)
+
+    def _check_last_results(self, job):
+        details = self.host.job(job.name)
+        success, failure = details["last_success"], details["last_failure"]
+        rule = "the last success and failure are such"
+        self.require(not success or success["state"] == "succeeded", rule, success)
+        self.require(not failure or failure["state"] != "succeeded", rule, job.name)
+        self.require(failure or not job.is_failing, rule, f"{job.name} has no last failure")
+
+    def check_drained(self):
+        self.require(not self.open_runs(), "backlogs drain", [*map(str, self.open_runs())])
+        for job in self.jobs.values():
+            totals = self.host.job(job.name)["totals"]
+            self.require(
+                totals["succeeded"] == self._successes(job), "totals", f"{job.name} {totals}"
+            )
+
+    def _successes(self, job):
+        return sum(process.outcome == "succeeded" for process in self.starts_of[job.name])
+
+
+def _seconds_in(duration):
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(
+        float(size) * units[unit] for size, unit in re.findall(r"([\d.]+)([a-z]+)", duration)
+    )

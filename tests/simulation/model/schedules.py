@@ -1,0 +1,67 @@
+"""The slots of the schedules that the simulation draws, worked out from docs/schedules.md alone."""
+
+import math
+from datetime import datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo
+
+INTERVALS = {f"every {seconds}s": seconds for seconds in (2, 5, 7, 10, 20, 47)}
+_HOURS, _MINUTES = range(24), range(60)
+CRON = {
+    "* * * * *": (_MINUTES, _HOURS),
+    "*/5 * * * *": (_MINUTES[::5], _HOURS),
+    "*/2 1-3 * * *": (_MINUTES[::2], (1, 2, 3)),
+    "30 1,2,3 * * *": ((30,), (1, 2, 3)),
+    "0,10,20,30,40,50 0-5 * * *": (_MINUTES[::10], range(6)),
+    "0-59 0-23 * * *": (_MINUTES, _HOURS),
+}
+EXCEPTION = "*/3 * * * *"
+
+
+def is_fixed_time(keys):
+    return keys.get("schedule") in CRON and not keys["schedule"].startswith("*")
+
+
+def slots(keys, after, until):
+    """Those of a job that come after one wall time, up to and including another."""
+    text = keys.get("schedule")
+    if not keys.get("enabled", True) or text not in INTERVALS | CRON:
+        return []
+    step = INTERVALS.get(text, 60)
+    candidates = range((math.floor(after) // step + 1) * step, math.floor(until) + 1, step)
+    return [slot for slot in candidates if _is_slot(keys, slot)]
+
+
+def is_slot(keys, instant):
+    return slots(keys, instant - 1, instant) == [instant]
+
+
+def longest_delay(keys):
+    """By `jitter` and `spread`."""
+    interval = INTERVALS.get(keys.get("schedule"), 0)
+    return keys.get("jitter", 0) + (interval if "spread" in keys else 0)
+
+
+def _is_slot(keys, slot):
+    start, end = keys.get("start_at"), keys.get("end_at")
+    if (start and slot < _instant(start)) or (end and slot > _instant(end)):
+        return False
+    zone = ZoneInfo(keys.get("timezone", "UTC"))
+    local = datetime.fromtimestamp(slot, zone)
+    if "except" in keys and local.minute % 3 == 0:
+        return False
+    if keys["schedule"] in INTERVALS:
+        return True
+    times = [local]
+    if is_fixed_time(keys):
+        # What the clocks skip runs at the end of the gap, and what they repeat runs once.
+        gap = local.utcoffset() - datetime.fromtimestamp(slot - 1, zone).utcoffset()
+        skipped = range(1, int(gap.total_seconds()) // 60 + 1)
+        times = [] if local.fold else [local, *(local - timedelta(minutes=it) for it in skipped)]
+    minutes, hours = CRON[keys["schedule"]]
+    return any(it.minute in minutes and it.hour in hours for it in times)
+
+
+@cache
+def _instant(text):
+    return datetime.fromisoformat(text).timestamp()

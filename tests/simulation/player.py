@@ -1,0 +1,333 @@
+"""Playing a case on simulated hosts, and telling the model all that was done."""
+
+from collections import Counter
+from contextlib import suppress
+
+from schedd import ScheddError
+from tests.simulation.model.cluster import LEASE, NEWS, ClusterModel
+from tests.simulation.model.common import ORPHAN_SECONDS
+from tests.simulation.model.host import HostModel
+from tests.simulation.network import Network
+from tests.simulation.runner import Behaviour
+from tests.simulation.world import World, taking
+from tests.support import scratch_folder
+
+# The daemon tries again within these times
+_RUNNER_SECONDS, _DISK_SECONDS = 1.1, 2.1
+
+
+def play(case, server=None, ignored=()):
+    """Raises Violation for the first rule that is broken. Returns counts of what was checked.
+
+    A case with several hosts needs a Redis server, which is emptied.
+    """
+    with scratch_folder() as folder, World(folder, case.start + 0.25) as world:
+        if case.hosts > 1:
+            player = ClusterPlayer(world, case, ignored, Network(world, server))
+        else:
+            player = Player(world, case, ignored)
+        for number, step, *arguments in case.steps:
+            player.take(number, step, *arguments)
+        player.finish()
+        return player.model.counts
+
+
+class Player:
+    def __init__(self, world, case, ignored):
+        self.world, self.case = world, case
+        self.files, self.removed, self._versions = {}, {}, {}
+        self.settings = case.settings
+        self._attempts, self._serial = Counter(), 0
+        world.behave = self._behave
+        self.set_up(ignored)
+
+    def set_up(self, ignored):
+        self.host = self.world.add_host(**self.case.settings)
+        self.model = HostModel(self.world, self.case.settings, ignored)
+
+    def _behave(self, process):
+        rotation = self.case.behaviours.get(process.job) or [(0.4, "succeeded")]
+        seconds, outcome = rotation[self._attempts[process.job] % len(rotation)]
+        self._attempts[process.job] += 1
+        if outcome == "ignores TERM":
+            return Behaviour(seconds, ignores_term=True)
+        return Behaviour(seconds, outcome)
+
+    def take(self, number, step, *arguments):
+        self.host = self.world.hosts[number % len(self.world.hosts)]
+        before = self.world.now, self.host.turns
+        getattr(self, step)(*arguments)
+        if before == (self.world.now, self.host.turns) and not self.model.has_news:
+            return  # such as a start of a daemon that runs
+        while any(map(self._has_just_ended_unwatched, self.world.starts)):
+            self.world.run_for(ORPHAN_SECONDS)
+        self.model.check()
+
+    def _has_just_ended_unwatched(self, process):
+        is_recent = process.ends <= self.world.now < process.ends + ORPHAN_SECONDS
+        return process.is_unwatched and is_recent
+
+    def finish(self):
+        """Take away all that holds a run back. Every backlog must then drain."""
+        self.world.behave = taking(0.01)
+        for number in range(len(self.world.hosts)):
+            self.take(number, "start")
+        for job in sorted(self.files | self.removed):
+            self.take(0, "write", job, {})
+        self.take(0, "resume", None)
+        self.drain()
+        self.model.check_drained()
+
+    def drain(self):
+        self.take(0, "pass_time", 12 * 3600)
+
+    def _note(self, event, *facts):
+        self.model.note(self.host, event, *facts)
+
+    def _attempt(self, method, *arguments, **options):
+        """The reply, or the error of a refusal."""
+        try:
+            return self.host.call(method, *arguments, **options)
+        except ScheddError as error:
+            return error
+
+    def _steer(self, verb, job):
+        if job is not None:
+            return self._attempt(verb, job)
+        result = self.host.command(verb, "--all")
+        return ScheddError(result.output) if result.exit_code else None
+
+    def _run_of(self, job, back):
+        runs = [run for run in self.host.runs() if run["job"] == job]
+        return runs[-1 - back % len(runs)] if runs else None
+
+    # Time
+
+    def pass_time(self, seconds):
+        self.world.run_for(seconds)
+
+    def approach(self, interval, offset):
+        self.world.run_for((offset - self.host.now) % interval)
+
+    # Files
+
+    def write(self, job, keys):
+        self.files[job] = keys
+        self._serial += 1
+        self._versions[job] = str(self._serial)
+        is_warm = keys.get("worker") == "warm"
+        program = {"entrypoint": "tasks:work"} if is_warm else {}
+        for host in self.world.hosts:
+            self.model.note(host, "written", job, keys | {"version": self._versions[job]})
+        for host in self.world.hosts:
+            host.write(job, **program, **keys, env={"VERSION": self._versions[job]})
+
+    def edit(self, job, keys):
+        if job in self.files:
+            self.write(job, self.files[job] | keys)
+
+    def remove(self, job):
+        if job in self.files:
+            self.removed[job] = self.files.pop(job)
+            self._remove_from(self.world.hosts, job)
+
+    def _remove_from(self, hosts, job):
+        for host in hosts:
+            if (host.instance.jobs / f"{job}.toml").exists():
+                host.remove(job)
+                self.model.note(host, "written", job, None)
+
+    def put_back(self, job):
+        if job not in self.files and job in self.removed:
+            self.write(job, self.removed[job])
+
+    def configure(self, settings):
+        self.settings = settings
+        self._note("configured", settings)
+        self.host.configure(**settings)
+
+    # Operations
+
+    def reload(self):
+        if self.host.is_up:
+            assert self.host.command("reload").exit_code == 0
+
+    def enqueue(self, job, options):
+        if self.host.is_up:
+            count = options.get("count", 1)
+            plain = {name: value for name, value in options.items() if name != "count"}
+            items = [self._serial + 1 + number for number in range(count)]
+            self._serial += count
+            if count == 1:
+                reply = self._attempt("enqueue", job, items[0], **plain)
+            else:
+                reply = self._attempt("enqueue_many", job, items, **plain)
+                reply = reply if isinstance(reply, ScheddError) else reply[0]
+            self._note("enqueued", job, items, plain, reply)
+
+    def trigger(self, job):
+        if self.host.is_up:
+            self._note("triggered", job, self._attempt("trigger", job))
+
+    def wait(self, job, back):
+        if self.host.is_up and (run := self._run_of(job, back)):
+            with suppress(TimeoutError):
+                record = self.host.call("wait", run["id"], timeout=3)
+                self.model.compare_reply(record, self.host.run(run["id"]))
+
+    def run_once(self, job, seconds):
+        if (keys := self.files.get(job)) is not None:
+            spec = {"env": {"VERSION": self._versions[job]}, "lock": keys.get("lock")}
+            limits = keys.get("concurrency", 1), self.settings.get("locks", {})
+            self.host.run_once(job, seconds, spec, *limits)
+
+    def pause(self, job):
+        self._note("paused", job, self._steer("pause", job))
+
+    def resume(self, job):
+        if self.host.is_up:
+            self._note("resumed", job, self._steer("resume", job))
+
+    def cancel(self, job):
+        self._note("cancelled_job", job, self._steer("cancel", job))
+
+    def cancel_run(self, job, back):
+        if run := self._run_of(job, back):
+            self._note("cancelled_run", run, self._attempt("cancel", run["id"]))
+
+    def retry(self, job):
+        if self.host.is_up:
+            self._note("retried_job", job, self._steer("retry", job))
+
+    def retry_run(self, job, back):
+        if self.host.is_up and (run := self._run_of(job, back)):
+            self._note("retried_run", run, self._attempt("retry", run["id"]))
+
+    # The daemon and the machine
+
+    def start(self):
+        if not self.host.is_up:
+            self._note("came_up")
+            self.host.start()
+
+    def stop(self):
+        if self.host.is_up:
+            self._note("went_down")
+            self.host.stop()
+
+    def kill(self):
+        if self.host.is_up:
+            self._note("went_down")
+            self.host.kill()
+
+    def crash(self, point, commits):
+        if (host := self.host).is_up:
+            host.crash(point, commits)
+            if self.world.tasks.wait(lambda: not host.is_up, self.world.now + 30):
+                self._note("went_down")
+            host.crash_point = None
+            self.world.run_for(0)
+
+    def crash_in_enqueue(self, job, point):
+        if self.host.is_up and job in self.files:
+            self.host.crash(point)
+            self.enqueue(job, {"count": 3})
+            self.host.crash_point = None
+            if not self.host.is_up:
+                self._note("went_down")
+
+    def cut_power(self):
+        self._note("went_down")
+        self._note("lost_power")
+        self.host.cut_power()
+
+    def kill_runners(self):
+        self._note("lost_runners")
+        self._stall(self.host.kill_runners, lambda: self.world.run_for(_RUNNER_SECONDS))
+
+    def freeze(self, seconds):
+        if self.host.is_up:
+            self._stall(lambda: self.host.freeze_for(seconds))
+
+    def fill_disk(self, seconds):
+        if self.host.is_up:
+            self._stall(
+                lambda: self.host.fill_disk_for(seconds), lambda: self.world.run_for(_DISK_SECONDS)
+            )
+
+    def _stall(self, *steps):
+        self._note("stalled", True)
+        for step in steps:
+            step()
+        self._note("stalled", False)
+
+    def step_clock(self, seconds):
+        self._note("clock_stepped", seconds)
+        self.host.step_clock(seconds)
+
+
+class ClusterPlayer(Player):
+    def __init__(self, world, case, ignored, network):
+        self.network = network
+        super().__init__(world, case, ignored)
+
+    def set_up(self, ignored):
+        for name in "abc"[: self.case.hosts]:
+            cluster = {"url": self.network.url, "host": name, "lease": LEASE}
+            self.world.add_host(name, **self.settings, cluster=cluster)
+        self.model = ClusterModel(self.world, self.settings, ignored)
+        self.world.run_for(NEWS)
+
+    def finish(self):
+        self.take(0, "recover", LEASE + NEWS)
+        super().finish()
+
+    def drain(self):
+        """A pause that a host had yet to pass on may come after the `resume`."""
+        for _ in range(10):
+            for number in range(len(self.world.hosts)):
+                self.take(number, "resume", None)
+            self.take(0, "pass_time", LEASE)
+            if not self.model.open_runs():
+                break
+        self.take(0, "pass_time", NEWS)  # for all hosts to hear of the last result
+
+    def remove_here(self, job):
+        self._remove_from([self.host], job)
+
+    def cut_off(self):
+        self._note("cut_off", True)
+        self.network.cut_off.add(self.host)
+
+    def lose_replies(self, count):
+        self.network.replies_to_lose[self.host] = count
+        self._stall(lambda: self.world.run_for(0))
+
+    def stop_redis(self):
+        self._note("redis_down", True)
+        self.network.is_up = False
+
+    def restart_redis_empty(self):
+        self._note("wiped")
+        self.network.restart_empty()
+
+    def reconnect(self):
+        if self.host in self.network.cut_off:
+            self._note("cut_off", False)
+            self.network.cut_off.remove(self.host)
+        if not self.network.is_up:
+            self._note("redis_down", False)
+            self.network.is_up = True
+
+    def recover(self, seconds):
+        """Bring back every host, and let the cluster calm down."""
+        for host in self.world.hosts:
+            self.host = host
+            self.reconnect()
+            self.start()
+        self.world.run_for(seconds)
+
+    def have_wrong_clock(self, seconds, lasting):
+        self.step_clock(seconds)
+        self.world.run_for(lasting)
+        self.step_clock(-seconds)

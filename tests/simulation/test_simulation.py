@@ -1,0 +1,58 @@
+import pytest
+
+from schedd.config.job import Job
+from schedd.control.operation import OPERATIONS
+from schedd.daemon import requests  # noqa: F401 (it registers the last of the operations)
+from tests.cluster.servers import Server
+from tests.simulation import cases
+from tests.simulation.player import ClusterPlayer
+from tests.simulation.shrinking import check
+from tests.soak.sizes import size
+
+
+def batches(count, length):
+    """Ranges of seeds, as tests that can run side by side."""
+    seeds = [range(first, first + length) for first in range(0, count, length)]
+    return pytest.mark.parametrize("seeds", seeds, ids=lambda seeds: f"from {seeds.start}")
+
+
+@pytest.fixture
+def server(scratch):
+    server = Server(scratch / "redis", "appendonly no")
+    yield server
+    server.close()
+
+
+def test_each_key_is_drawn_or_cannot_affect_a_decision():
+    listed = [*cases.DRAWN_KEYS, *cases.KEYS_OF_THE_PROCESS, *cases.KEYS_OF_ACCESS]
+    assert sorted(listed) == sorted(Job.KEYS), "give a new key its place in cases.py and the models"
+
+
+def test_each_operation_is_drawn_or_only_reads():
+    names = {operation.name for operation in OPERATIONS.values()}
+    assert sorted([*cases.OPERATIONS, *cases.OPERATIONS_THAT_ONLY_READ]) == sorted(names)
+
+
+def test_the_seeds_in_use_reach_every_key_and_step():
+    drawn = [cases.draw_case(seed, hosts) for hosts in (1, 2) for seed in range(40)]
+    steps = [step for case in drawn for step in case.steps]
+    assert {key for step in steps if step[1] == "write" for key in step[3]} == {*cases.DRAWN_KEYS}
+    wanted = {*cases.STEPS, *cases.SINGLE_HOST_STEPS, *cases.CLUSTER_STEPS}
+    assert {step for each in cases.OPERATIONS.values() for step in each} <= wanted
+    assert wanted <= {step[1] for step in steps} <= set(dir(ClusterPlayer))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(120, 5000), 20)
+def test_one_host_keeps_the_promises(seeds):
+    for seed in seeds:
+        check(cases.draw_case(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(40, 2000), 10)
+def test_a_cluster_keeps_the_promises(server, seeds):
+    for seed in seeds:
+        check(cases.draw_case(seed, hosts=2 + seed % 2), server)
