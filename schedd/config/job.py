@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfoNotFoundError
@@ -19,6 +20,7 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _what = functools.partial(key, topic="What to run")
 _when = functools.partial(key, topic="When")
+_flow = functools.partial(key, topic="Flows")
 _how = functools.partial(key, topic="The process")
 _load = functools.partial(key, topic="Load")
 _failure = functools.partial(key, topic="Failure")
@@ -127,10 +129,38 @@ class Job(Record):
         "The name of a pool. Its jobs have the same interval, and start evenly spaced within it.",
         personal=True,
     )
-    depends_on: list[str] = _when(
+    only_if: str | list[str] | None = _when(
+        job_kinds.command,
+        None,
+        "A command that runs first, as the job would. If it fails, the run is skipped.",
+    )
+    wait_up_to: float | None = _when(
+        duration("1s"), None, "Tries `only_if` again for this long, and then fails the run."
+    )
+
+    depends_on: list[str] = _flow(
         several(kinds.name),
         [],
-        "Jobs to follow. This one runs when each has succeeded since it last ran.",
+        "Jobs to follow. This one runs in their flow, once they have ended.",
+        personal=True,
+    )
+    when: str = _flow(
+        choice("success", "failure", "always"),
+        "success",
+        'Whether to run after the `"success"` of all parents, the `"failure"` of one, or '
+        '`"always"`.',
+        personal=True,
+    )
+    for_each: str | None = _flow(
+        kinds.name,
+        None,
+        "A parent whose result is a list. There is one run for each item, with that as its data.",
+        personal=True,
+    )
+    approve: bool = _flow(
+        kinds.boolean,
+        False,
+        "After its parents, it waits for `schedd approve` or `schedd cancel`.",
         personal=True,
     )
 
@@ -199,6 +229,12 @@ class Job(Record):
         choice("one", "all"), "one", 'In a cluster, a slot runs on `"one"` host or on `"all"`.'
     )
 
+    success_codes: list[int] = _failure(
+        several(integer(0, 255)), [0], "The exit statuses that count as success."
+    )
+    no_retry_codes: list[int] = _failure(
+        several(integer(0, 255)), [], "The exit statuses after which no retry follows."
+    )
     retries: int = _failure(integer(0), 0, "Further attempts after a failed one.")
     retry_delay: float = _failure(duration(), "10s", "The wait before the first retry.")
     retry_backoff: float = _failure(
@@ -236,8 +272,10 @@ class Job(Record):
         "Other local users who may enqueue this job and wait for the runs that they added.",
     )
 
-    # Not a key: whether the hosts of a cluster share each slot.
-    shared: bool = False
+    # These are not keys.
+    shared: bool = False  # whether the hosts of a cluster share each slot
+    steps: Sequence[str] = ()  # of a file of steps: their full names, in the file's order
+    step_of: str | None = None  # of a step: the job that stands for its file
 
     def __init__(self, name: str, path: str, values: dict[str, Any]) -> None:
         assign = object.__setattr__
@@ -269,6 +307,11 @@ class Job(Record):
             return named_zone(self.timezone)
         except ZoneInfoNotFoundError:
             return UTC
+
+    @property
+    def is_related(self) -> bool:
+        """Whether it has to be seen together with other jobs."""
+        return bool(self.depends_on or self.spread or self.steps or self.step_of)
 
     @property
     def seed(self) -> str:

@@ -90,7 +90,7 @@ class Loader:
         self.files: dict[str, list[str]] = {}  # the names of each one's definitions
         self.errors: dict[str, str] = {}
         self.conflicts: dict[str, str] = {}
-        self.related: set[str] = set()  # the jobs that have `depends_on` or `spread`
+        self.related: set[str] = set()  # the jobs that are `is_related`
         # What each name had before it was last touched. Whoever follows the changes empties it.
         self.before: dict[str, tuple[Definition | None, Job | None]] = {}
         self._refused: dict[str, Reading] = {}  # valid files that want a name which another has
@@ -260,7 +260,7 @@ class Loader:
             self.errors[name] = definition.error
         if job is not None:
             self.jobs[name] = job
-            if job.depends_on or job.spread:
+            if job.is_related:
                 self.related.add(name)
 
 

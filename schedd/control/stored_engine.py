@@ -35,7 +35,7 @@ class StoredEngine:
         jobs = [*jobs, *built_in]
         self.engine = Engine(store, settings, jobs, *times, coordinator)
         # Before any result is recovered, or a parent that ended meanwhile would release no child.
-        related = [job.name for job in jobs if job.depends_on or job.spread]
+        related = [job.name for job in jobs if job.is_related]
         self.engine.relate(related, reader.conflicted(store.database) if related else ())
         self.replication: Replication | None = None
         if coordinator is not None:
