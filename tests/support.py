@@ -18,6 +18,8 @@ import tomli_w
 from schedd.control.connection import ask
 from schedd.instance import at_home
 from schedd.lifecycle import FINAL, WAITING
+from schedd.runner.journal import runner_ids
+from schedd.runner.link import RunnerLink
 from schedd.store import definitions
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
@@ -240,6 +242,13 @@ class Home:
                 if folder in (process / "cmdline").read_bytes().split(b"\0"):
                     pids.append(int(process.name))
         return pids
+
+    def await_runners(self):
+        """Wait for the exit of a stopped daemon's runners, even one that is still starting."""
+        for runner in runner_ids(self.instance.runners):
+            if link := RunnerLink.adopt(self.instance.runners, runner):
+                with closing(link):
+                    until(lambda link=link: link.receive() is None, "the runner to exit")
 
     def close(self):
         if self.daemon:

@@ -106,6 +106,11 @@ def _note_starts(engine: EngineState, allocation: Allocation, runs: list[RunReco
 
 def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -> None:
     """Undo the claim of an attempt that provably never began."""
+    if run.state == "running":
+        if entry and entry.starts and run.started in entry.starts:
+            entry.starts.remove(run.started)
+        run.started = None
+        transitions.apply(engine, "retract", [run])
     run.attempt, run.runner = run.attempt - 1, None
     is_removed, run.job_removed = run.job_removed or entry is None, False
     is_ahead = run.trigger == "schedule" and not run.attempt and run.created > engine.now

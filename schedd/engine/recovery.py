@@ -115,7 +115,9 @@ def _is_current(
     """Whether the result is of the run's latest claim, and not one that was stored before."""
     if result.outcome != "unstarted":
         return result.finished != run.finished
+    if is_complete:
+        return True
     # A journal that a power cut has shortened may lack a later start. An armed slot has had none.
     state = engine.state_of(run.job)
-    is_proof = is_complete or run.slot is None or (state is not None and state.claim == run.id)
+    is_proof = run.slot is None or (state is not None and state.claim == run.id)
     return run.state == "claimed" and is_proof

@@ -43,7 +43,7 @@ def apply(
     elif before == "new" or before in FINAL:
         for run in runs:
             (store.add if before == "new" else store.reopen)(run)
-    elif state == "claimed":
+    elif event == "claim":
         store.claim(runs)
     elif state == "withdrawn":
         for run in runs:

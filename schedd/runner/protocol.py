@@ -16,7 +16,8 @@ Orders, from the daemon:
 Reports, from the runner:
 
     snapshot  Snapshot              first on each connection, with nothing armed any longer
-    started   [Start, ...]          left out for an attempt whose result is already known
+    started   [Start, ...]          left out for an attempt whose result is already known.
+                                    A warm worker's attempt may still end as "unstarted"
     ended     [AttemptResult, ...]  exactly one for each attempt that was launched
     progress  [[run, value], ...]   the value as JSON text; a few a second at most
     fault     text or null          logs cannot be written, or can again

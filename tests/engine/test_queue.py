@@ -38,6 +38,23 @@ def test_retry_backoff_is_the_factor_between_delays(world, host):
     assert host.started("a") == [60, 71, 102, 193]
 
 
+@pytest.mark.parametrize("crash", [None, "before commit", "after commit"])
+@pytest.mark.parametrize("trigger", ["enqueue", "manual", "schedule"])
+def test_a_start_that_a_warm_worker_takes_back_is_no_attempt(world, host, trigger, crash):
+    stalls = [True]
+    world.is_stalled = lambda spec: stalls and (host.crash(crash) or stalls.pop())
+    slot = {"schedule": "1 12 * * *"} if trigger == "schedule" else {}
+    host.write("a", entrypoint="app:main", worker="warm", **slot)
+    if not slot:
+        host.enqueue("a") if trigger == "enqueue" else host.call("trigger", "a")
+    host.run_to(61)
+    if crash:
+        host.start()
+    host.run_to(100)
+    assert not stalls and len(host.starts) == 1
+    assert [(run["state"], run["attempt"]) for run in host.runs("a")] == [("succeeded", 1)]
+
+
 def test_a_cancelled_run_is_not_retried(world, host):
     world.behave = taking(100)
     host.write("a", retries=3)

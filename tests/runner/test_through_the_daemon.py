@@ -1,6 +1,12 @@
 """Python jobs as a user meets them: job files, a real daemon and the commands."""
 
 import json
+import os
+import signal
+
+import pytest
+
+from tests.support import lines_of
 
 WARM = {"entrypoint": "app:main", "worker": "warm"}
 
@@ -32,6 +38,30 @@ def test_reload_and_worker_max_runs_replace_a_worker(home):
     home.run("reload")
     pids.append(value(home, "a"))
     assert [pids.count(pid) for pid in pids] == [3, 3, 3, 1, 1]
+
+
+@pytest.mark.parametrize("objection", ["the env file has changed", "the daemon is dead"])
+def test_a_run_that_a_stalled_worker_seemed_to_start_goes_back_in_line(home, objection):
+    source = "import os\ndef main(run):\n print(run.id, file=open('ran', 'a'))\n return os.getpid()"
+    (home.path / "app.py").write_text(source)
+    (env_file := home.path / "env").write_text("A=1")
+    home.write_job("a", **WARM, workdir=str(home.path), env_file=str(env_file))
+    home.start()
+    os.kill(worker := value(home, "a"), signal.SIGSTOP)
+    (home.path / "app.py").write_text(f"{source}  # so that the worker refuses the run")
+    run = home.ask("trigger", job="a")
+    home.wait_for("a", "running")
+    if objection == "the daemon is dead":
+        home.stop(signal.SIGKILL)
+        os.kill(worker, signal.SIGCONT)
+        home.await_runners()
+        home.start()
+    else:
+        env_file.write_text("A=22")
+        os.kill(worker, signal.SIGCONT)
+    ended = home.result(run)
+    assert (ended["state"], ended["attempt"]) == ("succeeded", 1)
+    assert lines_of(home.path / "ran") == ["1", "2"]
 
 
 def test_a_client_in_a_job_finds_the_jobs_own_instance(home):

@@ -1,6 +1,7 @@
 """Playing a case on simulated hosts, and telling the model all that was done."""
 
 from collections import Counter
+from itertools import cycle
 from contextlib import suppress
 
 from schedd import ScheddError
@@ -39,6 +40,8 @@ class Player:
         self.settings = case.settings
         self._attempts, self._serial = Counter(), 0
         world.behave = self._behave
+        stalls = cycle([False] * 4 + [True])
+        world.is_stalled = lambda spec: next(stalls)
         self.set_up(ignored)
 
     def set_up(self, ignored):

@@ -219,6 +219,9 @@ class Runner:
         assert run not in self._running, f"run {run} was launched while it ran"
         slot = int(datetime.fromisoformat(slot).timestamp()) if slot else None
         host, now = self._host, self._tasks.now
+        if "warm" in spec and host.world.is_stalled(spec):
+            self._report("started", [protocol.Start(run, host.now, pid, 0)])
+            return self._take_out(attempts, [it[0] for it in attempts], "unstarted", None)
         process = Process(
             host, spec, run, number, slot, json.loads(data or "null"), pid, now, host.now
         )

@@ -20,6 +20,7 @@ class World:
         self.folder, self.tasks, self.hosts = folder, Tasks(now), []
         self.behave = taking(0.5)  # says how an attempt of a job goes
         self.deliver = taking(0.001)  # and one of @notify or @ping
+        self.is_stalled = lambda spec: False  # whether a warm worker misses its batch's deadline
         self.starts, self.deliveries = [], []
         self._alive = []
         self.cleanup = ExitStack()
