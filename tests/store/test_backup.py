@@ -146,6 +146,7 @@ def test_root_leaves_nothing_of_its_own_in_a_users_state(home, scratch):
     need_root()
     home.start()
     home.stop()
+    home.await_runners()  # root's, which writes its journal anew as it starts
     subprocess.run(["chown", "-R", "65534:65534", home.path], check=True)
     (private := scratch / "private").mkdir(0o700)
     home.run("backup", private / "copy")
