@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from schedd.runner.protocol import VERSION, AttemptResult, Live, Snapshot, Start
+from schedd.system import space
 from schedd.system.processes import boot_id
 from schedd.system.wire import encode
 
@@ -22,6 +23,8 @@ Gate = tuple[str, str | None, int, int, list[int]]  # job, lock, pid, pid_start,
 
 _SUFFIX = ".journal"
 _COMPACT_AT = 1 << 20
+_GROWTH = 4  # times what a rewrite has kept, so that little of the writing is copying
+_ALWAYS_FITS = 4096  # bytes of a line
 
 
 def journal_path(folder: Folder, runner_id: str) -> str:
@@ -102,7 +105,8 @@ class Journal:
         self._path = path
         self._state = _State()
         self._descriptor: int | None = None
-        self._bytes_until_rewrite = 0
+        self._size = 0
+        self._size_for_starts = self._size_for_results = 0  # what each allows before a rewrite
         self.rewrite()
 
     def snapshot(self) -> Snapshot:
@@ -113,10 +117,10 @@ class Journal:
         self._append(_line("opening", (at, gates)))
 
     def ended(self, results: list[AttemptResult]) -> bytes:
-        """Returns the line, which is also the report to the daemon."""
+        """Returns the report to the daemon, which has even the values that the journal lacks."""
         self._state.end(results)
         line = _line("ended", results)
-        self._append(line)
+        self._append(self._fitted(results, line))
         return line
 
     def stored(self, runs: list[int]) -> None:
@@ -124,31 +128,44 @@ class Journal:
         self._append(_line("stored", runs))
 
     def compact(self) -> None:
-        if self._bytes_until_rewrite < 0:
+        if not self._state.results:
+            self._size_for_results = 0
+        if not self.error and self._size > self._size_for_starts + self._size_for_results:
             self.rewrite()
 
     def rewrite(self) -> None:
         lines = [_line("boot", (VERSION, boot_id()))]
         for run, (at, gate) in self._state.opened.items():
             lines.append(_line("opening", (at, [(*gate[:4], [run])])))
-        lines.append(_line("ended", list(self._state.results.values())))
-        content = b"".join(lines)
+        results = list(self._state.results.values())
+        starts, ended = b"".join(lines), self._fitted(results, _line("ended", results))
         self.close()
         draft = self._path + ".new"
         try:
             self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-            _write_all(self._descriptor, content)
+            _write_all(self._descriptor, starts + ended)
             os.rename(draft, self._path)
         except OSError as error:
             self._fail(error)
+            with suppress(OSError):  # it may hold the last of the disk's space
+                os.unlink(draft)
         else:
-            self.error = None
-            self._bytes_until_rewrite = _COMPACT_AT + 4 * len(content)
+            self.error, self._size = None, len(starts) + len(ended)
+            self._size_for_starts = _COMPACT_AT + (1 + _GROWTH) * len(starts)
+            self._size_for_results = (1 + _GROWTH) * len(ended)
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+    def _fitted(self, results: list[AttemptResult], line: bytes) -> bytes:
+        """The line for these results, less their values if those would take the disk's reserve."""
+        if len(line) > _ALWAYS_FITS:
+            with suppress(OSError):  # the write will say what is wrong
+                if space.disk_of(os.path.dirname(self._path)).spare(space.FOR_EXTRAS) < len(line):
+                    return _line("ended", [*map(_without_long_value, results)])
+        return line
 
     def _append(self, line: bytes) -> None:
         if self._descriptor is None:
@@ -156,12 +173,21 @@ class Journal:
         try:
             _write_all(self._descriptor, line)
         except OSError as error:
+            with suppress(OSError):  # the torn line may hold the space that a rewrite needs
+                os.ftruncate(self._descriptor, self._size)
             self._fail(error)
-        self._bytes_until_rewrite -= len(line)
+        else:
+            self._size += len(line)
 
     def _fail(self, error: OSError) -> None:
         self.error = error
         self.close()
+
+
+def _without_long_value(ended: AttemptResult) -> AttemptResult:
+    if len(ended.result or "") <= space.SHORT_TEXT:
+        return ended
+    return ended._replace(result=None, reason=ended.reason or space.RESULT_NOT_KEPT)
 
 
 def _line(kind: str, payload: Any) -> bytes:

@@ -12,7 +12,7 @@ from schedd.model import AttemptRecord, Batch, Clock, JobState, RunRecord
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
 from schedd.store.schema import HISTORY, HOLDS_KEY, NOTABLE, WAITING
-from schedd.system.space import FOR_EXTRAS
+from schedd.system.space import FOR_EXTRAS, RESULT_NOT_KEPT, SHORT_TEXT
 
 RUN = columns(RunRecord)
 JOB_STATE = columns(JobState)
@@ -48,9 +48,6 @@ _requested = attrgetter(*_REQUESTED.split(", "))
 _ADD_LIKE = f"INSERT INTO runs (id, data, lane, {_REQUESTED})"
 _ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 12})"
 _ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 11} FROM json_each(?) AS item"
-
-_SHORT_TEXT = 60  # characters of a result or a reason, which are stored however full the disk is
-_NO_SPACE = "its result was not kept: the state's disk was nearly full"
 
 
 class RunStore:
@@ -166,11 +163,10 @@ class RunStore:
     def close(self, runs: Sequence[RunRecord]) -> None:
         """Store runs of one job that have reached one final state, as fully as the disk allows."""
         size = _text_size(runs)
-        if size <= _SHORT_TEXT * len(runs) or self.budget.grant(size, FOR_EXTRAS):
+        if size <= SHORT_TEXT * len(runs) or self.budget.grant(size, FOR_EXTRAS):
             self._close(runs)
         else:
             self._close(runs := [_shortened(run) for run in runs])
-            self.save(runs)  # a success is otherwise stored with no reason
         data = sum(map(len, filter(None, map(_data, runs))))
         if data and runs[0].state == "succeeded":
             self.database.holds_deleted_data, data = True, 0
@@ -180,9 +176,11 @@ class RunStore:
         job, state = runs[0].job, runs[0].state
         if state == "succeeded":
             # The statement after this one is kept short, for runs that have nothing to clear.
-            others = [r for r in runs if r.attempt > 1 or r.reopened or r.cancel_request]
+            others = [
+                r for r in runs if r.attempt > 1 or r.reopened or r.cancel_request or r.reason
+            ]
             for run in others:
-                run.reason_code = run.cancel_request = None
+                run.reason_code, run.cancel_request = "attempt" if run.reason else None, None
                 self.save([run])
             # Binding None is several times slower than binding a value, hence the stand-ins.
             self.database.write_many(
@@ -234,7 +232,7 @@ class RunStore:
             self.database.write_many(f"REPLACE INTO attempts VALUES ({values})", attempts)
 
     def set_progress(self, run: int, value: str) -> None:
-        if len(value) <= _SHORT_TEXT or self.budget.grant(len(value), FOR_EXTRAS):
+        if len(value) <= SHORT_TEXT or self.budget.grant(len(value), FOR_EXTRAS):
             self.grown_bytes += len(value)
             self.database.write("UPDATE runs SET progress = ? WHERE id = ?", value, run)
 
@@ -368,9 +366,9 @@ def _text_size(runs: Sequence[RunRecord]) -> int:
 
 def _shortened(run: RunRecord) -> RunRecord:
     """The run as it is stored on a disk that is nearly full."""
-    if len(run.result or "") > _SHORT_TEXT:
-        return replace(run, result=None, reason=_NO_SPACE, reason_code="attempt")
-    return replace(run, reason=run.reason and run.reason[:_SHORT_TEXT], last_line=None)
+    if len(run.result or "") > SHORT_TEXT:
+        return replace(run, result=None, reason=RESULT_NOT_KEPT)
+    return replace(run, reason=run.reason and run.reason[:SHORT_TEXT], last_line=None)
 
 
 def _among(triggers: Collection[Trigger]) -> str:

@@ -17,6 +17,9 @@ FOR_ENQUEUES = 1.0
 FOR_EXTRAS = 0.75  # returned values, progress and earlier attempts
 FOR_TRIGGERS = 0.25
 
+SHORT_TEXT = 60  # characters of a result or a reason, which are stored however full the disk is
+RESULT_NOT_KEPT = "its result was not kept: the state's disk was nearly full"
+
 
 class Disk(NamedTuple):
     size: float
@@ -31,7 +34,7 @@ class Disk(NamedTuple):
         return self.free - use * self.reserve
 
 
-def disk_of(file: int | os.PathLike[str]) -> Disk:
+def disk_of(file: int | str | os.PathLike[str]) -> Disk:
     status = os.statvfs(file)
     if not status.f_blocks:  # as on a ramfs, which has no limit
         return Disk(math.inf, math.inf)

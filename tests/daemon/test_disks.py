@@ -10,6 +10,9 @@ import pytest
 
 from schedd import Client
 from schedd.errors import ScheddError
+from schedd.runner.journal import Journal, journal_path, read_journal
+from schedd.runner.protocol import AttemptResult
+from schedd.system.space import FOR_TRIGGERS, disk_of
 from tests.hanging import private_mounts
 from tests.support import lines_of, need, until
 
@@ -156,6 +159,49 @@ def test_results_and_logs_stop_short_of_the_reserve(home, cramped):
     assert all(run["result"] or "was not kept" in run["reason"] for run in runs)
     assert "reserve; output is dropped" in home.stderr()
     assert cramped.wait(cramped.trigger("tick"), 30)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_results_that_no_daemon_takes_stop_short_of_the_reserve(home, cramped):
+    (home.path / "held.py").write_text(
+        f"import os\ndef work(run):\n os.system({home.held_until('go')!r})\n return 'r' * 10**6"
+    )
+    home.write_job("a", entrypoint="held:work", workdir=str(home.path), concurrency=22)
+    added = cramped.enqueue_many("a", [None] * 22)
+    home.wait_for("a", "running", count=22)
+    home.stop()
+    (home.path / "go").touch()
+    home.await_runners()
+    assert disk_of(home.instance.state).spare(FOR_TRIGGERS) > 0
+    home.start()
+    runs = cramped.wait(added, 120)
+    assert {(run["state"], run["attempt"]) for run in runs} == {("succeeded", 1)}
+    assert all(run["result"] or "was not kept" in run["reason"] for run in runs)
+
+
+def large_result(run):
+    return AttemptResult(run, "succeeded", 1.0, 2.0, 0, result=f'"{"r" * 10**6}"')
+
+
+def test_a_journal_gives_back_the_space_of_stored_results(scratch):
+    with closing(Journal(journal_path(scratch, "a"))) as journal:
+        for run in range(0, 12, 2):
+            journal.ended([large_result(run), large_result(run + 1)])
+            journal.compact()
+            assert read_journal(scratch, "a").ended == [large_result(run), large_result(run + 1)]
+            journal.stored([run, run + 1])
+            journal.compact()
+            assert (scratch / "a.journal").stat().st_size < 2**20
+
+
+def test_a_journal_that_fills_its_disk_keeps_nothing_of_the_writes_that_failed(scratch, small_disk):
+    small_disk(folder := scratch / "runners", "1m")
+    with closing(Journal(journal_path(folder, "a"))) as journal:
+        free = disk_of(folder).free
+        journal.opening(1.0, [("job", None, 1, 1, list(range(10**6, 12 * 10**5)))])
+        assert journal.error and disk_of(folder).free == free
+        journal.rewrite()
+        assert journal.error and disk_of(folder).free == free
 
 
 @pytest.mark.slow
