@@ -1,8 +1,8 @@
 """Playing a case on simulated hosts, and telling the model all that was done."""
 
 from collections import Counter
-from itertools import cycle
 from contextlib import suppress
+from itertools import cycle
 
 from schedd import ScheddError
 from tests.simulation.model.cluster import LEASE, NEWS, ClusterModel
