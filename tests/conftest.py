@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import new_home, scratch_folder
 
-pytest_plugins = ["tests.selection"]
+pytest_plugins = ["tests.diagnosis", "tests.selection"]
 
 
 def pytest_configure():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 import tomli_w
@@ -108,10 +110,23 @@ def scratch_folder():
 
 
 @contextmanager
-def new_home(path):
+def new_home(path, *, is_shared=False):
+    """If several tests share it, one that fails leaves the others a daemon that runs."""
     with closing(Home(path)) as home:
+        home.is_shared = is_shared
         yield home
     assert "Traceback" not in home.stderr(), home.stderr()
+
+
+def _last_errors(log):
+    """The last three errors, and the last traceback's exception with its innermost frames."""
+    errors = re.findall(r"(?:\[error *\]|^Error:) *(.*)", log, re.MULTILINE)[-3:]
+    _, has_traceback, traceback = log.rpartition("Traceback (most recent call last):\n")
+    if has_traceback:
+        frames = re.findall(r'File ".*?([^/"]+)", line (\d+)', traceback)[-4:]
+        exception = "".join(re.findall(r"^\S.*", traceback, re.MULTILINE)[:1])
+        errors.append(f"{exception[:200]} at {' > '.join(map(':'.join, frames))}")
+    return [" ".join(error.split())[:300] for error in errors]
 
 
 def _shown(run):
@@ -121,12 +136,17 @@ def _shown(run):
 class Home:
     """A schedd instance in a scratch folder, used as an admin would."""
 
+    recent: ClassVar = []  # those that are open, or that the present test has closed
+
     def __init__(self, path):
         self.path = path
         self.instance = at_home(path)
         self.instance.jobs.mkdir(parents=True, mode=0o755)
         self.daemon = self.systemd = None
         self.env = {**os.environ, "SCHEDD_HOME": str(path)}
+        self.is_shared = self.is_closed = False
+        self._last_complaint = ""
+        self.recent.append(self)
 
     def write_job(self, name, **keys):
         return self._write(self.instance.jobs / f"{name}.toml", keys)
@@ -188,6 +208,25 @@ class Home:
     def stderr(self):
         path = self.path / "daemon.err"
         return path.read_text() if path.exists() else ""
+
+    def complaint(self):
+        """In one line: whether the daemon has exited, and its and its runners' last errors."""
+        if self.is_closed:
+            return self._last_complaint
+        parts = []
+        if self.daemon and self.daemon.poll() is not None:
+            parts.append(f"the daemon exited with status {self.daemon.returncode}")
+        for path in (self.path / "daemon.err", self.instance.runners / "errors.log"):
+            with suppress(OSError):
+                parts += _last_errors(path.read_text(errors="replace"))
+        return "; ".join(parts)
+
+    def revive(self):
+        """Start the daemon if it is down, and forget the errors that a failure has shown."""
+        with suppress(Exception, pytest.fail.Exception):  # the next test says why it is down
+            (self.path / "daemon.err").write_bytes(b"")
+            if not self.daemon or self.daemon.poll() is not None:
+                self.start()
 
     def ask(self, op, **arguments):
         return ask(self.instance, op, **arguments)
@@ -251,6 +290,7 @@ class Home:
                     until(lambda link=link: link.receive() is None, "the runner to exit")
 
     def close(self):
+        self._last_complaint, self.is_closed = self.complaint(), True
         if self.daemon:
             self.daemon.kill()
             self.daemon.wait()

@@ -33,8 +33,9 @@ class Trace(NamedTuple):
 
 
 class Group:
-    def __init__(self, path, cleanup):
+    def __init__(self, path, cleanup, is_shared=False):
         self.path, self._cleanup, self.hosts = path, cleanup, []
+        self._is_shared = is_shared
         (path / "tasks.py").write_text(TASKS)
 
     def __iter__(self):
@@ -52,7 +53,7 @@ class Group:
     def add(self, url=None, settings=None, **cluster):
         """A host, named a, b, c and so on. With no way to Redis it is on its own."""
         letter = "abcdefgh"[len(self.hosts)]
-        host = self._cleanup.enter_context(new_home(self.path / letter))
+        host = self._cleanup.enter_context(new_home(self.path / letter, is_shared=self._is_shared))
         host.name, host.other_settings = letter, settings or {}
         self.configure(host, url, **cluster)
         self.hosts.append(host)
@@ -133,9 +134,9 @@ class Group:
 
 
 @contextmanager
-def new_group():
+def new_group(*, is_shared=False):
     with scratch_folder() as path, ExitStack() as cleanup:
-        yield Group(path, cleanup)
+        yield Group(path, cleanup, is_shared)
 
 
 def cluster_of(host):

@@ -19,7 +19,7 @@ EVERY_SECOND = "every 1s"
 
 @pytest.fixture(scope="module", params=["sqlite", "redis"])
 def daemons(request):
-    with new_group() as group:
+    with new_group(is_shared=True) as group:
         url = group.server().url if request.param == "redis" else None
         channel = {"command": f"echo $SCHEDD_JOB $SCHEDD_EVENT >> {group.path}/told"}
         for _ in range(3 if url else 1):

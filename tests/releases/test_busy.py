@@ -60,7 +60,11 @@ def test_an_offline_command_migrates_and_acts(home):
 @pytest.fixture(scope="module")
 def busy():
     """The daemon has started, and nothing is in the way of the jobs or the deliveries now."""
-    with scratch_folder() as path, new_home(path / "home") as home, closing(WebServer()) as pinged:
+    with (
+        scratch_folder() as path,
+        new_home(path / "home", is_shared=True) as home,
+        closing(WebServer()) as pinged,
+    ):
         load_home(FOLDER / "0.1.0-busy", home)
         keys = tomllib.loads((home.instance.jobs / "sick.toml").read_text())
         home.write_job("sick", **keys | {"ping": pinged.url})

@@ -13,7 +13,7 @@ HIDDEN = ("hunter2-env", "hunter2-secret", "hunter2-ping", "hunter2-url", "hunte
 @pytest.fixture(scope="session")
 def site():
     """A daemon with a job in each kind of trouble. Tests may add jobs, under names of their own."""
-    with scratch_folder() as folder, new_home(folder / "home") as home:
+    with scratch_folder() as folder, new_home(folder / "home", is_shared=True) as home:
         (folder / "password").write_text("hunter2-secret")
         home.write_job("backup", command="echo saved", schedule="30 2 1 1 *", timezone="Asia/Tokyo")
         home.write_job("report", command="echo reading; echo no such table >&2; exit 3")
