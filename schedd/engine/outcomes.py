@@ -107,7 +107,7 @@ def _note_starts(engine: EngineState, allocation: Allocation, runs: list[RunReco
 def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -> None:
     """Undo the claim of an attempt that provably never began."""
     if run.state == "running":
-        if entry and entry.starts and run.started in entry.starts:
+        if entry and entry.starts and run.started and run.started in entry.starts:
             entry.starts.remove(run.started)
         run.started = None
         transitions.apply(engine, "retract", [run])
