@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from schedd.config import job_kinds, kinds
 from schedd.config.kinds import choice, duration, integer, several, size
-from schedd.config.record import Record, key
+from schedd.config.record import Kind, Record, key
 from schedd.config.zones import named_zone
 from schedd.errors import ScheddError
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _what = functools.partial(key, topic="What to run")
-_when = functools.partial(key, topic="When")
+_when = functools.partial(key, topic="When", place="flow")
 _flow = functools.partial(key, topic="Flows")
 _how = functools.partial(key, topic="The process")
 _load = functools.partial(key, topic="Load")
@@ -31,7 +31,7 @@ class Job(Record):
     """Durations are in seconds, sizes in bytes, and instants in seconds since the epoch.
 
     The constructor checks nothing, so that stored `values` become a job again at no cost. Files
-    go through `load.load_job`.
+    go through `load.load_jobs`.
     """
 
     __slots__ = ("_timetable", "name", "path")
@@ -44,6 +44,7 @@ class Job(Record):
         None,
         "A string for `shell` to run, or a list of a program and its arguments, run with no shell.",
         personal=True,
+        place="step",
     )
     entrypoint: str | None = _what(
         job_kinds.entrypoint,
@@ -51,6 +52,7 @@ class Job(Record):
         "A Python function, plain or `async`, in place of `command`: `pkg.mod:func` or "
         "`pkg.mod.func`.",
         personal=True,
+        place="step",
     )
     python: str | None = _what(
         job_kinds.python,
@@ -80,12 +82,17 @@ class Job(Record):
         "Any value, handed to each run as JSON. A run's own data takes its place; two tables are "
         "merged.",
         personal=True,
+        place="both",
     )
     stdin: str | None = _what(
         kinds.text, None, "Input for a command whose run has no data.", personal=True
     )
-    description: str | None = _what(kinds.text, None, "What the job is for.", personal=True)
-    enabled: bool = _what(kinds.boolean, True, "`false` keeps the file and starts no runs.")
+    description: str | None = _what(
+        kinds.text, None, "What the job is for.", personal=True, place="own"
+    )
+    enabled: bool = _what(
+        kinds.boolean, True, "`false` keeps the file and starts no runs.", place="own"
+    )
 
     schedule: list[str] = _when(
         several(job_kinds.schedule),
@@ -99,6 +106,7 @@ class Job(Record):
         None,
         'The IANA zone of the job\'s times, such as `"Europe/Berlin"`.',
         unset="the host's",
+        place="both",
     )
     excepting: list[str] = _when(
         several(job_kinds.exception),
@@ -133,9 +141,13 @@ class Job(Record):
         job_kinds.command,
         None,
         "A command that runs first, as the job would. If it fails, the run is skipped.",
+        place="first",
     )
     wait_up_to: float | None = _when(
-        duration("1s"), None, "Tries `only_if` again for this long, and then fails the run."
+        duration("1s"),
+        None,
+        "Tries `only_if` again for this long, and then fails the run.",
+        place="first",
     )
 
     depends_on: list[str] = _flow(
@@ -143,6 +155,7 @@ class Job(Record):
         [],
         "Jobs to follow. This one runs in their flow, once they have ended.",
         personal=True,
+        place="flow",
     )
     when: str = _flow(
         choice("success", "failure", "always"),
@@ -150,18 +163,21 @@ class Job(Record):
         'Whether to run after the `"success"` of all parents, the `"failure"` of one, or '
         '`"always"`.',
         personal=True,
+        place="own",
     )
     for_each: str | None = _flow(
         kinds.name,
         None,
         "A parent whose result is a list. There is one run for each item, with that as its data.",
         personal=True,
+        place="step",
     )
     approve: bool = _flow(
         kinds.boolean,
         False,
         "After its parents, it waits for `schedd approve` or `schedd cancel`.",
         personal=True,
+        place="step",
     )
 
     user: str | None = _how(
@@ -210,12 +226,13 @@ class Job(Record):
         integer(1), None, "The most processes and threads in a run. Needs cgroup v2."
     )
 
-    concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.")
+    concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.", place="own")
     overlap: str = _load(
         choice("skip", "wait", "replace", "allow"),
         "skip",
         'What a slot does when `concurrency` is used up: `"skip"`, `"wait"` (one slot at most), '
         '`"replace"` the old run, or `"allow"` another. Runs with other triggers wait.',
+        place="own",
     )
     lock: str | None = _load(
         kinds.name,
@@ -226,7 +243,10 @@ class Job(Record):
         job_kinds.rate, None, 'The most starts in a period: `"10/s"`, `"100/1h"`.'
     )
     run_on: str = _load(
-        choice("one", "all"), "one", 'In a cluster, a slot runs on `"one"` host or on `"all"`.'
+        choice("one", "all"),
+        "one",
+        'In a cluster, a slot runs on `"one"` host or on `"all"`.',
+        place="flow",
     )
 
     success_codes: list[int] = _failure(
@@ -242,26 +262,33 @@ class Job(Record):
     )
     retry_max_delay: float = _failure(duration(), "1h", "The longest wait before a retry.")
     pause_after_failures: int | None = _failure(
-        integer(1), None, "Pauses the job when this many runs in a row have failed.", unset="never"
+        integer(1),
+        None,
+        "Pauses the job when this many runs in a row have failed.",
+        unset="never",
+        place="flow",
     )
     notify: list[str] = _failure(
         several(job_kinds.recipient),
         [],
         'Whom to tell: names from `[channels]` in schedd.toml, or `"mail:ADDRESS"`.',
+        place="flow",
     )
     notify_on: list[str] = _failure(
         several(choice("failure", "recovery", "overdue", "success", "output")),
         ["failure", "recovery", "overdue"],
         'What to tell. There are also `"success"`, and `"output"` for any run that prints.',
+        place="flow",
     )
     expect_success_within: float | None = _failure(
-        duration("1s"), None, "With no success for this long, the job is overdue."
+        duration("1s"), None, "With no success for this long, the job is overdue.", place="flow"
     )
     ping: str | None = _failure(
         job_kinds.web_address,
         None,
         "A Healthchecks-style URL to call at each start, success and failure.",
         personal=True,
+        place="flow",
     )
 
     log_max_size: int = _logs(size("1kB"), "10MB", "The job's log is rotated at this size.")
@@ -270,6 +297,7 @@ class Job(Record):
         several(job_kinds.account),
         [],
         "Other local users who may enqueue this job and wait for the runs that they added.",
+        place="flow",
     )
 
     # These are not keys.
@@ -314,6 +342,11 @@ class Job(Record):
         return bool(self.depends_on or self.spread or self.steps or self.step_of)
 
     @property
+    def short_name(self) -> str:
+        """Of a step, its name in its file. Of any other job, its name."""
+        return self.name[len(self.step_of) + 1 :] if self.step_of else self.name
+
+    @property
     def seed(self) -> str:
         """What `H`, `~` and jitter are drawn from. Hosts that share a slot must agree on it."""
         return self.name if self.shared else f"{self.name}@{os.uname().nodename}"
@@ -355,3 +388,30 @@ class Job(Record):
             parsed = f'this host has no time zone "{self.timezone}"'
         object.__setattr__(self, "_timetable", parsed)
         return parsed
+
+
+class Layout(Record):
+    """The keys that arrange the steps of a file. Loading turns them into `Job.depends_on`."""
+
+    steps: None = _flow(
+        Kind(lambda value, folder: value, {"type": "object"}),
+        None,
+        "One `[steps.NAME]` table for each step, in place of `command`.",
+        personal=True,
+        place="flow",
+    )
+    after: list[str] = _flow(
+        several(kinds.name),
+        [],
+        "In a step, the steps to follow. With `[]` it starts with the flow.",
+        unset="the step above",
+        personal=True,
+        place="step",
+    )
+
+
+# All that a job file may hold, topic by topic.
+_TOPICS = [declared.topic for declared in Job.KEYS.values()]
+FILE_KEYS = dict(
+    sorted((Layout.KEYS | Job.KEYS).items(), key=lambda it: _TOPICS.index(it[1].topic))
+)

@@ -47,7 +47,7 @@ def refusal(path: str, problem: str) -> Reading:
 
 def read_file(path: str, settings: Settings, trust: TrustCache | None) -> Reading:
     """Read a job file. With no `trust` it is a draft, which is judged by its content alone."""
-    from schedd.config.load import load_job
+    from schedd.config.load import load_jobs
 
     before = signature(path)
     if trust is not None and is_being_written(path):
@@ -56,8 +56,8 @@ def read_file(path: str, settings: Settings, trust: TrustCache | None) -> Readin
         # The file may be root's own in a sticky folder, where anyone can add links to it.
         if trust is not None and (reason := _distrust_folder(path.rpartition("/")[0], trust)):
             raise ConfigError(path, [f"not trusted: {reason}"])
-        job = load_job(path, settings, check_trust=trust is not None, cache=trust)
-        reading = Reading(path, before, [job])
+        jobs = load_jobs(path, settings, check_trust=trust is not None, cache=trust)
+        reading = Reading(path, before, jobs)
     except ConfigError as error:
         reading = Reading(path, before, error=error)
     return reading if trust is None or signature(path) == before else refusal(path, BEING_WRITTEN)
@@ -139,7 +139,7 @@ class Loader:
             for name in self.files.get(file, ()):
                 if last_good := self.jobs.get(name):
                     names.append(name)
-                    if error.disables:
+                    if error.disables and not last_good.step_of:  # flows that have begun go on
                         values = last_good.values | {"enabled": False}
                         last_good = Job(name, last_good.path, values)
                     self._keep(last_good, reading, str(error), now)

@@ -5,7 +5,7 @@ JSON Schema all read that declaration.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
 from schedd.config.problems import shortened, shown, without_urls
 from schedd.errors import ScheddError
@@ -22,6 +22,10 @@ class Kind(NamedTuple):
     secret: bool = False  # never show the value in a message
 
 
+# Where a job key belongs in a file of steps. `steps.PLACES` says what each means.
+Place = Literal["flow", "own", "first", "step", "default", "both"]
+
+
 class Key(NamedTuple):
     attribute: str
     kind: Kind
@@ -31,6 +35,7 @@ class Key(NamedTuple):
     unset: str  # what holds when there is no default, in words
     personal: bool  # makes no sense in [defaults]
     name: str
+    place: Place
 
 
 class Mistakes(Exception):
@@ -49,8 +54,9 @@ def key(
     unset: str = "",
     personal: bool = False,
     name: str = "",
+    place: Place = "default",
 ) -> Any:
-    return Key("", kind, default, meaning, topic, unset, personal, name)
+    return Key("", kind, default, meaning, topic, unset, personal, name, place)
 
 
 class Record:
@@ -126,7 +132,6 @@ _OTHER_NAMES = {
     "cron": "schedule",
     "every": "schedule",
     "interval": "schedule",
-    "when": "schedule",
     "tz": "timezone",
     "cwd": "workdir",
     "dir": "workdir",
@@ -134,6 +139,9 @@ _OTHER_NAMES = {
     "working_directory": "workdir",
     "environment": "env",
     "after": "depends_on",
+    "needs": "after",
+    "depends": "after",
+    "foreach": "for_each",
     "mailto": "notify",
     "venv": "python",
     "retry": "retries",

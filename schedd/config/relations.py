@@ -34,15 +34,31 @@ def _unknown_parents(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
 
 
 def _cycles(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
-    parents = {name: job.depends_on for name, job in jobs.items() if job.depends_on}
+    # Every step waits for the parents of its file, so to follow a step is to follow those too.
+    heads = {name: job.step_of for name, job in jobs.items() if job.step_of}
+    parents = {
+        name: [heads.get(parent, parent) for parent in job.depends_on]
+        for name, job in jobs.items()
+        if job.depends_on and not job.step_of
+    }
+    for group in cycles(parents):
+        problem = f"{listed(group)} wait for each other in a cycle. Remove one link"
+        if len(group) == 1:
+            own = " or its own steps" if jobs[group[0]].steps else ""
+            problem = f"a job cannot wait for itself{own}, which is a cycle"
+        for name in group:
+            yield name, f"depends_on: {problem}"
+
+
+def cycles(parents: dict[str, list[str]]) -> Iterator[list[str]]:
+    """The groups of names that wait for each other, each in order of name."""
     for group in _strong_components(parents):
-        if len(group) > 1:
-            group.sort()
-            names = ", ".join(group[:8]) + (f" and {len(group) - 8:,} more" if group[8:] else "")
-            for name in group:
-                yield name, f"depends_on: {names} wait for each other in a cycle. Remove one link"
-        elif group[0] in parents[group[0]]:
-            yield group[0], "depends_on: a job cannot wait for itself, which is a cycle"
+        if len(group) > 1 or group[0] in parents[group[0]]:
+            yield sorted(group)
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")
 
 
 def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:

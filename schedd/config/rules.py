@@ -1,0 +1,169 @@
+"""How a job's keys bear on each other, and on their defaults."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from schedd.config.job import Job
+from schedd.config.problems import shown
+from schedd.config.settings import Settings, unknown_channels
+from schedd.config.zones import named_zone
+
+NEEDS_ONLY_IF = 'wait_up_to: there is nothing to wait for. Add only_if = "COMMAND"'
+
+
+def strays(text: str, table: Mapping[str, Any], within: str = "") -> list[str]:
+    """In TOML, `user = "web"` below an [env] header is a variable: the job would run as root."""
+    return [
+        f"{header}.{name}: a job key below the [{within}{header}] header belongs to that table. "
+        f'Move it above the header or, for a variable of that name, write {header}.{name} = "..." '
+        "there"
+        for header in ("env", "secrets")
+        if isinstance(table.get(header), dict)
+        for name in table[header]
+        if (name in Job.KEYS or (within and name == "after")) and _has_header(text, within + header)
+    ]
+
+
+def _has_header(text: str, dotted: str) -> bool:
+    parts = (rf"""[ \t]*["']?{re.escape(part)}["']?[ \t]*""" for part in dotted.split("."))
+    return bool(re.search(r"(?m)^[ \t]*\[" + r"\.".join(parts) + r"\]", text))
+
+
+def process_values(
+    table: Mapping[str, Any], own: dict[str, Any], defaults: dict[str, Any], problems: list[str]
+) -> dict[str, Any]:
+    """The values of a job or step that runs something: its `own`, over its defaults."""
+    problems += _conflicts(table, own)
+    values = over_defaults(own, defaults) if defaults else own
+    if values.get("worker") != "warm" and not problems:
+        problems += [
+            f'{key}: only a warm worker has it. Add worker = "warm", or remove it'
+            for key in ("worker_max_runs", "worker_idle")
+            if key in own
+        ]
+    if "wait_up_to" in values and not values.get("only_if"):
+        if own.get("wait_up_to") and not table.get("only_if"):
+            problems.append(NEEDS_ONLY_IF)
+        del values["wait_up_to"]
+    if "success_codes" in own and not own["success_codes"]:
+        problems.append("success_codes = []: no run could succeed. List at least one status")
+    return values
+
+
+def finish(
+    name: str,
+    path: str,
+    table: Mapping[str, Any],
+    values: dict[str, Any],
+    settings: Settings,
+    problems: list[str],
+) -> Job:
+    """Make the job that a file is named after, and check when it runs and whom it tells."""
+    if "notify" in table and "notify" in values:
+        problems += unknown_channels(values["notify"], settings.channels)
+    if settings.cluster is not None and values.get("run_on") != "all":
+        values["shared"] = True
+    if "when" in table or "for_each" in values or "approve" in values:
+        problems += _fix_parents(table, values)
+    if "start_at" in values or "end_at" in values:
+        problems += _fix_window(values)
+    job = Job(name, path, values)
+    problems += _schedule_problems(job, table)
+    return job
+
+
+def _fix_parents(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
+    """Add the parent that `for_each` names, and refuse the keys that need one if there is none."""
+    if parent := values.get("for_each"):
+        values["depends_on"] = list(dict.fromkeys([*values.get("depends_on", ()), parent]))
+    if table.get("depends_on") or "for_each" in table:
+        return []
+    problems = []
+    if "when" in table and "when" not in values:
+        problems.append('when: it is about the parents in depends_on. Did you mean "schedule"?')
+    elif values.get("when", "success") != "success":
+        problems.append(f"when = {shown(values['when'])}: needs depends_on, to name the parents")
+    if values.get("approve"):
+        problems.append(
+            "approve: needs depends_on. To approve each run of a job with no parents, make it a "
+            "step: put approve and the command below a [steps.NAME] header"
+        )
+    return problems
+
+
+def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
+    """Keys that are good alone, and not together."""
+    problems = []
+    if "command" in table and "entrypoint" in table:
+        problems.append("command, entrypoint: expected one of the two, not both")
+    elif "command" in table:
+        if values.get("args"):
+            problems.append("args: only an entrypoint takes them. Put them in command")
+        if values.get("worker") == "warm":
+            problems.append('worker = "warm": only an entrypoint can stay warm, not a command')
+    elif "entrypoint" in table:
+        if "stdin" in table:
+            problems.append("stdin: only a command takes it. Give an entrypoint data")
+    else:
+        found = "there is nothing to run" if table else "the file is empty"
+        problems.append(f'{found}: add command = "..." or entrypoint = "module:function"')
+    if "env" in values and "secrets" in values:
+        both = sorted(values["env"].keys() & values["secrets"].keys())
+        problems += [f"secrets.{name}: also set in env. Remove one" for name in both]
+    return problems
+
+
+def over_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    values = defaults | own
+    # Variables merge one by one, and the job's own wins whichever of the two tables it is in.
+    variables = own.get("env", {}) | own.get("secrets", {})
+    for table in ("env", "secrets"):
+        if table in defaults:
+            kept = {name: value for name, value in defaults[table].items() if name not in variables}
+            values[table] = kept | own.get(table, {})
+    if "command" in own:
+        values.pop("worker", None)
+        values.pop("args", None)
+    elif "entrypoint" in own:
+        values.pop("stdin", None)
+    return values
+
+
+def _fix_window(values: dict[str, Any]) -> list[str]:
+    """Turn start_at and end_at from text into instants, in the job's zone."""
+    from schedd.schedule import parse_time
+
+    zone = named_zone(values.get("timezone"))
+    typed = {name: values.pop(name, None) for name in ("start_at", "end_at")}
+    for name, text in typed.items():
+        if text is not None:
+            values[name] = float(parse_time(text, zone, 0, end_of_day=name == "end_at"))
+    if values.get("start_at", -math.inf) <= values.get("end_at", math.inf):
+        return []
+    del values["start_at"]  # or the schedule would be blamed too
+    start, end = map(shown, typed.values())
+    return [f"end_at = {end}: expected a time after start_at, which is {start}"]
+
+
+def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
+    if job.schedule_problem:
+        return _blame(job) or [f"schedule: {job.schedule_problem}"]
+    timetable = job.timetable
+    schedule_is_broken = table.get("schedule") and not job.schedule
+    if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
+        return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
+    has_times = timetable and timetable.rules  # otherwise nothing has read the exceptions
+    return _blame(job) if job.excepting and not has_times else []
+
+
+def _blame(job: Job) -> list[str]:
+    """Name each schedule and exception that is wrong. A message starts by quoting its text."""
+    from schedd.schedule import text_problems
+
+    return [
+        f"{name} = {problem}"
+        for name, texts in (("schedule", job.schedule), ("except", job.excepting))
+        for problem in text_problems(texts, job.zone, job.seed, covering=name == "except")
+    ]
