@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from schedd.system.processes import boot_id
+from tests.releases.redating import Redating
 from tests.releases.released import stored
 
 FOLDER = Path(__file__).parent
@@ -24,10 +25,11 @@ def save_home(home, target):
         path.write_bytes(path.read_bytes().replace(boot_id().encode(), _EARLIER_BOOT))
 
 
-def load_home(source, home):
+def load_home(source, home, redating=None):
     shutil.copytree(source, home.path, dirs_exist_ok=True)
     for path in (home.path, *home.path.rglob("*")):
         path.chmod(path.stat().st_mode & ~0o022)  # whatever the umask of the checkout
+    (redating or Redating(source)).home(home)
 
 
 def save_cluster(group, server, target):
@@ -42,9 +44,10 @@ def save_cluster(group, server, target):
 
 def load_cluster(source, group, server):
     """A host's id depends on its machine, so each is replaced by the one that it has here."""
-    text, renamed = (source / "redis.json").read_text(), {}
+    redating = Redating(source)
+    text, renamed = redating.value((source / "redis.json").read_text()), {}
     for name, recorded_id in json.loads(text)["hosts"].items():
-        load_home(source / name, host := group.add())
+        load_home(source / name, host := group.add(), redating)
         group.configure(host, server.url)
         renamed[recorded_id] = _host_id(host)
     for pair in renamed.items():
@@ -54,7 +57,7 @@ def load_cluster(source, group, server):
                 database.execute("UPDATE runs SET ref = replace(ref, ?, ?)", pair)
                 database.execute("UPDATE outbox SET operations = replace(operations, ?, ?)", pair)
     for trace in source.glob("*.trace"):
-        shutil.copy(trace, group.path)
+        (group.path / trace.name).write_text(redating.value(trace.read_text()))
     for key, saved in json.loads(text)["keys"].items():
         _write_key(server.client, key, **saved)
 
