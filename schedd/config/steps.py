@@ -195,5 +195,5 @@ def _cycle_problems(steps: list[Job]) -> list[str]:
         'cycle. Remove one link. With no "after", a step follows the one above it'
         if len(group) > 1
         else f"[steps.{names[group[0]]}] a step cannot follow itself, which is a cycle"
-        for group in cycles({step.name: step.depends_on for step in steps})
+        for group in cycles({step.name: step.depends_on for step in steps if step.depends_on})
     ]
