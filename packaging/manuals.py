@@ -17,8 +17,9 @@ from click.shell_completion import get_completion_class
 
 from schedd import __version__
 from schedd.cli import schedd
-from schedd.config.job import Job
+from schedd.config.job import FILE_KEYS
 from schedd.config.record import Key
+from schedd.config.reference import places
 from schedd.config.settings import Channel, Cluster, Settings
 
 COMPLETIONS = {
@@ -40,6 +41,14 @@ schedule = "every weekday at 6:30"
 command  = "make -C /srv/reports daily"
 user     = "www-data"
 timeout  = "20m"\
+"""
+
+EXAMPLE_STEPS = """\
+schedule = "at 02:00"
+[steps.dump]
+command = "./dump > $SCHEDD_FLOW_DIR/orders.csv"
+[steps.load]
+command = "./load $SCHEDD_FLOW_DIR/orders.csv"\
 """
 
 
@@ -108,9 +117,18 @@ def job_page() -> Iterator[str]:
         "`schedd run-once NAME` tries it. The forms of a schedule are described under "
         f"/usr/share/doc/schedd/.\n\n\b\n{EXAMPLE_JOB}"
     )
-    for topic, declared in groupby(Job.KEYS.values(), lambda key: key.topic):
+    for topic, declared in groupby(FILE_KEYS.values(), lambda key: key.topic):
         yield f".SH {topic.upper()}"
         yield from keys(declared)
+    yield ".SH A FILE OF STEPS"
+    yield from paragraphs(
+        "In place of a command, a file may have steps. Each is a job, named as in `etl:dump`, and "
+        f"follows the one above it unless it has `after`.\n\n\b\n{EXAMPLE_STEPS}"
+    )
+    for names, at_top, in_step in places():
+        yield from paragraphs(
+            f"{names[0].upper()}{names[1:]}: at the top they {at_top}; in a step they {in_step}."
+        )
 
 
 def settings_page() -> Iterator[str]:

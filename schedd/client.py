@@ -176,9 +176,9 @@ class Client:
 
     def exists(self, name: str) -> bool:
         """Whether the job has a file."""
-        from schedd.config.folder import files_of
+        from schedd.config.folder import files_defining
 
-        if files_of(self._instance, name):
+        if files_defining(self._instance, name):
             return True
         try:
             os.stat(f"{self._instance.jobs}/.")

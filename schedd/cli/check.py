@@ -9,11 +9,11 @@ import click
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
 from schedd.config.advice import job_warnings, pile_up, settings_warnings
-from schedd.config.folder import files_of, find_job
+from schedd.config.folder import files_defining, find_job
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
-from schedd.config.survey import Finding, Survey
+from schedd.config.survey import Finding, Survey, findings_about
 from schedd.config.trust import distrust
 from schedd.control.owner import daemon_uid
 from schedd.crontab.doubles import doubled
@@ -65,7 +65,7 @@ def check_command(targets: tuple[str, ...], as_json: bool) -> None:
 
 def _path_of(instance: Instance, target: str) -> str:
     is_file = os.path.isfile(target) and target.lower().endswith(".toml")
-    if not is_file and files_of(instance, target):
+    if not is_file and files_defining(instance, target):
         return str(find_job(instance, target))
     if os.path.lexists(target) or "/" in target or "." in target:
         return os.path.abspath(target)
@@ -110,8 +110,9 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
             if not (finding.message.startswith("notify =") and "[channels]" in finding.message)
         ]
     now = time.time()
-    for job in survey.jobs:
-        survey.findings += [Finding("warning", job.path, text) for text in job_warnings(job, now)]
+    survey.findings += findings_about(
+        (job, "warning", text) for job in survey.jobs for text in job_warnings(job, now)
+    )
     survey.findings += _launch_findings(instance, survey.jobs)
     survey.findings += [Finding("warning", job.path, text) for job, text in doubled(survey.jobs)]
     if not paths:
@@ -136,10 +137,12 @@ def _settings_findings(instance: Instance, path: str, settings: Settings) -> lis
 def _launch_findings(instance: Instance, jobs: Collection[Job]) -> Iterator[Finding]:
     with Preparer(instance) as preparer:
         preflight = Preflight(preparer, daemon_uid(instance))
-        for job in jobs:
-            is_installed = job.path.startswith(f"{instance.jobs}/")
-            for level, message in preflight.problems(job, is_installed=is_installed):
-                yield Finding(level, job.path, message)
+        installed = f"{instance.jobs}/"
+        yield from findings_about(
+            (job, *problem)
+            for job in jobs
+            for problem in preflight.problems(job, is_installed=job.path.startswith(installed))
+        )
     if count := preflight.partly_checked:
         text = (
             f"only root can check the files and programs of {plural(count, 'job')} of other users"

@@ -10,6 +10,7 @@ import click
 from schedd.instance import Instance, locate
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_MOST_FILES_READ = 5  # to complete the names of their steps
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -25,7 +26,7 @@ def print_json(value: object) -> None:
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     """For `shell_complete=`. It lists jobs.d, so it needs neither a daemon nor its state."""
-    from schedd.config.folder import scan
+    from schedd.config.folder import scan, step_names
 
     options = context.find_root().params
     # The shell hands over the words as they were typed.
@@ -34,7 +35,10 @@ def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list
         names = scan(locate(home, bool(options.get("system"))).jobs).files
     except OSError:
         return []
-    return [name for name in names if name.startswith(typed)]
+    near = [name for name in names if name.startswith(typed) or typed.startswith(f"{name}:")]
+    if len(near) <= _MOST_FILES_READ:
+        near += [step for name in near for step in step_names(names[name]) or ()]
+    return sorted(name for name in near if name.startswith(typed))
 
 
 def job_argument(name: str = "job", **options: Any) -> Callable[[_Command], _Command]:

@@ -12,9 +12,9 @@ import click
 from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.tables import relative, show, table, warn, wrap
-from schedd.config.folder import files_of, find_job, no_such_job
+from schedd.config.folder import files_defining, no_such_job
 from schedd.config.job import Job
-from schedd.config.load import load_job
+from schedd.config.load import load_job, load_named
 from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name
@@ -62,8 +62,9 @@ def next_command(
         _show_all(instance, count, _start(after, zone), zone, as_json)
         return
     target = " ".join(words)
-    if job := _job_meant(instance, target):
-        timetable, notes = job.timetable, _notes(job)
+    if meant := _job_meant(instance, target):
+        job, named = meant
+        timetable, notes = job.timetable, _notes(job) + _step_notes(named)
         zone = zone or job.zone
     else:
         zone = zone or host_zone()
@@ -81,11 +82,14 @@ def next_command(
         warn(warning)
 
 
-def _job_meant(instance: Instance, target: str) -> Job | None:
-    if files_of(instance, target):
-        return load_job(find_job(instance, target), load_settings(instance))
+def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
+    """The job that has the schedule, and the job or step that was named."""
+    if files_defining(instance, target):
+        named, jobs = load_named(instance, target, load_settings(instance))
+        return jobs[0], named
     if target.lower().endswith(".toml") and (os.path.lexists(target) or "/" in target):
-        return load_job(target, load_settings(instance), check_trust=False)
+        job = load_job(target, load_settings(instance), check_trust=False)
+        return job, job
     return None
 
 
@@ -116,7 +120,7 @@ def _slots(timetable: Schedule, start: float) -> Iterator[int]:
 def _notes(job: Job) -> list[str]:
     notes = []
     if job.depends_on:
-        notes.append(f"Runs after {', '.join(job.depends_on)}.")
+        notes.append(f"Runs {_after(job)}.")
     elif not job.schedule:
         notes.append("No schedule: it runs on demand.")
     if job.schedule and job.jitter:
@@ -126,6 +130,23 @@ def _notes(job: Job) -> list[str]:
     if not job.enabled:
         notes.append("It will not run while enabled = false.")
     return notes
+
+
+def _step_notes(job: Job) -> list[str]:
+    if not job.step_of:
+        return []
+    start = _after(job) if job.depends_on else "as the flow starts"
+    note = f"runs {start}" if job.enabled else "is skipped while enabled = false"
+    return [f"That is when {job.step_of} starts. Its step {job.short_name} {note}."]
+
+
+def _after(job: Job) -> str:
+    parents = ", ".join(job.depends_on)
+    return {
+        "success": f"after {parents}",
+        "failure": f"after a failure of {parents}",
+        "always": f"after {parents}, whatever the result",
+    }[job.when]
 
 
 def _row(slot: int, zone: tzinfo) -> list[str]:

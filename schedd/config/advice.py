@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from schedd.config.job import Job
+from schedd.config.job_kinds import reserved_variables
 from schedd.config.pileups import Group, can_pile_up, pile_ups
 from schedd.config.settings import Settings
 from schedd.text import iso
@@ -17,7 +18,7 @@ def job_warnings(job: Job, now: float) -> list[str]:
     warnings = (
         [f"schedule: {text}" for text in job.timetable.warnings(now)] if job.timetable else []
     )
-    return [*warnings, *_surprises(job)]
+    return [*warnings, *_surprises(job), *reserved_variables(job.values)]
 
 
 def settings_warnings(settings: Settings, is_missing: Callable[[str], bool]) -> list[str]:
@@ -68,6 +69,13 @@ def pile_up(jobs: Iterable[Job], now: float) -> str | None:
 def _surprises(job: Job) -> Iterator[str]:
     if job.stdin is not None and job.data is not None:
         yield "stdin: never used, because the command gets data in its place"
+    if job.follows_failure_step and job.when == "success":
+        yield (
+            'it follows the step above, which has when = "failure", so it runs only after a '
+            'failure. Name the steps that it should follow in "after"'
+        )
+    if both := sorted(set(job.success_codes) & set(job.no_retry_codes)):
+        yield f"no_retry_codes: {both[0]} has no effect, because it is one of success_codes"
     if not job.schedule:
         if job.data and job.data.startswith("{") and "schedule" in json.loads(job.data):
             yield "data.schedule: if it is the job's schedule, move it above the [data] header"

@@ -111,7 +111,7 @@ def _clash(paths: list[str]) -> str:
 
 
 def files_of(instance: Instance, name: str) -> list[str]:
-    """The files that define a job, found without listing the folder."""
+    """The files that are named after a job, found without listing the folder."""
     if stem_problem(name):
         return []
     base = f"{instance.jobs}/{name}"
@@ -121,8 +121,34 @@ def files_of(instance: Instance, name: str) -> list[str]:
     return found[:1] if len(found) == len(paths) else found
 
 
+def head_name(name: str) -> str:
+    """The file that a job of this name would be a step of. Empty if the name is no step's."""
+    return name.rpartition(":")[0]
+
+
+def step_names(path: str) -> list[str] | None:
+    """The full names of a file's steps, valid or not. None if it is unreadable, or not TOML."""
+    from schedd.config.problems import ConfigError
+    from schedd.config.tomlfile import parse_toml, read_text
+
+    try:
+        steps = parse_toml(path, read_text(path, check_trust=False)).get("steps")
+    except ConfigError:
+        return None
+    return [f"{stem(path)}:{step}" for step in steps] if isinstance(steps, dict) else []
+
+
+def files_defining(instance: Instance, name: str) -> list[str]:
+    """The job's own files, or else those that have it as a step or are too broken to tell."""
+    return files_of(instance, name) or [
+        path
+        for path in files_of(instance, head_name(name))
+        if (steps := step_names(path)) is None or name in steps
+    ]
+
+
 def find_job(instance: Instance, name: str) -> Path:
-    paths = files_of(instance, name)
+    paths = files_defining(instance, name)
     if len(paths) > 1:
         raise ScheddError(f"{instance.jobs}: {_clash(paths)}")
     if not paths:
@@ -133,7 +159,9 @@ def find_job(instance: Instance, name: str) -> Path:
 def no_such_job(instance: Instance, name: str, known: Iterable[str] | None = None) -> ScheddError:
     """Without the `known` names, this lists the folder for a suggestion."""
     try:
-        known = scan(instance.jobs).files if known is None else known
+        if known is None:
+            steps = (step_names(path) or () for path in files_of(instance, head_name(name)))
+            known = [*itertools.chain(*steps)] or scan(instance.jobs).files
     except OSError as error:
         return ScheddError(f"cannot read {instance.jobs}: {error.strerror}")
     nearest = suggestion(job_name(name) or name, known)

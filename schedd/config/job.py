@@ -304,6 +304,7 @@ class Job(Record):
     shared: bool = False  # whether the hosts of a cluster share each slot
     steps: Sequence[str] = ()  # of a file of steps: their full names, in the file's order
     step_of: str | None = None  # of a step: the job that stands for its file
+    follows_failure_step: bool = False  # of a step: only because that is the step above it
 
     def __init__(self, name: str, path: str, values: dict[str, Any]) -> None:
         assign = object.__setattr__

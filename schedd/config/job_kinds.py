@@ -13,6 +13,15 @@ from schedd.config.zones import zone_name
 
 _ARGUMENTS = {"type": "array", "items": kinds.argument.schema}
 _RUN_VARIABLES = ("SCHEDD_JOB", "SCHEDD_RUN_ID", "SCHEDD_SLOT", "SCHEDD_ATTEMPT")
+# 0.1.0 let a job set these, so outside a file of steps they only get a warning.
+_FLOW_VARIABLES = (
+    "SCHEDD_PREVIOUS_SLOT",
+    "SCHEDD_FLOW_ID",
+    "SCHEDD_FLOW_DIR",
+    "SCHEDD_INPUTS",
+    "SCHEDD_RESULT",
+)
+_RESERVED = "schedd sets this variable for each run: choose another name"
 
 
 @kind(_ARGUMENTS)
@@ -191,7 +200,17 @@ def _check_variable_name(name: str) -> None:
     if not name or "=" in name or not name.isprintable():
         raise ValueError('expected the name of a variable, with no "=" or control character')
     if name in _RUN_VARIABLES:
-        raise ValueError("schedd sets this variable for each run: choose another name")
+        raise ValueError(_RESERVED)
+
+
+def reserved_variables(values: dict[str, Any]) -> list[str]:
+    """A problem for each variable of a flow that a job sets itself."""
+    return [
+        f"{table}.{name}: {_RESERVED}"
+        for table in ("env", "secrets")
+        for name in values.get(table, ())
+        if name in _FLOW_VARIABLES
+    ]
 
 
 variables = kinds.table_of(_variable, _check_variable_name)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedd.config import rules
-from schedd.config.folder import stem, stem_problem
+from schedd.config.folder import find_job, no_such_job, stem, stem_problem
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.record import read_table
 from schedd.config.settings import Settings
 from schedd.config.tomlfile import parse_toml, read_text
 from schedd.config.trust import TrustCache
+from schedd.instance import Instance
 
 
 def load_jobs(
@@ -41,6 +42,15 @@ def load_job(
 ) -> Job:
     """The job that the file is named after."""
     return load_jobs(path, settings, check_trust=check_trust, cache=cache)[0]
+
+
+def load_named(instance: Instance, name: str, settings: Settings) -> tuple[Job, list[Job]]:
+    """A job or step in jobs.d, and all the jobs of its file."""
+    jobs = load_jobs(find_job(instance, name), settings)
+    for job in jobs:
+        if job.name == name:
+            return job, jobs
+    raise no_such_job(instance, name)
 
 
 def build_jobs(

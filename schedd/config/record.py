@@ -140,7 +140,6 @@ _OTHER_NAMES = {
     "environment": "env",
     "after": "depends_on",
     "needs": "after",
-    "depends": "after",
     "foreach": "for_each",
     "mailto": "notify",
     "venv": "python",
@@ -158,6 +157,7 @@ _OTHER_NAMES = {
 _OTHER_WAYS = {
     "on_failure": ' For an alert when a run fails, set "notify".',
     "on_success": ' To follow this job, give the next one "depends_on".',
+    "step": " Each step is a table with a header such as [steps.load].",
     "disabled": " To switch a job off, write enabled = false.",
     "on_calendar": ' systemd\'s OnCalendar is "schedule" here, with the syntax of cron.',
 }

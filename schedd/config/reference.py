@@ -7,13 +7,14 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from schedd.config.job import Job
+from schedd.config.job import FILE_KEYS
 from schedd.config.record import Key
 from schedd.config.settings import Channel, Cluster, Settings
+from schedd.config.steps import MAX_STEPS, PLACES
 
 
 def default_of(key: Key) -> str:
@@ -28,11 +29,26 @@ def _table(keys: Iterable[Key]) -> str:
     return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
 
 
+def places() -> Iterator[tuple[str, str, str]]:
+    """In Markdown: some keys, what they are at the top of a file of steps, and what in a step."""
+    for place, meanings in PLACES.items():
+        names = (f"`{key.name}`" for key in FILE_KEYS.values() if key.place == place)
+        others = "all others, such as `user`, `timeout` and `retries`"
+        yield others if place == "default" else ", ".join(names), *meanings
+
+
 def _blocks() -> dict[str, str]:
-    topics = itertools.groupby(Job.KEYS.values(), lambda key: key.topic)
+    topics = itertools.groupby(FILE_KEYS.values(), lambda key: key.topic)
     return {
         "job keys": "\n\n".join(f"### {topic}\n\n{_table(keys)}" for topic, keys in topics),
-        "personal keys": ", ".join(f"`{key.name}`" for key in Job.KEYS.values() if key.personal),
+        "places": "\n".join(
+            [
+                "| Keys | At the top of the file | In a step |",
+                "|---|---|---|",
+                *(f"| {' | '.join(row)} |" for row in places()),
+            ]
+        ),
+        "personal keys": ", ".join(f"`{key.name}`" for key in FILE_KEYS.values() if key.personal),
         "settings": _table(Settings.KEYS.values()),
         "channel keys": _table(Channel.KEYS.values()),
         "cluster keys": _table(Cluster.KEYS.values()),
@@ -42,19 +58,35 @@ def _blocks() -> dict[str, str]:
 def job_schema() -> dict[str, Any]:
     """The usual spelling of each value. schedd itself also takes, say, a number in quotes."""
     properties = {}
-    for name, key in Job.KEYS.items():
+    for name, key in FILE_KEYS.items():
         schema = key.kind.schema
         if key.default is None and not key.personal:
             schema = {"anyOf": [schema, {"const": False}]}
         default = {} if key.default in (None, [], {}) else {"default": key.default}
         properties[name] = {"description": key.meaning, **schema, **default}
+    step_keys = [name for name, key in FILE_KEYS.items() if key.place != "flow"]
+    only_in_steps = [name for name, key in FILE_KEYS.items() if key.place == "step"]
+    runs_something = [{"required": ["command"]}, {"required": ["entrypoint"]}]
+    properties["steps"] |= {
+        "minProperties": 1,
+        "maxProperties": MAX_STEPS,
+        "propertyNames": {"pattern": "^[^:/@.#-][^:/@]*$"},
+        "additionalProperties": {
+            "type": "object",
+            "properties": {name: {"$ref": f"#/properties/{name}"} for name in step_keys},
+            "additionalProperties": False,
+            "oneOf": runs_something,
+        },
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "schedd job file",
         "type": "object",
         "properties": properties,
         "additionalProperties": False,
-        "oneOf": [{"required": ["command"]}, {"required": ["entrypoint"]}],
+        "oneOf": [*runs_something, {"required": ["steps"]}],
+        "not": {"required": ["after"]},
+        "dependencies": {"steps": {"properties": dict.fromkeys(only_in_steps, False)}},
     }
 
 
@@ -62,7 +94,7 @@ def current_docs(docs: Path) -> dict[Path, str]:
     """What each file that is generated, in whole or in part, should hold."""
     blocks = _blocks()
     files = {docs / "job.schema.json": json.dumps(job_schema(), indent=2) + "\n"}
-    for page in (docs / "job-files.md", docs / "settings.md"):
+    for page in (docs / "job-files.md", docs / "settings.md", docs / "flows.md"):
         files[page] = re.sub(
             r"(?s)(<!-- generated: ([a-z ]+) -->).*?(<!-- end -->)",
             lambda match: f"{match[1]}\n\n{blocks[match[2]]}\n\n{match[3]}",

@@ -6,8 +6,9 @@ from typing import Any
 from schedd.config import rules
 from schedd.config.folder import name_problem
 from schedd.config.job import FILE_KEYS, Job
+from schedd.config.job_kinds import reserved_variables
 from schedd.config.problems import shortened, shown
-from schedd.config.record import Place, read_table
+from schedd.config.record import Key, Place, read_table
 from schedd.config.relations import cycles, listed
 from schedd.config.settings import Settings
 from schedd.text import suggestion
@@ -40,7 +41,13 @@ def read_top(table: Mapping[str, Any], folder: str, problems: list[str]) -> Valu
         for name in misplaced
     ]
     rest = {name: it for name, it in table.items() if name != "steps" and name not in misplaced}
-    return read_table(Job.KEYS, rest, folder, problems)
+    return _read(Job.KEYS, rest, folder, problems)
+
+
+def _read(keys: Mapping[str, Key], table: Values, folder: str, problems: list[str]) -> Values:
+    values = read_table(keys, table, folder, problems)
+    problems += reserved_variables(values)
+    return values
 
 
 def build(
@@ -65,8 +72,10 @@ def build(
     for step, keys in tables.items():
         found = rules.strays(text, keys, f"steps.{step}.")
         own = _read_step(step, keys, path.rpartition("/")[0] or "/", found)
-        known = tables if len(problems) < _MOST_SUGGESTIONS else ()
-        _link(head, keys, own, above, tables, [it for it in known if it != step], found)
+        others = tables.keys() - {step} if len(problems) < _MOST_SUGGESTIONS else ()
+        _link(head, keys, own, above, tables, others, found)
+        if above and jobs[-1].when == "failure" and not keys.keys() & {"after", "for_each"}:
+            own["follows_failure_step"] = True
         defaults = _defaults(head, top_values, own)
         if _is_nested(keys):
             found = [f'a step\'s name cannot hold ".": write [steps.{step}-{next(iter(keys))}]']
@@ -141,7 +150,7 @@ def _read_step(step: str, keys: Values, folder: str, problems: list[str]) -> Val
             refused.append(name)
             problems.append(f'{name}: a step\'s name cannot hold ".": write [steps.{step}-{name}]')
     rest = {name: value for name, value in keys.items() if name not in refused}
-    return read_table(FILE_KEYS, rest, folder, problems)
+    return _read(FILE_KEYS, rest, folder, problems)
 
 
 def _link(
@@ -163,7 +172,7 @@ def _link(
             problems.append(f"{key} = {shown(typed)}: this file has no such step.{hint}")
         return f"{head.name}:{step}"
 
-    by_default = [] if above is None or "for_each" in keys or "after" in keys else [above]
+    by_default = [] if above is None or keys.keys() & {"after", "for_each"} else [above]
     parents = [full_name("after", typed) for typed in own.pop("after", by_default)]
     if "for_each" in own:
         own["for_each"] = full_name("for_each", own["for_each"])

@@ -2,20 +2,36 @@
 
 import contextlib
 import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from schedd.config.folder import scan, stem
+from schedd.config.folder import head_name, scan, stem
 from schedd.config.job import Job
 from schedd.config.loader import Loader, Reading, read_file, refused_names
+from schedd.config.relations import listed
 from schedd.config.settings import Settings
 from schedd.config.trust import TrustCache
 from schedd.instance import Instance
 
+Level = Literal["error", "warning"]
+
 
 class Finding(NamedTuple):
-    level: Literal["error", "warning"]
+    level: Level
     file: str
     message: str
+
+
+def findings_about(problems: Iterable[tuple[Job, Level, str]]) -> Iterator[Finding]:
+    """Name the steps that each problem is of. What several have from one default is told once."""
+    steps: dict[Finding, list[str]] = {}
+    for job, level, message in problems:
+        names = steps.setdefault(Finding(level, job.path, message), [])
+        names += [job.short_name] if job.step_of else []
+    for finding, names in steps.items():
+        where = f"[steps.{names[0]}] " if len(names) == 1 else f"steps {listed(names)}: "
+        yield finding._replace(message=where + finding.message) if names else finding
 
 
 class Survey:
@@ -48,9 +64,7 @@ class Survey:
 
     def check_relations(self) -> None:
         """Judge these jobs against each other, their neighbours and the instance's."""
-        related = [
-            job for job in self.jobs if job.depends_on or job.spread or job.name != stem(job.path)
-        ]
+        related = [job for job in self.jobs if job.is_related or job.name != stem(job.path)]
         if not related:
             return
         others = Survey(self.instance, self.settings)
@@ -60,10 +74,19 @@ class Survey:
                 with contextlib.suppress(OSError):
                     others.add_folder(folder)
         loader = Loader()
-        for reading in (*others._readings.values(), *self._readings.values()):
+        readings = [*others._readings.values(), *self._readings.values()]
+        files = {stem(reading.path) for reading in readings}
+        followed_steps = defaultdict(set)
+        for job in related:
+            for parent in set(job.depends_on) - files:
+                followed_steps[head_name(parent)].add(parent)
+        for reading in readings:
             # A broken file may have a last good version: jobs that depend on it are not to blame.
-            stand_in = [Job(stem(reading.path), reading.path, {})]
-            loader.apply(Reading(reading.path, jobs=reading.jobs or stand_in), 0)
+            file = stem(reading.path)
+            jobs = reading.jobs or [
+                Job(it, reading.path, {}) for it in (file, *followed_steps[file])
+            ]
+            loader.apply(Reading(reading.path, jobs=jobs), 0)
         loader.settle(0)
         wrong = {}
         for job in related:
@@ -71,7 +94,8 @@ class Survey:
             problem = error.removeprefix(f"{job.path}:").strip() or loader.conflicts.get(job.name)
             if problem:
                 wrong[job] = Finding("error", job.path, problem)
-        self.jobs = [job for job in self.jobs if job not in wrong]
+        refused = {job.path for job in wrong}
+        self.jobs = [job for job in self.jobs if job.path not in refused]
         self.findings += dict.fromkeys(wrong.values())
 
     def _add(self, reading: Reading) -> None:

@@ -4,11 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from schedd.config.folder import files_of, no_such_job
+from schedd.config.folder import files_defining, files_of, head_name, no_such_job, step_names
 from schedd.config.load import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
@@ -31,18 +31,33 @@ def render_job(table: Mapping[str, Any]) -> str:
     Tables are written as dotted keys. Under an [env] header, a key that someone later added at the
     end of the file would become a variable.
     """
+    return _render(table, ())
+
+
+def _render(table: Mapping[str, Any], within: tuple[str, ...]) -> str:
+    """The keys below the header `within`, and then the tables that need headers of their own."""
+
+    def under_header(*path: str, value: object) -> str:
+        for name in reversed((*within, *path)):
+            value = {name: value}
+        return tomli_w.dumps(cast("dict[str, Any]", value))
+
     lines: list[str] = []
     tables: list[str] = []
     for name, value in table.items():
-        if not value or not isinstance(value, dict):
-            text = tomli_w.dumps({name: value})
-            (tables if text.startswith("[") else lines).append(text)
-            continue
-        for key, item in value.items():
-            if (text := tomli_w.dumps({key: item})).startswith("["):
-                tables.append(tomli_w.dumps({name: {key: item}}))
-            else:
-                lines.append(f"{name}.{text}")
+        if name == "steps":
+            for step, keys in value.items():
+                tables.append(under_header(name, step, value={}) + _render(keys, (name, step)))
+        elif value and isinstance(value, dict):
+            for key, item in value.items():
+                if (text := tomli_w.dumps({key: item})).startswith("["):
+                    tables.append(under_header(name, key, value=item))
+                else:
+                    lines.append(f"{name}.{text}")
+        elif (text := tomli_w.dumps({name: value})).startswith("["):
+            tables.append(under_header(name, value=value))
+        else:
+            lines.append(text)
     return "\n".join(["".join(lines), *tables])
 
 
@@ -67,7 +82,8 @@ def draft_job(
         raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
     if len(content) > MAX_BYTES:
         raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
-    return NewJobFile(path, content, any(table.get(key) for key in _PRIVATE_KEYS))
+    tables = table, *table.get("steps", {}).values()
+    return NewJobFile(path, content, any(it.get(key) for it in tables for key in _PRIVATE_KEYS))
 
 
 def write_job(
@@ -84,6 +100,9 @@ def write_job(
     Only its owner can read a file that is `private` or may hold a password.
     """
     existing = files_of(instance, name)
+    for other in [] if existing else files_of(instance, head_name(name)):
+        if name in (step_names(other) or ()):
+            raise ScheddError(f'"{printable(name)}" is a step. Edit it in {printable(other)}.')
     path = existing[0] if existing else f"{instance.jobs}/{name}.toml"
     draft = draft_job(name, path, table, settings or load_settings(instance))
     with _writing(path):
@@ -179,6 +198,11 @@ def _sync(path: str | Path, *, whole_file_system: bool = False) -> None:
 def remove_job(instance: Instance, name: str) -> Path:
     """Delete the job's file; of a symlink, only the link. Its history and logs stay."""
     paths = files_of(instance, name)
+    if not paths and (others := files_defining(instance, name)):
+        raise ScheddError(
+            f'"{printable(name)}" is a step, and has no file of its own. Delete it from '
+            f'{printable(others[0])}, or remove all of "{printable(head_name(name))}".'
+        )
     if not paths:
         raise no_such_job(instance, name)
     for path in paths:

@@ -54,7 +54,9 @@ class _Context:
         follow_journals(instance, self.engine, self._is_there)
 
     def all_jobs(self) -> list[str]:
-        return list(folder.scan(self._instance.jobs).files)
+        files = folder.scan(self._instance.jobs).files
+        known = filter(None, map(self.engine.job, self.engine.job_names()))
+        return [*files, *(job.name for job in known if job.step_of in files)]
 
     def require_job(self, name: str) -> None:
         folder.find_job(self._instance, name)

@@ -24,7 +24,13 @@ class Catalog:
 
     @property
     def errors(self) -> dict[str, str]:
-        return self.loader.errors
+        """Each broken file's, once. Its steps have the same one in their definitions."""
+        jobs = self.loader.jobs
+        return {
+            name: error
+            for name, error in self.loader.errors.items()
+            if not (name in jobs and jobs[name].step_of)
+        }
 
     @property
     def conflicts(self) -> dict[str, str]:
@@ -79,11 +85,12 @@ class Catalog:
             self.zones.add(job.timezone)
 
     def _log_problems(self, engine: Engine, old: Definition | None, new: Definition) -> None:
-        name = new.name
+        name, job = new.name, self.loader.jobs.get(new.name)
+        if job and job.step_of:  # its head has the same error
+            return
         is_known = old and (old.error, old.signature) == (new.error, new.signature)
         if new.error and (not is_known or name in self._unreported):
             self._unreported.discard(name)
-            job = self.loader.jobs.get(name)
             in_force = "its last good version" if job else "nothing"
             in_force += ", without its schedule" if job and job.schedule_problem else ""
             engine.log("error", "job file is broken", job=name, error=new.error, in_force=in_force)

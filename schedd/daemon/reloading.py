@@ -71,6 +71,11 @@ class Reloader:
 
     def read_now(self, name: str) -> None:
         """A request that names a job must find a file that was written just before it."""
+        if name not in self._loader.definitions and (head := folder.head_name(name)):
+            self._read_now(head)  # it may be a new step
+        self._read_now(name)
+
+    def _read_now(self, name: str) -> None:
         is_known = name in self._loader.definitions
         file = self._loader.file_of(name) if self._pending else name
         if (file in self._pending or not is_known) and folder.stem_problem(file) is None:
@@ -165,7 +170,7 @@ class Reloader:
             self._open_since.pop(file, None)
         if self._is_gone_for_good(file, not (paths or is_new or self.folder_error)):
             self._loader.remove(file)
-        elif len(paths) > 1 or (paths and is_new and len(self._loader.jobs) >= folder.MAX_JOBS):
+        elif len(paths) > 1 or (paths and is_new and len(self._loader.files) >= folder.MAX_JOBS):
             self._later(EVERYTHING, 0)  # the listing says what is wrong
         elif paths:
             path = paths[0]

@@ -37,6 +37,8 @@ class Preflight:
     def problems(self, job: Job, *, is_installed: bool = True) -> list[Problem]:
         """A draft may be meant for another daemon, so this one's rights do not count for it."""
         found = [Problem("warning", text) for text in self._enqueuers(job)]
+        if job.steps:  # it starts no process of its own
+            return found
         try:
             account = self._preparer.account(job.user or str(self._daemon_uid), job.group)
             if is_installed:

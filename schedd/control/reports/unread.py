@@ -43,5 +43,7 @@ def _alone(instance: Instance, database: Database, name: str, settings: Settings
     if len(paths) != 1:
         return None
     loader = Loader(filter(None, [definitions.get(database, name)]))
+    if loader.related:  # such as a file that had steps, which may have to be removed
+        return None
     loader.apply(read_file(paths[0], settings, {}), time.time())
     return None if loader.related or loader.definitions.keys() != {name} else loader

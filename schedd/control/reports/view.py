@@ -101,9 +101,9 @@ class View:
             )
         ):
             return
-        from schedd.config.folder import files_of, no_such_job
+        from schedd.config.folder import files_defining, no_such_job
 
-        if not files_of(self.instance, name):
+        if not files_defining(self.instance, name):
             raise no_such_job(self.instance, name)
 
 
