@@ -4,17 +4,20 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 
 import click
 
 from schedd.cli.common import chosen_instance, job_argument, json_option
+from schedd.cli.labels import Labels
 from schedd.control import reports
+from schedd.control.reports.step_logs import read_steps, steps_of
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.runner.logread import LogLine, read_blocks, read_log
+from schedd.system.shortage import allow_all_descriptors
 from schedd.text import printable
 
 _LINES_BEFORE_FOLLOWING = 10
@@ -34,7 +37,8 @@ def logs_command(
     """Show a job's output, across its rotated log files.
 
     Each line has the time, the run's id and the stream. -f starts with the last ten lines, or
-    with all of --run; with --json it prints one object a line, not a list.
+    with all of --run; with --json it prints one object a line, not a list. A file of steps shows
+    the lines of all its steps.
 
     \b
     Examples:
@@ -52,7 +56,18 @@ def logs_command(
         count = _LINES_BEFORE_FOLLOWING
     path = reports.log_path(instance, job)
     goes_on = _until_end(instance, run) if follow else None
-    if as_json:
+    pieces: Iterator[str]
+    if steps := _steps_of(instance, job):
+        allow_all_descriptors()
+        lines = read_steps(instance, job, steps, run=run, last=count, follow=goes_on)
+        label = Labels(name.removeprefix(f"{job}:") for name in steps)
+        pieces = (
+            _as_json(line, job=name)
+            if as_json
+            else _as_text(f"{label(name.removeprefix(f'{job}:'))}{line.raw}\n".encode())
+            for name, line in lines
+        )
+    elif as_json:
         pieces = map(_as_json, read_log(path, run=run, last=count, follow=goes_on))
     else:
         pieces = map(_as_text, read_blocks(path, run=run, last=count, follow=goes_on))
@@ -65,12 +80,22 @@ def logs_command(
             _job_of(instance, run, job)
         if not first and not as_json and count != 0:
             what = "any run" if run is None else f"run {run}"
-            click.echo(f"{printable(str(path))} holds nothing of {what}.", err=True)
+            where = f"The logs of the steps of {job} hold" if steps else f"{path} holds"
+            click.echo(f"{printable(where)} nothing of {what}.", err=True)
         if as_json:
             sys.stdout.writelines(chain(["[", first], (f",{piece}" for piece in pieces), ["]\n"]))
         else:
             sys.stdout.writelines(chain([first], pieces))
     sys.stdout.flush()  # here, where a closed pipe ends the command quietly
+
+
+def _steps_of(instance: Instance, job: str) -> list[str]:
+    try:
+        return steps_of(instance, job)
+    except ScheddError:  # a log can be read without the state, if it is there
+        if instance.job_log(job).exists():
+            return []
+        raise
 
 
 def _job_of(instance: Instance, run: int, expected: str | None) -> str:
@@ -102,6 +127,6 @@ def _as_text(block: bytes) -> str:
     return re.sub(r"[^\t\n]+", lambda part: printable(part[0]), text)
 
 
-def _as_json(line: LogLine) -> str:
-    entry = {"time": line.time or None, "run": line.run or None, "stream": line.stream}
+def _as_json(line: LogLine, **more: str) -> str:
+    entry = {**more, "time": line.time or None, "run": line.run or None, "stream": line.stream}
     return json.dumps(entry | {"text": line.text, "continued": not line.end}) + "\n"

@@ -168,7 +168,10 @@ def _link(
         step = typed.removeprefix(f"{head.name}:")
         if step not in steps:
             hint = suggestion(step[:100], suggestions) if len(problems) < 5 else ""
-            hint = hint or " To follow another job, put depends_on at the top of the file."
+            hint = (
+                hint
+                or f" It has {listed([*map(shortened, steps)])}. For another job, use depends_on."
+            )
             problems.append(f"{key} = {shown(typed)}: this file has no such step.{hint}")
         return f"{head.name}:{step}"
 

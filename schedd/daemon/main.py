@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import signal
 import socket
 import sqlite3
@@ -24,6 +23,7 @@ from schedd.daemon.systemd import Systemd
 from schedd.errors import ScheddError, Unavailable
 from schedd.instance import Instance
 from schedd.store.database import Unwritable, explain
+from schedd.system.shortage import allow_all_descriptors
 from schedd.system.timer import WallTimer
 from schedd.text import plural
 
@@ -38,8 +38,7 @@ def run(instance: Instance) -> None:
     if ends_container := container.is_main_process():
         container.fork_init()
     os.umask(0o077)
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # one for each client
+    allow_all_descriptors()  # one for each client
     with _lock(instance), ExitStack() as cleanup:
         _prepare_folders(instance)
         log = EventLog(instance.daemon_log, instance.state)

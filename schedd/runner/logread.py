@@ -1,10 +1,14 @@
 """Reading a job's log, across its rotated files and as it grows."""
 
+import heapq
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime
+from itertools import starmap
 from typing import BinaryIO, NamedTuple
 
 from schedd.system.logfile import MOST_KEPT, gap_marker
@@ -44,27 +48,73 @@ def read_blocks(
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[bytes]:
     """What `read_log` gives, unparsed and many whole lines at a time."""
-    path = os.fspath(path)
-    files = _open_newer(path, None)
+    with closing(_Reader(os.fspath(path), run, last)) as reader:
+        for _ in _rounds(follow):
+            yield from reader.blocks()
+
+
+def read_merged(
+    paths: Mapping[str, str | os.PathLike[str]],
+    *,
+    runs: Container[int] | None = None,
+    last: int | None = None,
+    follow: Callable[[], bool] | None = None,
+) -> Iterator[tuple[str, LogLine]]:
+    """As `read_log`, for several logs in order of time. Each line comes with its log's key."""
+
+    def lines(key: str, reader: _Reader) -> Iterator[tuple[str, LogLine]]:
+        parsed = (_parse(line) for block in reader.blocks() for line in block.split(b"\n")[:-1])
+        return ((key, line) for line in parsed if runs is None or line.run in runs)
+
+    with ExitStack() as stack:
+        skip_to = last if runs is None else None
+        readers = {
+            key: stack.enter_context(closing(_Reader(os.fspath(path), None, skip_to)))
+            for key, path in paths.items()
+        }
+        for _ in _rounds(follow):
+            merged = heapq.merge(*starmap(lines, readers.items()), key=lambda it: _instant(it[1]))
+            yield from merged if last is None else deque(merged, last)
+            last = None
+
+
+def _instant(line: LogLine) -> float:
     try:
+        return datetime.fromisoformat(line.time).timestamp()
+    except ValueError:  # schedd did not write it, so it stays behind the line before it
+        return 0
+
+
+def _rounds(follow: Callable[[], bool] | None) -> Iterator[None]:
+    """Yields whenever it is time to read, and once more after `follow` has said no."""
+    while follow is not None and follow():
+        yield
+        time.sleep(_FOLLOW_SECONDS)
+    yield
+
+
+class _Reader:
+    def __init__(self, path: str, run: int | None, last: int | None) -> None:
+        self._path, self._run = path, run
+        self._files = _open_newer(path, None)
         if last is not None:
-            _seek_last(files, run, last)
-        while True:
-            following = follow is not None and follow()
-            # Asked before reading: a file that has a successor is complete.
-            files += _open_newer(path, files[-1] if files else None)
-            while files:
-                yield from filter(None, (_of_run(block, run) for block in _blocks(files[0])))
-                if len(files) == 1:
-                    break
-                files.pop(0).close()
-            if not following:
-                return
-            if files and os.fstat(files[0].fileno()).st_size < files[0].tell():
-                files[0].seek(0)  # someone has emptied it
-            time.sleep(_FOLLOW_SECONDS)
-    finally:
-        for file in files:
+            _seek_last(self._files, run, last)
+
+    def blocks(self) -> Iterator[bytes]:
+        """What has been added since the last call."""
+        files = self._files
+        # Asked before reading: a file that has a successor is complete.
+        files += _open_newer(self._path, files[-1] if files else None)
+        while files:
+            yield from filter(None, (_of_run(block, self._run) for block in _blocks(files[0])))
+            if len(files) == 1:
+                break
+            files.pop(0).close()
+        if files and os.fstat(files[0].fileno()).st_size < files[0].tell():
+            files[0].seek(0)  # someone has emptied it
+
+    def close(self) -> None:
+        for file in self._files:
             file.close()
 
 

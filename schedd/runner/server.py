@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import socket
 import sys
 from typing import Any
@@ -17,6 +16,7 @@ from schedd.runner.loop import Alarm, Loop
 from schedd.runner.output import Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Spec, Start, scope_name
 from schedd.system import processes, sockets
+from schedd.system.shortage import allow_all_descriptors
 from schedd.system.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
@@ -28,8 +28,7 @@ def main(folder: str, runner_id: str, listener: str) -> None:
         os._exit(0)
     os.setsid()
     os.umask(0o027)
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_all_descriptors()
     server = Server(folder, runner_id, socket.socket(fileno=int(listener)))
     gc.freeze()
     server.serve()

@@ -60,6 +60,13 @@ def job(database: Database, name: str) -> JobRow | None:
     return next(iter(_jobs(database, "name = ?", name)), None)
 
 
+def runs_in_flow_of(database: Database, run: int, after: int) -> tuple[int, list[int]]:
+    """The highest id of any run, and the ids above `after` in this run's flow."""
+    query = "SELECT id FROM runs WHERE flow = (SELECT flow FROM runs WHERE id = ?) AND id > ?"
+    added = [number for (number,) in database.rows(query, run, after)]
+    return database.value("SELECT max(id) FROM runs") or 0, added
+
+
 def _jobs(database: Database, condition: str, *values: object) -> list[JobRow]:
     rows = database.rows(
         "SELECT name, path, keys, coalesce(error, conflict), next_slot, paused_at,"

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from contextlib import ExitStack
 
 RETRY_SECONDS = 0.1
@@ -22,3 +23,9 @@ def lacks_descriptors() -> bool:
     except OSError as error:
         return is_shortage(error)
     return False
+
+
+def allow_all_descriptors() -> None:
+    """Raise this process's limit on open files as far as it may."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,54 @@
+"""The output of a file of steps, which is in the logs of those steps."""
+
+import json
+from collections.abc import Callable, Iterator
+
+from schedd.config import folder
+from schedd.control.reports.view import look
+from schedd.instance import Instance
+from schedd.runner.logread import LogLine, read_merged
+from schedd.store import reader
+
+
+def steps_of(instance: Instance, job: str) -> list[str]:
+    """The full names of the job's steps. Empty if it has none."""
+    with look(instance) as view:
+        row = reader.job(view.database, job)
+    if row and row.keys:
+        names: list[str] = json.loads(row.keys).get("steps", [])
+        return names
+    return [it for path in folder.files_of(instance, job) for it in folder.step_names(path) or ()]
+
+
+def read_steps(
+    instance: Instance,
+    job: str,
+    steps: list[str],
+    *,
+    run: int | None = None,
+    last: int | None = None,
+    follow: Callable[[], bool] | None = None,
+) -> Iterator[tuple[str, LogLine]]:
+    """As `read_log`, with the job that each line is of. A `run` stands for its whole flow."""
+    # The job's own log is from a time when it had no steps.
+    paths = {
+        name: instance.job_log(name) for name in (job, *steps) if not folder.name_problem(name)
+    }
+    runs = None if run is None else _RunsOfFlow(instance, run)
+    return read_merged(paths, runs=runs, last=last, follow=follow)
+
+
+class _RunsOfFlow:
+    """A run and the others of its flow, including those that are added while a log is read."""
+
+    def __init__(self, instance: Instance, run: int) -> None:
+        self._instance, self._run = instance, run
+        self._found, self._known_to = {run}, run
+
+    def __contains__(self, run: object) -> bool:
+        if isinstance(run, int) and run > self._known_to:  # a run is stored before it prints
+            with look(self._instance) as view:
+                newest, added = reader.runs_in_flow_of(view.database, self._run, self._known_to)
+            self._found.update(added)
+            self._known_to = max(run, newest)
+        return run in self._found
