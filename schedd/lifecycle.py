@@ -49,6 +49,7 @@ Event = Literal[
     "cancel",
     "skip",
     "miss",
+    "conclude",
     "reopen",
     "copy",
 ]
@@ -56,7 +57,7 @@ Event = Literal[
 
 class Transition(NamedTuple):
     sources: tuple[State, ...]
-    target: State | None  # None for the state that another host reports
+    target: State | None  # None for a state that the caller names
     meaning: str
 
 
@@ -79,7 +80,8 @@ TRANSITIONS: dict[Event, Transition] = {
     "cancel": Transition((*WAITING, *ACTIVE), "cancelled", "It is cancelled, replaced or removed."),
     "skip": Transition(("new", *WAITING), "skipped", "A pause or another run is in its way."),
     "miss": Transition(("new", *WAITING, "claimed"), "missed", "It fell in downtime."),
-    "reopen": Transition((*FAILED, "cancelled"), "ready", "Someone asks for a retry."),
+    "conclude": Transition(("new", "pending", "running"), None, "Its flow gives it its result."),
+    "reopen": Transition(FINAL, "ready", "Someone asks for a retry."),
     "copy": Transition(("new", *WAITING, *FINAL), None, "Another host reports how it stands."),
 }
 
@@ -89,7 +91,7 @@ def event_for(state: State) -> Event:
     return next(event for event, step in TRANSITIONS.items() if step.target == state)
 
 
-Trigger = Literal["schedule", "catch_up", "boot", "manual", "enqueue", "dependency"]
+Trigger = Literal["schedule", "catch_up", "boot", "manual", "enqueue", "dependency", "backfill"]
 
 
 class TriggerRule(NamedTuple):
@@ -101,8 +103,8 @@ class TriggerRule(NamedTuple):
 
     lane: int  # higher lanes start first
     # "policy": the job's `overlap` decides. "own": with "allow", only runs of the same trigger
-    # count against `concurrency`. "merge": at most one such run waits.
-    overlap: Literal["policy", "own", "merge", "wait"]
+    # count against `concurrency`.
+    overlap: Literal["policy", "own", "wait"]
     paused: Literal["skip", "wait", "start"]
     disabled: Literal["refuse", "wait"]
     removed: Literal["cancel", "wait"]
@@ -114,7 +116,8 @@ TRIGGERS: dict[Trigger, TriggerRule] = {
     "schedule": TriggerRule(1, "policy", "skip", "refuse", "cancel"),
     "catch_up": TriggerRule(1, "own", "wait", "refuse", "cancel"),
     "boot": TriggerRule(1, "wait", "skip", "refuse", "cancel"),
-    "dependency": TriggerRule(1, "merge", "wait", "refuse", "cancel"),
+    "dependency": TriggerRule(1, "wait", "wait", "refuse", "cancel"),
+    "backfill": TriggerRule(1, "wait", "wait", "refuse", "cancel"),
     "enqueue": TriggerRule(0, "wait", "wait", "wait", "wait", free_repeats=1),
 }
 

@@ -5,8 +5,9 @@ and an *attempt* is one try of a run.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from schedd.lifecycle import FINAL, State, Trigger
@@ -26,6 +27,10 @@ ReasonCode = Literal[
     "paused",
     "downtime",
     "elsewhere",  # another host had it, and has not said what became of it
+    "held_back",  # something further up its flow failed or was cancelled
+    "parent",  # its parents' results do not call for it
+    "superseded",  # by the same step of another flow
+    "disabled",
     "outage",  # a provisional record, until the cluster can be reached again
 ]
 
@@ -69,6 +74,121 @@ class RunRecord:
     # A range of slots that did not run, all for one reason, is one record.
     count: int = 1
     last_slot: int | None = None
+    flow: int | None = None
+    item: int | None = None  # its place in a `for_each`, counted from 0
+    as_of: int | None = None  # the slot that it works on, if it is not the job's own run for it
+
+
+def awaits_approval(run: RunRecord) -> bool:
+    return run.state == "pending" and run.flow is not None and not run.reopened
+
+
+class Node(NamedTuple):
+    """A job's place in a flow."""
+
+    parents: list[str]  # some may be outside the flow
+    when: str
+    for_each: str | None
+    approve: bool
+    # A *group* is the job that stands for a file of steps. Its run has no process, and lasts from
+    # before the first of its members until after the last.
+    group: str | None
+    members: list[str]  # in the plan's order
+
+
+Plan = Mapping[str, Node]  # the flow's first job comes first, and each job after its parents
+
+
+@lru_cache(256)
+def parse_plan(text: str) -> Plan:
+    return {name: Node(*fields) for name, fields in json.loads(text).items()}
+
+
+@dataclass(slots=True)
+class Flow:
+    """One run and all that follows from it. It has the id of that run, and is pruned with it."""
+
+    id: int
+    job: str
+    trigger: Trigger
+    is_independent: bool
+    plan: str  # JSON text
+    state: State = "running"
+    slot: int | None = None
+    previous_slot: int | None = None
+    data: str | None = None  # JSON text
+    created: float = 0.0
+    finished: float | None = None
+    token: str = ""  # tells it from a flow with the same id in another database
+    generation: int = 0  # how often it was retried
+    cancels: int = 0  # since then
+    is_erased: bool = False  # it had data, and has succeeded
+    is_cleared: bool = False  # its inputs are pruned, so it cannot be retried
+    ref: str | None = None  # its name throughout a cluster
+    host: str | None = None  # that carries it on, in a cluster
+
+    @property
+    def nodes(self) -> Plan:
+        return parse_plan(self.plan)
+
+    @property
+    def name(self) -> str:
+        return self.ref or str(self.id)
+
+    @property
+    def folder(self) -> str:
+        return f"{self.id}-{self.token}"
+
+
+StepState = (
+    State
+    | Literal[
+        "ahead",  # not decided yet
+        "joining",  # it waits for a cluster to accept its parents' results
+        "open",  # it has runs that have not ended
+        "absent",  # it is for another flow to run
+        "held_back",
+        "superseded",
+    ]
+)
+
+
+@dataclass(slots=True)
+class Step:
+    """How far one job has come in one flow. It does not depend on the runs being kept."""
+
+    flow: int
+    job: str
+    state: StepState = "ahead"
+    run: int | None = None  # of a `for_each` that has ended, the item that tells the most
+    source: str = ""  # the job whose slots these are, which a join may take from another flow
+    slot: int | None = None
+    previous_slot: int | None = None
+    reason: str = ""
+    cause: str = ""  # what to tell the steps that it keeps from running
+    follows_failure: bool = False  # it is held back by one
+    output: str | None = None  # the end of what a failure printed
+    is_approved: bool = False
+    cancels: int = 0  # of a file of steps
+    items: int = 0  # how many a `for_each` has
+    next_item: int = 0  # the first that has no run yet
+    open_items: int = 0
+    result_bytes: int = 0  # of its items
+    outside: str | None = None  # JSON: the results of its parents in other flows
+    verdict: str | None = None  # JSON: what follows if the cluster accepts its join
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("ahead", "joining", "open")
+
+
+class Item(NamedTuple):
+    """An item of a `for_each` that has ended."""
+
+    number: int
+    state: State
+    run: int | None
+    result: str | None
 
 
 class Batch(NamedTuple):
@@ -118,7 +238,7 @@ class JobState:
     paused_at: float | None = None
     pause_reason: str = ""
     blocked_by: str = ""  # what its waiting runs wait for
-    parents_done: str = ""  # a JSON list of the parents that succeeded since its last run
+    parents_awaited: str = ""  # a JSON list of those in other flows, once one parent has ended
     skipped_range: int = 0  # the record that further skipped slots may join
     recent: str = ""  # LETTERS of the latest results, newest last
     last_run: int = 0
@@ -133,11 +253,12 @@ class JobState:
     alert_level: float = 0.0  # rises with each alert and sinks with time
     alerted: int = 0  # 1 if the present trouble was told
     trouble_line: str = ""  # the last telling line of that failure's output
+    backfill_parallel: int = 0  # how many flows of its backfill may go at once; 0 with none
 
-    def awaited(self, parents: Iterable[str]) -> list[str]:
+    def awaited(self, parents: list[str]) -> list[str]:
         """Those of the parents that have yet to succeed."""
-        done = json.loads(self.parents_done or "[]")
-        return [parent for parent in parents if parent not in done]
+        listed = json.loads(self.parents_awaited) if self.parents_awaited else parents
+        return [parent for parent in parents if parent in listed]
 
 
 def failure_text(reason: str, last_line: str | None) -> str:

@@ -12,7 +12,7 @@ import click
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import exit_status, note
 from schedd.config import folder
-from schedd.config.data import check_data
+from schedd.config.data import check_data, merge_data
 from schedd.config.job import Job
 from schedd.config.load import load_job
 from schedd.config.settings import Settings, load_settings
@@ -61,7 +61,7 @@ def run_once_command(
     with Preparer(instance) as preparer:
         account = preparer.account(None, None) if as_me else _account_of(preparer, instance, job)
         built = preparer.spec(job, account)
-    data = spec.merge_data(job.data, data)
+    data = merge_data(job.data, data)
     if dry_run:
         return _print_plan(_plan(instance, job, account, built, data), as_json)
 

@@ -6,12 +6,11 @@ It does no I/O, so a command that works while the daemon is down uses it too.
 import math
 from collections.abc import Callable
 
-from schedd.cluster.messages import DisownSlot, ForgetParents, Message, ParentEnded, Replace
+from schedd.cluster.messages import DisownSlot, Message, Replace
 from schedd.config.delays import fraction
 from schedd.config.job import Job
 from schedd.engine.api import Allocation
 from schedd.engine.coordinator import Coordinator, Permit
-from schedd.engine.events import Origin
 from schedd.model import JobState, RunRecord
 from schedd.timers import Timers
 
@@ -96,19 +95,6 @@ class RedisCoordinator(Coordinator):
     def replace_oldest(self, job: Job) -> None:
         if self.shares(job):
             self.outgoing.append(Replace(job.name))
-
-    def join(self, child: Job, parent: RunRecord, origin: Origin, *, is_complete: bool) -> bool:
-        """Redis keeps the count for a shared child, and its answer submits the run."""
-        if not self.shares(child):
-            return is_complete
-        if origin == "host":
-            succeeded = parent.state == "succeeded"
-            self.outgoing.append(ParentEnded(child.name, parent.job, succeeded, child.depends_on))
-        return False
-
-    def reset_join(self, child: Job) -> None:
-        if self.shares(child):
-            self.outgoing.append(ForgetParents(child.name))
 
     def speaks_for(self, job: Job) -> bool:
         return not self.shares(job) or self.is_speaker(job.name)

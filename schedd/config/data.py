@@ -74,3 +74,13 @@ def _check_nesting(text: str, value: object) -> None:
         ]
     if level:
         raise InvalidRequest(_TOO_DEEP)
+
+
+def merge_data(job_data: str | None, run_data: str | None) -> str | None:
+    """A run's data replaces the job's, or goes over it when both are tables."""
+    if job_data is None or run_data is None:
+        return job_data if run_data is None else run_data
+    if job_data.startswith("{") and run_data.lstrip().startswith("{"):
+        merged = json.dumps(json.loads(job_data) | json.loads(run_data), ensure_ascii=False)
+        return merged.encode(errors="backslashreplace").decode()  # half a pair stays an escape
+    return run_data

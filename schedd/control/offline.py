@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -63,6 +64,7 @@ class _Context:
 
     def commit(self) -> None:
         """Store the changes, and have runs stopped. The next daemon repeats a lost order."""
+        self.engine.advance_flows(sys.maxsize)
         self._stored.commit(self._stored.take_ended())
         actions = self.engine.take_actions()
         orders = [it for it in actions if isinstance(it, Order) and it.kind == "stop"]

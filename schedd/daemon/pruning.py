@@ -46,6 +46,9 @@ class Pruner:
             max_size = min(settings.history_max_size, self._most_bytes_here)
             if self._max_size != max_size or store.grown_bytes > max_size * _SLACK:
                 self._max_size, self._next_by_size = max_size, min(self._next_by_size, now)
+            while store.flows.ended:
+                surplus = retention.surplus_flows(store, store.flows.ended.pop(), self._max_runs)
+                yield from retention.clear_flows(store, surplus)
             for job in store.grown - self._overfull:
                 if store.total(job, "kept") > self._max_runs:
                     self._overfull.add(job)
@@ -63,7 +66,9 @@ class Pruner:
                 yield due
                 # Most turns change nothing here, and should not pay for all of the above.
                 while (
-                    not store.grown and settings is self._engine.settings and time.monotonic() < due
+                    not (store.grown or store.flows.ended)
+                    and settings is self._engine.settings
+                    and time.monotonic() < due
                 ):
                     yield due
                 continue
@@ -105,6 +110,9 @@ class Pruner:
         engine, store = self._engine, self._store
         max_age = engine.settings.history_max_age
         if engine.now >= store.clock.doubted_until:
+            yield from retention.clear_flows(
+                store, retention.old_flows(store, engine.now - max_age)
+            )
             for job in retention.jobs_with_more_than(store, 0):
                 cutoff = min(engine.now - max_age, self._counted_since(job))
                 yield from retention.by_age(store, self._state_of(job), cutoff)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from schedd.config.data import merge_data
 from schedd.daemon.enqueuers import Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
@@ -13,7 +14,6 @@ from schedd.daemon.preparing import Preparations
 from schedd.engine.actions import Order, StartRuns
 from schedd.engine.api import Engine
 from schedd.instance import Instance
-from schedd.launch.spec import merge_data
 from schedd.runner import journal, protocol, reasons
 from schedd.runner.link import RunnerLink
 from schedd.store.runs import RunStore

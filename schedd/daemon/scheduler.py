@@ -212,7 +212,8 @@ class Scheduler:
     def _unpack(self) -> Task:
         while True:
             if self.is_unpacking and (part := intake.take_part(self.database)):
-                request = Request(*(part.request[field] for field in Request._fields))
+                fields = part.request.keys() & Request._fields
+                request = Request(**{field: part.request[field] for field in fields})
                 self.engine.submit(request, part.items, part.first_run)
                 yield None
             else:

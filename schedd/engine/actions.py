@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
 from schedd.lifecycle import State, Trigger
-from schedd.model import AttemptRecord, RunRecord
+from schedd.model import AttemptRecord, Flow, RunRecord
 
 
 class Request(NamedTuple):
@@ -18,6 +18,9 @@ class Request(NamedTuple):
     due: float = 0.0  # the earliest time to start; infinite to hold it until `Engine.reschedule`
     key: str | None = None
     owner: int | None = None
+    as_of: int | None = None  # a slot to work on, which leaves the job's own slots as they are
+    flow: int | None = None
+    item: int | None = None  # the number of the first
 
 
 class Reported(NamedTuple):
@@ -32,6 +35,14 @@ class StartRuns(NamedTuple):
     job: Job
     runs: list[RunRecord]
     at: float | None  # set for a slot that is armed ahead of its time
+
+
+class RunContext(NamedTuple):
+    """What a run is told. The slots are in ISO 8601, or empty."""
+
+    slot: str
+    previous_slot: str
+    flow: Flow | None
 
 
 class Order(NamedTuple):
@@ -52,7 +63,7 @@ class Notice(NamedTuple):
     """Something for a job's `notify` channels or its `ping`, already filtered and throttled."""
 
     to: Literal["notify", "ping"]
-    event: Literal["start", "success", "failure", "recovery", "overdue", "output"]
+    event: Literal["start", "success", "failure", "recovery", "overdue", "output", "approval"]
     job: Job
     run: RunRecord | None = None
     text: str = ""

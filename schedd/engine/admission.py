@@ -13,6 +13,7 @@ from schedd.lifecycle import TRIGGERS, Event
 from schedd.model import ReasonCode, RunRecord
 
 MOST_WAITING_SLOTS = 1000
+BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
 
 
 def submit(
@@ -27,17 +28,18 @@ def submit(
     """
     rule, entry = TRIGGERS[request.trigger], engine.jobs.get(request.job)
     is_replacing = False
+    if entry is not None and entry.job.step_of and request.flow is None:
+        raise Conflict(
+            f'"{request.job}" is a step, which runs only in a flow of "{entry.job.step_of}". '
+            "To repeat it in one, use `schedd retry RUN --from STEP`."
+        )
     if entry is not None and rule.disabled == "refuse" and not entry.job.enabled:
         raise Conflict(
             f'Job "{request.job}" has enabled = false. Enable it, or try it with run-once.'
         )
     if entry is not None and rule.paused == "skip" and entry.state.paused_at is not None:
         return record_skipped(engine, entry, request, "skip", "paused", entry.state.pause_reason)
-    if rule.overlap == "merge":
-        for run in engine.store.waiting_of(request.job, [request.trigger]):
-            if not run.attempt:
-                return run
-    elif rule.overlap == "policy" and entry is not None:
+    if rule.overlap == "policy" and entry is not None:
         job = entry.job
         permit = engine.coordinator.permit(job, overlapping=job.overlap == "allow") or Permit()
         waiting = len(capacity.waiting_slots(engine, entry)) + permit.waiting
@@ -71,6 +73,7 @@ def new_run(engine: EngineState, request: Request, run_id: int) -> RunRecord:
     """The record for a request, not yet stored."""
     run = RunRecord(run_id, request.job, request.trigger, request.priority, request.slot)
     run.key, run.owner, run.created = request.key, request.owner, engine.now
+    run.as_of, run.flow, run.item = request.as_of, request.flow, request.item
     run.due = request.due if request.due > engine.now else 0.0
     return run
 
@@ -111,7 +114,8 @@ def _overlaps(engine: EngineState, entry: ScheduledJob, permit: Permit, waiting:
     job = entry.job
     if job.overlap == "allow":
         return waiting >= MOST_WAITING_SLOTS
-    running = len(capacity.holders(engine, ("job", job.name)))
+    holders = capacity.holders(engine, ("job", job.name))
+    running = sum(not capacity.is_backfill(allocation) for allocation in holders)
     return permit.is_own or running + waiting >= job.concurrency
 
 

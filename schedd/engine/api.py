@@ -5,7 +5,7 @@ then carries out `take_actions`. If the commit fails it builds another engine fr
 """
 
 import math
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -14,9 +14,9 @@ from schedd.config.limits import HOST
 from schedd.config.settings import Settings
 from schedd.engine import (
     admission,
+    backfill,
     backlog,
     capacity,
-    chains,
     clock,
     downtime,
     eventlog,
@@ -24,26 +24,32 @@ from schedd.engine import (
     imports,
     launches,
     outcomes,
+    plans,
     recovery,
     registry,
     slots,
     steering,
     timing,
 )
-from schedd.engine.actions import Action, Notice, Reported, Request
+from schedd.engine.actions import Action, Notice, Reported, Request, RunContext
 from schedd.engine.coordinator import Coordinator, Limit
 from schedd.engine.events import (
+    GroupStopped,
+    JobCancelled,
     JobPaused,
     JobResumed,
     Origin,
     RangeExtended,
+    RunsClaimed,
     RunsEnded,
     RunsStarted,
 )
+from schedd.engine.flows import context, joins, listeners, progress, retries
 from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
 from schedd.engine.storage import Storage
-from schedd.model import JobState, RunRecord
+from schedd.lifecycle import FINAL
+from schedd.model import Flow, JobState, RunRecord
 from schedd.runner.protocol import AttemptResult, Snapshot, Start
 
 if TYPE_CHECKING:
@@ -58,8 +64,17 @@ _STEPS = 200
 
 # In this order: a pause follows from the count of failures that `health` keeps.
 _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
-    RunsStarted: (eventlog.on_started, health.on_started, chains.on_started),
-    RunsEnded: (eventlog.on_ended, health.on_ended, steering.pause_after_failures, chains.on_ended),
+    RunsClaimed: (listeners.on_claimed,),
+    RunsStarted: (eventlog.on_started, health.on_started),
+    RunsEnded: (
+        eventlog.on_ended,
+        health.on_ended,
+        steering.pause_after_failures,
+        listeners.on_ended,
+        backfill.on_ended,
+    ),
+    GroupStopped: (listeners.on_group_stopped,),
+    JobCancelled: (listeners.on_job_cancelled,),
     RangeExtended: (health.on_extended,),
     JobPaused: (eventlog.on_paused,),
     JobResumed: (eventlog.on_resumed,),
@@ -82,8 +97,8 @@ class Engine:
         state = EngineState(store, settings, coordinator or Coordinator(), now, monotonic, now)
         self._state = state
         self._notices: list[Notice] = []
-        for kind, listeners in _LISTENERS.items():
-            state.listeners[kind] = [partial(listener, state) for listener in listeners]
+        for kind, functions in _LISTENERS.items():
+            state.listeners[kind] = [partial(listener, state) for listener in functions]
         self.subscribe(Notice, self._notices.append)
         recovery.restore(state, jobs)
 
@@ -108,10 +123,22 @@ class Engine:
 
     def tick(self) -> None:
         """Do what is due."""
+        state = self._state
         # Waiting runs go first: they asked for capacity before any slot that is due now.
-        backlog.dispatch(self._state, _STEPS)
-        slots.serve(self._state, _STEPS)
+        self.advance_flows()
+        backlog.dispatch(state, _STEPS)
+        slots.serve(state, _STEPS)
+        if state.changed_flows:  # so that a flow's first steps start with the same commit
+            self.advance_flows()
+            backlog.dispatch(state, _STEPS)
         self.check_health(_STEPS)
+
+    def advance_flows(self, most_flows: int = _STEPS) -> None:
+        """Decide what follows from the runs that have ended. It starts nothing."""
+        if self._state.changed_flows:
+            progress.advance(self._state, most_flows)
+        if self._state.changed_backfills:
+            backfill.go_on(self._state)
 
     def check_health(self, most_jobs: int) -> None:
         """Notice overdue jobs, and send alerts that were held back."""
@@ -122,7 +149,7 @@ class Engine:
     def deadline(self) -> float:
         """The wall time of the next tick: infinity if only a command can bring work."""
         state = self._state
-        if state.ready or state.freed:
+        if state.ready or state.freed or state.changed_flows or state.changed_backfills:
             return state.now
         timers = state.deciding.first(), state.delays.first(), state.checkups.first()
         return min(slots.arming_time(state), *timers)
@@ -200,6 +227,7 @@ class Engine:
         admission.reschedule(self._state, run, due)
 
     def write_off(self, alive: Collection[int], reason: str) -> None:
+        retries.abandon_all(self._state)
         recovery.write_off(self._state, alive, reason)
 
     def start_boot_jobs(self) -> None:
@@ -216,7 +244,9 @@ class Engine:
     def cancel_run(
         self, run: RunRecord, reason: str = CANCELLED, origin: Origin = "host"
     ) -> Cancelled:
-        return steering.cancel_run(self._state, run, reason, origin)
+        """Cancel a run or, if it has ended and is the first of a flow, what follows from it."""
+        of_flow = retries.cancel_flow(self._state, run) if run.state in FINAL else None
+        return of_flow or steering.cancel_run(self._state, run, reason, origin)
 
     def cancel_job(
         self, name: str, created_by: float = math.inf, origin: Origin = "host"
@@ -224,16 +254,17 @@ class Engine:
         """Cancel a job's open runs, yielding between batches."""
         return steering.cancel_job(self._state, name, created_by, origin)
 
-    def retry_run(self, run: RunRecord, *, dry_run: bool = False) -> None:
-        steering.check_retry(self._state, run)
-        if not dry_run:
-            steering.retry_run(self._state, run)
+    def retry_run(
+        self, run: RunRecord, *, from_step: str | None = None, dry_run: bool = False
+    ) -> None:
+        """Retry a run or, if it belongs to a flow, carry that on."""
+        retries.retry_run(self._state, run, from_step, dry_run)
 
     def retry_job(
-        self, name: str, since: float = 0.0, *, dry_run: bool = False
+        self, name: str, since: float = 0.0, *, from_step: str | None = None, dry_run: bool = False
     ) -> Generator[None, None, int]:
         """Retry every failed enqueued run, and the newest other one unless a newer succeeded."""
-        return steering.retry_job(self._state, name, since, dry_run)
+        return retries.retry_job(self._state, name, since, from_step, dry_run)
 
     def hold(self, name: str, lock: str | None) -> Allocation:
         """Take capacity for a `run-once`, whether or not there is any."""
@@ -247,6 +278,27 @@ class Engine:
 
     def release_hold(self, held: Allocation) -> None:
         capacity.release(self._state, held)
+
+    # Flows
+
+    def approve(self, run: RunRecord) -> list[RunRecord]:
+        """Approve a step's run or, given a flow's first run, all that await it in the flow."""
+        return progress.approve(self._state, run)
+
+    def backfill(self, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
+        """Ask for a run for each of these past slots. The ids were reserved before."""
+        backfill.add(self._state, name, slots, parallel, first_id)
+
+    def context(self, job: Job, run: RunRecord) -> RunContext:
+        return context.of_run(self._state, job, run)
+
+    def inputs(self, flow: Flow, name: str) -> Iterator[str]:
+        """The JSON text of the inputs that a job has in a flow, in pieces."""
+        return context.inputs(self._state, flow, name)
+
+    def settle_join(self, child: str, state: str | None) -> None:
+        """For a coordinator: this is the state of the child's join, after a `swap_join`."""
+        joins.settle(self._state, child, state or "")
 
     # Runners
 
@@ -303,7 +355,7 @@ class Engine:
 
     def children(self, name: str) -> list[Job]:
         """The jobs for which this one's results count."""
-        return [child.job for child in chains.children_of(self._state, name)]
+        return plans.children_of(self._state, name)
 
     def timetable(self, name: str) -> "Schedule | None":
         """The schedule by which the job's slots fall, if it is in force and enabled."""

@@ -94,7 +94,8 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
         if obstacle[0] != "job":  # the end of its own run marks a job ready anyway
             engine.waiters.setdefault(obstacle, {})[job.name] = None
         # A slot that is not due yet has no right to the capacity that it was armed in.
-        for allocation in reversed(capacity.holders(engine, obstacle)):
+        rivals = {} if runs[0].trigger == "backfill" else capacity.holders(engine, obstacle)
+        for allocation in reversed(rivals):
             if allocation.at is not None and allocation.at > engine.now:
                 allocation.at = None
                 launches.disarm(engine, allocation)

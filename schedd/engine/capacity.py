@@ -65,6 +65,10 @@ def describe(engine: EngineState, resource: Resource) -> str:
     )
 
 
+def is_backfill(allocation: Allocation) -> bool:
+    return any(run.trigger == "backfill" for run in allocation.runs.values())
+
+
 def holder_of(allocation: Allocation) -> Holder:
     return Holder(allocation.name, next(iter(allocation.runs), None))
 
@@ -74,10 +78,11 @@ def waiting_slots(engine: EngineState, entry: ScheduledJob) -> list[RunRecord]:
     return engine.store.waiting_slots(entry.job.name) if entry.has_waiting else []
 
 
-def take(engine: EngineState, allocation: Allocation) -> None:
+def take(engine: EngineState, allocation: Allocation, *, is_group: bool = False) -> None:
     for resource in allocation.resources:
         engine.holders.setdefault(resource, {})[allocation] = None
-    engine.allocations.update(dict.fromkeys(allocation.runs, allocation))
+    by_run = engine.groups if is_group else engine.allocations
+    by_run.update(dict.fromkeys(allocation.runs, allocation))
 
 
 def release(engine: EngineState, allocation: Allocation) -> None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from schedd.config.job import Job
 from schedd.config.limits import Resource
-from schedd.engine.events import Origin
 from schedd.model import JobState, RunRecord
 
 
@@ -79,14 +78,15 @@ class Coordinator:
     def replace_oldest(self, job: Job) -> None:
         """Have the job's oldest run stopped, which this engine does not have."""
 
-    # Chains and alerts
+    # Joins and alerts
 
-    def join(self, child: Job, parent: RunRecord, origin: Origin, *, is_complete: bool) -> bool:
-        """Whether to run the child now, given whether its parents are complete as seen here."""
-        return is_complete
+    def swap_join(self, child: Job, before: str | None, after: str) -> bool:
+        """Whether the state of the child's join may change now, or `settle_join` will tell."""
+        return True
 
-    def reset_join(self, child: Job) -> None:
-        """The child has started for another reason, which uses up its parents' successes."""
+    def is_joining(self, child: str) -> bool:
+        """Whether the answer to a `swap_join` is awaited."""
+        return False
 
     def speaks_for(self, job: Job) -> bool:
         """Whether this engine sends the alerts for what every engine notices."""

@@ -2,18 +2,19 @@
 
 from schedd.engine.events import JobPaused, JobResumed, RunsEnded, RunsStarted
 from schedd.engine.state import EngineState
+from schedd.model import RunRecord
 from schedd.text import duration, iso
 
 
 def on_started(engine: EngineState, event: RunsStarted) -> None:
     run = event.runs[0]
-    if run.trigger != "enqueue" and run.started is not None:  # a queue would flood the log
+    if not _is_routine(run) and run.started is not None:
         engine.log("info", "run started", job=run.job, run=run.id, trigger=run.trigger)
 
 
 def on_ended(engine: EngineState, event: RunsEnded) -> None:
     first = event.runs[0]
-    if event.origin == "cluster" or (first.state == "succeeded" and first.trigger == "enqueue"):
+    if event.origin == "cluster" or (first.state == "succeeded" and _is_routine(first)):
         return
     for run in event.runs:
         if run.state == "succeeded":
@@ -25,6 +26,11 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
             engine.log(
                 "warning", "slot skipped", job=run.job, slot=iso(run.slot), reason=run.reason
             )
+
+
+def _is_routine(run: RunRecord) -> bool:
+    """Whether it is one of a queue or a `for_each`, which would flood the log."""
+    return run.trigger == "enqueue" or run.item is not None
 
 
 def on_paused(engine: EngineState, event: JobPaused) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from schedd.model import RunRecord
+from schedd.model import Flow, Item, RunRecord, Step
 
 # "host": it happened here. "cluster": another host has logged it, told of it and published it.
 # "inferred": every host works it out for itself, and this is the one that logs and tells.
@@ -50,6 +50,30 @@ class RangeExtended(NamedTuple):
     record: RunRecord
     added: RunRecord  # those slots alone
     origin: Origin
+
+
+class GroupStopped(NamedTuple):
+    """The run of a file of steps is to stop, which is for its flow to see to."""
+
+    run: RunRecord
+
+
+class FlowChanged(NamedTuple):
+    flow: Flow
+
+
+class FlowEnded(NamedTuple):
+    flow: Flow
+
+
+class StepChanged(NamedTuple):
+    step: Step
+    result: str | None
+
+
+class ItemsEnded(NamedTuple):
+    step: Step
+    items: list[Item]
 
 
 class JobChanged(NamedTuple):

@@ -23,13 +23,15 @@ _SHORTEST_DAY = 23 * 3600
 def on_started(engine: EngineState, event: RunsStarted) -> None:
     if (entry := engine.jobs.get(event.job)) and entry.job.ping:
         for run in event.runs:
-            if run.attempt == 1:
+            if run.attempt == 1 and _counts(run):
                 engine.emit(Notice("ping", "start", entry.job, run))
 
 
 def on_ended(engine: EngineState, event: RunsEnded) -> None:
     runs, state = event.runs, event.runs[0].state
-    if (entry := engine.jobs.get(event.job)) is None:
+    if runs[0].trigger != "enqueue" or runs[-1].trigger != "enqueue":  # spares a queue's batches
+        runs = list(filter(_counts, runs))
+    if not runs or (entry := engine.jobs.get(event.job)) is None:
         return
     health = _Health(engine, entry, is_silent=event.origin == "cluster")
     if state == "succeeded":
@@ -43,6 +45,11 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
             health.note_trouble(f"missed {plural(run.count, 'slot')}: {run.reason}", run)
         elif run.reason_code == "overlap":
             health.note_overlap(run)
+
+
+def _counts(run: RunRecord) -> bool:
+    """A backfill leaves the job's health alone, and the items of a step count once, together."""
+    return run.trigger != "backfill" and run.item is None
 
 
 def on_extended(engine: EngineState, event: RangeExtended) -> None:

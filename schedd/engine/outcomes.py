@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, slots, timing, transitions
+from schedd.engine import capacity, launches, slots, timing, transitions
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
@@ -19,10 +19,7 @@ def started(engine: EngineState, starts: Iterable[Start]) -> None:
     for start in starts:
         allocation = engine.allocations.get(start.run)
         if allocation is not None and (run := allocation.runs[start.run]).state == "claimed":
-            run.started, run.finished = start.at, None
-            run.exit_code = run.cpu = run.memory = run.result = None
-            run.reason = run.reason_code = run.exception = run.last_line = None
-            transitions.apply(engine, "start", [run])
+            launches.note_start(engine, run, start.at)
             _note_starts(engine, allocation, [run])
 
 

@@ -10,6 +10,7 @@ from schedd.engine import (
     capacity,
     clock,
     downtime,
+    launches,
     outcomes,
     registry,
     timing,
@@ -30,9 +31,16 @@ def restore(engine: EngineState, jobs: Iterable[Job]) -> None:
     engine.dormant = {state.name: state for state in store.job_states()}
     for stored in jobs:
         registry.restore(engine, stored)
+    registry.restore_retired(engine)
+    engine.changed_flows = dict.fromkeys(store.flows.open_ids())
+    backfilling = (name for name, entry in engine.jobs.items() if entry.state.backfill_parallel)
+    engine.changed_backfills = dict.fromkeys(backfilling)
     for run in store.active():
         entry = engine.jobs.get(run.job)
         job = entry.job if entry else None
+        if run.flow and run.runner is None:
+            capacity.take(engine, launches.group_allocation(job, run), is_group=True)
+            continue
         needs = resources(run.job, job.lock if job else None)
         is_ahead = run.state == "claimed" and run.trigger == "schedule" and run.created > engine.now
         at = run.created if is_ahead else None

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, chains, downtime, health, launches, timing, transitions
+from schedd.engine import capacity, downtime, health, launches, plans, timing, transitions
 from schedd.engine.actions import Order
 from schedd.engine.events import JobChanged
 from schedd.engine.state import EngineState, ScheduledJob
@@ -38,9 +38,13 @@ def restore(engine: EngineState, job: Job) -> None:
 def define(engine: EngineState, job: Job) -> None:
     """Add or replace a job. No slot from before its schedule existed counts."""
     entry = engine.jobs.get(job.name)
+    engine.plans.clear()
+    engine.retired.discard(job.name)
     if entry is None:
         entry = _add(engine, job)
     else:
+        if entry.job.step_of and entry.job != job:
+            engine.store.flows.keep_version(entry.job)
         _withdraw(engine, entry)
         if _slot_keys(job) != _slot_keys(entry.job):
             _close_schedule(engine, entry, "the schedule was changed before it could run")
@@ -64,7 +68,31 @@ def define(engine: EngineState, job: Job) -> None:
 
 
 def undefine(engine: EngineState, name: str) -> None:
-    """Remove a job. Its attempts finish, and its runs end or wait as their triggers say."""
+    """Remove a job. A step stays for as long as a flow that began with it is open."""
+    engine.plans.clear()
+    if (job := engine.jobs[name].job).step_of and engine.store.flows.keep_version(job):
+        engine.retired.add(name)
+    else:
+        _remove(engine, name)
+
+
+def restore_retired(engine: EngineState) -> None:
+    for job in engine.store.flows.versions():
+        if job.name in engine.dormant:
+            restore(engine, job)
+            engine.retired.add(job.name)
+
+
+def drop_retired(engine: EngineState) -> None:
+    """Remove the steps that no open flow has any longer."""
+    needed = {job.name for job in engine.store.flows.versions()} if engine.retired else set()
+    for name in sorted(engine.retired - needed):
+        engine.retired.remove(name)
+        _remove(engine, name)
+
+
+def _remove(engine: EngineState, name: str) -> None:
+    """The job's attempts finish, and its runs end or wait as their triggers say."""
     entry = engine.jobs[name]
     _withdraw(engine, entry)
     _close_schedule(engine, entry, "the job was removed before it could run")
@@ -77,6 +105,8 @@ def undefine(engine: EngineState, name: str) -> None:
     for allocation in capacity.holders(engine, ("job", name)):
         for run in allocation.runs.values():
             run.job_removed = True
+            if run.flow and run.id in engine.groups:
+                engine.changed_flows[run.flow] = None
         engine.store.save(list(allocation.runs.values()))
     engine.coordinator.release_slots(entry.state)
     for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups):
@@ -87,11 +117,11 @@ def undefine(engine: EngineState, name: str) -> None:
 
 
 def relate(engine: EngineState, related: Collection[str], conflicted: Collection[str]) -> None:
-    """Link the jobs that have `depends_on` or `spread`, given the names of all of them."""
+    """Link the jobs that are `is_related`, given the names of all of them."""
     entries = [engine.jobs[name] for name in related]
     for entry in entries:
         entry.conflicted = entry.job.name in conflicted
-    chains.link(engine, entries)
+    plans.link(engine, entries)
     timing.balance_pools(engine, entries)
 
 

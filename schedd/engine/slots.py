@@ -57,7 +57,7 @@ def take_back(engine: EngineState, entry: ScheduledJob, run: RunRecord) -> bool:
 
 def _may_arm(engine: EngineState, entry: ScheduledJob) -> bool:
     is_plain = entry.disarmed_slot != entry.state.next_slot and not entry.job.rate_limit
-    return is_plain and _is_clear(engine, entry)
+    return is_plain and not entry.job.steps and _is_clear(engine, entry)
 
 
 def _is_clear(engine: EngineState, entry: ScheduledJob) -> bool:
@@ -80,7 +80,7 @@ def _claim(engine: EngineState, entry: ScheduledJob, at: float | None) -> None:
     run.created = entry.due
     launches.start(engine, entry, [run], at)
     entry.claim, entry.state.claim = run, run.id
-    timing.plan(engine, entry)
+    (confirm if run.state == "running" else timing.plan)(engine, entry)
 
 
 def _decide(engine: EngineState, entry: ScheduledJob) -> None:

@@ -33,7 +33,10 @@ class ScheduledJob:
 
 @dataclass(slots=True, eq=False)
 class Allocation:
-    """The capacity that one process takes: for a run, a warm worker's batch, or a `run-once`."""
+    """The capacity that one process takes: for a run, a warm worker's batch, or a `run-once`.
+
+    The run of a file of steps has one too, though it has no process.
+    """
 
     name: str
     job: Job | None  # as it was at the start; None if the file is gone after a restart
@@ -56,14 +59,19 @@ class EngineState:
     dormant: dict[str, JobState] = field(default_factory=dict)  # of jobs that are not in force
     pools: dict[str, dict[str, float]] = field(default_factory=dict)  # member -> share of a cycle
     children: dict[str, list[str]] = field(default_factory=dict)
+    plans: dict[str, str] = field(default_factory=dict)  # of the jobs that have begun flows
+    retired: set[str] = field(default_factory=set)  # removed steps that open flows still have
     troubled: set[str] = field(default_factory=set)
 
     allocations: dict[int, Allocation] = field(default_factory=dict)  # by run
+    groups: dict[int, Allocation] = field(default_factory=dict)  # likewise, for files of steps
     # Dictionaries with no values are ordered sets.
     holders: dict[Resource, dict[Allocation, None]] = field(default_factory=dict)
     waiters: dict[Resource, dict[str, None]] = field(default_factory=dict)
     freed: dict[Resource, None] = field(default_factory=dict)
     ready: dict[str, None] = field(default_factory=dict)  # jobs whose waiting runs might start
+    changed_flows: dict[int, None] = field(default_factory=dict)
+    changed_backfills: dict[str, None] = field(default_factory=dict)
 
     arming: Timers = field(default_factory=Timers)  # slots, to be seen to ahead of time
     deciding: Timers = field(default_factory=Timers)  # slots, to be seen to when due

@@ -9,7 +9,7 @@ from schedd.engine import capacity, downtime, launches, timing, transitions
 from schedd.engine.events import JobCancelled, JobPaused, JobResumed, Origin, RunRetried, RunsEnded
 from schedd.engine.state import Allocation, EngineState
 from schedd.errors import Conflict
-from schedd.lifecycle import FAILED, TRANSITIONS, WAITING, shown_state
+from schedd.lifecycle import FAILED, WAITING, shown_state
 from schedd.model import JobState, RunRecord
 from schedd.text import plural
 
@@ -38,7 +38,7 @@ def pause_after_failures(engine: EngineState, event: RunsEnded) -> None:
     entry = engine.jobs.get(event.job)
     if entry and event.origin == "host" and event.runs[0].state in FAILED:
         limit, failures = entry.job.pause_after_failures, entry.state.failures
-        if limit and failures >= limit:
+        if limit and failures >= limit and entry.state.last_failure == event.runs[-1].id:
             pause(engine, event.job, f"paused after {plural(failures, 'failed run')} in a row")
 
 
@@ -58,7 +58,7 @@ def resume(engine: EngineState, name: str, origin: Origin = "host") -> bool:
 
 
 def cancel_run(engine: EngineState, run: RunRecord, reason: str, origin: Origin) -> Cancelled:
-    if allocation := engine.allocations.get(run.id):
+    if allocation := engine.allocations.get(run.id) or engine.groups.get(run.id):
         launches.stop(engine, allocation.runs[run.id], reason)
         return Cancelled(0, [run.id])
     if run.state not in WAITING:
@@ -77,7 +77,10 @@ def cancel_job(
         for allocation in capacity.holders(engine, ("job", name)):
             is_ahead = allocation.at is not None and allocation.at > engine.now
             for run in () if is_ahead else allocation.runs.values():
-                if run.cancel_request is None and run.created <= created_by:
+                is_new = (
+                    run.id not in stopped if run.id in engine.groups else not run.cancel_request
+                )
+                if is_new and run.created <= created_by:
                     launches.stop(engine, run, CANCELLED)
                     stopped.append(run.id)
         waiting, has_more = engine.store.waiting(name, created_by)
@@ -90,12 +93,16 @@ def cancel_job(
 
 def check_retry(engine: EngineState, run: RunRecord) -> None:
     """Raise the reason why the run cannot be retried, if there is one."""
-    if run.state != "retrying" and run.state not in TRANSITIONS["reopen"].sources:
+    if run.state not in ("retrying", *FAILED, "cancelled"):
         state = "starting" if run.state == "claimed" else shown_state(run.state)
         raise Conflict(
             f"Run {run.id} is {state}, and only one that failed, was cancelled or awaits a retry "
             "can be retried. To run the job now: schedd trigger"
         )
+    check_key(engine, run)
+
+
+def check_key(engine: EngineState, run: RunRecord) -> None:
     other = engine.store.with_key(run.job, run.key) if run.key is not None else None
     if other is not None and other.id != run.id:
         raise Conflict(f"Run {run.id} was cancelled, and its id is now that of run {other.id}.")
@@ -115,25 +122,6 @@ def retry_run(engine: EngineState, run: RunRecord) -> None:
             run.reason = run.reason_code = run.finished = None
         transitions.apply(engine, "reopen", [run])
     engine.emit(RunRetried(run, had_ended))
-
-
-def retry_job(
-    engine: EngineState, name: str, since: float, dry_run: bool
-) -> Generator[None, None, int]:
-    newest = engine.store.newest_result(name) if name in engine.jobs else None
-    runs = [newest] if newest and newest.state in FAILED else []
-    count = after = 0
-    while True:
-        enqueued, has_more = engine.store.failed_enqueued(name, after)
-        for run in (*runs, *enqueued):
-            if (run.finished or 0) >= since:
-                count += 1
-                if not dry_run:
-                    retry_run(engine, run)
-        if not has_more:
-            return count
-        runs, after = [], enqueued[-1].id
-        yield
 
 
 def hold(engine: EngineState, name: str, lock: str | None) -> Allocation:

@@ -28,7 +28,7 @@ def apply(
     """Move runs of one job to their next state, store them, and announce it.
 
     The runs are all new, all final or all open. With `items`, the one new run stands for a run
-    with each as its data. `reported` is the state for the event "copy".
+    with each as its data. `reported` is the state for "copy" and "conclude".
     """
     if not runs:
         return
@@ -75,7 +75,7 @@ def end_unstarted(
 
 
 def _summarise(engine: EngineState, runs: list[RunRecord]) -> None:
-    if state := engine.state_of(runs[0].job):
+    if (state := engine.state_of(runs[0].job)) and runs[-1].trigger != "backfill":
         letters = LETTERS[runs[0].state] * min(len(runs), _RECENT)
         state.recent = (state.recent + letters)[-_RECENT:]
         state.last_run = runs[-1].id

@@ -4,6 +4,7 @@ import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
+from schedd.lifecycle import FINAL
 from schedd.model import JobState
 from schedd.store.budget import RUN_BYTES
 from schedd.store.runs import RunStore
@@ -14,10 +15,14 @@ FRESH_SECONDS = 60
 PING_FACT = "pings of "
 _ROWS_A_STEP = 1000
 _BYTES_A_STEP = 2**20
+_FLOWS_A_STEP = 100
+_DONE_FLOWS_KEPT, _UNFINISHED_FLOWS_KEPT = 3, 100  # of each job; a scratch folder can be large
+_MOST_SLOT_RANGES = 100_000  # of each job
 _RECEIPT_SECONDS = 86400  # far longer than any client goes on asking again
 
 _IS_FAILED_WORK = "trigger = 'enqueue' AND state IN ('failed', 'timed_out', 'lost')"
 _IS_FRESH = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
+_BEGINS_KEPT_FLOW = "EXISTS (SELECT 1 FROM flows WHERE flows.id = runs.id AND NOT is_cleared)"
 _RESULT_PRUNED = "its result was pruned, to keep within history_max_size"
 
 
@@ -106,6 +111,44 @@ def by_size(
     return not _has_fresh(store, job, store.next_run, now)
 
 
+def surplus_flows(store: RunStore, job: str, most_runs: int) -> list[int]:
+    """The job's flows that have ended, and are too far from the latest to keep their inputs."""
+    query = (
+        "SELECT id FROM flows WHERE state IN {} AND is_cleared = 0 AND job = ? {}"
+        " ORDER BY finished DESC, id DESC LIMIT -1 OFFSET ?"
+    )
+    done = query.format(("succeeded", "skipped"), "")
+    unfinished = query.format(("failed", "cancelled"), "AND trigger != 'enqueue'")
+    rows = store.database.rows(done, job, min(most_runs, _DONE_FLOWS_KEPT))
+    rows += store.database.rows(unfinished, job, min(most_runs, _UNFINISHED_FLOWS_KEPT))
+    return [flow for (flow,) in rows]
+
+
+def old_flows(store: RunStore, cutoff: float) -> list[int]:
+    query = f"SELECT id FROM flows WHERE state IN {FINAL} AND is_cleared = 0 AND finished < ?"
+    return [flow for (flow,) in store.database.rows(query, cutoff)]
+
+
+def clear_flows(store: RunStore, flows: list[int]) -> Iterator[None]:
+    """Prune the flows' inputs. How each step ended stays, until the first run is pruned."""
+    database = store.database
+    for count, number in enumerate(flows, 1):
+        if (flow := store.flows.get(number)) is None or flow.state == "running":  # it was retried
+            continue
+        database.holds_deleted_data |= flow.data is not None
+        database.write("UPDATE flows SET is_cleared = 1, data = NULL WHERE id = ?", number)
+        unset = "result = NULL, output = NULL, outside = NULL"
+        database.write(f"UPDATE steps SET {unset} WHERE flow = ?", number)
+        store.flows.has_dropped = True
+        store.grown.add(flow.job)
+        some = f"SELECT job, number FROM items WHERE flow = ?1 LIMIT {_ROWS_A_STEP}"
+        delete = f"DELETE FROM items WHERE flow = ?1 AND (job, number) IN ({some})"
+        while database.write(delete, number).rowcount == _ROWS_A_STEP:
+            yield
+        if count % _FLOWS_A_STEP == 0:
+            yield
+
+
 def tidy(store: RunStore, now: float, max_age: float) -> None:
     """Prune all that is not a run."""
     database, cutoff = store.database, now - max_age
@@ -115,6 +158,13 @@ def tidy(store: RunStore, now: float, max_age: float) -> None:
         ("uptimes", "until < ? AND id < (SELECT max(id) FROM uptimes)", cutoff),
     ):
         database.write(f"DELETE FROM {table} WHERE {condition}", time)
+    crowded = "SELECT job FROM succeeded_slots GROUP BY job HAVING count(*) > ?"
+    for (job,) in database.rows(crowded, _MOST_SLOT_RANGES):
+        database.write(
+            "DELETE FROM succeeded_slots WHERE job = ?1 AND first <= (SELECT first"
+            " FROM succeeded_slots WHERE job = ?1 ORDER BY first DESC LIMIT 1 OFFSET ?2)",
+            *(job, _MOST_SLOT_RANGES),
+        )
 
 
 def removed_jobs(store: RunStore) -> list[str]:
@@ -135,7 +185,7 @@ def is_gone(store: RunStore, job: str) -> bool:
 def forget(store: RunStore, job: str, *, keep_state: bool) -> None:
     """Delete what is known of a removed job that has no runs left."""
     database = store.database
-    for table in ("totals", "succeeded_slots"):
+    for table in ("totals", "succeeded_slots", "joins"):
         database.write(f"DELETE FROM {table} WHERE job = ?", job)
     for key in [key for key in store.totals if key[0] == job]:
         del store.totals[key]
@@ -155,12 +205,14 @@ def _walk(
 ) -> Iterator[dict[int, int]]:
     """The id and size of each finished run that meets the condition, a step's worth at a time.
 
-    The condition has `value` as ?4. The job's last success and last failure are left out.
+    The condition has `value` as ?4. The job's last success and last failure are left out,
+    and so is the first run of a flow that can go on or be retried.
     """
     database, job = store.database, state.name
     query = (
         f"SELECT id, {_SIZE} FROM runs WHERE job = ?1 AND {HISTORY} AND state != 'running'"
-        f" AND id >= ?2 AND id < ?3 AND {condition} AND id NOT IN (?5, ?6) ORDER BY id"
+        f" AND id >= ?2 AND id < ?3 AND {condition} AND id NOT IN (?5, ?6)"
+        f" AND (flow IS NOT id OR NOT {_BEGINS_KEPT_FLOW}) ORDER BY id"
     )
     start: int | None = 0
     while start is not None and start < before:

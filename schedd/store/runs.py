@@ -11,6 +11,7 @@ from schedd.lifecycle import FAILED, TRIGGERS, Trigger
 from schedd.model import AttemptRecord, Batch, Clock, JobState, RunRecord
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
+from schedd.store.flows import FlowStore, is_made_good
 from schedd.store.schema import HISTORY, HOLDS_KEY, NOTABLE, WAITING
 from schedd.system.space import FOR_EXTRAS, RESULT_NOT_KEPT, SHORT_TEXT
 
@@ -48,6 +49,10 @@ _requested = attrgetter(*_REQUESTED.split(", "))
 _ADD_LIKE = f"INSERT INTO runs (id, data, lane, {_REQUESTED})"
 _ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 12})"
 _ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 11} FROM json_each(?) AS item"
+_ADD_IN_FLOW = (
+    f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
+    f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 13} FROM json_each(?) AS it"
+)
 
 
 class RunStore:
@@ -63,6 +68,7 @@ class RunStore:
         self.grown: set[str] = set()  # jobs with more history since retention last looked
         self.grown_bytes = 0  # about how much
         self.budget = Budget(database)
+        self.flows = FlowStore(database, self.budget, self.select)
         self._changed: dict[str, JobState] = {}
         self._tracked = _tracking(self._changed)
         self._uptime: int | None = None
@@ -135,7 +141,7 @@ class RunStore:
 
     def add(self, run: RunRecord) -> None:
         # Binding None is slow, and a run that a cluster has just handed over has little else.
-        is_bare = run.state == "ready" and run.finished is None
+        is_bare = run.state == "ready" and not (run.finished or run.flow or run.as_of)
         statement, row = (_ADD_BARE, _bare_row) if is_bare else (_ADD, _run_row)
         self.database.write(statement, TRIGGERS[run.trigger].lane, *row(run))
         self.totals[run.job, "open"] += 1
@@ -143,7 +149,10 @@ class RunStore:
     def add_like(self, first: RunRecord, items: Sequence[str | None]) -> None:
         """Add a waiting run for each item of data, with consecutive ids."""
         shared = TRIGGERS[first.trigger].lane, *_requested(first)
-        if len(items) == 1:
+        if first.flow or first.as_of:
+            place = first.id, first.item, first.flow, first.as_of
+            self.database.write(_ADD_IN_FLOW, *place, *shared, json.dumps(items))
+        elif len(items) == 1:
             self.database.write(_ADD_ONE, first.id, items[0], *shared)
         else:
             self.database.write(_ADD_MANY, first.id, *shared, json.dumps(items))
@@ -283,8 +292,8 @@ class RunStore:
     def ready(self, job: str, least_lane: int, limit: int) -> list[RunRecord]:
         """The runs that are next in line."""
         rows = self.database.rows(
-            "SELECT id, attempt OR reopened, trigger, priority, slot, data, ref, key, created,"
-            f" waited_for FROM runs WHERE {_READY} AND lane >= ?"
+            "SELECT id, attempt OR reopened OR flow OR as_of, trigger, priority, slot, data, ref,"
+            f" key, created, waited_for FROM runs WHERE {_READY} AND lane >= ?"
             " ORDER BY lane DESC, priority DESC, id LIMIT ?",
             *(job, least_lane, limit),
         )
@@ -339,17 +348,21 @@ class RunStore:
         return [started for (started,) in rows]
 
     def failed_enqueued(self, job: str, after: int) -> Batch:
-        failed = f"job = ? AND {HISTORY} AND id > ? AND {IS_FAILED} AND trigger = 'enqueue'"
-        return self.batch(f"{failed} ORDER BY id", job, after)
+        """Likewise those of backfills, unless their slots have succeeded since."""
+        backfilled = f"trigger = 'backfill' AND NOT {is_made_good('runs', 'as_of')}"
+        failed = f"job = ? AND {HISTORY} AND id > ? AND {IS_FAILED}"
+        condition = f"{failed} AND (trigger = 'enqueue' OR {backfilled}) ORDER BY id"
+        return self.batch(condition, job, after)
 
     def newest_result(self, job: str) -> RunRecord | None:
         """The newest run that succeeded or, enqueued ones apart, failed or is being retried."""
-        others = [trigger for trigger in TRIGGERS if trigger != "enqueue"]
+        others = [trigger for trigger in TRIGGERS if trigger not in ("enqueue", "backfill")]
         runs = [run for run in self.waiting_of(job, others) if run.attempt or run.reopened]
         runs += self.select(f"job = ? AND {WAITING} AND in_cluster = 1 AND {_among(others)}", job)
         runs += [run for run in self.active() if run.job == job and run.attempt > 1]
         runs += self.select(
-            f"job = ? AND {HISTORY} AND (+state = 'succeeded' OR {IS_FAILED} AND {_among(others)})"
+            f"job = ? AND {HISTORY} AND trigger != 'backfill'"
+            f" AND (+state = 'succeeded' OR {IS_FAILED} AND {_among(others)})"
             " ORDER BY id DESC LIMIT 1",
             job,
         )

@@ -8,6 +8,8 @@ WAITING = "({})".format(" OR ".join(f"state = '{state}'" for state in _WAITING_S
 HISTORY = f"state != 'claimed' AND {_HAS_LEFT_QUEUE}"
 NOTABLE = f"state != 'succeeded' AND {_HAS_LEFT_QUEUE}"
 HOLDS_KEY = "key IS NOT NULL AND state != 'cancelled'"
+OPEN_FAN_OUT = "state = 'open' AND items > 0"
+JOINING = "state = 'joining'"
 
 # MIGRATIONS[n] takes a database from version n to n + 1. A released step is never edited.
 MIGRATIONS = [
@@ -152,9 +154,9 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN exception TEXT;
     ALTER TABLE runs ADD COLUMN last_line TEXT;
     ALTER TABLE runs ADD COLUMN reason_code TEXT;
-    -- The flow that the run belongs to, and its position if it is one of a `for_each`.
     ALTER TABLE runs ADD COLUMN flow INTEGER;
     ALTER TABLE runs ADD COLUMN item INTEGER;
+    ALTER TABLE runs ADD COLUMN as_of INTEGER;
 
     -- Every attempt that did not succeed. One that did is its run's last, and is in `runs`.
     CREATE TABLE attempts (
@@ -173,24 +175,73 @@ MIGRATIONS = [
         PRIMARY KEY (run, number)
     ) WITHOUT ROWID;
 
-    -- One run and all that follows from it. `steps` are the definitions that it began with,
-    -- and `host` is the one that carries it on in a cluster, where `ref` is its name.
+    -- `model.py` says what the columns of these three hold.
     CREATE TABLE flows (
-        id INTEGER PRIMARY KEY,
+        id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
         job TEXT NOT NULL,
         trigger TEXT NOT NULL,
         is_independent INTEGER NOT NULL,
+        plan TEXT NOT NULL,
         state TEXT NOT NULL,
         slot INTEGER,
         previous_slot INTEGER,
         data TEXT,
-        steps TEXT NOT NULL,
         created REAL NOT NULL,
         finished REAL,
-        ref TEXT UNIQUE,
+        token TEXT NOT NULL,
+        generation INTEGER NOT NULL,
+        cancels INTEGER NOT NULL,
+        is_erased INTEGER NOT NULL,
+        is_cleared INTEGER NOT NULL,
+        ref TEXT,
         host TEXT
     );
-    CREATE INDEX flows_by_job ON flows (job, slot);
+    CREATE INDEX flows_by_state ON flows (state, is_cleared, job);
+    CREATE UNIQUE INDEX flow_refs ON flows (ref) WHERE ref IS NOT NULL;
+    CREATE TABLE steps (
+        flow INTEGER NOT NULL REFERENCES flows ON DELETE CASCADE,
+        job TEXT NOT NULL,
+        state TEXT NOT NULL,
+        run INTEGER,
+        source TEXT NOT NULL,
+        slot INTEGER,
+        previous_slot INTEGER,
+        reason TEXT NOT NULL,
+        cause TEXT NOT NULL,
+        follows_failure INTEGER NOT NULL,
+        output TEXT,
+        is_approved INTEGER NOT NULL,
+        cancels INTEGER NOT NULL,
+        items INTEGER NOT NULL,
+        next_item INTEGER NOT NULL,
+        open_items INTEGER NOT NULL,
+        result_bytes INTEGER NOT NULL,
+        outside TEXT,
+        verdict TEXT,
+        result TEXT,
+        UNIQUE (flow, job)
+    );
+    CREATE INDEX open_fan_outs ON steps (job) WHERE {OPEN_FAN_OUT};
+    CREATE INDEX joining_steps ON steps (job) WHERE {JOINING};
+    CREATE TABLE items (
+        flow INTEGER NOT NULL REFERENCES flows ON DELETE CASCADE,
+        job TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        state TEXT NOT NULL,
+        run INTEGER,
+        result TEXT,
+        PRIMARY KEY (flow, job, number)
+    ) WITHOUT ROWID;
+    -- A step as an open flow began with it, once its file has changed.
+    CREATE TABLE step_versions (
+        flow INTEGER NOT NULL REFERENCES flows ON DELETE CASCADE,
+        job TEXT NOT NULL,
+        path TEXT NOT NULL,
+        keys TEXT NOT NULL,
+        PRIMARY KEY (flow, job)
+    );
+    -- What a job knows of its parents in different flows, as `engine.flows.rounds` writes it.
+    CREATE TABLE joins (job TEXT PRIMARY KEY, state TEXT NOT NULL);
     -- Ranges of slots that have succeeded, which outlast pruning for the sake of a backfill.
     CREATE TABLE succeeded_slots (
         job TEXT NOT NULL,
@@ -250,10 +301,23 @@ MIGRATIONS = [
 
     ALTER TABLE job_states ADD COLUMN trouble_line TEXT NOT NULL DEFAULT '';
     ALTER TABLE job_states RENAME COLUMN stretch TO skipped_range;
+    ALTER TABLE job_states ADD COLUMN backfill_parallel INTEGER NOT NULL DEFAULT 0;
+    INSERT INTO joins
+    SELECT s.name, json_object('arrivals', json_group_object(p.value, json_object(
+        'flow', '', 'source', p.value, 'slot', r.slot, 'previous_slot', NULL,
+        'finished', ifnull(r.finished, s.cursor), 'outcome', json_array('succeeded'),
+        'result', ifnull(r.result, 'null'))))
+    FROM job_states AS s JOIN definitions AS d USING (name), json_each(d.keys, '$.depends_on') AS p
+    LEFT JOIN runs AS r ON r.id = (SELECT last_success FROM job_states WHERE name = p.value)
+    WHERE instr('/' || s.parents_done || '/', '/' || p.value || '/') GROUP BY s.name;
     UPDATE job_states SET parents_done = (
         SELECT json_group_array(value) FROM definitions AS d, json_each(d.keys, '$.depends_on')
-        WHERE d.name = job_states.name AND instr('/' || parents_done || '/', '/' || value || '/')
+        WHERE d.name = job_states.name
+            AND NOT instr('/' || parents_done || '/', '/' || value || '/')
     ) WHERE parents_done != '';
+    ALTER TABLE job_states RENAME COLUMN parents_done TO parents_awaited;
+    INSERT OR IGNORE INTO succeeded_slots
+    SELECT job, slot, slot FROM runs WHERE state = 'succeeded' AND slot NOTNULL;
     -- Being overdue took the place of the failure that led to it.
     UPDATE job_states SET trouble = iif(failures, coalesce(
         (SELECT 'run ' || id || ' ' || replace(state, '_', ' ') || ': ' || reason

@@ -19,7 +19,7 @@ def rows(first_cell):
 
 def test_every_state_can_be_reached_and_every_open_one_left():
     assert TRANSITIONS.keys() == set(get_args(Event)) and TRIGGERS.keys() == set(get_args(Trigger))
-    steps = [step for event, step in TRANSITIONS.items() if event != "copy"]
+    steps = [step for step in TRANSITIONS.values() if step.target]
     assert {step.target for step in steps} == set(get_args(State)) - {"new"}
     left = {state for step in steps for state in step.sources}
     assert set(get_args(State)) - left <= {*FINAL, "withdrawn"}
@@ -33,6 +33,7 @@ def assignments_of(attribute):
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         if node.attr == attribute
+        if not (path.parent.name == "flows" and ast.unparse(node.value) in ("step", "flow"))
     }
 
 

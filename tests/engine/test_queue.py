@@ -156,7 +156,8 @@ def test_a_failed_parent_holds_its_child_back(world, host):
         world.behave = taking(1, outcome)
         host.enqueue(name)
         host.run_for(5)
-    assert host.runs("child") == []
+    assert not host.started("child")
+    assert host.runs("child")[0]["reason"].startswith("held back: ")
     host.enqueue("a")
     host.run_for(5)
     assert [run["trigger"] for run in host.runs("child")] == ["dependency"]

@@ -1,0 +1,56 @@
+"""Runs for past slots, which wait as "pending" for their turn; and which slots have succeeded."""
+
+import math
+from collections.abc import Sequence
+
+from schedd.config.job import Job
+from schedd.engine import admission, capacity, plans
+from schedd.engine.actions import Request
+from schedd.engine.events import RunsEnded
+from schedd.engine.state import EngineState
+
+
+def slot_before(job: Job, slot: int | None) -> int | None:
+    return job.timetable.previous(slot - 1) if slot and job.timetable else None
+
+
+def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
+    """Ask for a run for each slot, with consecutive ids."""
+    request = Request(name, "backfill", priority=admission.BACKFILL_PRIORITY, due=math.inf)
+    for run, slot in enumerate(slots, first_id):
+        admission.submit(engine, request._replace(as_of=slot), first_id=run)
+    engine.jobs[name].state.backfill_parallel = parallel
+    go_on_later(engine, name)
+
+
+def go_on_later(engine: EngineState, name: str) -> None:
+    engine.changed_backfills[name] = None
+
+
+def go_on(engine: EngineState) -> None:
+    """Give the oldest slots their turn, where fewer flows are going than was asked for."""
+    names, engine.changed_backfills = engine.changed_backfills, {}
+    for entry in filter(None, map(engine.jobs.get, names)):
+        name, flows, parallel = entry.job.name, engine.store.flows, entry.state.backfill_parallel
+        held = capacity.holders(engine, ("job", name))
+        running = (run for allocation in held for run in allocation.runs.values())
+        going = sum(run.trigger == "backfill" and run.flow is None for run in running)
+        spare = parallel - going - flows.backfills_going(name)
+        runs = flows.next_backfills(name, max(1, spare))
+        if not runs:
+            entry.state.backfill_parallel = 0
+        for run in runs if spare > 0 else ():
+            admission.reschedule(engine, run, 0.0)
+
+
+def on_ended(engine: EngineState, event: RunsEnded) -> None:
+    """Note the slots that have succeeded. For a flow, that is done at its end."""
+    if (entry := engine.jobs.get(event.job)) is None:
+        return
+    job = entry.job
+    if entry.state.backfill_parallel:
+        go_on_later(engine, job.name)
+    if job.schedule and event.runs[0].state == "succeeded" and not plans.begins_flows(engine, job):
+        for run in event.runs:
+            if slot := run.slot or run.as_of:
+                engine.store.flows.note_success(job.name, slot, slot_before(job, slot))

@@ -1,0 +1,180 @@
+"""Deciding a step that has parents outside its flow."""
+
+import json
+from typing import TYPE_CHECKING
+
+from schedd.engine import admission, transitions
+from schedd.engine.actions import Request
+from schedd.engine.flows import rounds, rules
+from schedd.engine.flows.loaded import LoadedFlow
+from schedd.engine.flows.rounds import Arrival, Join, Verdict
+from schedd.engine.flows.rules import Decision, Outcome
+from schedd.engine.state import EngineState
+from schedd.lifecycle import FAILED
+from schedd.model import Step
+from schedd.text import iso
+
+if TYPE_CHECKING:
+    from schedd.schedule import Schedule
+
+_LARGEST_RESULT = 2**20
+
+
+def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | None:
+    """`present` are the parents that have ended in this flow.
+
+    Returns None after storing the step as "absent", or as "joining" until the others agree.
+    """
+    engine, flow, node = loaded.engine, loaded.flow, loaded.plan[step.job]
+    outside = [parent for parent in node.parents if parent not in present]
+    if flow.is_independent:
+        return _look_back(loaded, step, present, 0.0)
+    if _began_midway(engine, flow.job, outside):
+        return _look_back(loaded, step, present, engine.store.flows.last_start(step.job))
+    if (verdict := _take_turn(loaded, step, present)) is None:
+        return None
+    if verdict.dropped and step.job in engine.jobs:
+        slot, cause = verdict.dropped
+        request = Request(step.job, "dependency", as_of=slot)
+        run = admission.new_run(engine, request, engine.store.reserve(1))
+        transitions.end_unstarted(engine, "skip", [run], "superseded", f"superseded: {cause}")
+    if verdict.kind == "look_back":
+        return _look_back(loaded, step, present, 0.0)
+    if verdict.decision is None:
+        step.state = "absent"
+        loaded.save(step)
+        return None
+    step.source, step.slot, step.previous_slot = verdict[2:5]
+    step.outside = json.dumps({it: verdict.results[it] for it in outside if it in verdict.results})
+    return Decision(*verdict.decision)
+
+
+def settle(engine: EngineState, child: str, state: str) -> None:
+    """Store the state of the child's join, and wake the flows that wait to enter it."""
+    flows, join = engine.store.flows, Join.parse(state)
+    flows.set_join(child, state)
+    engine.changed_flows.update({step.flow: None for step in flows.joining(child)})
+    if entry := engine.jobs.get(child):
+        missing = rounds.missing(join, _timetables(engine, entry.job.depends_on), engine.now)
+        is_open = not all(arrival.is_used for arrival in join.arrivals.values())
+        entry.state.parents_awaited = json.dumps(missing) if is_open else ""
+
+
+def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | None:
+    """Enter the flow's results in the child's join. None until the coordinator accepts that."""
+    engine, flow, node = loaded.engine, loaded.flow, loaded.plan[step.job]
+    before = engine.store.flows.join(step.job)
+    join, key = Join.parse(before), f"{flow.name} {flow.generation}"
+    if key in join.seen:
+        is_own = join.seen[key] == flow.token and step.verdict
+        return Verdict(*json.loads(step.verdict or "")) if is_own else Verdict("wait")
+    if engine.coordinator.is_joining(step.job):
+        step.state = "joining"
+        engine.store.flows.save_step(step, None)
+        return None
+    new = {parent: _arrival(loaded, loaded.steps[parent]) for parent in present}
+    timetables = _timetables(engine, node.parents)
+    verdict = rounds.arrive(join, new, timetables, node.when, is_retry=flow.generation > 0)
+    join.note_seen(key, flow.token)
+    entry = engine.jobs.get(step.job)
+    if entry is None or engine.coordinator.swap_join(entry.job, before, join.text()):
+        settle(engine, step.job, join.text())
+        return verdict
+    step.state, step.verdict = "joining", json.dumps(verdict)
+    loaded.save(step)
+    return None
+
+
+def _arrival(loaded: LoadedFlow, parent: Step) -> Arrival:
+    outcome, result = rules.outcome_of(parent), "null"
+    if parent.result_bytes > _LARGEST_RESULT:
+        outcome = _too_large(parent.job)
+    elif parent.state == "succeeded":
+        result = "".join(loaded.result_of(parent.job))
+    period = parent.source, parent.slot, parent.previous_slot
+    return Arrival(loaded.flow.name, *period, loaded.engine.now, outcome, result)
+
+
+def _too_large(parent: str) -> Outcome:
+    return Outcome("held_back", f"the result of {parent} is over 1 MiB, too large for another flow")
+
+
+def _look_back(loaded: LoadedFlow, step: Step, present: list[str], since: float) -> Decision:
+    """Take the other parents' results from the history, if they ended after `since`."""
+    engine, node = loaded.engine, loaded.plan[step.job]
+    outcomes = [rules.outcome_of(loaded.steps[parent]) for parent in present]
+    own, results = _timetable(engine, step.source), {}
+    for parent, schedule in _timetables(engine, node.parents).items():
+        if parent not in present:
+            slot = (
+                rounds.matching_slot(own, step.slot, schedule) if step.slot and schedule else None
+            )
+            outcome, result = _from_history(engine, parent, slot, since, step.job)
+            outcomes.append(outcome)
+            if result is not None:
+                results[parent] = result
+    step.outside = json.dumps(results)
+    return rules.decide(node.when, outcomes)
+
+
+def _from_history(
+    engine: EngineState, parent: str, slot: int | None, since: float, child: str
+) -> tuple[Outcome, str | None]:
+    flows, entry = engine.store.flows, engine.jobs.get(parent)
+    run = flows.latest_result(parent, slot)
+    if run is None or run.state != "succeeded":
+        if slot and flows.has_succeeded(parent, slot):  # it has been pruned, with its result
+            return Outcome("succeeded"), None
+        if run is None:
+            when = f" for its slot {iso(slot, entry.job.zone)}" if slot and entry else ""
+            return Outcome("held_back", f"{parent} has not succeeded{when}"), None
+    if (run.finished or 0) <= since:
+        return Outcome("held_back", f"{parent} has not succeeded since {child} last ran"), None
+    if run.item is not None:
+        flow = flows.get(run.flow or 0)
+        if flow is None or flow.is_cleared:
+            return Outcome("held_back", f"the results of {parent} are no longer kept"), None
+        other = LoadedFlow(engine, flow)
+        arrival = _arrival(other, other.steps[parent])
+        if arrival.outcome.state == "open":
+            return Outcome("held_back", f"{parent} has not ended yet"), None
+        return arrival.outcome, arrival.result if arrival.outcome.state == "succeeded" else None
+    state = "held_back" if run.reason_code == "held_back" else run.state
+    cause = rules.cause_of(parent, state.replace("_back", " back"), run.id)
+    result = (run.result or "null") if state == "succeeded" else None
+    return Outcome(state, cause, state in FAILED), result
+
+
+def _began_midway(engine: EngineState, first: str, outside: list[str]) -> bool:
+    """Whether the other parents usually end in the same flow, which began further up."""
+    entry = engine.jobs.get(first)
+    if entry is None or not entry.job.depends_on:
+        return False
+    own = _sources(engine, first, through_schedules=True)
+    return all(own & _sources(engine, parent, through_schedules=True) for parent in outside)
+
+
+def _sources(engine: EngineState, name: str, *, through_schedules: bool = False) -> set[str]:
+    """The jobs at which this one's flows begin: those with a schedule, or with no parent."""
+    found, seen, unseen = set(), {name}, [name]
+    while unseen:
+        entry = engine.jobs.get(each := unseen.pop())
+        job = entry.job if entry else None
+        above = [] if job is None else [job.step_of] if job.step_of else job.depends_on
+        if not above or (job and job.schedule and not through_schedules):
+            found.add(each)
+        else:
+            unseen += set(above) - seen
+            seen.update(above)
+    return found
+
+
+def _timetables(engine: EngineState, parents: list[str]) -> dict[str, "Schedule | None"]:
+    return {parent: _timetable(engine, parent) for parent in parents}
+
+
+def _timetable(engine: EngineState, name: str) -> "Schedule | None":
+    """The schedule that sets the job's pace, which may be that of a job further up."""
+    entries = map(engine.jobs.get, sorted(_sources(engine, name)))
+    schedules = [entry.job.timetable if entry else None for entry in entries] or [None]
+    return rounds.slowest(schedules, engine.now) if schedules[1:] else schedules[0]

@@ -1,0 +1,164 @@
+"""`schedd retry` and `schedd cancel`, for runs that may belong to a flow."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+from schedd.engine import plans, steering
+from schedd.engine.flows.listeners import save_flow
+from schedd.engine.flows.loaded import LoadedFlow
+from schedd.engine.flows.rules import UNFINISHED
+from schedd.engine.state import EngineState
+from schedd.errors import Conflict, NotFound
+from schedd.lifecycle import FAILED
+from schedd.model import Flow, RunRecord, Step
+from schedd.text import suggestion
+
+
+def retry_run(engine: EngineState, run: RunRecord, from_step: str | None, dry_run: bool) -> None:
+    flow = engine.store.flows.get(run.flow or 0)
+    if run.flow is None or (run.state == "retrying" and from_step is None):
+        if from_step is not None:
+            raise Conflict(f"Run {run.id} is not part of a flow, so it has no steps.")
+        steering.check_retry(engine, run)
+        if not dry_run:
+            steering.retry_run(engine, run)
+    elif flow is None:
+        raise _too_old(run.flow)
+    else:
+        _retry_flow(engine, flow, from_step, dry_run)
+
+
+def retry_job(
+    engine: EngineState, name: str, since: float, from_step: str | None, dry_run: bool
+) -> Generator[None, None, int]:
+    """Retry the job's newest run or flow if it failed, and all that was enqueued or backfilled."""
+    store = engine.store
+    newest = store.newest_result(name) if name in engine.jobs else None
+    flow = store.flows.newest_with(name)
+    if from_step is not None:
+        if flow is None:
+            raise Conflict(f'"{name}" has no flow on record.')
+        _retry_flow(engine, flow, from_step, dry_run)
+        return 1
+    runs = [newest] if newest and newest.state in FAILED else []
+    flows = [flow] if flow and flow.trigger not in ("enqueue", "backfill") else []
+    count = after_run = after_flow = 0
+    while True:
+        enqueued, has_more = store.failed_enqueued(name, after_run)
+        for run in (*runs, *enqueued):
+            if run.flow is None and (run.finished or 0) >= since:
+                count += 1
+                if not dry_run:
+                    steering.retry_run(engine, run)
+        failed = store.flows.failed_independent(name, after_flow)
+        for each in (*flows, *failed):
+            count += _retry_if_failed(engine, each, since, dry_run)
+        if not (has_more or failed):
+            return count
+        after_run = enqueued[-1].id if enqueued else after_run
+        runs, flows, after_flow = [], [], failed[-1].id if failed else after_flow
+        yield
+
+
+def cancel_flow(engine: EngineState, first: RunRecord) -> steering.Cancelled | None:
+    """Cancel what follows from a run that has ended. None if nothing does."""
+    flow = engine.store.flows.get(first.id)
+    if flow is None or flow.state != "running":
+        return None
+    flow.cancels += 1
+    save_flow(engine, flow)
+    steps = [it for it in engine.store.flows.steps(flow.id) if it.state == "open"]
+    waiting = sum(len(engine.store.flows.waiting_runs(step)) for step in steps)
+    running = [run for run, it in engine.allocations.items() if it.runs[run].flow == flow.id]
+    return steering.Cancelled(waiting, running)
+
+
+def abandon_all(engine: EngineState) -> None:
+    """Let no flow start anything more, whatever `when` says."""
+    for flow in filter(None, map(engine.store.flows.get, engine.store.flows.open_ids())):
+        flow.cancels = 2
+        save_flow(engine, flow)
+
+
+def _retry_if_failed(engine: EngineState, flow: Flow, since: float, dry_run: bool) -> bool:
+    has_failed = any(step.state in FAILED for step in engine.store.flows.steps(flow.id))
+    if not has_failed or flow.is_cleared or (flow.finished or engine.now) < since:
+        return False
+    try:
+        _retry_flow(engine, flow, None, dry_run)
+    except Conflict:
+        if flow.trigger not in ("enqueue", "backfill"):
+            raise
+        return False
+    return True
+
+
+def _retry_flow(engine: EngineState, flow: Flow, from_step: str | None, dry_run: bool) -> None:
+    """Make the steps that are to be repeated undecided again. `progress` does the rest."""
+    if flow.is_cleared:
+        raise _too_old(flow.id)
+    if flow.is_erased and from_step is not None:
+        raise Conflict(f"Flow {flow.id} has succeeded, and its data was erased. Start a new one.")
+    if flow.state != "running" and (entry := engine.jobs.get(flow.job)):
+        flow = replace(flow, plan=plans.text_for(engine, entry.job))
+    loaded = LoadedFlow(engine, flow)
+    chosen = _named(loaded, from_step) if from_step is not None else []
+    repeated = {*chosen, *(name for name, it in loaded.steps.items() if it.state in UNFINISHED)}
+    if not repeated:
+        state = "is still going" if flow.state == "running" else f"has ended as {flow.state}"
+        raise Conflict(
+            f"Flow {flow.id} {state}, and no step of it has failed or was cancelled. "
+            "To repeat a step that succeeded, add --from STEP."
+        )
+    following = plans.followers(loaded.plan, repeated)
+    for name in loaded.plan:
+        is_going = loaded.steps[name].state in ("open", "joining")
+        is_stopping = flow.cancels or loaded.steps[name].cancels
+        if is_going and (name in following or name in repeated or is_stopping):
+            raise Conflict(f"{name} is still going in flow {flow.id}. Wait for it, or cancel it.")
+    if first := engine.store.get(flow.id):
+        steering.check_key(engine, first)
+    if not dry_run:
+        _reset(loaded, repeated - following, following, chosen)
+
+
+def _named(loaded: LoadedFlow, typed: str) -> list[str]:
+    """The step with this full or short name. A group stands for all its steps."""
+    short = {name.removeprefix(f"{node.group}:"): name for name, node in loaded.plan.items()}
+    if (name := typed if typed in loaded.plan else short.get(typed)) is None:
+        raise NotFound(f'Flow {loaded.flow.id} has no step "{typed}".{suggestion(typed, short)}')
+    return [name, *loaded.plan[name].members]
+
+
+def _reset(loaded: LoadedFlow, repeated: set[str], following: set[str], chosen: list[str]) -> None:
+    engine, flow = loaded.engine, loaded.flow
+    flow.state, flow.finished, flow.cancels = "running", None, 0
+    flow.generation += 1
+    save_flow(engine, flow)
+    engine.store.flows.drop_versions(flow.id, but_of=engine.retired)
+    # A group whose steps run again must itself, and so must one whose file has gained steps.
+    undecided = {name for name, step in loaded.steps.items() if step.state == "ahead"}
+    groups = {loaded.plan[name].group for name in (*repeated, *following, *undecided)}
+    for name, old in list(loaded.steps.items()):
+        is_group = name in groups and old.has_ended
+        if not (name in following or name in repeated or is_group):
+            continue
+        step = Step(flow.id, name)
+        if name not in following and old.state != "held_back":
+            step.run, step.is_approved, step.outside = old.run, old.is_approved, old.outside
+            step.source, step.slot, step.previous_slot = old.source, old.slot, old.previous_slot
+        elif old.state in FAILED and not old.items:
+            step.run = old.run
+        keeps_items = name not in following and name not in chosen
+        if old.items:
+            step.run, step.result_bytes = None, old.result_bytes if keeps_items else 0
+        if not keeps_items:
+            engine.store.flows.drop_items(old)
+        loaded.save(step)
+
+
+def _too_old(flow: int) -> Conflict:
+    return Conflict(
+        f"Flow {flow} is too old to be retried: its inputs have been pruned. Start a new one, "
+        "with `schedd trigger`."
+    )

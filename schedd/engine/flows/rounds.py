@@ -1,0 +1,236 @@
+"""The rule for parents that end in different flows: which of their runs belong together.
+
+A *round* is one run of each parent, and leads to one run of the child. The *leaders* are the
+parents that set its pace: those with no schedule or, if there are none, the slowest. This module
+only turns one state into the next, so that the hosts of a cluster can take turns at that state.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from schedd.engine.flows import rules
+from schedd.engine.flows.rules import Decision, Outcome
+
+if TYPE_CHECKING:
+    from schedd.schedule import Schedule
+
+_SLOTS_FOR_A_PACE = 10
+_SAME_PACE = 1.5  # weekdays, at 1.4 days a slot, go with every day
+_A_SHORT_DAY = 20 * 3600
+_KEYS_KEPT = 50
+
+Timetables = Mapping[str, "Schedule | None"]  # by parent, in the order of `depends_on`
+
+
+@dataclass
+class Arrival:
+    """A parent's latest result."""
+
+    flow: str  # the name of its flow
+    source: str  # the job whose slot this is
+    slot: int | None
+    previous_slot: int | None
+    finished: float
+    outcome: Outcome
+    result: str = "null"
+    is_used: bool = False  # its round is over
+    is_recorded: bool = False  # the child has a record for its round, which may yet be completed
+
+
+@dataclass
+class Join:
+    arrivals: dict[str, Arrival] = field(default_factory=dict)
+    seen: dict[str, str] = field(default_factory=dict)  # recent arrivals' keys -> who brought each
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Join":
+        stored = json.loads(text or "{}")
+        arrivals = {name: Arrival(**it) for name, it in stored.get("arrivals", {}).items()}
+        for arrival in arrivals.values():
+            arrival.outcome = Outcome(*arrival.outcome)
+        return cls(arrivals, stored.get("seen", {}))
+
+    def text(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    def note_seen(self, key: str, bearer: str) -> None:
+        self.seen = dict([*self.seen.items(), (key, bearer)][-_KEYS_KEPT:])
+
+
+class Verdict(NamedTuple):
+    # "wait": the child is not for this flow to run. "look_back": the others have moved on.
+    kind: Literal["decided", "wait", "look_back"]
+    decision: Decision | None = None
+    source: str = ""
+    slot: int | None = None
+    previous_slot: int | None = None
+    results: Mapping[str, str] = {}
+    dropped: tuple[int | None, str] | None = None  # the slot and the cause of an unfinished round
+
+
+def arrive(
+    join: Join, new: dict[str, Arrival], timetables: Timetables, when: str, *, is_retry: bool
+) -> Verdict:
+    """Add the results that one flow has for some of the parents. Changes `join`."""
+    held = join.arrivals = {name: it for name, it in join.arrivals.items() if name in timetables}
+    leaders = _leaders(timetables, max(it.slot or it.finished for it in new.values()))
+    lead = next((name for name in leaders if name in new), None)
+    dropped = None
+    if any(name in held and _is_before(it, held[name]) for name, it in new.items()):
+        return Verdict("look_back" if lead else "wait")
+    if lead is not None:
+        orders = {
+            name: _order(timetables, lead, new[lead], name, held[name])
+            for name in leaders
+            if name in held and name not in new
+        }
+        is_over = is_retry and any(not by and held[name].is_used for name, by in orders.items())
+        if is_over or any(by > 0 for by in orders.values()):
+            return Verdict("look_back")
+        replaced = [name for name in new if name in leaders and name in held]
+        stale = [name for name in replaced if held[name].flow != new[name].flow]
+        dropped = _drop(held, [*stale, *(name for name, by in orders.items() if by)], leaders)
+    held.update(new)
+    verdict = _complete(held, timetables, leaders, when, has_leader=lead is not None)
+    return verdict._replace(dropped=dropped)
+
+
+def missing(join: Join, timetables: Timetables, now: float) -> list[str]:
+    """The parents of which the child still needs a success."""
+    leaders = _leaders(timetables, now)
+    present = _present(join.arrivals, timetables, leaders)
+    return [
+        it for it in timetables if it not in present or present[it].outcome.state != "succeeded"
+    ]
+
+
+def matching_slot(own: "Schedule | None", slot: int, other: "Schedule") -> int | None:
+    """The other parent's slot that goes with this one."""
+    paces = own and _pace(own, slot), _pace(other, slot)
+    if own and paces[0] and paces[1] and max(paces[0] / paces[1], paces[1] / paces[0]) < _SAME_PACE:
+        nearest = _nearest(other, slot)
+        return next((it for it in nearest if slot in _nearest(own, it)), nearest[0])
+    return other.previous(slot)
+
+
+def _complete(
+    held: dict[str, Arrival],
+    timetables: Timetables,
+    leaders: list[str],
+    when: str,
+    *,
+    has_leader: bool,
+) -> Verdict:
+    present = _present(held, timetables, leaders)
+    leading = [present[name] for name in leaders if name in present]
+    is_whole = len(present) == len(timetables)
+    # One leader's failure settles a round. That of a faster parent may be made good in time.
+    outcomes = [it.outcome for it in (present.values() if is_whole else leading)]
+    decision = rules.decide(when, outcomes)
+    if decision.kind == "run" and is_whole:
+        for arrival in present.values():
+            arrival.is_used = True
+    elif (
+        decision.kind == "run"
+        or not leading
+        or not (is_whole or (has_leader and when == "success"))
+        or any(it.is_recorded for it in leading)
+    ):
+        return Verdict("wait")
+    else:
+        for arrival in leading:
+            arrival.is_recorded = True
+    results = {name: it.result for name, it in present.items() if it.outcome.state == "succeeded"}
+    first = next((it for it in leading if it.slot), leading[0])
+    return Verdict("decided", decision, first.source, first.slot, first.previous_slot, results)
+
+
+def _present(
+    held: dict[str, Arrival], timetables: Timetables, leaders: list[str]
+) -> dict[str, Arrival]:
+    """The arrivals that count for the round that is open."""
+    slots = (held[name].slot for name in leaders if name in held and not held[name].is_used)
+    slot = next(filter(None, slots), None)
+
+    def counts(name: str, arrival: Arrival) -> bool:
+        schedule = timetables[name]
+        if name in leaders or slot is None or schedule is None:
+            return not arrival.is_used
+        return (arrival.slot or arrival.finished) >= (schedule.previous(slot) or 0)
+
+    return {name: held[name] for name in timetables if name in held and counts(name, held[name])}
+
+
+def _drop(
+    held: dict[str, Arrival], names: list[str], leaders: list[str]
+) -> tuple[int | None, str] | None:
+    """End an earlier round. Returns what to record of it, if it has no record."""
+    unused = [name for name in leaders if name in held and not held[name].is_used]
+    dropped = [held[name] for name in names if name in unused]
+    is_recorded = any(held[name].is_recorded for name in unused)
+    for arrival in dropped:
+        arrival.is_used = True
+    if not dropped or is_recorded:
+        return None
+    absent = ", ".join(name for name in leaders if name not in unused) or "another parent"
+    return dropped[0].slot, f"{names[0]} has a newer run, and {absent} had no result for this one"
+
+
+def _is_before(arrival: Arrival, other: Arrival) -> bool:
+    return bool(arrival.slot and other.slot and arrival.slot < other.slot)
+
+
+def _order(timetables: Timetables, name: str, own: Arrival, other_name: str, other: Arrival) -> int:
+    """-1 if the other leader's run is of an earlier round, 1 if of a later one, or else 0."""
+    mine, theirs = timetables[name], timetables[other_name]
+    if mine is None or theirs is None or not (own.slot or other.slot):
+        return 0
+    # A run with no slot stands in for its job's latest.
+    slot = own.slot or mine.previous(own.finished) or 0
+    other_slot = other.slot or theirs.previous(other.finished) or 0
+    # Between two that are equally near, the parent that is listed first takes the later one.
+    is_first = list(timetables).index(name) < list(timetables).index(other_name)
+    forth, back = _nearest(theirs, slot), _nearest(mine, other_slot)
+    if forth[-is_first] == other_slot and back[is_first - 1] == slot:
+        return 0
+    return 1 if other_slot > slot else -1
+
+
+def _nearest(schedule: "Schedule", instant: int) -> list[int]:
+    """The nearest slot, or the two that are equally near."""
+    slots = [it for it in (schedule.previous(instant), schedule.next_after(instant)) if it]
+    if len(slots) < 2:
+        return slots or [0]
+    times = [slots[0], instant, slots[1]]
+    if slots[1] - slots[0] > _A_SHORT_DAY:  # by the wall clock, so that pairs hold as it changes
+        offsets = (datetime.fromtimestamp(it, schedule.zone).utcoffset() for it in times)
+        times = [
+            it + int(by.total_seconds() if by else 0) for it, by in zip(times, offsets, strict=True)
+        ]
+    before, after = times[1] - times[0], times[2] - times[1]
+    return slots if before == after else [slots[before > after]]
+
+
+def _leaders(timetables: Timetables, at: float) -> list[str]:
+    paces = {name: _pace(it, at) if it else None for name, it in timetables.items()}
+    if unscheduled := [name for name, pace in paces.items() if not pace]:
+        return unscheduled
+    slowest = max(filter(None, paces.values()))
+    return [name for name, pace in paces.items() if pace and pace * _SAME_PACE > slowest]
+
+
+def slowest(schedules: list["Schedule | None"], at: float) -> "Schedule | None":
+    """The one that sets the pace of a job which follows them all."""
+    timetables = {str(number): schedule for number, schedule in enumerate(schedules)}
+    return timetables[_leaders(timetables, at)[0]]
+
+
+def _pace(schedule: "Schedule", at: float) -> float | None:
+    """The usual time between its slots at about that time. None if it has no two."""
+    slots = [first] if (first := schedule.previous(at)) else []
+    while len(slots) <= _SLOTS_FOR_A_PACE and (slot := schedule.next_after([at, *slots][-1])):
+        slots.append(slot)
+    return (slots[-1] - slots[0]) / (len(slots) - 1) if len(slots) > 1 else None

@@ -1,0 +1,101 @@
+"""The jobs that follow from one job, and how they are linked. A flow keeps its plan as text."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from schedd.config.job import Job
+from schedd.engine.state import EngineState, ScheduledJob
+from schedd.model import Node, Plan, parse_plan
+
+
+def link(engine: EngineState, entries: Iterable[ScheduledJob]) -> None:
+    engine.children = {}
+    engine.plans.clear()
+    for entry in entries:
+        if entry.job.step_of is None and entry.job.enabled and not entry.conflicted:
+            for parent in entry.job.depends_on:
+                engine.children.setdefault(parent, []).append(entry.job.name)
+
+
+def children_of(engine: EngineState, parent: str) -> list[Job]:
+    """The jobs in other files that follow this one."""
+    linked = filter(None, map(engine.jobs.get, engine.children.get(parent, ())))
+    return [it.job for it in linked if it.job.enabled and parent in it.job.depends_on]
+
+
+def begins_flows(engine: EngineState, job: Job) -> bool:
+    """Whether the job's runs need a flow. Those of a job that is linked to no other do not."""
+    return bool(job.name in engine.children or job.depends_on or job.steps)
+
+
+def text_for(engine: EngineState, first: Job) -> str:
+    if first.name not in engine.plans:
+        nodes = {job.name: _node(job) for job in _in_order(engine, first)}
+        nodes[first.name] = Node([], "success", None, False, None, [])
+        for name, node in nodes.items():
+            if node.group:
+                nodes[node.group].members.append(name)
+        engine.plans[first.name] = json.dumps(nodes, separators=(",", ":"))
+    return engine.plans[first.name]
+
+
+def with_steps(engine: EngineState, text: str, job: Job) -> str:
+    """The plan, after one of its jobs has become a file of steps."""
+    own, nodes = parse_plan(text_for(engine, job)), {}
+    for name, node in parse_plan(text).items():
+        members = own[name].members if name == job.name else []
+        nodes[name] = node._replace(members=members or node.members)
+        nodes.update({member: own[member] for member in members})
+    return json.dumps(nodes, separators=(",", ":"))
+
+
+def ancestors(plan: Plan, name: str) -> list[str]:
+    """All in the plan that has ended before this job may start, in the plan's order."""
+    found, unseen = set[str](), [name]
+    while unseen:
+        node = plan[unseen.pop()]
+        parents = [*node.parents, *(plan[node.group].parents if node.group else ())]
+        for parent in filter(plan.__contains__, parents):
+            new = {parent, *plan[parent].members} - found
+            found |= new
+            unseen += new
+    return [each for each in plan if each in found]
+
+
+def followers(plan: Plan, names: Iterable[str]) -> set[str]:
+    """All that must be decided anew if these jobs are repeated, but for their groups."""
+    changed, found = set(names), set[str]()
+    changed |= {group for name in changed if (group := plan[name].group)}
+    for name, node in plan.items():
+        if node.group in found or not changed.isdisjoint(node.parents):
+            found.add(name)
+            changed.add(name)
+    return found
+
+
+def _node(job: Job) -> Node:
+    return Node(job.depends_on, job.when, job.for_each, job.approve, job.step_of, [])
+
+
+def _in_order(engine: EngineState, first: Job) -> list[Job]:
+    """A depth-first walk with a stack of its own, since a chain can be any length."""
+    later_steps: dict[str, list[Job]] = {}
+
+    def onward(job: Job) -> Iterator[Job]:
+        steps = [engine.jobs[name].job for name in job.steps]
+        for step in steps:
+            for parent in step.depends_on:
+                later_steps.setdefault(parent, []).append(step)
+        after_file = children_of(engine, job.step_of) if job.step_of else []
+        within = [*steps, *later_steps.get(job.name, ())]
+        return iter([*within, *children_of(engine, job.name), *after_file][::-1])
+
+    seen, trail, finished = {first.name}, [(first, onward(first))], []
+    while trail:
+        following = next((job for job in trail[-1][1] if job.name not in seen), None)
+        if following is None:
+            finished.append(trail.pop()[0])
+        else:
+            seen.add(following.name)
+            trail.append((following, onward(following)))
+    return finished[::-1]

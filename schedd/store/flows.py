@@ -1,0 +1,296 @@
+"""The engine's reads and writes of flows, their steps and items, joins and backfills."""
+
+import json
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from schedd.lifecycle import FAILED, FINAL, State, Trigger
+from schedd.model import Flow, Item, RunRecord, Step
+from schedd.store.budget import Budget
+from schedd.store.database import Database, columns, placeholders
+from schedd.store.schema import HISTORY, JOINING, NOTABLE, OPEN_FAN_OUT, WAITING
+from schedd.system.space import FOR_EXTRAS
+
+if TYPE_CHECKING:
+    from schedd.config.job import Job
+
+FLOW, STEP = columns(Flow), columns(Step)
+_flow_row, _step_row = attrgetter(*FLOW.split(", ")), attrgetter(*STEP.split(", "))
+_SAVE_STEP = f"REPLACE INTO steps ({STEP}, result) VALUES ({placeholders(Step)}, ?)"
+_OF_STEP = "flow = ? AND job = ?"
+# The signs keep SQLite on the index of the job's waiting runs, however many have ended.
+_UNTRIED = f"job = ? AND {WAITING} AND NOT attempt AND NOT in_cluster AND +item ISNULL"
+_OWN_BACKFILLS = (
+    f"job = ? AND {WAITING} AND in_cluster = 0 AND trigger = 'backfill' AND +flow ISNULL"
+)
+
+_ITEMS_A_PART, _BYTES_A_PART = 2000, 2**20
+_FLOWS_A_BATCH = 200
+_SHORT_TEXT = 60
+
+
+def is_made_good(table: str, slot: str) -> str:
+    """The condition for a row whose slot has succeeded in another run."""
+    last = f"SELECT last FROM succeeded_slots AS s WHERE s.job = {table}.job AND first <= {slot}"
+    return f"ifnull(({last} ORDER BY first DESC LIMIT 1) >= {slot}, 0)"
+
+
+class FlowStore:
+    def __init__(
+        self, database: Database, budget: Budget, select: Callable[..., list[RunRecord]]
+    ) -> None:
+        self._database, self._budget, self._runs = database, budget, select
+        self.ended: set[str] = set()  # jobs with flows that ended since retention last looked
+        self.has_dropped = False  # whether a flow may have lost its folder
+
+    # Flows
+
+    def select(self, condition: str, *values: object) -> list[Flow]:
+        rows = self._database.rows(f"SELECT {FLOW} FROM flows WHERE {condition}", *values)
+        return [Flow(*row) for row in rows]
+
+    def get(self, flow: int) -> Flow | None:
+        return next(iter(self.select("id = ?", flow)), None)
+
+    def add(self, flow: Flow) -> None:
+        """Store a new flow, whose first run is stored already."""
+        insert = f"REPLACE INTO flows ({FLOW}) VALUES ({placeholders(Flow)})"
+        self._database.write(insert, *_flow_row(flow))
+        self._database.write("UPDATE runs SET flow = id WHERE id = ?", flow.id)
+
+    def save(self, flow: Flow) -> None:
+        update = f"UPDATE flows SET ({FLOW}) = ({placeholders(Flow)}) WHERE id = ?1"
+        self._database.write(update, *_flow_row(flow))
+        if flow.state != "running":
+            self.ended.add(flow.job)
+        if flow.is_erased:
+            self._database.holds_deleted_data = True
+
+    def open_ids(self) -> list[int]:
+        rows = self._database.rows("SELECT id FROM flows WHERE state = 'running' ORDER BY +id")
+        return [flow for (flow,) in rows]
+
+    def has_folder(self, folder: str) -> bool:
+        """Whether this is the `Flow.folder` of a flow that can still go on or be retried."""
+        number = folder.partition("-")[0]
+        flow = self.get(int(number)) if number.isdecimal() and len(number) < 19 else None
+        return flow is not None and flow.folder == folder and not flow.is_cleared
+
+    def newest_with(self, job: str) -> Flow | None:
+        """The flow of the job's newest run, backfills and slots that did not run apart."""
+        query = (
+            f"SELECT flow FROM runs WHERE job = ? AND {HISTORY} AND trigger != 'backfill'"
+            " AND (attempt OR +flow NOTNULL) ORDER BY id DESC LIMIT 1"
+        )
+        return self.get(self._database.value(query, job) or 0)
+
+    def failed_independent(self, job: str, after: int) -> list[Flow]:
+        """Some failed flows that were enqueued or backfilled, and began or failed with the job."""
+        return self.select(
+            "state = 'failed' AND NOT is_cleared AND id > ?2 AND trigger IN ('enqueue', 'backfill')"
+            " AND (job = ?1 OR EXISTS (SELECT 1 FROM steps WHERE flow = id AND steps.job = ?1"
+            f" AND steps.state IN {(*FAILED, 'held_back')}))"
+            f" AND NOT {is_made_good('flows', 'slot')} ORDER BY id LIMIT ?3",
+            *(job, after, _FLOWS_A_BATCH),
+        )
+
+    # Steps
+
+    def steps(self, flow: int) -> list[Step]:
+        return self._steps("flow = ?", flow)
+
+    def step(self, flow: int, job: str) -> Step | None:
+        return next(iter(self._steps(_OF_STEP, flow, job)), None)
+
+    def with_items_to_come(self, job: str) -> list[Step]:
+        return self._steps(f"{OPEN_FAN_OUT} AND job = ? AND next_item < items", job)
+
+    def joining(self, job: str) -> list[Step]:
+        return self._steps(f"{JOINING} AND job = ?", job)
+
+    def _steps(self, condition: str, *values: object) -> list[Step]:
+        rows = self._database.rows(f"SELECT {STEP} FROM steps WHERE {condition}", *values)
+        return [Step(*row) for row in rows]
+
+    def save_step(self, step: Step, result: str | None) -> None:
+        self._database.write(_SAVE_STEP, *_step_row(step), result)
+
+    def result(self, flow: int, job: str) -> str | None:
+        text: str | None = self._database.value(
+            f"SELECT result FROM steps WHERE {_OF_STEP}", flow, job
+        )
+        return text
+
+    def has_space_for(self, size: int) -> bool:
+        return size <= _SHORT_TEXT or self._budget.grant(size, FOR_EXTRAS)
+
+    def waiting_runs(self, step: Step) -> list[RunRecord]:
+        if not step.items:
+            return self._runs(f"id = ? AND {WAITING}", step.run)
+        return self._runs(f"job = ? AND {WAITING} AND +flow = ?", step.job, step.flow)
+
+    def awaiting_approval(self, flow: int) -> list[RunRecord]:
+        runs = "SELECT run FROM steps WHERE flow = ? AND state = 'open'"
+        return self._runs(f"id IN ({runs}) AND +state = 'pending' AND NOT reopened", flow)
+
+    def supersedable(self, job: str, before: int) -> list[RunRecord]:
+        """The job's runs that have yet to start, in older flows that are not independent."""
+        return self._runs(
+            f"{_UNTRIED} AND +flow < ? AND flow != id AND (SELECT NOT is_independent"
+            " AND NOT generation AND trigger != 'catch_up' FROM flows WHERE flows.id = flow)",
+            *(job, before),
+        )
+
+    def mergeable(self, step: Step, trigger: Trigger) -> list[RunRecord]:
+        """The runs of the step's job that other flows asked for, and that have yet to start."""
+        condition = f"{_UNTRIED} AND +flow != ? AND flow != id AND trigger = ?"
+        return self._runs(condition, step.job, step.flow, trigger)
+
+    # Items
+
+    def save_items(self, step: Step, items: Sequence[Item]) -> None:
+        rows = [(step.flow, step.job, *item) for item in items]
+        self._database.write_many("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def drop_items(self, step: Step) -> None:
+        self._database.write(f"DELETE FROM items WHERE {_OF_STEP}", step.flow, step.job)
+
+    def items(self, step: Step, numbers: range) -> list[Item]:
+        """Those that have ended, without their results."""
+        rows = self._database.rows(
+            f"SELECT number, state, run, NULL FROM items WHERE {_OF_STEP}"
+            " AND number >= ? AND number < ?",
+            *(step.flow, step.job, numbers.start, numbers.stop),
+        )
+        return [Item(*row) for row in rows]
+
+    def item_counts(self, step: Step) -> dict[State, tuple[int, int]]:
+        """For each final state, how many items have it, and the first of their runs."""
+        query = f"SELECT state, count(*), min(run) FROM items WHERE {_OF_STEP} GROUP BY state"
+        rows = self._database.rows(query, step.flow, step.job)
+        return {state: (count, run) for state, count, run in rows}
+
+    def item_results(self, flow: int, job: str, start: int = 0) -> Iterator[list[str]]:
+        """The JSON text of each item's result from `start` on, in parts of a bounded size."""
+        query = (
+            f"SELECT ifnull(result, 'null') FROM items WHERE {_OF_STEP} AND number >= ?"
+            f" ORDER BY number LIMIT {_ITEMS_A_PART}"
+        )
+        while True:
+            part, size = [], 0
+            with closing(self._database.connection.execute(query, (flow, job, start))) as rows:
+                for (text,) in rows:
+                    part.append(text)
+                    if (size := size + len(text)) >= _BYTES_A_PART:
+                        break
+            if not part:
+                return
+            start += len(part)
+            yield part
+
+    # The versions of steps that flows began with
+
+    def keep_version(self, step: "Job") -> bool:
+        """Store the step for the open flows that have no earlier version. False if none has it."""
+        cursor = self._database.write(
+            "INSERT INTO step_versions SELECT id, ?1, ?2, ?3 FROM flows"
+            " WHERE state = 'running' AND instr(plan, ?4)"
+            " ON CONFLICT (flow, job) DO UPDATE SET path = path",
+            *(step.name, step.path, json.dumps(step.values), f"{json.dumps(step.name)}:["),
+        )
+        return cursor.rowcount > 0
+
+    def version(self, flow: int, job: str) -> "Job | None":
+        return next(iter(self._versions(_OF_STEP, flow, job)), None)
+
+    def versions(self) -> list["Job"]:
+        """The newest that is kept of each step."""
+        newest = "(flow, job) IN (SELECT max(flow), job FROM step_versions GROUP BY job)"
+        return self._versions(newest)
+
+    def _versions(self, condition: str, *values: object) -> list["Job"]:
+        from schedd.config.job import Job  # which most reports have no need to load
+
+        query = f"SELECT job, path, keys FROM step_versions WHERE {condition}"
+        rows = self._database.rows(query, *values)
+        return [Job(name, path, json.loads(keys)) for name, path, keys in rows]
+
+    def drop_versions(self, flow: int, but_of: Collection[str] = ()) -> None:
+        self._database.write(
+            "DELETE FROM step_versions WHERE flow = ?"
+            " AND job NOT IN (SELECT value FROM json_each(?))",
+            *(flow, json.dumps(list(but_of))),
+        )
+
+    # Parents in different flows
+
+    def join(self, child: str) -> str | None:
+        state: str | None = self._database.value("SELECT state FROM joins WHERE job = ?", child)
+        return state
+
+    def set_join(self, child: str, state: str) -> None:
+        self._database.write("REPLACE INTO joins VALUES (?, ?)", child, state)
+
+    def last_start(self, job: str) -> float:
+        runs = self._runs(f"job = ? AND {HISTORY} AND started ORDER BY id DESC LIMIT 1", job)
+        return (runs[0].started or 0.0) if runs else 0.0
+
+    def latest_result(self, job: str, slot: int | None) -> RunRecord | None:
+        """The job's latest run that ran or was held back. For a slot, a success comes first."""
+        condition = (
+            f"job = ?1 AND {HISTORY} AND +state IN {FINAL}"
+            " AND (attempt OR +state IN ('lost', 'succeeded') OR reason_code = 'held_back')"
+        )
+        if slot is None:
+            runs = self._runs(
+                f"{condition} AND trigger != 'backfill' ORDER BY id DESC LIMIT 1", job
+            )
+        else:
+            order = "ORDER BY state = 'succeeded' DESC, id DESC LIMIT 1"
+            runs = self._runs(f"{condition} AND coalesce(slot, as_of) = ?2 {order}", job, slot)
+        return runs[0] if runs else None
+
+    # Backfills
+
+    def note_success(self, job: str, slot: int, previous: int | None) -> None:
+        first, last = self._range_at(job, slot)
+        if last < slot:
+            start = first if last == previous else slot
+            self._database.write("REPLACE INTO succeeded_slots VALUES (?, ?, ?)", job, start, slot)
+
+    def has_succeeded(self, job: str, slot: int) -> bool:
+        return self._range_at(job, slot)[1] >= slot
+
+    def _range_at(self, job: str, slot: int) -> tuple[int, int]:
+        query = "SELECT first, last FROM succeeded_slots WHERE job = ? AND first <= ?"
+        rows = self._database.rows(f"{query} ORDER BY first DESC LIMIT 1", job, slot)
+        first, last = rows[0] if rows else (0, 0)
+        return first, last
+
+    def open_slots(self, job: str) -> set[int]:
+        """The slots for which the job has a run or a flow that has not ended."""
+        rows = self._database.rows(
+            f"SELECT coalesce(slot, as_of) FROM runs WHERE job = ?1 AND {WAITING}"
+            " UNION SELECT coalesce(slot, as_of) FROM runs INDEXED BY notable"
+            f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1"
+            " UNION SELECT slot FROM flows WHERE state = 'running' AND job = ?1",
+            job,
+        )
+        return {slot for (slot,) in rows if slot}
+
+    def backfills_going(self, job: str) -> int:
+        """The backfill's flows that are open, and its runs that have had their turn and wait."""
+        count: int = self._database.value(
+            f"SELECT (SELECT count(*) FROM runs WHERE {_OWN_BACKFILLS} AND due < ?) + count(*)"
+            " FROM flows WHERE state = 'running' AND job = ? AND trigger = 'backfill'",
+            *(job, math.inf, job),
+        )
+        return count
+
+    def next_backfills(self, job: str, limit: int) -> list[RunRecord]:
+        condition = f"{_OWN_BACKFILLS} AND due = ? AND NOT reopened"
+        order = "ORDER BY lane DESC, priority DESC, id LIMIT ?"
+        return self._runs(f"{condition} {order}", job, math.inf, limit)
