@@ -32,6 +32,7 @@ FILES = {
     "/etc/schedd/jobs.d/": "One file a job: see schedd-job(5).",
     "/etc/schedd/schedd.toml": "Settings: see schedd.toml(5).",
     "/var/lib/schedd/": "State and history.",
+    "/var/spool/schedd/": "The inputs and scratch folders of flows, and results on their way.",
     "/var/log/schedd/": "The daemon's log, and each job's under jobs/.",
     "~/.config/schedd/, ~/.local/state/schedd/": "The same, for a user's own instance.",
 }

@@ -38,6 +38,13 @@ class Instance(NamedTuple):
         return self.state / "holds"
 
     @property
+    def spool(self) -> Path:
+        """For files that jobs use. Root's may have other users, who cannot enter `state`."""
+        if os.geteuid() != 0:
+            return self.state / "spool"
+        return Path("/var/spool/schedd") if self == SYSTEM else self.config / "spool"
+
+    @property
     def socket(self) -> Path:
         return self.runtime / "control.sock"
 

@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
@@ -23,9 +23,12 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch import accounts, spec
 from schedd.launch.blocking import Preparer
+from schedd.launch.spool import trial_spool
 from schedd.launch.surroundings import time_limit
 from schedd.runner.protocol import Attempt, AttemptResult, Spec
 from schedd.text import duration, printable
+
+_NOT_MET = os.EX_TEMPFAIL
 
 
 @click.command("run-once")
@@ -41,8 +44,8 @@ def run_once_command(
     """Try a job here and now, exactly as the daemon would start it.
 
     It needs no daemon, shows the job's output, and exits with its status: 124 after its timeout,
-    128+n after signal n. There is no history, retry or notification. With no argument, it lists
-    the jobs. --json is for that list and for --dry-run.
+    128+n after signal n, 75 if only_if is not met. There is no history, retry or notification.
+    With no argument, it lists the jobs. --json is for that list and for --dry-run.
 
     \b
     Examples:
@@ -73,7 +76,9 @@ def run_once_command(
             hold = stack.enter_context(admit(instance, job, settings, force=force))
         except OSError as error:
             note(f"concurrency and lock were not checked: {instance.state}: {error.strerror}")
-        result = run_here(built, Attempt(0, 1, "", data), hold)
+        with suppress(OSError):  # as in the daemon, a job runs even with no place for a result
+            stack.enter_context(trial_spool(instance)).give_result_folder(built, account)
+        result = run_here(built, Attempt(0, 1, "", data), hold, job.wait_up_to)
     if result.reason and result.reason != f"exit status {result.exit_code}":
         note(result.reason)
     if result.result is not None:
@@ -127,6 +132,8 @@ def _status(result: AttemptResult) -> int:
     by_signal = (result.reason or "").removeprefix("interrupted by ")
     if result.outcome == "stopped" and by_signal in signal.Signals.__members__:
         return 128 + signal.Signals[by_signal]
+    if result.outcome == "unmet":
+        return _NOT_MET
     return exit_status(result.outcome, result.exit_code)
 
 
@@ -144,6 +151,7 @@ def _plan(
         "gid": account.gid,
         "workdir": built["workdir"],
         "command": None if job.entrypoint else command,
+        "only_if": job.only_if,
         "entrypoint": job.entrypoint,
         "python": built.get("python"),
         "args": built.get("args"),

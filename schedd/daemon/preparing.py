@@ -10,6 +10,7 @@ from schedd.daemon.helping import Helping
 from schedd.daemon.loop import Loop, Task
 from schedd.instance import Instance
 from schedd.launch import spec
+from schedd.launch.spool import Spool, place_of
 from schedd.launch.surroundings import Steps, Surroundings, time_limit
 from schedd.runner.link import RunnerLink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
@@ -45,6 +46,7 @@ class Preparations:
     ) -> None:
         self._instance, self._loop, self._helping, self._ended = instance, loop, helping, ended
         self._surroundings = Surroundings(instance)
+        self.spool = Spool(place_of(instance), self._surroundings.mounts)
         self._by_run: dict[int, _Launch] = {}
         self._postponed: list[_Launch] = []
 
@@ -84,7 +86,9 @@ class Preparations:
             return None
         account = yield from surroundings.account(job.user, job.group)
         found = yield from surroundings.survey(job, account)
-        return spec.build(job, self._instance, account, found)
+        built = spec.build(job, self._instance, account, found)
+        self.spool.give_result_folder(built, account)
+        return built
 
     def _advance(self, launch: _Launch, value: Any, error: Exception | None) -> None:
         try:

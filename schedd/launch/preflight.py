@@ -17,6 +17,7 @@ from schedd.launch.surroundings import first_word
 from schedd.launch.syntax import option_error, syntax_error
 from schedd.launch.variables import read_env_file, read_secret, read_text
 from schedd.runner.cgroups import CONTROLLERS, limits_of
+from schedd.runner.condition import condition_spec
 from schedd.runner.protocol import Spec
 from schedd.system import scope
 
@@ -80,9 +81,13 @@ class Preflight:
                 secrets[name] = path
         rest = Job(job.name, job.path, job.values | {"env_file": env_files, "secrets": secrets})
         spec = self._preparer.spec(rest, account)
-        paths = _Paths(self._preparer, spec, account, is_exact, env_files == job.env_file)
-        for message in (*paths.problems(job), *_limits(spec), *_syntax(spec)):
-            yield Problem("warning", message)
+        programs = {"command": spec}
+        if "only_if" in spec:
+            programs["only_if"] = condition_spec(spec)
+        for key, program in programs.items():
+            paths = _Paths(self._preparer, program, account, is_exact, env_files == job.env_file)
+            for message in (*paths.problems(job, key), *_limits(spec), *_syntax(program, key)):
+                yield Problem("warning", message)
 
     def _file(
         self, key: str, path: str, account: Account, is_exact: bool
@@ -124,18 +129,20 @@ class _Paths:
         self._preparer, self._spec, self._account = preparer, spec, account
         self._is_exact, self._knows_env = is_exact, knows_env
 
-    def problems(self, job: Job) -> Iterator[str]:
+    def problems(self, job: Job, key: str) -> Iterator[str]:
         spec = self._spec
         yield from self._examine("workdir", spec["workdir"], inspection.folder_problem)
         if "argv" in spec:
-            yield from self._program("command", spec["argv"][0])
+            yield from self._program(key, spec["argv"][0])
         elif "entrypoint" in spec:
             yield from self._program("python", spec["python"])
             yield from self._module(job)
         else:
             yield from self._program("shell", spec["shell"][0])
-            if os.path.basename(spec["shell"][0]) in _SHELLS and (word := first_word(job)):
-                yield from self._program("command", word, by_shell=True)
+            if os.path.basename(spec["shell"][0]) in _SHELLS and (
+                word := first_word(spec["script"])
+            ):
+                yield from self._program(key, word, by_shell=True)
 
     def _examine(
         self, key: str, path: str, problem_of: Callable[[str, Account], str | None]
@@ -216,11 +223,11 @@ def _cgroup_controllers() -> list[str]:
         return []
 
 
-def _syntax(spec: Spec) -> Iterator[str]:
+def _syntax(spec: Spec, key: str) -> Iterator[str]:
     if "script" not in spec:
         return
     shell, *options = spec["shell"]
     if complaint := option_error(shell, tuple(options)):
         yield f"shell: {shell} refuses its options: {complaint}"
     if complaint := syntax_error(shell, spec["script"]):
-        yield f"command: {shell} cannot read it: {complaint}"
+        yield f"{key}: {shell} cannot read it: {complaint}"

@@ -9,7 +9,7 @@ from schedd.instance import Instance
 from schedd.launch.accounts import Account
 from schedd.launch.sizes import check_sizes
 from schedd.launch.surroundings import Found
-from schedd.runner.protocol import Spec
+from schedd.runner.protocol import OnlyIf, Spec
 
 _TAIL_BYTES = 16_384
 _WORKER_MAX_FAILURES = 2
@@ -31,17 +31,28 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     if found.secrets:
         spec["masks"] = list(found.secrets.values())
     _add_program(spec, job, found.python)
+    if job.only_if is not None:
+        spec["only_if"] = _only_if(job, job.only_if, spec, found.python)
+    if job.success_codes != [0]:
+        spec["success_codes"] = job.success_codes
     check_sizes(spec)
     if not account.is_ours:
         spec["credentials"] = account.uid, account.gid, account.groups
     for key in ("lock", "stdin", "nice", "timeout", "memory_max", "cpu_max", "tasks_max"):
         if value := getattr(job, key):
             spec[key] = value
-    if job.notify or job.ping:
+    if job.notify or job.ping or job.step_of:
         spec["tail"] = _TAIL_BYTES
     if job.worker == "warm":
         _keep_warm(spec, job)
     return spec
+
+
+def _only_if(job: Job, command: str | list[str], spec: Spec, python: str | None) -> OnlyIf:
+    search_path = spec["env"]["PATH"]
+    if python and job.entrypoint is not None:  # a command's has this already
+        search_path = f"{os.path.dirname(python)}:{search_path}"
+    return OnlyIf(command=command, shell=job.shell, search_path=search_path)
 
 
 def _keep_warm(spec: Spec, job: Job) -> None:

@@ -186,17 +186,19 @@ class Surroundings:
 
 def _programs(job: Job) -> list[tuple[str, str]]:
     """What the job's process executes before any code of the job's own runs."""
-    if isinstance(job.command, list):
-        return [("the program", job.command[0])]
-    if job.command is None:
-        return []
-    # For any other script, the folders that come before the system's own must answer.
-    return [("the shell", job.shell[0]), ("the program", first_word(job) or "sh")]
+    programs = []
+    for command in (job.only_if, job.command):
+        if isinstance(command, list):
+            programs.append(("the program", command[0]))
+        elif command is not None:
+            # For any other script, the folders that come before the system's own must answer.
+            programs += ("the shell", job.shell[0]), ("the program", first_word(command) or "sh")
+    return programs
 
 
-def first_word(job: Job) -> str | None:
-    """Return the program with which a string command begins, if that is plain to see."""
-    match = _FIRST_WORD.match(job.command) if isinstance(job.command, str) else None
+def first_word(script: str) -> str | None:
+    """Return the program with which a script begins, if that is plain to see."""
+    match = _FIRST_WORD.match(script)
     return match[1] if match and not _SHELL_WORDS.fullmatch(match[1]) else None
 
 

@@ -6,14 +6,15 @@ import signal
 import time
 from functools import partial
 
-from schedd.runner import reasons
+from schedd.runner import reasons, result_file
 from schedd.runner.command import NO_WORKDIR
 from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Action, Alarm
 from schedd.runner.masking import Secrets
-from schedd.runner.output import Output
+from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
+from schedd.runner.results import Checked, LargeResults, Pending, with_result
 from schedd.runner.spawn import spawn
 from schedd.system.processes import own_peak_memory
 from schedd.system.wire import Outbox
@@ -25,14 +26,18 @@ _SHUTDOWN_NEWS_SECONDS = 0.5
 
 
 class Execution:
-    """Runs a command. `Worker` extends it to Python functions."""
+    """Runs a command. `Worker` extends it to Python functions, and `Condition` to `only_if`."""
+
+    is_condition = False
+    _large_results: LargeResults | None = None
 
     def __init__(self, host: Host, spec: Spec, attempt: Attempt) -> None:
         self.host = host
         self.spec = spec
+        self._result_path = result_file.new_path(spec, attempt.run)
         self.cgroup = host.cgroups.make(spec)
         try:
-            self.child = spawn(spec, attempt, self.cgroup)
+            self.child = spawn(spec, attempt, self.cgroup, self._result_path)
         except BaseException:
             host.cgroups.release(self.cgroup)
             raise
@@ -40,7 +45,7 @@ class Execution:
         self.identity = (self.child.pid, self.child.pid_start)
         self.channel = Outbox(self.child.channel)
         self.secrets = Secrets(spec.get("masks", []))
-        self.sink = host.owner.sink(spec)
+        self.sink = self.open_sink()
         pipes = {"out": self.child.stdout, "err": self.child.stderr}
         self.output = Output(host.loop, self.sink, self.secrets, pipes, spec.get("tail", 0))
         self.attempts = [attempt]
@@ -55,6 +60,10 @@ class Execution:
         self.note = b""  # why it could not start
         self.order_unread = False
         self.attended = True
+        self.pending: dict[int, Pending] = {}  # by run, results that are not checked yet
+
+    def open_sink(self) -> Sink:
+        return self.host.owner.sink(self.spec)
 
     def load(self, spec: Spec, attempts: list[Attempt], ahead: bool) -> None:
         self.spec = spec
@@ -62,7 +71,7 @@ class Execution:
 
     def gate(self) -> Gate:
         runs = [attempt.run for attempt in self.attempts]
-        return (self.spec["job"], self.spec.get("lock"), *self.identity, runs)
+        return (self.spec["job"], self.spec.get("lock"), *self.identity, runs, self.is_condition)
 
     def open(self) -> None:
         """The least that lets the job go. Raises OSError if the process has died."""
@@ -85,11 +94,14 @@ class Execution:
     def begin(self) -> None:
         attempt = self.attempts[0]
         self.output.run = attempt.run
+        self.announce(attempt)
+        self.output.watch(self.host.outputs, lambda: None)
+        self.start_timeout(self.opened)
+
+    def announce(self, attempt: Attempt) -> None:
         line = reasons.start_line(attempt.number, self.child.pid)
         self.sink.tell([(self.started, attempt.run, line)])
         self.host.owner.started(Start(attempt.run, self.started, *self.identity))
-        self.output.watch(self.host.outputs, lambda: None)
-        self.start_timeout(self.opened)
 
     def start_timeout(self, since: float) -> None:
         if timeout := self.spec.get("timeout"):
@@ -177,16 +189,44 @@ class Execution:
     def _close(self, status: int, usage: resource.struct_rusage) -> None:
         if self.current:
             result = self.result_of(self.current, status, usage)
-            self.sink.tell([(result.finished, result.run, reasons.end_line(result))])
             self.current = None
-            self.report([result])
+            self.end(self._take_result(result, self._result_path) if self._result_path else result)
         elif self.output not in self.host.outputs:
             self.output.close()
         self.host.loop.unwatch(self.channel.fileno())
         self.channel.close()
         self.host.cgroups.release(self.cgroup)
 
+    def _take_result(self, ended: AttemptResult, path: str) -> AttemptResult:
+        is_wanted = ended.outcome == "succeeded" and not self.is_condition
+        found = result_file.collect(path, self.spec, self.secrets, self.host.mounts, is_wanted)
+        if isinstance(found, Pending):
+            self.pending[ended.run] = found
+        return with_result(ended, found, is_wanted) if isinstance(found, Checked) else ended
+
+    def end(self, ended: AttemptResult) -> None:
+        if ended.run in self.pending:
+            self.report([ended])
+        else:
+            self._log_and_report([ended])
+
     def report(self, ended: list[AttemptResult]) -> None:
+        """The log has the end of each attempt already, unless its result is pending."""
+        if self.pending:
+            checks = self._large_results or LargeResults(self.host.loop, self._log_and_report)
+            self._large_results = checks
+            large = [result for result in ended if result.run in self.pending]
+            ended = [result for result in ended if result.run not in self.pending]
+            for result in large:
+                checks.add(result, self.pending.pop(result.run))
+        if ended:
+            self._hand_over(ended)
+
+    def _log_and_report(self, ended: list[AttemptResult]) -> None:
+        self.sink.tell([(end.finished, end.run, reasons.end_line(end)) for end in ended])
+        self._hand_over(ended)
+
+    def _hand_over(self, ended: list[AttemptResult]) -> None:
         for result in ended:
             self.host.running.pop(result.run, None)
         self.host.owner.ended(ended)
@@ -206,8 +246,11 @@ class Execution:
     def result_of(
         self, attempt: Attempt, status: int, usage: resource.struct_rusage
     ) -> AttemptResult:
-        outcome: Outcome = "failed" if status else "succeeded"
-        reason = self.secrets.reason(self._failure(status)) if status else None
+        code = status if status >= 0 else 128 - status
+        is_success = code in self.spec.get("success_codes", (0,))
+        is_success = is_success and not (code and self.was_hindered())
+        outcome: Outcome = "succeeded" if is_success else "failed"
+        reason = None if is_success else self.secrets.reason(self._failure(status))
         if self.stopping:
             outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
         tail, last_line = self.output.end_run(outcome == "succeeded")
@@ -221,13 +264,17 @@ class Execution:
             outcome,
             self.started,
             max(self.started, time.time()),
-            status if status >= 0 else 128 - status,
+            code,
             cpu or round(usage.ru_utime + usage.ru_stime, 6),
             memory or None,
             reason=reason,
             tail=tail,
             last_line=last_line,
         )
+
+    def was_hindered(self) -> bool:
+        """Whether the exit status is not the job's own choice."""
+        return bool(self.note or (self.cgroup and self.cgroup.oom_kills()))
 
     def _failure(self, status: int) -> bytes:
         if self.cgroup and self.cgroup.oom_kills():

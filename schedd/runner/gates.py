@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from schedd.runner import reasons
 from schedd.runner.cgroups import LimitError
 from schedd.runner.command import command_for
+from schedd.runner.condition import condition_spec
 from schedd.runner.execution import Execution, one_line
 from schedd.runner.host import Host
 from schedd.runner.masking import Secrets
@@ -17,7 +18,6 @@ from schedd.runner.pool import Pool
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
 from schedd.runner.worker import Worker
 from schedd.system.files import signature
-from schedd.system.mounts import Mounts
 from schedd.system.shortage import RETRY_SECONDS, is_shortage
 from schedd.system.timer import WallTimer
 
@@ -61,7 +61,7 @@ class _Queue:
 
 
 class Gates:
-    def __init__(self, host: Host, own_folder: str = "/") -> None:
+    def __init__(self, host: Host) -> None:
         self.by_run: dict[int, _Launch] = {}
         self.pool = Pool(host)
         self.shortage: str | None = None  # why launches that are due must wait
@@ -72,14 +72,13 @@ class Gates:
         self._heavy: set[_Launch] = set()
         self._arming = False
         self._work_until = 0.0
-        self._mounts = Mounts(own_folder)
         self._timer = WallTimer()
         self._timer_at: float | None = None
         host.loop.watch(self._timer.fileno(), self._on_timer)
         host.loop.urgent = self._tend
 
     def add(self, at: float | None, spec: Spec, attempts: list[Attempt]) -> None:
-        launch = _Launch(at or 0, spec, attempts)
+        launch = _Launch(at or 0, condition_spec(spec) if "only_if" in spec else spec, attempts)
         self.by_run.update(dict.fromkeys([attempt.run for attempt in attempts], launch))
         self._arm_soon(launch)
 
@@ -101,7 +100,6 @@ class Gates:
 
     def close(self) -> None:
         self._timer.close()
-        self._mounts.close()
 
     def _give_back(self, launch: _Launch, reason: str | None) -> None:
         self.call_off([attempt.run for attempt in launch.attempts], "unstarted", reason)
@@ -184,6 +182,7 @@ class Gates:
 
     def _fail(self, launch: _Launch, error: Exception) -> None:
         why = str(error) if isinstance(error, LimitError) else f"cannot start: {error}"
+        why = f"only_if: {why}" if "then" in launch.spec else why
         reason = Secrets(launch.spec.get("masks", [])).reason(os.fsencode(why))
         run, now = launch.attempts.pop(0).run, time.time()
         del self.by_run[run]
@@ -292,7 +291,7 @@ class Gates:
             return f"the runner was more than {LATEST} seconds late"
         for path, expected in launch.spec.get("file_signatures", {}).items():
             if path not in seen:
-                seen[path] = None if self._mounts.unsafe_mount(path) else signature(path)
+                seen[path] = None if self._host.mounts.unsafe_mount(path) else signature(path)
             # A file that cannot be looked at is trusted only if it has just been read.
             if seen[path] != expected and (launch.at or seen[path] is not None):
                 return f"{path} has changed"

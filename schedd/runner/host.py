@@ -15,6 +15,7 @@ from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.stopper import Stopper
 from schedd.system import kernel
+from schedd.system.mounts import Mounts
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SIGNALS = (signal.SIGCHLD, *STOP_SIGNALS)
@@ -54,14 +55,18 @@ class Owner(Protocol):
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         """The process that was given these proved unfit before it began any."""
 
+    def go_on(self, spec: Spec, attempt: Attempt) -> None:
+        """The attempt's condition has passed."""
+
     def signalled(self, number: int, sender: int) -> None: ...
 
 
 class Host:
-    def __init__(self, loop: Loop, cgroups: Cgroups, owner: Owner) -> None:
+    def __init__(self, loop: Loop, cgroups: Cgroups, owner: Owner, own_folder: str = "/") -> None:
         self.loop = loop
         self.cgroups = cgroups
         self.owner = owner
+        self.mounts = Mounts(own_folder)
         self.stopper = Stopper(loop)
         self.children: dict[int, Process] = {}
         self.running: dict[int, Process] = {}  # by run, from the gate to the result
@@ -91,6 +96,7 @@ class Host:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     def close(self) -> None:
+        self.mounts.close()
         os.close(self._signals)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         kernel.set_subreaper(False)

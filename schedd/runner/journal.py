@@ -3,7 +3,7 @@
 One JSON array, [kind, payload], a line:
 
     boot     [version, boot id]                                 the first line
-    opening  [at, [[job, lock, pid, pid_start, [run, ...]], ...]]  written before the gates open
+    opening  [at, [Gate, ...]]                                  written before the gates open
     ended    [AttemptResult, ...]
     stored   [run, ...]
 """
@@ -19,7 +19,8 @@ from schedd.system.processes import boot_id
 from schedd.system.wire import encode
 
 Folder = str | os.PathLike[str]
-Gate = tuple[str, str | None, int, int, list[int]]  # job, lock, pid, pid_start, runs
+# job, lock, pid, pid_start, runs, is_condition. Version 1 lacks the last.
+Gate = tuple[str, str | None, int, int, list[int], bool]
 
 _SUFFIX = ".journal"
 _COMPACT_AT = 1 << 20
@@ -92,8 +93,8 @@ class _State:
 
     def live(self) -> list[Live]:
         return [
-            Live(Start(run, at, pid, pid_start), job, lock)
-            for run, (at, (job, lock, pid, pid_start, _)) in self.opened.items()
+            Live(Start(run, at, pid, pid_start, *rest), job, lock)
+            for run, (at, (job, lock, pid, pid_start, _, *rest)) in self.opened.items()
         ]
 
 
@@ -136,7 +137,7 @@ class Journal:
     def rewrite(self) -> None:
         lines = [_line("boot", (VERSION, boot_id()))]
         for run, (at, gate) in self._state.opened.items():
-            lines.append(_line("opening", (at, [(*gate[:4], [run])])))
+            lines.append(_line("opening", (at, [(*gate[:4], [run], *gate[5:])])))
         results = list(self._state.results.values())
         starts, ended = b"".join(lines), self._fitted(results, _line("ended", results))
         self.close()

@@ -76,12 +76,27 @@ class Secrets:
     def json(self, data: bytes) -> str | None:
         """Strict JSON text; None if `data` is not JSON, or is nested too deeply."""
         try:
+            return self.strict_json(data)
+        except ValueError:
+            return None
+
+    def strict_json(self, data: bytes) -> str:
+        """Raises ValueError with a cause that quotes nothing of `data`."""
+        try:
             value = json.loads(data.decode())
             if self._search or data.count(b"[") + data.count(b"{") > _DEEPEST:
                 value = self._hide_within(value, _DEEPEST)
             return _strict_json(value)
-        except (ValueError, RecursionError):
-            return None
+        except UnicodeDecodeError as error:
+            raise ValueError(f"it is not UTF-8 at byte {error.start + 1}") from None
+        except json.JSONDecodeError as error:
+            what = "more follows the first value" if error.msg == "Extra data" else error.msg
+            what = what[0].lower() + what[1:].removesuffix(" at")
+            raise ValueError(f"{what} at line {error.lineno}, column {error.colno}") from None
+        except RecursionError:
+            raise ValueError(f"it is nested more than {_DEEPEST} deep") from None
+        except ValueError:
+            raise ValueError("it holds NaN, Infinity or a number that is too large") from None
 
     def is_cheap_json(self, data: bytes) -> bool:
         """Whether `json` takes no more than a few milliseconds."""
@@ -92,7 +107,7 @@ class Secrets:
 
     def _hide_within(self, value: Any, depth: int) -> Any:
         if isinstance(value, dict | list) and not depth:
-            raise ValueError
+            raise RecursionError
         if isinstance(value, dict):
             return {
                 self._hide_within(key, 0): self._hide_within(item, depth - 1)

@@ -1,5 +1,6 @@
 """Finding a process for a launch: an idle warm worker, or a new one."""
 
+from schedd.runner.condition import Condition
 from schedd.runner.execution import Execution
 from schedd.runner.host import Host
 from schedd.runner.keyrings import Keyrings
@@ -25,12 +26,12 @@ class Pool:
     def start(self, spec: Spec, attempt: Attempt) -> Execution:
         job = spec["job"]
         workers = [worker for worker in self._workers.get(job, ()) if not worker.retired]
-        if workers and workers[0].spec["warm"] != spec.get("warm"):
+        if workers and "then" not in spec and workers[0].spec["warm"] != spec.get("warm"):
             self.retire(job)
             workers = []
         self._keyrings.prepare(spec, len(self._host.children))
         if "entrypoint" not in spec:
-            return Execution(self._host, spec, attempt)
+            return (Condition if "then" in spec else Execution)(self._host, spec, attempt)
         if "warm" not in spec:
             return Worker(self._host, spec, attempt, Backoff())
         worker = Worker(self._host, spec, attempt, self._backoffs.setdefault(job, Backoff()))

@@ -2,7 +2,7 @@
 
 A runner outlives an upgrade, so a new daemon still reads the reports of earlier versions and
 sends them `stop`, `stored` and `deadline`. Only a runner that it started gets `launch`.
-In version 1, an AttemptResult ends at `tail`.
+In version 1, an AttemptResult ends at `tail`, and a Start at `pid_start`.
 
 Orders, from the daemon:
 
@@ -18,6 +18,7 @@ Reports, from the runner:
     snapshot  Snapshot              first on each connection, with nothing armed any longer
     started   [Start, ...]          left out for an attempt whose result is already known.
                                     A warm worker's attempt may still end as "unstarted"
+                                    With `only_if`, the condition's comes before the job's own
     ended     [AttemptResult, ...]  exactly one for each attempt that was launched
     progress  [[run, value], ...]   the value as JSON text; a few a second at most
     fault     text or null          logs cannot be written, or can again
@@ -26,6 +27,13 @@ Reports, from the runner:
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 VERSION = 2
+
+
+class OnlyIf(TypedDict):
+    command: str | list[str]
+    shell: list[str]
+    search_path: str
+    quiet: NotRequired[bool]  # one of many tries: keep it out of the log
 
 
 class Spec(TypedDict):
@@ -45,7 +53,10 @@ class Spec(TypedDict):
     worker_idle: NotRequired[float]
     worker_max_failures: NotRequired[int]  # so many in a row replace a warm worker
     stdin: NotRequired[str]
-    env: dict[str, str]  # all of it, but for SCHEDD_RUN_ID, SCHEDD_SLOT and SCHEDD_ATTEMPT
+    only_if: NotRequired[OnlyIf]  # a launch with this has one attempt
+    success_codes: NotRequired[list[int]]  # in place of [0]
+    results: NotRequired[str]  # the user's folder for the files that SCHEDD_RESULT names
+    env: dict[str, str]  # all of it, but for the variables that differ from run to run
     masks: NotRequired[list[str]]  # hidden in output, results and reasons; never put on disk
     workdir: str
     credentials: NotRequired[tuple[int, int, list[int]]]  # uid, gid, groups
@@ -63,6 +74,17 @@ class Spec(TypedDict):
     log_max_size: int
     log_keep: int
     tail: NotRequired[int]  # how many of the last bytes of output the result carries
+    # The runner's own, in the spec that it makes for a condition.
+    then: NotRequired["Spec"]
+    quiet: NotRequired[bool]
+
+
+class FlowPaths(NamedTuple):
+    """The runner gets it as a plain list."""
+
+    id: str
+    folder: str  # for scratch files
+    inputs: str  # a JSON file
 
 
 class Attempt(NamedTuple):
@@ -70,6 +92,8 @@ class Attempt(NamedTuple):
     number: int
     slot: str  # ISO 8601, or empty
     data: str | None  # JSON text
+    previous_slot: str = ""
+    flow: FlowPaths | None = None
 
 
 class Launch(TypedDict):
@@ -92,10 +116,13 @@ class Start(NamedTuple):
     at: float
     pid: int
     pid_start: int  # field 22 of /proc/PID/stat, which tells this process from a later one
+    is_condition: bool = False  # the process is the job's `only_if`, and the job has yet to start
 
 
 # "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
-Outcome = Literal["succeeded", "failed", "timed_out", "stopped", "unstarted"]
+# "unmet" is that proof too: `only_if` said no. After "bad_result" the job's work is done, but what
+# it handed back cannot be used.
+Outcome = Literal["succeeded", "failed", "timed_out", "stopped", "unstarted", "unmet", "bad_result"]
 
 
 class AttemptResult(NamedTuple):

@@ -13,7 +13,13 @@ def start_line(attempt: int, pid: int) -> str:
     return f"started (attempt {attempt}, pid {pid})"
 
 
+def condition_line(pid: int) -> str:
+    return f"checking only_if (pid {pid})"
+
+
 def end_line(result: AttemptResult) -> str:
+    if result.outcome == "unmet":
+        return result.reason or ""
     took = result.finished - (result.started or result.finished)
     line = _outcome_after(result.outcome, round(took * 1000))
     return f"{line}: {result.reason}" if result.reason else line
@@ -21,7 +27,7 @@ def end_line(result: AttemptResult) -> str:
 
 @lru_cache(64)
 def _outcome_after(outcome: str, milliseconds: int) -> str:
-    return f"{outcome} after {milliseconds / 1000:.3f}s"
+    return f"{'failed' if outcome == 'bad_result' else outcome} after {milliseconds / 1000:.3f}s"
 
 
 def exit_reason(status: int) -> str:

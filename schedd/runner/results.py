@@ -1,9 +1,10 @@
-"""Checking and masking results that are too large for the runner's loop, in a fork of it."""
+"""What a job hands back, checked and masked. A large result is left to a fork of the runner."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from schedd.runner.loop import Loop
 from schedd.runner.masking import Secrets
@@ -13,47 +14,68 @@ from schedd.system import processes
 _CHUNK = 1 << 16
 
 
-class LargeResults:
-    """One worker's. It has at most one fork at a time."""
+class Checked(NamedTuple):
+    text: str | None = None  # JSON
+    fault: str | None = None  # why there is none, though the job gave one
 
-    def __init__(
-        self, loop: Loop, secrets: Secrets, report: Callable[[list[AttemptResult]], None]
-    ) -> None:
-        self._loop, self._secrets, self._report = loop, secrets, report
-        self._waiting: list[tuple[AttemptResult, bytes]] = []
-        self._in_hand: list[AttemptResult] = []
+
+class Pending(NamedTuple):
+    check: Callable[[], Checked]
+    is_needed: bool  # whether a fault fails the attempt
+
+
+def check(secrets: Secrets, data: bytes) -> Checked:
+    try:
+        return Checked(secrets.strict_json(data))
+    except ValueError as error:
+        return Checked(None, f"the result is not JSON: {error}")
+
+
+def with_result(ended: AttemptResult, checked: Checked, is_needed: bool) -> AttemptResult:
+    if checked.fault and is_needed and ended.outcome == "succeeded":
+        return ended._replace(outcome="bad_result", reason=checked.fault)
+    return ended._replace(result=checked.text)
+
+
+class LargeResults:
+    """One process's. It has at most one fork at a time."""
+
+    def __init__(self, loop: Loop, report: Callable[[list[AttemptResult]], None]) -> None:
+        self._loop, self._report = loop, report
+        self._waiting: list[tuple[AttemptResult, Pending]] = []
+        self._in_hand: list[tuple[AttemptResult, Pending]] = []
         self._answer = bytearray()
 
-    def add(self, ended: AttemptResult, data: bytes) -> None:
-        """Report the attempt once `data` has become its result."""
-        self._waiting.append((ended, data))
+    def add(self, ended: AttemptResult, pending: Pending) -> None:
+        """Report the attempt once its result has been checked."""
+        self._waiting.append((ended, pending))
         if not self._in_hand:
             self._fork()
 
     def _fork(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        self._in_hand, self._waiting = self._waiting, []
         pipe: tuple[int, ...] = ()
         try:
             pipe = reading, writing = os.pipe()
             if os.fork() == 0:
-                self._answer_and_exit(writing, [data for _, data in waiting])
+                self._answer_and_exit(writing)
         except OSError:  # to be late is better than to lose a result
             for descriptor in pipe:
                 os.close(descriptor)
-            check = self._secrets.json
-            return self._report([ended._replace(result=check(data)) for ended, data in waiting])
+            return self._finish([pending.check() for _, pending in self._in_hand])
         os.close(writing)
         os.set_blocking(reading, False)
-        self._in_hand = [ended for ended, _ in waiting]
         self._loop.watch(reading, lambda: self._read(reading))
 
-    def _answer_and_exit(self, writing: int, results: list[bytes]) -> NoReturn:
+    def _answer_and_exit(self, writing: int) -> NoReturn:
         try:
             os.dup2(writing, 1)
             # At once: while this copy holds the runner's ends, nobody sees them close.
             os.closerange(3, processes.own_descriptor_bound())
             with open(1, "w", encoding="ascii") as answer:
-                answer.writelines(f"{self._secrets.json(data) or ''}\n" for data in results)
+                for _, pending in self._in_hand:
+                    text, fault = pending.check()
+                    answer.write(f"{json.dumps(fault)}\t{text or ''}\n")
         finally:
             os._exit(0)
 
@@ -64,11 +86,16 @@ class LargeResults:
             else:
                 self._loop.unwatch(reading)
                 os.close(reading)
-                self._finish()
+                lines = (line.split("\t") for line in self._answer.decode().split("\n")[:-1])
+                self._finish([Checked(text or None, json.loads(fault)) for fault, text in lines])
 
-    def _finish(self) -> None:
-        lines = iter(self._answer.decode().split("\n")[:-1])  # too few, if the fork was killed
-        ended = [result._replace(result=next(lines, "") or None) for result in self._in_hand]
+    def _finish(self, answers: list[Checked]) -> None:
+        killed = Checked(None, "the result is lost: the process that checked it was killed")
+        given = iter(answers)
+        ended = [
+            with_result(result, next(given, killed), pending.is_needed)
+            for result, pending in self._in_hand
+        ]
         self._in_hand, self._answer = [], bytearray()
         self._report(ended)
         if self._waiting:

@@ -37,8 +37,8 @@ def main(folder: str, runner_id: str, listener: str) -> None:
 class Server:
     def __init__(self, folder: str, runner_id: str, listener: socket.socket) -> None:
         self._loop = Loop()
-        self._host = Host(self._loop, Cgroups(scope_name(runner_id)), self)
-        self._gates = Gates(self._host, folder)
+        self._host = Host(self._loop, Cgroups(scope_name(runner_id)), self, folder)
+        self._gates = Gates(self._host)
         self._deadlines = Deadlines(self._loop, self._stop)
         self._logs = Logs(self._loop, self._on_log_fault, os.stat(folder).st_dev)
         self._journal = Journal(journal_path(folder, runner_id))
@@ -72,7 +72,7 @@ class Server:
 
     def _is_done(self) -> bool:
         host = self._host
-        if not self._retired or host.running or self._logs.backlogs:
+        if not self._retired or host.running or self._gates.by_run or self._logs.backlogs:
             return False
         if self._shutting_down:
             return not host.children
@@ -213,6 +213,12 @@ class Server:
 
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         self._launch(None, spec, attempts)
+
+    def go_on(self, spec: Spec, attempt: Attempt) -> None:
+        """An attempt that has begun goes on without a daemon, but no worker is kept for more."""
+        if self._retired:
+            spec.pop("warm", None)
+        self._gates.add(None, spec, [attempt])
 
     def signalled(self, number: int, sender: int) -> None:
         # systemd signals every process in a scope, and to many programs a second TERM means KILL.

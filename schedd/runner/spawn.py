@@ -31,7 +31,7 @@ class Child(NamedTuple):
     reports: int | None
 
 
-def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None) -> Child:
+def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str | None) -> Child:
     """Raises OSError or ValueError. A later failure is told on the channel, with status 126 or 127.
 
     Descriptors 0 to 4 must be in use, so that none of those made here has such a number.
@@ -40,8 +40,13 @@ def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None) -> Child:
         **spec["env"],
         "SCHEDD_RUN_ID": str(attempt.run),
         "SCHEDD_SLOT": attempt.slot,
+        "SCHEDD_PREVIOUS_SLOT": attempt.previous_slot,
         "SCHEDD_ATTEMPT": str(attempt.number),
     }
+    if result_path:
+        env["SCHEDD_RESULT"] = result_path
+    if attempt.flow and "warm" not in spec:  # a warm worker sets them for each run
+        env["SCHEDD_FLOW_ID"], env["SCHEDD_FLOW_DIR"], env["SCHEDD_INPUTS"] = attempt.flow
     credentials = spec.get("credentials")
     command = command_for(spec)
     with ExitStack() as theirs, ExitStack() as ours:

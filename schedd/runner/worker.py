@@ -8,16 +8,17 @@ import os
 import resource
 import time
 from collections import deque
+from functools import partial
 
 from schedd.runner import reasons
-from schedd.runner.bootstrap.channel import LARGEST_PROGRESS, LARGEST_RESULT, LONGEST_TEXT
+from schedd.runner.bootstrap.channel import LARGEST_PROGRESS, LARGEST_RESULT, LONGEST_TEXT, UNFIT
 from schedd.runner.bootstrap_code import BOOTSTRAPS, marshalled
 from schedd.runner.execution import Execution, one_line
 from schedd.runner.host import Host, Stop
 from schedd.runner.loop import Alarm
 from schedd.runner.output import Event
 from schedd.runner.protocol import BATCH_SECONDS, Attempt, AttemptResult, Spec, Start
-from schedd.runner.results import LargeResults
+from schedd.runner.results import Checked, Pending, check, with_result
 from schedd.runner.retirement import Backoff, Retirement
 
 _LONGEST_REPORT = LARGEST_RESULT + 2 * LONGEST_TEXT
@@ -53,8 +54,8 @@ class Worker(Execution):
         self._has_returned = False  # the current run's work is done, and is not yet reported
         self._exception: str | None = None
         self._result = b""
-        self._large: dict[int, bytes] = {}  # by run, results that are not checked yet
-        self._large_results = LargeResults(host.loop, self.secrets, super().report)
+        self._has_told_exit = False
+        self._success_codes = spec.get("success_codes", (0,))
         self._events: list[Event] = []
         self._ended: list[AttemptResult] = []
 
@@ -67,7 +68,7 @@ class Worker(Execution):
         if not self._greeted:
             self._greeted = True
             held = self.child.holder == "fork"
-            keys = ("job", "entrypoint", "workdir", "args")
+            keys = ("job", "entrypoint", "workdir", "args", "success_codes")
             settings = {key: spec.get(key) for key in keys}
             self._readied_ahead = ahead and not held
             settings.update(warm=self.warm, ahead=self._readied_ahead)
@@ -183,30 +184,34 @@ class Worker(Execution):
             ended = ended._replace(cpu=None, memory=None)
         if self._has_returned:
             cause = ended.reason or reasons.exit_reason(status)
-            self._note(f"the function returned, but its result is not kept: {cause}")
-            self._pass_on()
-            return ended._replace(outcome="succeeded", exit_code=0, reason=None, last_line=None)
+            fault = f"the function returned, but its result is not kept: {cause}"
+            if not attempt.flow:
+                self._note(fault)
+                self._pass_on()
+            ended = ended._replace(outcome="succeeded", exit_code=0, reason=None, last_line=None)
+            return with_result(ended, Checked(None, fault), bool(attempt.flow))
         if not self.warm:
             return ended._replace(result=self._checked(attempt, self._result))
         if ended.outcome == "succeeded":
             return ended._replace(outcome="failed", reason="the worker exited during the run")
         return ended
 
-    def report(self, ended: list[AttemptResult]) -> None:
-        if self._large:
-            large = [result for result in ended if result.run in self._large]
-            ended = [result for result in ended if result.run not in self._large]
-            for result in large:
-                self._large_results.add(result, self._large.pop(result.run))
-        if ended:
-            super().report(ended)
+    def was_hindered(self) -> bool:
+        return not self._has_told_exit or bool(self._exception) or super().was_hindered()
 
     def _checked(self, attempt: Attempt, data: bytes) -> str | None:
-        """The result to store. A large one is None here, and `report` adds it."""
-        if len(data) > _ALWAYS_CHEAP and not self.secrets.is_cheap_json(data):
-            self._large[attempt.run] = data
-            return None
-        return self.secrets.json(data) if data else None
+        """The result to store. One that is large or unfit is None here, and left pending."""
+        if len(data) <= _ALWAYS_CHEAP or self.secrets.is_cheap_json(data):
+            text = self.secrets.json(data) if data else None
+            if text or not (data and attempt.flow):
+                return text
+        self.pending[attempt.run] = Pending(partial(self._check, data), bool(attempt.flow))
+        return None
+
+    def _check(self, data: bytes) -> Checked:
+        if data.startswith(UNFIT):
+            return Checked(None, self.secrets.reason(self._first_line(data.removeprefix(UNFIT))))
+        return check(self.secrets, data)
 
     def _note(self, text: str) -> None:
         self._log_start()
@@ -346,7 +351,7 @@ class Worker(Execution):
         elif kind == b"exit":
             _, _, _, _, self._result, failure = fields
             self._exception, self.note = self._read_failure(failure)
-            self._has_returned = False
+            self._has_returned, self._has_told_exit = False, True
         elif kind in (b"note", b"retire"):
             text = self.secrets.reason(self._first_line(b"\t".join(fields[1:])))
             (self._note if kind == b"note" else self._retire)(text)
@@ -360,16 +365,17 @@ class Worker(Execution):
         _, status, at, microseconds, result, failure = fields
         code = int(status) & 255
         exception = reason = tail = last_line = None
-        if code:
+        has_failed = failure or code not in self._success_codes
+        if has_failed:
             exception, why = self._read_failure(failure)
             reason = self.secrets.reason(why) or reasons.exit_reason(code)
         if self.output.unflushed:
-            tail, last_line = self.output.end_run(not code)
+            tail, last_line = self.output.end_run(not has_failed)
         if not self.started <= (finished := int(at) / 1e6) <= now:
             finished = max(self.started, min(finished, now))
         values = (
             attempt.run,
-            "failed" if code else "succeeded",
+            "failed" if has_failed else "succeeded",
             self.started,
             finished,
             code,
@@ -385,9 +391,10 @@ class Worker(Execution):
         attempt_result = tuple.__new__(AttemptResult, values)  # twice as quick as calling the class
         retirement = self._retirement
         retirement.runs += 1
-        retirement.failures = retirement.failures + 1 if code else 0
+        retirement.failures = retirement.failures + 1 if has_failed else 0
         self._log_start()
-        self._events.append((finished, attempt.run, reasons.end_line(attempt_result)))
+        if attempt.run not in self.pending:
+            self._events.append((finished, attempt.run, reasons.end_line(attempt_result)))
         self._ended.append(attempt_result)
         self.has_served, self._has_returned = True, False
         self.current, self.started = None, finished

@@ -27,7 +27,9 @@ def test_the_environment_is_clean_and_layered(home):
     keys = {"env_file": ["../first.env", "../second.env"], "env": {"C": "own"}}
     lines = output_of(home, "a", {"data": "kept out"}, command=["env"], **keys)
     me = pwd.getpwuid(os.geteuid())
-    assert dict(line.split("=", 1) for line in lines) == {
+    env = dict(line.split("=", 1) for line in lines)
+    assert env.pop("SCHEDD_RESULT").startswith(f"{home.instance.spool}/results/{me.pw_uid}/1-")
+    assert env == {
         "A": "first",
         "B": "second",
         "C": "own",
@@ -40,6 +42,7 @@ def test_the_environment_is_clean_and_layered(home):
         "SCHEDD_JOB": "a",
         "SCHEDD_RUN_ID": "1",
         "SCHEDD_SLOT": "",
+        "SCHEDD_PREVIOUS_SLOT": "",
         "SCHEDD_ATTEMPT": "1",
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         "PYTHONUNBUFFERED": "1",

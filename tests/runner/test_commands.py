@@ -78,6 +78,7 @@ def test_environment(runner, command):
         "SCHEDD_JOB": "job",
         "SCHEDD_RUN_ID": str(run),
         "SCHEDD_SLOT": "",
+        "SCHEDD_PREVIOUS_SLOT": "",
         "SCHEDD_ATTEMPT": "1",
     }
 

@@ -15,6 +15,7 @@ descriptor 4, a line each, with tabs between the fields:
     note  TEXT                            advice for the job's log
 
 FAILURE is the exception's class, a tab and the reason. In text, NUL stands for a newline.
+RESULT is JSON, or in a flow "!" and why the value has none.
 The runner does not wait on that pipe. A byte on descriptor 3 rings for it.
 
 These modules import each other only as `from .module import name`, which loader.py serves. They

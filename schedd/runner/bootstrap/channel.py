@@ -11,13 +11,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import BinaryIO, NoReturn
 
-    Attempt = tuple[int, int, str, str | None]  # run, number, slot, data
+    Flow = list[str]  # id, scratch folder, inputs file
+    # run, number, slot, data, previous slot, flow
+    Attempt = tuple[int, int, str, str | None, str, Flow | None]
     Exit = tuple[int, bytes, bytes]  # exit status, result, failure
 
 CHANNEL, REPORTS = 3, 4
 LARGEST_RESULT = 1 << 20
 LARGEST_PROGRESS = 4000
 LONGEST_TEXT = 8000
+UNFIT = b"!"
 
 _writing = RLock()  # a job's threads may report progress while a long result is written
 

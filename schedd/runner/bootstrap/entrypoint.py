@@ -6,11 +6,11 @@ import os
 import sys
 from os import getpid
 
-from .channel import LARGEST_PROGRESS, LARGEST_RESULT, as_field, note, tell
+from .channel import LARGEST_PROGRESS, LARGEST_RESULT, UNFIT, as_field, note, tell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
     from typing import Any
 
     from .channel import Attempt, Exit
@@ -38,12 +38,34 @@ class RunArgument:
 
     __module__ = "__main__"  # where pickle finds it, when a job hands it to a forked pool
 
-    def __init__(self, job: str, run: int, attempt: int, slot: str, data: str | None) -> None:
+    _inputs: Any = None
+
+    def __init__(self, job: str, attempt: Attempt) -> None:
         self.job = job
-        self.id = run
-        self.attempt = attempt
+        self.id, self.attempt, slot, data, self._previous_slot, self._flow = attempt
         self.slot = slot or None
         self.data = None if data is None else values().decode(data)
+
+    @property
+    def previous_slot(self) -> str | None:
+        return self._previous_slot or None
+
+    @property
+    def flow(self) -> str | None:
+        return self._flow[0] if self._flow else None
+
+    @property
+    def flow_dir(self) -> str | None:
+        return self._flow[1] if self._flow else None
+
+    @property
+    def inputs(self) -> Any:
+        if self._inputs is None and self._flow:
+            with open(self._flow[2], encoding="utf-8") as file:
+                self._inputs = values().decode(file.read())
+        elif self._inputs is None:
+            self._inputs = {"data": self.data, "results": {}}
+        return self._inputs
 
     def progress(self, value: object) -> None:
         """Show a small JSON-like value in `schedd status`."""
@@ -64,6 +86,7 @@ class Entrypoint:
         self.pid = getpid()
         self.loop: Any = None
         self.is_warm = settings["warm"]
+        self.success_codes = settings["success_codes"] or (0,)
         vars(sys.modules["__main__"])["RunArgument"] = RunArgument
         try:
             os.chdir(settings["workdir"])
@@ -95,7 +118,7 @@ class Entrypoint:
         """Never raises. Once the function has returned, nothing turns that into a failure."""
         try:
             if self.takes_run:
-                value = self.function(RunArgument(self.job, *attempt))
+                value = self.function(RunArgument(self.job, attempt))
             else:
                 value = self.function()
             if value is not None and type(value) not in (dict, list, str, int):
@@ -106,13 +129,15 @@ class Entrypoint:
             return 0, b"", b""
         kind = type(value)
         if not self.takes_run and kind is not bool and issubclass(kind, int):
-            return _exit_status(int.__add__(value, 0))
+            return _exit_status(int.__add__(value, 0), self.success_codes)
         if getpid() != self.pid:  # the job forked, and this is its child
             return 0, b"", b""
         if kind is int and -(1 << 64) < value < 1 << 64:
             return 0, b"%d" % value, b""
         # Encoding calls the job's own methods, which may hang, crash or use up the memory.
         tell(b"returned\n")
+        if attempt[5]:
+            return 0, _exact_result(value), b""
         try:
             result = values().encode(value, LARGEST_RESULT)
         except BaseException:
@@ -150,9 +175,26 @@ def failure(error: BaseException) -> Exit:
     return exit_of(error)
 
 
-def _exit_status(number: int) -> Exit:
-    if number == 0:
-        return 0, b"", b""
+def _exact_result(value: object) -> bytes:
+    """In a flow other steps read the result, so nothing may stand in for a part of it."""
+    try:
+        text: str = values().encode_exactly(value)
+    except RecursionError:
+        why = "the result is not JSON: it is nested too deeply"
+    except (TypeError, ValueError) as error:
+        why = f"the result is not JSON: {error}"
+    except BaseException as error:
+        why = f"the result is not JSON: encoding it raised {type(error).__name__}"
+    else:
+        if len(text) <= LARGEST_RESULT:
+            return text.encode()
+        why = f"the result takes {len(text):,} bytes, and the limit is 1 MiB"
+    return UNFIT + as_field(why.replace("\t", " "))
+
+
+def _exit_status(number: int, success_codes: Container[int]) -> Exit:
+    if number == 0 or number in success_codes:
+        return number, b"", b""
     shown = number if abs(number) < 1 << 64 else "a huge number"
     reason = f"the function returned {shown}, which is its exit status as it takes no run"
     return number & 255 or 1, b"", b"\t" + as_field(reason)

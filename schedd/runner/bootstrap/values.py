@@ -15,6 +15,7 @@ class Codec:
     def __init__(self) -> None:
         self.decode = JSONDecoder().decode
         self._strict = JSONEncoder(allow_nan=False, default=_text).encode
+        self.encode_exactly = JSONEncoder(allow_nan=False).encode
 
     def encode(self, value: object, limit: int) -> bytes:
         """Each part that JSON has no form for becomes text. Empty if the whole is too large."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from os import environb, putenv
+from os import environb, fsencode, putenv, unsetenv
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .channel import Attempt
+    from .channel import Attempt, Flow
 
 _VALUES_BEFORE_REUSE = 1000
-_LONGEST_ENTRY = 128
+_LONGEST_ENTRY = 4200  # a name and a path
+_OWN_NAMES = (b"SCHEDD_RUN_ID", b"SCHEDD_ATTEMPT", b"SCHEDD_SLOT", b"SCHEDD_PREVIOUS_SLOT")
+_FLOW_NAMES = (b"SCHEDD_FLOW_ID", b"SCHEDD_FLOW_DIR", b"SCHEDD_INPUTS")
 
 
 class RunVariables:
@@ -28,22 +30,40 @@ class RunVariables:
         self._buffers: dict[bytes, Any] = {}
         self._id_field: Any = None
         self._run_id: Any = None  # the value's part of its buffer, while that is in the environment
-        self._number, self._slot = 0, ""
+        self._number, self._slot, self._previous_slot = 0, "", ""
+        self._flow: Flow | None = None
 
     def forget(self) -> None:
         """Something else may have set the variables."""
         self._run_id, self._number = None, 0
 
     def set(self, attempt: Attempt) -> None:
-        run, number, slot, _ = attempt
+        run, number, slot, _, previous_slot, flow = attempt
         if self._run_id is None:
             self._put(b"SCHEDD_RUN_ID", b"%d" % run)
         else:
             self._run_id.value = self._python[b"SCHEDD_RUN_ID"] = b"%d" % run
-        if number != self._number or slot != self._slot:
-            self._number, self._slot = number, slot
+        if (
+            number != self._number
+            or slot != self._slot
+            or previous_slot != self._previous_slot
+            or flow != self._flow
+        ):
+            self._number, self._slot, self._previous_slot = number, slot, previous_slot
             self._put(b"SCHEDD_ATTEMPT", b"%d" % number)
             self._put(b"SCHEDD_SLOT", slot.encode())
+            self._put(b"SCHEDD_PREVIOUS_SLOT", previous_slot.encode())
+            if flow or self._flow:
+                self._set_flow(flow)
+
+    def _set_flow(self, flow: Flow | None) -> None:
+        self._flow = flow
+        for index, name in enumerate(_FLOW_NAMES):
+            if flow:
+                self._put(name, fsencode(flow[index]))
+            else:
+                self._python.pop(name, None)
+                unsetenv(name)
 
     def _put(self, name: bytes, value: bytes) -> None:
         self._python[name] = value
@@ -68,7 +88,7 @@ class RunVariables:
             return
         # Never freed, since the environment is read until the process has gone.
         libc.malloc.restype = ctypes.POINTER(ctypes.c_char * _LONGEST_ENTRY)
-        for name in (b"SCHEDD_RUN_ID", b"SCHEDD_ATTEMPT", b"SCHEDD_SLOT"):
+        for name in _OWN_NAMES + _FLOW_NAMES:
             self._buffers[name] = libc.malloc(_LONGEST_ENTRY).contents
         offset = len("SCHEDD_RUN_ID=")
         field = ctypes.c_char * (_LONGEST_ENTRY - offset)

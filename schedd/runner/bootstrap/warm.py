@@ -71,7 +71,8 @@ class _Worker:
             status, result, why = state.context.copy().run(entrypoint.call, attempt)
             if getpid() != entrypoint.pid:
                 _exit(status)
-            self._failures = self._failures + 1 if status else 0
+            has_failed = why or status not in entrypoint.success_codes
+            self._failures = self._failures + 1 if has_failed else 0
             last = (
                 not self._reset(status)
                 or attempt is attempts[-1]
