@@ -28,9 +28,7 @@ def on_started(engine: EngineState, event: RunsStarted) -> None:
 
 
 def on_ended(engine: EngineState, event: RunsEnded) -> None:
-    runs, state = event.runs, event.runs[0].state
-    if runs[0].trigger != "enqueue" or runs[-1].trigger != "enqueue":  # spares a queue's batches
-        runs = list(filter(_counts, runs))
+    runs, state = list(filter(_counts, event.runs)), event.runs[0].state
     if not runs or (entry := engine.jobs.get(event.job)) is None:
         return
     health = _Health(engine, entry, is_silent=event.origin == "cluster")

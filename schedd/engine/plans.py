@@ -77,12 +77,19 @@ def _node(job: Job) -> Node:
     return Node(job.depends_on, job.when, job.for_each, job.approve, job.step_of, [])
 
 
+def _step(engine: EngineState, group: Job, name: str) -> Job:
+    """A step whose name another file has taken keeps a place, so that its flows do not succeed."""
+    entry = engine.jobs.get(name)
+    is_own = entry is not None and entry.job.step_of == group.name
+    return entry.job if entry and is_own else Job(name, group.path, {"step_of": group.name})
+
+
 def _in_order(engine: EngineState, first: Job) -> list[Job]:
     """A depth-first walk with a stack of its own, since a chain can be any length."""
     later_steps: dict[str, list[Job]] = {}
 
     def onward(job: Job) -> Iterator[Job]:
-        steps = [engine.jobs[name].job for name in job.steps]
+        steps = [_step(engine, job, name) for name in job.steps]
         for step in steps:
             for parent in step.depends_on:
                 later_steps.setdefault(parent, []).append(step)

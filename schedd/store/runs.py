@@ -231,6 +231,7 @@ class RunStore:
 
     def discard(self, run: RunRecord) -> None:
         self.database.write("DELETE FROM runs WHERE id = ?", run.id)
+        self.flows.has_dropped |= run.flow == run.id
         self.totals[run.job, "open"] -= 1
         self.remember_ids()
 

@@ -160,7 +160,7 @@ def test_a_failed_parent_holds_its_child_back(world, host):
     assert host.runs("child")[0]["reason"].startswith("held back: ")
     host.enqueue("a")
     host.run_for(5)
-    assert [run["trigger"] for run in host.runs("child")] == ["dependency"]
+    assert [run["trigger"] for run in host.runs("child", "succeeded")] == ["dependency"]
 
 
 def test_a_cycle_does_not_run_for_ever(host):

@@ -1,6 +1,7 @@
 """Storing what becomes of the runs of flows. `progress` acts on it."""
 
 import os
+from operator import attrgetter
 
 from schedd.config.job import Job
 from schedd.engine import backfill, plans
@@ -21,6 +22,8 @@ from schedd.model import Flow, Item, RunRecord, Step, has_run
 MOST_RESULT_BYTES = 64 * 2**20  # of all the items of a step
 _NO_SPACE = "its result could not be kept: the state's disk is nearly full"
 _TOO_LARGE = "the results of its items take more than 64 MiB"
+
+_flow_of = attrgetter("flow")
 
 
 def on_claimed(engine: EngineState, event: RunsClaimed) -> None:
@@ -64,7 +67,7 @@ def save_flow(engine: EngineState, flow: Flow) -> None:
 def on_ended(engine: EngineState, event: RunsEnded) -> None:
     flows, entry = engine.store.flows, engine.jobs.get(event.job)
     has_children = entry is not None and event.origin == "host" and event.job in engine.children
-    if not has_children and event.runs[0].flow is None and event.runs[-1].flow is None:
+    if not has_children and not any(map(_flow_of, event.runs)):
         return
     by_flow: dict[int, list[RunRecord]] = {}
     for run in event.runs:

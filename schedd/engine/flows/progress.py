@@ -26,7 +26,7 @@ def advance(engine: EngineState, limit: int) -> None:
 
 
 def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
-    """Approve a step's run or, given any other run of a flow, all that await it there."""
+    """Approve a step's run or, given a flow's first run, all that await it in the flow."""
     flows = engine.store.flows
     runs = [run] if awaits_approval(run) else flows.awaiting_approval(run.flow or 0)
     if not runs or (run.id != run.flow and runs[0] is not run):
@@ -137,7 +137,8 @@ def _carry_out(loaded: LoadedFlow, step: Step, decision: Decision) -> None:
     if decision.kind == "skipped":
         step.state, step.cause, step.reason = "skipped", decision.cause, decision.cause
         return loaded.record(step, "skipped", "parent")
-    stop_reason = groups.stop_reason(loaded, step.job) if entry else registry.REMOVED
+    is_there = entry and entry.job.step_of == loaded.plan[step.job].group
+    stop_reason = groups.stop_reason(loaded, step.job) if is_there else registry.REMOVED
     if stop_reason:
         step.state, step.reason = "cancelled", stop_reason
         step.cause = rules.cause_of(step.job, "cancelled", None)

@@ -74,14 +74,17 @@ def cancel_flow(engine: EngineState, first: RunRecord) -> steering.Cancelled | N
 
 
 def abandon_all(engine: EngineState) -> None:
-    """Let no flow start anything more, whatever `when` says."""
+    """Let no flow start anything more, unless it has come no further than an enqueued run."""
     for flow in filter(None, map(engine.store.flows.get, engine.store.flows.open_ids())):
-        flow.cancels = 2
-        save_flow(engine, flow)
+        first = engine.store.flows.step(flow.id, flow.job)
+        has_gone_on = flow.id in engine.groups or (first and first.has_ended)
+        if flow.trigger != "enqueue" or has_gone_on:
+            flow.cancels = 2  # which spares no step, whatever its `when`
+            save_flow(engine, flow)
 
 
 def _retry_if_failed(engine: EngineState, flow: Flow, since: float, dry_run: bool) -> bool:
-    has_failed = any(step.state in FAILED for step in engine.store.flows.steps(flow.id))
+    has_failed = any(step.state in FAILED for step in LoadedFlow(engine, flow).steps.values())
     if not has_failed or flow.is_cleared or (flow.finished or engine.now) < since:
         return False
     try:
