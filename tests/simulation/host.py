@@ -34,6 +34,10 @@ def instant(text):
 NOON = int(instant("2030-01-07T12:00:00Z"))
 
 
+def _with_program(keys):
+    return keys if "entrypoint" in keys else {"command": "true"} | keys
+
+
 class Log(list):
     """In place of the daemon's log: (level, event, fields)."""
 
@@ -82,8 +86,12 @@ class Host:
         )
 
     def write(self, name, **keys):
-        program = {} if "entrypoint" in keys else {"command": "true"}
-        self._save(self.instance.jobs / f"{name}.toml", program | {"timezone": "UTC"} | keys)
+        """A job, or with `steps` each step, gets a command unless it has a program."""
+        if "steps" in keys:
+            keys["steps"] = {step: _with_program(own) for step, own in keys["steps"].items()}
+        else:
+            keys = _with_program(keys)
+        self._save(self.instance.jobs / f"{name}.toml", {"timezone": "UTC"} | keys)
 
     def remove(self, *names):
         for name in names:

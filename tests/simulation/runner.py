@@ -8,9 +8,10 @@ import signal
 import socket
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
-from schedd.runner import protocol
+from schedd.runner import protocol, waiting
 from schedd.runner.journal import Journal, journal_path
 from schedd.system.wire import Connection
 
@@ -19,9 +20,11 @@ _DYING_SECONDS = 0.001
 
 class Behaviour(NamedTuple):
     seconds: float
-    outcome: str = "succeeded"
+    outcome: str = "succeeded"  # or "failed", or "bad_result"
     output: str | None = None
     ignores_term: bool = False
+    result: object = None  # any JSON value
+    exit_code: int | None = None  # if given, this and the job's `success_codes` decide the outcome
 
 
 @dataclass(eq=False)
@@ -46,6 +49,14 @@ class Process:
     is_past_deadline: bool = False
     rest_of_batch: list = field(default_factory=list)
     batch_ends: float = 0.0
+    previous_slot: int | None = None
+    flow: str | None = None  # its id
+    flow_dir: Path | None = None
+    inputs: dict | None = None  # what the file held as it began
+    result: object = None
+    exit_code: int | None = None
+    is_condition: bool = False  # it is the job's `only_if`
+    order: list | None = None  # the Attempt that the daemon sent
 
     @property
     def job(self):
@@ -55,6 +66,19 @@ class Process:
     def is_unwatched(self):
         """Whether no runner sees it end. The run of a `run-once` is 0."""
         return self.outcome == "lost" or not self.run
+
+    def follow(self, behaviour):
+        self.outcome, self.exit_code = behaviour.outcome, behaviour.exit_code
+        self.output, self.result = behaviour.output, behaviour.result
+        self.ends, self.ignores_term = self.began + behaviour.seconds, behaviour.ignores_term
+        codes = [0] if self.is_condition else self.spec.get("success_codes", [0])
+        if self.exit_code is None:
+            is_failure = self.outcome == "failed"
+            self.exit_code = min({*range(1, 256)} - {*codes}) if is_failure else codes[0]
+        else:
+            self.outcome = "succeeded" if self.exit_code in codes else "failed"
+        if self.is_condition and self.outcome == "failed" and self.exit_code < 126:
+            self.outcome = "unmet"
 
     def terminate(self, now, outcome, reason, grace):
         if self.stopped_at is None:
@@ -209,27 +233,33 @@ class Runner:
         due = [launch for launch in self.armed if (launch["at"] or 0) <= now]
         self.armed = [launch for launch in self.armed if (launch["at"] or 0) > now]
         for launch in due:
-            spec, attempts, pid = launch["spec"], launch["attempts"], self._host.new_pid()
-            gate = spec["job"], spec.get("lock"), pid, 0, [attempt[0] for attempt in attempts]
-            self._journal.opening(now, [gate])
-            self._begin(spec, attempts, pid, self._tasks.now + protocol.BATCH_SECONDS)
+            self._open(launch["spec"], launch["attempts"])
+
+    def _open(self, spec, attempts):
+        pid, runs = self._host.new_pid(), [attempt[0] for attempt in attempts]
+        gate = spec["job"], spec.get("lock"), pid, 0, runs, "only_if" in spec
+        self._journal.opening(self._host.now, [gate])
+        self._begin(spec, attempts, pid, self._tasks.now + protocol.BATCH_SECONDS)
 
     def _begin(self, spec, attempts, pid, batch_ends):
-        run, number, slot, data = attempts[0][:4]
+        run, number, slot, data, previous_slot, flow = attempts[0]
         assert run not in self._running, f"run {run} was launched while it ran"
-        slot = int(datetime.fromisoformat(slot).timestamp()) if slot else None
-        host, now = self._host, self._tasks.now
-        if "warm" in spec and host.world.is_stalled(spec):
+        host, now, is_condition = self._host, self._tasks.now, "only_if" in spec
+        if "warm" in spec and not is_condition and host.world.is_stalled(spec):
             self._report("started", [protocol.Start(run, host.now, pid, 0)])
             return self._take_out(attempts, [it[0] for it in attempts], "unstarted", None)
         process = Process(
-            host, spec, run, number, slot, json.loads(data or "null"), pid, now, host.now
+            host, spec, run, number, _instant(slot), json.loads(data or "null"), pid, now, host.now
         )
         process.rest_of_batch, process.batch_ends = attempts[1:], batch_ends
-        seconds, process.outcome, process.output, process.ignores_term = host.world.begin(process)
-        process.ends = now + seconds
+        process.previous_slot, process.order = _instant(previous_slot), attempts[0]
+        process.is_condition = is_condition
+        if flow:
+            process.flow, process.flow_dir = flow[0], Path(flow[1])
+            process.inputs = json.loads(Path(flow[2]).read_text())
+        process.follow(host.world.begin(process))
         self._running[run] = process
-        self._report("started", [protocol.Start(run, process.started, pid, 0)])
+        self._report("started", [protocol.Start(run, process.started, pid, 0, is_condition)])
 
     def _end_what_is_due(self):
         now = self._tasks.now
@@ -246,15 +276,34 @@ class Runner:
                 self._take_out(rest, [attempt[0] for attempt in rest], "unstarted", None)
             if process.ends <= now:
                 del self._running[process.run]
+                if process.is_condition and process.outcome == "succeeded":
+                    self._open(_without_condition(spec), [process.order])
+                    continue
                 self._ended([self._result_of(process)])
                 if rest:
                     self._begin(spec, rest, process.pid, process.batch_ends)
 
     def _result_of(self, process):
-        code = {"succeeded": 0, "failed": 1}.get(process.outcome, 143)
+        outcome, started, code = process.outcome, process.started, process.exit_code
+        reason = {
+            "failed": f"{'only_if: ' * process.is_condition}exit status {code}",
+            "unmet": f"{waiting.UNMET}: exit status {code}",
+            "bad_result": "its result is not JSON",
+        }.get(outcome, process.reason)
+        has_result = outcome == "succeeded" and process.result is not None
         return protocol.AttemptResult(
-            *(process.run, process.outcome, process.started, max(process.started, self._host.now)),
-            exit_code=code,
-            reason="exit status 1" if code == 1 else process.reason,
+            *(process.run, outcome, None if outcome == "unmet" else started),
+            finished=max(started, self._host.now),
+            exit_code=code if process.stopped_at is None else 143,
+            result=json.dumps(process.result) if has_result else None,
+            reason=reason,
             tail=process.output if "tail" in process.spec else None,
         )
+
+
+def _instant(slot):
+    return int(datetime.fromisoformat(slot).timestamp()) if slot else None
+
+
+def _without_condition(spec):
+    return {key: value for key, value in spec.items() if key != "only_if"}

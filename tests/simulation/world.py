@@ -10,9 +10,9 @@ from tests.simulation.runner import Behaviour
 from tests.simulation.tasks import Tasks
 
 
-def taking(seconds, outcome="succeeded", output=None):
+def taking(seconds, outcome="succeeded", output=None, **rest):
     """A value for `World.behave`."""
-    return lambda process: Behaviour(seconds, outcome, output)
+    return lambda process: Behaviour(seconds, outcome, output, **rest)
 
 
 class World:
@@ -20,8 +20,9 @@ class World:
         self.folder, self.tasks, self.hosts = folder, Tasks(now), []
         self.behave = taking(0.5)  # says how an attempt of a job goes
         self.deliver = taking(0.001)  # and one of @notify or @ping
+        self.answer = taking(0.01)  # and an `only_if`, which says no with "failed"
         self.is_stalled = lambda spec: False  # whether a warm worker misses its batch's deadline
-        self.starts, self.deliveries = [], []
+        self.starts, self.deliveries, self.conditions = [], [], []
         self._alive = []
         self.cleanup = ExitStack()
         self.patch = self.cleanup.enter_context(pytest.MonkeyPatch.context())
@@ -43,10 +44,13 @@ class World:
     def begin(self, process):
         """Returns how the attempt is to go."""
         self.note_start(process)
+        if process.is_condition:
+            return self.answer(process)
         return (self.deliver if process.job.startswith("@") else self.behave)(process)
 
     def note_start(self, process):
-        (self.deliveries if process.job.startswith("@") else self.starts).append(process)
+        kind = self.conditions if process.is_condition else self.starts
+        (self.deliveries if process.job.startswith("@") else kind).append(process)
         self._alive = [*self.alive(), process]
 
     def alive(self):
