@@ -78,7 +78,11 @@ TRANSITIONS: dict[Event, Transition] = {
     "lose": Transition((*ACTIVE, *WAITING), "lost", "Nobody saw it end, and no retry is left."),
     "retry": Transition((*ACTIVE, "pending"), "retrying", "An attempt failed, and one is left."),
     "cancel": Transition((*WAITING, *ACTIVE), "cancelled", "It is cancelled, replaced or removed."),
-    "skip": Transition(("new", *WAITING), "skipped", "A pause or another run is in its way."),
+    "skip": Transition(
+        ("new", *WAITING, "claimed"),
+        "skipped",
+        "A pause, another run or its condition is in its way.",
+    ),
     "miss": Transition(("new", *WAITING, "claimed"), "missed", "It fell in downtime."),
     "conclude": Transition(("new", "pending", "running"), None, "Its flow gives it its result."),
     "reopen": Transition(FINAL, "ready", "Someone asks for a retry."),

@@ -31,6 +31,7 @@ ReasonCode = Literal[
     "parent",  # its parents' results do not call for it
     "superseded",  # by the same step of another flow
     "disabled",
+    "condition",  # `only_if` was not met
     "outage",  # a provisional record, until the cluster can be reached again
 ]
 
@@ -77,6 +78,7 @@ class RunRecord:
     flow: int | None = None
     item: int | None = None  # its place in a `for_each`, counted from 0
     as_of: int | None = None  # the slot that it works on, if it is not the job's own run for it
+    wait_until: float = 0.0  # when `wait_up_to` ends, once `only_if` has been unmet
 
 
 def awaits_approval(run: RunRecord) -> bool:

@@ -1,30 +1,60 @@
 """Turning claimed runs into `launch` orders, while the loop goes on with other work."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from schedd.config.job import Job
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import Loop, Task
+from schedd.engine.api import Engine
+from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch import spec
+from schedd.launch.accounts import Account
 from schedd.launch.spool import Spool, place_of
 from schedd.launch.surroundings import Steps, Surroundings, time_limit
+from schedd.model import Flow
 from schedd.runner.link import RunnerLink
-from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
-from schedd.system.helpers import Request
+from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Outcome, Spec
+from schedd.system.helpers import Call, Request
 from schedd.system.shortage import RETRY_SECONDS, is_shortage
 
+T = TypeVar("T")
 
-class _Launch:
-    __slots__ = ("at", "attempts", "deadlines", "job", "link", "request", "steps")
-    steps: Steps[Spec | None]
+_SECONDS_A_TURN = 0.005  # for making the files of one batch's flows
+
+# Like `Steps`, but None asks for a pause until the next turn.
+Preparing = Generator[Call | None, Any, T]
+
+
+class Launch:
+    __slots__ = (
+        "at",
+        "attempts",
+        "deadlines",
+        "flows",
+        "is_quiet",
+        "job",
+        "link",
+        "request",
+        "steps",
+    )
+    steps: Preparing[Spec | None]
 
     def __init__(
-        self, link: RunnerLink, job: Job, attempts: list[Attempt], at: float | None
+        self,
+        link: RunnerLink,
+        job: Job,
+        attempts: list[Attempt],
+        at: float | None,
+        flows: dict[int, Flow],
+        is_quiet: bool,
     ) -> None:
+        self.flows, self.is_quiet = flows, is_quiet  # the flows by run
         self.link, self.job, self.at = link, job, at
         self.attempts = {attempt.run: attempt for attempt in attempts}
         self.request: Request | None = None
@@ -42,19 +72,23 @@ class Preparations:
         instance: Instance,
         loop: Loop,
         helping: Helping,
+        engine: Engine,
         ended: Callable[[list[AttemptResult]], None],
     ) -> None:
         self._instance, self._loop, self._helping, self._ended = instance, loop, helping, ended
+        self._engine = engine
         self._surroundings = Surroundings(instance)
         self.spool = Spool(place_of(instance), self._surroundings.mounts)
-        self._by_run: dict[int, _Launch] = {}
-        self._postponed: list[_Launch] = []
+        self._by_run: dict[int, Launch] = {}
+        self._postponed: list[Launch] = []
 
     def close(self) -> None:
         self._surroundings.close()
 
-    def launch(self, link: RunnerLink, job: Job, attempts: list[Attempt], at: float | None) -> None:
-        self._begin(_Launch(link, job, attempts, at))
+    def launch(self, launch: Launch) -> None:
+        self._by_run.update(dict.fromkeys(launch.attempts, launch))
+        launch.steps = self._prepare(launch)
+        self._advance(launch, None, None)
 
     def obey(self, kind: str, payload: Any) -> None:
         """Apply one of the runner's orders to the runs that it does not have yet."""
@@ -73,12 +107,7 @@ class Preparations:
         """Drop the launches for a runner that has died. Its recovery takes their runs back."""
         self._remove([run for run, launch in self._by_run.items() if launch.link is link])
 
-    def _begin(self, launch: _Launch) -> None:
-        self._by_run.update(dict.fromkeys(launch.attempts, launch))
-        launch.steps = self._prepare(launch)
-        self._advance(launch, None, None)
-
-    def _prepare(self, launch: _Launch) -> Steps[Spec | None]:
+    def _prepare(self, launch: Launch) -> Preparing[Spec | None]:
         """Gives None if the job cannot be prepared before its slot."""
         job, surroundings = launch.job, self._surroundings
         has_files = job.env_file or job.secrets
@@ -88,9 +117,39 @@ class Preparations:
         found = yield from surroundings.survey(job, account)
         built = spec.build(job, self._instance, account, found)
         self.spool.give_result_folder(built, account)
+        if launch.is_quiet and "only_if" in built:
+            built["only_if"]["quiet"] = True
+        if launch.flows:
+            yield from self._give_flow_paths(launch, account)
         return built
 
-    def _advance(self, launch: _Launch, value: Any, error: Exception | None) -> None:
+    def _give_flow_paths(self, launch: Launch, account: Account) -> Preparing[None]:
+        spool, step = self.spool, launch.job.name
+        pause_at = time.monotonic() + _SECONDS_A_TURN
+        for run, flow in launch.flows.items():
+            if time.monotonic() > pause_at:
+                yield None
+                pause_at = time.monotonic() + _SECONDS_A_TURN
+            if not spool.has_admitted(flow.folder, account):
+                spool.scratch(flow.folder, account, (yield from self._users_of(flow)))
+            if run in launch.attempts:
+                text = partial(self._engine.inputs, flow, step)
+                inputs = yield from spool.inputs(flow.folder, flow.generation, step, account, text)
+            if attempt := launch.attempts.get(run):  # it may be called off in any pause
+                paths = FlowPaths(flow.name, spool.scratch_path(flow.folder), inputs)
+                launch.attempts[run] = attempt._replace(flow=paths)
+
+    def _users_of(self, flow: Flow) -> Steps[set[int]]:
+        """Those of all its steps, since a file gets its ACL when it is made."""
+        jobs = filter(None, map(self._engine.job, flow.nodes))
+        users = {job.user for job in jobs if not job.steps}
+        uids: set[int] = set()
+        for user in users if len(users) > 1 and os.geteuid() == 0 else ():
+            with suppress(ScheddError):  # that user's own step will say what is wrong
+                uids.add((yield from self._surroundings.account(user, None)).uid)
+        return uids
+
+    def _advance(self, launch: Launch, value: Any, error: Exception | None) -> None:
         try:
             call = launch.steps.throw(error) if error else launch.steps.send(value)
         except StopIteration as end:
@@ -106,10 +165,17 @@ class Preparations:
                 outcome: Outcome = "unstarted" if launch.is_ahead() else "failed"
                 self._end(list(launch.attempts), outcome, f"cannot start: {failure}")
         else:
+            if call is None:
+                return self._loop.spawn(self._resume(launch))
             resume = partial(self._advance, launch)
             launch.request = self._helping.submit(call, time_limit(launch.job), resume)
 
-    def _send(self, launch: _Launch, built: Spec) -> None:
+    def _resume(self, launch: Launch) -> Task:
+        if launch.attempts:
+            self._advance(launch, None, None)
+        yield from ()
+
+    def _send(self, launch: Launch, built: Spec) -> None:
         for run, (at, reason) in launch.deadlines.items():
             if at <= time.clock_gettime(time.CLOCK_BOOTTIME):
                 self._end([run], "stopped", reason)
@@ -120,7 +186,7 @@ class Preparations:
         for run in launch.attempts:
             del self._by_run[run]
 
-    def _postpone(self, launch: _Launch) -> None:
+    def _postpone(self, launch: Launch) -> None:
         if not self._postponed:
             self._loop.spawn(self._try_again())
         self._postponed.append(launch)
@@ -132,7 +198,7 @@ class Preparations:
         launches, self._postponed = self._postponed, []
         for launch in launches:
             if launch.attempts:
-                self._begin(launch)
+                self.launch(launch)
 
     def _end(self, runs: list[int], outcome: Outcome, reason: str | None) -> None:
         if removed := self._remove(runs):
@@ -144,6 +210,8 @@ class Preparations:
         for run in removed:
             launch = self._by_run.pop(run)
             del launch.attempts[run]
-            if launch.request and not launch.attempts:
-                self._helping.cancel(launch.request)
+            if not launch.attempts:
+                launch.steps.close()
+                if launch.request:
+                    self._helping.cancel(launch.request)
         return removed

@@ -10,7 +10,8 @@ from schedd.config.data import merge_data
 from schedd.daemon.enqueuers import Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
-from schedd.daemon.preparing import Preparations
+from schedd.daemon.preparing import Launch, Preparations
+from schedd.daemon.sweeping import Sweeper
 from schedd.engine.actions import Order, StartRuns
 from schedd.engine.api import Engine
 from schedd.instance import Instance
@@ -18,7 +19,6 @@ from schedd.runner import journal, protocol, reasons
 from schedd.runner.link import RunnerLink
 from schedd.store.runs import RunStore
 from schedd.system import processes
-from schedd.text import iso
 
 _RESTART_DELAY = 1.0
 _KILL_AFTER = 10.0
@@ -30,7 +30,10 @@ class Runners:
         self._links: dict[str, RunnerLink] = {}
         self._after_commit: list[Callable[[], None]] = []
         self._helping = Helping(loop)
-        self._preparations = Preparations(instance, loop, self._helping, self._end_unsent)
+        self._preparations = Preparations(instance, loop, self._helping, engine, self._end_unsent)
+        self._sweeper = Sweeper(
+            self._preparations.spool, loop, self._helping, store.flows, engine.active
+        )
         self.enqueuers = Enqueuers(loop, self._helping)
         self._rest_until = 0.0
         self._told_to_stop: set[int] = set()
@@ -85,6 +88,7 @@ class Runners:
         for step in self._after_commit:
             step()
         self._after_commit.clear()
+        self._sweeper.tend(self._engine.monotonic)
 
     def flush(self) -> None:
         for link in self._links.values():
@@ -115,16 +119,19 @@ class Runners:
         job, runs, at = start
         if (link := self._links.get(runs[0].runner or "")) is None:
             return  # it died after the claim, and its recovery has taken these runs back
-        attempts = [
-            protocol.Attempt(
-                run.id,
-                run.attempt,
-                iso(run.slot, job.zone) if run.slot else "",
-                merge_data(job.data, run.data),
-            )
-            for run in runs
-        ]
-        self._preparations.launch(link, job, attempts, at)
+        attempts, flows = [], {}
+        for run in runs:
+            data = merge_data(job.data, run.data)
+            if not (run.slot or run.flow or run.as_of):  # spares a queue's batches
+                attempts.append(protocol.Attempt(run.id, run.attempt, "", data))
+                continue
+            slot, previous_slot, flow = self._engine.context(job, run)
+            attempts.append(protocol.Attempt(run.id, run.attempt, slot, data, previous_slot))
+            if flow:
+                flows[run.id] = flow
+        # Of the tries of a condition, the log has the first and the last.
+        is_quiet = runs[0].wait_until > self._engine.now
+        self._preparations.launch(Launch(link, job, attempts, at, flows, is_quiet))
 
     def _end_unsent(self, results: list[protocol.AttemptResult]) -> None:
         self._engine.ended(results)
@@ -197,9 +204,11 @@ class Runners:
         orphans = [
             start for start in starts if allocations[start.run].runs[start.run].runner == runner
         ]
-        self._loop.spawn(self._supervise_orphans(runner, orphans))
+        self._loop.spawn(self._supervise_orphans(runner, orphans, snapshot.complete))
 
-    def _supervise_orphans(self, runner: str, orphans: list[protocol.Start]) -> Task:
+    def _supervise_orphans(
+        self, runner: str, orphans: list[protocol.Start], is_complete: bool
+    ) -> Task:
         """Hold a dead runner's processes to their timeouts, and their capacity until they end."""
         engine = self._engine
         stopping: dict[int, float] = {}
@@ -214,7 +223,7 @@ class Runners:
                 timeout = allocation.job.timeout if allocation.job else None
                 if not processes.is_alive(start.pid, start.pid_start):
                     orphans.remove(start)
-                    self._end_orphan(start, timeout if start.run in stopping else None)
+                    self._end_orphan(start, timeout if start.run in stopping else None, is_complete)
                 elif start.run in stopping:
                     if time.monotonic() > stopping[start.run]:
                         processes.stop_tree(start.pid, start.pid_start, signal.SIGKILL)
@@ -226,9 +235,11 @@ class Runners:
                     processes.stop_tree(start.pid, start.pid_start, signal.SIGTERM)
         self._after_commit.append(partial(journal.forget_runner, self._instance.runners, runner))
 
-    def _end_orphan(self, start: protocol.Start, timeout: float | None) -> None:
+    def _end_orphan(self, start: protocol.Start, timeout: float | None, is_complete: bool) -> None:
         engine = self._engine
-        if timeout is None:
+        if timeout is None and start.is_condition and is_complete:
+            engine.ended([protocol.AttemptResult(start.run, "unstarted", None, engine.now)])
+        elif timeout is None:
             engine.lost(start.run, "the runner was killed: the result is unknown")
         else:
             result = protocol.AttemptResult(start.run, "timed_out", start.at, engine.now)

@@ -44,7 +44,8 @@ def submit(
         permit = engine.coordinator.permit(job, overlapping=job.overlap == "allow") or Permit()
         waiting = len(capacity.waiting_slots(engine, entry)) + permit.waiting
         if _overlaps(engine, entry, permit, waiting):
-            if waiting or job.overlap == "skip":
+            is_one_behind = job.wait_up_to and _going(engine, entry) > job.concurrency
+            if waiting or job.overlap == "skip" or is_one_behind:
                 reason = f"overlap: {_rival(engine, entry, permit)}"
                 return record_skipped(engine, entry, request, "skip", "overlap", reason)
             is_replacing = job.overlap == "replace"
@@ -58,7 +59,10 @@ def submit(
     transitions.apply(engine, event, [run], items=items)
     reason = f"replaced by run {run.id}" if is_replacing else ""
     if reason and entry is not None and not launches.stop_oldest(engine, request.job, reason):
-        engine.coordinator.replace_oldest(entry.job)
+        if awaiting := capacity.slots_awaiting_condition(engine, entry):
+            transitions.end_unstarted(engine, "cancel", awaiting[:1], "cancel", reason)
+        else:
+            engine.coordinator.replace_oldest(entry.job)
     return run
 
 
@@ -114,9 +118,13 @@ def _overlaps(engine: EngineState, entry: ScheduledJob, permit: Permit, waiting:
     job = entry.job
     if job.overlap == "allow":
         return waiting >= MOST_WAITING_SLOTS
-    holders = capacity.holders(engine, ("job", job.name))
+    return permit.is_own or _going(engine, entry) + waiting >= job.concurrency
+
+
+def _going(engine: EngineState, entry: ScheduledJob) -> int:
+    holders = capacity.holders(engine, ("job", entry.job.name))
     running = sum(not capacity.is_backfill(allocation) for allocation in holders)
-    return permit.is_own or running + waiting >= job.concurrency
+    return running + len(capacity.slots_awaiting_condition(engine, entry))
 
 
 def _rival(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
@@ -126,5 +134,6 @@ def _rival(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
     if capacity.holders(engine, own):
         name = engine.coordinator.name_for_all(job, capacity.describe(engine, own), is_running=True)
         return f"{name} was still running"
-    name = next((f"run {run.id}" for run in capacity.waiting_slots(engine, entry)), "a run")
+    runs = capacity.slots_awaiting_condition(engine, entry) or capacity.waiting_slots(engine, entry)
+    name = f"run {runs[0].id}" if runs else "a run"
     return f"{engine.coordinator.name_for_all(job, name, is_running=False)} was still waiting"

@@ -50,7 +50,7 @@ def appetite(engine: EngineState, entry: ScheduledJob) -> int:
 
 
 def _batch_size(entry: ScheduledJob) -> int:
-    if entry.job.worker != "warm" or entry.job.rate_limit:
+    if entry.job.worker != "warm" or entry.job.rate_limit or entry.job.only_if:
         return 1
     return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))
 

@@ -78,6 +78,12 @@ def waiting_slots(engine: EngineState, entry: ScheduledJob) -> list[RunRecord]:
     return engine.store.waiting_slots(entry.job.name) if entry.has_waiting else []
 
 
+def slots_awaiting_condition(engine: EngineState, entry: ScheduledJob) -> list[RunRecord]:
+    """Those between two tries of `only_if`. They hold no capacity, but count for `overlap`."""
+    may_have_some = entry.has_waiting and entry.job.wait_up_to
+    return engine.store.slots_awaiting_condition(entry.job.name) if may_have_some else []
+
+
 def take(engine: EngineState, allocation: Allocation, *, is_group: bool = False) -> None:
     for resource in allocation.resources:
         engine.holders.setdefault(resource, {})[allocation] = None

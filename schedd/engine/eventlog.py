@@ -22,6 +22,9 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
             engine.log("info", "run succeeded", job=run.job, run=run.id, took=duration(took))
         elif run.state == "cancelled" and run.attempt:
             engine.log("info", "run cancelled", job=run.job, run=run.id, reason=run.reason)
+        elif run.reason_code == "condition":
+            if not _is_routine(run):
+                engine.log("info", "run skipped", job=run.job, run=run.id, reason=run.reason)
         elif run.state == "skipped" and run.slot is not None:
             engine.log(
                 "warning", "slot skipped", job=run.job, slot=iso(run.slot), reason=run.reason

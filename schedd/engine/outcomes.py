@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, launches, slots, timing, transitions
+from schedd.engine import capacity, conditions, launches, slots, timing, transitions
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
@@ -19,8 +19,12 @@ def started(engine: EngineState, starts: Iterable[Start]) -> None:
     for start in starts:
         allocation = engine.allocations.get(start.run)
         if allocation is not None and (run := allocation.runs[start.run]).state == "claimed":
-            launches.note_start(engine, run, start.at)
-            _note_starts(engine, allocation, [run])
+            if start.is_condition:
+                _settle_claim(engine, allocation, run)
+                conditions.note_try(engine, run)
+            else:
+                launches.note_start(engine, run, start.at)
+                _note_starts(engine, allocation, [run])
 
 
 def ended(engine: EngineState, results: Iterable[AttemptResult]) -> None:
@@ -53,13 +57,22 @@ def _end_together(
     entry = engine.jobs.get(allocation.name)
     job = entry.job if entry else allocation.job
     steps: list[tuple[Event, RunRecord]] = []
-    unannounced, unstarted, outputs, busy = [], [], {}, 0.0
+    unannounced, unstarted, unmet, outputs, busy = [], [], [], {}, 0.0
     for result in results:
         run = allocation.runs.pop(result.run)
         del engine.allocations[run.id]
         if result.outcome == "unstarted" or (not is_lost and _was_called_off(run, result)):
             unstarted.append(run)
             continue
+        if result.outcome == "unmet":
+            _settle_claim(engine, allocation, run)
+            if run.cancel_request is not None or _is_dropped(run):
+                unstarted.append(run)
+                continue
+            if (reason := conditions.failure(job, run, result)) is None:
+                unmet.append((run, result))
+                continue
+            result = result._replace(reason=reason)
         if run.state == "claimed":
             unannounced.append(run)
         _, _, run.started, run.finished, run.exit_code, run.cpu, run.memory, run.result = result[:8]
@@ -80,6 +93,8 @@ def _end_together(
         transitions.apply(engine, event, [run for _, run in group], outputs=outputs)
     for run in unstarted:
         _put_back(engine, entry, run)
+    for run, result in unmet:
+        conditions.wait_or_skip(engine, job, run, result)
     if entry is not None and steps:  # batches grow by steps and shrink at once
         entry.pace = max(busy / len(steps), entry.pace / 8, 1e-6)
 
@@ -90,14 +105,22 @@ def _was_called_off(run: RunRecord, result: AttemptResult) -> bool:
     return is_stopped and run.state == "claimed" and result.started is None
 
 
-def _note_starts(engine: EngineState, allocation: Allocation, runs: list[RunRecord]) -> None:
+def _is_dropped(run: RunRecord) -> bool:
+    return run.job_removed and TRIGGERS[run.trigger].removed == "cancel"
+
+
+def _settle_claim(engine: EngineState, allocation: Allocation, run: RunRecord) -> None:
+    """The gate has opened, so the run is no longer one that is armed for a slot ahead."""
     allocation.at = None
-    if entry := engine.jobs.get(allocation.name):
-        if entry.claim is runs[0]:
-            slots.confirm(engine, entry)
-        if entry.starts is not None:
-            entry.starts.extend(min(run.started or engine.now, engine.now) for run in runs)
-            engine.mark_ready(allocation.name)
+    if (entry := engine.jobs.get(allocation.name)) and entry.claim is run:
+        slots.confirm(engine, entry)
+
+
+def _note_starts(engine: EngineState, allocation: Allocation, runs: list[RunRecord]) -> None:
+    _settle_claim(engine, allocation, runs[0])
+    if (entry := engine.jobs.get(allocation.name)) and entry.starts is not None:
+        entry.starts.extend(min(run.started or engine.now, engine.now) for run in runs)
+        engine.mark_ready(allocation.name)
     engine.emit(RunsStarted(allocation.name, runs))
 
 
@@ -136,7 +159,7 @@ def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -
 def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
     """Whether a slot's run is too old to start, for no cause but a stalled daemon or runner."""
     has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
-    is_fresh_slot = run.slot is not None and not run.attempt and not has_waited
+    is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.wait_until)
     return is_fresh_slot and run.created < engine.now - job.catch_up_within
 
 
@@ -145,7 +168,7 @@ def _fail(
 ) -> Event:
     """Store an attempt that did not succeed, and say what follows for its run."""
     rule, request, run.cancel_request = TRIGGERS[run.trigger], run.cancel_request, None
-    is_removed, run.job_removed = run.job_removed and rule.removed == "cancel", False
+    is_removed, run.job_removed, run.wait_until = _is_dropped(run), False, 0.0
     is_cut_short = result.outcome == "stopped"  # by a cancel, a crash, a shutdown or a lost lease
     run.reason_code = "attempt"
     state: State = "timed_out" if result.outcome == "timed_out" else "lost" if is_lost else "failed"
@@ -158,7 +181,7 @@ def _fail(
     run.losses += is_cut_short
     if is_cut_short and run.losses <= rule.free_repeats:
         delay = 0.0
-    elif job is not None and run.retried < job.retries and run.exception != GAVE_UP:
+    elif job is not None and run.retried < job.retries and _may_retry(job, result):
         delay = _retry_delay(job, run.retried)
         run.retried += 1
     else:
@@ -172,6 +195,12 @@ def _fail(
     if run.trigger == "schedule" and run.started is None:  # lost while armed ahead of its slot
         run.due = max(run.due, run.created)
     return "retry"
+
+
+def _may_retry(job: Job, result: AttemptResult) -> bool:
+    if result.outcome == "failed" and result.exit_code in job.no_retry_codes:
+        return False
+    return result.outcome not in ("unmet", "bad_result") and result.exception != GAVE_UP
 
 
 def _retry_delay(job: Job, retried: int) -> float:

@@ -121,6 +121,8 @@ def _is_current(
     engine: EngineState, run: RunRecord, result: AttemptResult, is_complete: bool
 ) -> bool:
     """Whether the result is of the run's latest claim, and not one that was stored before."""
+    if result.outcome == "unmet" and not is_complete:  # it may be of any earlier try
+        return result.finished > (run.finished or 0)
     if result.outcome != "unstarted":
         return result.finished != run.finished
     if is_complete:

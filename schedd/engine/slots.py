@@ -68,6 +68,7 @@ def _is_clear(engine: EngineState, entry: ScheduledJob) -> bool:
         or capacity.obstacle(engine, job, overlapping=overlapping)
         or capacity.next_start_allowed(engine, entry) > engine.now
         or (not overlapping and capacity.waiting_slots(engine, entry))
+        or (not overlapping and capacity.slots_awaiting_condition(engine, entry))
     ):
         return False
     permit = engine.coordinator.permit(job, overlapping=overlapping)

@@ -42,6 +42,8 @@ def apply(
         store.add_like(runs[0], items)
     elif before == "new" or before in FINAL:
         for run in runs:
+            if event == "reopen":
+                run.wait_until = 0.0
             (store.add if before == "new" else store.reopen)(run)
     elif event == "claim":
         store.claim(runs)

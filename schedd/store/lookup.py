@@ -52,7 +52,8 @@ def attempts(database: Database, runs: Iterable[RunRecord]) -> dict[int, list[At
 
 def is_armed(run: RunRecord) -> bool:
     """Whether the record only stands ready for a slot that is about to come."""
-    return run.state == "claimed" and run.trigger == "schedule" and run.attempt == 1
+    is_first = run.attempt == 1 and run.reason_code != "condition"
+    return run.state == "claimed" and run.trigger == "schedule" and is_first
 
 
 def ended(

@@ -36,7 +36,7 @@ _UNTRIED = RUN[: RUN.index(", due")]
 _CHANGING = (
     *("state", "due", "in_cluster", "attempt", "retried", "losses", "runner", "cancel_request"),
     *("job_removed", "started", "finished", "exit_code", "cpu", "memory", "result", "exception"),
-    *("last_line", "reason", "reason_code", "count", "last_slot", "reopened"),
+    *("last_line", "reason", "reason_code", "count", "last_slot", "reopened", "wait_until"),
 )
 _SAVE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE id = ?"
 _saved_row = attrgetter(*_CHANGING, "id")
@@ -141,7 +141,9 @@ class RunStore:
 
     def add(self, run: RunRecord) -> None:
         # Binding None is slow, and a run that a cluster has just handed over has little else.
-        is_bare = run.state == "ready" and not (run.finished or run.flow or run.as_of)
+        is_bare = run.state == "ready" and not (
+            run.finished or run.flow or run.as_of or run.wait_until
+        )
         statement, row = (_ADD_BARE, _bare_row) if is_bare else (_ADD, _run_row)
         self.database.write(statement, TRIGGERS[run.trigger].lane, *row(run))
         self.totals[run.job, "open"] += 1
@@ -184,13 +186,6 @@ class RunStore:
     def _close(self, runs: Sequence[RunRecord]) -> None:
         job, state = runs[0].job, runs[0].state
         if state == "succeeded":
-            # The statement after this one is kept short, for runs that have nothing to clear.
-            others = [
-                r for r in runs if r.attempt > 1 or r.reopened or r.cancel_request or r.reason
-            ]
-            for run in others:
-                run.reason_code, run.cancel_request = "attempt" if run.reason else None, None
-                self.save([run])
             # Binding None is several times slower than binding a value, hence the stand-ins.
             self.database.write_many(
                 "UPDATE runs SET state = 'succeeded', data = NULL, exit_code = 0,"
@@ -201,6 +196,12 @@ class RunStore:
                     for r in runs
                 ],
             )
+            # That statement is kept short, for runs that have nothing else to store or clear.
+            for r in runs:
+                has_past = r.attempt > 1 or r.reopened or r.reason_code
+                if has_past or r.cancel_request or r.reason or r.exit_code:
+                    r.reason_code, r.cancel_request = "attempt" if r.reason else None, None
+                    self.save([r])
             self.totals[job, state] += len(runs)
         else:
             self.save(runs)
@@ -248,7 +249,10 @@ class RunStore:
 
     def shift_retries(self, job: str, seconds: float) -> None:
         self.database.write(
-            f"UPDATE runs SET due = max(1, due + ?) WHERE {_LATER} AND attempt > 0", seconds, job
+            "UPDATE runs SET due = max(1, due + ?1),"
+            " wait_until = iif(wait_until, max(1, wait_until + ?1), 0)"
+            f" WHERE {_LATER} AND (attempt OR wait_until)",
+            *(seconds, job),
         )
 
     # Reading runs
@@ -293,8 +297,8 @@ class RunStore:
     def ready(self, job: str, least_lane: int, limit: int) -> list[RunRecord]:
         """The runs that are next in line."""
         rows = self.database.rows(
-            "SELECT id, attempt OR reopened OR flow OR as_of, trigger, priority, slot, data, ref,"
-            f" key, created, waited_for FROM runs WHERE {_READY} AND lane >= ?"
+            "SELECT id, attempt OR reopened OR flow OR as_of OR wait_until, trigger, priority,"
+            f" slot, data, ref, key, created, waited_for FROM runs WHERE {_READY} AND lane >= ?"
             " ORDER BY lane DESC, priority DESC, id LIMIT ?",
             *(job, least_lane, limit),
         )
@@ -323,7 +327,12 @@ class RunStore:
     def waiting_slots(self, job: str) -> list[RunRecord]:
         """The job's slots that are due and wait for their first attempt, oldest first."""
         lane = TRIGGERS["schedule"].lane
-        return self.select(f"{_READY} AND lane = ? AND slot NOTNULL AND NOT attempt", job, lane)
+        untried = "slot NOTNULL AND NOT attempt AND NOT wait_until"
+        return self.select(f"{_READY} AND lane = ? AND {untried}", job, lane)
+
+    def slots_awaiting_condition(self, job: str) -> list[RunRecord]:
+        runs = self.waiting_of(job, ("schedule", "catch_up"))
+        return sorted((run for run in runs if run.wait_until), key=attrgetter("id"))
 
     def due_by(self, job: str, now: float) -> Batch:
         return self.batch(f"{_LATER} AND due <= ?", job, now)

@@ -157,6 +157,7 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN flow INTEGER;
     ALTER TABLE runs ADD COLUMN item INTEGER;
     ALTER TABLE runs ADD COLUMN as_of INTEGER;
+    ALTER TABLE runs ADD COLUMN wait_until REAL NOT NULL DEFAULT 0;
 
     -- Every attempt that did not succeed. One that did is its run's last, and is in `runs`.
     CREATE TABLE attempts (

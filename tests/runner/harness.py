@@ -61,8 +61,8 @@ class Driver:
         while not self.link.flush():
             select.select([], [self.link], [])
 
-    def launch_batch(self, data, *, at=None, **keys):
-        attempts = [Attempt(next(self.runs), 1, "", item) for item in data]
+    def launch_batch(self, data, *, at=None, flow=None, **keys):
+        attempts = [Attempt(next(self.runs), 1, "", item, "", flow) for item in data]
         self.send("launch", {"at": at, "spec": make_spec(self.path, **keys), "attempts": attempts})
         return [attempt.run for attempt in attempts]
 

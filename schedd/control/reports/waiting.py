@@ -16,7 +16,7 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
     if not view.is_current:
         return "the daemon to run"
     if run.state == "claimed":
-        return "its process to start"
+        return "its only_if to answer" if run.reason_code == "condition" else "its process to start"
     if run.state == "pending" and run.ref:
         return "the cluster to confirm that no other host has retried it"
     if run.state == "pending":
@@ -27,6 +27,9 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return "a valid file for the job"
     if hold := lifecycle.held_by(run.trigger, enabled=is_enabled, paused=is_paused):
         return _HOLDS[hold]
+    if run.due > view.now and run.wait_until:
+        left = duration(max(1, round(run.wait_until - view.now)))
+        return f"its only_if to be met, for up to {left} more"
     if run.due > view.now:
         left = duration(max(1, round(run.due - view.now)))
         return f"its retry in {left}" if run.attempt else f"a delay that ends in {left}"
