@@ -8,6 +8,7 @@ from schedd.text import printable
 
 TIMED_OUT = 124  # as timeout(1) has it
 INTERRUPTED = 130
+NOT_MET = 75  # EX_TEMPFAIL, for a run that its only_if skipped
 
 
 def note(text: str) -> None:

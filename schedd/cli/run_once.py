@@ -1,47 +1,70 @@
 """schedd run-once"""
 
+import json
 import os
-import shlex
 import signal
 import sys
-from contextlib import ExitStack, suppress
-from typing import Any
+import time
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import click
 
+from schedd.cli import approval, dry_run
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
-from schedd.cli.outcome import exit_status, note
+from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
 from schedd.config import folder
 from schedd.config.data import check_data, merge_data
+from schedd.config.followers import has_followers
 from schedd.config.job import Job
-from schedd.config.load import load_job
+from schedd.config.load import load_jobs, load_named
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
 from schedd.control.admission import admit
 from schedd.control.owner import daemon_uid
-from schedd.errors import ScheddError
+from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
-from schedd.launch import accounts, spec
+from schedd.launch import accounts
 from schedd.launch.blocking import Preparer
 from schedd.launch.spool import trial_spool
 from schedd.launch.surroundings import time_limit
-from schedd.runner.protocol import Attempt, AttemptResult, Spec
-from schedd.text import duration, printable
+from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths
+from schedd.text import iso, printable, suggestion
 
-_NOT_MET = os.EX_TEMPFAIL
+
+class _Request(NamedTuple):
+    instance: Instance
+    settings: Settings
+    jobs: list[Job]  # all of the file's
+    slot: int | None
+    data: str | None
+    force: bool
+    as_me: bool
+    approve: bool
 
 
 @click.command("run-once")
 @job_argument("target", metavar="[JOB|FILE]", required=False)
-@click.option("--data", metavar="JSON", help="The run's data.")
-@click.option("--dry-run", is_flag=True, help="Show what would run, and how.")
+@click.option("--step", metavar="NAME", help="Of a file of steps, run only this one.")
+@click.option("--data", metavar="JSON", help="The run's data, or the item of a for_each.")
+@click.option("--slot", metavar="TIME", help="Run as of this past slot.")
+@click.option("--inputs", metavar="JSON|@FILE", help="Its parents' results, by name.")
+@click.option("--approve", is_flag=True, help="Give every approval without asking.")
+@click.option("--dry-run", "is_dry", is_flag=True, help="Show what would run, and how.")
 @click.option("--force", is_flag=True, help="Start even if concurrency or a lock is at its limit.")
 @click.option("--as-me", is_flag=True, help="Run as yourself, not as the job's user.")
 @json_option
 def run_once_command(
-    target: str | None, data: str | None, dry_run: bool, force: bool, as_me: bool, as_json: bool
+    target: str | None,
+    step: str | None,
+    data: str | None,
+    slot: str | None,
+    inputs: str | None,
+    is_dry: bool,
+    as_json: bool,
+    **flags: bool,
 ) -> None:
-    """Try a job here and now, exactly as the daemon would start it.
+    """Try a job or a file of steps here and now, exactly as the daemon would start it.
 
     It needs no daemon, shows the job's output, and exits with its status: 124 after its timeout,
     128+n after signal n, 75 if only_if is not met. There is no history, retry or notification.
@@ -51,39 +74,133 @@ def run_once_command(
     Examples:
       schedd run-once backup
       schedd run-once ./send-mail.toml --data '{"to": "ada@example.org"}'
+      schedd run-once etl --slot yesterday
+      schedd run-once etl --step report --inputs '{"load": 120}'
     """
     instance = chosen_instance()
     if target is None:
+        if step is not None:
+            raise click.UsageError("Name the JOB or FILE that has the step.")
         return _list_jobs(instance, as_json)
-    if as_json and not dry_run:
+    if as_json and not is_dry:
         raise click.UsageError("A run prints the job's own output. Use --json with --dry-run.")
     if data is not None:
         check_data(data)
     settings = load_settings(instance)
-    job = _load(instance, settings, target)
+    job, jobs = _load(instance, settings, target)
+    if step is not None:
+        job = _step_named(jobs, step)
+    request = _Request(instance, settings, jobs, _slot_named(jobs[0], slot), data, **flags)
+    if not job.steps:
+        return _run_alone(request, job, _read_results(inputs), is_dry, as_json)
+    if inputs is not None:
+        raise click.UsageError("In a whole flow, the steps make the inputs. Add --step NAME.")
+    if is_dry:
+        return _show_flow(request, as_json)
+    _run_flow(request)
+
+
+def _run_alone(
+    request: _Request, job: Job, results: str | None, is_dry: bool, as_json: bool
+) -> None:
+    instance, head = request.instance, request.jobs[0]
     with Preparer(instance) as preparer:
-        account = preparer.account(None, None) if as_me else _account_of(preparer, instance, job)
+        account = _account_of(preparer, request, job)
         built = preparer.spec(job, account)
-    data = merge_data(job.data, data)
-    if dry_run:
-        return _print_plan(_plan(instance, job, account, built, data), as_json)
+    data = merge_data(job.data, request.data)
+    is_in_flow = bool(job.step_of or job.depends_on) or has_followers(
+        instance, job, request.settings
+    )
+    if results is not None and not (job.step_of or job.depends_on):
+        raise click.UsageError(f'"{printable(job.name)}" has no parents, and so takes no --inputs.')
+    if is_dry:
+        return dry_run.print_job(dry_run.job_plan(instance, job, account, built, data), as_json)
+    if job.for_each and request.data is None:
+        raise click.UsageError(f'"{printable(job.name)}" runs once an item. Give one with --data.')
+    if job.approve and not request.approve:
+        _require_approval(job)
 
     from schedd.runner.foreground import run_here
 
     with ExitStack() as stack:
-        hold = None
+        hold, paths = _hold(stack, request, job), None
         try:
-            hold = stack.enter_context(admit(instance, job, settings, force=force))
-        except OSError as error:
-            note(f"concurrency and lock were not checked: {instance.state}: {error.strerror}")
-        with suppress(OSError):  # as in the daemon, a job runs even with no place for a result
-            stack.enter_context(trial_spool(instance)).give_result_folder(built, account)
-        result = run_here(built, Attempt(0, 1, "", data), hold, job.wait_up_to)
+            spool = stack.enter_context(trial_spool(instance))
+        except OSError:  # as in the daemon, a job runs even with no place for a result
+            if is_in_flow:
+                raise
+        else:
+            spool.give_result_folder(built, account)
+        if is_in_flow:
+            flow_data = merge_data(head.data, None if job.for_each else request.data)
+            inputs = f'{{"data": {flow_data or "null"}, "results": {results or "{}"}}}\n'
+            scratch = spool.scratch("0", account)
+            paths = FlowPaths("0", scratch, spool.inputs_now("0", job.name, account, [inputs]))
+        slots = request.slot, head.slot_before(request.slot)
+        slot, previous = (iso(it, head.zone) if it else "" for it in slots)
+        result = run_here(built, Attempt(0, 1, slot, data, previous, paths), hold, job.wait_up_to)
     if result.reason and result.reason != f"exit status {result.exit_code}":
         note(result.reason)
     if result.result is not None:
         note(f"result: {result.result}")
     sys.exit(_status(result))
+
+
+def _run_flow(request: _Request) -> None:
+    from schedd.cli.run_flow import run_flow
+    from schedd.control.trial_attempt import Setting
+
+    instance, (head, *steps) = request.instance, request.jobs
+    with Preparer(instance) as preparer:
+        users = {step.name: _account_of(preparer, request, step) for step in steps if step.enabled}
+    if head.depends_on:
+        note(f"{head.name} runs alone here, so it has no results of {', '.join(head.depends_on)}")
+    with ExitStack() as stack:
+        _hold(stack, request, head)
+        spool = stack.enter_context(trial_spool(instance))
+        setting = Setting(instance, request.settings, spool, request.force)
+        status = run_flow(
+            setting, request.jobs, users, request.slot, request.data, approve=request.approve
+        )
+    sys.exit(status)
+
+
+def _show_flow(request: _Request, as_json: bool) -> None:
+    instance, (head, *steps) = request.instance, request.jobs
+    plans = []
+    with Preparer(instance) as preparer:
+        for step in steps:
+            launch: dry_run.Plan | str = "it is skipped, since it has enabled = false"
+            if step.enabled:
+                account = _account_of(preparer, request, step)
+                data = merge_data(step.data, None if step.depends_on else request.data)
+                try:
+                    built = preparer.spec(step, account)
+                    launch = dry_run.job_plan(instance, step, account, built, data)
+                except ScheddError as error:  # an earlier step may yet make what is missing
+                    launch = str(error)
+            plans.append(dry_run.step_plan(step, launch))
+    dry_run.print_flow(head, plans, as_json)
+
+
+def _hold(stack: ExitStack, request: _Request, job: Job) -> int | None:
+    instance = request.instance
+    try:
+        return stack.enter_context(admit(instance, job, request.settings, force=request.force))
+    except OSError as error:
+        note(f"concurrency and lock were not checked: {instance.state}: {error.strerror}")
+        return None
+
+
+def _require_approval(job: Job) -> None:
+    if not approval.can_ask():
+        raise ScheddError(f'"{job.name}" did not run: {approval.NO_TERMINAL}.')
+    try:
+        approval.ask(job.name)
+        if not approval.read_answer():
+            raise ScheddError(f'"{job.name}" did not run: {approval.REFUSED}.')
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
 
 
 def _list_jobs(instance: Instance, as_json: bool) -> None:
@@ -97,21 +214,60 @@ def _list_jobs(instance: Instance, as_json: bool) -> None:
         note(f"there are no jobs in {instance.jobs}. You can also name a file.")
 
 
-def _load(instance: Instance, settings: Settings, target: str) -> Job:
+def _load(instance: Instance, settings: Settings, target: str) -> tuple[Job, list[Job]]:
+    """The job or step that was named, and all the jobs of its file."""
     is_file = "/" in target or (os.path.isfile(target) and folder.job_name(target) is not None)
     if not is_file or folder.files_of(instance, target):
-        return load_job(folder.find_job(instance, target), settings)
+        return load_named(instance, target, settings)
     path = os.path.abspath(target)
     if os.path.realpath(os.path.dirname(path)) == os.path.realpath(instance.jobs):
-        return load_job(instance.jobs / os.path.basename(path), settings)
-    # Naming a file is as good as running a script: the caller vouches for it.
-    job = load_job(path, settings, check_trust=False)
-    if reason := distrust(path, daemon_uid(instance)):
-        note(f"the daemon would refuse this file where it is: {reason}")
-    return job
+        jobs = load_jobs(instance.jobs / os.path.basename(path), settings)
+    else:  # naming a file is as good as running a script: the caller vouches for it
+        jobs = load_jobs(path, settings, check_trust=False)
+        if reason := distrust(path, daemon_uid(instance)):
+            note(f"the daemon would refuse this file where it is: {reason}")
+    return jobs[0], jobs
 
 
-def _account_of(preparer: Preparer, instance: Instance, job: Job) -> accounts.Account:
+def _step_named(jobs: list[Job], typed: str) -> Job:
+    head, *steps = jobs
+    for step in steps:
+        if typed in (step.short_name, step.name):
+            return step
+    hint = suggestion(typed[:100], (step.short_name for step in steps))
+    raise NotFound(f'"{head.name}" has no step "{printable(typed)}".{hint}')
+
+
+def _slot_named(job: Job, typed: str | None) -> int | None:
+    if typed is None:
+        return None
+    from schedd.config.slots import named_slot
+
+    return named_slot(job, typed, time.time())
+
+
+def _read_results(typed: str | None) -> str | None:
+    """The JSON text of `results`, which may come within a copy of a run's inputs file."""
+    if typed is None:
+        return None
+    try:
+        if typed.startswith("@"):
+            with open(typed[1:], encoding="utf-8-sig") as file:
+                typed = file.read()
+        results = json.loads(typed)
+        if isinstance(results, dict) and results.keys() == {"data", "results"}:
+            results = results["results"]
+        if not isinstance(results, dict):
+            raise ValueError('expected results by name, such as {"list": [1, 2]}')
+        return json.dumps(results, ensure_ascii=False, allow_nan=False)
+    except (OSError, ValueError, RecursionError) as error:
+        raise click.BadParameter(printable(str(error)), param_hint="--inputs") from None
+
+
+def _account_of(preparer: Preparer, request: _Request, job: Job) -> accounts.Account:
+    if request.as_me:
+        return preparer.account(None, None)
+    instance = request.instance
     daemon = daemon_uid(instance)
     account = preparer.account(job.user or str(daemon), job.group, time_limit(job))
     if daemon not in (0, account.uid):
@@ -133,45 +289,5 @@ def _status(result: AttemptResult) -> int:
     if result.outcome == "stopped" and by_signal in signal.Signals.__members__:
         return 128 + signal.Signals[by_signal]
     if result.outcome == "unmet":
-        return _NOT_MET
+        return NOT_MET
     return exit_status(result.outcome, result.exit_code)
-
-
-def _plan(
-    instance: Instance, job: Job, account: accounts.Account, built: Spec, data: str | None
-) -> dict[str, Any]:
-    # Only the values that schedd itself sets are shown: any other may be a password.
-    own = spec.own_variables(job, instance, account)
-    command = built.get("argv") or [*job.shell, "-c", built.get("script", "")]
-    return {
-        "job": job.name,
-        "file": job.path,
-        "user": account.name,
-        "uid": account.uid,
-        "gid": account.gid,
-        "workdir": built["workdir"],
-        "command": None if job.entrypoint else command,
-        "only_if": job.only_if,
-        "entrypoint": job.entrypoint,
-        "python": built.get("python"),
-        "args": built.get("args"),
-        "data": None if data is None else f"{len(data.encode()):,} bytes",
-        "timeout": job.timeout,
-        "env": {
-            name: value if value == own.get(name) and name not in job.secrets else None
-            for name, value in built["env"].items()
-        },
-    }
-
-
-def _print_plan(plan: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        return print_json(plan)
-    plan["user"] += f" (uid {plan.pop('uid')}, gid {plan.pop('gid')})"
-    plan["timeout"] = plan["timeout"] and duration(plan["timeout"])
-    variables = plan.pop("env")
-    rows = [(key, shlex.join(it) if isinstance(it, list) else it) for key, it in plan.items() if it]
-    for count, (name, value) in enumerate(variables.items()):
-        rows.append(("" if count else "env", f"{name}={'(hidden)' if value is None else value}"))
-    for label, text in rows:
-        click.echo(f"{label:<11} {printable(text)}")

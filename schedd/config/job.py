@@ -367,6 +367,9 @@ class Job(Record):
         parsed = self._parsed() if self.schedule else None
         return parsed if isinstance(parsed, str) else None
 
+    def slot_before(self, slot: int | None) -> int | None:
+        return self.timetable.previous(slot - 1) if slot and self.timetable else None
+
     def _parsed(self) -> "Schedule | str":
         try:
             return self._timetable

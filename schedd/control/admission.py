@@ -19,11 +19,20 @@ from schedd.system import processes
 _REPLY_SECONDS = 15
 
 
+class NoCapacity(ScheddError):
+    def __init__(self, job: str, obstacle: str) -> None:
+        super().__init__(
+            f'"{job}" cannot start now: it would have to wait for {obstacle}. '
+            "Try later, or use --force."
+        )
+        self.obstacle = obstacle
+
+
 @contextmanager
 def admit(instance: Instance, job: Job, settings: Settings, *, force: bool) -> Iterator[int]:
     """Hold capacity for the job, and yield the descriptor of the hold's file.
 
-    Raises ScheddError if there is no capacity, and OSError if the state cannot be written.
+    Raises NoCapacity if there is no capacity, and OSError if the state cannot be written.
     """
     with as_owner(instance), _one_at_a_time(instance):
         # First the hold: a daemon that is not there to be told will read it as it starts.
@@ -36,10 +45,7 @@ def admit(instance: Instance, job: Job, settings: Settings, *, force: bool) -> I
         if obstacle and not force:
             os.close(descriptor)
             path.unlink()
-            raise ScheddError(
-                f'"{job.name}" cannot start now: it would have to wait for {obstacle}. '
-                "Try later, or use --force."
-            )
+            raise NoCapacity(job.name, obstacle)
     try:
         yield descriptor
     finally:
@@ -70,8 +76,11 @@ def _obstacle_on_disk(instance: Instance, job: Job, settings: Settings) -> str |
         for start, name, lock in snapshot.live:
             if snapshot.complete and processes.is_alive(start.pid, start.pid_start):
                 others.setdefault((start.pid, start.pid_start), (Holder(name, start.run), lock))
+    # The run of a file of steps has no process, but a step that the daemon started shows it.
+    step = next((it for it, _ in others.values() if it.run and it.job in job.steps), None)
+    users = [*others.values(), *([(Holder(job.name, step.run), None)] if step else [])]
 
     def holders(resource: Resource) -> list[Holder]:
-        return [it for it, lock in others.values() if resource in resources(it.job, lock)]
+        return [it for it, lock in users if resource in resources(it.job, lock)]
 
     return first_full(run_once_resources(job.name, job.lock), holders, job.concurrency, settings)

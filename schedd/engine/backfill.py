@@ -3,15 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from schedd.config.job import Job
 from schedd.engine import admission, capacity, plans
 from schedd.engine.actions import Request
 from schedd.engine.events import RunsEnded
 from schedd.engine.state import EngineState
-
-
-def slot_before(job: Job, slot: int | None) -> int | None:
-    return job.timetable.previous(slot - 1) if slot and job.timetable else None
 
 
 def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
@@ -53,4 +48,4 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
     if job.schedule and event.runs[0].state == "succeeded" and not plans.begins_flows(engine, job):
         for run in event.runs:
             if slot := run.slot or run.as_of:
-                engine.store.flows.note_success(job.name, slot, slot_before(job, slot))
+                engine.store.flows.note_success(job.name, slot, job.slot_before(slot))

@@ -33,6 +33,15 @@ def run_here(
     return in_scope or _Foreground(None, hold).run(spec, attempt, wait_up_to)
 
 
+def write_fully(stream: str, data: bytes) -> None:
+    """Write to this process's "out" or "err"."""
+    descriptor = 1 if stream == "out" else 2
+    with suppress(OSError):  # whoever was reading has left; the job goes on
+        while data:
+            select.select([], [descriptor], [])
+            data = data[os.write(descriptor, data) :]
+
+
 def _add_to_hold(hold: int | None, process: processes.Identity) -> None:
     if hold is not None:
         with suppress(OSError):  # a full disk: the hold then lasts as long as `run-once` does
@@ -154,11 +163,7 @@ class _Foreground:
         return self
 
     def write(self, run: int, stream: str, data: bytes) -> None:
-        descriptor = 1 if stream == "out" else 2
-        with suppress(OSError):  # whoever was reading has left; the job goes on
-            while data:
-                select.select([], [descriptor], [])
-                data = data[os.write(descriptor, data) :]
+        write_fully(stream, data)
 
     def tell(self, events: list[Event]) -> None:
         for _, run, text in events:

@@ -16,7 +16,7 @@ def test_output_status_and_no_history(home):
 
 
 def test_it_sees_what_a_run_by_the_daemon_sees(home):
-    script = "id; pwd; umask; nice; env | grep -v ^SCHEDD_RUN_ID= | sort"
+    script = r"id; pwd; umask; nice; env | sed -E 's/^(SCHEDD_(RUN_ID|RESULT)=).*/\1/' | sort"
     home.write_job("job", command=script, env={"A": "b"}, umask="027", nice=19, workdir="..")
     home.start()
     here = home.run("run-once", "job").stdout

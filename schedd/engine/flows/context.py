@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from schedd.config.data import merge_data
 from schedd.config.job import Job
-from schedd.engine import backfill, plans
+from schedd.engine import plans
 from schedd.engine.actions import RunContext
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.state import EngineState
@@ -20,7 +20,7 @@ def of_run(engine: EngineState, job: Job, run: RunRecord) -> RunContext:
     if run.flow is None or (step := flows.step(run.flow, run.job)) is None:
         if slot is None:
             return _NOTHING
-        flow, previous = None, backfill.slot_before(job, slot)
+        flow, previous = None, job.slot_before(slot)
     else:
         flow, slot, previous = flows.get(run.flow), step.slot, step.previous_slot
         job = source.job if (source := engine.jobs.get(step.source)) else job

@@ -4,7 +4,7 @@ import os
 from operator import attrgetter
 
 from schedd.config.job import Job
-from schedd.engine import backfill, plans
+from schedd.engine import plans
 from schedd.engine.events import (
     FlowChanged,
     GroupStopped,
@@ -47,7 +47,7 @@ def begin(engine: EngineState, job: Job, run: RunRecord) -> Flow:
     is_asked_for = run.trigger == "manual" and (run.as_of is not None or run.data is not None)
     is_independent = is_asked_for or run.trigger in ("enqueue", "backfill")
     flow = Flow(run.id, job.name, run.trigger, is_independent, plans.text_for(engine, job))
-    flow.slot, flow.previous_slot = slot, backfill.slot_before(job, slot)
+    flow.slot, flow.previous_slot = slot, job.slot_before(slot)
     flow.data, flow.created, flow.token = run.data, engine.now, os.urandom(4).hex()
     run.flow = flow.id
     engine.store.flows.add(flow)
