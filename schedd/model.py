@@ -240,7 +240,7 @@ class JobState:
     paused_at: float | None = None
     pause_reason: str = ""
     blocked_by: str = ""  # what its waiting runs wait for
-    parents_awaited: str = ""  # a JSON list of those in other flows, once one parent has ended
+    parents_awaited: str = ""  # JSON, for `awaited_slots`, once one parent has ended
     skipped_range: int = 0  # the record that further skipped slots may join
     recent: str = ""  # LETTERS of the latest results, newest last
     last_run: int = 0
@@ -261,6 +261,11 @@ class JobState:
         """Those of the parents that have yet to succeed."""
         listed = json.loads(self.parents_awaited) if self.parents_awaited else parents
         return [parent for parent in parents if parent in listed]
+
+    def awaited_slots(self) -> dict[str, int | None]:
+        """The parents in other flows that it waits for, each with the slot if that is known."""
+        listed = json.loads(self.parents_awaited or "{}")
+        return listed if isinstance(listed, dict) else dict.fromkeys(listed)  # as migrated
 
 
 def failure_text(reason: str, last_line: str | None) -> str:

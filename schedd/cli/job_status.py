@@ -1,14 +1,13 @@
 """One job in full, for `schedd status JOB`."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from typing import Any
 
 from schedd.cli.history import runs_table
 from schedd.cli.listing import condition, next_slot, strip
-from schedd.cli.tables import paint, relative, wrap
+from schedd.cli.tables import clock, paint, relative, wrap
 from schedd.control.reports.detail import as_typed
-from schedd.text import printable, wall_time
+from schedd.text import printable
 
 _MOST_RUNNING = 10
 _LONGEST_VALUE = 8  # lines
@@ -44,7 +43,7 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     again = f" ({failures} failed runs in a row)" if failures > 1 else ""
     yield "trouble", job["trouble"] and job["trouble"] + again
     yield "paused", job["paused"] and f"{relative(job['paused_at'])} ({job['pause_reason']})"
-    yield "next", job["next"] and f"{next_slot(job['next'])}, at {_clock(job['next'])}"
+    yield "next", job["next"] and f"{next_slot(job['next'])}, at {clock(job['next'])}"
     held = f", for {job['held_by']}" if job["held_by"] else ""
     yield "waiting", f"{job['waiting']:,}{held}" if job["waiting"] else None
     yield "awaits", ", ".join(job["parents_awaited"])
@@ -56,7 +55,3 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     yield "in all", ", ".join(f"{n:,} {state}" for state, n in job["totals"].items() if n)
     yield "file", job["file"]
     yield "log", job["log"]
-
-
-def _clock(moment: str) -> str:
-    return wall_time(datetime.fromisoformat(moment).timestamp())

@@ -12,7 +12,7 @@ from datetime import datetime
 
 import click
 
-from schedd.text import duration, printable
+from schedd.text import duration, printable, wall_time
 
 Cell = str | tuple[str, str | None]  # text, or text and its colour
 
@@ -154,6 +154,11 @@ def relative(moment: str | None) -> str:
     age = seconds_since(moment)
     amount = duration(max(1, round(abs(age))))
     return f"{amount} ago" if age >= 0 else f"in {amount}"
+
+
+def clock(moment: str) -> str:
+    """An ISO 8601 time as the host's clock shows it."""
+    return wall_time(datetime.fromisoformat(moment).timestamp())
 
 
 def show(lines: Iterable[str]) -> None:

@@ -6,11 +6,14 @@ from itertools import islice
 
 from schedd.model import AttemptRecord, RunRecord
 from schedd.store.database import Database
+from schedd.store.flows import is_made_good
 from schedd.store.runs import ATTEMPT, RUN
 from schedd.store.schema import HISTORY, NOTABLE, WAITING
 
 _WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # which may be a megabyte a run
 _ENDED = f"{HISTORY} AND state != 'running'"
+_HAS_NO_PROCESS = "+flow NOTNULL AND runner ISNULL"
+_RUNNING_GROUPS = f"INDEXED BY notable WHERE state = 'running' AND {NOTABLE} AND {_HAS_NO_PROCESS}"
 # The columns of the queue's index, each with the comparison that leads further along it.
 _LINE = {"job": ">", "in_cluster": ">", "due": ">", "lane": "<", "priority": "<"}
 _MOST_LINES = 100
@@ -37,7 +40,32 @@ def by_id(database: Database, run: int) -> RunRecord | None:
 
 def active(database: Database) -> list[RunRecord]:
     """The runs that a runner has, claimed or running."""
-    return _select(database, f"WHERE state IN ('claimed', 'running') AND {NOTABLE}")
+    condition = f"state IN ('claimed', 'running') AND {NOTABLE} AND NOT ({_HAS_NO_PROCESS})"
+    return _select(database, f"WHERE {condition}")
+
+
+def running_groups(database: Database, job: str | None, before: int, limit: int) -> list[RunRecord]:
+    """The newest runs of files of steps that have not ended."""
+    rest = f"{_RUNNING_GROUPS} AND job = coalesce(?, job) AND id < ? ORDER BY id DESC LIMIT ?"
+    return _select(database, rest, job, before, limit)
+
+
+def count_running_groups(database: Database) -> dict[str, int]:
+    return dict(database.rows(f"SELECT job, count(*) FROM runs {_RUNNING_GROUPS} GROUP BY job"))
+
+
+def is_running_group(run: RunRecord) -> bool:
+    return run.state == "running" and run.flow is not None and run.runner is None
+
+
+def by_ids(database: Database, runs: Iterable[int]) -> list[RunRecord]:
+    return _select(database, "WHERE id IN (SELECT value FROM json_each(?))", json.dumps([*runs]))
+
+
+def waiting_item(database: Database, flow: int, job: str) -> RunRecord | None:
+    """One of the items of a `for_each` that wait."""
+    rest = f"INDEXED BY flow_runs WHERE flow = ? AND job = ? AND {WAITING} ORDER BY item DESC"
+    return next(iter(_select(database, f"{rest} LIMIT 1", flow, job)), None)
 
 
 def attempts(database: Database, runs: Iterable[RunRecord]) -> dict[int, list[AttemptRecord]]:
@@ -135,6 +163,12 @@ def of_slot(database: Database, job: str, slot: int) -> RunRecord | None:
         f"job = ? AND {HISTORY} AND ? BETWEEN slot AND coalesce(last_slot, slot)",
         *(job, slot),
     )
+
+
+def has_succeeded(database: Database, job: str, slot: int | None) -> bool:
+    """Whether a run or a whole flow has succeeded for the slot, even if it has been pruned."""
+    query = f"SELECT {is_made_good('asked', 'slot')} FROM (SELECT ? AS job, ? AS slot) AS asked"
+    return bool(database.value(query, job, slot))
 
 
 def last_with_slot(database: Database, job: str) -> RunRecord | None:

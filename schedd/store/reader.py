@@ -1,12 +1,13 @@
 """The queries behind the reports. Their cost follows the answer, not the size of the history."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 from itertools import islice
 from typing import NamedTuple
 
-from schedd.model import Definition, JobState, failure_text, overdue_text
+from schedd.model import LETTERS, Definition, JobState, failure_text, overdue_text
 from schedd.store.database import Database, placeholders
 from schedd.store.definitions import DEFINITION
 from schedd.store.runs import JOB_STATE
@@ -102,6 +103,26 @@ def troubled(database: Database, trouble: str, now: float) -> list[tuple[str, st
     if trouble == "overdue":
         return [(name, overdue_text(succeeded_at, now)) for name, *_, succeeded_at in rows]
     return [(name, pause_reason) for name, pause_reason, *_ in rows]
+
+
+def held_back(database: Database) -> dict[str, str]:
+    """The jobs whose last run was held back, each with the reason."""
+    rows = database.rows(
+        "SELECT name, reason FROM job_states CROSS JOIN runs ON id = last_run"
+        " CROSS JOIN definitions USING (name) WHERE recent GLOB ? AND reason_code = 'held_back'",
+        f"*{LETTERS['skipped']}",
+    )
+    return dict(rows)
+
+
+def steps_of_files(database: Database) -> dict[str, list[str]]:
+    """For each file of steps, their names in its order."""
+    rows = database.rows(
+        "SELECT name, json_extract(keys, '$.steps') FROM definitions WHERE name IN (SELECT"
+        " json_extract(keys, '$.step_of') FROM definitions WHERE name IN"
+        " (SELECT name FROM definitions WHERE instr(name, ':')))"  # which only reads the index
+    )
+    return {name: json.loads(steps) for name, steps in rows if steps}
 
 
 def coming(database: Database, limit: int) -> list[tuple[str, int]]:

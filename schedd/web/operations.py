@@ -147,6 +147,16 @@ def run_log(instance: Instance, *, run: RunId, lines: Lines = 1000) -> types.Log
     return _end_of_log(instance, report["job"], lines, run)
 
 
+@_operation("/flows/{flow}")
+def flow(
+    instance: Instance,
+    *,
+    flow: Annotated[str, About("The id of any of its runs, or its SCHEDD_FLOW_ID.")],
+) -> types.Flow:
+    """One flow, with its steps."""
+    return reports.show_flow(instance, flow)
+
+
 @_operation()
 def timeline(
     instance: Instance,

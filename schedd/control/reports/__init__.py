@@ -5,6 +5,7 @@ Text in them is as it was stored: whoever shows it must escape it.
 
 from schedd.control.reports.detail import show_job
 from schedd.control.reports.explanation import why
+from schedd.control.reports.flows import show_flow
 from schedd.control.reports.jobs import list_jobs
 from schedd.control.reports.overview import health
 from schedd.control.reports.runs import list_runs, log_path, show_run
@@ -16,6 +17,7 @@ __all__ = [
     "list_jobs",
     "list_runs",
     "log_path",
+    "show_flow",
     "show_job",
     "show_run",
     "why",

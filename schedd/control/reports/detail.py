@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from schedd.control.reports import types
 
 _RUNS = 5
+_MOST_FLOWS = 100
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
     *("expect_success_within", "worker_idle"),
@@ -51,7 +52,7 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
         row = reader.job(database, name) or _without_file(state)
         (summary,) = summaries(view, [row], in_words)
         totals = reader.totals(database, name)
-        running = [run for run in view.active if run.job == name and run.state == "running"]
+        running = [run for run in view.going(name, _MOST_FLOWS) if run.state == "running"]
         return {
             **summary,
             "file": row.path or None,

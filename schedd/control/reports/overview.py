@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from schedd.control.reports import types
 
 _COMING = 5
+_MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 
 
 def health(instance: Instance, limit: int | None = None) -> types.Status:
@@ -23,7 +24,7 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
         database = view.database
         faults = [*view.daemon["faults"], *view.follow_files()]
         troubles = {kind: reader.troubled(database, kind, view.now) for kind in reader.TROUBLES}
-        running = [run for run in view.active if run.state == "running"]
+        running = [run for run in view.going(None, limit or _MOST_FLOWS) if run.state == "running"]
         running.sort(key=lambda run: run.started or 0)
         queues = [name for name, _ in view.waiting.most_common() if name not in BUILT_IN]
         deliveries = [*filter(None, (_deliveries(view, name) for name in BUILT_IN))]
@@ -40,7 +41,7 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
                 "failing": len(troubles["failing"]),
                 "overdue": len(troubles["overdue"]),
                 "paused": len(troubles["paused"]),
-                "running": len(running),
+                "running": view.running.total(),
                 "queues": len(queues),
                 "waiting": sum(view.waiting[name] for name in queues),
             },

@@ -13,7 +13,7 @@ from schedd.control.reports.waiting import waiting_for
 from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL, shown_state
-from schedd.model import AttemptRecord, RunRecord, latest_attempt
+from schedd.model import AttemptRecord, RunRecord, awaits_approval, latest_attempt
 from schedd.store import lookup
 from schedd.system.wire import decode_output
 from schedd.text import printable, suggestion
@@ -25,19 +25,34 @@ if TYPE_CHECKING:
 def run_reports(view: View, runs: list[RunRecord]) -> list[types.Run]:
     attempts = view.attempts(runs)
     return [
-        run_report(run, attempts.get(run.id, []), view.host, waiting_for(view, run)) for run in runs
+        run_report(
+            run, attempts.get(run.id, []), view.host, waiting_for(view, run), _activity(view, run)
+        )
+        for run in runs
     ]
 
 
+def _activity(view: View, run: RunRecord) -> str | None:
+    if not lookup.is_running_group(run):
+        return None
+    from schedd.control.reports.steps import activity
+
+    return activity(view, run)
+
+
 def run_report(
-    run: RunRecord, unsuccessful: list[AttemptRecord], this_host: str, waits_for: str | None = None
+    run: RunRecord,
+    unsuccessful: list[AttemptRecord],
+    this_host: str,
+    waits_for: str | None = None,
+    activity: str | None = None,
 ) -> types.Run:
     attempts = [_attempt_report(it, this_host) for it in all_attempts(run, unsuccessful)]
     return {
         "id": run.id,
         "job": run.job,
         "trigger": run.trigger,
-        "slot": moment(run.slot),
+        "slot": moment(run.slot or run.as_of),
         "state": shown_state(run.state),
         "reason": run.cancel_request or run.reason,
         "attempt": run.attempt - (run.state == "claimed"),
@@ -61,12 +76,17 @@ def run_report(
         "exception": run.exception,
         "last_line": run.last_line,
         "attempts": attempts,
+        "flow": run.flow,
+        "item": run.item,
+        "held_back": run.reason_code == "held_back",
+        "awaits_approval": awaits_approval(run),
+        "activity": activity,
     }
 
 
 def all_attempts(run: RunRecord, unsuccessful: list[AttemptRecord]) -> list[AttemptRecord]:
     """The run's attempts in order, with the one that is running or has succeeded."""
-    if run.state not in ("running", "succeeded"):
+    if run.state not in ("running", "succeeded") or (run.flow and not run.attempt):
         return unsuccessful
     earlier = [attempt for attempt in unsuccessful if attempt.number < run.attempt]
     return [*earlier, latest_attempt(run, run.state)]
@@ -115,8 +135,8 @@ def newest(
     before, limit = LARGEST if before is None else bounded(before), bounded(limit)
     found = [
         run
-        for run in view.active
-        if job in (None, run.job) and run.id < before and not lookup.is_armed(run)
+        for run in view.going(job, limit if not states or "running" in states else 0, before)
+        if not lookup.is_armed(run)
         if not states or shown_state(run.state) in states
     ]
     if not states or "waiting" in states:

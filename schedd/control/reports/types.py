@@ -56,7 +56,62 @@ class Run(TypedDict):
     exception: str | None
     last_line: str | None
     attempts: list[Attempt]
+    flow: int | None
+    item: int | None  # its place in a `for_each`, counted from 0
+    held_back: bool
+    awaits_approval: bool
+    activity: str | None  # of a file of steps that is running: what its steps are doing
     data: NotRequired[Any]  # only when one run is asked for
+
+
+class FailedItem(TypedDict):
+    item: int
+    run: int | None
+    state: RunState
+    reason: str | None
+    data: Any
+
+
+class Items(TypedDict):
+    total: int
+    counts: dict[str, int]  # by state. Empty once the flow's inputs are pruned
+    failed: list[FailedItem]  # the first few
+
+
+class Step(TypedDict):
+    job: str
+    step_of: str | None
+    after: list[str]
+    when: str
+    for_each: str | None
+    state: Annotated[str, About(enum=(*STATES, "held_back", "other_flow"))]
+    run: int | None
+    slot: Time | None
+    started: Time | None
+    finished: Time | None
+    duration: float | None
+    reason: str | None
+    waiting_for: str | None
+    awaits_approval: bool
+    items: Items | None
+
+
+class Flow(TypedDict):
+    id: int
+    name: str  # as in SCHEDD_FLOW_ID
+    job: str
+    trigger: str
+    slot: Time | None
+    previous_slot: Time | None
+    state: RunState
+    reason: str | None
+    created: Time
+    finished: Time | None
+    retries: int
+    can_retry: bool
+    made_good: bool  # it did not succeed, and another flow for its slot has
+    host: str
+    steps: list[Step]  # each after those that it follows. The first is the flow's own job
 
 
 class Job(TypedDict):

@@ -13,8 +13,8 @@ from schedd.control.connection import Connection
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
-from schedd.model import AttemptRecord, JobState, RunRecord
-from schedd.store import lookup, reader
+from schedd.model import AttemptRecord, Flow, Item, JobState, RunRecord, Step
+from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.text import iso
 
@@ -32,21 +32,31 @@ class Standing(NamedTuple):
     is_enabled: bool
 
 
+class Unstored(NamedTuple):
+    """What follows from the runners' journals, and no daemon has stored yet."""
+
+    attempts: dict[int, list[AttemptRecord]]  # by run
+    flows: dict[int, Flow]
+    steps: dict[int, list[Step]]  # by flow. One that is "open" has no run if a daemon must add it
+    items: dict[tuple[int, str], list[Item]]  # by flow and job
+    held_back: dict[str, str]  # by job, the reason
+
+
 class View:
     def __init__(self, instance: Instance, database: Database, daemon: Report) -> None:
         self.instance, self.database, self.daemon = instance, database, daemon
         self.now = time.time()
         self.is_current = daemon["state"] in ("running", "starting")
         # The runs that the database says a runner has, each in the state that it is really in.
+        # With no daemon, the runs of files of steps that this has a bearing on are here too.
         self.active = lookup.active(database)
-        self._unstored_attempts: dict[int, list[AttemptRecord]] = {}
+        self.unstored = Unstored({}, {}, {}, {}, {})
         self._standings: dict[str, Standing] = {}
         watched = [] if self.is_current else reader.watched(database)
         if not self.is_current and (self.active or watched):
             from schedd.control.reports.recovered import recover
 
-            recovered = recover(instance, database, self.active, watched, self.now)
-            self.active, self._unstored_attempts = recovered
+            self.active, self.unstored = recover(instance, database, self.active, watched, self.now)
 
     @cached_property
     def host(self) -> str:
@@ -54,23 +64,72 @@ class View:
 
     @cached_property
     def running(self) -> Counter[str]:
-        return Counter(run.job for run in self.active if run.state == "running")
+        counts = Counter(lookup.count_running_groups(self.database) if self._has_flows else ())
+        for run in self.active:
+            counts[run.job] += (run.state == "running") - (run.id in self._recovered_groups)
+        return +counts
 
     @cached_property
     def waiting(self) -> Counter[str]:
         counts = Counter(reader.open_runs(self.database))
-        counts.subtract(r.job for r in self.active if r.state == "running" or lookup.is_armed(r))
+        counts.subtract(self.running)
+        counts.subtract(run.job for run in self.active if lookup.is_armed(run))
         return +counts
+
+    @cached_property
+    def approvals(self) -> list[flow_lookup.Approvals]:
+        return flow_lookup.approvals(self.database, self.waiting) if self._has_flows else []
+
+    @cached_property
+    def held_back(self) -> dict[str, str]:
+        """The jobs whose last run was held back, and the steps of those, each with the reason."""
+        found = reader.held_back(self.database) | self.unstored.held_back
+        files = reader.steps_of_files(self.database) if found else {}
+        return found | {it: found[name] for name in files.keys() & found for it in files[name]}
+
+    @cached_property
+    def _has_flows(self) -> bool:
+        return flow_lookup.any_open(self.database)
+
+    @cached_property
+    def _recovered_groups(self) -> set[int]:
+        """Those of `active` that are runs of files of steps."""
+        stored = [] if self.is_current else lookup.by_ids(self.database, self._by_id)
+        return {run.id for run in stored if lookup.is_running_group(run)}
+
+    @cached_property
+    def _by_id(self) -> dict[int, RunRecord]:
+        return {run.id: run for run in self.active}
+
+    def going(self, job: str | None, limit: int, before: int = LARGEST) -> list[RunRecord]:
+        """`active`, and the newest `limit` runs of files of steps that are running."""
+        runs = [run for run in self.active if job in (None, run.job) and run.id < before]
+        if self._has_flows and (job is None or self.running[job]):
+            most = bounded(limit + len(self._recovered_groups))
+            groups = lookup.running_groups(self.database, job, before, most)
+            runs += [run for run in groups if run.id not in self._by_id][:limit]
+        return runs
+
+    def flow(self, number: int | None) -> Flow | None:
+        if number is None:
+            return None
+        return self.unstored.flows.get(number) or flow_lookup.by_id(self.database, number)
+
+    def steps(self, flow: Flow) -> dict[str, Step]:
+        """Every step of the flow, in the order of its plan."""
+        found = self.unstored.steps.get(flow.id) or flow_lookup.steps(self.database, flow.id)
+        decided = {step.job: step for step in found}
+        return {name: decided.get(name) or Step(flow.id, name) for name in flow.nodes}
 
     def current(self, run: RunRecord) -> RunRecord:
         if run.state not in ACTIVE or self.is_current:
             return run
-        return next((other for other in self.active if other.id == run.id), run)
+        return self._by_id.get(run.id, run)
 
     def attempts(self, runs: list[RunRecord]) -> dict[int, list[AttemptRecord]]:
         """For each of the runs that has any, the attempts that did not succeed."""
         found = lookup.attempts(self.database, runs)
-        for run, attempts in self._unstored_attempts.items():
+        for run, attempts in self.unstored.attempts.items():
             found[run] = found.get(run, []) + attempts
         return found
 

@@ -2,10 +2,11 @@
 
 from schedd import lifecycle
 from schedd.control.reports.view import BUILT_IN, View
-from schedd.model import RunRecord
+from schedd.model import RunRecord, awaits_approval
 from schedd.store import lookup
 from schedd.text import duration
 
+APPROVAL, DAEMON = "approval", "the daemon to run"
 _HOLDS = {"pause": "the job to be resumed", "disabled": "the job to be enabled"}
 
 
@@ -13,10 +14,14 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
     """The words that follow "waits for". None unless the run is waiting."""
     if lifecycle.shown_state(run.state) != "waiting":
         return None
+    if awaits_approval(run):  # which it would with a daemon too
+        return APPROVAL
     if not view.is_current:
-        return "the daemon to run"
+        return DAEMON
     if run.state == "claimed":
         return "its only_if to answer" if run.reason_code == "condition" else "its process to start"
+    if run.state == "pending" and run.trigger == "backfill" and not run.reopened:
+        return "its turn in the backfill"
     if run.state == "pending" and run.ref:
         return "the cluster to confirm that no other host has retried it"
     if run.state == "pending":

@@ -98,13 +98,24 @@ def arrive(
     return verdict._replace(dropped=dropped)
 
 
-def missing(join: Join, timetables: Timetables, now: float) -> list[str]:
-    """The parents of which the child still needs a success."""
+def missing(join: Join, timetables: Timetables, now: float) -> dict[str, int | None]:
+    """The parents of which the child still needs a success, each with the slot if it has one."""
     leaders = _leaders(timetables, now)
     present = _present(join.arrivals, timetables, leaders)
-    return [
-        it for it in timetables if it not in present or present[it].outcome.state != "succeeded"
-    ]
+    lead = next((name for name in leaders if name in present and present[name].slot), None)
+
+    def slot_of(name: str) -> int | None:
+        if name in present:
+            return present[name].slot
+        if lead is None or (schedule := timetables[name]) is None:
+            return None
+        return matching_slot(timetables[lead], present[lead].slot or 0, schedule)
+
+    return {
+        name: slot_of(name)
+        for name in timetables
+        if name not in present or present[name].outcome.state != "succeeded"
+    }
 
 
 def matching_slot(own: "Schedule | None", slot: int, other: "Schedule") -> int | None:

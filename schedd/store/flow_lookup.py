@@ -1,0 +1,123 @@
+"""Finding flows, their steps and their items for the reports."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from schedd.lifecycle import FAILED, FINAL, State
+from schedd.model import Flow, Item, Step
+from schedd.store.database import Database
+from schedd.store.flows import FLOW, STEP
+from schedd.store.schema import WAITING
+
+_OF_STEP = "flow = ?1 AND job = ?2"
+# After a retry, an item keeps its old result until it has a new one.
+_ITEM_STANDS = (
+    "(state = 'succeeded' OR number < ?3 AND NOT EXISTS (SELECT 1 FROM runs AS r INDEXED BY"
+    f" flow_runs WHERE r.flow = ?1 AND r.job = ?2 AND item = number AND r.state NOT IN {FINAL}))"
+)
+
+
+class Approvals(NamedTuple):
+    """The runs of one job that await approval, with the facts of the oldest."""
+
+    job: str
+    runs: int
+    run: int
+    flow: int
+    slot: int | None
+    since: float
+
+
+def _flows(database: Database, rest: str, *values: object) -> list[Flow]:
+    without_data = FLOW.replace(" data,", " NULL,")
+    return [
+        Flow(*row) for row in database.rows(f"SELECT {without_data} FROM flows {rest}", *values)
+    ]
+
+
+def by_id(database: Database, flow: int) -> Flow | None:
+    return next(iter(_flows(database, "WHERE id = ?", flow)), None)
+
+
+def by_name(database: Database, ref: str) -> Flow | None:
+    """The flow that has this name throughout a cluster."""
+    return next(iter(_flows(database, "WHERE ref = ?", ref)), None)
+
+
+def any_open(database: Database) -> bool:
+    return bool(database.value("SELECT 1 FROM flows WHERE state = 'running' LIMIT 1"))
+
+
+def open_with(database: Database, job: str, limit: int) -> list[Flow]:
+    """Some open flows that the job is part of, newest first."""
+    order = "ORDER BY is_cleared DESC, job DESC, id DESC LIMIT ?"  # that of the index
+    found = _flows(
+        database, f"WHERE state = 'running' AND instr(plan, ?) {order}", _key(job), limit
+    )
+    return sorted(found, key=lambda flow: flow.id, reverse=True)
+
+
+def of_slots(database: Database, job: str, first: float, last: float) -> Flow | None:
+    """The newest flow that the job is part of, for the latest slot in the range that has one."""
+    rest = "WHERE slot BETWEEN ? AND ? AND instr(plan, ?) ORDER BY slot DESC, id DESC LIMIT 1"
+    return next(iter(_flows(database, rest, first, last, _key(job))), None)
+
+
+def _key(job: str) -> str:
+    """How the job's entry in a plan begins."""
+    return f"{json.dumps(job)}:["
+
+
+def steps(database: Database, flow: int) -> list[Step]:
+    """Those that have been decided, without what they took from other flows."""
+    light = STEP.replace(" outside,", " NULL,").replace(" verdict", " NULL")
+    return [Step(*row) for row in database.rows(f"SELECT {light} FROM steps WHERE flow = ?", flow)]
+
+
+def item_counts(database: Database, step: Step) -> dict[State, int]:
+    """How many items have ended in each state."""
+    query = f"SELECT state, count(*) FROM items WHERE {_OF_STEP} AND {_ITEM_STANDS} GROUP BY state"
+    return dict(database.rows(query, step.flow, step.job, step.next_item))
+
+
+def failed_items(database: Database, step: Step, limit: int) -> list[Item]:
+    rows = database.rows(
+        f"SELECT number, state, run, NULL FROM items WHERE {_OF_STEP} AND state IN {FAILED}"
+        f" AND {_ITEM_STANDS} ORDER BY number LIMIT ?4",
+        *(step.flow, step.job, step.next_item, limit),
+    )
+    return list(map(Item._make, rows))
+
+
+def item_span(database: Database, step: Step) -> tuple[float | None, float | None]:
+    """The first start and the last end among the items' runs that are still in the history."""
+    query = f"SELECT min(started), max(finished) FROM runs WHERE {_OF_STEP} AND item NOTNULL"
+    [(started, finished)] = database.rows(query, step.flow, step.job)
+    return started, finished
+
+
+def approvals(database: Database, jobs: Iterable[str]) -> list[Approvals]:
+    """For those of the jobs that have any, oldest first."""
+    # A backfill's slots are held as well, and are too many to look through for nothing.
+    is_backfill_only = (
+        "SELECT 1 FROM job_states JOIN definitions USING (name)"
+        " WHERE name = value AND backfill_parallel AND NOT instr(keys, '\"approve\"')"
+    )
+    rows = database.rows(
+        "SELECT job, count(*), min(id), flow, as_of, created FROM runs INDEXED BY queue"
+        f" WHERE job IN (SELECT value FROM json_each(?) WHERE NOT EXISTS ({is_backfill_only}))"
+        f" AND {WAITING} AND in_cluster IN (0, 1) AND due = ? AND +flow NOTNULL AND NOT reopened"
+        " GROUP BY job ORDER BY 3",
+        *(json.dumps(list(jobs)), math.inf),
+    )
+    return list(map(Approvals._make, rows))
+
+
+def copy(source: Database, target: Database, flow: int, *, is_whole: bool) -> None:
+    """Copy a flow's steps. An engine carries it on only if it `is_whole`, with its own record."""
+    tables = {"flows": "id", "steps": "flow", "items": "flow"} if is_whole else {"steps": "flow"}
+    for table, key in tables.items():
+        if rows := source.rows(f"SELECT * FROM {table} WHERE {key} = ?", flow):
+            target.write_many(f"INSERT INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
