@@ -30,12 +30,16 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
         jsonschema.Draft202012Validator.check_schema(schema)
     add_job("described", command="true", schedule="0 0 1 1 *")
     run = site.enqueue("described", delay=3600)
+    add_job("described-first", command="true")
+    add_job("described-next", command="true", depends_on=["described-first"])
+    flow = site.ask("trigger", job="described-first")
+    site.result(flow)
     # A run is cancelled and retried before its job is: that way each call has something to do.
     for path in sorted(document["paths"], key=lambda path: "{run}" not in path):
         (method,) = document["paths"][path]
         if path.endswith("{run}/retry"):
             site.ask("pause", job="described")
-        text = web.call(method.upper(), path.format(job="described", run=run))
+        text = web.call(method.upper(), path.format(job="described", run=run, flow=flow))
         validate(document, method, path, json.loads(text))
     assert len(document["paths"]) >= 15
     for job in web.get("/api/jobs")["jobs"]:  # broken, failing and paused ones among them
