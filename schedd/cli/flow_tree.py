@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from schedd.cli.history import COLOURS, value_text
+from schedd.cli.run_table import COLOURS, value_text
 from schedd.cli.tables import Cell, clip, clock, paint, relative, seconds_since, table, wrap
 from schedd.lifecycle import FAILED
 from schedd.text import duration, plural, printable

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from schedd.cli.history import runs_table
 from schedd.cli.listing import condition, next_slot, strip
+from schedd.cli.run_table import runs_table
 from schedd.cli.tables import clock, paint, relative, wrap
 from schedd.control.reports.detail import as_typed
 from schedd.text import printable

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
-from schedd.cli.history import COLOURS
+from schedd.cli.run_table import COLOURS
 from schedd.cli.tables import Cell, relative, seconds_since, show, table, warn, wrap
 from schedd.control import reports
 from schedd.control.connection import daemon_down

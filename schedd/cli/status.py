@@ -7,8 +7,8 @@ import click
 
 from schedd import __version__
 from schedd.cli.common import chosen_instance, job_argument, json_option, name_broken, print_json
-from schedd.cli.history import remark
 from schedd.cli.listing import next_slot
+from schedd.cli.run_table import remark
 from schedd.cli.tables import paint, relative, seconds_since, show, table, wrap
 from schedd.control import reports
 from schedd.control.connection import daemon_down

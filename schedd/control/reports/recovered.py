@@ -11,7 +11,7 @@ from schedd.config.job import Job
 from schedd.config.loader import Loader
 from schedd.config.settings import Settings
 from schedd.control.journals import follow_journals
-from schedd.control.reports.view import Unstored
+from schedd.control.reports.unstored import Unstored
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL

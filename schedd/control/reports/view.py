@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from schedd.control.connection import Connection
+from schedd.control.reports.unstored import Unstored
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
-from schedd.model import AttemptRecord, Flow, Item, JobState, RunRecord, Step
+from schedd.model import AttemptRecord, Flow, JobState, RunRecord, Step
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.text import iso
@@ -30,16 +31,6 @@ class Standing(NamedTuple):
     state: JobState
     has_file: bool
     is_enabled: bool
-
-
-class Unstored(NamedTuple):
-    """What follows from the runners' journals, and no daemon has stored yet."""
-
-    attempts: dict[int, list[AttemptRecord]]  # by run
-    flows: dict[int, Flow]
-    steps: dict[int, list[Step]]  # by flow. One that is "open" has no run if a daemon must add it
-    items: dict[tuple[int, str], list[Item]]  # by flow and job
-    held_back: dict[str, str]  # by job, the reason
 
 
 class View:
