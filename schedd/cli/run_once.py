@@ -5,7 +5,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 import click
@@ -20,7 +22,7 @@ from schedd.config.job import Job
 from schedd.config.load import load_jobs, load_named
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
-from schedd.control.admission import admit
+from schedd.control.admission import NoCapacity, admit
 from schedd.control.owner import daemon_uid
 from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
@@ -28,8 +30,9 @@ from schedd.launch import accounts
 from schedd.launch.blocking import Preparer
 from schedd.launch.spool import trial_spool
 from schedd.launch.surroundings import time_limit
-from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths
-from schedd.text import iso, printable, suggestion
+from schedd.runner import waiting
+from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Spec
+from schedd.text import duration, iso, printable, suggestion
 
 
 class _Request(NamedTuple):
@@ -120,10 +123,8 @@ def _run_alone(
     if job.approve and not request.approve:
         _require_approval(job)
 
-    from schedd.runner.foreground import run_here
-
     with ExitStack() as stack:
-        hold, paths = _hold(stack, request, job), None
+        paths = None
         try:
             spool = stack.enter_context(trial_spool(instance))
         except OSError:  # as in the daemon, a job runs even with no place for a result
@@ -138,12 +139,46 @@ def _run_alone(
             paths = FlowPaths("0", scratch, spool.inputs_now("0", job.name, account, [inputs]))
         slots = request.slot, head.slot_before(request.slot)
         slot, previous = (iso(it, head.zone) if it else "" for it in slots)
-        result = run_here(built, Attempt(0, 1, slot, data, previous, paths), hold, job.wait_up_to)
+        attempt = Attempt(0, 1, slot, data, previous, paths)
+        result = _try(request, job, built, attempt)
+        if result.outcome == "unmet" and job.wait_up_to:
+            note(f"{result.reason}; trying again for up to {duration(job.wait_up_to)}")
+            result = _until_met(partial(_try, request, job, built, attempt), built, job.wait_up_to)
     if result.reason and result.reason != f"exit status {result.exit_code}":
         note(result.reason)
     if result.result is not None:
         note(f"result: {result.result}")
     sys.exit(_status(result))
+
+
+def _try(request: _Request, job: Job, built: Spec, attempt: Attempt) -> AttemptResult:
+    from schedd.runner.foreground import run_here
+
+    with ExitStack() as stack:
+        return run_here(built, attempt, _hold(stack, request, job))
+
+
+def _until_met(run: Callable[[], AttemptResult], built: Spec, wait_up_to: float) -> AttemptResult:
+    """As in the daemon, no capacity is held between the tries."""
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    began = time.monotonic()
+    while True:
+        waited = time.monotonic() - began
+        time.sleep(waiting.next_delay(waited, wait_up_to) or 0)
+        is_last = time.monotonic() - began >= wait_up_to
+        built["only_if"]["quiet"] = not is_last
+        try:
+            result = run()
+        except NoCapacity:
+            if is_last:
+                raise
+            continue
+        if result.outcome != "unmet":
+            return result
+        if is_last:
+            reason = waiting.gave_up(duration(wait_up_to), result.reason)
+            return result._replace(outcome="failed", reason=reason)
 
 
 def _run_flow(request: _Request) -> None:

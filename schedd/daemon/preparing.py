@@ -16,7 +16,7 @@ from schedd.instance import Instance
 from schedd.launch import spec
 from schedd.launch.accounts import Account
 from schedd.launch.spool import Spool, place_of
-from schedd.launch.surroundings import Steps, Surroundings, time_limit
+from schedd.launch.surroundings import Found, Steps, Surroundings, time_limit
 from schedd.model import Flow
 from schedd.runner.link import RunnerLink
 from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Outcome, Spec
@@ -80,6 +80,7 @@ class Preparations:
         self._surroundings = Surroundings(instance)
         self.spool = Spool(place_of(instance), self._surroundings.mounts)
         self._by_run: dict[int, Launch] = {}
+        self._last_built: tuple[Job, Account, Found, Spec] | None = None
         self._postponed: list[Launch] = []
 
     def close(self) -> None:
@@ -115,12 +116,23 @@ class Preparations:
             return None
         account = yield from surroundings.account(job.user, job.group)
         found = yield from surroundings.survey(job, account)
-        built = spec.build(job, self._instance, account, found)
+        built = self._build(job, account, found)
         self.spool.give_result_folder(built, account)
         if launch.is_quiet and "only_if" in built:
-            built["only_if"]["quiet"] = True
+            built["only_if"] = {**built["only_if"], "quiet": True}
         if launch.flows:
             yield from self._give_flow_paths(launch, account)
+        return built
+
+    def _build(self, job: Job, account: Account, found: Found) -> Spec:
+        """A queue's launches are alike, and share the work. Secrets are not kept for that."""
+        last = self._last_built
+        if last and last[0] is job and last[1] == account and last[2] == found:
+            return last[3].copy()
+        built = spec.build(job, self._instance, account, found)
+        self._last_built = (
+            None if job.env_file or job.secrets else (job, account, found, built.copy())
+        )
         return built
 
     def _give_flow_paths(self, launch: Launch, account: Account) -> Preparing[None]:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
-from schedd.launch.spool import Spool
+from schedd.launch.spool import SCRATCH, Spool
 from schedd.store.flows import FlowStore
 from schedd.system import processes
 from schedd.system.helpers import Call
@@ -36,11 +36,13 @@ class Sweeper:
         self._spool, self._loop, self._helping = spool, loop, helping
         self._flows, self._active_runs = flows, active_runs
         self._is_busy = False
-        self._all_at = 0.0
+        self._all_at = self._not_before = 0.0
 
     def tend(self, now: float) -> None:
         """Call after each commit, with the monotonic time."""
         if (self._flows.has_dropped or now >= self._all_at) and not self._is_busy:
+            if now < self._not_before:
+                return self._loop.wake_by(self._not_before)
             self._is_busy, self._flows.has_dropped = True, False
             paths = self._unneeded_flows()
             if now >= self._all_at:
@@ -62,9 +64,7 @@ class Sweeper:
             if doomed and (not part or len(doomed) >= _PATHS_A_CALL):
                 yield from self._remove(doomed)
                 doomed = []
-        until = began + max(_LEAST_PAUSE, _PAUSE * spent)
-        while time.monotonic() < until:
-            yield until if self._flows.has_dropped else NEVER
+        self._not_before = began + max(_LEAST_PAUSE, _PAUSE * spent)
         self._is_busy = False
 
     def _remove(self, paths: list[str]) -> Generator[float, None, None]:
@@ -83,7 +83,10 @@ class Sweeper:
 
     def _unneeded_flows(self) -> Iterator[str | None]:
         for entry in _entries(self._spool.flows):
-            yield None if self._flows.has_folder(entry.name) else entry.path
+            flow = self._flows.with_folder(entry.name)
+            yield None if flow else entry.path
+            if flow and flow.is_erased:  # its inputs hold its data
+                yield from (it.path for it in _entries(entry.path) if it.name != SCRATCH)
 
     def _leftover_results(self) -> Iterator[str | None]:
         for folder in _entries(self._spool.results):

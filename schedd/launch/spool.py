@@ -9,6 +9,7 @@ Every other folder is schedd's, and can be passed through but not listed. So no 
 of these, and schedd writes nothing inside a folder that is a job's.
 """
 
+import errno
 import os
 import stat
 import time
@@ -22,7 +23,7 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import Account
 from schedd.runner.protocol import Spec
-from schedd.system import acl, processes
+from schedd.system import acl, processes, space
 from schedd.system.files import signature
 from schedd.system.mounts import Mounts
 from schedd.system.removal import remove_trees
@@ -31,6 +32,7 @@ from schedd.system.shortage import is_shortage
 K = TypeVar("K")
 V = TypeVar("V")
 
+SCRATCH = "scratch"
 _PASSAGE = 0o711
 _MEMORY_SECONDS = 0.25  # a queue's runs share one look at their folder
 _CHARACTERS_A_STEP = 1 << 18
@@ -97,7 +99,7 @@ class Spool:
         return is_known and (self.has_mount_at(path) or os.path.isdir(path))
 
     def scratch_path(self, flow: str) -> str:
-        return f"{self.flows}/{flow}/scratch"
+        return f"{self.flows}/{flow}/{SCRATCH}"
 
     def scratch(self, flow: str, account: Account, uids: Collection[int] = ()) -> str:
         """Make the flow's scratch folder for the account, and share it with the other users."""
@@ -160,6 +162,8 @@ class Spool:
                         file.write(part.encode(errors="backslashreplace"))
                         if (size := size + len(part)) >= _CHARACTERS_A_STEP:
                             size = 0
+                            if space.disk_of(descriptor).spare(space.FOR_EXTRAS) < 0:
+                                raise OSError(errno.ENOSPC, "the disk is nearly full")
                             yield True
                 os.rename(draft, path)
             except BaseException:

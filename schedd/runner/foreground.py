@@ -4,10 +4,8 @@ import json
 import os
 import select
 import signal
-import time
 from contextlib import suppress
 
-from schedd.runner import waiting
 from schedd.runner.cgroups import Cgroups, limits_of
 from schedd.runner.gates import Gates
 from schedd.runner.host import STOP_SIGNALS, Host, Stop
@@ -19,9 +17,7 @@ from schedd.runner.reasons import NOTE
 from schedd.system import kernel, processes, scope
 
 
-def run_here(
-    spec: Spec, attempt: Attempt, hold: int | None = None, wait_up_to: float | None = None
-) -> AttemptResult:
+def run_here(spec: Spec, attempt: Attempt, hold: int | None = None) -> AttemptResult:
     """Run the job, and stream its output to this process's own. INT, TERM and HUP stop its tree.
 
     The job's process is named in the open file `hold` before it begins.
@@ -29,8 +25,8 @@ def run_here(
     spec = spec.copy()
     spec.pop("warm", None)
     attempt = Attempt(*json.loads(json.dumps(attempt)))  # plain values, as a runner is sent
-    in_scope = _run_in_scope(spec, attempt, hold, wait_up_to) if limits_of(spec) else None
-    return in_scope or _Foreground(None, hold).run(spec, attempt, wait_up_to)
+    in_scope = _run_in_scope(spec, attempt, hold) if limits_of(spec) else None
+    return in_scope or _Foreground(None, hold).run(spec, attempt)
 
 
 def write_fully(stream: str, data: bytes) -> None:
@@ -48,9 +44,7 @@ def _add_to_hold(hold: int | None, process: processes.Identity) -> None:
             os.write(hold, f"{json.dumps(process)}\n".encode())
 
 
-def _run_in_scope(
-    spec: Spec, attempt: Attempt, hold: int | None, wait_up_to: float | None
-) -> AttemptResult | None:
+def _run_in_scope(spec: Spec, attempt: Attempt, hold: int | None) -> AttemptResult | None:
     """Limits need a delegated cgroup, which only a new process can be given. None if it is not."""
     import subprocess
 
@@ -58,7 +52,7 @@ def _run_in_scope(
     if not (in_scope := scope.scope_command(unit)):
         return None
     with open(kernel.memfd_create(b"attempt"), "w+", encoding="utf-8") as file:
-        json.dump([spec, attempt, hold, wait_up_to], file)
+        json.dump([spec, attempt, hold], file)
         file.seek(0)
         command = in_scope + scope.python_command(__name__, unit)
         process = subprocess.Popen(
@@ -81,8 +75,8 @@ def _run_in_scope(
 def main(unit: str) -> None:
     """Inside the scope. The attempt is in the file on stdin, and its result is added to it."""
     with open(0, "r+", encoding="utf-8", closefd=False) as file:
-        spec, attempt, hold, wait_up_to = json.load(file)
-        result = _Foreground(unit, hold).run(spec, Attempt(*attempt), wait_up_to)
+        spec, attempt, hold = json.load(file)
+        result = _Foreground(unit, hold).run(spec, Attempt(*attempt))
         file.write(f"\n{json.dumps(result)}")
 
 
@@ -96,14 +90,13 @@ class _Foreground:
         self._gates = Gates(self._host)
         self._result: AttemptResult | None = None
         self._interrupted = False
-        self._stop: str | None = None  # the reason
 
-    def run(self, spec: Spec, attempt: Attempt, wait_up_to: float | None) -> AttemptResult:
+    def run(self, spec: Spec, attempt: Attempt) -> AttemptResult:
         try:
-            result = self._try(spec, attempt, 0)
-            if result.outcome == "unmet" and wait_up_to:
-                return self._wait(spec, result, attempt, wait_up_to)
-            return result
+            self._gates.add(None, spec, [attempt])
+            while not self._result:
+                self._loop.turn()
+            return self._result
         finally:
             for output in list(self._host.outputs):
                 output.close()
@@ -111,35 +104,8 @@ class _Foreground:
             self._host.close()
             self._loop.close()
 
-    def _try(self, spec: Spec, attempt: Attempt, delay: float) -> AttemptResult:
-        self._result = None
-        self._loop.later(delay, lambda: self._gates.add(None, spec, [attempt]))
-        while not (self._result or (self._stop and self._is_between_tries())):
-            self._loop.turn()
-        stopped = AttemptResult(attempt.run, "stopped", None, time.time(), reason=self._stop)
-        return self._result or stopped
-
-    def _is_between_tries(self) -> bool:
-        return not (self._host.running or self._gates.by_run)
-
-    def _wait(
-        self, spec: Spec, result: AttemptResult, attempt: Attempt, wait_up_to: float
-    ) -> AttemptResult:
-        self.tell([(0, attempt.run, f"{NOTE}{result.reason}; trying again for {wait_up_to:g}s")])
-        began = time.monotonic()
-        while result.outcome == "unmet":
-            delay = waiting.next_delay(time.monotonic() - began, wait_up_to)
-            if delay is None:
-                reason = waiting.gave_up(f"{wait_up_to:g}s", result.reason)
-                return result._replace(outcome="failed", reason=reason)
-            is_last = time.monotonic() + delay - began >= wait_up_to
-            spec["only_if"] = {**spec["only_if"], "quiet": not is_last}
-            result = self._try(spec, attempt, delay)
-        return result
-
     def signalled(self, number: int, sender: int) -> None:
         reason = f"interrupted by {signal.Signals(number).name}"
-        self._stop = reason
         stop = Stop("stopped", reason, grace=0 if self._interrupted else None)
         self._interrupted = number == signal.SIGINT  # a second Ctrl-C does not wait
         self._gates.call_off(self._gates.by_run, "stopped", reason)

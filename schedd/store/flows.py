@@ -67,17 +67,17 @@ class FlowStore:
         if flow.state != "running":
             self.ended.add(flow.job)
         if flow.is_erased:
-            self._database.holds_deleted_data = True
+            self._database.holds_deleted_data = self.has_dropped = True
 
     def open_ids(self) -> list[int]:
         rows = self._database.rows("SELECT id FROM flows WHERE state = 'running' ORDER BY +id")
         return [flow for (flow,) in rows]
 
-    def has_folder(self, folder: str) -> bool:
-        """Whether this is the `Flow.folder` of a flow that can still go on or be retried."""
+    def with_folder(self, folder: str) -> Flow | None:
+        """The flow with this `Flow.folder`, if it can still go on or be retried."""
         number = folder.partition("-")[0]
         flow = self.get(int(number)) if number.isdecimal() and len(number) < 19 else None
-        return flow is not None and flow.folder == folder and not flow.is_cleared
+        return flow if flow and flow.folder == folder and not flow.is_cleared else None
 
     def newest_with(self, job: str) -> Flow | None:
         """The flow of the job's newest run, backfills and slots that did not run apart."""

@@ -11,6 +11,7 @@ from schedd.launch.accounts import look_up
 from schedd.launch.spool import Spool, place_of
 from schedd.system.mounts import Mounts
 from schedd.system.removal import remove_trees
+from tests.hanging import private_mounts
 from tests.support import lines_of, need_root, until
 
 
@@ -160,6 +161,28 @@ def test_removal_follows_no_link_and_copes_with_any_depth(scratch):
     assert not os.listdir(tree.parent) and os.listdir(kept) == ["file"]
 
 
+def test_removal_enters_no_mount(scratch):
+    (kept := scratch / "kept").mkdir()
+    (kept / "file").touch()
+    (point := scratch / "tree/point").mkdir(parents=True)
+    (scratch / "tree/other").touch()
+    with private_mounts():
+        subprocess.run(["mount", "--bind", kept, point], check=True)
+        remove_trees([str(point.parent)])
+    assert (os.listdir(kept), os.listdir(point.parent)) == (["file"], ["point"])
+
+
+def test_without_acls_steps_have_the_folder_in_turn(scratch):
+    with private_mounts(), closing(Mounts()) as mounts:
+        subprocess.run(["mount", "-t", "ramfs", "-o", "mode=755", "test", scratch], check=True)
+        spool, uids = Spool(str(scratch / "spool"), mounts), [54321, 54322]
+        for uid in uids:
+            folder = spool.scratch("1-a", account := look_up(str(uid), None), uids)
+            inputs = spool.inputs_now("1-a", "a", account, ["{}"])
+            assert as_user(uid, f"cat {inputs} >{folder}/{uid} && cat {folder}/*")
+            assert not as_user(54323, f"cat {inputs} || cat {folder}/{uid}")
+
+
 def test_the_sweeper_leaves_only_what_is_needed(home):
     spool = home.path / os.path.relpath(place_of(home.instance), home.path.resolve())
     for left in ("flows/1-olddatabase/scratch/a", f"results/{os.geteuid()}/999-a.json", "trials/x"):
@@ -176,6 +199,16 @@ def test_the_sweeper_leaves_only_what_is_needed(home):
 
     until(names, "the sweep")
     assert sorted(it.name for it in spool.glob("flows/*/scratch/*")) == [*["file"] * 3, "kept"]
+
+
+def test_a_chains_data_is_erased_from_the_inputs_too(home):
+    home.write_job("a", command="true")
+    home.write_job("b", depends_on=["a"], command="grep private $SCHEDD_INPUTS")
+    home.start()
+    home.enqueue("a", "private")
+    home.wait_for("b", "succeeded")
+    (folder,) = home.path.glob("**/spool/flows/*")
+    until(lambda: os.listdir(folder) == ["scratch"], "the inputs to go")
 
 
 def test_finished_work_is_not_repeated_for_its_result_or_a_listed_code(home):
