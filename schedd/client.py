@@ -3,8 +3,9 @@
 import math
 import os
 import time
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any, Protocol, Self, overload
 
@@ -15,6 +16,7 @@ from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.instance import locate
 
 Duration = float | str | timedelta
+Moment = str | date | float  # text as the commands take it, a date, a datetime or a Unix time
 Record = dict[str, Any]
 
 
@@ -98,13 +100,41 @@ class Client:
                 raise InvalidRequest(f"items[{len(texts)}]: {error}. Nothing was added.") from None
         return self._add_runs(job, texts, delay, at, priority, None)
 
-    def trigger(self, job: str) -> int:
-        """Run a job now, even if it is paused. Returns the run's id."""
-        session = self._take_session()
-        try:
-            return queue.trigger(session, job)
-        finally:
-            self._idle.append(session)
+    def trigger(self, job: str, data: object = None, *, slot: Moment | None = None) -> int:
+        """Run a job now, even if it is paused. Returns the run's id, which is also its flow's.
+
+        `slot` is one of the job's past slots, or a date that has exactly one.
+        """
+        item = None if data is None else encode_data(data)
+        with self._session() as session:
+            return queue.trigger(session, job, None if slot is None else _typed(slot), item)
+
+    def backfill(
+        self,
+        job: str,
+        start: Moment,
+        end: Moment,
+        *,
+        all: bool = False,
+        parallel: int = 1,
+        dry_run: bool = False,
+    ) -> Record:
+        """Add a flow for each slot from `start` to `end` that has not succeeded, or for `all`.
+
+        Both dates are included. The result is that of `schedd backfill --json`, with `flows`: the
+        ids to give to `wait_flow`.
+        """
+        with self._session() as session:
+            reply = queue.backfill(
+                session,
+                job,
+                _typed(start),
+                _typed(end),
+                all=all,
+                parallel=parallel,
+                dry_run=dry_run,
+            )
+        return {**reply, "flows": queue.flows_of(reply)}
 
     @overload
     def wait(self, runs: int, timeout: Duration | None = None) -> Record: ...
@@ -117,35 +147,57 @@ class Client:
 
         Among several, None stands for a run that the history no longer holds.
         """
-        deadline = time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
-        session = self._take_session()
-        try:
-            records = [
-                run
-                for span in _spans([runs] if isinstance(runs, int) else runs)
-                for run in queue.wait(session, span, deadline)
-            ]
-        finally:
-            self._idle.append(session)
-        if not isinstance(runs, int):
-            return records
-        if records[0] is None:
-            raise NotFound(f"Run {runs} has ended, and the history no longer holds it.")
-        return records[0]
+        deadline, spans = _deadline(timeout), queue.spans([runs] if isinstance(runs, int) else runs)
+        with self._session() as session:
+            records = [run for span in spans for run in queue.wait(session, span, deadline)]
+        return _only(records, runs) if isinstance(runs, int) else records
+
+    @overload
+    def wait_flow(self, runs: int, timeout: Duration | None = None) -> Record: ...
+    @overload
+    def wait_flow(
+        self, runs: Iterable[int], timeout: Duration | None = None
+    ) -> list[Record | None]: ...
+    def wait_flow(
+        self, runs: int | Iterable[int], timeout: Duration | None = None
+    ) -> Record | list[Record | None]:
+        """As `wait`, for all that follows from each run.
+
+        A flow is given as `{id, job, slot, state, reason, exit_code}`.
+        """
+        ids = [runs] if isinstance(runs, int) else runs
+        with self._session() as session:
+            flows = queue.wait_for_flows(session, ids, _deadline(timeout))
+            records: list[Record | None] = [{**flow} if flow else None for flow in flows]
+        return _only(records, runs) if isinstance(runs, int) else records
+
+    def approve(self, target: int | str) -> list[int]:
+        """Approve a run, all that await it in a flow, or the one run of a job or a step that does.
+
+        Returns the ids of those runs.
+        """
+        return [run["id"] for run in actions.approve(self._instance, _named(target))["approved"]]
 
     def cancel(self, target: int | str) -> int:
-        """Cancel a run, or all open runs of a job. Returns how many."""
+        """Cancel a run, a flow, or all open runs of a job. Returns how many runs."""
         cancelled = actions.cancel(self._instance, _named(target))
         return cancelled["waiting"] + len(cancelled["running"])
 
     def retry(
-        self, target: int | str, *, since: datetime | float | None = None, dry_run: bool = False
+        self,
+        target: int | str,
+        *,
+        since: datetime | float | None = None,
+        from_step: str | None = None,
+        dry_run: bool = False,
     ) -> int:
-        """Try a run again, or the failed runs of a job. Returns how many.
+        """Try a run again, or the failed runs of a job. Returns how many; a flow counts as one.
 
-        `since` leaves out a job's runs that failed earlier. `dry_run` only counts.
+        `since` leaves out a job's runs that failed earlier. `from_step` repeats that step of a flow
+        too, and all that follows it. `dry_run` only counts.
         """
-        return actions.retry(self._instance, _named(target), _instant(since), dry_run)
+        reply = actions.retry(self._instance, _named(target), _instant(since), dry_run, from_step)
+        return reply["retried"]
 
     def pause(self, job: str, reason: str | None = None) -> bool:
         """Returns False if it was paused already."""
@@ -209,6 +261,14 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        session = self._take_session()
+        try:
+            yield session
+        finally:
+            self._idle.append(session)
 
     def _take_session(self) -> Session:
         if self._pid != os.getpid():  # the parent still uses those
@@ -274,12 +334,18 @@ def _plain(value: object) -> object:
     return os.path.abspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _spans(runs: Iterable[int]) -> list[range]:
-    """Group ids into ranges of consecutive ones."""
-    spans: list[range] = []
-    for run in runs:
-        if spans and spans[-1].stop == run:
-            spans[-1] = range(spans[-1].start, run + 1)
-        else:
-            spans.append(range(run, run + 1))
-    return spans
+def _typed(moment: Moment) -> str:
+    """A time as the daemon reads it, which is in the job's zone unless it has an offset."""
+    if isinstance(moment, str):
+        return moment
+    return (moment if isinstance(moment, date) else datetime.fromtimestamp(moment, UTC)).isoformat()
+
+
+def _deadline(timeout: Duration | None) -> float:
+    return time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
+
+
+def _only(records: list[Record | None], run: int) -> Record:
+    if records[0] is None:
+        raise NotFound(f"Run {run} has ended, and the history no longer holds it.")
+    return records[0]

@@ -37,8 +37,10 @@ SECTIONS = {
     "Steer": [
         ("trigger", "trigger", "Have the daemon run a job now."),
         ("enqueue", "enqueue", "Add runs to a job's queue."),
+        ("backfill", "backfill", "Run a job for past slots."),
+        ("approve", "steer", "Let a step that awaits approval start."),
         ("cancel", "steer", "Stop runs that are waiting or running."),
-        ("retry", "steer", "Try failed runs again."),
+        ("retry", "steer", "Try failed runs again, or carry a flow on."),
         ("pause", "steer", "Start no more runs of a job for now."),
         ("resume", "steer", "End a pause."),
         ("reload", "steer", "Read every file again, and report what changed."),

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from schedd.cli import following
 from schedd.cli.common import job_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.config.data import MAX_BYTES, check_data
@@ -36,6 +37,7 @@ _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
 @click.option("--priority", metavar="N", default=0, help="Higher goes first. The default is 0.")
 @click.option("--id", "key", metavar="KEY", help="Add nothing if the history holds this key.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
+@click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
 @json_option
 def enqueue_command(
     job: str,
@@ -46,6 +48,7 @@ def enqueue_command(
     priority: int,
     key: str | None,
     wait: bool,
+    wait_flow: bool,
     as_json: bool,
 ) -> None:
     """Add runs to a job's queue, and print their ids once they are on disk.
@@ -80,7 +83,10 @@ def enqueue_command(
                 note(f"nothing was added: run {ids[0]} already has this id ({state})")
         status = 0
         try:
-            if wait:
+            if wait_flow:
+                see_out = _see_out_flows if source else _see_out_flow
+                status = see_out(session, ids, report, as_json)
+            elif wait:
                 status = (_see_out_batch if source else _see_out)(session, ids, report, as_json)
         except KeyboardInterrupt:
             note("no longer waiting; nothing was cancelled")
@@ -169,10 +175,33 @@ def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json
             states[run["state"] if run else "pruned"] += 1
             if run and run["state"] != "succeeded" and len(failures) < _FAILURES_SHOWN:
                 failures.append(result_line(run["id"], run["state"], run["reason"]))
+    return _sum_up(states, failures, report, as_json)
+
+
+def _see_out_flow(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+    flow = following.see_out_flow(session, ids[0], is_quiet=as_json)
+    if as_json:
+        report.update(flow)
+    elif flow["state"] != "succeeded":
+        note(following.flow_line(flow))
+    return following.flow_status(flow)
+
+
+def _see_out_flows(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+    states: Counter[str] = Counter()
+    failures: list[str] = []
+    for flow in following.with_progress(session, ids):
+        states[flow["state"] if flow else "pruned"] += 1
+        if flow and flow["state"] != "succeeded" and len(failures) < _FAILURES_SHOWN:
+            failures.append(following.flow_line(flow))
+    return _sum_up(states, failures, report, as_json)
+
+
+def _sum_up(
+    states: Counter[str], failures: list[str], report: dict[str, Any], as_json: bool
+) -> int:
     report["states"] = states
     if states and not as_json:
-        for failure in failures:
-            note(failure)
-        words = {"timed_out": "timed out", "pruned": "no longer in the history (none failed)"}
-        note(", ".join(f"{count:,} {words.get(it, it)}" for it, count in states.most_common()))
+        for line in (*failures, following.tally(states)):
+            note(line)
     return 1 if failures else 0

@@ -1,7 +1,8 @@
-"""schedd pause, resume, cancel, retry and reload"""
+"""schedd pause, resume, cancel, approve, retry and reload"""
 
 import sys
 import time
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from schedd.control import actions
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.text import plural, printable
+
+if TYPE_CHECKING:
+    from schedd.control.replies import Retried
 
 _MOST_NAMES = 20
 
@@ -81,7 +85,7 @@ def resume_command(job: str | None, every: bool, as_json: bool) -> None:
 def cancel_command(
     word: str | None, run: int | None, job: str | None, every: bool, as_json: bool
 ) -> None:
-    """Cancel a run, or every waiting and running run of a job.
+    """Cancel a run or a flow, or every waiting and running run of a job.
 
     A running one gets TERM, and KILL after the job's kill_after. Later slots still run: see
     `pause`. This also works while the daemon is down.
@@ -93,16 +97,49 @@ def cancel_command(
     """
     instance = chosen_instance()
     cancelled = actions.cancel(instance, _target(instance, word, run, job, every))
-    waiting, running = cancelled["waiting"], cancelled["running"]
     if as_json:
-        print_json({"waiting": waiting, "running": running})
+        print_json(cancelled)
         return
-    if waiting:
-        click.echo(f"Cancelled {plural(waiting, 'waiting run')}.")
-    if running:
-        click.echo(f"Stopping run{'s' * (len(running) > 1)} {_listed(list(map(str, running)))}.")
-    if not waiting and not running:
-        click.echo("Nothing was waiting or running.")
+    lines = []
+    if flows := cancelled.get("flows"):
+        lines.append(f"Cancelled {_numbered('flow', flows)}.")
+    if waiting := cancelled["waiting"]:
+        lines.append(f"Cancelled {plural(waiting, 'waiting run')}.")
+    if items := cancelled.get("items"):
+        lines.append(f"Dropped {plural(items, 'item')} that had no run yet.")
+    if running := cancelled["running"]:
+        lines.append(f"Stopping {_numbered('run', running)}.")
+    if spared := cancelled.get("spared"):
+        lines.append(f'Still to run, for when = "always": {_listed(spared)}. Cancel again to stop.')
+    click.echo("\n".join(lines) or "Nothing was waiting or running.")
+
+
+@click.command("approve")
+@job_argument("word", metavar="[RUN|JOB]", required=False)
+@_run_option
+@_job_option
+@json_option
+def approve_command(word: str | None, run: int | None, job: str | None, as_json: bool) -> None:
+    """Let a step with approve = true start. To refuse it, use `cancel`.
+
+    A flow's id approves all that await it there. The name of a job or a step will do if only one
+    of its runs awaits approval. This also works while the daemon is down.
+
+    \b
+    Examples:
+      schedd approve 1042
+      schedd approve etl:publish
+    """
+    _require_one("a run's id or a job", word, run, job)
+    instance = chosen_instance()
+    target = _target(instance, word, run, job, every=False)
+    assert target is not None
+    reply = actions.approve(instance, target)
+    if as_json:
+        print_json(reply)
+        return
+    for each in reply["approved"]:
+        click.echo(f"Approved {printable(each['job'])}: run {each['id']}, in flow {each['flow']}.")
 
 
 @click.command("retry")
@@ -111,7 +148,8 @@ def cancel_command(
 @_job_option
 @_all_option
 @click.option("--since", metavar="TIME", help="Only runs that failed since then, such as 09:00.")
-@click.option("--dry-run", is_flag=True, help="Say how many runs it would take, and retry none.")
+@click.option("--from", "from_step", metavar="STEP", help="Repeat this step too, and what follows.")
+@click.option("--dry-run", is_flag=True, help="Say what it would take, and retry none.")
 @json_option
 def retry_command(
     word: str | None,
@@ -119,27 +157,47 @@ def retry_command(
     job: str | None,
     every: bool,
     since: str | None,
+    from_step: str | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     """Try a failed or cancelled run again, with the same id and data.
 
     For a job: each enqueued run that failed, and the last other failure unless the job has
-    succeeded since.
+    succeeded since. A flow is carried on: it repeats what failed and all that follows that.
 
     \b
     Examples:
       schedd retry 1042
+      schedd retry etl --from export
       schedd retry send-mail --since yesterday --dry-run
     """
     instance = chosen_instance()
     target = _target(instance, word, run, job, every)
-    count = actions.retry(instance, target, None if since is None else _past(since), dry_run)
+    earliest = None if since is None else _past(since)
+    reply = actions.retry(instance, target, earliest, dry_run, from_step)
     if as_json:
-        print_json({"retried": count})
+        print_json(reply)
     else:
-        verb = "Would retry" if dry_run else "Retrying"
-        click.echo(f"{verb} {plural(count, 'run')}." if count else "Nothing to retry.")
+        _print_retried(reply, dry_run)
+    sys.exit(1 if "left" in reply else 0)
+
+
+def _print_retried(reply: "Retried", dry_run: bool) -> None:
+    flows, shown = reply.get("flow_count", 0), reply.get("flows", [])[:_MOST_NAMES]
+    verb = "Would retry" if dry_run else "Retrying"
+    if runs := reply["retried"] - flows:
+        click.echo(f"{verb} {plural(runs, 'run')}.")
+    for flow in shown:
+        steps = _listed([step.removeprefix(f"{flow['job']}:") for step in flow["steps"]])
+        slot = f" for {flow['slot']}" if flow["slot"] else ""
+        click.echo(f"{verb} flow {flow['id']} of {printable(flow['job'])}{slot}: {steps}.")
+    if flows > len(shown):
+        click.echo(f"{verb} {plural(flows - len(shown), 'more flow')}.")
+    for reason in reply.get("left", ()):
+        click.echo(f"Not retried: {printable(reason)}", err=True)
+    if not reply["retried"] and "left" not in reply:
+        click.echo("Nothing to retry.")
 
 
 @click.command("reload")
@@ -204,6 +262,10 @@ def _past(text: str) -> float:
         return parse_time(text, host_zone(), time.time(), prefer="past")
     except ScheddError as error:
         raise click.BadParameter(str(error), param_hint="--since") from None
+
+
+def _numbered(noun: str, ids: list[int]) -> str:
+    return f"{noun}{'s' * (len(ids) > 1)} {_listed(list(map(str, ids)))}"
 
 
 def _listed(names: list[str]) -> str:

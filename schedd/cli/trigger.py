@@ -2,14 +2,21 @@
 
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.following import LOOK_SECONDS, FlowWatch, flow_line, flow_status, see_out_flow
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
+
+if TYPE_CHECKING:
+    from schedd.control.replies import FlowResult
 
 _LOOK_SECONDS = 0.05
 _QUIET_SECONDS = 2
@@ -17,50 +24,70 @@ _QUIET_SECONDS = 2
 
 @click.command("trigger")
 @job_argument()
+@click.option("--slot", metavar="TIME", help="Run it as of this past slot, or a date with one.")
+@click.option("--data", metavar="JSON", help="The run's data.")
 @click.option("--wait", is_flag=True, help="Show its output, and exit with its status.")
+@click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
 @json_option
-def trigger_command(job: str, wait: bool, as_json: bool) -> None:
+def trigger_command(
+    job: str, slot: str | None, data: str | None, wait: bool, wait_flow: bool, as_json: bool
+) -> None:
     """Have the daemon run a job now, and print the run's id.
 
     The run is recorded and retried like any other. It waits for the job's concurrency and lock,
-    but not for a pause. With --wait --json, the run's record is printed in place of its output.
+    but not for a pause. For a file of steps, --wait shows the steps as they end. With --json, the
+    record of the run or the flow is printed in place of all that.
 
     \b
-    Example:
+    Examples:
       schedd trigger backup --wait
+      schedd trigger etl --slot "last tuesday" --wait
     """
+    if data is not None:
+        from schedd.config.data import check_data
+
+        check_data(data)
     with open_session() as session:
-        if not wait:
-            run_id = queue.trigger(session, job)
+        ask = partial(queue.trigger, session, job, slot, data)
+        if not (wait or wait_flow):
+            run_id = ask()
             print_json({"id": run_id} if as_json else run_id)
             return
-        watch = _Watch(session, job)
+        watch = _Watch(session, job, ask, wait_flow)
         try:
             run = watch.quietly() if as_json else watch.streaming()
+            flow = watch.flow(is_quiet=as_json) if wait_flow else None
         except KeyboardInterrupt:
             if watch.id:
                 cancel = f"schedd {session.instance.options}cancel {watch.id}"
-                note(f"run {watch.id} goes on. To stop it: {cancel}")
+                note(f"{'flow' if wait_flow else 'run'} {watch.id} goes on. To stop it: {cancel}")
             sys.exit(INTERRUPTED)
     if as_json:
-        print_json(run)
-    elif run["state"] != "succeeded":
-        note(result_line(run["id"], run["state"], run["reason"]))
-    sys.exit(exit_status(run["state"], run["exit_code"]))
+        print_json(flow or run)
+    elif (flow or run)["state"] != "succeeded":
+        note(flow_line(flow) if flow else result_line(run["id"], run["state"], run["reason"]))
+    sys.exit(flow_status(flow) if flow else exit_status(run["state"], run["exit_code"]))
 
 
 class _Watch:
-    def __init__(self, session: Session, job: str) -> None:
-        self._session, self._job = session, job
+    def __init__(self, session: Session, job: str, ask: Callable[[], int], is_whole: bool) -> None:
+        self._session, self._job, self._ask, self._is_whole = session, job, ask, is_whole
         self.id = 0
         self._run: queue.Report | None = None
+        self._steps: FlowWatch | None = None
         self._explain_at: float | None = None
+        self._look_at_steps_at = 0.0
 
     def quietly(self) -> queue.Report:
+        self.id = self._ask()
         while self._is_unfinished(seconds=20):
             pass
         assert self._run
         return self._run
+
+    def flow(self, *, is_quiet: bool) -> "FlowResult":
+        """Wait for the rest of the flow, once the run has ended."""
+        return see_out_flow(self._session, self.id, is_quiet=is_quiet, watch=self._steps)
 
     def streaming(self) -> queue.Report:
         from schedd.runner.logread import read_log
@@ -87,12 +114,19 @@ class _Watch:
 
     def _is_unfinished(self, seconds: float = _LOOK_SECONDS) -> bool:
         sys.stdout.flush()
-        if self._explain_at and self.id and time.monotonic() > self._explain_at:
-            self._explain_at = None
-            note(f"run {self.id} has not started yet: `schedd status {self._job}` says why")
-        self.id = self.id or queue.trigger(self._session, self._job)
+        if not self.id:
+            self.id = self._ask()
+            self._steps = FlowWatch(self._session, self.id, is_whole=self._is_whole)
         unfinished, runs = queue.look(self._session, range(self.id, self.id + 1), seconds)
         if not unfinished and not runs[0]:
             raise ScheddError(f"Run {self.id} has ended, and the history no longer holds it.")
-        self._run = runs[0]
+        self._run, now = runs[0], time.monotonic()
+        if self._steps and (now >= self._look_at_steps_at or not unfinished):
+            self._steps.look()
+            self._look_at_steps_at = now + LOOK_SECONDS
+            if self._steps.has_steps:
+                self._explain_at = None
+        if self._explain_at and unfinished and now > self._explain_at:
+            self._explain_at = None
+            note(f"run {self.id} has not started yet: `schedd status {self._job}` says why")
         return bool(unfinished)

@@ -13,7 +13,7 @@ from schedd.text import printable
 # time it is only the name, since the definitions import the engine and a client must start quickly.
 if TYPE_CHECKING:
     from schedd.control import handlers as operations
-    from schedd.control.replies import Cancelled, Reloaded
+    from schedd.control.replies import Approved, Cancelled, Reloaded, Retried
 else:
 
     class _Names:
@@ -23,7 +23,17 @@ else:
 
     operations = _Names()
 
-__all__ = ["call", "call_by_name", "cancel", "operations", "pause", "reload", "resume", "retry"]
+__all__ = [
+    "approve",
+    "call",
+    "call_by_name",
+    "cancel",
+    "operations",
+    "pause",
+    "reload",
+    "resume",
+    "retry",
+]
 
 # These take as long as there are files or runs.
 _REPLY_SECONDS = 1800
@@ -98,10 +108,20 @@ def cancel(instance: Instance, target: int | str | None) -> "Cancelled":
 
 
 def retry(
-    instance: Instance, target: int | str | None, since: float | None = None, dry_run: bool = False
-) -> int:
-    """Returns how many runs it took."""
-    return call(instance, operations.retry_runs, since=since, dry_run=dry_run, **_naming(target))
+    instance: Instance,
+    target: int | str | None,
+    since: float | None = None,
+    dry_run: bool = False,
+    from_step: str | None = None,
+) -> "Retried":
+    choice = _naming(target)
+    return call(
+        instance, operations.retry_runs, since=since, from_step=from_step, dry_run=dry_run, **choice
+    )
+
+
+def approve(instance: Instance, target: int | str) -> "Approved":
+    return call(instance, operations.approve, **_naming(target))
 
 
 def _naming(target: int | str | None) -> dict[str, Any]:

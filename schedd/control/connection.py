@@ -2,7 +2,7 @@
 
 A request is {"op": NAME, ...}. The reply is {"ok": VALUE} or {"error": TEXT, "code": CODE}, and is
 sent only once all that the request changed is on disk. A client ignores the fields of a reply that
-it does not know. `handlers.py` defines the operations.
+it does not know. `handlers/` defines the operations.
 """
 
 import os
@@ -20,6 +20,7 @@ R = TypeVar("R")
 # A request takes a turn of the daemon's loop, so the most that it can hold is bounded.
 MAX_REQUEST_BYTES = 16 * 2**20
 MAX_ITEMS = 5000
+MAX_FLOWS = 200
 
 REPLY_SECONDS = 120
 

@@ -181,7 +181,10 @@ def _message(notice: Notice, instance: Instance, now: float) -> Message:
     message = Message(notice.event, job.name, os.uname().nodename, time, notice.text)
     if run is None:
         return message
-    message = message._replace(run_id=run.id, slot=iso(run.slot, job.zone) if run.slot else None)
+    slot, schedd = run.slot or run.as_of, f"schedd {instance.options}"
+    message = message._replace(run_id=run.id, slot=iso(slot, job.zone) if slot else None)
+    if notice.event == "approval":
+        return message._replace(step=run.job, approve=f"{schedd}approve {run.id}")
     if run.started is None or run.finished is None:
         return message
     return message._replace(
@@ -189,5 +192,5 @@ def _message(notice: Notice, instance: Instance, now: float) -> Message:
         exit_code=run.exit_code,
         duration=round(max(0.0, run.finished - run.started), 3),
         output=notice.output or "",
-        logs=f"schedd {instance.options}logs {shlex.quote(job.name)} --run {run.id}",
+        logs=f"{schedd}logs {shlex.quote(job.name)} --run {run.id}",
     )

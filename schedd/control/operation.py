@@ -69,7 +69,7 @@ class DaemonContext(Context, Protocol):
     """What a handler that needs the daemon has besides."""
 
     is_unpacking: bool  # whether accepted parts of a batch may still have to become runs
-    just_closed: set[int]  # the runs that became final since the last turn
+    just_closed: set[int]  # the runs and flows that have ended since the last turn
 
     @property
     def holds(self) -> _Holds: ...
@@ -128,11 +128,11 @@ def operation(
     access: Access = Access.ADMIN,
     works_offline: bool = False,
     works_while_starting: bool = False,
-    former_name: str | None = None,
+    alias: str | None = None,
 ) -> _Register:
     """Register a handler. Its name then stands for the operation, as `Connection.call` takes it.
 
-    `former_name` is what a released client calls it.
+    `alias` is a second name, for requests that a released daemon must refuse.
     """
 
     def register(handler: Callable[..., Any], /) -> Any:
@@ -143,7 +143,7 @@ def operation(
         defined = Operation(
             name, handler, parameters, reply, access, works_offline, works_while_starting, routes
         )
-        OPERATIONS.update(dict.fromkeys(filter(None, (name, former_name)), defined))
+        OPERATIONS.update(dict.fromkeys(filter(None, (name, alias)), defined))
         return name
 
     return register

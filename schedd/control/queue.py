@@ -1,19 +1,20 @@
-"""Adding runs, each exactly once, and waiting for them to end."""
+"""Adding runs, each exactly once, and waiting for them or their flows to end."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from schedd.control.actions import operations
-from schedd.control.connection import MAX_ITEMS, MAX_REQUEST_BYTES, Connection
+from schedd.control.connection import MAX_FLOWS, MAX_ITEMS, MAX_REQUEST_BYTES, Connection
 from schedd.control.session import Session
 from schedd.errors import DaemonDown, NoAnswer, ScheddError, Unavailable, WaitTimeout
 from schedd.system.wire import decode_output
 
 if TYPE_CHECKING:
-    from schedd.control.replies import Enqueued
+    from schedd.control.replies import AwaitedFlows, Backfilled, Enqueued, FlowResult
 
+T = TypeVar("T")
 Report = dict[str, Any]
 
 # Escaped for the wire, a character takes up to 12 bytes.
@@ -28,9 +29,30 @@ class Added(NamedTuple):
     blocked_by: str | None = None  # the state of the run that has the key, if nothing was added
 
 
-def trigger(session: Session, job: str) -> int:
-    receipt = session.new_receipt()
-    return session.converse(lambda daemon: daemon.call(operations.trigger, job=job, **receipt))
+def trigger(session: Session, job: str, slot: str | None = None, data: str | None = None) -> int:
+    """`slot` is a time as people type it, and `data` is JSON text."""
+    arguments = {"job": job, **session.new_receipt()}
+    if slot is None and data is None:
+        return session.converse(lambda daemon: daemon.call(operations.trigger, **arguments))
+    arguments.update(slot=slot, data=data)
+    run: int = session.converse(lambda daemon: daemon.request("trigger_with", **arguments))
+    return run
+
+
+def backfill(
+    session: Session, job: str, start: str, end: str, *, all: bool, parallel: int, dry_run: bool
+) -> "Backfilled":
+    arguments = session.new_receipt()
+    arguments.update(job=job, start=start, end=end, all=all, parallel=parallel, dry_run=dry_run)
+    reply = session.converse(lambda daemon: daemon.call(operations.backfill, **arguments))
+    assert reply
+    return reply
+
+
+def flows_of(backfilled: "Backfilled") -> list[int]:
+    """The flows of a backfill's range that had yet to end: earlier ones, and those it added."""
+    first = backfilled["first"]
+    return [*backfilled["going"], *(range(first, first + backfilled["count"]) if first else ())]
 
 
 def enqueue(
@@ -76,20 +98,13 @@ def _end_of_part(items: Sequence[str | None], start: int) -> int:
 
 def look(session: Session, ids: range, seconds: float = 0) -> tuple[int, list[Report | None]]:
     """How many of the runs have not ended after up to so many seconds; if none, the first runs."""
-    try:
-        reply = session.converse(
-            lambda daemon: daemon.call(
-                operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
-            )
-        )
-    except ScheddError as error:
-        if "does not know 'wait_for_reports'" not in str(error):
-            raise
-        # Whoever took this for a refusal of the run would ask for it a second time.
-        which = f"Run {ids[0]} was" if len(ids) == 1 else f"Runs {ids[0]} to {ids[-1]} were"
-        raise Unavailable(
-            f"{which} added, but the daemon is too old to be waited on by this schedd. Restart it."
-        ) from None
+    reply = _await(
+        session,
+        ids,
+        lambda daemon: daemon.call(
+            operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
+        ),
+    )
     for run in reply["runs"]:
         run["result"], run["progress"] = map(decode_output, (run["result"], run["progress"]))
     by_id = {run["id"]: run for run in reply["runs"]}
@@ -121,3 +136,65 @@ def wait(
                 raise WaitTimeout(f"{which} ended yet.")
         yield from runs
         done += len(runs)
+
+
+def look_at_flows(
+    session: Session, ids: range, seconds: float = 0, *, with_steps: bool = False
+) -> "AwaitedFlows":
+    """The flows that have ended, once the first has or after so many seconds."""
+    return _await(
+        session,
+        ids,
+        lambda daemon: daemon.call(
+            operations.wait_for_flows,
+            first=ids.start,
+            count=len(ids),
+            timeout=seconds,
+            with_steps=with_steps,
+        ),
+    )
+
+
+def wait_for_flows(
+    session: Session,
+    runs: Iterable[int],
+    deadline: float = math.inf,
+    progress: Callable[[int], None] | None = None,
+) -> Iterator["FlowResult | None"]:
+    """As `wait`, for all that follows from each run."""
+    step = _PROGRESS_SECONDS if progress else _LONGEST_WAIT
+    done = 0
+    for ids in spans(runs):
+        while span := ids[:MAX_FLOWS]:
+            reply = look_at_flows(session, span, max(0.0, min(step, deadline - time.monotonic())))
+            yield from reply["flows"]
+            if progress:
+                progress(done + len(span) - reply["unfinished"])
+            count = len(reply["flows"])
+            if not count and time.monotonic() >= deadline:
+                raise WaitTimeout(f"The flow of run {span[0]} has not ended yet.")
+            ids, done = ids[count:], done + count
+
+
+def spans(runs: Iterable[int]) -> list[range]:
+    """Group ids into ranges of consecutive ones."""
+    found: list[range] = []
+    for run in runs:
+        if found and found[-1].stop == run:
+            found[-1] = range(found[-1].start, run + 1)
+        else:
+            found.append(range(run, run + 1))
+    return found
+
+
+def _await(session: Session, ids: range, ask: Callable[[Connection], T]) -> T:
+    try:
+        return session.converse(ask)
+    except ScheddError as error:
+        if "does not know 'wait_for_" not in str(error):
+            raise
+        # Whoever took this for a refusal of the run would ask for it a second time.
+        which = f"Run {ids[0]} was" if len(ids) == 1 else f"Runs {ids[0]} to {ids[-1]} were"
+        raise Unavailable(
+            f"{which} added, but the daemon is too old to be waited on by this schedd. Restart it."
+        ) from None

@@ -18,6 +18,73 @@ class Awaited(TypedDict):
 class Cancelled(TypedDict):
     waiting: int  # how many will not start
     running: list[int]  # told to stop, and not yet ended
+    flows: NotRequired[list[int]]  # that it has stopped
+    items: NotRequired[int]  # of a `for_each`, that were dropped before they had a run
+    spared: NotRequired[list[str]]  # the steps that still run, since they have when = "always"
+
+
+class FlowResult(TypedDict):
+    id: int
+    job: str
+    slot: str | None
+    state: str
+    reason: str | None  # why it did not succeed
+    exit_code: int | None  # of the step that failed
+
+
+class StepProgress(TypedDict):
+    job: str
+    group: str | None  # the file of steps that it is in
+    run: int | None
+    state: str  # as stored, or "awaits_approval"
+    reason: str
+    items: int
+
+
+class AwaitedFlows(TypedDict):
+    unfinished: int
+    flows: list[FlowResult | None]  # up to the first that is unfinished; None if it was pruned
+    steps: NotRequired[list[StepProgress]]  # of the first run's flow
+
+
+class Backfilled(TypedDict):
+    job: str
+    first: int | None  # the id of the first flow that was added; the others follow on
+    count: int
+    first_slot: str | None
+    last_slot: str | None
+    slots: NotRequired[list[str]]  # in a dry run
+    # The slots that were left out
+    succeeded: int
+    going: list[int]  # the flows of those that are waiting or running already
+    upcoming: int  # that the schedule itself is about to run
+    # What may hold it up
+    concurrency: int
+    paused: bool
+
+
+class ApprovedRun(TypedDict):
+    id: int
+    job: str
+    flow: int
+
+
+class Approved(TypedDict):
+    approved: list[ApprovedRun]
+
+
+class RetriedFlow(TypedDict):
+    id: int
+    job: str
+    slot: str | None
+    steps: list[str]  # that run again, as far as their parents' results call for it
+
+
+class Retried(TypedDict):
+    retried: int  # a flow counts as one
+    flow_count: NotRequired[int]  # how many of those are flows
+    flows: NotRequired[list[RetriedFlow]]  # the first hundred
+    left: NotRequired[list[str]]  # of all jobs: why a failed flow could not be taken
 
 
 class Reloaded(TypedDict):
@@ -42,17 +109,5 @@ class Changed(TypedDict):
     changed: bool
 
 
-class Retried(TypedDict):
-    retried: int
-
-
-def as_added(run: int) -> Added:
-    return {"id": run, "added": True}
-
-
 def as_changed(jobs: list[str]) -> Changed:
     return {"changed": bool(jobs)}
-
-
-def as_retried(count: int) -> Retried:
-    return {"retried": count}

@@ -7,7 +7,7 @@ from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control import joining, notices
 from schedd.engine.api import Engine
-from schedd.engine.events import RunsEnded
+from schedd.engine.events import FlowEnded, RunsEnded
 from schedd.instance import Instance
 from schedd.store import reader
 from schedd.store.runs import RunStore
@@ -44,6 +44,7 @@ class StoredEngine:
             self.replication = replication.Replication(self.engine, coordinator, store)
         self._ended: set[int] = set()
         self.engine.subscribe(RunsEnded, self._on_ended)
+        self.engine.subscribe(FlowEnded, lambda event: self._ended.add(event.flow.id))
         self._notices = notices.NoticeQueue(self.engine, store, instance)
 
     @property
@@ -51,7 +52,7 @@ class StoredEngine:
         return bool(self._ended)
 
     def take_ended(self) -> set[int]:
-        """The runs that have become final since the last call."""
+        """The runs that have become final, and the flows that have ended, since the last call."""
         ended, self._ended = self._ended, set()
         return ended
 

@@ -214,7 +214,11 @@ class Scheduler:
             if self.is_unpacking and (part := intake.take_part(self.database)):
                 fields = part.request.keys() & Request._fields
                 request = Request(**{field: part.request[field] for field in fields})
-                self.engine.submit(request, part.items, part.first_run)
+                if request.trigger == "backfill":
+                    parallel = part.request["parallel"]
+                    self.engine.backfill(request.job, part.items, parallel, part.first_run)
+                else:
+                    self.engine.submit(request, part.items, part.first_run)
                 yield None
             else:
                 self.is_unpacking = False

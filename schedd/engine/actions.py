@@ -1,6 +1,7 @@
 """What the engine is asked for, and what it asks its caller to do."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
@@ -21,6 +22,17 @@ class Request(NamedTuple):
     as_of: int | None = None  # a slot to work on, which leaves the job's own slots as they are
     flow: int | None = None
     item: int | None = None  # the number of the first
+
+
+@dataclass
+class Retry:
+    """A request to try again, which may go over several jobs, and what it has taken so far."""
+
+    since: float = 0.0  # it leaves out what failed earlier
+    from_step: str | None = None
+    dry_run: bool = False
+    runs: int = 0  # that are in no flow
+    flows: dict[int, list[str]] = field(default_factory=dict)  # each with the jobs that run again
 
 
 class Reported(NamedTuple):

@@ -16,6 +16,20 @@ MOST_WAITING_SLOTS = 1000
 BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
 
 
+def check(engine: EngineState, request: Request) -> None:
+    """Raise the reason why the job takes no such request, if there is one."""
+    rule, entry = TRIGGERS[request.trigger], engine.jobs.get(request.job)
+    if entry is not None and entry.job.step_of and request.flow is None:
+        raise Conflict(
+            f'"{request.job}" is a step, which runs only in a flow of "{entry.job.step_of}". '
+            "To repeat it in one, use `schedd retry RUN --from STEP`."
+        )
+    if entry is not None and rule.disabled == "refuse" and not entry.job.enabled:
+        raise Conflict(
+            f'Job "{request.job}" has enabled = false. Enable it, or try it with run-once.'
+        )
+
+
 def submit(
     engine: EngineState,
     request: Request,
@@ -28,15 +42,7 @@ def submit(
     """
     rule, entry = TRIGGERS[request.trigger], engine.jobs.get(request.job)
     is_replacing = False
-    if entry is not None and entry.job.step_of and request.flow is None:
-        raise Conflict(
-            f'"{request.job}" is a step, which runs only in a flow of "{entry.job.step_of}". '
-            "To repeat it in one, use `schedd retry RUN --from STEP`."
-        )
-    if entry is not None and rule.disabled == "refuse" and not entry.job.enabled:
-        raise Conflict(
-            f'Job "{request.job}" has enabled = false. Enable it, or try it with run-once.'
-        )
+    check(engine, request)
     if entry is not None and rule.paused == "skip" and entry.state.paused_at is not None:
         return record_skipped(engine, entry, request, "skip", "paused", entry.state.pause_reason)
     if rule.overlap == "policy" and entry is not None:

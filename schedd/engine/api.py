@@ -31,7 +31,7 @@ from schedd.engine import (
     steering,
     timing,
 )
-from schedd.engine.actions import Action, Notice, Reported, Request, RunContext
+from schedd.engine.actions import Action, Notice, Reported, Request, Retry, RunContext
 from schedd.engine.coordinator import Coordinator, Limit
 from schedd.engine.events import (
     GroupStopped,
@@ -44,12 +44,13 @@ from schedd.engine.events import (
     RunsEnded,
     RunsStarted,
 )
-from schedd.engine.flows import context, joins, listeners, progress, retries
+from schedd.engine.flows import context, joins, listeners, progress, retries, sources
+from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
 from schedd.engine.storage import Storage
 from schedd.lifecycle import FINAL
-from schedd.model import Flow, JobState, RunRecord
+from schedd.model import Flow, JobState, RunRecord, Step
 from schedd.runner.protocol import AttemptResult, Snapshot, Start
 
 if TYPE_CHECKING:
@@ -217,6 +218,10 @@ class Engine:
 
     # Requests
 
+    def check(self, request: Request) -> None:
+        """Raise what `submit` would."""
+        admission.check(self._state, request)
+
     def submit(
         self, request: Request, items: Sequence[str | None] = (None,), first_id: int | None = None
     ) -> RunRecord:
@@ -254,17 +259,13 @@ class Engine:
         """Cancel a job's open runs, yielding between batches."""
         return steering.cancel_job(self._state, name, created_by, origin)
 
-    def retry_run(
-        self, run: RunRecord, *, from_step: str | None = None, dry_run: bool = False
-    ) -> None:
+    def retry_run(self, run: RunRecord, retry: Retry) -> None:
         """Retry a run or, if it belongs to a flow, carry that on."""
-        retries.retry_run(self._state, run, from_step, dry_run)
+        retries.retry_run(self._state, run, retry)
 
-    def retry_job(
-        self, name: str, since: float = 0.0, *, from_step: str | None = None, dry_run: bool = False
-    ) -> Generator[None, None, int]:
+    def retry_job(self, name: str, retry: Retry) -> Iterator[None]:
         """Retry every failed enqueued run, and the newest other one unless a newer succeeded."""
-        return retries.retry_job(self._state, name, since, from_step, dry_run)
+        return retries.retry_job(self._state, name, retry)
 
     def hold(self, name: str, lock: str | None) -> Allocation:
         """Take capacity for a `run-once`, whether or not there is any."""
@@ -288,6 +289,14 @@ class Engine:
     def backfill(self, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
         """Ask for a run for each of these past slots. The ids were reserved before."""
         backfill.add(self._state, name, slots, parallel, first_id)
+
+    def scheduled_above(self, name: str) -> list[Job]:
+        """The jobs whose slots this one works on, with the one that sets its pace first."""
+        return sources.scheduled_above(self._state, name)
+
+    def deciding_step(self, flow: Flow) -> Step | None:
+        """The step that gave a flow the state in which it has ended."""
+        return progress.outcome(LoadedFlow(self._state, flow))[1]
 
     def context(self, job: Job, run: RunRecord) -> RunContext:
         return context.of_run(self._state, job, run)

@@ -3,18 +3,28 @@
 import math
 from collections.abc import Sequence
 
-from schedd.engine import admission, capacity, plans
+from schedd.engine import admission, capacity, plans, transitions
 from schedd.engine.actions import Request
 from schedd.engine.events import RunsEnded
+from schedd.engine.registry import REMOVED
 from schedd.engine.state import EngineState
 
 
 def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
     """Ask for a run for each slot, with consecutive ids."""
     request = Request(name, "backfill", priority=admission.BACKFILL_PRIORITY, due=math.inf)
+    entry = engine.jobs.get(name)
+    if entry is None or not entry.job.enabled:  # since an earlier part of the backfill
+        reason = "its job was disabled" if entry else REMOVED
+        runs = [
+            admission.new_run(engine, request._replace(as_of=slot), run)
+            for run, slot in enumerate(slots, first_id)
+        ]
+        transitions.end_unstarted(engine, "skip", runs, "disabled" if entry else "removed", reason)
+        return
     for run, slot in enumerate(slots, first_id):
         admission.submit(engine, request._replace(as_of=slot), first_id=run)
-    engine.jobs[name].state.backfill_parallel = parallel
+    entry.state.backfill_parallel = parallel
     go_on_later(engine, name)
 
 

@@ -16,6 +16,7 @@ _VERBS = {
     "overdue": "is overdue",
     "success": "succeeded",
     "output": "wrote output",
+    "approval": "awaits approval",
     "test": "works",
 }
 
@@ -35,6 +36,8 @@ class Message(NamedTuple):
     duration: float | None = None
     output: str = ""  # masked, and with control codes spelled out
     logs: str = ""  # the command that shows all of it
+    approve: str = ""  # the command that approves the run, on `host`
+    step: str = ""  # of a flow, the one that the message is about
     since: str = ""  # what has changed while the message waited
 
     @property
@@ -62,7 +65,9 @@ class Message(NamedTuple):
         """The facts and the output, or only its last `keep` characters."""
         rows = {
             "Job": self.job,
+            "Step": self.step,
             "Host": self.host,
+            "To approve": self.approve and f"{self.approve} (on {self.host})",
             "Status": self.reason,
             "Time": self.time,
             "Slot": self.slot,

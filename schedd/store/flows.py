@@ -108,6 +108,16 @@ class FlowStore:
     def with_items_to_come(self, job: str) -> list[Step]:
         return self._steps(f"{OPEN_FAN_OUT} AND job = ? AND next_item < items", job)
 
+    def begun_with(self, job: str) -> list[int]:
+        """The flows in which the job is running, or has begun a `for_each`."""
+        rows = self._database.rows(
+            f"SELECT flow FROM steps WHERE {OPEN_FAN_OUT} AND job = ?1"
+            " UNION SELECT flow FROM runs INDEXED BY notable"
+            f" WHERE state = 'running' AND {NOTABLE} AND job = ?1 AND +flow NOTNULL",
+            job,
+        )
+        return [flow for (flow,) in rows]
+
     def joining(self, job: str) -> list[Step]:
         return self._steps(f"{JOINING} AND job = ?", job)
 
@@ -135,6 +145,11 @@ class FlowStore:
     def awaiting_approval(self, flow: int) -> list[RunRecord]:
         runs = "SELECT run FROM steps WHERE flow = ? AND state = 'open'"
         return self._runs(f"id IN ({runs}) AND +state = 'pending' AND NOT reopened", flow)
+
+    def all_awaiting_approval(self) -> list[RunRecord]:
+        flows = "SELECT id FROM flows WHERE state = 'running'"
+        runs = f"SELECT run FROM steps WHERE flow IN ({flows}) AND state = 'open'"
+        return self._runs(f"id IN ({runs}) AND +state = 'pending' AND NOT reopened ORDER BY id")
 
     def supersedable(self, job: str, before: int) -> list[RunRecord]:
         """The job's runs that have yet to start, in older flows that are not independent."""
@@ -270,16 +285,16 @@ class FlowStore:
         first, last = rows[0] if rows else (0, 0)
         return first, last
 
-    def open_slots(self, job: str) -> set[int]:
-        """The slots for which the job has a run or a flow that has not ended."""
+    def open_slots(self, job: str) -> dict[int, int]:
+        """The slots for which the job has a run or a flow that has not ended, with its id."""
         rows = self._database.rows(
-            f"SELECT coalesce(slot, as_of) FROM runs WHERE job = ?1 AND {WAITING}"
-            " UNION SELECT coalesce(slot, as_of) FROM runs INDEXED BY notable"
-            f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1"
-            " UNION SELECT slot FROM flows WHERE state = 'running' AND job = ?1",
+            f"SELECT coalesce(slot, as_of) AS at, id FROM runs WHERE job = ?1 AND {WAITING} AND at"
+            " UNION ALL SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY notable"
+            f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1 AND at"
+            " UNION ALL SELECT slot, id FROM flows WHERE state = 'running' AND job = ?1 AND slot",
             job,
         )
-        return {slot for (slot,) in rows if slot}
+        return dict(rows)
 
     def backfills_going(self, job: str) -> int:
         """The backfill's flows that are open, and its runs that have had their turn and wait."""

@@ -5,9 +5,10 @@ parts become runs one by one, across a restart if need be.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from schedd.lifecycle import FINAL
 from schedd.model import RunRecord
 from schedd.store.database import Database
 from schedd.store.runs import RUN, RunStore
@@ -18,7 +19,7 @@ _WITHOUT_DATA = RUN.replace(" data,", " NULL,")
 class Part(NamedTuple):
     first_run: int
     request: dict[str, Any]
-    items: list[str | None]
+    items: list[Any]  # each run's data or, in a backfill, its slot
 
 
 def receipt(database: Database, client: str, serial: int) -> int | None:
@@ -29,11 +30,21 @@ def receipt(database: Database, client: str, serial: int) -> int | None:
     return first
 
 
-def give_receipt(database: Database, client: str, serial: int, first: int, now: float) -> None:
-    database.write("REPLACE INTO receipts VALUES (?, ?, ?, ?)", client, serial, first, now)
+def stored_reply(database: Database, client: str, serial: int) -> Any:
+    """The reply that was kept with this request's receipt, if there is one."""
+    query = "SELECT reply FROM receipts WHERE client = ? AND serial = ?"
+    return json.loads(database.value(query, client, serial) or "null")
 
 
-def put_aside(database: Database, batch: str, items: list[str | None], needs: int = 0) -> None:
+def give_receipt(
+    database: Database, client: str, serial: int, first: int, now: float, reply: object = None
+) -> None:
+    """`reply` is for a request whose reply does not follow from its first run."""
+    text = json.dumps(reply) if reply else ""
+    database.write("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", client, serial, first, now, text)
+
+
+def put_aside(database: Database, batch: str, items: Sequence[object], needs: int = 0) -> None:
     """`needs` is the space on disk that is to be kept for the part's runs."""
     part = database.write(
         "INSERT INTO intake (batch, size, needs) VALUES (?, ?, ?)", batch, len(items), needs
@@ -82,9 +93,21 @@ def states(database: Database, ids: range) -> list[tuple[int, str, int | None]]:
     return database.rows(query, ids.start, ids.stop)
 
 
-def records(database: Database, ids: range) -> Iterator[RunRecord]:
+def open_flows(database: Database, ids: range) -> dict[int, int]:
+    """Those of these runs that have not ended, or whose flows have not; each with its flow's id."""
+    rows = database.rows(
+        "SELECT runs.id, ifnull(flow, runs.id) FROM runs LEFT JOIN flows ON flows.id = flow"
+        f" WHERE runs.id >= ? AND runs.id < ? AND (runs.state NOT IN {FINAL}"
+        " OR flows.state = 'running')",
+        *(ids.start, ids.stop),
+    )
+    return dict(rows)
+
+
+def records(database: Database, ids: range, *, with_results: bool = True) -> Iterator[RunRecord]:
     """These runs without their data, read one by one since each result may be large."""
-    query = f"SELECT {_WITHOUT_DATA} FROM runs WHERE id >= ? AND id < ? ORDER BY id"
+    columns = _WITHOUT_DATA if with_results else _WITHOUT_DATA.replace(" result,", " NULL,")
+    query = f"SELECT {columns} FROM runs WHERE id >= ? AND id < ? ORDER BY id"
     return (RunRecord(*row) for row in database.connection.execute(query, (ids.start, ids.stop)))
 
 

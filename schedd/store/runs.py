@@ -291,7 +291,11 @@ class RunStore:
         return [job for (job,) in rows]
 
     def jobs_with_failures(self) -> list[str]:
-        rows = self.database.rows("SELECT name FROM job_states WHERE last_failure")
+        """Those of backfills count too, though they leave a job's state as it is."""
+        rows = self.database.rows(
+            "SELECT name FROM job_states WHERE last_failure"
+            f" UNION SELECT job FROM totals WHERE kind IN {FAILED} AND count > 0"
+        )
         return [job for (job,) in rows]
 
     def ready(self, job: str, least_lane: int, limit: int) -> list[RunRecord]:

@@ -8,6 +8,7 @@ from schedd.config.job import Job
 from schedd.engine import plans
 from schedd.engine.actions import RunContext
 from schedd.engine.flows.loaded import LoadedFlow
+from schedd.engine.flows.sources import slot_source
 from schedd.engine.state import EngineState
 from schedd.model import Flow, RunRecord
 from schedd.text import iso
@@ -23,7 +24,7 @@ def of_run(engine: EngineState, job: Job, run: RunRecord) -> RunContext:
         flow, previous = None, job.slot_before(slot)
     else:
         flow, slot, previous = flows.get(run.flow), step.slot, step.previous_slot
-        job = source.job if (source := engine.jobs.get(step.source)) else job
+        job = slot_source(engine, source.job) if (source := engine.jobs.get(step.source)) else job
     zone = job.zone
     return RunContext(
         iso(slot, zone) if slot else "", iso(previous, zone) if previous else "", flow

@@ -9,6 +9,7 @@ from schedd.engine.flows import rounds, rules
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.flows.rounds import Arrival, Join, Verdict
 from schedd.engine.flows.rules import Decision, Outcome
+from schedd.engine.flows.sources import sources
 from schedd.engine.state import EngineState
 from schedd.lifecycle import FAILED
 from schedd.model import Step
@@ -150,23 +151,8 @@ def _began_midway(engine: EngineState, first: str, outside: list[str]) -> bool:
     entry = engine.jobs.get(first)
     if entry is None or not entry.job.depends_on:
         return False
-    own = _sources(engine, first, through_schedules=True)
-    return all(own & _sources(engine, parent, through_schedules=True) for parent in outside)
-
-
-def _sources(engine: EngineState, name: str, *, through_schedules: bool = False) -> set[str]:
-    """The jobs at which this one's flows begin: those with a schedule, or with no parent."""
-    found, seen, unseen = set(), {name}, [name]
-    while unseen:
-        entry = engine.jobs.get(each := unseen.pop())
-        job = entry.job if entry else None
-        above = [] if job is None else [job.step_of] if job.step_of else job.depends_on
-        if not above or (job and job.schedule and not through_schedules):
-            found.add(each)
-        else:
-            unseen += set(above) - seen
-            seen.update(above)
-    return found
+    own = sources(engine, first, through_schedules=True)
+    return all(own & sources(engine, parent, through_schedules=True) for parent in outside)
 
 
 def _timetables(engine: EngineState, parents: list[str]) -> dict[str, "Schedule | None"]:
@@ -175,6 +161,6 @@ def _timetables(engine: EngineState, parents: list[str]) -> dict[str, "Schedule 
 
 def _timetable(engine: EngineState, name: str) -> "Schedule | None":
     """The schedule that sets the job's pace, which may be that of a job further up."""
-    entries = map(engine.jobs.get, sorted(_sources(engine, name)))
+    entries = map(engine.jobs.get, sorted(sources(engine, name)))
     schedules = [entry.job.timetable if entry else None for entry in entries] or [None]
     return rounds.slowest(schedules, engine.now) if schedules[1:] else schedules[0]

@@ -15,6 +15,7 @@ from schedd.engine.events import (
 )
 from schedd.engine.flows import rules
 from schedd.engine.flows.loaded import save_step
+from schedd.engine.flows.sources import slot_source
 from schedd.engine.state import EngineState
 from schedd.lifecycle import FAILED
 from schedd.model import Flow, Item, RunRecord, Step, has_run
@@ -47,7 +48,7 @@ def begin(engine: EngineState, job: Job, run: RunRecord) -> Flow:
     is_asked_for = run.trigger == "manual" and (run.as_of is not None or run.data is not None)
     is_independent = is_asked_for or run.trigger in ("enqueue", "backfill")
     flow = Flow(run.id, job.name, run.trigger, is_independent, plans.text_for(engine, job))
-    flow.slot, flow.previous_slot = slot, job.slot_before(slot)
+    flow.slot, flow.previous_slot = slot, slot_source(engine, job).slot_before(slot)
     flow.data, flow.created, flow.token = run.data, engine.now, os.urandom(4).hex()
     run.flow = flow.id
     engine.store.flows.add(flow)

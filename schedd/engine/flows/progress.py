@@ -12,7 +12,7 @@ from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.flows.rules import Decision
 from schedd.engine.state import EngineState
 from schedd.errors import Conflict
-from schedd.lifecycle import FAILED
+from schedd.lifecycle import FAILED, State
 from schedd.model import ReasonCode, RunRecord, Step, awaits_approval, latest_attempt
 
 
@@ -72,11 +72,20 @@ def _end_group(loaded: LoadedFlow, name: str) -> None:
         loaded.refresh(loaded.steps[name])
 
 
+def outcome(loaded: LoadedFlow) -> tuple[State, Step | None]:
+    """The state of a flow whose steps have all ended, and the step that decides it."""
+    return rules.overall(_outermost(loaded), {name: it.when for name, it in loaded.plan.items()})
+
+
+def _outermost(loaded: LoadedFlow) -> list[Step]:
+    """A group speaks for its steps."""
+    return [step for name, step in loaded.steps.items() if not loaded.plan[name].group]
+
+
 def _end(loaded: LoadedFlow) -> None:
     engine, flow = loaded.engine, loaded.flow
-    # A group speaks for its steps.
-    steps = [step for name, step in loaded.steps.items() if not loaded.plan[name].group]
-    flow.state, _ = rules.overall(steps, {name: node.when for name, node in loaded.plan.items()})
+    steps = _outermost(loaded)
+    flow.state, _ = outcome(loaded)
     flow.finished, flow.cancels = engine.now, 0
     if flow.state == "succeeded" and flow.slot:
         engine.store.flows.note_success(flow.job, flow.slot, flow.previous_slot)

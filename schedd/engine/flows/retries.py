@@ -1,9 +1,10 @@
 """`schedd retry` and `schedd cancel`, for runs that may belong to a flow."""
 
-from collections.abc import Generator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from schedd.engine import plans, steering
+from schedd.engine.actions import Retry
 from schedd.engine.flows.listeners import save_flow
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.flows.rules import UNFINISHED
@@ -14,47 +15,42 @@ from schedd.model import Flow, RunRecord, Step
 from schedd.text import suggestion
 
 
-def retry_run(engine: EngineState, run: RunRecord, from_step: str | None, dry_run: bool) -> None:
+def retry_run(engine: EngineState, run: RunRecord, retry: Retry) -> None:
     flow = engine.store.flows.get(run.flow or 0)
-    if run.flow is None or (run.state == "retrying" and from_step is None):
-        if from_step is not None:
+    if run.flow is None or (run.state == "retrying" and retry.from_step is None):
+        if retry.from_step is not None:
             raise Conflict(f"Run {run.id} is not part of a flow, so it has no steps.")
         steering.check_retry(engine, run)
-        if not dry_run:
-            steering.retry_run(engine, run)
+        _take(engine, run, retry)
     elif flow is None:
         raise _too_old(run.flow)
     else:
-        _retry_flow(engine, flow, from_step, dry_run)
+        _retry_flow(engine, flow, retry)
 
 
-def retry_job(
-    engine: EngineState, name: str, since: float, from_step: str | None, dry_run: bool
-) -> Generator[None, None, int]:
+def retry_job(engine: EngineState, name: str, retry: Retry) -> Iterator[None]:
     """Retry the job's newest run or flow if it failed, and all that was enqueued or backfilled."""
     store = engine.store
     newest = store.newest_result(name) if name in engine.jobs else None
     flow = store.flows.newest_with(name)
-    if from_step is not None:
+    if retry.from_step is not None:
         if flow is None:
             raise Conflict(f'"{name}" has no flow on record.')
-        _retry_flow(engine, flow, from_step, dry_run)
-        return 1
+        _retry_flow(engine, flow, retry)
+        return
     runs = [newest] if newest and newest.state in FAILED else []
     flows = [flow] if flow and flow.trigger not in ("enqueue", "backfill") else []
-    count = after_run = after_flow = 0
+    after_run = after_flow = 0
     while True:
         enqueued, has_more = store.failed_enqueued(name, after_run)
         for run in (*runs, *enqueued):
-            if run.flow is None and (run.finished or 0) >= since:
-                count += 1
-                if not dry_run:
-                    steering.retry_run(engine, run)
+            if run.flow is None and (run.finished or 0) >= retry.since:
+                _take(engine, run, retry)
         failed = store.flows.failed_independent(name, after_flow)
         for each in (*flows, *failed):
-            count += _retry_if_failed(engine, each, since, dry_run)
+            _retry_if_failed(engine, each, retry)
         if not (has_more or failed):
-            return count
+            return
         after_run = enqueued[-1].id if enqueued else after_run
         runs, flows, after_flow = [], [], failed[-1].id if failed else after_flow
         yield
@@ -83,21 +79,28 @@ def abandon_all(engine: EngineState) -> None:
             save_flow(engine, flow)
 
 
-def _retry_if_failed(engine: EngineState, flow: Flow, since: float, dry_run: bool) -> bool:
+def _take(engine: EngineState, run: RunRecord, retry: Retry) -> None:
+    retry.runs += 1
+    if not retry.dry_run:
+        steering.retry_run(engine, run)
+
+
+def _retry_if_failed(engine: EngineState, flow: Flow, retry: Retry) -> None:
+    if flow.id in retry.flows:
+        return
     has_failed = any(step.state in FAILED for step in LoadedFlow(engine, flow).steps.values())
-    if not has_failed or flow.is_cleared or (flow.finished or engine.now) < since:
-        return False
+    if not has_failed or flow.is_cleared or (flow.finished or engine.now) < retry.since:
+        return
     try:
-        _retry_flow(engine, flow, None, dry_run)
+        _retry_flow(engine, flow, retry)
     except Conflict:
         if flow.trigger not in ("enqueue", "backfill"):
             raise
-        return False
-    return True
 
 
-def _retry_flow(engine: EngineState, flow: Flow, from_step: str | None, dry_run: bool) -> None:
+def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
     """Make the steps that are to be repeated undecided again. `progress` does the rest."""
+    from_step = retry.from_step
     if flow.is_cleared:
         raise _too_old(flow.id)
     if flow.is_erased and from_step is not None:
@@ -121,7 +124,11 @@ def _retry_flow(engine: EngineState, flow: Flow, from_step: str | None, dry_run:
             raise Conflict(f"{name} is still going in flow {flow.id}. Wait for it, or cancel it.")
     if first := engine.store.get(flow.id):
         steering.check_key(engine, first)
-    if not dry_run:
+    again = repeated | following
+    retry.flows[flow.id] = [
+        it for it, node in loaded.plan.items() if it in again and not node.members
+    ]
+    if not retry.dry_run:
         _reset(loaded, repeated - following, following, chosen)
 
 

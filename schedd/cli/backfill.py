@@ -1,0 +1,134 @@
+"""schedd backfill"""
+
+import shlex
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.following import flow_line, tally, with_progress
+from schedd.cli.outcome import INTERRUPTED, note, open_session
+from schedd.control import queue
+from schedd.control.session import Session
+from schedd.text import plural, printable
+
+if TYPE_CHECKING:
+    from schedd.control.replies import Backfilled, FlowResult
+
+_FAILURES_SHOWN = 20
+
+
+@click.command("backfill")
+@job_argument()
+@click.option("--from", "start", metavar="TIME", required=True, help="The first date or time.")
+@click.option("--to", "end", metavar="TIME", required=True, help="The last one, which is included.")
+@click.option("--all", "every", is_flag=True, help="Repeat the slots that have succeeded too.")
+@click.option("--parallel", metavar="N", default=1, help="Let N flows go at once, and not one.")
+@click.option("--dry-run", is_flag=True, help="List the slots, and run none.")
+@click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
+@json_option
+def backfill_command(
+    job: str,
+    start: str,
+    end: str,
+    every: bool,
+    parallel: int,
+    dry_run: bool,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Run a job, and all that follows it, for each past slot that has not succeeded.
+
+    The times are read in the job's zone. The oldest slot goes first, and live slots go before all
+    of them. A backfill goes on through restarts and failures, until `schedd cancel JOB`.
+
+    \b
+    Examples:
+      schedd backfill etl --from 2026-12-01 --to 2026-12-30 --wait
+      schedd backfill etl --from "last monday" --to yesterday --dry-run
+    """
+    with open_session() as session:
+        schedd, name = f"schedd {session.instance.options}", shlex.quote(job)
+        try:
+            reply = queue.backfill(
+                session, job, start, end, all=every, parallel=parallel, dry_run=dry_run
+            )
+            report: dict[str, Any] = {**reply}
+            if not as_json:
+                _print_plan(reply, dry_run)
+            _warn(reply, parallel, f"{schedd}resume {name}")
+            failures: list[FlowResult] = []
+            if wait and not dry_run:
+                report["states"], failures = _see_out(session, reply, is_quiet=as_json)
+                report["unsuccessful"] = failures
+        except KeyboardInterrupt:
+            if not dry_run:
+                note(f"what was added goes on. To stop it: {schedd}cancel {name}")
+            sys.exit(INTERRUPTED)
+    if as_json:
+        print_json(report)
+    elif report.get("states"):
+        _print_summary(report["states"], failures, f"{schedd}retry {name}", every)
+    sys.exit(1 if failures else 0)
+
+
+def _print_plan(reply: "Backfilled", dry_run: bool) -> None:
+    job, count, first = printable(reply["job"]), reply["count"], reply["first"]
+    lines = []
+    if count:
+        slots = " to ".join(dict.fromkeys(map(str, (reply["first_slot"], reply["last_slot"]))))
+        verb = "Would backfill" if dry_run else "Backfilling"
+        lines.append(f"{verb} {plural(count, 'slot')} of {job}: {slots}.")
+    if first:
+        ids = f"flows are {first} to {first + count - 1}" if count > 1 else f"flow is {first}"
+        lines.append(f"Its {ids}.")
+    left_out = {
+        "that succeeded before, which --all would repeat": reply["succeeded"],
+        "already waiting or running": len(reply["going"]),
+        "that the schedule itself is about to run": reply["upcoming"],
+    }
+    lines += [f"Left out: {plural(n, 'slot')} {why}." for why, n in left_out.items() if n]
+    if not count:
+        lines.insert(0, "Nothing to backfill." if lines else f"{job} has no slot in that range.")
+    sys.stdout.writelines(f"{slot}\n" for slot in reply.get("slots", ()))
+    sys.stdout.flush()
+    click.echo("\n".join(lines), err=dry_run)  # which leaves a dry run's list fit for a pipe
+
+
+def _warn(reply: "Backfilled", parallel: int, resume: str) -> None:
+    job, most = reply["job"], reply["concurrency"]
+    if parallel > most:
+        note(f"--parallel is {parallel}, but {job} has concurrency = {most}, which still applies")
+    if reply["paused"]:
+        note(f"{job} is paused, so the backfill waits for: {resume}")
+
+
+def _see_out(
+    session: Session, reply: "Backfilled", *, is_quiet: bool
+) -> tuple[Counter[str], list["FlowResult"]]:
+    states: Counter[str] = Counter()
+    failures, runs = [], queue.flows_of(reply)
+    prints_lines = not is_quiet and not sys.stderr.isatty()
+    for number, flow in enumerate(with_progress(session, runs) if runs else (), 1):
+        states[flow["state"] if flow else "pruned"] += 1
+        if flow and flow["state"] != "succeeded":
+            failures.append(flow)
+        if flow and prints_lines:
+            note(f"{number}/{len(runs)} {flow['slot']}: {flow_line(flow)}")
+    return states, failures
+
+
+def _print_summary(
+    states: Counter[str], failures: list["FlowResult"], retry: str, repeats_successes: bool
+) -> None:
+    click.echo(f"{tally(states)}.")
+    for flow in failures[:_FAILURES_SHOWN]:
+        click.echo(printable(f"  {flow['slot']}: {flow_line(flow)}"))
+    if len(failures) > _FAILURES_SHOWN:
+        click.echo(f"  and {len(failures) - _FAILURES_SHOWN:,} more, which --json lists")
+    if any(flow["state"] not in ("cancelled", "skipped") for flow in failures):
+        click.echo(printable(f"To carry the failed ones on from where they stopped: {retry}"))
+    if failures and not repeats_successes:
+        click.echo("To start these slots afresh, give the same backfill command again.")

@@ -1,0 +1,101 @@
+"""Following flows from a terminal: the steps of one as they end, or the progress of many."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from schedd.cli.outcome import exit_status, note
+from schedd.control import queue
+from schedd.control.session import Session
+from schedd.errors import ScheddError
+from schedd.text import plural
+
+if TYPE_CHECKING:
+    from schedd.control.replies import FlowResult, StepProgress
+
+LOOK_SECONDS = 0.2
+
+_STATES = {"pruned": "no longer in the history (none failed)"}
+
+
+class FlowWatch:
+    """Tells of each step of one flow as it ends. Unless `is_whole`, only of its first job's."""
+
+    def __init__(self, session: Session, run: int, *, is_whole: bool) -> None:
+        self._session, self._run, self._is_whole = session, run, is_whole
+        self._told: dict[str, tuple[str, int | None]] = {}
+        self.result: FlowResult | None = None
+        self.has_steps = False
+
+    def look(self, seconds: float = 0) -> bool:
+        """Tell what is new. Returns whether the flow goes on."""
+        ids = range(self._run, self._run + 1)
+        reply = queue.look_at_flows(self._session, ids, seconds, with_steps=True)
+        steps = reply.get("steps", [])
+        for step in steps[1:]:
+            is_own = step["group"] == steps[0]["job"]
+            self.has_steps |= is_own
+            if is_own or self._is_whole:
+                self._tell(step)
+        if not reply["unfinished"]:
+            self.result = reply["flows"][0]
+        return bool(reply["unfinished"])
+
+    def _tell(self, step: "StepProgress") -> None:
+        job, state, run = step["job"], step["state"], step["run"]
+        if self._told.get(job) == (state, run):
+            return
+        self._told[job] = state, run
+        schedd = f"schedd {self._session.instance.options}".strip()
+        if state == "awaits_approval":
+            note(f"{job} awaits approval: {schedd} approve {run}")
+        elif state != "open":
+            words = state.replace("_", " ")
+            reason = step["reason"].removeprefix(f"{words}: ")
+            remark = reason or (plural(step["items"], "item") if step["items"] else "")
+            note(f"{job} {words}" + (f": {remark}" if remark else ""))
+            if state in ("failed", "timed_out") and run:
+                note(f"to see its output: {schedd} logs --run {run}")
+
+
+def see_out_flow(
+    session: Session, run: int, *, is_quiet: bool, watch: FlowWatch | None = None
+) -> "FlowResult":
+    if is_quiet:
+        return _ended(run, next(queue.wait_for_flows(session, [run])))
+    watch = watch or FlowWatch(session, run, is_whole=True)
+    while watch.look(LOOK_SECONDS):
+        pass
+    return _ended(run, watch.result)
+
+
+def _ended(run: int, flow: "FlowResult | None") -> "FlowResult":
+    if flow is None:
+        raise ScheddError(f"Run {run} has ended, and the history no longer holds it.")
+    return flow
+
+
+def flow_status(flow: "FlowResult") -> int:
+    return exit_status(flow["state"], flow["exit_code"])
+
+
+def flow_line(flow: "FlowResult") -> str:
+    reason = f": {flow['reason']}" if flow["reason"] else ""
+    return f"flow {flow['id']} {flow['state'].replace('_', ' ')}{reason}"
+
+
+def with_progress(session: Session, runs: Sequence[int]) -> Iterator["FlowResult | None"]:
+    """The runs' flows as they end, with a progress bar if there is a terminal."""
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=len(runs), show_pos=True, file=sys.stderr, hidden=hidden) as bar:
+        progress = None if hidden else lambda done: bar.update(done - bar.pos)
+        yield from queue.wait_for_flows(session, runs, progress=progress)
+
+
+def tally(states: Counter[str]) -> str:
+    """Such as "28 succeeded, 2 failed"."""
+    counts = states.most_common()
+    return ", ".join(f"{n:,} {_STATES.get(it, it.replace('_', ' '))}" for it, n in counts)

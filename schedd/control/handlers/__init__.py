@@ -1,0 +1,27 @@
+"""The control operations. `control/operation.py` says how one is defined."""
+
+from schedd.control.handlers.adding import enqueue, trigger
+from schedd.control.handlers.approving import approve
+from schedd.control.handlers.backfilling import backfill
+from schedd.control.handlers.cancelling import cancel
+from schedd.control.handlers.retrying import retry, retry_runs
+from schedd.control.handlers.steering import hold, pause, resume
+from schedd.control.handlers.waiting import wait, wait_for_flows, wait_for_reports
+from schedd.control.operation import OPERATIONS
+
+__all__ = [
+    "OPERATIONS",
+    "approve",
+    "backfill",
+    "cancel",
+    "enqueue",
+    "hold",
+    "pause",
+    "resume",
+    "retry",
+    "retry_runs",
+    "trigger",
+    "wait",
+    "wait_for_flows",
+    "wait_for_reports",
+]

@@ -1,0 +1,162 @@
+"""Adding runs. With `client` and `serial`, asking again adds nothing and gets the same reply."""
+
+from functools import partial
+
+from schedd.config.data import check_data
+from schedd.config.enqueue import check_enqueue, check_key, refuse_built_in
+from schedd.config.slots import named_slot
+from schedd.control.connection import MAX_ITEMS
+from schedd.control.handlers.targets import may_see
+from schedd.control.operation import Access, Caller, DaemonContext, Steps, operation
+from schedd.control.replies import Enqueued
+from schedd.engine.actions import Request
+from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
+from schedd.lifecycle import shown_state
+from schedd.model import MAX_WAITING
+from schedd.store import intake
+from schedd.store.budget import bytes_for_runs
+from schedd.system import space
+
+
+@operation(access=Access.ENQUEUER)
+def enqueue(
+    context: DaemonContext,
+    caller: Caller,
+    *,
+    job: str,
+    items: list[str | None],
+    priority: int = 0,
+    delay: float | None = None,
+    at: float | None = None,
+    key: str | None = None,
+    more: bool = False,
+    client: str | None = None,
+    serial: int = 0,
+) -> Steps[Enqueued | None]:
+    """Add a run for each item, which is its data as JSON text or None.
+
+    With `more`, the items are put aside for the next request on this connection, and all are
+    added with the last one or not at all.
+    """
+    engine, store, database = context.engine, context.store, context.store.database
+    if caller.is_admin:
+        _require_job(context, job)
+    else:
+        yield from _require_right(context, caller, job)
+        if caller.is_gone:  # during a lookup, and so nothing would drop what it puts aside
+            return None
+    if not 0 < len(items) <= MAX_ITEMS:
+        raise InvalidRequest(f"One request holds 1 to {MAX_ITEMS} items.")
+    checked = check_enqueue(job, items, engine.now, priority=priority, delay=delay, at=at, key=key)
+    count = len(items) + (intake.size_of(database, caller.batch) if caller.on_leave else 0)
+    if key is not None:
+        check_key(key, count + more)
+    sender = client and f"{caller.uid}:{client}"
+    first = intake.receipt(database, sender, serial) if sender else None
+    if first is None:
+        if key is not None and (holder := store.with_key(job, key)):
+            if not may_see(caller, [holder.owner]):
+                raise PermissionDenied("Permission denied: another user's run has this id.")
+            return {"first": holder.id, "added": False, "state": shown_state(holder.state)}
+        check_backlog(context, job, count)
+        require_space(context, needs := bytes_for_runs(job, items, key), space.FOR_ENQUEUES)
+        is_in_parts = more or caller.on_leave is not None
+        if is_in_parts:
+            intake.put_aside(database, caller.batch, items, needs)
+            caller.on_leave = partial(intake.abandon, database, caller.batch) if more else None
+        if more:
+            return None
+        first = store.reserve(count)
+        owner = None if caller.is_admin else caller.uid
+        request = Request(job, "enqueue", None, priority, checked.due or 0.0, key, owner)
+        if is_in_parts:
+            intake.accept(store, caller.batch, first, request._asdict())
+            context.is_unpacking = True
+        else:
+            engine.submit(request, items, first)
+        if sender:
+            intake.give_receipt(database, sender, serial, first, engine.now)
+    elif more:
+        return None
+    while context.is_unpacking and intake.holds_from(database, job, first):
+        caller.outcome = {"first": first, "added": True}
+        yield None
+    return {"first": first, "added": True}
+
+
+# A daemon of 0.1.0 passes over arguments that it does not know, and would start a bare run in place
+# of one with a slot or data. It refuses the alias.
+@operation(alias="trigger_with")
+def trigger(
+    context: DaemonContext,
+    caller: Caller,
+    *,
+    job: str,
+    slot: str | None = None,
+    data: object = None,
+    client: str | None = None,
+    serial: int = 0,
+) -> int:
+    """Run a job now, even if it is paused. `data` is JSON text. Returns the run's id."""
+    engine, database = context.engine, context.store.database
+    sender = client and f"{caller.uid}:{client}"
+    if sender and (known := intake.receipt(database, sender, serial)):
+        return known
+    refuse_built_in(job)
+    context.require_job(job)
+    engine.check(request := Request(job, "manual"))
+    if not (data is None or isinstance(data, str)):
+        raise InvalidRequest('"data" is a string that holds JSON.')
+    if data is not None:
+        check_data(data)
+    if slot is not None:
+        source = next(iter(engine.scheduled_above(job)), engine.job(job))
+        assert source is not None
+        request = request._replace(as_of=named_slot(source, slot, engine.now))
+    check_backlog(context, job, 1)
+    require_space(context, bytes_for_runs(job, [data]), space.FOR_TRIGGERS)
+    run = engine.submit(request, [data])
+    if sender:
+        intake.give_receipt(database, sender, serial, run.id, engine.now)
+    return run.id
+
+
+def _require_job(context: DaemonContext, job: str) -> None:
+    """Refuse unless some host has the job, and it takes runs of its own."""
+    refuse_built_in(job)
+    if not (context.cluster and job in context.cluster.membership):
+        context.require_job(job)
+    context.engine.check(Request(job, "enqueue"))
+
+
+def _require_right(context: DaemonContext, caller: Caller, job: str) -> Steps[None]:
+    """Refuse unless the job's file, as it is now, has the caller in `enqueue_users`."""
+    if (yield from context.may_enqueue(caller.uid, job)):
+        try:
+            _require_job(context, job)  # which reads the file again if it has changed
+        except ScheddError:
+            pass  # the text may name other jobs, or quote the file
+        else:
+            if (yield from context.may_enqueue(caller.uid, job)):
+                return
+    raise PermissionDenied(
+        f'Permission denied: no job "{job}" has uid {caller.uid} in its enqueue_users.'
+    )
+
+
+def require_space(context: DaemonContext, needs: int, use: float) -> None:
+    if not context.store.budget.grant(needs, use):
+        raise Unavailable(
+            f"The disk of {context.store.database.path.parent} has too little space for this, "
+            "beside what is kept for the runs it has and for slots. Nothing was added."
+        )
+
+
+def check_backlog(context: DaemonContext, job: str, count: int) -> None:
+    held = context.store.total(job, "open")
+    if context.is_unpacking:
+        held += intake.size_of(context.store.database, job)
+    if held + count > MAX_WAITING:
+        raise Conflict(
+            f'The queue of "{job}" is full: the limit is {MAX_WAITING:,} runs. Nothing was added.'
+        )

@@ -1,0 +1,59 @@
+"""Letting a step with `approve = true` start."""
+
+from schedd.control.handlers.targets import RunId, find_run, required
+from schedd.control.operation import Caller, Context, Route, operation
+from schedd.control.replies import Approved
+from schedd.errors import Conflict, NotFound
+from schedd.model import RunRecord, awaits_approval
+
+_MOST_NAMED = 10
+
+
+@operation(
+    Route("approve", "/jobs/{job}/approve", "Approve the one run of a job that awaits it"),
+    Route("approve_run", "/runs/{run}/approve", "Approve a run, or all that await it in a flow"),
+    works_offline=True,
+)
+def approve(
+    context: Context, caller: Caller, *, run: RunId | None = None, job: str | None = None
+) -> Approved:
+    """`run` may be a flow's id, and `job` a step's short name."""
+    record = _only_one_of(context, required(job)) if run is None else find_run(context, run)
+    if not awaits_approval(record):
+        others = context.store.flows.awaiting_approval(record.flow or 0)
+        if not others or record.id != record.flow:
+            step = context.store.flows.step(record.flow or 0, record.job)
+            is_late = step and step.is_approved
+            why = "has been approved already" if is_late else "does not await approval"
+            hint = f" In its flow, these do: {_listed(others)}." if others else ""
+            raise Conflict(f"Run {record.id} {why}.{hint}")
+    runs = context.engine.approve(record)
+    return {"approved": [{"id": it.id, "job": it.job, "flow": it.flow or 0} for it in runs]}
+
+
+def _only_one_of(context: Context, name: str) -> RunRecord:
+    """The run that awaits approval in the job, in a flow that it began, or in a step so named."""
+    awaiting = context.store.flows.all_awaiting_approval()
+    found = [run for run in awaiting if run.job == name]
+    if not found and context.engine.job(name):
+        begun = {it.id for it in context.store.flows.select("state = 'running' AND job = ?", name)}
+        found = [run for run in awaiting if run.flow in begun or run.job.startswith(f"{name}:")]
+    elif not found:
+        found = [run for run in awaiting if run.job.endswith(f":{name}")]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise Conflict(f"Several runs await approval, so give an id: {_listed(found)}.")
+    try:
+        context.require_job(name)
+    except NotFound:
+        if not any(known.endswith(f":{name}") for known in context.engine.job_names()):
+            raise
+    hint = f" These do: {_listed(awaiting)}." if awaiting else ""
+    raise Conflict(f'No run of "{name}" awaits approval.{hint}')
+
+
+def _listed(runs: list[RunRecord]) -> str:
+    named = (f"run {run.id} ({run.job}, flow {run.flow})" for run in runs[:_MOST_NAMED])
+    more = f" and {len(runs) - _MOST_NAMED:,} more" if len(runs) > _MOST_NAMED else ""
+    return ", ".join(named) + more

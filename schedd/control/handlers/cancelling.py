@@ -1,0 +1,95 @@
+"""Cancelling runs, and counting what that stops in their flows."""
+
+import sys
+from collections.abc import Iterable
+
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
+from schedd.control.operation import Caller, Context, Route, Steps, operation
+from schedd.control.replies import Cancelled
+from schedd.lifecycle import FINAL
+
+
+@operation(
+    Route("cancel", "/jobs/{job}/cancel", "Cancel all of a job's runs"),
+    Route("cancel_run", "/runs/{run}/cancel", "Cancel a run, or the flow that it began"),
+    works_offline=True,
+)
+def cancel(
+    context: Context,
+    caller: Caller,
+    *,
+    run: RunId | None = None,
+    job: str | None = None,
+    all: bool = False,
+) -> Steps[Cancelled]:
+    """Cancel a run, or every waiting and running run of a job."""
+    engine = context.engine
+    cancelled: Cancelled = {"waiting": 0, "running": []}
+    if run is not None:
+        record = find_run(context, run)
+        steps = _OpenSteps(context, [record.flow] if record.flow else [], but_run=run)
+        has_ended = record.state in FINAL
+        waiting, running = engine.cancel_run(record)
+        if not has_ended:  # otherwise these are the steps' runs
+            cancelled = {"waiting": waiting, "running": running}
+        steps.add_to(cancelled)
+        return cancelled
+    names = context.store.jobs_with_open_runs()
+    if engine.settings.cluster:  # any job may have runs on other hosts
+        names = sorted({*names, *engine.job_names()})
+    for name in jobs_with_runs(context, job, all, names):
+        if not (all and name.startswith("@")):
+            steps = _OpenSteps(context, context.store.flows.begun_with(name), but_job=name)
+            waiting, running = yield from engine.cancel_job(name)
+            cancelled["waiting"] += waiting
+            cancelled["running"] += running
+            steps.add_to(cancelled)
+    return cancelled
+
+
+class _OpenSteps:
+    """What some flows have under way before a cancel, to tell afterwards what that has stopped.
+
+    The engine counts only the runs that the cancel names. Their flows then stop the others.
+    """
+
+    def __init__(
+        self, context: Context, flows: Iterable[int], *, but_run: int = 0, but_job: str = ""
+    ) -> None:
+        self._context, self._flows = context, set(flows)
+        store, active = context.store.flows, context.engine.active
+        self._steps = [it for flow in self._flows for it in store.steps(flow) if it.state == "open"]
+        others = (step for step in self._steps if step.job != but_job)
+        waiting = (run.id for step in others for run in store.waiting_runs(step))
+        self._waiting = [run for run in waiting if run != but_run]
+        running = (held.runs[run] for run, held in active.items()) if self._flows else ()
+        self._running = [
+            run for run in running if run.flow in self._flows and not run.cancel_request
+        ]
+
+    def add_to(self, cancelled: Cancelled) -> None:
+        if not self._flows:
+            return
+        engine, store = self._context.engine, self._context.store
+        engine.advance_flows(sys.maxsize)
+        waited = filter(None, map(store.get, self._waiting))
+        cancelled["waiting"] += sum(run.state == "cancelled" for run in waited)
+        told = {*cancelled["running"], *(run.id for run in self._running if run.cancel_request)}
+        # The run of a file of steps ends at once if none of them is running.
+        going = filter(None, map(store.get, sorted(told)))
+        cancelled["running"] = [run.id for run in going if run.state not in FINAL]
+        for before in self._steps:
+            after = store.flows.step(before.flow, before.job) or before
+            if after.next_item == after.items and (dropped := before.items - before.next_item):
+                cancelled["items"] = cancelled.get("items", 0) + dropped
+        for flow in filter(None, map(store.flows.get, sorted(self._flows))):
+            steps = {step.job: step for step in store.flows.steps(flow.id)}
+            stopped = {name for name, step in steps.items() if step.cancels}
+            if flow.cancels or stopped or flow.state == "cancelled":
+                cancelled.setdefault("flows", []).append(flow.id)
+            for name, node in flow.nodes.items() if flow.state == "running" else ():
+                group = steps.get(node.group or "")
+                cancels = max(flow.cancels, group.cancels if group else 0)
+                is_over = name in steps and steps[name].has_ended
+                if node.when == "always" and cancels == 1 and not is_over:
+                    cancelled["spared"] = list(dict.fromkeys([*cancelled.get("spared", ()), name]))

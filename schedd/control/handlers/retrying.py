@@ -1,0 +1,127 @@
+"""Trying failed runs again, and carrying failed flows on."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated
+
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
+from schedd.control.operation import OPERATIONS, Caller, Context, Route, Steps, operation
+from schedd.control.parameters import About
+from schedd.control.replies import Retried, RetriedFlow
+from schedd.engine.actions import Retry
+from schedd.errors import Conflict, InvalidRequest, ScheddError
+from schedd.text import iso
+
+Since = Annotated[float, About("Only runs that failed at this time or later.", time="past")]
+DryRun = Annotated[bool, About("Count the runs, and retry none.")]
+FromStep = Annotated[str, About("Repeat this step of the flow too, and all that follows it.")]
+
+_FLOWS_A_REPLY = 100
+
+
+@operation(
+    Route(
+        "retry", "/jobs/{job}/retry", "Retry a job's failed runs", ["since", "dry_run", "from_step"]
+    ),
+    Route("retry_run", "/runs/{run}/retry", "Retry a run, or its flow", ["dry_run", "from_step"]),
+)
+def retry_runs(
+    context: Context,
+    caller: Caller,
+    *,
+    run: RunId | None = None,
+    job: str | None = None,
+    all: bool = False,
+    since: Since | None = None,
+    from_step: FromStep | None = None,
+    dry_run: DryRun = False,
+) -> Steps[Retried]:
+    """Try a run again, or the failed runs of a job. A run in a flow stands for that flow."""
+    if since is not None and (run is not None or from_step is not None):
+        other = "a run" if from_step is None else "a step to repeat from"
+        raise InvalidRequest(
+            f'"since" chooses among the runs of a job, so it does not go with {other}.'
+        )
+    taken, left = Retry(since or 0.0, from_step, dry_run), []
+    if run is not None:
+        _retry_run(context, run, taken)
+    elif not all:
+        yield from _retry_job(context, job, taken)
+    elif from_step is None:
+        left = yield from _retry_all(context, taken)
+    else:
+        raise InvalidRequest("A step to repeat from goes with one run or one job, not with all.")
+    reply: Retried = {"retried": taken.runs + len(taken.flows)}
+    if taken.flows:
+        some = islice(taken.flows.items(), _FLOWS_A_REPLY)
+        reply["flow_count"] = len(taken.flows)
+        reply["flows"] = [it for flow, steps in some if (it := _described(context, flow, steps))]
+    if left:
+        reply["left"] = left
+    return reply
+
+
+# A daemon of 0.1.0 passes over arguments that it does not know, and would carry out a dry run. So
+# only its own client uses this name.
+@operation()
+def retry(
+    context: Context,
+    caller: Caller,
+    *,
+    run: RunId | None = None,
+    job: str | None = None,
+    all: bool = False,
+) -> Steps[int]:
+    """`retry_runs` as the `Client` of 0.1.0 asks for it."""
+    handler = OPERATIONS["retry_runs"].handler
+    reply: Retried = yield from handler(context, caller, run=run, job=job, all=all)
+    return reply["retried"]
+
+
+def _retry_run(context: Context, run: int, taken: Retry) -> None:
+    record = find_run(context, run)
+    if flow := context.store.flows.get(record.flow or 0):
+        _read_again(context, record.job)  # which may be a step that the file no longer has
+        context.require_job(flow.job)
+    elif not (record.ref and record.trigger == "enqueue"):  # which any host of a cluster may run
+        context.require_job(record.job)
+    context.engine.retry_run(find_run(context, run), taken)
+
+
+def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
+    (name,) = jobs_with_runs(context, job, False, context.store.jobs_with_failures())
+    _read_again(context, name)
+    if context.engine.job(name) or _has_shared_failures(context, name):
+        yield from context.engine.retry_job(name, taken)
+
+
+def _retry_all(context: Context, taken: Retry) -> Steps[list[str]]:
+    """Returns why some flows could not be carried on, which keeps no others from it."""
+    failed = filter(None, map(context.engine.job, context.store.jobs_with_failures()))
+    left = []
+    for name in dict.fromkeys(job.step_of or job.name for job in failed):
+        try:
+            if context.engine.job(name):  # it may be removed by now
+                yield from context.engine.retry_job(name, taken)
+        except Conflict as error:
+            left.append(str(error))
+    return list(dict.fromkeys(left))
+
+
+def _read_again(context: Context, name: str) -> None:
+    """A retry often follows at once on an edit that mends the job."""
+    with suppress(ScheddError):
+        context.require_job(name)
+
+
+def _has_shared_failures(context: Context, job: str) -> bool:
+    """Whether the job has failed runs that any host of a cluster may run."""
+    return any(run.ref for run in context.store.failed_enqueued(job, 0).runs)
+
+
+def _described(context: Context, number: int, steps: list[str]) -> RetriedFlow | None:
+    if (flow := context.store.flows.get(number)) is None:
+        return None
+    job = context.engine.job(flow.job)
+    slot = iso(flow.slot, job.zone if job else None) if flow.slot else None
+    return {"id": flow.id, "job": flow.job, "slot": slot, "steps": steps}

@@ -1,0 +1,75 @@
+"""Pausing and resuming jobs, and capacity for a `run-once`."""
+
+import time
+from typing import Annotated
+
+from schedd.control.handlers.targets import required
+from schedd.control.operation import Caller, Context, DaemonContext, Route, Steps, operation
+from schedd.control.parameters import About
+from schedd.control.replies import as_changed
+from schedd.errors import InvalidRequest, NotFound
+
+Reason = Annotated[str, About("A note to show with the pause.")]
+
+_TURN_SECONDS = 0.02
+_SETTLE_SECONDS = 10
+
+
+@operation(
+    Route("pause", "/jobs/{job}/pause", "Pause a job", ["reason"], as_changed), works_offline=True
+)
+def pause(
+    context: Context,
+    caller: Caller,
+    *,
+    job: str | None = None,
+    all: bool = False,
+    reason: Reason | None = None,
+) -> list[str]:
+    """Returns the jobs that were not paused before."""
+    if job and job.startswith("@"):
+        raise InvalidRequest(f'"{job}" is built in, and cannot be paused: alerts must go out.')
+    text = f"paused: {reason}" if reason else "paused"
+    return [name for name in _jobs(context, job, all) if context.engine.pause(name, text)]
+
+
+@operation(Route("resume", "/jobs/{job}/resume", "Resume a job", present=as_changed))
+def resume(
+    context: Context, caller: Caller, *, job: str | None = None, all: bool = False
+) -> Steps[list[str]]:
+    """Returns the jobs that were paused."""
+    resumed, turn_ends = [], time.monotonic() + _TURN_SECONDS
+    for name in _jobs(context, job, all):
+        if context.engine.job(name) and context.engine.resume(name):  # it may be removed by now
+            resumed.append(name)
+        if time.monotonic() > turn_ends:  # each one searches its schedule
+            yield None
+            turn_ends = time.monotonic() + _TURN_SECONDS
+    return resumed
+
+
+@operation()
+def hold(
+    context: DaemonContext, caller: Caller, *, pid: int, concurrency: int
+) -> Steps[str | None]:
+    """Count a `run-once` that has written its hold. Returns what is in its way, if anything."""
+    engine, holds = context.engine, context.holds
+    holds.refresh()
+    allocation = holds.allocation_of(pid)
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while allocation and not engine.is_settled(allocation) and time.monotonic() < deadline:
+        yield deadline
+        allocation = holds.allocation_of(pid)  # it may have been killed meanwhile
+    if allocation is None:
+        raise NotFound("The daemon cannot see this process. Is it in another container?")
+    obstacle, job = engine.obstacle_to(allocation, concurrency), engine.job(allocation.name)
+    if not obstacle and context.cluster and job:
+        return (yield from context.cluster.obstacle_to(pid, job))
+    return obstacle
+
+
+def _jobs(context: Context, job: str | None, every: bool) -> list[str]:
+    if every:  # but not the built-in jobs: alerts must still go out
+        return [name for name in context.all_jobs() if not name.startswith("@")]
+    context.require_job(name := required(job))
+    return [name]

@@ -1,0 +1,37 @@
+"""The runs and jobs that a request names, and who may see them."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from schedd.control.operation import Caller, Context
+from schedd.control.parameters import About
+from schedd.errors import InvalidRequest, NotFound
+from schedd.model import RunRecord
+
+RunId = Annotated[int, About(minimum=1)]
+
+
+def find_run(context: Context, run: int) -> RunRecord:
+    if (record := context.store.get(run)) is None:
+        raise NotFound(f"There is no run {run}. `schedd history` lists the runs.")
+    return record
+
+
+def required(job: str | None) -> str:
+    if job is None:
+        raise InvalidRequest('"job" is missing.')
+    return job
+
+
+def jobs_with_runs(context: Context, job: str | None, every: bool, names: list[str]) -> list[str]:
+    """All of `names`, or the one job. Runs outlast a job's file, so it need not have one."""
+    if every:
+        return names
+    name = required(job)
+    if name not in names:
+        context.require_job(name)
+    return [name]
+
+
+def may_see(caller: Caller, owners: Iterable[int | None]) -> bool:
+    return caller.is_admin or all(owner == caller.uid for owner in owners)

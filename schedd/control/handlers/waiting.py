@@ -1,0 +1,209 @@
+"""Waiting for runs and flows to end."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
+from schedd.control.handlers.targets import may_see
+from schedd.control.operation import Access, Caller, Context, DaemonContext, Steps, operation
+from schedd.control.parameters import About
+from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
+from schedd.control.reports.runs import run_report
+from schedd.errors import NotFound, PermissionDenied
+from schedd.lifecycle import FINAL
+from schedd.model import Flow, RunRecord
+from schedd.store import intake, lookup, reader
+from schedd.store.database import Database
+from schedd.text import iso
+
+Count = Annotated[int, About(minimum=1, maximum=MAX_ITEMS)]
+FlowCount = Annotated[int, About(minimum=1, maximum=MAX_FLOWS)]
+
+_LONGEST_WAIT = 30.0
+_BYTES_A_REPLY = 2 * 2**20
+_REPORTS_A_REPLY = 250
+
+
+@operation(access=Access.ENQUEUER)
+def wait_for_reports(
+    context: DaemonContext, caller: Caller, *, first: int, count: Count = 1, timeout: float = 0
+) -> Steps[Awaited]:
+    """Reply once `count` runs from `first` on have all ended, or at the timeout."""
+    describe = partial(_report, context.store.database, reader.host_name(context.store.database))
+    return _wait(context, caller, range(first, first + count), timeout, describe, _REPORTS_A_REPLY)
+
+
+@operation(access=Access.ENQUEUER)
+def wait(
+    context: DaemonContext, caller: Caller, *, first: int, count: Count = 1, timeout: float = 0
+) -> Steps[Awaited]:
+    """`wait_for_reports` as the `Client` of 0.1.0 asks for it."""
+    return _wait(context, caller, range(first, first + count), timeout, _as_in_0_1_0, MAX_ITEMS)
+
+
+def _wait(
+    context: DaemonContext,
+    caller: Caller,
+    ids: range,
+    timeout: float,
+    describe: Callable[[RunRecord], dict[str, Any]],
+    most: int,
+) -> Steps[Awaited]:
+    database, deadline = context.store.database, time.monotonic() + min(timeout, _LONGEST_WAIT)
+    rows = yield from _own_runs(context, caller, ids)
+    unfinished = {run for run, state, _ in rows if state not in FINAL}
+    while unfinished and not caller.is_gone and time.monotonic() < deadline:
+        yield deadline
+        unfinished -= unfinished & context.just_closed
+    if unfinished:
+        return {"unfinished": len(unfinished), "runs": [], "count": len(ids)}
+    runs: list[dict[str, Any]] = []
+    size = 0
+    for run in intake.records(database, ids):
+        if size > _BYTES_A_REPLY or len(runs) == most:
+            return {"unfinished": 0, "runs": runs, "count": run.id - ids[0]}
+        _require_own(caller, [run.owner])
+        if run.state not in FINAL:  # it was retried a moment after it ended
+            return {"unfinished": 1, "runs": [], "count": len(ids)}
+        runs.append(describe(run))
+        size += len(run.result or "") + len(run.progress or "")
+    return {"unfinished": 0, "runs": runs, "count": len(ids)}
+
+
+@operation(access=Access.ENQUEUER)
+def wait_for_flows(
+    context: DaemonContext,
+    caller: Caller,
+    *,
+    first: int,
+    count: FlowCount = 1,
+    timeout: float = 0,
+    with_steps: bool = False,
+) -> Steps[AwaitedFlows]:
+    """Reply once the flow of the run `first` has ended, or at the timeout.
+
+    The reply goes on to the runs after it, as far as their flows have ended too. A run that nothing
+    follows is a flow by itself.
+    """
+    store, ids = context.store, range(first, first + count)
+    deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
+    yield from _own_runs(context, caller, ids)
+    awaited = intake.open_flows(store.database, ids[:1]).get(first)
+    while awaited and not caller.is_gone and time.monotonic() < deadline:
+        yield deadline
+        if awaited in context.just_closed:
+            awaited = intake.open_flows(store.database, ids[:1]).get(first)
+    unfinished = intake.open_flows(store.database, ids)
+    ended = range(first, min(unfinished, default=ids.stop))
+    runs = intake.records(store.database, ended, with_results=False)
+    results = {run.id: _flow_result(context, caller, run) for run in runs}
+    reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
+    if with_steps and caller.is_admin and (run := store.get(first)):
+        flow = store.flows.get(run.flow or 0)
+        reply["steps"] = _steps(context, flow) if flow else []
+    return reply
+
+
+def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult:
+    """How the flow of this run has ended. Only an admin learns of the jobs that follow the run."""
+    flow = context.store.flows.get(run.flow or 0)
+    job, slot = (flow.job, flow.slot) if flow else (run.job, run.slot or run.as_of)
+    defined = context.engine.job(job)
+    result: FlowResult = {
+        "id": flow.id if flow else run.id,
+        "job": job,
+        "slot": iso(slot, defined.zone if defined else None) if slot else None,
+        "state": flow.state if flow else run.state,
+        "reason": None,
+        "exit_code": None,
+    }
+    if result["state"] == "succeeded":
+        return result
+    step = context.engine.deciding_step(flow) if flow else None
+    if step is None or step.run == run.id:
+        result["reason"], result["exit_code"] = step.reason if step else run.reason, run.exit_code
+    elif caller.is_admin:
+        telling = context.store.get(step.run or 0)
+        result["reason"] = ": ".join(dict.fromkeys(filter(None, (step.cause, step.reason))))
+        result["exit_code"] = telling.exit_code if telling else None
+    else:
+        result["reason"] = "a job that follows it did not succeed"
+    return result
+
+
+def _steps(context: Context, flow: Flow) -> list[StepProgress]:
+    """The steps that are decided, in the flow's order."""
+    stored = {step.job: step for step in context.store.flows.steps(flow.id)}
+    held = {run.id for run in context.store.flows.awaiting_approval(flow.id)}
+    return [
+        {
+            "job": name,
+            "group": node.group,
+            "run": step.run,
+            "state": "awaits_approval" if step.run in held else step.state,
+            "reason": step.reason,
+            "items": step.items,
+        }
+        for name, node in flow.nodes.items()
+        if (step := stored.get(name)) and step.state not in ("ahead", "joining", "absent")
+    ]
+
+
+def _own_runs(
+    context: DaemonContext, caller: Caller, ids: range
+) -> Steps[list[tuple[int, str, int | None]]]:
+    """As `intake.states`. It refuses runs that were never added, or that are not the caller's."""
+    database = context.store.database
+    if ids[0] < 1 or ids[-1] >= context.store.next_run:
+        _require_own(caller, [None])
+        raise NotFound(f"There is no run {ids[0] if ids[0] < 1 else ids[-1]}.")
+    # A run that has its id and no row yet must not be taken for one that was pruned.
+    while context.is_unpacking and (owners := intake.owners_of_packed(database, ids)):
+        _require_own(caller, owners)
+        yield None
+    rows = intake.states(database, ids)
+    _require_own(caller, (owner for _, _, owner in rows))
+    return rows
+
+
+def _report(database: Database, host: str, run: RunRecord) -> dict[str, Any]:
+    """A run's report, with what the job wrote left as JSON text: the loop parses none of that."""
+    written = {"result": run.result, "progress": run.progress}
+    bare = replace(run, result=None, progress=None) if run.result or run.progress else run
+    return {**run_report(bare, lookup.attempts(database, [run]).get(run.id, []), host), **written}
+
+
+def _as_in_0_1_0(run: RunRecord) -> dict[str, Any]:
+    """A run that has ended. That client fails on any other field, state or type of value."""
+    return {
+        "id": run.id,
+        "job": run.job,
+        "trigger": run.trigger,
+        "priority": run.priority,
+        "slot": run.slot,
+        "attempt": run.attempt,
+        "key": run.key,
+        "state": run.state,
+        "created": run.created,
+        "due": 0.0,
+        "host": run.host,
+        "waited_for": run.waited_for,
+        "started": run.started,
+        "finished": run.finished,
+        "exit_code": run.exit_code,
+        "cpu": run.cpu,
+        "memory": run.memory,
+        "result": run.result,
+        "progress": run.progress,
+        "reason": run.reason,
+        "count": run.count,
+        "last_slot": run.last_slot,
+    }
+
+
+def _require_own(caller: Caller, owners: Iterable[int | None]) -> None:
+    if not may_see(caller, owners):
+        raise PermissionDenied("Permission denied: you can wait only for runs that you enqueued.")
