@@ -86,7 +86,9 @@ class Mishaps:
         self.primary.kill()
         for option, value in [("down-after-milliseconds", 1500), ("failover-timeout", 3000)]:
             sentinel.execute_command("SENTINEL", "SET", "main", option, value)
-        until(lambda: sentinel.sentinel_master("main")["port"] == self.replica.port, "", 60)
+        # After each stall of two seconds, Sentinel does nothing for thirty.
+        promoted = self.replica.port
+        until(lambda: sentinel.sentinel_master("main")["port"] == promoted, "a failover", PATIENCE)
         self.primary = self.replica
         for proxy in self.proxies:
             proxy.target = self.primary.port
@@ -98,7 +100,7 @@ def test_no_slot_twice_and_every_slot_accounted_for():
     with new_group() as group:
         mishaps = Mishaps(group)
         group.start()
-        first = int(time.time()) + size(4, 10)
+        first = int(time.time()) + 12
         window = [datetime.fromtimestamp(at, UTC) for at in (first, first + SECONDS - 1)]
         slots = {"schedule": "every 1s", "start_at": window[0], "end_at": window[1]}
         jobs = [f"job{number}" for number in range(JOBS)]
