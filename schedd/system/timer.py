@@ -10,6 +10,7 @@ from schedd.system import kernel
 _ABSOLUTE = 1
 _CANCEL_ON_SET = 2
 _NEVER = 2**33  # in the year 2242
+_LEAST_STEP = 0.001
 
 
 class Timer:
@@ -38,6 +39,7 @@ class WallTimer(Timer):
     def __init__(self) -> None:
         super().__init__(time.CLOCK_REALTIME, _CANCEL_ON_SET)
         self._stepped = False
+        self._offset = _wall_offset()
         self.set(None)
 
     def set(self, at: float | None) -> None:
@@ -55,7 +57,10 @@ class WallTimer(Timer):
 
     def read(self) -> bool:
         """Clear the timer. True if the clock was set since the last call."""
-        stepped, self._stepped = self._stepped, False
+        # The kernel sets the clock, and lets timers ring, a moment before it tells of the step.
+        (least, most), self._offset = self._offset, (offset := _wall_offset())
+        has_moved = offset[0] > most + _LEAST_STEP or offset[1] < least - _LEAST_STEP
+        stepped, self._stepped = self._stepped or has_moved, False
         try:
             os.read(self._descriptor, 8)
         except OSError as error:
@@ -63,3 +68,9 @@ class WallTimer(Timer):
                 raise
             return stepped or error.errno == errno.ECANCELED
         return stepped
+
+
+def _wall_offset() -> tuple[float, float]:
+    """Bounds on the wall clock's lead over the monotonic one, which only a step changes."""
+    before, wall = time.monotonic(), time.time()
+    return wall - time.monotonic(), wall - before

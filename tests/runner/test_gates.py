@@ -222,3 +222,11 @@ def test_wall_timer():
     assert select.select([timer], [], [], 30)[0] and time.time() >= at
     assert timer.read() is False and not select.select([timer], [], [], 0)[0]
     timer.close()
+
+
+def test_a_step_is_seen_before_the_kernel_tells_of_it(monkeypatch):
+    timer, true_time = WallTimer(), time.time
+    assert not timer.read()
+    monkeypatch.setattr(time, "time", lambda: true_time() + 3600)
+    assert [timer.read(), timer.read()] == [True, False]
+    timer.close()
