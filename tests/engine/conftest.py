@@ -1,5 +1,6 @@
 import pytest
 
+from tests.engine.flows import Work
 from tests.simulation.world import World
 
 
@@ -13,3 +14,9 @@ def world(scratch):
 @pytest.fixture
 def host(world):
     return world.add_host(max_running=5, locks={"pair": 2})
+
+
+@pytest.fixture
+def work(world):
+    world.behave = Work()
+    return world.behave
