@@ -4,7 +4,6 @@ import pytest
 
 from tests.engine.flows import DAY, HOUR, day_and_time, ok, order, refusal, starts, states
 from tests.simulation.host import instant
-from tests.simulation.world import World
 
 
 @pytest.fixture(autouse=True)
@@ -102,13 +101,11 @@ def test_a_parent_on_weekdays_joins_a_daily_one_of_the_same_day(host, work):
 
 
 @pytest.mark.parametrize("start", ["2030-03-28T22:00:00Z", "2030-10-24T21:00:00Z"])
-def test_parents_half_a_day_apart_keep_their_pairs_as_the_clocks_change(scratch, work, start):
-    (scratch / "other").mkdir()
-    with World(scratch / "other", instant(start)) as world:
-        host = world.add_host()
-        write_join(host, "at 00:00", "at 12:00", timezone="Europe/Berlin")
-        host.run_for(5 * DAY)
-        assert states(host, "child") == ["succeeded"] * 5
+def test_parents_half_a_day_apart_keep_their_pairs_as_the_clocks_change(host, work, start):
+    host.down_for(instant(start) - host.now)
+    write_join(host, "at 00:00", "at 12:00", timezone="Europe/Berlin")
+    host.run_for(5 * DAY)
+    assert states(host, "child") == ["succeeded"] * 5
 
 
 @pytest.mark.parametrize("daily", ["02:00", "02:40"])

@@ -54,7 +54,7 @@ def test_a_failure_sends_one_alert_and_a_retry_repeats_only_it_and_what_follows(
     assert (flow["state"], flow["reason"]) == ("failed", "step left failed: exit status 1")
     assert host.runs("etl:load")[0]["reason"] == "held back: etl:left failed in run 3"
     [(_, alert)] = world.messages()
-    assert "step left failed" in alert["text"] and "it broke" in alert["output"]
+    assert "step left failed" in alert["reason"] and "it broke" in alert["output"]
 
     host.down_for(5)
     ok(host, "retry", "etl")
