@@ -51,7 +51,7 @@ def test_daily_parents_are_in_step_on_the_days_after_a_failure(host, work, times
     assert joined(host) == [tuple(f"{d} {t}" for t in (max(times), *times)) for d in ("09", "10")]
     assert states(host, "child") == ["skipped", "succeeded", "succeeded"]
     assert host.runs("child")[0]["reason"].startswith(f"held back: {failing} failed")
-    assert [day_and_time(it.slot) for it in starts(host, "child")][0] == f"09 {times[0]}"
+    assert day_and_time(starts(host, "child")[0].slot) == f"09 {times[0]}"
 
 
 @pytest.mark.parametrize("how", ["retry", "trigger"])
