@@ -256,6 +256,7 @@ class JobState:
     alerted: int = 0  # 1 if the present trouble was told
     trouble_line: str = ""  # the last telling line of that failure's output
     backfill_parallel: int = 0  # how many flows of its backfill may go at once; 0 with none
+    backfill_slots: int = 0  # how many its latest backfill has
 
     def awaited(self, parents: list[str]) -> list[str]:
         """Those of the parents that have yet to succeed."""

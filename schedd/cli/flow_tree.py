@@ -40,10 +40,15 @@ def flow_lines(flow: Report, options: str, most: int | None = None) -> Iterator[
 
 
 def _rows(steps: Sequence[Report]) -> Iterator[list[Cell]]:
-    depths: dict[str, int] = {}
+    files = {step["step_of"] for step in steps}
+    below: dict[str, int] = {}  # for each job, the depth of the jobs that follow it
     for step in steps:
-        above = [step["step_of"]] if step["step_of"] else step["after"]
-        depth = depths[step["job"]] = max((depths.get(it, -1) for it in above), default=-1) + 1
+        name, file = step["job"], step["step_of"]
+        if file:  # what follows a file stands level with it, so as not to pass for a step
+            depth, below[name] = below[file] + 1, below[file]
+        else:
+            depth = max((below.get(parent, 0) for parent in step["after"]), default=0)
+            below[name] = depth + (name not in files)
         is_running = step["state"] == "running" and step["started"]
         took = seconds_since(step["started"]) if is_running else step["duration"]
         yield [
@@ -56,7 +61,7 @@ def _rows(steps: Sequence[Report]) -> Iterator[list[Cell]]:
             relative(step["started"] or step["finished"]),
             "" if took is None else duration(max(0, took)),
             _after(step),
-            _note(step),
+            "" if name in files and step["state"] == "failed" else _note(step),  # a step has it
         ]
 
 

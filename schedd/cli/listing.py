@@ -64,14 +64,18 @@ def list_command(match: str, only: str | None, as_json: bool) -> None:
 
 
 def _row(job: Mapping[str, Any]) -> list[Cell]:
-    schedule = job["schedule"] or (job["depends_on"] and f"after {', '.join(job['depends_on'])}")
+    file = job["step_of"]
+    parents = [it.removeprefix(f"{file}:") if file else it for it in job["depends_on"]]
+    schedule = (
+        job["schedule"] or (parents and f"after {', '.join(parents)}") or (file and f"with {file}")
+    )
     return [
-        job["name"],
+        "  " * bool(file) + job["name"],
         schedule or ("on demand" if job["enabled"] or not job["error"] else "-"),
         next_slot(job["next"]) or "-",
         relative(job["last_time"]) or "-",
         (strip(job["recent"]), COLOURS.get(job["last_state"])),
-        condition(job),
+        condition({**job, "error": None} if file and job["enabled"] else job),  # the file has it
     ]
 
 
@@ -90,6 +94,8 @@ def condition(job: Mapping[str, Any]) -> tuple[str, str | None]:
         (job["error"], "broken", "red"),
         (job["failing"], "failing", "red"),
         (job["overdue"], "overdue", "red"),
+        (job["held_back"], "held back", "yellow"),
+        (job["approvals"], "awaits approval", "yellow"),
         (job["paused"], "paused", "yellow"),
         (not job["enabled"] and not job["error"], "disabled", "yellow"),
         (job["running"], "running" if job["running"] == 1 else f"{job['running']} running", "cyan"),

@@ -9,7 +9,7 @@ from schedd import __version__
 from schedd.cli.common import chosen_instance, job_argument, json_option, name_broken, print_json
 from schedd.cli.listing import next_slot
 from schedd.cli.run_table import remark
-from schedd.cli.tables import paint, relative, seconds_since, show, table, wrap
+from schedd.cli.tables import Cell, clock, paint, relative, seconds_since, show, table, wrap
 from schedd.control import reports
 from schedd.control.connection import daemon_down
 from schedd.instance import Instance
@@ -20,6 +20,7 @@ _TROUBLES = {
     "broken": ("Broken files", "red"),
     "failing": ("Failing", "red"),
     "overdue": ("Overdue", "red"),
+    "held_back": ("Held back", "yellow"),
     "paused": ("Paused", "yellow"),
 }
 
@@ -53,7 +54,7 @@ def status_command(job: str | None, as_json: bool) -> None:
 
         is_well = report["daemon"]["state"] == "running"
         daemon = [] if is_well else ["", *_daemon(instance, report["daemon"])]
-        show([*job_lines(report), *_faults(report), *daemon])
+        show([*job_lines(report, instance.options), *_faults(report), *daemon])
     if not report["daemon"]["running"]:
         raise SystemExit(1)
 
@@ -96,7 +97,8 @@ def _problem(text: str) -> Iterator[str]:
 
 def _health(instance: Instance, report: Mapping[str, Any]) -> Iterator[str]:
     counts = report["counts"]
-    kinds = [f"{counts[kind]:,} {kind}" for kind in _TROUBLES if counts[kind]]
+    kinds = [f"{counts[kind]:,} {kind.replace('_', ' ')}" for kind in _TROUBLES if counts[kind]]
+    kinds += [f"{counts['approvals']:,} awaiting approval"] * bool(counts["approvals"])
     runs = [f"{counts[kind]:,} {kind}" for kind in ("running", "waiting") if counts[kind]]
     yield from wrap(
         ", ".join(
@@ -114,11 +116,16 @@ def _health(instance: Instance, report: Mapping[str, Any]) -> Iterator[str]:
         if (rest := counts.get(kind, 0) - len(report[kind])) > 0:
             yield printable(f"  and {rest:,} more: schedd {instance.options}{more}")
 
+    lines = list(_approvals(instance, report["approvals"]))
+    yield from section("approvals", "Awaiting approval", "yellow", lines, "list")
     for kind, (title, colour) in _TROUBLES.items():
         if kind == "broken":
             lines = [line for each in report[kind] for line in _problem(name_broken(**each))]
         else:
-            lines = table((), ([each["job"], each["reason"]] for each in report[kind]), indent=2)
+            rows: list[list[Cell]] = [
+                [it["job"], it["reason"].removeprefix("held back: ")] for it in report[kind]
+            ]
+            lines = table((), rows, indent=2)
         yield from section(kind, title, colour, lines, f"list --only {kind}")
     rows = [
         [each["job"], f"{each['waiting']:,} waiting", (each["error"] or "", "red")]
@@ -134,6 +141,14 @@ def _health(instance: Instance, report: Mapping[str, Any]) -> Iterator[str]:
     yield from section("queues", "Waiting", "bold", table((), rows, right=[1], indent=2), "list")
     rows = [[each["job"], next_slot(each["time"]), ""] for each in report["next"]]
     yield from section("next", "Next", "bold", table((), rows, indent=2), "")
+
+
+def _approvals(instance: Instance, approvals: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for each in approvals:
+        slot = f", for {clock(each['slot'])}" if each["slot"] else ""
+        others = f"; {each['runs'] - 1:,} more behind it" if each["runs"] > 1 else ""
+        yield from wrap(f"{each['job']}{slot}, asked {relative(each['since'])}{others}", "  ")
+        yield printable(f"    schedd {instance.options}approve {each['run']}")
 
 
 def _cluster(cluster: Mapping[str, Any]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from schedd.cli.common import chosen_instance, job_argument, json_option, print_
 from schedd.cli.tables import show, wrap
 from schedd.control import reports
 from schedd.schedule import ScheduleError
+from schedd.text import printable
 
 
 @click.command("why")
@@ -17,8 +18,8 @@ def why_command(job: str, words: tuple[str, ...], run: int | None, as_json: bool
     """Say why a job ran at some time, or why it did not.
 
     TIME is read in the job's zone. A time of day alone is the latest that has passed, and a day
-    alone is its last slot. With no TIME, it explains the last slot; or, for a job with
-    depends_on, what that is waiting for.
+    alone is its last slot. With no TIME, it explains the last slot; or, for a step or a job
+    with depends_on, what that is waiting for. For these, TIME may be the slot of their flow.
 
     \b
     Examples:
@@ -35,5 +36,10 @@ def why_command(job: str, words: tuple[str, ...], run: int | None, as_json: bool
     if as_json:
         print_json(report)
     else:
-        details = (line for detail in report["details"] for line in wrap(detail, "  ", "    "))
+        details = (line for detail in report["details"] for line in _lines(detail))
         show([*wrap(report["text"]), *details])
+
+
+def _lines(detail: str) -> list[str]:
+    is_command = detail.startswith("To ") and ": schedd " in detail  # whole, so it can be copied
+    return [f"  {printable(detail)}"] if is_command else wrap(detail, "  ", "    ")

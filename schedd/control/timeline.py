@@ -30,9 +30,9 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
         database, now = view.database, view.now
         since, until, cell = now - reach, now + reach, 2 * reach / CELLS
         pools = pool_shares(activity.pool_members(database))
-        rows = reader.jobs(database, None, match, offset, limit)
+        rows = reader.jobs(database, choice := view.choose(None, match), offset, limit)
         recovered: dict[str, list[Span]] = {}  # the runs that the database has no end of
-        for run in view.active:
+        for run in view.going(None, _PAST_RUNS):
             if run.started and run.state != "claimed" and (end := run.finished or now) >= since:
                 state = run.state if run.state not in WAITING else "failed"
                 recovered.setdefault(run.job, []).append((run.started, end, state, run.id))
@@ -50,7 +50,8 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
                 spans += [(due, due + length, "coming", 0) for due in times]
             marks = _marks(spans, cell)
             lanes.append({"job": row.name, "complete_from": complete_from, "marks": marks})
-            active = list(map(operator.add, active, _busy_cells(marks, since, cell)))
+            if row.name not in view.steps_of_files:  # whose steps are what is busy
+                active = list(map(operator.add, active, _busy_cells(marks, since, cell)))
         return {
             "since": since,
             "now": now,
@@ -58,7 +59,7 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
             "lanes": lanes,
             "active": active,
             "pile_ups": _pile_ups(database, now, until),
-            "total": reader.count_jobs(database, None, match),
+            "total": reader.count_jobs(database, choice),
         }
 
 

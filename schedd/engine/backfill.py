@@ -24,7 +24,9 @@ def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, fir
         return
     for run, slot in enumerate(slots, first_id):
         admission.submit(engine, request._replace(as_of=slot), first_id=run)
-    entry.state.backfill_parallel = parallel
+    state = entry.state
+    state.backfill_slots = len(slots) + (state.backfill_slots if state.backfill_parallel else 0)
+    state.backfill_parallel = parallel
     go_on_later(engine, name)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedd.store.database import Database
+from schedd.store.reader import CONDITIONS
 from schedd.store.schema import HISTORY
 
 
@@ -59,20 +60,18 @@ def alike(database: Database, since: float, until: float) -> list[tuple[list[str
     return [(json.loads(names), slot, keys) for names, slot, keys in rows]
 
 
-def figures(
-    database: Database, running: Mapping[str, int], waiting: Mapping[str, int]
-) -> list[Any]:
-    """A row for each job, as in `web.metrics.Figures`."""
+def figures(database: Database, *counts: Mapping[str, int]) -> list[Any]:
+    """A row for each job, as in `web.metrics.Figures`, which ends with its part of each count."""
     rows = database.rows(
-        """
+        f"""
         SELECT d.name, iif(last_success, succeeded_at, 0), finished - started,
                iif(trigger = 'schedule' AND attempt = 1, started - created, NULL),
                coalesce(trouble != '', 0), coalesce(overdue, 0),
-               paused_at IS NOT NULL, coalesce(error, conflict) IS NOT NULL,
+               paused_at IS NOT NULL, {CONDITIONS["broken"]},
                (SELECT json_group_object(kind, count) FROM totals WHERE job = d.name)
         FROM definitions AS d
         LEFT JOIN job_states AS s ON s.name = d.name
         LEFT JOIN runs ON id = max(last_success, last_failure)
         """
     )
-    return [(*row, running.get(row[0], 0), waiting.get(row[0], 0)) for row in rows]
+    return [(*row, *(each.get(row[0], 0) for each in counts)) for row in rows]

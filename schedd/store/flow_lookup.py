@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from schedd.lifecycle import FAILED, FINAL, State
+from schedd.lifecycle import FAILED, FINAL, TRIGGERS, State
 from schedd.model import Flow, Item, Step
 from schedd.store.database import Database
-from schedd.store.flows import FLOW, STEP
-from schedd.store.schema import WAITING
+from schedd.store.flows import FLOW, STEP, is_made_good
+from schedd.store.schema import NOTABLE, WAITING
 
 _OF_STEP = "flow = ?1 AND job = ?2"
 # After a retry, an item keeps its old result until it has a new one.
@@ -82,6 +82,11 @@ def item_counts(database: Database, step: Step) -> dict[State, int]:
     return dict(database.rows(query, step.flow, step.job, step.next_item))
 
 
+def count_failed_items(database: Database, step: Step) -> int:
+    query = f"SELECT count(*) FROM items WHERE {_OF_STEP} AND state IN {FAILED} AND {_ITEM_STANDS}"
+    return int(database.value(query, step.flow, step.job, step.next_item))
+
+
 def failed_items(database: Database, step: Step, limit: int) -> list[Item]:
     rows = database.rows(
         f"SELECT number, state, run, NULL FROM items WHERE {_OF_STEP} AND state IN {FAILED}"
@@ -113,6 +118,28 @@ def approvals(database: Database, jobs: Iterable[str]) -> list[Approvals]:
         *(json.dumps(list(jobs)), math.inf),
     )
     return list(map(Approvals._make, rows))
+
+
+def backfill_queue(database: Database, job: str) -> tuple[int, int | None]:
+    """How many slots of the job's backfill have yet to have their turn, and the first of them."""
+    held = f"job = ? AND {WAITING} AND in_cluster = 0 AND due = ? AND lane = ? AND priority < 0"
+    [(count, first)] = database.rows(
+        f"SELECT count(*), min(id) FROM runs INDEXED BY queue WHERE {held}",
+        *(job, math.inf, TRIGGERS["backfill"].lane),
+    )
+    return count, database.value("SELECT as_of FROM runs WHERE id = ?", first)
+
+
+def failed_backfills(database: Database, job: str) -> list[tuple[int, int]]:
+    """Each slot whose backfill has failed and is not made good, with the latest such run."""
+    return database.rows(
+        "SELECT slot, max(id) FROM (SELECT job, as_of AS slot, id FROM runs INDEXED BY notable"
+        f" WHERE state IN {FAILED} AND {NOTABLE} AND job = ?1 AND trigger = 'backfill'"
+        " AND +flow ISNULL UNION ALL SELECT job, slot, id FROM flows"
+        " WHERE state = 'failed' AND job = ?1 AND trigger = 'backfill') AS failed"
+        f" WHERE NOT {is_made_good('failed', 'slot')} GROUP BY slot ORDER BY slot",
+        job,
+    )
 
 
 def copy(source: Database, target: Database, flow: int, *, is_whole: bool) -> None:

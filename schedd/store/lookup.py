@@ -188,7 +188,17 @@ def during(database: Database, job: str, start: float, end: float) -> RunRecord 
     return None
 
 
-def last_by(database: Database, job: str, event: str, instant: float) -> RunRecord | None:
-    """The run that most recently "started" or "finished", of those that were ever started."""
-    rest = f"WHERE job = ? AND {HISTORY} AND attempt AND {event} <= ? ORDER BY {event} DESC LIMIT 1"
-    return next(iter(_select(database, rest, job, instant)), None)
+def last_ended_by(database: Database, job: str, instant: float) -> RunRecord | None:
+    """The newest run that had ended by then, backfills apart."""
+    condition = f"job = ? AND {HISTORY} AND finished <= ? AND trigger != 'backfill'"
+    return _last(database, condition, job, instant)
+
+
+def last_as_of(database: Database, job: str, first: float, last: float) -> RunRecord | None:
+    """The newest run for the latest slot in the range, other than the schedule's own."""
+    ids = " UNION ALL ".join(
+        f"SELECT id FROM runs WHERE job = ?1 AND {part} AND as_of BETWEEN ?2 AND ?3"
+        for part in (HISTORY, WAITING, f"state = 'claimed' AND {NOTABLE}")
+    )
+    rest = f"WHERE id IN ({ids}) ORDER BY as_of DESC, id DESC LIMIT 1"
+    return next(iter(_select(database, rest, job, first, last)), None)

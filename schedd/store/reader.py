@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple
 from itertools import islice
 from typing import NamedTuple
@@ -14,14 +14,34 @@ from schedd.store.runs import JOB_STATE
 
 # What can be asked of a job, as conditions on `definitions` and `job_states`.
 CONDITIONS = {
-    "broken": "coalesce(error, conflict) NOTNULL",
+    # A step has the error of its file, which is one fault.
+    "broken": "conflict NOTNULL OR error NOTNULL AND json_extract(keys, '$.step_of') ISNULL",
     "failing": "trouble != ''",
     "overdue": "overdue",
     "paused": "paused_at NOTNULL",
+    "held_back": "name IN (SELECT value FROM json_each(?2))",
     "disabled": "keys LIKE '%\"enabled\": false%' AND NOT json_extract(keys, '$.enabled')",
 }
 TROUBLES = ("broken", "failing", "overdue", "paused")
-CONDITIONS["trouble"] = " OR ".join(f"({CONDITIONS[name]})" for name in TROUBLES)
+CONDITIONS["trouble"] = " OR ".join(f"({CONDITIONS[name]})" for name in (*TROUBLES, "held_back"))
+_JOBS = "definitions LEFT JOIN job_states USING (name)"
+
+
+class Choice(NamedTuple):
+    """Which jobs are asked for."""
+
+    only: str | None = None  # one of CONDITIONS
+    match: str = ""
+    held_back: Collection[str] = ()  # those that are, which the database alone may not know
+
+    @property
+    def condition(self) -> str:
+        kind = CONDITIONS[self.only] if self.only else 1
+        return f"(?1 = '' OR instr(lower(name), lower(?1))) AND ?2 NOTNULL AND ({kind})"
+
+    @property
+    def values(self) -> tuple[str, str]:
+        return self.match, json.dumps(list(self.held_back))
 
 
 class JobRow(NamedTuple):
@@ -52,9 +72,18 @@ class Version(NamedTuple):
     keys: str
 
 
-def jobs(database: Database, only: str | None, match: str, offset: int, limit: int) -> list[JobRow]:
-    condition = f"{_chosen(only)} ORDER BY name LIMIT ? OFFSET ?"
-    return _jobs(database, condition, match, limit, offset)
+def jobs(database: Database, choice: Choice, offset: int, limit: int) -> list[JobRow]:
+    """In order of name, but with the steps of a file after it and in its order."""
+    if not (files := steps_of_files(database)):
+        condition = f"{choice.condition} ORDER BY name LIMIT ? OFFSET ?"
+        return _jobs(database, condition, *choice.values, limit, offset)
+    places = {step: (file, at) for file, steps in files.items() for at, step in enumerate(steps)}
+    rows = database.rows(f"SELECT name FROM {_JOBS} WHERE {choice.condition}", *choice.values)
+    names = sorted((name for (name,) in rows), key=lambda name: places.get(name, (name, -1)))
+    names = names[offset:][:limit]
+    page = _jobs(database, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
+    by_name = {row.name: row for row in page}
+    return [by_name[name] for name in names]
 
 
 def job(database: Database, name: str) -> JobRow | None:
@@ -73,19 +102,15 @@ def _jobs(database: Database, condition: str, *values: object) -> list[JobRow]:
         "SELECT name, path, keys, coalesce(error, conflict), next_slot, paused_at,"
         " recent, trouble, trouble_line, overdue, succeeded_at, last_run,"
         " (SELECT coalesce(started, finished) FROM runs WHERE id = last_run)"
-        f" FROM definitions LEFT JOIN job_states USING (name) WHERE {condition}",
+        f" FROM {_JOBS} WHERE {condition}",
         *values,
     )
     return list(map(JobRow._make, rows))
 
 
-def count_jobs(database: Database, only: str | None = None, match: str = "") -> int:
-    tables = "definitions LEFT JOIN job_states USING (name)"
-    return int(database.value(f"SELECT count(*) FROM {tables} WHERE {_chosen(only)}", match))
-
-
-def _chosen(only: str | None) -> str:
-    return f"(?1 = '' OR instr(lower(name), lower(?1))) AND ({CONDITIONS[only] if only else 1})"
+def count_jobs(database: Database, choice: Choice) -> int:
+    query = f"SELECT count(*) FROM {_JOBS} WHERE {choice.condition}"
+    return int(database.value(query, *choice.values))
 
 
 def troubled(database: Database, trouble: str, now: float) -> list[tuple[str, str]]:

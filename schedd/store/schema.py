@@ -304,6 +304,7 @@ MIGRATIONS = [
     ALTER TABLE job_states ADD COLUMN trouble_line TEXT NOT NULL DEFAULT '';
     ALTER TABLE job_states RENAME COLUMN stretch TO skipped_range;
     ALTER TABLE job_states ADD COLUMN backfill_parallel INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE job_states ADD COLUMN backfill_slots INTEGER NOT NULL DEFAULT 0;
     INSERT INTO joins
     SELECT s.name, json_object('arrivals', json_group_object(p.value, json_object(
         'flow', '', 'source', p.value, 'slot', r.slot, 'previous_slot', NULL,

@@ -27,7 +27,9 @@ SIGNS = {
     "lost": "?",
     "skipped": "»",
     "running": "►",
-    "paused": "‖",
+    **dict.fromkeys(("paused", "held_back"), "‖"),
+    "approval": "?",
+    "other_flow": "→",
 }
 
 
@@ -86,6 +88,8 @@ def _conditions(job: dict[str, Any]) -> list[str]:
         "broken": job["error"],
         "failing": job["failing"],
         "overdue": job["overdue"],
+        "held_back": job["held_back"],
+        "approval": job["approvals"],
         "paused": job["paused"],
         "disabled": not job["enabled"] and not job["error"],
         "running": job["running"],

@@ -24,6 +24,8 @@ class Figures(NamedTuple):
     totals: str  # JSON, read only if the row has changed
     running: int
     queue_depth: int
+    held_back: int
+    approvals: int
 
 
 _MEANINGS = {
@@ -37,6 +39,8 @@ _MEANINGS = {
     "broken": "1 while the job's file has a mistake.",
     "running": "Runs that are running.",
     "queue_depth": "Runs that wait, for capacity or for their time.",
+    "held_back": "1 while a failure or a cancel further up its flow has kept the job from running.",
+    "approvals": "Runs that await approval.",
 }
 
 

@@ -21,14 +21,14 @@ from schedd.control.handlers.targets import RunId
 from schedd.control.operation import Operation, Route
 from schedd.control.parameters import About, Parameters
 from schedd.control.replies import Added, Backfilled
-from schedd.control.reports import STATES, types
+from schedd.control.reports import STATES, step_logs, types
 from schedd.control.reports.jobs import FILTERS
 from schedd.control.reports.view import look
 from schedd.control.session import Session
 from schedd.control.timeline import timeline as draw_timeline
 from schedd.errors import InvalidRequest, ScheddError
 from schedd.instance import Instance
-from schedd.runner.logread import LogLine, read_log
+from schedd.runner.logread import read_log
 from schedd.store import activity
 
 T = TypeVar("T")
@@ -174,7 +174,9 @@ def timeline(
 def figures(instance: Instance) -> object:
     """The values of the metrics."""
     with look(instance) as view:
-        return activity.figures(view.database, view.running, view.waiting)
+        held_back = dict.fromkeys(view.held_back, 1)
+        approvals = {each.job: each.runs for each in view.approvals}
+        return activity.figures(view.database, view.running, view.waiting, held_back, approvals)
 
 
 @_operation()
@@ -291,24 +293,30 @@ _probe_of = cache(_Probe)
 
 
 def _end_of_log(instance: Instance, job: str, lines: int, run: int | None = None) -> types.Log:
-    kept: deque[LogLine] = deque()
+    """A file of steps has the logs of its steps."""
+    path = reports.log_path(instance, job)
+    if steps := step_logs.steps_of(instance, job):
+        found = step_logs.read_steps(instance, job, steps, run=run, last=lines + 1)
+    else:
+        found = ((job, line) for line in read_log(path, run=run, last=lines + 1))
+    kept: deque[types.LogEntry] = deque()
     size, is_cut = 0, False
-    for line in read_log(reports.log_path(instance, job), run=run, last=lines + 1):
-        kept.append(line)
-        size += len(line.text)
+    for writer, (at, by, stream, text, end, _) in found:
+        kept.append(
+            {
+                "time": at or None,
+                "run": by or None,
+                "stream": stream,
+                "text": text,
+                "continued": not end,
+            }
+        )
+        if steps:
+            kept[-1]["job"] = writer
+        size += len(text)
         while len(kept) > lines or size > _MOST_LOG_CHARACTERS:
-            size, is_cut = size - len(kept.popleft().text), True
-    entries: list[types.LogEntry] = [
-        {
-            "time": at or None,
-            "run": by or None,
-            "stream": stream,
-            "text": text,
-            "continued": not end,
-        }
-        for at, by, stream, text, end, _ in kept
-    ]
-    return {"lines": entries, "truncated": is_cut}
+            size, is_cut = size - len(kept.popleft()["text"]), True
+    return {"lines": list(kept), "truncated": is_cut}
 
 
 def _hide_urls(value: T) -> T:

@@ -6,7 +6,7 @@ from flask.typing import ResponseReturnValue
 from schedd.lifecycle import FINAL
 from schedd.web import charts
 from schedd.web.api import parse_json
-from schedd.web.channel import BackendClient
+from schedd.web.channel import BackendClient, Refusal
 from schedd.web.operations import JOBS_A_PAGE
 
 _RUNS_A_PAGE = 20
@@ -26,6 +26,14 @@ def page_routes(channel: BackendClient) -> Blueprint:
         state = request.args.get("state") or ",".join(("running", *FINAL))
         runs = ask("runs", job=job, state=state, limit=_RUNS_A_PAGE + 1, **_query("before"))
         return {"runs": runs[:_RUNS_A_PAGE], "has_older": len(runs) > _RUNS_A_PAGE}
+
+    def flow_of(run: dict[str, object]) -> object:
+        try:
+            return run["flow"] and ask("flow", flow=str(run["id"]))
+        except Refusal as refusal:
+            if refusal.status != 404:  # a flow may be pruned before some of its runs
+                raise
+            return None
 
     @routes.get("/")
     def overview() -> str:
@@ -61,7 +69,8 @@ def page_routes(channel: BackendClient) -> Blueprint:
     def run(run: int) -> str:
         # In this order, a run that is shown as ended has its whole log.
         report = ask("run", run=run)
-        return render_template("run.html", run=report, log=ask("run_log", run=run))
+        log = ask("run_log", run=run)
+        return render_template("run.html", run=report, flow=flow_of(report), log=log)
 
     @routes.post("/jobs/<job>/<action>")
     def steer_job(job: str, action: str) -> ResponseReturnValue:
@@ -72,7 +81,7 @@ def page_routes(channel: BackendClient) -> Blueprint:
         after = url_for(".run", run=reply["id"]) if "id" in reply else url_for(".job", job=job)
         return redirect(after, 303)
 
-    @routes.post("/runs/<int:run>/<any(cancel, retry):action>")
+    @routes.post("/runs/<int:run>/<any(approve, cancel, retry):action>")
     def steer_run(run: int, action: str) -> ResponseReturnValue:
         ask(f"{action}_run", run=run)
         return redirect(url_for(".run", run=run), 303)

@@ -6,13 +6,12 @@ import pytest
 
 from schedd import ScheddError
 from schedd.control import reports
-from schedd.text import iso
+from schedd.text import iso, wall_time
 from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import World
 
-HOUR = 3600
-STEP = {"command": "true"}
+HOUR, DAY = 3600, 86400
 
 
 @pytest.fixture
@@ -21,19 +20,16 @@ def host(scratch, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     with World(scratch) as world:
         host = world.add_host()
-        host.bad = []
+        host.bad, host.results = [], {}
 
         def behave(process):
             is_bad = process.job in host.bad or process.data in host.bad
-            return Behaviour(10, "failed" if is_bad else "succeeded")
+            return Behaviour(
+                10, "failed" if is_bad else "succeeded", result=host.results.get(process.job)
+            )
 
         world.behave = behave
         yield host
-
-
-def write_steps(host, name, steps, **keys):
-    steps = {step: STEP | own for step, own in steps.items()}
-    host._save(host.instance.jobs / f"{name}.toml", {"timezone": "UTC", **keys, "steps": steps})
 
 
 def flow(host, run):
@@ -50,7 +46,7 @@ def said(host, *words):
 
 def test_a_flow_shows_each_step_and_what_it_waits_for(host):
     steps = {"dump": {}, "load": {}, "publish": {"approve": True}}
-    write_steps(host, "etl", steps, schedule="0 13 * * *")
+    host.write("etl", steps=steps, schedule="0 13 * * *")
     host.run_to(HOUR + 15)
     [head] = host.runs("etl")
     [load] = host.runs("etl:load")
@@ -72,7 +68,7 @@ def test_a_flow_shows_each_step_and_what_it_waits_for(host):
 
 @pytest.mark.parametrize("is_down", [False, True])
 def test_a_failed_flow_reads_the_same_with_no_daemon(host, is_down):
-    write_steps(host, "etl", {"dump": {}, "load": {}})
+    host.write("etl", steps={"dump": {}, "load": {}})
     host.write("report", depends_on=["etl"])
     host.bad.append("etl:dump")
     run = host.call("trigger", "etl")
@@ -92,7 +88,7 @@ def test_a_failed_flow_reads_the_same_with_no_daemon(host, is_down):
 
 
 def test_the_next_step_waits_for_a_daemon_that_is_down(host):
-    write_steps(host, "etl", {"dump": {}, "load": {}, "tidy": {}})
+    host.write("etl", steps={"dump": {}, "load": {}, "tidy": {}})
     run = host.call("trigger", "etl")
     host.run_for(1)
     host.kill()
@@ -128,3 +124,197 @@ def test_what_is_no_flow_is_refused_with_the_cause(host, typed, words):
     host.call("trigger", "plain")
     with pytest.raises(ScheddError, match=words):
         flow(host, typed)
+
+
+def why(host, job, when=None, **options):
+    report = host.report(reports.why, job, when, **options)
+    return report["answer"], " ".join([report["text"], *report["details"]])
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_failed_flow_is_one_line_of_trouble_and_holds_its_children_back(host, is_down):
+    host.write("etl", steps={"dump": {}, "load": {}})
+    host.write("report", depends_on=["etl"], steps={"draw": {}})
+    host.write("mail", depends_on=["report"])
+    host.bad.append("etl:dump")
+    run = host.call("trigger", "etl")
+    host.run_for(1)
+    if is_down:
+        host.kill()
+    host.run_for(20)
+    health = host.health()
+    [failing] = health["failing"]
+    assert failing["job"] == "etl" and "step dump failed" in failing["reason"]
+    assert [it["job"] for it in health["held_back"]] == ["mail", "report"]
+    assert "1 failing, 2 held back" in said(host, "status")
+    held = host.report(reports.list_jobs, only="held_back")["jobs"]
+    assert [it["name"] for it in held] == ["etl:load", "mail", "report", "report:draw"]
+    for job in ("etl:load", "mail", "report", "report:draw"):
+        assert said(host, "status", job).startswith(f"{job}: held back")
+        answer, text = why(host, job)
+        assert answer == "held_back" and "failed in run" in text and f"retry {run}" in text
+
+    host.bad.clear()
+    if is_down:
+        host.start()
+    host.call("retry", run)
+    host.run_for(5)
+    answer, text = why(host, "mail")
+    assert answer == "waiting" and "report to end" in text and "etl:dump is running" in text
+    host.run_for(10)
+    assert host.job("etl:load")["held_back"] is None and host.job("mail")["held_back"]
+    host.run_for(60)
+    assert "no trouble" in said(host, "status") and why(host, "mail")[0] == "succeeded"
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_an_approval_is_prominent(host, is_down):
+    host.write("etl", steps={"publish": {"approve": True}, "tidy": {}}, concurrency=2)
+    first, _ = host.call("trigger", "etl", 1), host.call("trigger", "etl", 2)
+    if is_down:
+        host.kill()
+    waiting = host.runs("etl:publish")[0]["id"]
+    [entry] = host.health()["approvals"]
+    assert (entry["job"], entry["runs"], entry["run"]) == ("etl:publish", 2, waiting)
+    assert entry["flow"] == first
+    shown = said(host, "status")
+    assert f"approve {waiting}" in shown and "no trouble" not in shown
+    assert said(host, "status", "etl").startswith("etl: awaits approval, 2 running")
+    assert "etl:publish waits for approval" in why(host, "etl:tidy")[1]
+
+
+def test_steps_are_listed_under_their_file_and_its_fault_once(host):
+    host.write("etl", steps={"zip": {}, "ask": {}, "é": {"after": []}})
+    host.write("etl-old")
+    names = ["etl", "etl:zip", "etl:ask", "etl:é", "etl-old"]
+    assert [it["name"] for it in host.report(reports.list_jobs)["jobs"]] == names
+    page = host.report(reports.list_jobs, offset=2, limit=2)
+    assert [it["name"] for it in page["jobs"]] == names[2:4] and page["total"] == 5
+    assert "etl:zip with etl" in said(host, "list") and "etl:ask after zip" in said(host, "list")
+    host.write("etl", steps={"zip": {"comand": "true"}})
+    assert [it["job"] for it in host.health()["broken"]] == ["etl"]
+    assert host.report(reports.list_jobs, only="broken")["total"] == 1
+    assert said(host, "list").count(" broken ") == 2  # the row, and the hint below
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_items_are_counted_and_the_failed_ones_named(host, is_down):
+    host.write("etl", steps={"list": {}, "export": {"for_each": "list", "concurrency": 20}})
+    host.results["etl:list"] = items = ["\x1b[2J", *range(1, 40)]
+    host.bad += [items[0], *range(25, 37)]
+    run = host.call("trigger", "etl")
+    host.run_for(25)
+
+    def export():
+        return flow(host, run)["steps"][2]
+
+    assert export()["items"]["counts"] == {"failed": 1, "succeeded": 19, "running": 20}
+    assert host.run(run)["activity"] == "export is running (20 of 40 items ended, 1 failed)"
+    if is_down:
+        host.kill()
+    host.run_for(10)
+    assert (export()["state"], export()["run"]) == ("failed", None)
+    assert export()["items"]["counts"] == {"failed": 13, "succeeded": 27}
+    assert [it["data"] for it in export()["items"]["failed"]] == [items[0], *range(25, 34)]
+    shown = host.command("history", "--flow", run).output
+    assert "\x1b" not in shown and "and 3 more" in shown and shown.count("\n") < 30
+    assert "13 of 40 items failed" in why(host, "etl:export")[1]
+
+    if is_down:
+        host.start()
+    host.call("pause", "etl:export")
+    host.call("retry", run)
+    assert export()["items"]["counts"] == {"succeeded": 27, "waiting": 13}
+    assert (export()["waiting_for"], export()["items"]["failed"]) == ("the job to be resumed", [])
+
+
+def test_a_step_says_which_lock_or_condition_it_waits_for(host):
+    host.write("vacuum", lock="db")
+    steps = {"load": {"lock": "db"}, "fetch": {"after": [], "only_if": "x", "wait_up_to": "1h"}}
+    host.write("etl", steps=steps)
+    host.world.answer = lambda process: Behaviour(0.01, "failed")
+    host.call("trigger", "vacuum")
+    run = host.call("trigger", "etl")
+    host.run_for(0.5)
+    steps = standing(host, run)
+    assert "db" in steps["etl:load"][1] and "only_if" in steps["etl:fetch"][1]
+    assert all(words in said(host, "status") for words in ("load waits for", "fetch waits for"))
+
+
+def test_a_join_names_the_other_parent_and_its_slot(host):
+    host.write("early", schedule="0 13 * * *")
+    host.write("late", schedule="0 15 * * *")
+    host.write("both", depends_on=["early", "late"])
+    host.run_to(2 * HOUR)
+    awaited = f"late (its slot {wall_time(NOON + 3 * HOUR)}) to succeed"
+    assert host.job("both")["awaits"] == awaited and host.job("both")["held_back"] is None
+    assert awaited in why(host, "both")[1] and awaited in why(host, "both", "13:00")[1]
+    step = flow(host, 1)["steps"][1]
+    assert step["state"] == "other_flow" and awaited in step["reason"]
+
+    host.bad.append("late")
+    host.run_to(4 * HOUR)
+    assert "late failed" in host.job("both")["held_back"]
+    for when in (None, "13:00", "15:00", "today"):
+        assert why(host, "both", when)[0] == "held_back", when
+
+
+def test_why_takes_the_slot_of_a_flow_and_knows_what_made_it_good(host):
+    host.write("etl", steps={"dump": {}, "load": {}}, schedule="0 13 * * *")
+    host.write("report", depends_on=["etl"])
+    host.bad.append("etl:dump")
+    host.run_to(2 * HOUR)
+    host.bad.clear()
+    host.call("pause", "etl")
+    host.run_for(DAY)
+    host.call("resume", "etl")
+    host.run_for(DAY)
+    for job in ("etl:load", "report"):
+        assert why(host, job, "2030-01-07")[0] == "held_back"
+        assert why(host, job, "2030-01-07 13:00")[0] == "held_back"
+        answer, text = why(host, job, "2030-01-08")
+        assert answer == "skipped" and "follows etl" in text and "paused" in text
+        assert why(host, job, "today")[0] == "succeeded"
+        assert why(host, job, "tomorrow")[0] == "due"
+    assert not host.report(reports.why, "etl", "2030-01-07")["made_good"]
+
+    host.call("trigger", "etl", slot="2030-01-07")
+    host.run_for(60)
+    host.call("backfill", "etl", "2030-01-06", "2030-01-09")
+    host.run_for(100)
+    for day, answer, how in (("07", "failed", "by hand"), ("08", "skipped", "backfill")):
+        report = host.report(reports.why, "etl", f"2030-01-{day}")
+        assert (report["answer"], report["made_good"]) == (answer, True)
+        assert how in " ".join(report["details"]) and "retry" not in " ".join(report["details"])
+    for job in ("etl:load", "report"):
+        assert {why(host, job, f"2030-01-0{day}")[0] for day in "6789"} == {"succeeded"}
+    assert why(host, "etl", "2030-01-06")[0] == "succeeded"  # before the file was there
+    assert not host.report(reports.why, "etl", "2030-01-09")["made_good"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"steps": {"load": {}}}], ids=["plain", "steps"])
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_backfill_shows_its_progress_and_its_failed_slots(host, keys, is_down):
+    host.write("etl", schedule="0 3 * * *", **keys)
+    host.call("backfill", "etl", "2030-01-01", "2030-01-05")
+    host.run_for(5)
+    host.bad += ["etl", "etl:load"]
+    host.run_for(10)
+    if is_down:
+        host.kill()
+    host.run_for(10)
+    backfill, second = host.job("etl")["backfill"], NOON - 9 * HOUR - 5 * DAY
+    assert (backfill["slots"], backfill["ended"], backfill["failed"]) == (5, 2, 1)
+    assert (backfill["going"], backfill["waiting"]) == ((0, 3) if is_down else (1, 2))
+    assert backfill["failed_slots"] == [{"slot": iso(second), "run": 2}]
+    assert "2 of 5 slots ended" in said(host, "status", "etl")
+    if is_down:
+        host.start()
+    assert host.run(5)["waiting_for"] == "its turn in the backfill"
+
+    host.bad.clear()
+    host.run_for(60)
+    assert "a backfill has failed" in said(host, "status", "etl")
+    host.call("backfill", "etl", "2030-01-01", "2030-01-05")
+    host.run_for(60)
+    assert host.job("etl")["backfill"] is None

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from schedd.control.reports.backfills import backfill_report
+from schedd.control.reports.flows import flow_report
 from schedd.control.reports.jobs import summaries
 from schedd.control.reports.overview import daemon_report
 from schedd.control.reports.runs import newest, run_report, run_reports
+from schedd.control.reports.steps import Steps, awaited_parents, current_flow
 from schedd.control.reports.view import BUILT_IN, View, look, moment
 from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
@@ -27,16 +30,18 @@ _RUNS = 5
 _MOST_FLOWS = 100
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
-    *("expect_success_within", "worker_idle"),
+    *("expect_success_within", "worker_idle", "wait_up_to"),
 )
 # How to show the keys whose stored form is not the typed one.
 _FORMS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(_DURATIONS, duration),
     **dict.fromkeys(("memory_max", "log_max_size"), size),
     **dict.fromkeys(("args", "shell"), shlex.join),
-    "command": lambda command: command if isinstance(command, str) else shlex.join(command),
+    **dict.fromkeys(
+        ("command", "only_if"), lambda it: it if isinstance(it, str) else shlex.join(it)
+    ),
     "schedule": "; ".join,
-    "enabled": lambda enabled: str(enabled).lower(),
+    **dict.fromkeys(("enabled", "approve"), lambda flag: str(flag).lower()),
     "umask": "{:03o}".format,
     "rate_limit": lambda rate: f"{rate[0]}/{duration(rate[1])}",
 }
@@ -53,6 +58,9 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
         (summary,) = summaries(view, [row], in_words)
         totals = reader.totals(database, name)
         running = [run for run in view.going(name, _MOST_FLOWS) if run.state == "running"]
+        children = reader.children(database, name)
+        is_linked = children or summary["depends_on"] or summary["steps"] or summary["step_of"]
+        steps = current_flow(view, name, summary["step_of"]) if is_linked else None
         return {
             **summary,
             "file": row.path or None,
@@ -62,8 +70,11 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
             "pause_reason": state.pause_reason or None,
             "failures_in_a_row": state.failures,
             "held_by": held_by(view, name) if summary["waiting"] else None,
-            "parents_awaited": state.awaited(summary["depends_on"]),
-            "children": reader.children(database, name),
+            "parents_awaited": _parents_awaited(state, summary["depends_on"], steps),
+            "awaits": awaited_parents(view, name) if summary["depends_on"] else None,
+            "children": children,
+            "flow": flow_report(view, steps.flow) if steps else None,
+            "backfill": backfill_report(view, state),
             "totals": {kind: totals.get(kind, 0) for kind in FINAL},
             "last_success": _run(view, state.last_success),
             "last_failure": _failure(view, state.last_failure),
@@ -72,6 +83,13 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
             "daemon": daemon_report(view),
             "faults": faults,
         }
+
+
+def _parents_awaited(state: JobState, parents: list[str], steps: Steps | None) -> list[str]:
+    """Those that have yet to succeed, in the flow that is going or else for the next run."""
+    records = steps.records if steps and not steps.records[state.name].has_ended else {}
+    done = {name for name, step in records.items() if step.state == "succeeded"}
+    return [parent for parent in state.awaited(parents) if parent not in done]
 
 
 def _without_file(state: JobState) -> JobRow:

@@ -1,16 +1,17 @@
 """Why a job ran at some time, or did not."""
 
 import json
+from collections.abc import Iterator
 from math import floor
 from typing import TYPE_CHECKING
 
-from schedd.control.reports.chains import of_chain
+from schedd.control.reports import linked
 from schedd.control.reports.runs import find_run, newest, run_reports
 from schedd.control.reports.sentences import Explainer, Explanation
 from schedd.control.reports.view import BUILT_IN, Report, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.store import lookup, reader
+from schedd.store import flow_lookup, lookup, reader
 from schedd.store.reader import Version
 from schedd.text import duration, printable
 
@@ -44,6 +45,7 @@ def why(
             )
         else:
             explanation = _at(explainer, versions, when)
+        explanation = linked.with_flow(explainer, explanation)
         return {
             "job": job,
             "time": moment(when),
@@ -51,6 +53,8 @@ def why(
             "text": explanation.text,
             "details": list(explanation.details),
             "run": run_reports(view, [explanation.run])[0] if explanation.run else None,
+            "flow": explanation.flow,
+            "made_good": explanation.made_good,
         }
 
 
@@ -68,9 +72,25 @@ def _instant_meant(explainer: Explainer, versions: list[Version], text: str) -> 
     start = parse_time(text, explainer.zone, now, prefer="past")
     end = parse_time(text, explainer.zone, now, prefer="past", end_of_day=True)
     end = min(end, now) if start <= now else end
-    timetable = _job(explainer.name, reader.version_at(versions, end)).timetable
-    slot = timetable.previous(end) if timetable else None
-    return slot if slot and slot >= start else end
+    return next((slot for slot in _slots_by(explainer, versions, start, end) if slot >= start), end)
+
+
+def _slots_by(
+    explainer: Explainer, versions: list[Version], start: float, end: float
+) -> Iterator[int]:
+    """The latest of the job's own slots, of those that it has worked on, and of those above it."""
+    view, name = explainer.view, explainer.name
+    job = _job(name, reader.version_at(versions, end))
+    if job.timetable:
+        yield job.timetable.previous(end) or 0
+    if run := lookup.last_as_of(view.database, name, start, end):
+        yield run.as_of or 0
+    if flow := flow_lookup.of_slots(view.database, name, start, end):
+        yield flow.slot or 0
+    for source in linked.above(view, name):
+        version = reader.version_at(reader.versions(view.database, source), end)
+        if timetable := _job(source, version).timetable:
+            yield timetable.previous(end) or 0
 
 
 def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[float, Explanation]:
@@ -79,22 +99,21 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
     is_in_force = bool(versions) and versions[-1].until > now
     if job.name not in BUILT_IN and (job.schedule_problem or not (is_in_force and job.enabled)):
         return now, _at(explainer, versions, now)
-    timetable, chain = job.timetable, of_chain(explainer, job.depends_on, now)
+    timetable = job.timetable
+    in_flow = linked.now(explainer, job.depends_on, job.step_of) if _follows(job) else None
     slot = timetable.previous(now) if timetable else None
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
         slot = (record.last_slot or record.slot) if record else None
     if slot:
         explanation = _at(explainer, versions, slot)
-        return slot, explanation.adding(chain.text, *chain.details) if chain else explanation
-    run = next(iter(newest(view, job.name, 1)), None)
-    if chain and not (run and (run.finished is None or chain.answer == "not_due")):
-        return now, chain
-    if run:
-        explanation = explainer.of_run(run, run.created)
-        return run.created, explanation.adding(
-            chain.text
-        ) if chain and run.finished else explanation
+        if in_flow and (in_flow.run is None or in_flow.run.slot is None):
+            explanation = explanation.adding(in_flow.text, *in_flow.details)
+        return slot, explanation
+    if in_flow:
+        return in_flow.run.created if in_flow.run else now, in_flow
+    if run := next(iter(newest(view, job.name, 1)), None):
+        return run.created, explainer.of_run(run, run.created)
     if timetable and timetable.rules:
         text = f"{job.name} has had no slot since {explainer.at(versions[-1].since)}."
         return now, Explanation("not_due", text).adding(*explainer.neighbours(timetable, now, now))
@@ -102,7 +121,36 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
     return now, Explanation("not_due", f"{job.name} has no run in its history. It runs only {how}.")
 
 
+def _follows(job: "Job") -> bool:
+    return bool(job.depends_on or job.step_of)
+
+
 def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
+    """What became of the job at that time, and of the slot that the time may be."""
+    slot = floor(when)
+    job = _job(explainer.name, reader.version_at(versions, when) or next(iter(versions), None))
+    if _follows(job) and not (job.timetable and job.timetable.why_not(slot) is None):
+        return linked.of_slot(explainer, slot) or _by_the_clock(explainer, versions, when)
+    return linked.with_other_runs(explainer, _by_the_clock(explainer, versions, when), slot)
+
+
+def _of_slot_above(explainer: Explainer, slot: int) -> Explanation | None:
+    """Why no flow came to the job for a slot of one further up."""
+    view = explainer.view
+    for source in linked.above(view, explainer.name):
+        versions = reader.versions(view.database, source)
+        timetable = _job(source, reader.version_at(versions, slot)).timetable
+        if timetable and timetable.why_not(slot) is None:
+            found = _at(explainer._replace(name=source), versions, slot)
+            has_run = found.run is not None and found.run.started is not None
+            text = f"{explainer.name} follows {source}. {found.text}"
+            if has_run:
+                text += f" No flow of it with {explainer.name} is in the history."
+            return Explanation("not_due" if has_run else found.answer, text, found.details)
+    return None
+
+
+def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
     view, name, second = explainer.view, explainer.name, floor(when)
     version = reader.version_at(versions, when)
     job = _job(name, version)
@@ -112,7 +160,7 @@ def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanati
         record = next((r for r in view.active if r.job == name and r.slot == second), None)
         record = record or lookup.of_slot(view.database, name, second)
         if record and not lookup.is_armed(record):
-            return explainer.of_run(record, second)
+            return explainer.of_run(view.current(record), second)
         return explainer.of_unrecorded_slot(job, second)
 
     at, tense = explainer.at(when), "was" if when < view.now else "is"
@@ -124,8 +172,13 @@ def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanati
     elif job.schedule_problem:
         text = f"{name}'s schedule as of {at} is now refused, so it gives no slots."
         explanation = Explanation("broken", text, [job.schedule_problem])
-    elif not timetable and (chain := of_chain(explainer, job.depends_on, when)):
-        explanation = chain
+    elif not timetable and _follows(job):
+        if above := _of_slot_above(explainer, second):
+            return above
+        if when >= view.now:
+            return linked.now(explainer, job.depends_on, job.step_of)
+        text = f"{name} was not due at {at}: no flow had come to it."
+        explanation = linked.at(explainer, when) or Explanation("not_due", text)
     else:
         explanation = Explanation("not_due", f"{name} {tense} not due at {at}: {why_not}.")
         if timetable and version:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from schedd.control.reports.runs import find_run
+from schedd.control.reports.steps import Steps
 from schedd.control.reports.view import View, look, moment
 from schedd.errors import NotFound
 from schedd.instance import Instance
@@ -44,8 +45,6 @@ def _find(view: View, typed: str) -> Flow:
 
 
 def flow_report(view: View, flow: Flow) -> types.Flow:
-    from schedd.control.reports.steps import Steps
-
     steps = [*map(Steps(view, flow).report, flow.nodes)]
     is_ahead = steps[0]["state"] == "waiting" and not (steps[0]["started"] or flow.generation)
     is_unfinished = any(it["state"] in (*FAILED, "cancelled", "held_back") for it in steps)

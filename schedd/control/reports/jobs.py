@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,8 @@ def list_jobs(
 ) -> types.JobPage:
     """The jobs whose names hold `match` and that pass one of FILTERS, in order of name.
 
+    The steps of a file follow it, in its order.
+
     `in_words` adds each schedule in words, at the cost of parsing it.
     """
     if only is not None and only not in FILTERS:
@@ -41,16 +44,11 @@ def list_jobs(
     match = match.encode(errors="replace").decode()
     with look(instance) as view:
         faults = view.follow_files()
-        rows = reader.jobs(
-            view.database,
-            only,
-            match,
-            bounded(offset),
-            LARGEST if limit is None else bounded(limit),
-        )
+        choice, most = view.choose(only, match), LARGEST if limit is None else bounded(limit)
+        rows = reader.jobs(view.database, choice, bounded(offset), most)
         is_all = not offset and limit is None
         return {
-            "total": len(rows) if is_all else reader.count_jobs(view.database, only, match),
+            "total": len(rows) if is_all else reader.count_jobs(view.database, choice),
             "daemon_running": view.is_current,
             "faults": faults,
             "jobs": list(summaries(view, rows, in_words)),
@@ -60,8 +58,10 @@ def list_jobs(
 def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[types.Job]:
     recovered = {run.id: run.started or run.finished for run in view.active if run.state in LETTERS}
     slot_time = cache(moment)  # many jobs share a slot
+    approvals = Counter({each.job: each.runs for each in view.approvals})
     for row in rows:
         keys = json.loads(row.keys or "{}")
+        steps = keys.get("steps") or []
         recent = [_STATE_OF[letter] for letter in row.recent or ""]
         last_time = recovered.get(row.last_run or 0, row.last_time)
         summary: types.Job = {
@@ -82,6 +82,10 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[ty
             "overdue": bool(row.overdue),
             "trouble": _trouble(row, view.now),
             "error": row.error,
+            "steps": steps,
+            "step_of": keys.get("step_of"),
+            "held_back": view.held_back.get(row.name),
+            "approvals": approvals.get(row.name, 0) + sum(map(approvals.__getitem__, steps)),
         }
         if in_words:
             summary["in_words"] = _in_words(row, keys)

@@ -9,6 +9,7 @@ from schedd.control.reports.view import BUILT_IN, LARGEST, View, look, moment
 from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
 from schedd.store import lookup, reader
+from schedd.store.flow_lookup import Approvals
 from schedd.text import iso
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
     with look(instance, ask=True) as view:
         database = view.database
         faults = [*view.daemon["faults"], *view.follow_files()]
-        troubles = {kind: reader.troubled(database, kind, view.now) for kind in reader.TROUBLES}
+        troubles = _troubles(view)
         running = [run for run in view.going(None, limit or _MOST_FLOWS) if run.state == "running"]
         running.sort(key=lambda run: run.started or 0)
         queues = [name for name, _ in view.waiting.most_common() if name not in BUILT_IN]
@@ -36,11 +37,13 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
             "daemon": daemon_report(view),
             "faults": faults,
             "counts": {
-                "jobs": reader.count_jobs(database),
+                "jobs": reader.count_jobs(database, view.choose()),
                 "broken": len(troubles["broken"]),
                 "failing": len(troubles["failing"]),
                 "overdue": len(troubles["overdue"]),
                 "paused": len(troubles["paused"]),
+                "held_back": len(troubles["held_back"]),
+                "approvals": len(view.approvals),
                 "running": view.running.total(),
                 "queues": len(queues),
                 "waiting": sum(view.waiting[name] for name in queues),
@@ -49,11 +52,35 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
             "failing": _listed(troubles["failing"][:limit]),
             "overdue": _listed(troubles["overdue"][:limit]),
             "paused": _listed(troubles["paused"][:limit]),
+            "held_back": _listed(troubles["held_back"][:limit]),
+            "approvals": list(map(_approvals, view.approvals[:limit])),
             "deliveries": deliveries,
             "running": run_reports(view, running[:limit]),
             "queues": [queue_report(view, name) for name in queues[:limit]],
             "next": [{"job": name, "time": iso(slot)} for name, slot in coming],
         }
+
+
+def _troubles(view: View) -> dict[str, list[tuple[str, str]]]:
+    """A flow that has failed is one entry: that of its file, which names the step."""
+    troubles = {kind: reader.troubled(view.database, kind, view.now) for kind in reader.TROUBLES}
+    files = view.steps_of_files if troubles["failing"] or view.held_back else {}
+    spoken_for = {step for name, _ in troubles["failing"] for step in files.get(name, ())}
+    troubles["failing"] = [it for it in troubles["failing"] if it[0] not in spoken_for]
+    steps = {step for each in files.values() for step in each}
+    troubles["held_back"] = sorted(it for it in view.held_back.items() if it[0] not in steps)
+    return troubles
+
+
+def _approvals(found: Approvals) -> types.Approvals:
+    return {
+        "job": found.job,
+        "runs": found.runs,
+        "run": found.run,
+        "flow": found.flow,
+        "slot": moment(found.slot),
+        "since": iso(found.since),
+    }
 
 
 def _listed(troubles: list[tuple[str, str]]) -> list[types.Trouble]:

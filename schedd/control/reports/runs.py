@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from schedd.control.reports.steps import activity
 from schedd.control.reports.view import LARGEST, STATES, View, bounded, look, moment, require_access
 from schedd.control.reports.waiting import waiting_for
 from schedd.errors import InvalidRequest, NotFound
@@ -26,18 +27,10 @@ def run_reports(view: View, runs: list[RunRecord]) -> list[types.Run]:
     attempts = view.attempts(runs)
     return [
         run_report(
-            run, attempts.get(run.id, []), view.host, waiting_for(view, run), _activity(view, run)
+            run, attempts.get(run.id, []), view.host, waiting_for(view, run), activity(view, run)
         )
         for run in runs
     ]
-
-
-def _activity(view: View, run: RunRecord) -> str | None:
-    if not lookup.is_running_group(run):
-        return None
-    from schedd.control.reports.steps import activity
-
-    return activity(view, run)
 
 
 def run_report(
@@ -45,7 +38,7 @@ def run_report(
     unsuccessful: list[AttemptRecord],
     this_host: str,
     waits_for: str | None = None,
-    activity: str | None = None,
+    doing: str | None = None,
 ) -> types.Run:
     attempts = [_attempt_report(it, this_host) for it in all_attempts(run, unsuccessful)]
     return {
@@ -80,7 +73,7 @@ def run_report(
         "item": run.item,
         "held_back": run.reason_code == "held_back",
         "awaits_approval": awaits_approval(run),
-        "activity": activity,
+        "activity": doing,
     }
 
 

@@ -23,11 +23,17 @@ _CAUSES = {
     "boot": "was due at boot, at {}",
     "manual": "was triggered by hand at {}",
     "enqueue": "was enqueued at {}",
-    "dependency": "was due at {}, when the jobs that it depends on had succeeded",
+    "dependency": "was due at {}, after what it follows",
+    "backfill": "was added to a backfill at {}",
 }
 
 
-OUTCOMES = {"timed_out": "timed out", "lost": "was lost", "cancelled": "was cancelled"}
+OUTCOMES = {
+    "timed_out": "timed out",
+    "lost": "was lost",
+    "cancelled": "was cancelled",
+    "skipped": "was skipped",
+}
 
 
 class Explanation(NamedTuple):
@@ -35,6 +41,8 @@ class Explanation(NamedTuple):
     text: str
     details: Sequence[str] = ()
     run: RunRecord | None = None
+    flow: int | None = None
+    made_good: bool = False
 
     def adding(self, *details: str) -> "Explanation":
         return self._replace(details=[*self.details, *filter(None, details)])
@@ -59,7 +67,8 @@ class Explainer(NamedTuple):
     def of_run(self, run: RunRecord, when: float) -> Explanation:
         if run.state in SKIPPED:
             return self._of_skipped(run, when)
-        cause = f"{self.name} {_CAUSES[run.trigger].format(self.at(run.slot or run.created))}."
+        cause = f"{self.name} {_CAUSES[run.trigger].format(self.at(run.slot or run.created))}"
+        cause += f", for the slot {self.at(run.as_of)}." if run.as_of and not run.flow else "."
         answer = shown_state(run.state)
         is_waiting, tried = answer == "waiting", run.attempt - (run.state == "claimed")
         ended = failure_text(run.reason, run.last_line) if is_waiting and run.reason else ""
@@ -80,6 +89,8 @@ class Explainer(NamedTuple):
             return f"waits for {awaited}"
         outcome = OUTCOMES.get(run.state, run.state)
         reason = f": {failure_text(run.reason, run.last_line)}" if run.reason else ""
+        if run.flow and not run.attempt:
+            return f"{outcome} without being started{reason}"
         if run.started is None:
             return f"{outcome} before it was known to have started{reason}"
         delay = run.started - (run.slot or run.created)
@@ -96,9 +107,10 @@ class Explainer(NamedTuple):
 
     def _of_skipped(self, run: RunRecord, when: float) -> Explanation:
         slot = when if run.count > 1 else run.slot or run.created
-        text = (
-            f"{self.name} was due at {self.at(slot)}, and the slot was {run.state}: {run.reason}."
-        )
+        if run.reason_code == "held_back":
+            return Explanation("held_back", f"{self.name} was {run.reason}.", (), run)
+        what = "the slot" if run.slot else f"run {run.id}"
+        text = f"{self.name} was due at {self.at(slot)}, and {what} was {run.state}: {run.reason}."
         explanation = Explanation(run.state, text, (), run)
         if run.count > 1 and run.slot and run.last_slot:
             explanation = explanation.adding(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_FAILED_ITEMS = 10
 _MOST_NAMED = 3
+_MOST_CANDIDATES = 10
 _SHOWN = {"superseded": "skipped", "absent": "other_flow"}
 
 
@@ -133,7 +134,7 @@ class Steps:
         if self.flow.is_cleared:
             return {"total": step.items, "counts": {}, "failed": []}
         database = self.view.database
-        unstored = self.view.unstored.items.get((step.flow, step.job), [])
+        unstored = self._unstored_items(step)
         counts = Counter[str](flow_lookup.item_counts(database, step))
         counts.update(item.state for item in unstored)
         counts["running"] = self._running_items(step)
@@ -170,7 +171,13 @@ class Steps:
         text = f"waits for {waits_for}" if waits_for else "is running"
         if not step.items:
             return text
-        return f"{text} ({step.next_item - step.open_items:,} of {plural(step.items, 'item')} done)"
+        failed = flow_lookup.count_failed_items(self.view.database, step)
+        failed += sum(item.state in FAILED for item in self._unstored_items(step))
+        ended = f"{step.next_item - step.open_items:,} of {plural(step.items, 'item')} ended"
+        return f"{text} ({ended}{f', {failed:,} failed' if failed else ''})"
+
+    def _unstored_items(self, step: Step) -> list[Item]:
+        return self.view.unstored.items.get((step.flow, step.job), [])
 
     def foremost(self, names: list[str]) -> list[str]:
         """Those of the steps that have not ended, and follow no other such step."""
@@ -179,8 +186,8 @@ class Steps:
 
 
 def activity(view: View, run: RunRecord) -> str | None:
-    """What the steps are doing, for the run of a file of steps."""
-    flow = view.flow(run.flow)
+    """What the steps are doing. None unless the run is that of a file of steps, and running."""
+    flow = view.flow(run.flow) if lookup.is_running_group(run) else None
     if flow is None or run.job not in flow.nodes:
         return None
     steps, members = Steps(view, flow), flow.nodes[run.job].members
@@ -193,6 +200,21 @@ def activity(view: View, run: RunRecord) -> str | None:
     if not going and not view.is_current:
         parts.append(f"its end waits for {DAEMON}")
     return "; ".join(parts) or None
+
+
+def current_flow(view: View, name: str, step_of: str | None) -> Steps | None:
+    """The newest flow that has yet to settle the job; or else the latest that has."""
+    last_runs = (view.standing(it).state.last_run for it in filter(None, (name, step_of)))
+    numbers = [run.flow for run in lookup.by_ids(view.database, last_runs)]
+    numbers += [flow.id for flow in flow_lookup.open_with(view.database, name, _MOST_CANDIDATES)]
+    flows = filter(None, map(view.flow, set(numbers)))
+    found = [Steps(view, flow) for flow in flows if name in flow.nodes]
+
+    def rank(steps: Steps) -> tuple[bool, bool, int]:
+        return not steps.records[name].has_ended, steps.flow.trigger != "backfill", steps.flow.id
+
+    begun = (it for it in found if not it.is_armed and it.records[name].state != "absent")
+    return max(begun, key=rank, default=None)
 
 
 def awaited_parents(view: View, child: str) -> str | None:

@@ -132,6 +132,10 @@ class Job(TypedDict):
     overdue: bool
     trouble: str | None
     error: str | None
+    steps: list[str]
+    step_of: str | None
+    held_back: str | None  # the reason
+    approvals: int  # runs that await one, those of its steps included
     in_words: NotRequired[str | None]
 
 
@@ -169,6 +173,21 @@ class Daemon(TypedDict):
     stopped_cleanly: bool | None
 
 
+class FailedSlot(TypedDict):
+    slot: Time
+    run: int
+
+
+class Backfill(TypedDict):
+    slots: int
+    ended: int
+    going: int
+    waiting: int
+    next: Time | None  # the slot whose turn is next
+    failed: int  # slots that no later run has made good
+    failed_slots: list[FailedSlot]  # the first few
+
+
 class JobDetail(Job):
     file: str | None
     keys: dict[str, Any]
@@ -178,7 +197,10 @@ class JobDetail(Job):
     failures_in_a_row: int
     held_by: str | None
     parents_awaited: list[str]
+    awaits: str | None  # the parents in other flows, with their slots, in words
     children: list[str]
+    flow: Flow | None  # the one that the job is going in, or else its latest
+    backfill: Backfill | None
     totals: dict[str, int]
     last_success: Run | None
     last_failure: Run | None
@@ -194,6 +216,8 @@ class Counts(TypedDict):
     failing: int
     overdue: int
     paused: int
+    held_back: int
+    approvals: int
     running: int
     queues: int
     waiting: int
@@ -202,6 +226,17 @@ class Counts(TypedDict):
 class Trouble(TypedDict):
     job: str
     reason: str
+
+
+class Approvals(TypedDict):
+    """The runs of one job that await approval. All but `job` and `runs` is of the oldest."""
+
+    job: str
+    runs: int
+    run: int
+    flow: int
+    slot: Time | None
+    since: Time
 
 
 class Delivery(TypedDict):
@@ -231,6 +266,8 @@ class Status(TypedDict):
     failing: list[Trouble]
     overdue: list[Trouble]
     paused: list[Trouble]
+    held_back: list[Trouble]
+    approvals: list[Approvals]
     deliveries: list[Delivery]
     running: list[Run]
     queues: list[Queue]
@@ -243,6 +280,7 @@ class LogEntry(TypedDict):
     stream: str
     text: str
     continued: bool
+    job: NotRequired[str]  # in the log of a file of steps: the step that wrote it
 
 
 class Log(TypedDict):

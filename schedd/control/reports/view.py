@@ -75,8 +75,20 @@ class View:
     def held_back(self) -> dict[str, str]:
         """The jobs whose last run was held back, and the steps of those, each with the reason."""
         found = reader.held_back(self.database) | self.unstored.held_back
-        files = reader.steps_of_files(self.database) if found else {}
+        found = {name: reason for name, reason in found.items() if not self._has_got_through(name)}
+        files = self.steps_of_files if found else {}
         return found | {it: found[name] for name in files.keys() & found for it in files[name]}
+
+    def _has_got_through(self, name: str) -> bool:
+        """Whether a flow has since given the job a run, which has yet to end."""
+        runs = self.going(name, 1) if self.running[name] else []
+        if self.waiting[name] and (waiting := lookup.first_waiting(self.database, name)):
+            runs.append(waiting)
+        return any(run.trigger != "backfill" and run.state not in FINAL for run in runs)
+
+    @cached_property
+    def steps_of_files(self) -> dict[str, list[str]]:
+        return reader.steps_of_files(self.database)
 
     @cached_property
     def _has_flows(self) -> bool:
@@ -91,6 +103,9 @@ class View:
     @cached_property
     def _by_id(self) -> dict[int, RunRecord]:
         return {run.id: run for run in self.active}
+
+    def choose(self, only: str | None = None, match: str = "") -> reader.Choice:
+        return reader.Choice(only, match, self.held_back if only else ())
 
     def going(self, job: str | None, limit: int, before: int = LARGEST) -> list[RunRecord]:
         """`active`, and the newest `limit` runs of files of steps that are running."""
