@@ -222,6 +222,15 @@ class Client:
         runs = list_runs(self._instance, job, states=states, limit=limit, before=before)
         return [{**run} for run in runs]
 
+    def flow(self, id: int | str) -> Record:
+        """A flow and its steps, as in `schedd history --flow ID --json`.
+
+        `id` is that of any of its runs, or its SCHEDD_FLOW_ID.
+        """
+        from schedd.control.reports import show_flow
+
+        return {**show_flow(self._instance, id)}
+
     def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""
         from schedd.config.write import write_job

@@ -49,16 +49,15 @@ class FlowWatch:
         if self._told.get(job) == (state, run):
             return
         self._told[job] = state, run
-        schedd = f"schedd {self._session.instance.options}".strip()
         if state == "awaits_approval":
-            note(f"{job} awaits approval: {schedd} approve {run}")
+            _ask_for_approval(self._session, step)
         elif state != "open":
             words = state.replace("_", " ")
             reason = step["reason"].removeprefix(f"{words}: ")
             remark = reason or (plural(step["items"], "item") if step["items"] else "")
             note(f"{job} {words}" + (f": {remark}" if remark else ""))
             if state in ("failed", "timed_out") and run:
-                note(f"to see its output: {schedd} logs --run {run}")
+                note(f"to see its output: schedd {self._session.instance.options}logs --run {run}")
 
 
 def see_out_flow(
@@ -90,9 +89,22 @@ def flow_line(flow: "FlowResult") -> str:
 def with_progress(session: Session, runs: Sequence[int]) -> Iterator["FlowResult | None"]:
     """The runs' flows as they end, with a progress bar if there is a terminal."""
     hidden = not sys.stderr.isatty()
+    told: set[int | None] = set()
+
+    def progress(done: int, steps: list["StepProgress"]) -> None:
+        for step in steps:
+            if step["state"] == "awaits_approval" and step["run"] not in told:
+                told.add(step["run"])
+                click.echo(nl=not hidden, err=True)  # past the bar
+                _ask_for_approval(session, step)
+        bar.update(done - bar.pos)
+
     with click.progressbar(length=len(runs), show_pos=True, file=sys.stderr, hidden=hidden) as bar:
-        progress = None if hidden else lambda done: bar.update(done - bar.pos)
         yield from queue.wait_for_flows(session, runs, progress=progress)
+
+
+def _ask_for_approval(session: Session, step: "StepProgress") -> None:
+    note(f"{step['job']} awaits approval: schedd {session.instance.options}approve {step['run']}")
 
 
 def tally(states: Counter[str]) -> str:

@@ -8,7 +8,7 @@ from schedd.text import printable
 
 TIMED_OUT = 124  # as timeout(1) has it
 INTERRUPTED = 130
-NOT_MET = 75  # EX_TEMPFAIL, for a run that its only_if skipped
+NOT_MET = 75  # EX_TEMPFAIL, for a run that was skipped, as by its only_if
 
 
 def note(text: str) -> None:
@@ -23,6 +23,8 @@ def open_session() -> Session:
 def exit_status(state: str, exit_code: int | None) -> int:
     if state == "succeeded":
         return 0
+    if state == "skipped":
+        return NOT_MET
     return TIMED_OUT if state == "timed_out" else (exit_code or 0) % 256 or 1
 
 

@@ -33,6 +33,7 @@ __all__ = [
     "reload",
     "resume",
     "retry",
+    "trigger_request",
 ]
 
 # These take as long as there are files or runs.
@@ -90,6 +91,13 @@ def _refuse_if_frozen(instance: Instance) -> None:
 def reload(instance: Instance) -> "Reloaded":
     report: Reloaded = call_by_name(instance, "reload", {})
     return report
+
+
+def trigger_request(job: str, slot: str | None, data: str | None) -> tuple[str, dict[str, Any]]:
+    """The operation's name and its arguments. A daemon of 0.1.0 carries out only a bare one."""
+    if slot is None and data is None:
+        return "trigger", {"job": job}
+    return "trigger_with", {"job": job, "slot": slot, "data": data}
 
 
 def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:

@@ -184,7 +184,7 @@ def _message(notice: Notice, instance: Instance, now: float) -> Message:
     slot, schedd = run.slot or run.as_of, f"schedd {instance.options}"
     message = message._replace(run_id=run.id, slot=iso(slot, job.zone) if slot else None)
     if notice.event == "approval":
-        return message._replace(step=run.job, approve=f"{schedd}approve {run.id}")
+        return message._replace(approve=f"{schedd}approve {run.id}")
     if run.started is None or run.finished is None:
         return message
     return message._replace(

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from schedd.control.actions import operations
+from schedd.control.actions import operations, trigger_request
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS, MAX_REQUEST_BYTES, Connection
 from schedd.control.session import Session
 from schedd.errors import DaemonDown, NoAnswer, ScheddError, Unavailable, WaitTimeout
 from schedd.system.wire import decode_output
 
 if TYPE_CHECKING:
-    from schedd.control.replies import AwaitedFlows, Backfilled, Enqueued, FlowResult
+    from schedd.control.replies import AwaitedFlows, Backfilled, Enqueued, FlowResult, StepProgress
 
 T = TypeVar("T")
 Report = dict[str, Any]
@@ -31,11 +31,8 @@ class Added(NamedTuple):
 
 def trigger(session: Session, job: str, slot: str | None = None, data: str | None = None) -> int:
     """`slot` is a time as people type it, and `data` is JSON text."""
-    arguments = {"job": job, **session.new_receipt()}
-    if slot is None and data is None:
-        return session.converse(lambda daemon: daemon.call(operations.trigger, **arguments))
-    arguments.update(slot=slot, data=data)
-    run: int = session.converse(lambda daemon: daemon.request("trigger_with", **arguments))
+    (name, arguments), receipt = trigger_request(job, slot, data), session.new_receipt()
+    run: int = session.converse(lambda daemon: daemon.request(name, **arguments, **receipt))
     return run
 
 
@@ -44,9 +41,7 @@ def backfill(
 ) -> "Backfilled":
     arguments = session.new_receipt()
     arguments.update(job=job, start=start, end=end, all=all, parallel=parallel, dry_run=dry_run)
-    reply = session.converse(lambda daemon: daemon.call(operations.backfill, **arguments))
-    assert reply
-    return reply
+    return session.converse(lambda daemon: daemon.call(operations.backfill, **arguments))
 
 
 def flows_of(backfilled: "Backfilled") -> list[int]:
@@ -159,21 +154,25 @@ def wait_for_flows(
     session: Session,
     runs: Iterable[int],
     deadline: float = math.inf,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int, list["StepProgress"]], None] | None = None,
 ) -> Iterator["FlowResult | None"]:
-    """As `wait`, for all that follows from each run."""
+    """As `wait`, for all that follows from each run.
+
+    `progress` is also given the steps of a flow that keeps it waiting.
+    """
     step = _PROGRESS_SECONDS if progress else _LONGEST_WAIT
-    done = 0
+    done, is_slow = 0, False
     for ids in spans(runs):
         while span := ids[:MAX_FLOWS]:
-            reply = look_at_flows(session, span, max(0.0, min(step, deadline - time.monotonic())))
+            seconds = max(0.0, min(step, deadline - time.monotonic()))
+            reply = look_at_flows(session, span, seconds, with_steps=is_slow and bool(progress))
             yield from reply["flows"]
             if progress:
-                progress(done + len(span) - reply["unfinished"])
+                progress(done + len(span) - reply["unfinished"], reply.get("steps", []))
             count = len(reply["flows"])
             if not count and time.monotonic() >= deadline:
                 raise WaitTimeout(f"The flow of run {span[0]} has not ended yet.")
-            ids, done = ids[count:], done + count
+            ids, done, is_slow = ids[count:], done + count, not count
 
 
 def spans(runs: Iterable[int]) -> list[range]:

@@ -249,9 +249,13 @@ class Engine:
     def cancel_run(
         self, run: RunRecord, reason: str = CANCELLED, origin: Origin = "host"
     ) -> Cancelled:
-        """Cancel a run or, if it has ended and is the first of a flow, what follows from it."""
-        of_flow = retries.cancel_flow(self._state, run) if run.state in FINAL else None
-        return of_flow or steering.cancel_run(self._state, run, reason, origin)
+        """Cancel a run or, if it has ended and is the first of a flow, what follows from it.
+
+        The result leaves out the steps' runs, which are stopped as their flow goes on.
+        """
+        if run.state in FINAL and retries.cancel_flow(self._state, run):
+            return Cancelled(0, [])
+        return steering.cancel_run(self._state, run, reason, origin)
 
     def cancel_job(
         self, name: str, created_by: float = math.inf, origin: Origin = "host"

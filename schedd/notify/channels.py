@@ -85,7 +85,7 @@ def _mail(address: str, message: Message) -> None:
 
 def _command(command: str | list[str], message: Message) -> None:
     names = ("event", "job", "host", "time", "reason", "run_id", "slot", "attempt", "exit_code")
-    facts = {name: getattr(message, name) for name in (*names, "duration", "subject")}
+    facts = {name: getattr(message, name) for name in (*names, "duration", "subject", "approve")}
     variables = {
         f"SCHEDD_{name.upper()}": "" if value is None else printable(str(value))
         for name, value in facts.items()

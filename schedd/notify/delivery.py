@@ -41,6 +41,8 @@ def notify(run: Delivery) -> str:
             message = message._replace(since="it has since recovered")
         elif message.event == "recovery" and trouble:
             message = message._replace(since="it is failing again")
+        elif message.event == "approval" and not _is_pending(database, message.run_id):
+            message = message._replace(since="it has since been approved or cancelled")
         channels.send(channel, message)
     return f"sent {what}"
 
@@ -57,6 +59,10 @@ def ping(run: Delivery) -> str:
             return f"dropped {what}: it no longer has one"
         pings.send(url, event, run.data.get("outcome", ""), run.data.get("rid"))
     return f"sent {what}"
+
+
+def _is_pending(database: Database, run: int | None) -> bool:
+    return bool(database.value("SELECT state = 'pending' FROM runs WHERE id = ?", run))
 
 
 @contextmanager

@@ -37,7 +37,6 @@ class Message(NamedTuple):
     output: str = ""  # masked, and with control codes spelled out
     logs: str = ""  # the command that shows all of it
     approve: str = ""  # the command that approves the run, on `host`
-    step: str = ""  # of a flow, the one that the message is about
     since: str = ""  # what has changed while the message waited
 
     @property
@@ -65,9 +64,8 @@ class Message(NamedTuple):
         """The facts and the output, or only its last `keep` characters."""
         rows = {
             "Job": self.job,
-            "Step": self.step,
             "Host": self.host,
-            "To approve": self.approve and f"{self.approve} (on {self.host})",
+            "To approve, run there": self.approve,
             "Status": self.reason,
             "Time": self.time,
             "Slot": self.slot,

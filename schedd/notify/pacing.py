@@ -25,7 +25,7 @@ _OUTCOMES = {
     "lost": "run {} was lost",
     "cancelled": "run {} was cancelled",
     "missed": "a slot was missed",
-    "skipped": "slots were skipped, as an earlier run is in the way",
+    "skipped": "run {} was skipped",
 }
 
 
@@ -43,6 +43,8 @@ class _Ping:
 
 def outcome_of(run: RunRecord) -> str:
     """What went wrong, from the run's state alone: its reason can hold the job's own words."""
+    if run.reason_code == "overlap":
+        return "slots were skipped, as an earlier run is in the way"
     text = _OUTCOMES.get(run.state, "run {} failed").format(run.id)
     return (
         f"{text}: exit status {run.exit_code}" if run.state == "failed" and run.exit_code else text

@@ -15,7 +15,13 @@ from schedd.notify.message import Message, start_of
 
 SECONDS = 20.0
 _TITLE_MARKUP = 10  # what Apprise puts around a title that it moves into the body
-_TYPES = {"failure": "failure", "overdue": "warning", "recovery": "success", "success": "success"}
+_TYPES = {
+    "failure": "failure",
+    "overdue": "warning",
+    "approval": "warning",
+    "recovery": "success",
+    "success": "success",
+}
 
 
 def send(url: str, message: Message) -> None:

@@ -16,11 +16,10 @@ from schedd.config.enqueue import MAX_PRIORITY
 from schedd.config.problems import without_urls
 from schedd.config.units import parse_duration
 from schedd.control import actions, handlers, queue, reports
-from schedd.control.handlers.backfilling import Parallel
 from schedd.control.handlers.targets import RunId
 from schedd.control.operation import Operation, Route
 from schedd.control.parameters import About, Parameters
-from schedd.control.replies import Added, Backfilled
+from schedd.control.replies import Added
 from schedd.control.reports import STATES, step_logs, types
 from schedd.control.reports.jobs import FILTERS
 from schedd.control.reports.view import look
@@ -227,24 +226,8 @@ def trigger(
 ) -> Added:
     """Run a job now."""
     item = None if data is None else encode_data(data)
-    with Session(instance, patience=0) as session:
-        return {"id": queue.trigger(session, job, slot, item), "added": True}
-
-
-@_operation("/jobs/{job}/backfill", is_control=True)
-def backfill(
-    instance: Instance,
-    *,
-    job: JobName,
-    start: Annotated[str, About("The first date or time, in the job's zone.")],
-    end: Annotated[str, About("The last date or time, which is included.")],
-    all: Annotated[bool, About("Repeat the slots that have succeeded too.")] = False,
-    parallel: Parallel = 1,
-    dry_run: Annotated[bool, About("List the slots, and run none.")] = False,
-) -> Backfilled:
-    """Run a job for past slots."""
-    with Session(instance, patience=0) as session:
-        return queue.backfill(session, job, start, end, all=all, parallel=parallel, dry_run=dry_run)
+    run = actions.call_by_name(instance, *actions.trigger_request(job, slot, item))
+    return {"id": run, "added": True}
 
 
 def _from_route(operation: Operation, route: Route) -> WebOperation:

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from schedd import Client
-from schedd.errors import InvalidRequest, Unavailable
+from schedd.errors import DaemonDown, InvalidRequest, Unavailable
 from schedd.store.budget import Budget
 from tests.control.helpers import STEPS, refusal, slots
 from tests.simulation.world import taking
@@ -167,3 +167,31 @@ def test_too_many_slots_are_refused(host, monkeypatch, schedule):
 def test_slots_that_lie_years_apart_are_found(host):
     host.write("a", schedule="0 0 29 2 *")
     assert dry_run(host, "a", "2000-01-01", "now")["count"] == 8
+
+
+def test_wait_says_when_a_flow_awaits_approval(world, host):
+    host.write("etl", schedule="at 02:00", steps={"publish": {"approve": True}})
+
+    def approve_each():
+        for _ in range(2):
+            world.tasks.wait(deadline=world.now + 5)
+            with Client(host.home) as client:
+                client.approve("etl")
+
+    world.tasks.spawn(approve_each, host)
+    result = host.command("backfill", "etl", "--from", "yesterday", "--to", "now", "--wait")
+    assert result.exit_code == 0
+    assert result.stderr.count("etl:publish awaits approval: schedd") == 2
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_parts_that_outlast_their_job_are_accounted_for(host, is_removed):
+    host.write("a", schedule="* * * * *")
+    host.call("pause", "a")
+    host.crash("after commit")
+    with pytest.raises(DaemonDown):
+        host.call("backfill", "a", "2030-01-05 00:00", "2030-01-05")
+    host.remove("a") if is_removed else host.write("a", schedule="* * * * *", enabled=False)
+    host.start()
+    host.run_for(5)
+    assert host.is_up and len(host.runs("a")) == 1440 and host.starts == []

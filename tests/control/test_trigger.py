@@ -9,6 +9,7 @@ from schedd import Client
 from schedd.errors import Conflict, WaitTimeout
 from tests.control.helpers import STEPS, refusal, slots, started
 from tests.simulation.host import instant
+from tests.simulation.world import taking
 
 
 @pytest.mark.parametrize(
@@ -142,10 +143,20 @@ def test_a_client_waits_for_flows_until_the_moment_they_end(host, broken):
         host.call("wait_flow", first, timeout=0.7)
     assert host.call("wait_flow", first)["state"] == "succeeded"
     assert host.now - began == pytest.approx(1, abs=0.05)
+    assert [step["job"] for step in host.call("flow", first)["steps"]] == ["a", "b"]
     broken.add("alone")
     ids = [*host.call("enqueue_many", "a", range(3)), host.call("trigger", "alone")]
     flows = host.call("wait_flow", ids)
     assert [(it["id"], it["state"]) for it in flows] == [
         *((run, "succeeded") for run in ids[:3]),
         (ids[3], "failed"),
+    ]
+
+
+def test_a_skipped_flow_is_no_success(world, host):
+    world.answer = taking(0.01, "failed")
+    host.write("etl", steps=STEPS, only_if="false")
+    assert [host.command("trigger", "etl", it).exit_code for it in ("--wait", "--wait-flow")] == [
+        75,
+        75,
     ]

@@ -81,6 +81,8 @@ def test_no_arguments_can_hurt_the_daemon(home, connect):
     good = {"job": "a", "items": ["1"], "run": 1, "first": 1, "count": 1, "pid": 1, "key": "k"}
     good |= {"concurrency": 1, "client": "c", "serial": 1, "priority": 1, "at": 1, "delay": 1}
     good |= {"more": True, "all": True, "reason": "r", "since": 1, "dry_run": True}
+    good |= {"slot": "yesterday", "data": "1", "start": "yesterday", "end": "now", "parallel": 2}
+    good |= {"from_step": "a", "with_steps": True}
     accepted = set()
     with Connection(home.instance) as connection:
         for _ in range(2000):
@@ -130,6 +132,27 @@ def test_a_listed_user_may_enqueue_and_wait_and_no_more(home, connect):
                 home.ask(op, first=roots)
     with as_user(NOBODY - 1), pytest.raises(ScheddError, match="no job has it in enqueue_users"):
         home.enqueue("open")
+
+
+def test_a_listed_user_learns_only_how_their_own_flows_end(home, connect):
+    home.write_job("open", enqueue_users=[str(NOBODY)], steps={"own": {"command": "true"}})
+    home.write_job("payroll", command="echo salaries; exit 7", depends_on=["open"])
+    home.ask("reload")
+    roots = home.enqueue("open")
+    with as_user(NOBODY), Session(home.instance) as session:
+        own = home.enqueue("open")
+        (flow,) = queue.wait_for_flows(session, [own])
+        reason = "a job that follows it did not succeed"
+        assert (flow["state"], flow["reason"], flow["exit_code"]) == ("failed", reason, None)
+        assert "steps" not in home.ask("wait_for_flows", first=own, with_steps=True)
+        for other in (roots, own + 1, 10**6):
+            with pytest.raises(ScheddError, match="only for runs that you enqueued"):
+                home.ask("wait_for_flows", first=other)
+        for op in ("approve", "backfill", "trigger_with", "retry_runs"):
+            with pytest.raises(ScheddError, match="Permission denied"):
+                home.ask(op, job="open")
+        with pytest.raises(ScheddError, match="Permission denied"):
+            home.enqueue("open:own")
 
 
 def test_a_right_that_is_taken_away_ends_for_open_connections_too(home, connect):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import sys
 import sysconfig
@@ -287,3 +289,40 @@ def test_with_nothing_configured_a_failure_reaches_the_journal_and_the_status(ho
     [line] = until(lambda: [line for line in home.stderr().split("\n") if "job failed" in line])
     assert line.startswith("<3>") and "exit status 3" in line
     assert not home.runs("@notify")
+
+
+def test_the_commands_in_a_flows_messages_work(home, web, sendmail):
+    web.open()
+    told = home.path / "told"
+    pager = f'echo "$SCHEDD_EVENT $SCHEDD_HOST $SCHEDD_APPROVE" >>{told}'
+    home.write_settings(channels={"hook": web.channel, "pager": {"command": pager}})
+    steps = {"load": {"command": "echo no such table; exit 3", "approve": True}}
+    home.write_job("etl", steps=steps, notify=["hook", "pager", "mail:root"])
+    home.start()
+    home.ask("trigger", job="etl")
+    home.wait_for("@notify", "succeeded", count=3)
+    (mail,) = sendmail.mails
+    approve = re.search(r"To approve, run there: schedd (.*)", mail.text)[1]
+    assert f"etl awaits approval on {os.uname().nodename}" in web.requests[0].body
+    assert approve in web.requests[0].body
+    assert told.read_text() == f"approval {os.uname().nodename} schedd {approve}\n"
+
+    home.run(*shlex.split(approve))
+    home.wait_for("@notify", "succeeded", count=6)
+    (alert,) = (it.text for it in sendmail.mails if "To approve" not in it.text)
+    assert "step load failed: exit status 3" in alert and "\nno such table\n" in alert
+    logs = re.search(r"Log: schedd (.*)", alert)[1]
+    assert "no such table" in home.run(*shlex.split(logs)).stdout
+
+
+def test_a_late_request_for_approval_says_that_it_is_over(home):
+    told, up = home.path / "told", home.path / "up"
+    home.write_settings(channels={"ops": {"command": f"[ -e {up} ] && head -1 >>{told}"}})
+    home.write_job("etl", steps={"load": {"command": "true", "approve": True}}, notify="ops")
+    home.start()
+    home.ask("trigger", job="etl")
+    retrying(home, "@notify")
+    home.ask("approve", job="etl")
+    up.touch()
+    home.wait_for("@notify", "succeeded")
+    assert told.read_text().endswith("(it has since been approved or cancelled)\n")

@@ -18,6 +18,8 @@ def approve(
     context: Context, caller: Caller, *, run: RunId | None = None, job: str | None = None
 ) -> Approved:
     """`run` may be a flow's id, and `job` a step's short name."""
+    if run is None and (named := context.store.flows.select("ref = ?", required(job))):
+        run = named[0].id  # its SCHEDD_FLOW_ID, in a cluster
     record = _only_one_of(context, required(job)) if run is None else find_run(context, run)
     if not awaits_approval(record):
         others = context.store.flows.awaiting_approval(record.flow or 0)

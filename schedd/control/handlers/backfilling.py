@@ -8,7 +8,7 @@ from schedd.config.enqueue import refuse_built_in
 from schedd.config.job import Job
 from schedd.config.slots import past_range
 from schedd.control.handlers.adding import check_backlog, require_space
-from schedd.control.operation import Caller, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, DaemonContext, Route, Steps, operation
 from schedd.control.parameters import About
 from schedd.control.replies import Backfilled
 from schedd.engine.actions import Request
@@ -21,26 +21,31 @@ from schedd.text import iso
 
 MOST_SLOTS = 100_000
 
-Parallel = Annotated[int, About("How many flows may go at once.", minimum=1, maximum=1000)]
-
 _SLOTS_A_PART = 200
 _TURN_SECONDS = 0.01
 
 
-@operation()
+@operation(
+    Route(
+        "backfill",
+        "/jobs/{job}/backfill",
+        "Run a job for past slots",
+        ["start", "end", "all", "parallel", "dry_run"],
+    )
+)
 def backfill(
     context: DaemonContext,
     caller: Caller,
     *,
     job: str,
-    start: str,
-    end: str,
-    all: bool = False,
-    parallel: Parallel = 1,
-    dry_run: bool = False,
+    start: Annotated[str, About("The first date or time, in the job's zone.")],
+    end: Annotated[str, About("The last date or time, which is included.")],
+    all: Annotated[bool, About("Repeat the slots that have succeeded too.")] = False,
+    parallel: Annotated[int, About("How many flows may go at once.", minimum=1, maximum=1000)] = 1,
+    dry_run: Annotated[bool, About("List the slots, and run none.")] = False,
     client: str | None = None,
     serial: int = 0,
-) -> Steps[Backfilled | None]:
+) -> Steps[Backfilled]:
     """Add a run for each slot from `start` to `end` that has not succeeded, or with `all` for each.
 
     With `client` and `serial`, asking again adds nothing and gets the same reply.
@@ -49,8 +54,8 @@ def backfill(
     reply: Backfilled | None = intake.stored_reply(database, sender, serial) if sender else None
     if reply is None:
         reply, slots = yield from _choose(context, _scheduled(context, job), start, end, all)
-        if caller.is_gone:  # and will ask again, if at all
-            return None
+        if caller.is_gone:  # it may be asking again on another connection
+            raise Conflict("The caller has gone, so nothing was added.")
         defined = _scheduled(context, job)  # it may have changed while the slots were found
         check_backlog(context, job, len(slots))
         if dry_run:

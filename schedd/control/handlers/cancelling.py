@@ -27,11 +27,9 @@ def cancel(
     cancelled: Cancelled = {"waiting": 0, "running": []}
     if run is not None:
         record = find_run(context, run)
-        steps = _OpenSteps(context, [record.flow] if record.flow else [], but_run=run)
-        has_ended = record.state in FINAL
-        waiting, running = engine.cancel_run(record)
-        if not has_ended:  # otherwise these are the steps' runs
-            cancelled = {"waiting": waiting, "running": running}
+        flows = [record.flow] if record.flow and record.item is None else []
+        steps = _OpenSteps(context, flows, but_run=run)
+        cancelled["waiting"], cancelled["running"] = engine.cancel_run(record)
         steps.add_to(cancelled)
         return cancelled
     names = context.store.jobs_with_open_runs()

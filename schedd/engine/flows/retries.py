@@ -56,17 +56,14 @@ def retry_job(engine: EngineState, name: str, retry: Retry) -> Iterator[None]:
         yield
 
 
-def cancel_flow(engine: EngineState, first: RunRecord) -> steering.Cancelled | None:
-    """Cancel what follows from a run that has ended. None if nothing does."""
+def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
+    """Have all cancelled that follows from a run which has ended. False if nothing does."""
     flow = engine.store.flows.get(first.id)
     if flow is None or flow.state != "running":
-        return None
+        return False
     flow.cancels += 1
     save_flow(engine, flow)
-    steps = [it for it in engine.store.flows.steps(flow.id) if it.state == "open"]
-    waiting = sum(len(engine.store.flows.waiting_runs(step)) for step in steps)
-    running = [run for run, it in engine.allocations.items() if it.runs[run].flow == flow.id]
-    return steering.Cancelled(waiting, running)
+    return True
 
 
 def abandon_all(engine: EngineState) -> None:
