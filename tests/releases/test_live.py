@@ -144,6 +144,14 @@ def test_the_new_commands_leave_a_running_0_1_0_its_database(released, home):
     home.run("check")
     assert "already running" in home.run("daemon", status=1).stderr
     assert "Restart" in home.run("retry", "fails", "--dry-run", status=1).stderr
+    for newer in (
+        ("trigger", "echo", "--slot", "yesterday"),
+        ("trigger", "echo", "--data", "1"),
+        ("retry", "fails", "--from", "fails"),
+        ("backfill", "echo", "--from", "yesterday", "--to", "now"),
+        ("approve", "echo"),
+    ):
+        assert "Restart" in home.run(*newer, status=1).stderr
     assert "Run 4 was added" in home.run("trigger", "echo", "--wait", status=1).stderr
     assert "Run 5 was added" in home.run("enqueue", "fails", "--wait", status=1).stderr
     home.result(4)
