@@ -36,6 +36,8 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
     site.result(flow)
     # A run is cancelled and retried before its job is: that way each call has something to do.
     for path in sorted(document["paths"], key=lambda path: "{run}" not in path):
+        if path.endswith(("/approve", "/backfill")):  # which the test of flows calls
+            continue
         (method,) = document["paths"][path]
         if path.endswith("{run}/retry"):
             site.ask("pause", job="described")
@@ -45,6 +47,53 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
     for job in web.get("/api/jobs")["jobs"]:  # broken, failing and paused ones among them
         for path in ("/api/jobs/{job}", "/api/jobs/{job}/log"):
             validate(document, "get", path, web.get(path.format(job=quote(job["name"], safe=""))))
+
+
+def test_a_flow_is_steered_as_the_description_says(site, web, add_job):
+    document = web.get("/api/openapi.json")
+
+    def post(path, target, **arguments):
+        reply = web.post(path.format(job=target, run=target), **arguments)
+        validate(document, "post", path, reply)
+        return reply
+
+    def held():
+        return site.wait_for("gated:load", "pending")[0].id
+
+    steps = {
+        "dump": {"command": "cat > $SCHEDD_RESULT"},
+        "load": {"command": "true", "approve": True},
+    }
+    add_job("gated", schedule="0 0 1 1 *", timezone="Asia/Tokyo", steps=steps)
+    flow = post("/api/jobs/{job}/trigger", "gated", slot="2024-01-01", data=[7])["id"]
+    run = held()
+    approved = {"approved": [{"id": run, "job": "gated:load", "flow": flow}]}
+    assert post("/api/jobs/{job}/approve", "gated:load") == approved
+    assert site.result(flow)["state"] == "succeeded"
+    assert site.runs("gated:dump")[0].result == "[7]"
+
+    assert post("/api/runs/{run}/retry", flow, from_step="dump")["flows"] == [
+        {
+            "id": flow,
+            "job": "gated",
+            "slot": "2024-01-01T00:00:00+09:00",
+            "steps": ["gated:dump", "gated:load"],
+        }
+    ]
+    assert post("/api/runs/{run}/approve", held())["approved"][0]["flow"] == flow
+    site.result(flow)
+
+    years = {"start": "2023-01-01", "end": "2024-01-01"}
+    planned = post("/api/jobs/{job}/backfill", "gated", **years, dry_run=True)
+    assert (planned["slots"], planned["succeeded"]) == (["2023-01-01T00:00:00+09:00"], 1)
+    flow = post("/api/jobs/{job}/backfill", "gated", **years)["first"]
+    held()
+    assert post("/api/jobs/{job}/cancel", "gated") == {"waiting": 1, "running": [], "flows": [flow]}
+    assert post("/api/jobs/{job}/pause", "gated%3Aload") == {"changed": True}
+    assert post("/api/jobs/{job}/resume", "gated:load") == {"changed": True}
+    assert '"end" is missing' in web.post("/api/jobs/gated/backfill", 400, start="today")["error"]
+    assert "no slot" in web.post("/api/jobs/gated/trigger", 400, slot="2024-01-02")["error"]
+    assert "is a step" in web.post("/api/jobs/gated:load/enqueue", 409)["error"]
 
 
 def test_retry_takes_a_time_and_a_dry_run(site, web, add_job):
