@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from schedd.runner.protocol import Spec
@@ -41,18 +42,29 @@ def command_for(spec: Spec, *, join_cgroup: bool = False) -> Command:
         too_early = "warm" not in spec and _sets_any(spec, _PYTHON_HOOKS)
         return Command(argv, "fork" if too_early else "python")
     shell = spec.get("shell", ["/bin/sh"])
-    if _sets_any(spec, _SHELL_HOOKS) or not _KNOWN_SHELL.fullmatch(" ".join(shell)):
+    if _sets_any(spec, _SHELL_HOOKS):
         return Command([*shell, "-c", spec["script"]], "fork")
+    return _in_shell(tuple(shell), spec["script"], spec["workdir"], join_cgroup)
+
+
+@lru_cache(16)  # a queue asks for the same one for every run
+def _in_shell(shell: tuple[str, ...], script: str, workdir: str, join_cgroup: bool) -> Command:
+    if not _KNOWN_SHELL.fullmatch(" ".join(shell)):
+        return Command([*shell, "-c", script], "fork")
     # On a line of its own, which the shell runs before it parses the next.
-    gate = _shell_gate(shell[0], spec["workdir"], join_cgroup)
-    script = spec["script"]
+    gate = _shell_gate(shell[0], workdir, join_cgroup)
     if _ONE_PROGRAM.fullmatch(script) and "setsid" not in script:
         script = f"exec {script}"
     return Command([*shell, "-c", f"{gate}\n{script}"], "shell")
 
 
 def _sets_any(spec: Spec, prefixes: tuple[str, ...]) -> bool:
-    return any(name.startswith(prefixes) for name in spec["env"] if name != "ENVIRONMENT")
+    return _has_prefix(tuple(spec["env"]), prefixes)
+
+
+@lru_cache(16)
+def _has_prefix(names: tuple[str, ...], prefixes: tuple[str, ...]) -> bool:
+    return any(name.startswith(prefixes) for name in names if name != "ENVIRONMENT")
 
 
 def _shell_gate(shell: str, workdir: str, join_cgroup: bool) -> str:

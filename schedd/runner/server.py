@@ -4,6 +4,7 @@ import gc
 import os
 import socket
 import sys
+from functools import partial
 from typing import Any
 
 from schedd.runner.cgroups import Cgroups
@@ -21,6 +22,7 @@ from schedd.system.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
 _MOST_MISHAPS = 100
+_attempt = partial(tuple.__new__, Attempt)  # twice as quick as `_make`
 
 
 def main(folder: str, runner_id: str, listener: str) -> None:
@@ -124,7 +126,7 @@ class Server:
 
     def _obey(self, kind: str, payload: Any) -> None:
         if kind == "launch":
-            self._launch(payload["at"], payload["spec"], [*map(Attempt._make, payload["attempts"])])
+            self._launch(payload["at"], payload["spec"], [*map(_attempt, payload["attempts"])])
         elif kind == "disarm":
             self._gates.call_off(payload, "unstarted", None)
         elif kind == "stop":
