@@ -96,7 +96,8 @@ class Spool:
     def has_admitted(self, flow: str, account: Account) -> bool:
         path = self.scratch_path(flow)
         is_known = (flow, account.uid) in self._admitted
-        return is_known and (self.has_mount_at(path) or os.path.isdir(path))
+        is_mount = is_known and not account.is_ours and self.has_mount_at(path)
+        return is_mount or (is_known and os.path.isdir(path))
 
     def scratch_path(self, flow: str) -> str:
         return f"{self.flows}/{flow}/{SCRATCH}"

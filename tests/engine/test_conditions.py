@@ -86,6 +86,7 @@ def test_a_slow_condition_is_shown_and_holds_up_no_later_slot(world, host):
     host.run_to(130)
     first, second = host.runs("a")
     assert (first["waiting_for"], second["state"]) == ("its only_if to answer", "skipped")
+    assert "waits for its only_if" in host.command("why", "a", "12:01").output
     host.run_to(170)
     assert states(host, "a") == ["succeeded", "skipped"]
     assert host.runs("a")[0]["reason"] is None and len(world.conditions) == 1

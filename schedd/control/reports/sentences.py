@@ -83,7 +83,7 @@ class Explainer(NamedTuple):
         )
 
     def _fate(self, run: RunRecord) -> str:
-        if run.state == "claimed" and self.view.is_current:
+        if run.state == "claimed" and run.reason_code != "condition" and self.view.is_current:
             return "is about to start"
         if awaited := waiting_for(self.view, run):
             return f"waits for {awaited}"
