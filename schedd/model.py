@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from schedd.lifecycle import FINAL, State, Trigger
+from schedd.lifecycle import FAILED, FINAL, State, Trigger
 from schedd.text import duration
 
 # One letter a state, for `JobState.recent`.
@@ -138,6 +138,11 @@ class Flow:
         return self.ref or str(self.id)
 
     @property
+    def is_copy(self) -> bool:
+        """Whether another host carries it on. This one then has no inputs or folder for it."""
+        return self.host is not None and not self.token
+
+    @property
     def folder(self) -> str:
         return f"{self.id}-{self.token}"
 
@@ -153,6 +158,9 @@ StepState = (
         "superseded",
     ]
 )
+
+
+UNFINISHED: tuple[StepState, ...] = (*FAILED, "cancelled", "held_back")  # a retry takes these up
 
 
 @dataclass(slots=True)
@@ -182,6 +190,10 @@ class Step:
     @property
     def has_ended(self) -> bool:
         return self.state not in ("ahead", "joining", "open")
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state in UNFINISHED
 
 
 class Item(NamedTuple):

@@ -3,15 +3,18 @@
 It does no I/O, so a command that works while the daemon is down uses it too.
 """
 
+import json
 import math
 from collections.abc import Callable
 
-from schedd.cluster.messages import DisownSlot, Message, Replace
+from schedd.cluster import names
+from schedd.cluster.messages import AskOwner, DisownSlot, Message, Replace, SwapJoin
 from schedd.config.delays import fraction
 from schedd.config.job import Job
 from schedd.engine.api import Allocation
 from schedd.engine.coordinator import Coordinator, Permit
-from schedd.model import JobState, RunRecord
+from schedd.errors import Conflict
+from schedd.model import Flow, JobState, RunRecord
 from schedd.timers import Timers
 
 # Hosts claim a slot this long before it is due; the one whose turn it is, sooner.
@@ -32,6 +35,17 @@ class RedisCoordinator(Coordinator):
         self.asking: dict[str, bool] = {}  # job -> whether it may overlap
         self.permits: dict[str, Permit] = {}  # they hold only until the engine is idle
         self.outgoing: list[Message] = []
+        # A run of a flow or a backfill needs a permit that was asked for in its name.
+        self.next_up: dict[str, int] = {}  # job -> the run to ask for
+        self.covered: dict[str, int] = {}  # job -> the run that its permit is for
+
+        self.is_in_touch = False
+        self.kept_flows: set[str] = set()  # which no host can adopt while this one is out of touch
+        self.held_up: set[int] = set()  # flows that wait for this host to be in touch again
+        self.retried: list[int] = []  # copies of flows that are yet to be shown as going again
+        self.silent_hosts: set[str] = set()  # by name
+        self.join_versions: dict[str, str] = {}  # of the joins as this host has them, by child
+        self.joining: set[str] = set()
 
     def shares(self, job: Job) -> bool:
         # Alerts must go out with Redis down too.
@@ -84,8 +98,15 @@ class RedisCoordinator(Coordinator):
         """An enqueued run starts only as it comes out of the shared queue, with its permit."""
         if not self.shares(job):
             return runs
-        has_permit = job.name in self.permits
-        return [run for run in runs if run.trigger != "enqueue" or (run.ref and has_permit)]
+        name, has_permit = job.name, job.name in self.permits
+        runs = [it for it in runs if it.trigger != "enqueue" or it.flow or (it.ref and has_permit)]
+        if not (runs and _is_named(runs[0])):
+            self.next_up.pop(name, None)
+            return [run for run in runs if not _is_named(run)]
+        self.next_up[name] = runs[0].id
+        if has_permit and self.covered.get(name) != runs[0].id and not self.permits[name].obstacle:
+            del self.permits[name]
+        return runs[:1]
 
     def name_for_all(self, job: Job, local_name: str, *, is_running: bool) -> str:
         if not self.shares(job):
@@ -96,9 +117,42 @@ class RedisCoordinator(Coordinator):
         if self.shares(job):
             self.outgoing.append(Replace(job.name))
 
+    def carries_on(self, flow: Flow) -> bool:
+        if flow.host is None or self.is_in_touch or flow.ref in self.kept_flows:
+            return True
+        self.held_up.add(flow.id)
+        return False
+
+    def flow_host(self, run: RunRecord) -> str | None:
+        return (run.host or "another host") if names.flow_of(run.ref) else None
+
+    def pass_on(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
+        if flow.host in self.silent_hosts and flow.state in ("succeeded", "skipped"):
+            raise Conflict(f"Only {flow.host} has the inputs of flow {flow.id}, and it is silent.")
+        if not dry_run:
+            request = json.dumps([[flow.generation, flow.cancels], steps])
+            self.outgoing.append(AskOwner(flow.ref or "", verb, request, flow.host or ""))
+            self.retried += [flow.id] * (verb == "retry")
+
+    def swap_join(self, child: Job, flow: Flow, state: str, parents: list[str]) -> bool:
+        if not self.shares(child):
+            return True
+        version = self.join_versions.get(child.name, "")
+        self.outgoing.append(SwapJoin(child.name, version, state, parents, flow.ref or ""))
+        self.joining.add(child.name)
+        return False
+
+    def is_joining(self, child: str) -> bool:
+        return child in self.joining
+
     def speaks_for(self, job: Job) -> bool:
         return not self.shares(job) or self.is_speaker(job.name)
 
     def _has_turn(self, subject: str) -> bool:
         """All hosts pick the same one of their number for a subject, and each equally often."""
         return not self.hosts or self.hosts[int(fraction(subject) * len(self.hosts))] == self.me
+
+
+def _is_named(run: RunRecord) -> bool:
+    """Whether Redis must know that a permit is for this run."""
+    return bool(run.flow) or run.trigger == "backfill"

@@ -8,10 +8,12 @@ local LONGEST_RECOVERY = 8
 
 -- Leases
 
--- Gives others what the host held, but for the slots and retries of jobs with `kept` permits.
+-- Gives others what the host held, but for the first runs of flows, which go with their flows, and
+-- the slots and retries of jobs with `kept` permits.
 local function take_over(host, kept)
   for name, what in pairs(read_all('held:' .. host)) do
-    if what.ticket or not kept[what.job] then
+    local is_in_flow = what.flow and call('HEXISTS', 'flows:' .. host, what.flow) == 1
+    if not is_in_flow and (what.ticket or not kept[what.job]) then
       call('HDEL', 'held:' .. host, name)
       local body = what.ticket and call('HGET', 'runs:' .. what.job, name)
       if body then
@@ -40,7 +42,7 @@ local function expire(id, host)
   end
   write('hosts', id, host)
   take_over(id, kept)
-  vacate(id, kept)
+  vacate(id, still_held(id, kept))
 end
 
 for id, host in pairs(hosts) do
@@ -54,6 +56,7 @@ for id, host in pairs(hosts) do
     hosts[id] = nil
     for _, key in ipairs({ 'hosts', 'results', 'jobs' }) do call('HDEL', key, id) end
     call('DEL', 'kept:' .. id)
+    give_flows_to_nobody(id)
     try('XGROUP', 'DELCONSUMER', prefix .. 'inbox', 'hosts', id)
   end
 end
@@ -102,6 +105,7 @@ write('hosts', me, self)
 if ring then call('XADD', 'bell', 'MAXLEN', '~', 10, '*', 'host', me) end
 
 local reply = { now = stamp, hosts = hosts, is_full = is_full }
+reply.taken, reply.has_orphans = call('SMEMBERS', 'taken:' .. me), #orphans(1) > 0
 reply.recovery = recovery and recovery.since
 reply.ready = call('ZRANGEBYSCORE', 'ready', 0, now + 2, 'WITHSCORES')
 reply.inbox = tonumber(redis.pcall('XLEN', prefix .. 'inbox')) or -1

@@ -70,14 +70,8 @@ function operations.pause(job, reason)
 end
 operations.resume = operations.pause
 
--- Returns whether the child is now to run. A result that comes with its event's id may come from
--- every host that has the child, and counts once.
-function operations.parent(child, parent, succeeded, parents, event)
-  if event and event ~= '' then
-    if not is_before(call('HGET', 'joined:' .. child, parent) or '0-0', event) then return false end
-    call('HSET', 'joined:' .. child, parent, event)
-    call('EXPIRE', 'joined:' .. child, JOB_LIFETIME)
-  end
+-- These two are for what 0.1.0 has left in an outbox. Returns whether the child is now to run.
+function operations.parent(child, parent, succeeded, parents)
   local key, is_complete = 'parents:' .. child, true
   call(succeeded and 'SADD' or 'SREM', key, parent)
   for _, name in ipairs(parents) do

@@ -1,7 +1,8 @@
 """This host's standing in the cluster: whether it may start shared runs, and for how long.
 
 Whatever a host holds ends with its lease, but for one thing. Nothing could start in the place of a
-scheduled run that holds no lock, so its permit is *kept* until the job's next slot.
+scheduled run that holds no lock, so its permit is *kept* until the job's next slot. The same goes
+for a step of a scheduled flow that has no retry left, and its flow stays with this host meanwhile.
 """
 
 import math
@@ -12,6 +13,8 @@ from schedd.cluster.messages import Keep, Message
 from schedd.cluster.replication import Replication
 from schedd.engine.actions import Order
 from schedd.engine.api import Allocation, Engine
+from schedd.model import Flow, RunRecord
+from schedd.store.runs import RunStore
 from schedd.text import duration
 
 MOST_SKEW = 5.0
@@ -27,21 +30,28 @@ _MOST_DAYS_KEPT = 6  # Redis forgets a silent host after 7
 class _Kept(NamedTuple):
     runs: frozenset[int] = frozenset()
     ends: float = 0.0  # by Redis's clock
+    flows: frozenset[str] = frozenset()
 
 
 class Lease:
     def __init__(
-        self, seconds: float, engine: Engine, replication: Replication, link: RedisLink
+        self,
+        seconds: float,
+        engine: Engine,
+        replication: Replication,
+        link: RedisLink,
+        store: RunStore,
     ) -> None:
         self._seconds, self._engine, self._link = seconds, engine, link
         self._replication, self._coordinator = replication, replication.coordinator
+        self._store = store
         self.heartbeat = min(1.0, seconds / 8)
         self.is_granted = False
         self._renewed, self._redis_time = uptime(), 0.0
         self._passed_on = 0.0  # the renewal that the runners know of
         self._asked: dict[str, _Kept] = {}  # by job
         self._kept: dict[str, _Kept] = {}  # those of them that Redis has confirmed
-        self._ends: dict[Allocation, float] = {}
+        self._ends: dict[Allocation, tuple[float, Flow | None]] = {}
 
     def renew(self, answer: Answer) -> None:
         """Renew the lease as of the question, since the answer may have lain unread."""
@@ -76,11 +86,19 @@ class Lease:
         for job in self._kept.keys() - wanted.keys():
             del self._kept[job]
         permits = ((job, wanted.get(job, _Kept())) for job in sorted(changed))
-        return [Keep(job, len(permit.runs), permit.ends) for job, permit in permits]
+        return [
+            Keep(job, len(permit.runs), permit.ends, sorted(permit.flows))
+            for job, permit in permits
+        ]
 
     def confirm(self, job: str) -> None:
         if job in self._asked:
             self._kept[job], self._passed_on = self._asked[job], 0.0
+
+    def kept_flows(self) -> set[str]:
+        now = self._redis_time + uptime() - self._renewed
+        lasting = (it for it in self._kept.values() if it.ends > now + self._seconds)
+        return {flow for permit in lasting for flow in permit.flows}
 
     def deadlines(self) -> list[Order]:
         """Orders that end each shared run before its permit does, also if this daemon is gone."""
@@ -106,24 +124,34 @@ class Lease:
         now = self._engine.now - self._coordinator.skew
         known, self._ends, wanted = self._ends, {}, dict[str, _Kept]()
         for allocation in self._engine.allocations():
-            if (ends := known.get(allocation, 0.0)) <= now:
-                ends = self._end_of_permit(allocation, now)
-            self._ends[allocation] = ends
+            ends, flow = known.get(allocation, (0.0, None))
+            if ends <= now:
+                run = next(iter(allocation.runs.values()), None)
+                flow = self._store.flows.get(run.flow) if run and run.flow else None
+                ends = self._end_of_permit(allocation, run, flow, now)
+            self._ends[allocation] = ends, flow
             if now + self._seconds < ends < math.inf:
                 others = wanted.get(allocation.name, _Kept(ends=ends))
+                flows = others.flows | {flow.ref} if flow and flow.ref else others.flows
                 runs = others.runs.union(allocation.runs)
-                wanted[allocation.name] = _Kept(runs, min(ends, others.ends))
+                wanted[allocation.name] = _Kept(runs, min(ends, others.ends), flows)
         return wanted
 
-    def _end_of_permit(self, allocation: Allocation, now: float) -> float:
+    def _end_of_permit(
+        self, allocation: Allocation, run: RunRecord | None, flow: Flow | None, now: float
+    ) -> float:
         """Until when nothing could replace its run; infinity if the lease alone decides."""
-        run, job = next(iter(allocation.runs.values()), None), allocation.job
-        has_lock = any(kind == "lock" for kind, _ in allocation.resources)
-        if not (run and run.slot and job and self._coordinator.shares(job)) or has_lock:
+        job, has_lock = allocation.job, any(kind == "lock" for kind, _ in allocation.resources)
+        if not (run and job and self._coordinator.shares(job)) or has_lock or job.steps:
+            return math.inf
+        source, own_slot = job.name, run.slot
+        if flow and flow.id != run.id and flow.trigger in ("schedule", "catch_up"):
+            source, own_slot = flow.job, flow.slot if run.retried >= job.retries else None
+        if own_slot is None:
             return math.inf
         ends = now + _MOST_DAYS_KEPT * _DAY
-        schedule = self._engine.timetable(job.name)
-        if schedule and (slot := schedule.next_after(max(run.slot, now + _CLAIM_SECONDS))):
+        schedule = self._engine.timetable(source)
+        if schedule and (slot := schedule.next_after(max(own_slot, now + _CLAIM_SECONDS))):
             ends = min(ends, slot - _CLAIM_SECONDS)
         if job.timeout:  # by then it has ended anyway, and a dead host's run can be called lost
             ends = min(ends, (run.started or now) + job.timeout + job.kill_after + self._seconds)

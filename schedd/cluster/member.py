@@ -12,7 +12,9 @@ from typing import Any
 
 from schedd import __version__
 from schedd.cluster import messages, pauses
+from schedd.cluster.adoption import Adoption
 from schedd.cluster.claims import Claims
+from schedd.cluster.flows import Flows
 from schedd.cluster.lease import Lease
 from schedd.cluster.link import Answer, RedisLink, uptime
 from schedd.cluster.membership import Membership
@@ -60,12 +62,14 @@ class Member:
             self._position.forgotten, self._position.must_adopt = "", True
         self.link = RedisLink(settings, coordinator.me)
         self.membership = Membership(engine, coordinator)
-        self._lease = Lease(settings.lease, engine, replication, self.link)
+        self._lease = Lease(settings.lease, engine, replication, self.link, store)
         self._queue = Queue(engine, replication, store)
-        self._mirror = Mirror(engine, replication, self._queue, store)
+        self._flows = Flows(engine, replication, self._queue, store)
+        self._adoption = Adoption(engine, replication, self._queue, self._flows, store)
+        self._mirror = Mirror(engine, replication, self._queue, self._flows, store)
         self._retries = Retries(engine, replication, self._queue, store)
         self._claims = Claims(engine, coordinator, store)
-        self._permits = Permits(engine, replication, self._queue)
+        self._permits = Permits(engine, replication, self._queue, store, self._adoption.groups)
 
         # The exchange under way, which may be the last daemon's: as text until it is sent.
         self._unsent = sharing.unanswered(store.database)
@@ -102,6 +106,7 @@ class Member:
         self._queue.publish()
         if self._asked is None:
             pauses.push(self._engine, coordinator, paused, self._replication.redefined)
+            self._replication.note_flows()
             asked = messages.decode(sharing.collect(database))
             has_backlog = bool(asked) and sharing.has_more(database)
             if not has_backlog:
@@ -109,7 +114,7 @@ class Member:
                 coordinator.outgoing.clear()
             # Runs that are taken faster than their results leave would outrun a mailbox's bound.
             is_behind = has_backlog and any(type(it) is messages.Finish for it in asked)
-            asked += self._questions(taking=not is_behind)
+            asked += self._questions(taking=not is_behind, has_backlog=has_backlog)
             if asked or self._replication.reopened or uptime() >= self._next_exchange:
                 self._seal(asked)
 
@@ -182,16 +187,17 @@ class Member:
         is_able = self._lease.is_granted and bool(self._engine.runner)
         return is_able and not (self.fault or self.is_leaving)
 
-    def _questions(self, *, taking: bool) -> list[Message]:
+    def _questions(self, *, taking: bool, has_backlog: bool) -> list[Message]:
         is_anew, is_respected = not self._permits.is_in_step, self.membership.all_speak(_PROTOCOL)
         asked = self.membership.update(self._replication.redefined) + self._permits.declarations()
         asked += self._lease.keep(is_respected=is_respected, anew=is_anew)
         self._permits.reconsider(self._replication.redefined)
         self._replication.redefined.clear()
         if self._lease.is_granted and not self.fault:
-            asked += self._permits.requests(taking=taking and self._takes_work())
+            taking = taking and self._takes_work()
+            asked += self._permits.requests(taking=taking, is_behind=has_backlog)
         if self._takes_work():
-            asked += self._claims.due()
+            asked += self._claims.due() + self._adoption.questions()
             if self._inbox_size > 0:
                 asked.append(messages.ReadInbox())
         return asked
@@ -220,11 +226,12 @@ class Member:
             self._permits.forget_declarations()
         self.membership.note_hosts(reply["hosts"])
         self._queue.is_full = reply["is_full"]
+        self._adoption.hear(reply)
         self._recover(reply, own["forgotten"])
 
         self._hear(reply, has_read_inbox=any(type(it) is messages.ReadInbox for it in asked))
         for message, result in zip(asked, answer.results, strict=True):
-            if result:
+            if result or type(message) is messages.Follow:
                 self._apply_result(message, result)
         if asked:
             position.answered += 1
@@ -241,13 +248,14 @@ class Member:
 
     def _hear(self, reply: dict[str, Any], *, has_read_inbox: bool) -> None:
         engine, position, skew = self._engine, self._position, self._coordinator.skew
-        ready = _pairs(reply["ready"]).items()
+        ready = messages.as_pairs(reply["ready"]).items()
         self._permits.note_ready({job: float(due) + skew for job, due in ready})
         # What is still there just after a read is with other hosts.
         self._inbox_size = min(0, reply["inbox"]) if has_read_inbox else reply["inbox"]
         if reply.get("has_gap") or reply.get("has_mail_gap"):
             engine.log("warning", "this host was away too long: its history lacks others' runs")
             position.must_check = True
+            sharing.forget_open_copies(self._store.database)
         position.events = reply.get("events_from", position.events)
         for stream in ("mail", "events"):
             if entries := reply.get(stream):
@@ -256,7 +264,7 @@ class Member:
                 if stream == "mail" or reply["has_more_events"]:
                     self._next_exchange = 0.0  # there may be more
         if "pauses" in reply:
-            before, position.pauses = position.pauses, _pairs(reply["pauses"])
+            before, position.pauses = position.pauses, messages.as_pairs(reply["pauses"])
             self._pause_version = reply["pause_version"]
             changed = before.keys() ^ position.pauses.keys()
             pauses.follow(engine, self._coordinator, position.pauses, changed)
@@ -266,6 +274,8 @@ class Member:
             case messages.ClaimSlot(job, slot):
                 self._claims.apply(job, slot, result)
             case messages.Acquire():
+                if result.get("is_unknown") and message.start:
+                    self._flows.renew(message.start["flow"])
                 self._permits.apply(message, result)
             case messages.FindExcess(pid):
                 self._permits.apply_to_hold(pid, result)
@@ -282,6 +292,22 @@ class Member:
             case messages.ParentEnded(child):
                 if (definition := self._engine.job(child)) and definition.enabled:
                     self._engine.submit(Request(child, "dependency"))
+            case messages.SaveFlow(flow):
+                self._flows.renew(flow)
+            case messages.Adopt():
+                self._adoption.note_adopted(result)
+                self._permits.forget_declarations()
+            case messages.ReadFlow():
+                self._adoption.read(message, result)
+            case messages.AskOwner() if result == "gone":
+                self._flows.note_gone(message)
+            case messages.Follow(runs=runs, own_children=own):
+                self._flows.follow(runs, [*result, *own])
+            case messages.ReadJoin(child) | messages.SwapJoin(child):
+                self._coordinator.join_versions[child] = result["version"]
+                if type(message) is messages.SwapJoin:
+                    self._coordinator.joining.discard(child)
+                self._engine.settle_join(child, result["text"], list(result["parents"]))
             case messages.ReadInbox():
                 self._queue.admit(result, self.membership)
             case messages.FetchJobs():
@@ -300,6 +326,7 @@ class Member:
             event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
             self._engine.log("error", event)
             position.pauses, position.must_recall = {}, True
+            self._flows.renew()
             self.membership.version = self._pause_version = ""
             pauses.push(self._engine, coordinator, {}, self._engine.job_names())
             self._permits.forget_declarations()
@@ -320,8 +347,13 @@ class Member:
 
     def _check_standing(self) -> None:
         engine, fault = self._engine, self._lease.fault()
+        coordinator = self._coordinator
+        coordinator.is_in_touch = self._lease.is_granted and self._lease.is_fresh()
+        coordinator.kept_flows = set() if coordinator.is_in_touch else self._lease.kept_flows()
+        while coordinator.is_in_touch and coordinator.held_up:
+            engine.wake_flow(coordinator.held_up.pop())
         if fault:
-            self._coordinator.permits.clear()
+            coordinator.permits.clear()
         if fault and not self.fault:
             self._outage_since = engine.now
             engine.log("error", "no shared job starts on this host", reason=fault)
@@ -334,8 +366,3 @@ class Member:
                     engine.expire_waiting(name, self._outage_since)
                     engine.wake(name)
         self.fault = fault
-
-
-def _pairs(flat: Any) -> dict[str, str]:
-    """Read a flat list of keys and values. Lua's JSON writes an empty list as an empty object."""
-    return dict(zip(flat[::2], flat[1::2], strict=True)) if flat else {}

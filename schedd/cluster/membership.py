@@ -52,6 +52,8 @@ class Membership:
 
     def note_hosts(self, hosts: dict[str, dict[str, Any]]) -> None:
         self._hosts = hosts
+        alive = {host["name"] for host in hosts.values() if not host["expired"]}
+        self._coordinator.silent_hosts = {host["name"] for host in hosts.values()} - alive
         lately = hosts[self._coordinator.me]["seen"] - _SILENCE
         self._coordinator.hosts = sorted(
             key for key, host in hosts.items() if host["seen"] > lately

@@ -1,6 +1,7 @@
 """What a host can ask of Redis. The Lua files have a function for each, under its wire name.
 
-Resources are named "job/NAME", "lock/NAME" and "waiting/NAME", and `names.py` says how runs are.
+Resources are named "job/NAME", "lock/NAME", "waiting/NAME" and "backfill/NAME", and `names.py` says
+how runs are.
 An outbox may hold the messages of an earlier release, so fields are added only at the end.
 """
 
@@ -44,6 +45,7 @@ class Acquire(NamedTuple):
     limits: list[list[Any]]  # [resource, capacity]; a capacity of 0 only counts the start
     rate: list[Any]  # [starts, seconds], or empty
     want: int
+    start: dict[str, Any] | None = None  # for a run of a flow or a backfill: `Checkpoints.start_of`
 
 
 class Declare(NamedTuple):
@@ -59,6 +61,7 @@ class Keep(NamedTuple):
     job: str
     permits: int
     ends: float
+    flows: Sequence[str] = ()  # which no other host may adopt meanwhile
 
 
 class Vacate(NamedTuple):
@@ -170,6 +173,7 @@ class Result(NamedTuple):
     recipient: str  # the host that accepted the run
     is_news: bool  # whether to tell every host
     freed_key: str = ""
+    flow: str = ""  # the result is void if another host has taken this flow
 
 
 class Finish(NamedTuple):
@@ -200,17 +204,89 @@ class Resume(NamedTuple):
 
 
 class ParentEnded(NamedTuple):
-    """Count a parent's result. The result is whether the child is now to run."""
+    """Left by 0.1.0: count a parent's result. The result is whether the child is now to run."""
 
     child: str
     parent: str
     succeeded: bool
     parents: list[str]
-    event: str = ""  # the id of the event that told of it, if it ran on another host
 
 
 class ForgetParents(NamedTuple):
+    """Left by 0.1.0."""
+
     child: str
+
+
+class SaveFlow(NamedTuple):
+    """Write a flow's copy. The result is "unknown" for changes to one that Redis lacks."""
+
+    flow: str
+    how: Literal["whole", "changes", "done"]  # one that is done needs no copy
+    summary: dict[str, Any]
+    parts: dict[str, str]  # an empty one is deleted
+    inputs: list[str]
+    news: str  # for all hosts
+
+
+class ForgetTaken(NamedTuple):
+    flows: list[str]
+
+
+class Adopt(NamedTuple):
+    """Take flows whose owners are silent. The result has [ref, its running groups] for each."""
+
+
+class ReadFlow(NamedTuple):
+    """The result has `inputs` from `start` on, and with the last of them the `parts`."""
+
+    flow: str
+    start: int
+
+
+class AskOwner(NamedTuple):
+    """Pass a command on to a flow's owner. The result is "gone" if nobody can carry it out."""
+
+    flow: str
+    verb: str
+    request: str
+    owner_name: str
+
+
+class Supersede(NamedTuple):
+    """Have other hosts skip the job's runs that wait in flows older than this."""
+
+    job: str
+    begun: str  # by Redis's clock; Lua would round a number
+
+
+class Follow(NamedTuple):
+    """Ask for children that a parent's host has left to others. The result lists those won."""
+
+    parent: str
+    children: list[str]
+    event: str  # that told of the parent's runs
+    runs: list[int]
+    own_children: list[str]  # each host runs these
+
+
+class ReadJoin(NamedTuple):
+    child: str
+
+
+class SwapJoin(NamedTuple):
+    """Write a join, if it is still that version. The result is the join, as for `ReadJoin`."""
+
+    child: str
+    version: str
+    text: str
+    parents: list[str]
+    flow: str
+
+
+class EndBackfill(NamedTuple):
+    job: str
+    slot: str
 
 
 class PublishJobs(NamedTuple):
@@ -248,6 +324,16 @@ _WIRE_NAMES: dict[type, str] = {
     Resume: "resume",
     ParentEnded: "parent",
     ForgetParents: "forget_parents",
+    SaveFlow: "save_flow",
+    ForgetTaken: "forget_taken",
+    Adopt: "adopt",
+    ReadFlow: "read_flow",
+    AskOwner: "ask_owner",
+    Supersede: "supersede",
+    Follow: "follow",
+    ReadJoin: "read_join",
+    SwapJoin: "swap_join",
+    EndBackfill: "end_backfill",
     PublishJobs: "publish_jobs",
     FetchJobs: "jobs_of",
 }
@@ -263,6 +349,10 @@ def as_text(messages: Iterable[Message]) -> str:
     return json.dumps(encode(messages), separators=(",", ":"), check_circular=False)
 
 
+def flow_done(flow: str) -> SaveFlow:
+    return SaveFlow(flow, "done", {"has_ended": True}, {}, [], "")
+
+
 def time_of(entry_id: str) -> float:
     """When an entry was added to its stream, by Redis's clock."""
     return int(entry_id.partition("-")[0]) / 1000
@@ -270,3 +360,8 @@ def time_of(entry_id: str) -> float:
 
 def decode(encoded: Iterable[Sequence[Any]]) -> list[Message]:
     return [_KINDS[name](*arguments) for name, *arguments in encoded]
+
+
+def as_pairs(flat: Any) -> dict[str, str]:
+    """Read a flat list of keys and values. Lua's JSON writes an empty list as an empty object."""
+    return dict(zip(flat[::2], flat[1::2], strict=True)) if flat else {}

@@ -7,25 +7,28 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from schedd.cluster import messages, names, records
-from schedd.cluster.messages import ParentEnded
+from schedd.cluster import names, records
+from schedd.cluster.flows import Flows
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.engine.events import Origin
 from schedd.lifecycle import SKIPPED, WAITING, State
-from schedd.model import RunRecord, has_run
+from schedd.model import RunRecord
 from schedd.store import lookup, sharing
 from schedd.store.runs import RunStore
+
+_ALSO_FOR_SENDER = "lost", "abandoned", "disowned", "request"
 
 
 class Mirror:
     def __init__(
-        self, engine: Engine, replication: Replication, queue: Queue, store: RunStore
+        self, engine: Engine, replication: Replication, queue: Queue, flows: Flows, store: RunStore
     ) -> None:
         self._engine, self._replication, self._store = engine, replication, store
         self._queue, self._coordinator = queue, replication.coordinator
+        self._flows = flows
         # Job -> the time up to which its runs are being cancelled.
         self.cancelling: dict[str, float] = store.database.fact("cluster_cancelling", {})
         self._cancel_steps: dict[str, Iterator[None]] = {}
@@ -33,14 +36,15 @@ class Mirror:
     def hear(self, entries: list[Any], *, is_mail: bool) -> None:
         """Apply entries of the mailbox, or else of the event stream."""
         for entry_id, (kind, text, _, sender) in entries:
-            if sender == self._coordinator.me and kind not in ("lost", "abandoned", "disowned"):
+            if sender == self._coordinator.me and kind not in _ALSO_FOR_SENDER:
                 continue
             body = json.loads(text)
             if kind in ("ended", "open"):
                 reports = [records.decode(row) for row in body]
-                if not is_mail and (told := records.children_told(body[-1])) is not None:
-                    self._tell_children(entry_id, reports, told)
                 self._copy(reports, "cluster")
+                if kind == "ended" and not is_mail and self._engine.children(reports[0].run.job):
+                    rows = self._queue.rows_for([report.run for report in reports])
+                    self._flows.offer(entry_id, [*rows.values()], records.children_told(body[-1]))
             elif kind == "abandoned":
                 self._lose_retry(body)
             elif kind == "resend":
@@ -48,7 +52,7 @@ class Mirror:
                 runs = sharing.own_slots_since(self._store, since)
                 self._replication.resend(runs, sender)
             elif kind in ("lost", "disowned"):
-                self._copy_unreported(kind, body)
+                self._copy_unreported(entry_id, kind, body)
             elif kind == "passed":
                 self._note_passed(body)
             elif kind == "cancel":  # word may come late, and is not about runs added since
@@ -56,6 +60,8 @@ class Mirror:
                 self._cancel_steps.pop(body["job"], None)
             elif kind == "replace":
                 self._engine.stop_oldest(body["job"], "replaced by a later slot, on another host")
+            else:
+                self._flows.hear(kind, body)
 
     def go_on_cancelling(self) -> None:
         for name, until in list(self.cancelling.items()):
@@ -72,11 +78,11 @@ class Mirror:
         known = self._queue.rows_for([run for run, _, _ in reports])
         if slots := {run.last_slot or run.slot for run, _, _ in reports if run.slot}:
             sharing.forget_claimants(store.database, name, slots)
-        copies, active = [], engine.active
+        copies = []
         for report in reports:
             run, state, attempts = report
             if (own := known.get(run.ref)) is None:
-                if state in SKIPPED and run.slot:
+                if state in SKIPPED and run.slot and not run.attempt:
                     engine.import_skipped(report, origin)
                     continue
                 if not has_job or state in WAITING:
@@ -85,7 +91,7 @@ class Mirror:
                 # It then tells the cluster, which frees what this host holds for it.
                 engine.cancel_run(own, run.reason or "cancelled on another host")
                 continue
-            elif own.id not in active and _supersedes(run, state, own):
+            elif not engine.going(own.id) and _supersedes(run, state, own):
                 records.take_row(run, own)
                 if state in WAITING:
                     run.data, run.in_cluster = own.data, True
@@ -103,20 +109,7 @@ class Mirror:
 
     def _is_here(self, run: RunRecord) -> bool:
         """Whether the run is this host's to start or stop."""
-        return run.id in self._engine.active or (run.state in WAITING and not run.in_cluster)
-
-    def _tell_children(self, event: str, reports: list[Reported], told: list[str]) -> None:
-        """Count a parent's result for the children that its own host does not have."""
-        ran = [state for run, state, _ in reports if has_run(run.attempt, state)]
-        parent, at = reports[0].run.job, messages.time_of(event) + self._coordinator.skew
-        for child in self._engine.children(parent) if ran else ():
-            state = self._engine.job_state(child.name)
-            # A host that was away must not run a new child for what came before it.
-            is_new = state is not None and not state.last_success and state.succeeded_at > at
-            if child.name not in told and self._coordinator.shares(child) and not is_new:
-                succeeded = ran[-1] == "succeeded"
-                message = ParentEnded(child.name, parent, succeeded, child.depends_on, event)
-                self._coordinator.outgoing.append(message)
+        return bool(self._engine.going(run.id)) or (run.state in WAITING and not run.in_cluster)
 
     def _lose_retry(self, held: dict[str, Any]) -> None:
         for run in self._queue.in_cluster([held["run"]]).values():
@@ -140,7 +133,7 @@ class Mirror:
             run.last_slot, run.count = schedule.previous(last), schedule.count(after, last)[0]
             self._engine.import_skipped(Reported(run, "missed"), "inferred")
 
-    def _copy_unreported(self, kind: str, claim: dict[str, Any]) -> None:
+    def _copy_unreported(self, event: str, kind: str, claim: dict[str, Any]) -> None:
         """Record slots that a host claimed, and of which it will send no record."""
         name, slot, now = claim["job"], claim["slot"], self._engine.now
         run = RunRecord(0, name, "schedule", slot=slot, created=now, finished=now)
@@ -165,6 +158,7 @@ class Mirror:
             if schedule and (first := schedule.next_after(after)) and first < slot:
                 run.slot, run.last_slot, run.count = first, slot, schedule.count(after, slot)[0]
         self._copy([Reported(run, state)], self._origin_of_inferred(name))
+        self._flows.offer(event, [run], [])
 
 
 def _supersedes(told: RunRecord, state: State, own: RunRecord) -> bool:

@@ -7,13 +7,15 @@ A run's *ref* stays the same all its life. It is "HOST/ID" or one of these:
     k/JOB/KEY   the first run with a key
     u/HOST/ID   a run with a key that a cancelled run had before
     p/HOST/ID   a run with a key, until Redis has said which ref it has; known to its host alone
+    f/FLOW/HOST/ID        a run of a flow, other than its first
+    f/FLOW/all/N/JOB      all the items of a step, after N retries of the flow
     o/JOB       the note of an outage; known to its host alone
 
 Its *name* in Redis is its ref, and "r/N/REF" once `schedd retry` has reopened it N times. A host
 with 0.1.0 takes each name for a run of its own, which is how that release saw a retry.
 """
 
-from schedd.model import RunRecord
+from schedd.model import Flow, RunRecord
 
 
 def slot_ref(job: str, slot: int) -> str:
@@ -24,8 +26,19 @@ def key_ref(run: RunRecord) -> str:
     return f"k/{run.job}/{run.key}"
 
 
-def ref_of(run: RunRecord, me: str) -> str:
+def items_ref(flow: Flow, job: str) -> str:
+    return f"f/{flow.ref}/all/{flow.generation}/{job}"
+
+
+def flow_of(ref: str | None) -> str | None:
+    """The flow of a run that is not its first."""
+    return ref.split("/")[1] if ref and ref.startswith("f/") else None
+
+
+def ref_of(run: RunRecord, me: str, flow: Flow | None = None) -> str:
     """The ref of any run. One that has never left this host has none stored."""
+    if flow and flow.host and flow.id != run.id:
+        return run.ref or f"f/{flow.ref}/{me}/{run.id}"
     slot = run.last_slot or run.slot
     return run.ref or (slot_ref(run.job, slot) if slot else f"{me}/{run.id}")
 

@@ -31,8 +31,8 @@ function operations.vacate()
   call('DEL', 'kept:' .. me)
 end
 
-function operations.keep(job, count, ends)
-  if count > 0 then write('kept:' .. me, job, { count = count, ends = ends })
+function operations.keep(job, count, ends, flows)
+  if count > 0 then write('kept:' .. me, job, { count = count, ends = ends, flows = flows })
   else call('HDEL', 'kept:' .. me, job) end
   return true
 end
@@ -51,8 +51,15 @@ end
 
 -- A permit for one start, and up to `want` runs to use it on. `limits` is [resource, capacity]
 -- pairs; a capacity of 0 only counts the start.
-function operations.acquire(job, limits, rate, want)
-  local usages, result = {}, { waiting = (others_in(usage_of('waiting/' .. job))) }
+function operations.acquire(job, limits, rate, want, start)
+  start = type(start) == 'table' and start or {}
+  local refusal, waiting, waiter = refuse_start(job, start), others_in(usage_of('waiting/' .. job))
+  if refusal then return refusal end
+  local usages, result = {}, { waiting = waiting }
+  if start.is_backfill and waiting > 0 then  -- live slots go first
+    result.full, result.host = limits[1][1], hosts[waiter].name
+    return result
+  end
   for i, limit in ipairs(limits) do
     local usage = usage_of(limit[1])
     local others, who = others_in(usage)
@@ -60,6 +67,8 @@ function operations.acquire(job, limits, rate, want)
       if others > 0 then usage.wanted = want == 0 or (usage.wanted or job) ~= job or job end
       write('room', limit[1], usage)
       result.full, result.host = limit[1], hosts[who or me].name
+      local backfills = usage_of('backfill/' .. job)
+      result.live = others + (usage.held[me] or 0) - others_in(backfills) - (backfills.held[me] or 0)
       return result
     end
     if want > 0 and (promised[limit[1]] or job) ~= job then return { delay = 0.05, waiting = 0 } end
@@ -84,6 +93,11 @@ function operations.acquire(job, limits, rate, want)
     call('LTRIM', 'starts:' .. job, 0, rate[1] - 1)
     call('EXPIRE', 'starts:' .. job, math.ceil(rate[2]))
   end
+  if start.is_backfill then
+    local backfills = usage_of('backfill/' .. job)
+    declare('backfill/' .. job, backfills, me, (backfills.held[me] or 0) + 1)
+  end
+  note_start(job, start)
   result.granted = true
   return result
 end

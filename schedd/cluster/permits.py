@@ -1,7 +1,7 @@
 """The limits that span hosts: asking for permits, and declaring what this host holds."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -12,13 +12,23 @@ from schedd.config.job import Job
 from schedd.config.limits import Resource
 from schedd.engine.api import Engine
 from schedd.engine.coordinator import Permit
+from schedd.store.runs import RunStore
 
 _JOBS_AN_EXCHANGE = 2000
 _PERMIT_SECONDS = 1.0
 
 
 class Permits:
-    def __init__(self, engine: Engine, replication: Replication, queue: Queue) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        replication: Replication,
+        queue: Queue,
+        store: RunStore,
+        arriving: Callable[[], Iterable[str]],
+    ) -> None:
+        """`arriving` gives the files of steps that Redis counts for flows not yet stored here."""
+        self._store, self._arriving = store, arriving
         self._engine, self._replication, self._queue = engine, replication, queue
         self._coordinator = replication.coordinator
         self._declared: Counter[str] = Counter()
@@ -80,14 +90,21 @@ class Permits:
         self.is_in_step = True
         return [Vacate(), *(Declare(key, count) for key, count in held.items())]
 
-    def requests(self, *, taking: bool) -> list[Message]:
+    def requests(self, *, taking: bool, is_behind: bool) -> list[Message]:
+        """`is_behind` is whether messages are left in the outbox, which a start must not pass."""
         engine, coordinator = self._engine, self._coordinator
         requests: list[Message] = []
         unanswered = (name for name in coordinator.asking if name not in coordinator.permits)
         for name in list(islice(unanswered, _JOBS_AN_EXCHANGE)):
+            if is_behind and name in coordinator.next_up:
+                continue
             overlapping = coordinator.asking.pop(name)
+            run = self._store.get(number) if (number := coordinator.next_up.pop(name, 0)) else None
             if job := engine.job(name):
-                requests.append(self._request(job, overlapping, want=0))
+                request = self._request(job, overlapping, want=0)
+                if run and run.state == "ready":
+                    request = request._replace(start=self._replication.checkpoints.start_of(run))
+                requests.append(request)
         requests += (FindExcess(pid, self._limits(job, False)) for pid, job in self._holds)
         self._holds.clear()
         spare = engine.spare_processes()
@@ -103,8 +120,17 @@ class Permits:
         """Take in Redis's answer. A grant to the last daemon is void, and its runs go back."""
         engine, coordinator, name = self._engine, self._coordinator, request.job
         resources = self._asked.pop(name, [])
+        start = request.start or {}
         if result.get("granted"):
-            self._declared.update(resources)
+            self._declared.update(resources + [f"backfill/{name}"] * start.get("is_backfill", 0))
+            coordinator.covered[name] = start.get("run", 0)
+            if "flow" in start:
+                self._replication.checkpoints.note_leave(start["run"])
+        elif "done_by" in result:
+            if (run := self._store.get(start["run"])) and run.state == "ready":
+                reason = f"{result['done_by']} has taken this slot, for another backfill"
+                engine.give_up(run, "skip", reason, "cluster")
+            return engine.wake(name)
         if runs := result.get("runs"):
             self._queue.lease(name, runs)
         job, state = engine.job(name), engine.job_state(name)
@@ -117,7 +143,11 @@ class Permits:
             self._ready[name] = self._not_before[name] = engine.now + result["delay"]
             engine.wake(name, engine.now + result["delay"])
         elif "full" in result:
-            permit = Permit(_obstacle(result), result["full"].startswith("job/"), result["waiting"])
+            # A slot waits for a backfill's run, and is not skipped.
+            is_own = (
+                result["full"].startswith("job/") and result.get("live", 0) >= request.limits[0][1]
+            )
+            permit = Permit(_obstacle(result), is_own, result["waiting"])
             self._refused.add(name)
         else:  # another host was quicker to the queue
             self._ready.pop(name, None)
@@ -145,6 +175,11 @@ class Permits:
         for allocation in engine.allocations():
             if (job := allocation.job or engine.job(allocation.name)) and coordinator.shares(job):
                 held.update(filter(None, map(_shared_name, allocation.resources)))
+                if (
+                    run := next(iter(allocation.runs.values()), None)
+                ) and run.trigger == "backfill":
+                    held[f"backfill/{job.name}"] += 1
+        held.update(f"job/{name}" for name in self._arriving())
         for name, permit in coordinator.permits.items():
             if not permit.obstacle and (job := engine.job(name)):
                 held.update(resource for resource, _ in self._limits(job, False))

@@ -212,9 +212,12 @@ function operations.finish(job, records)
   local news, mail, refused = {}, {}, {}
   local has_tried, held = call('EXISTS', 'tried:' .. job) == 1, prefix .. 'held:' .. me
   for _, record in ipairs(records) do
-    local name, how, text, origin, is_news, key = unpack(record)
-    local is_holder = redis.call('HDEL', held, name) == 1
-    if how == 'queued' and not is_holder then
+    local name, how, text, origin, is_news, key, flow = unpack(record)
+    local is_lost = is_taken(flow)
+    local is_holder = not is_lost and redis.call('HDEL', held, name) == 1
+    if is_lost then  -- the flow's new owner reports it
+    elseif how == 'queued' and not is_holder then
+      if flow and flow ~= '' then take_from(me, flow) end
       refused[#refused + 1] = { name, call('HGET', 'runs:' .. job, name) }
     elseif how == '' or call('HDEL', 'runs:' .. job, name) == 1 or is_holder
       -- A retry can be cancelled outside the queue: on the host that has it, or before one does.
@@ -252,11 +255,15 @@ function operations.cancel(job, at)
   local request = cjson.encode({ job = job, at = is_late and string.format('%.6f', at) or stamp })
   for id, host in pairs(hosts) do
     if id ~= me then post(id, 'cancel', request) end
-    if host.kept_until and not is_late and call('HDEL', 'kept:' .. id, job) == 1 then
-      host.kept_until = 0
-      write('hosts', id, host)
+    for name in pairs(host.kept_until and not is_late and read_all('kept:' .. id) or {}) do
+      if name == job or string.sub(name, 1, #job + 1) == job .. ':' then  -- or one of its steps
+        call('HDEL', 'kept:' .. id, name)
+        host.kept_until = 0
+        write('hosts', id, host)
+      end
     end
   end
+  call('SET', 'cancelled:' .. job, is_late and at or stamp, 'EX', HOST_LIFETIME)
 end
 
 -- The inbox, where other programs add runs

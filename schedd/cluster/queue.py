@@ -30,7 +30,7 @@ from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
 from schedd.lifecycle import FINAL, WAITING
-from schedd.model import AttemptRecord, RunRecord
+from schedd.model import AttemptRecord, Flow, RunRecord
 from schedd.store import sharing
 from schedd.store.runs import RunStore
 
@@ -109,7 +109,7 @@ class Queue:
                 result = Result(item[0], "cancelled", "", "", False)
                 self._coordinator.outgoing.append(Finish(job, [result]))
                 continue
-            if run and run.id in engine.active:
+            if run and engine.going(run.id):
                 continue
             is_same = run is not None and run.reopened == given.reopened
             is_cancelled = run is not None and is_same and run.state == "cancelled"
@@ -128,8 +128,12 @@ class Queue:
                 sharing.adopt(self._store, run)
             attempts: Sequence[AttemptRecord] = ()
             if len(item) > 2:
-                earlier = records.decode(json.loads(item[2])).attempts
+                tried, _, earlier = records.decode(json.loads(item[2]))
                 attempts = [attempt._replace(run=run.id) for attempt in earlier]
+                run.wait_until = records.by_other_clock(tried, self._coordinator.skew).wait_until
+                run.finished = tried.finished if run.wait_until else run.finished
+            if run.flow:
+                self._forget_flows([run])
             leased.append(Reported(run, "ready", attempts))
             if run.losses > most_losses and item[1].startswith("!"):
                 hopeless.append(run)
@@ -138,14 +142,33 @@ class Queue:
             reason = f"{run.losses} attempts were cut short, the last by the loss of its host"
             engine.give_up(run, "lose", reason, "host")
 
-    def rows_for(self, runs: list[RunRecord]) -> dict[str | None, RunRecord]:
-        """This host's rows, by ref, for runs that the cluster speaks of."""
+    def rows_for(
+        self, runs: list[RunRecord], *, is_thorough: bool = False
+    ) -> dict[str | None, RunRecord]:
+        """This host's rows, by ref, for runs that the cluster speaks of.
+
+        `is_thorough` also looks among its own for those that were never retried.
+        """
         known = sharing.with_refs(self._store, [run.ref or "" for run in runs])
         for run in runs:
-            if (run.reopened or run.key) and run.ref not in known and (row := self._row_for(run)):
+            is_unusual = is_thorough or run.reopened or run.key or run.trigger != "enqueue"
+            if is_unusual and run.ref not in known and (row := self._row_for(run, is_thorough)):
                 known[run.ref], row.ref = row, run.ref
                 sharing.set_ref(self._store.database, row)
         return known
+
+    def row_named(self, job: str, name: str) -> RunRecord | None:
+        run = RunRecord(0, job, "dependency", ref=names.split(name)[0])
+        return self.rows_for([run], is_thorough=True).get(run.ref)
+
+    def give_up_flow(self, flow: Flow) -> None:
+        """Leave a flow to the host that has taken it, whose records then replace this one's."""
+        runs = self._store.select("id = ? AND +ref ISNULL", flow.id)
+        going = (run for it in self._engine.allocations() for run in it.runs.values())
+        for run in (*runs, *(run for run in going if run.flow == flow.id)):
+            run.ref = names.ref_of(run, self._coordinator.me, flow)
+            sharing.set_ref(self._store.database, run)
+        self._engine.give_up_flow(flow, "stopped: another host has taken its flow over")
 
     def in_cluster(self, asked: list[str]) -> dict[str, RunRecord]:
         """Those of the runs with these names whose rows wait for the cluster."""
@@ -237,12 +260,21 @@ class Queue:
         ]
         return len(ids) == len(taken) and sharing.take_back(self._store.database, ids)
 
-    def _row_for(self, run: RunRecord) -> RunRecord | None:
+    def _forget_flows(self, runs: list[RunRecord]) -> None:
+        """A run from the queue begins a new flow with each attempt, wherever that is."""
+        for run in runs:
+            self._store.flows.remove(run.id)
+        sharing.unlink_runs(self._store.database, runs)
+
+    def _row_for(self, run: RunRecord, is_thorough: bool) -> RunRecord | None:
         """The row of a run that is not stored under its ref."""
         head, _, rest = (run.ref or "").partition("/")
-        if run.reopened and head == "s":
+        if head == "f":
+            host, _, number = rest.partition("/")[2].partition("/")
+            return self._store.get(int(number)) if host == self._coordinator.me else None
+        if (run.reopened or is_thorough) and head == "s":
             return sharing.own_slot(self._store, run.job, int(rest.rpartition("/")[2]))
-        if run.reopened and head == self._coordinator.me:
+        if (run.reopened or is_thorough) and head == self._coordinator.me:
             return self._store.get(int(rest))
         # One that has just been given the same key would be told to stand for this run anyway.
         twin = self._store.with_key(run.job, run.key) if run.key else None
@@ -259,7 +291,9 @@ class Queue:
 
     def _put(self, job: str, runs: list[RunRecord]) -> None:
         me, skew = self._coordinator.me, self._coordinator.skew
-        if tried := [run for run in runs if run.ref and run.attempt and run.finished]:
+        if begun := [run for run in runs if run.flow]:
+            self._forget_flows(begun)
+        if tried := [it for it in runs if it.ref and it.finished and (it.attempt or it.wait_until)]:
             self._report(job, tried)
         entries: list[QueueEntry | KeyedEntry] = []
         awaited = []

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -37,8 +38,8 @@ def encode(
         if attempts
         else ()
     )
-    more = run.reason_code, run.exception, run.last_line, tried, children
-    waiting = (run.due, run.retried, run.losses) if run.state in WAITING else ()
+    more = run.reason_code, run.exception, run.last_line, tried, children, run.as_of
+    waiting = (run.due, run.retried, run.losses, run.wait_until) if run.state in WAITING else ()
     head = name, host, run.job, run.trigger, priority
     return _dumps([*head, *_facts(run), data, *more, *waiting])
 
@@ -60,14 +61,22 @@ def decode(row: Sequence[Any]) -> Reported:
         has_attempt = run.attempt and state not in ("succeeded", *SKIPPED)
         return Reported(run, state, [latest_attempt(run, state)] if has_attempt else [])
     run.reason_code, run.exception, run.last_line, tried = row[_FIELDS_IN_0_1_0:_CHILDREN]
+    run.as_of = row[_CHILDREN + 1]
     if state in WAITING:
-        run.due, run.retried, run.losses = row[_CHILDREN + 1 : _CHILDREN + 4]
+        run.due, run.retried, run.losses, run.wait_until = row[_CHILDREN + 2 : _CHILDREN + 6]
     return Reported(run, state, tried and [AttemptRecord(0, *attempt) for attempt in tried])
+
+
+def by_other_clock(run: RunRecord, lead: float) -> RunRecord:
+    """The run, with the times that lie ahead as a clock has them that leads by so much."""
+    due, wait_until = run.due and run.due + lead, run.wait_until and run.wait_until + lead
+    return replace(run, due=due, wait_until=wait_until)
 
 
 def take_row(run: RunRecord, row: RunRecord) -> None:
     """Let another host's account of a run replace this host's row for it."""
     run.id, run.state, run.key, run.owner = row.id, row.state, row.key, row.owner
+    run.flow = row.flow
 
 
 def _code_in_0_1_0(state: str, reason: str | None) -> ReasonCode | None:

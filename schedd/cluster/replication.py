@@ -1,7 +1,7 @@
 """Turning the engine's events into messages for the cluster, in the same transaction.
 
 Of enqueued runs that succeeded, all hosts hear of only the last in each batch, or every host would
-store every run.
+store every run. For the same reason they hear of a `for_each` step as one run.
 """
 
 import math
@@ -9,11 +9,14 @@ from dataclasses import replace
 from typing import Literal
 
 from schedd.cluster import messages, names, records
+from schedd.cluster.checkpoints import Checkpoints
 from schedd.cluster.coordinator import RedisCoordinator
 from schedd.cluster.messages import Cancel, Finish, Hasten, Pause, Result, Resume
 from schedd.engine import events
+from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
-from schedd.model import RunRecord
+from schedd.lifecycle import FAILED, FINAL
+from schedd.model import Flow, RunRecord
 from schedd.store import lookup, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
@@ -31,7 +34,9 @@ class Replication:
         self.reopened = set(self.unpublished)  # may have retries that Redis was not asked for
         self.redefined = set(engine.job_names())
         self.claimed: list[int] = []  # a run of each new allocation
+        self.checkpoints = Checkpoints(engine, coordinator, store)
 
+        engine.subscribe(events.StepChanged, self._on_step)
         engine.subscribe(events.RunsWaiting, self._on_waiting)
         engine.subscribe(events.RunsClaimed, self._on_claimed)
         engine.subscribe(events.RunsEnded, self._on_ended)
@@ -49,6 +54,33 @@ class Replication:
 
     def store_outgoing(self) -> None:
         """Put the messages that are not on their way yet in the outbox. Call before a commit."""
+        self.note_flows()
+        self._post()
+
+    def note_flows(self) -> None:
+        """Turn what has changed in flows into messages."""
+        while self.coordinator.retried:
+            self._show_retried(self.coordinator.retried.pop())
+        for message in self.checkpoints.messages():
+            self.coordinator.outgoing.append(message)
+            if sum(map(len, getattr(message, "inputs", ()))) >= _BYTES_A_MESSAGE:
+                self._post()
+
+    def _show_retried(self, number: int) -> None:
+        """Show another host's flow as going again, so that nobody takes its old result for new."""
+        flows = self._store.flows
+        if (flow := flows.get(number)) is None:
+            return
+        flow.state, flow.finished = "running", None
+        flows.save(flow)
+        for step in flows.steps(number):
+            is_group = step.run == number and flow.nodes[step.job].members
+            is_reopened = is_group or (step.state in FAILED and not step.items)
+            if is_reopened and (run := self._store.get(step.run or 0)) and run.state in FINAL:
+                run.reopened, run.in_cluster = run.reopened + 1, True
+                self._engine.import_runs([Reported(run, "ready")], "cluster")
+
+    def _post(self) -> None:
         if outgoing := self.coordinator.outgoing:
             sharing.post(self._store.database, messages.encode(outgoing))
             outgoing.clear()
@@ -61,22 +93,35 @@ class Replication:
         children = [child.name for child in self._engine.children(job)]
         results = []
         for run in told:
-            name = run.ref or names.ref_of(run, me)
+            flow, counted = self._store.flows.get(run.flow) if run.flow else None, children
+            if run.flow and (run.item is not None or self._has_lost(run, flow)):
+                continue
+            if flow:
+                counted = [
+                    *children,
+                    *(it for it, node in flow.nodes.items() if job in node.parents),
+                ]
+            name = run.ref or names.ref_of(run, me, flow)
             name = names.join(name, run.reopened) if run.reopened else name
             origin = names.origin_of(name)
             is_news = run is told[-1] or not (origin and run.ref and run.state == "succeeded")
             recipient = "" if origin == me else origin
             record = ""
             if is_news or recipient:
-                record = records.encode(run, name, host, attempts.get(run.id, ()), children)
-            is_queued = run.ref and run.trigger == "enqueue"
-            if run.state == "cancelled" and (is_queued or (run.reopened and not run.runner)):
+                record = records.encode(run, name, host, attempts.get(run.id, ()), counted)
+            is_queued, fence = sharing.is_queued(run, flow), (flow and flow.ref) or ""
+            is_anyones = is_queued or (run.reopened and (run.key or not (run.runner or flow)))
+            if run.state == "cancelled" and is_anyones:
                 key = names.key_ref(run) if run.key else ""
-                results.append(Result(name, "cancelled", record, recipient, is_news, key))
+                results.append(Result(name, "cancelled", record, recipient, is_news, key, fence))
             else:
                 how: Literal["queued", ""] = "queued" if is_queued else ""
-                results.append(Result(name, how, record, recipient, is_news))
+                results.append(Result(name, how, record, recipient, is_news, "", fence))
         self._finish(job, results)
+
+    def _has_lost(self, run: RunRecord, flow: Flow | None) -> bool:
+        """Whether the run was left over here when another host took its flow."""
+        return flow.is_copy and not run.in_cluster if flow else bool(run.ref) and not run.in_cluster
 
     def resend(self, runs: list[RunRecord], recipient: str) -> None:
         """Tell one host again of runs that ended here."""
@@ -106,6 +151,7 @@ class Replication:
     def note_restore(self) -> None:
         """Keep what a restore has just written off from the cluster, which knows how it ended."""
         self.coordinator.outgoing.clear()
+        self.checkpoints.forget_changes()
         for run in sharing.lost_slots(self._store, RESTORED_REASON):
             run.ref = names.ref_of(run, self.coordinator.me)  # so that the true record replaces it
             sharing.set_ref(self._store.database, run)
@@ -116,7 +162,7 @@ class Replication:
         attempts, coordinator = lookup.attempts(self._store.database, runs), self.coordinator
         return [
             records.encode(
-                replace(run, due=run.due and run.due - coordinator.skew),
+                records.by_other_clock(run, -coordinator.skew),
                 names.name_of(run),
                 run.host or coordinator.name,
                 attempts.get(run.id, ()),
@@ -131,7 +177,7 @@ class Replication:
             if size >= _BYTES_A_MESSAGE or end in (start + _RUNS_A_MESSAGE, len(results)):
                 self.coordinator.outgoing.append(Finish(job, results[start:end]))
                 if size >= _BYTES_A_MESSAGE:  # the outbox deals out that much to an exchange
-                    self.store_outgoing()
+                    self._post()
                 start, size = end, 0
 
     def _on_waiting(self, event: events.RunsWaiting) -> None:
@@ -147,11 +193,31 @@ class Replication:
         if event.origin == "host":
             self.publish(event.runs)
 
+    def _on_step(self, event: events.StepChanged) -> None:
+        """Tell of all the items of a step at once, by the run that tells the most."""
+        step = event.step
+        if not (step.items and step.has_ended and (flow := self._store.flows.get(step.flow))):
+            return
+        run = self._store.get(step.run or 0) or RunRecord(
+            0, step.job, "dependency", as_of=step.slot
+        )
+        run.id, run.item, run.data, run.reopened = 0, None, None, 0
+        run.state = step.state if step.state in FINAL else "skipped"
+        run.ref = names.items_ref(flow, step.job)
+        run.reason, run.finished, run.result = step.reason or None, self._engine.now, None
+        if step.state == "succeeded" and step.result_bytes <= _BYTES_A_MESSAGE:
+            parts = self._store.flows.item_results(step.flow, step.job)
+            run.result = f"[{','.join(text for part in parts for text in part)}]"
+        if flow.host and self.is_shared(step.job):
+            self.publish([run])
+
     def _on_retried(self, event: events.RunRetried) -> None:
         run, database = event.run, self._store.database
         if not event.had_ended:
             if run.in_cluster and run.ref:
                 self.coordinator.outgoing.append(Hasten(run.job, names.name_of(run)))
+        elif run.flow:  # the flow's owner has decided
+            return
         elif self.is_shared(run.job):
             run.ref = names.ref_of(run, self.coordinator.me)
             sharing.set_ref(database, run)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
 from schedd.lifecycle import State, Trigger
-from schedd.model import AttemptRecord, Flow, RunRecord
+from schedd.model import AttemptRecord, Flow, Item, RunRecord, Step
 
 
 class Request(NamedTuple):
@@ -41,6 +41,27 @@ class Reported(NamedTuple):
     run: RunRecord  # its facts, under the id and the state that it has here: "new" for none
     state: State
     attempts: Sequence[AttemptRecord] = ()
+
+
+class OpenRun(NamedTuple):
+    """A run of a flow that is taken over, as it waited before any attempt that was under way."""
+
+    run: RunRecord  # as in `Reported`, but with no id if it is new
+    state: State
+    attempts: Sequence[AttemptRecord]
+    has_begun: bool  # or may have
+
+
+class FlowCopy(NamedTuple):
+    """A flow as another host has left it."""
+
+    flow: Flow
+    steps: list[Step]
+    results: dict[str, str]  # by job
+    items: dict[str, list[Item]]
+    runs: list[OpenRun]  # but for those that have had no attempt
+    former_host: str
+    is_whole: bool  # or else its data, results and items are missing
 
 
 class StartRuns(NamedTuple):

@@ -31,7 +31,7 @@ from schedd.engine import (
     steering,
     timing,
 )
-from schedd.engine.actions import Action, Notice, Reported, Request, Retry, RunContext
+from schedd.engine.actions import Action, FlowCopy, Notice, Reported, Request, Retry, RunContext
 from schedd.engine.coordinator import Coordinator, Limit
 from schedd.engine.events import (
     GroupStopped,
@@ -44,7 +44,7 @@ from schedd.engine.events import (
     RunsEnded,
     RunsStarted,
 )
-from schedd.engine.flows import context, joins, listeners, progress, retries, sources
+from schedd.engine.flows import context, handover, joins, listeners, progress, retries, sources
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
@@ -309,9 +309,29 @@ class Engine:
         """The JSON text of the inputs that a job has in a flow, in pieces."""
         return context.inputs(self._state, flow, name)
 
-    def settle_join(self, child: str, state: str | None) -> None:
-        """For a coordinator: this is the state of the child's join, after a `swap_join`."""
-        joins.settle(self._state, child, state or "")
+    # For a coordinator: flows
+
+    def settle_join(self, child: str, state: str, parents: list[str]) -> None:
+        """This is the child's join as others have it, in the terms of `swap_join`."""
+        joins.agree(self._state, child, state, parents)
+
+    def wake_flow(self, flow: int) -> None:
+        self._state.changed_flows[flow] = None
+
+    def take_over_flow(self, copy: FlowCopy, reason: str) -> None:
+        handover.take_over(self._state, copy, reason)
+
+    def stop_in_flow(self, flow: Flow, name: str) -> None:
+        handover.stop(self._state, flow, name)
+
+    def give_up_flow(self, flow: Flow, reason: str) -> None:
+        handover.give_up(self._state, flow, reason)
+
+    def follow(self, run: RunRecord, children: list[str]) -> None:
+        handover.follow(self._state, run, children)
+
+    def supersede(self, name: str, begun: float) -> None:
+        handover.supersede(self._state, name, begun)
 
     # Runners
 
@@ -351,6 +371,11 @@ class Engine:
         held = self._state.holders
         return [each for (kind, _), line in held.items() if kind == "job" for each in line]
 
+    def going(self, run: int) -> RunRecord | None:
+        """The run, if it has been claimed and has not ended. That of a file of steps counts."""
+        allocation = self._state.allocations.get(run) or self._state.groups.get(run)
+        return allocation.runs[run] if allocation else None
+
     def limits(self, job: Job) -> list[Limit]:
         return capacity.limits(self._state, job)
 
@@ -363,8 +388,9 @@ class Engine:
         return backlog.appetite(self._state, self._state.jobs[name])
 
     def waiting_slots(self, name: str) -> int:
-        entry = self._state.jobs.get(name)
-        return len(capacity.waiting_slots(self._state, entry)) if entry else 0
+        state, entry = self._state, self._state.jobs.get(name)
+        kinds = capacity.waiting_slots, capacity.slots_awaiting_condition
+        return sum(len(slots_of(state, entry)) for slots_of in kinds) if entry else 0
 
     def children(self, name: str) -> list[Job]:
         """The jobs for which this one's results count."""

@@ -123,7 +123,7 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
         engine.coordinator.shares(job) or capacity.is_full(engine, ("job", job.name))
     )
     if go_first and (run := store.first_ready(job.name, triggers)):
-        return [run], True
+        return engine.coordinator.startable(job, [run]), True
     size = 1 if capacity.obstacle(engine, job) else _batch_size(entry)
     runs = store.ready(job.name, _UNPAUSED_LANE if is_paused else 0, size)
     return engine.coordinator.startable(job, runs), False

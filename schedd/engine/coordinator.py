@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedd.config.job import Job
 from schedd.config.limits import Resource
-from schedd.model import JobState, RunRecord
+from schedd.model import Flow, JobState, RunRecord
 
 
 class Limit(NamedTuple):
@@ -78,10 +78,24 @@ class Coordinator:
     def replace_oldest(self, job: Job) -> None:
         """Have the job's oldest run stopped, which this engine does not have."""
 
-    # Joins and alerts
+    # Flows and alerts
 
-    def swap_join(self, child: Job, before: str | None, after: str) -> bool:
-        """Whether the state of the child's join may change now, or `settle_join` will tell."""
+    def carries_on(self, flow: Flow) -> bool:
+        """Whether the flow is surely still this engine's. If not, `wake_flow` will follow."""
+        return True
+
+    def flow_host(self, run: RunRecord) -> str | None:
+        """For a run that has no flow here, who ran it as a step of one."""
+        return None
+
+    def pass_on(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
+        """Have "retry", "cancel" or "approve" done to a flow of which this engine has a copy."""
+
+    def swap_join(self, child: Job, flow: Flow, state: str, parents: list[str]) -> bool:
+        """Whether the child's join may have this state now, or `settle_join` will tell.
+
+        `parents` are those that then have a success which the child has not used.
+        """
         return True
 
     def is_joining(self, child: str) -> bool:

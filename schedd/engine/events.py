@@ -71,6 +71,13 @@ class StepChanged(NamedTuple):
     result: str | None
 
 
+class StepReached(NamedTuple):
+    """The job's runs that still wait in older flows are superseded by this one."""
+
+    flow: Flow
+    job: str
+
+
 class ItemsEnded(NamedTuple):
     step: Step
     items: list[Item]

@@ -27,6 +27,9 @@ _OWN_BACKFILLS = (
     f"job = ? AND {WAITING} AND in_cluster = 0 AND trigger = 'backfill' AND +flow ISNULL"
 )
 
+IS_COPY = "(host NOTNULL AND token = '')"
+_GOING_HERE = f"state = 'running' AND NOT {IS_COPY}"
+
 _ITEMS_A_PART, _BYTES_A_PART = 2000, 2**20
 _FLOWS_A_BATCH = 200
 _SHORT_TEXT = 60
@@ -69,8 +72,13 @@ class FlowStore:
         if flow.is_erased:
             self._database.holds_deleted_data = self.has_dropped = True
 
+    def remove(self, flow: int) -> None:
+        """Delete a flow with its steps and items. Its runs stay."""
+        self._database.write("DELETE FROM flows WHERE id = ?", flow)
+        self._database.holds_deleted_data = self.has_dropped = True
+
     def open_ids(self) -> list[int]:
-        rows = self._database.rows("SELECT id FROM flows WHERE state = 'running' ORDER BY +id")
+        rows = self._database.rows(f"SELECT id FROM flows WHERE {_GOING_HERE} ORDER BY +id")
         return [flow for (flow,) in rows]
 
     def with_folder(self, folder: str) -> Flow | None:
@@ -212,7 +220,7 @@ class FlowStore:
         """Store the step for the open flows that have no earlier version. False if none has it."""
         cursor = self._database.write(
             "INSERT INTO step_versions SELECT id, ?1, ?2, ?3 FROM flows"
-            " WHERE state = 'running' AND instr(plan, ?4)"
+            f" WHERE {_GOING_HERE} AND instr(plan, ?4)"
             " ON CONFLICT (flow, job) DO UPDATE SET path = path",
             *(step.name, step.path, json.dumps(step.values), f"{json.dumps(step.name)}:["),
         )
@@ -291,7 +299,7 @@ class FlowStore:
             f"SELECT coalesce(slot, as_of) AS at, id FROM runs WHERE job = ?1 AND {WAITING} AND at"
             " UNION ALL SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY notable"
             f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1 AND at"
-            " UNION ALL SELECT slot, id FROM flows WHERE state = 'running' AND job = ?1 AND slot",
+            f" UNION ALL SELECT slot, id FROM flows WHERE {_GOING_HERE} AND job = ?1 AND slot",
             job,
         )
         return dict(rows)
@@ -300,7 +308,7 @@ class FlowStore:
         """The backfill's flows that are open, and its runs that have had their turn and wait."""
         count: int = self._database.value(
             f"SELECT (SELECT count(*) FROM runs WHERE {_OWN_BACKFILLS} AND due < ?) + count(*)"
-            " FROM flows WHERE state = 'running' AND job = ? AND trigger = 'backfill'",
+            f" FROM flows WHERE {_GOING_HERE} AND job = ? AND trigger = 'backfill'",
             *(job, math.inf, job),
         )
         return count

@@ -210,10 +210,13 @@ class RunStore:
         self.totals[job, "kept"] += len(runs)
         self.grown.add(job)
 
-    def reopen(self, run: RunRecord) -> None:
-        """Store a run that was final, and no longer counts as that."""
+    def rewrite(self, run: RunRecord) -> None:
         values = f"({placeholders(RunRecord)})"
         self.database.write(f"UPDATE runs SET ({RUN}) = {values} WHERE id = ?1", *_run_row(run))
+
+    def reopen(self, run: RunRecord) -> None:
+        """Store a run that was final, and no longer counts as that."""
+        self.rewrite(run)
         self.totals[run.job, "open"] += 1
         self.totals[run.job, "kept"] -= 1
 

@@ -7,8 +7,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from schedd.lifecycle import FINAL
-from schedd.model import Batch, RunRecord
+from schedd.model import Batch, Flow, Item, RunRecord, Step
 from schedd.store.database import Database
+from schedd.store.flows import IS_COPY
 from schedd.store.runs import RunStore
 from schedd.store.schema import HISTORY, WAITING
 
@@ -54,7 +55,14 @@ def answered(database: Database) -> None:
 
 def publishable(store: RunStore, job: str) -> Batch:
     """Enqueued runs that wait here and not in the cluster's queue, and whether there are more."""
-    return _batch(store, job, "in_cluster = 0 AND due < ? AND trigger = 'enqueue'", math.inf)
+    is_retried = "SELECT generation FROM flows WHERE flows.id = runs.flow"
+    condition = f"trigger = 'enqueue' AND (+flow ISNULL OR NOT ifnull(({is_retried}), 0))"
+    return _batch(store, job, f"in_cluster = 0 AND due < ? AND {condition}", math.inf)
+
+
+def is_queued(run: RunRecord, flow: Flow | None) -> bool:
+    """Whether the run is from the cluster's queue. A flow's retry stays with the flow."""
+    return bool(run.ref) and run.trigger == "enqueue" and not (flow and flow.generation)
 
 
 def refused(store: RunStore, job: str) -> Batch:
@@ -129,6 +137,8 @@ def leave(store: RunStore) -> None:
         " WHERE ref IS NOT NULL AND state = 'pending' AND reopened"
     )
     _drop_identity(store)
+    database.write(f"DELETE FROM flows WHERE {IS_COPY}")
+    database.write("UPDATE flows SET host = NULL WHERE host NOTNULL")
     database.write("UPDATE runs SET ref = NULL WHERE ref IS NOT NULL")
     database.write("DELETE FROM facts WHERE name GLOB 'cluster[_/]*'")
 
@@ -136,6 +146,9 @@ def leave(store: RunStore) -> None:
 def rejoin(store: RunStore) -> None:
     """The state is an old copy. It goes on as a new host, from the events that it had read."""
     _drop_identity(store)
+    # Its flows have gone on since, under their names.
+    store.database.write(f"UPDATE flows SET host = NULL, ref = NULL WHERE NOT {IS_COPY}")
+    store.database.write("DELETE FROM facts WHERE name = 'cluster_arriving'")
     store.database.write(  # it no longer has their leases, so they are published anew
         f"UPDATE runs SET ref = NULL WHERE ref IS NOT NULL AND +state NOT IN {FINAL}"
         " AND trigger = 'enqueue' AND NOT (in_cluster OR reopened)"
@@ -252,6 +265,39 @@ def set_hosts(database: Database, runs: Sequence[RunRecord]) -> None:
             " WHERE id IN (SELECT value FROM json_each(?))",
             *(*facts, json.dumps([run.id for run in alike])),
         )
+
+
+def link_runs(database: Database, flow: Flow) -> None:
+    """Make the copies of a flow's runs part of it."""
+    database.write(
+        "UPDATE runs SET flow = ?1 WHERE ref > ?2 || '/' AND ref < ?2 || '0' AND ref IS NOT NULL"
+        " AND +flow ISNULL",
+        *(flow.id, f"f/{flow.ref}"),
+    )
+
+
+def unlink_runs(database: Database, runs: Sequence[RunRecord]) -> None:
+    for run in runs:
+        run.flow = None
+    database.write_many("UPDATE runs SET flow = NULL WHERE id = ?", [(run.id,) for run in runs])
+
+
+def forget_open_copies(database: Database) -> None:
+    """Drop the copies of flows whose end this host may not hear of."""
+    database.write(f"DELETE FROM flows WHERE state = 'running' AND {IS_COPY}")
+
+
+def ended_items(database: Database, step: Step) -> Iterator[list[Item]]:
+    query = "SELECT number, state, run, result FROM items WHERE flow = ? AND job = ?"
+    part, size = list[Item](), 0
+    for row in database.connection.execute(query, (step.flow, step.job)):
+        part.append(item := Item(*row))
+        size += len(item.result or "")
+        if size >= _BYTES_AN_EXCHANGE or len(part) == _RUNS_A_MESSAGE:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
 
 
 def note_outage(store: RunStore, run: RunRecord) -> None:

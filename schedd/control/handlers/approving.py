@@ -21,7 +21,8 @@ def approve(
     if run is None and (named := context.store.flows.select("ref = ?", required(job))):
         run = named[0].id  # its SCHEDD_FLOW_ID, in a cluster
     record = _only_one_of(context, required(job)) if run is None else find_run(context, run)
-    if not awaits_approval(record):
+    flow = context.store.flows.get(record.id)
+    if not (awaits_approval(record) or (flow and flow.is_copy)):
         others = context.store.flows.awaiting_approval(record.flow or 0)
         if not others or record.id != record.flow:
             step = context.store.flows.step(record.flow or 0, record.job)
@@ -52,6 +53,8 @@ def _only_one_of(context: Context, name: str) -> RunRecord:
         if not any(known.endswith(f":{name}") for known in context.engine.job_names()):
             raise
     hint = f" These do: {_listed(awaiting)}." if awaiting else ""
+    if context.engine.settings.cluster:
+        hint += " For another host's flow, give the command on the host that its notification names."
     raise Conflict(f'No run of "{name}" awaits approval.{hint}')
 
 

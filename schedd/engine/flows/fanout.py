@@ -52,8 +52,9 @@ def _listed(loaded: LoadedFlow, step: Step) -> object:
     return json.loads("".join(loaded.result_of(parent)))
 
 
-def _next_items(loaded: LoadedFlow, step: Step) -> list[str]:
-    parent, start = loaded.plan[step.job].for_each or "", step.next_item
+def items_from(loaded: LoadedFlow, step: Step, start: int) -> list[str]:
+    """The JSON text of some items, from this one on."""
+    parent = loaded.plan[step.job].for_each or ""
     if parent in loaded.steps and loaded.steps[parent].items:
         parts = loaded.engine.store.flows.item_results(step.flow, parent, start)
         return next(parts)[:ITEMS_A_PART]
@@ -65,7 +66,7 @@ def _next_items(loaded: LoadedFlow, step: Step) -> list[str]:
 
 def _add_part(loaded: LoadedFlow, step: Step) -> None:
     """After a retry, an item that succeeded is passed over, and one that failed keeps its run."""
-    engine, texts = loaded.engine, _next_items(loaded, step)
+    engine, texts = loaded.engine, items_from(loaded, step, step.next_item)
     numbers = range(step.next_item, step.next_item + len(texts))
     ended = {item.number: item for item in engine.store.flows.items(step, numbers)}
     new, again = [], []
@@ -73,7 +74,7 @@ def _add_part(loaded: LoadedFlow, step: Step) -> None:
         item = ended.get(number)
         if item is None or item.state != "succeeded":
             run = engine.store.get(item.run) if item and item.run else None
-            if run is not None and run.state in FAILED:
+            if run is not None and run.flow and run.state in FAILED:
                 again.append(run)
             else:
                 new.append((number, text))
@@ -81,7 +82,11 @@ def _add_part(loaded: LoadedFlow, step: Step) -> None:
     loaded.save(step)
     for run in again:
         steering.retry_run(engine, run)
-    for _, group in groupby(enumerate(new), lambda pair: pair[1][0] - pair[0]):
+    submit(loaded, step, new)
+
+
+def submit(loaded: LoadedFlow, step: Step, items: list[tuple[int, str]]) -> None:
+    for _, group in groupby(enumerate(items), lambda pair: pair[1][0] - pair[0]):
         adjacent = [item for _, item in group]
         loaded.submit(step, [text for _, text in adjacent], adjacent[0][0])
 

@@ -61,11 +61,27 @@ def settle(engine: EngineState, child: str, state: str) -> None:
         entry.state.parents_awaited = json.dumps(missing) if is_open else ""
 
 
+def agree(engine: EngineState, child: str, state: str, counted: list[str]) -> None:
+    """Take the state that others have for a join, and the parents that they count as succeeded.
+
+    Those differ where 0.1.0, which only counts, has had a parent or the child.
+    """
+    join = Join.parse(state or engine.store.flows.join(child))
+    for parent in set(join.counted()) - set(counted):
+        join.arrivals[parent].is_used = bool(state) or not join.arrivals[parent].flow
+    for parent in sorted(set(counted) - set(join.counted())):
+        arrival = Arrival("", parent, None, None, engine.now, Outcome("succeeded"))
+        if (run := engine.store.flows.latest_result(parent, None)) and run.state == "succeeded":
+            arrival.slot, arrival.result = run.slot, run.result or "null"
+            arrival.finished = run.finished or engine.now
+        join.arrivals[parent] = arrival
+    settle(engine, child, join.text())
+
+
 def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | None:
     """Enter the flow's results in the child's join. None until the coordinator accepts that."""
     engine, flow, node = loaded.engine, loaded.flow, loaded.plan[step.job]
-    before = engine.store.flows.join(step.job)
-    join, key = Join.parse(before), f"{flow.name} {flow.generation}"
+    join, key = Join.parse(engine.store.flows.join(step.job)), f"{flow.name} {flow.generation}"
     if key in join.seen:
         is_own = join.seen[key] == flow.token and step.verdict
         return Verdict(*json.loads(step.verdict or "")) if is_own else Verdict("wait")
@@ -78,7 +94,7 @@ def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | 
     verdict = rounds.arrive(join, new, timetables, node.when, is_retry=flow.generation > 0)
     join.note_seen(key, flow.token)
     entry = engine.jobs.get(step.job)
-    if entry is None or engine.coordinator.swap_join(entry.job, before, join.text()):
+    if entry is None or engine.coordinator.swap_join(entry.job, flow, join.text(), join.counted()):
         settle(engine, step.job, join.text())
         return verdict
     step.state, step.verdict = "joining", json.dumps(verdict)
@@ -133,7 +149,7 @@ def _from_history(
         return Outcome("held_back", f"{parent} has not succeeded since {child} last ran"), None
     if run.item is not None:
         flow = flows.get(run.flow or 0)
-        if flow is None or flow.is_cleared:
+        if flow is None or flow.is_cleared or flow.is_copy:
             return Outcome("held_back", f"the results of {parent} are no longer kept"), None
         other = LoadedFlow(engine, flow)
         arrival = _arrival(other, other.steps[parent])

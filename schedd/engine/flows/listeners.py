@@ -83,7 +83,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
         if runs[0].item is not None:
             _end_items(engine, step, runs, event.outputs.get(runs[0].id))
         elif runs[0].id == step.run:
-            _end_step(engine, step, runs[0], event.outputs.get(runs[0].id))
+            end_step(engine, step, runs[0], event.outputs.get(runs[0].id))
 
 
 def on_group_stopped(engine: EngineState, event: GroupStopped) -> None:
@@ -99,7 +99,7 @@ def on_job_cancelled(engine: EngineState, event: JobCancelled) -> None:
         save_step(engine, step)
 
 
-def _end_step(engine: EngineState, step: Step, run: RunRecord, output: str | None) -> None:
+def end_step(engine: EngineState, step: Step, run: RunRecord, output: str | None) -> None:
     result = run.result if run.state == "succeeded" else None
     step.state = "skipped" if run.state == "missed" else run.state
     step.reason = run.reason or ""

@@ -5,7 +5,7 @@ from itertools import islice
 
 from schedd.engine import admission, backfill, registry, steering, transitions
 from schedd.engine.actions import Notice
-from schedd.engine.events import FlowEnded
+from schedd.engine.events import FlowEnded, StepReached
 from schedd.engine.flows import fanout, groups, joins, rules
 from schedd.engine.flows.listeners import save_flow
 from schedd.engine.flows.loaded import LoadedFlow
@@ -19,15 +19,32 @@ from schedd.model import ReasonCode, RunRecord, Step, awaits_approval, latest_at
 def advance(engine: EngineState, limit: int) -> None:
     """Carry on up to `limit` of the flows that have changed."""
     for number in list(islice(engine.changed_flows, limit)):
-        del engine.changed_flows[number]
-        flow = engine.store.flows.get(number)
-        if flow is not None and flow.state == "running":
-            _advance(LoadedFlow(engine, flow))
+        advance_one(engine, number)
+
+
+def advance_one(engine: EngineState, number: int) -> None:
+    engine.changed_flows.pop(number, None)
+    flow = engine.store.flows.get(number)
+    if flow is None or flow.state != "running" or flow.is_copy:
+        return
+    loaded = LoadedFlow(engine, flow)
+    if engine.coordinator.carries_on(flow):
+        return _advance(loaded)
+    for name, step in loaded.steps.items():  # a cancel does not wait
+        if step.state == "open" and (reason := groups.stop_reason(loaded, name)):
+            groups.stop(loaded, step, reason)
 
 
 def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
     """Approve a step's run or, given a flow's first run, all that await it in the flow."""
     flows = engine.store.flows
+    if (copy := flows.get(run.id)) and copy.is_copy:
+        awaited = [
+            it.job for it in flows.steps(run.id) if it.state == "open" and not it.is_approved
+        ]
+        if awaited := [name for name in awaited if copy.nodes[name].approve]:
+            engine.coordinator.pass_on(copy, "approve", awaited)
+            return [run]
     runs = [run] if awaits_approval(run) else flows.awaiting_approval(run.flow or 0)
     if not runs or (run.id != run.flow and runs[0] is not run):
         raise Conflict(f"Run {run.id} does not await approval.")
@@ -89,7 +106,7 @@ def _end(loaded: LoadedFlow) -> None:
     flow.finished, flow.cancels = engine.now, 0
     if flow.state == "succeeded" and flow.slot:
         engine.store.flows.note_success(flow.job, flow.slot, flow.previous_slot)
-    is_done = not any(step.state in rules.UNFINISHED for step in steps)
+    is_done = not any(step.is_unfinished for step in steps)
     if is_done and flow.data is not None and not loaded.plan[flow.job].members:
         flow.data, flow.is_erased = None, True
     save_flow(engine, flow)
@@ -205,7 +222,10 @@ def _ask_for_approval(loaded: LoadedFlow, run: RunRecord) -> None:
 def _supersede(loaded: LoadedFlow, name: str) -> None:
     """Skip the step's runs that still wait in older flows, now that a parent has a newer result."""
     engine, flow = loaded.engine, loaded.flow
-    if not flow.is_independent and (entry := engine.jobs.get(name)) and entry.has_waiting:
+    if flow.is_independent:
+        return
+    engine.emit(StepReached(flow, name))
+    if (entry := engine.jobs.get(name)) and entry.has_waiting:
         older = engine.store.flows.supersedable(name, flow.id)
         reason = f"superseded: a parent has a newer run, in flow {flow.id}"
         transitions.end_unstarted(engine, "skip", older, "superseded", reason)

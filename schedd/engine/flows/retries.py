@@ -7,7 +7,6 @@ from schedd.engine import plans, steering
 from schedd.engine.actions import Retry
 from schedd.engine.flows.listeners import save_flow
 from schedd.engine.flows.loaded import LoadedFlow
-from schedd.engine.flows.rules import UNFINISHED
 from schedd.engine.state import EngineState
 from schedd.errors import Conflict, NotFound
 from schedd.lifecycle import FAILED
@@ -17,6 +16,7 @@ from schedd.text import suggestion
 
 def retry_run(engine: EngineState, run: RunRecord, retry: Retry) -> None:
     flow = engine.store.flows.get(run.flow or 0)
+    _check_host(engine, run)
     if run.flow is None or (run.state == "retrying" and retry.from_step is None):
         if retry.from_step is not None:
             raise Conflict(f"Run {run.id} is not part of a flow, so it has no steps.")
@@ -45,6 +45,7 @@ def retry_job(engine: EngineState, name: str, retry: Retry) -> Iterator[None]:
         enqueued, has_more = store.failed_enqueued(name, after_run)
         for run in (*runs, *enqueued):
             if run.flow is None and (run.finished or 0) >= retry.since:
+                _check_host(engine, run)
                 _take(engine, run, retry)
         failed = store.flows.failed_independent(name, after_flow)
         for each in (*flows, *failed):
@@ -61,6 +62,9 @@ def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
     flow = engine.store.flows.get(first.id)
     if flow is None or flow.state != "running":
         return False
+    if flow.is_copy:
+        engine.coordinator.pass_on(flow, "cancel", [])
+        return True
     flow.cancels += 1
     save_flow(engine, flow)
     return True
@@ -106,7 +110,7 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         flow = replace(flow, plan=plans.text_for(engine, entry.job))
     loaded = LoadedFlow(engine, flow)
     chosen = _named(loaded, from_step) if from_step is not None else []
-    repeated = {*chosen, *(name for name, it in loaded.steps.items() if it.state in UNFINISHED)}
+    repeated = {*chosen, *(name for name, it in loaded.steps.items() if it.is_unfinished)}
     if not repeated:
         state = "is still going" if flow.state == "running" else f"has ended as {flow.state}"
         raise Conflict(
@@ -125,7 +129,9 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
     retry.flows[flow.id] = [
         it for it, node in loaded.plan.items() if it in again and not node.members
     ]
-    if not retry.dry_run:
+    if flow.is_copy:
+        engine.coordinator.pass_on(flow, "retry", chosen[:1], dry_run=retry.dry_run)
+    elif not retry.dry_run:
         _reset(loaded, repeated - following, following, chosen)
 
 
@@ -162,6 +168,14 @@ def _reset(loaded: LoadedFlow, repeated: set[str], following: set[str], chosen: 
         if not keeps_items:
             engine.store.flows.drop_items(old)
         loaded.save(step)
+
+
+def _check_host(engine: EngineState, run: RunRecord) -> None:
+    if run.flow is None and (host := engine.coordinator.flow_host(run)):
+        raise Conflict(
+            f"Run {run.id} is a step of a flow that is still going on {host}, or that this host "
+            f"has no record of. Give the command on {host}."
+        )
 
 
 def _too_old(flow: int) -> Conflict:

@@ -56,6 +56,11 @@ class Join:
     def text(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
 
+    def counted(self) -> list[str]:
+        """The parents with a success that the child has not used."""
+        unused = {name: it for name, it in self.arrivals.items() if not it.is_used}
+        return [name for name, it in unused.items() if it.outcome.state == "succeeded"]
+
     def note_seen(self, key: str, bearer: str) -> None:
         self.seen = dict([*self.seen.items(), (key, bearer)][-_KEYS_KEPT:])
 

@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 from schedd.lifecycle import FAILED, State
 from schedd.model import Step, StepState
 
-UNFINISHED: tuple[StepState, ...] = (*FAILED, "cancelled", "held_back")  # a retry takes these up
-
 
 class Outcome(NamedTuple):
     """How a parent ended, as far as its children care."""

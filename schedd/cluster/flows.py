@@ -1,0 +1,152 @@
+"""What this host knows of other hosts' flows, and what it does for them.
+
+It keeps a *copy* of each flow whose first run it has in its history: the flow and how its steps
+stand, without inputs. Reports read that as they do any flow, and commands go on to its owner.
+"""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from schedd.cluster import messages
+from schedd.cluster.queue import Queue
+from schedd.cluster.replication import Replication
+from schedd.engine.actions import Reported, Retry
+from schedd.engine.api import Engine
+from schedd.errors import ScheddError
+from schedd.lifecycle import FAILED, FINAL
+from schedd.model import Flow, RunRecord, Step, has_run
+from schedd.store import sharing
+from schedd.store.runs import RunStore
+
+
+class Flows:
+    def __init__(
+        self, engine: Engine, replication: Replication, queue: Queue, store: RunStore
+    ) -> None:
+        self._engine, self._queue, self._store = engine, queue, store
+        self._coordinator, self._checkpoints = replication.coordinator, replication.checkpoints
+
+    def named(self, ref: str) -> Flow | None:
+        return next(iter(self._store.flows.select("ref = ?", ref)), None)
+
+    def hear(self, kind: str, body: Any) -> None:
+        """Apply an event or a piece of mail, if it is about flows."""
+        engine, coordinator = self._engine, self._coordinator
+        if kind == "flow":
+            self._copy(*body)
+        elif kind == "request":
+            self.serve(body["flow"], body["verb"], body["request"])
+        elif kind == "supersede":
+            engine.supersede(body["job"], float(body["begun"]) + coordinator.skew)
+        elif kind == "join" and (job := engine.job(body["job"])) and coordinator.shares(job):
+            coordinator.outgoing.append(messages.ReadJoin(job.name))
+
+    def renew(self, ref: str | None = None) -> None:
+        """Copy to Redis again a flow that it has lost, or all that are open."""
+        flows = self._store.flows
+        for flow in [self.named(ref)] if ref else map(flows.get, flows.open_ids()):
+            if flow and not flow.is_copy:
+                self._checkpoints.renew(flow)
+
+    # Copies
+
+    def steps_from(self, flow: Flow, told: list[dict[str, Any]]) -> list[Step]:
+        """Steps as another host wrote them, with this host's ids for their runs."""
+        steps = []
+        for fields in told:
+            run = self._queue.row_named(fields["job"], fields["run"]) if fields["run"] else None
+            steps.append(replace(Step(**fields), flow=flow.id, run=run.id if run else None))
+        return steps
+
+    def _copy(self, head: dict[str, Any], first_name: str, told: list[dict[str, Any]]) -> None:
+        flows, flow = self._store.flows, Flow(**head)
+        if flow.state == "succeeded" and flow.slot and self._engine.job(flow.job):
+            flows.note_success(flow.job, flow.slot, flow.previous_slot)
+        if (first := self._queue.row_named(flow.job, first_name)) is None:
+            return
+        known = flows.get(first.id)
+        if known and not known.is_copy:  # this host has begun one from the same run
+            return
+        flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
+        (flows.save if known and known.ref == flow.ref else flows.add)(flow)
+        for step in self.steps_from(flow, told):
+            flows.save_step(step, None)
+        sharing.link_runs(self._store.database, flow)
+        if flow.state != "running":
+            self.end_waiting(flow)
+
+    def end_waiting(self, flow: Flow) -> None:
+        """End the runs that were shown as waiting for a retry which has not reported them."""
+        for step in self._store.flows.steps(flow.id):
+            for run in self._store.flows.waiting_runs(step):
+                run.reopened = max(0, run.reopened - 1)
+                state = step.state if step.state in FINAL else "failed"
+                self._engine.import_runs([Reported(run, state)], "cluster")
+                sharing.set_hosts(self._store.database, [run])
+
+    # Requests
+
+    def serve(self, ref: str, verb: str, request: str) -> None:
+        """Do what another host has asked for, unless the flow has changed since it looked."""
+        flow, (seen, steps) = self.named(ref), json.loads(request)
+        if flow is None or flow.is_copy or (first := self._store.get(flow.id)) is None:
+            return
+        self._checkpoints.renew(flow, is_whole=False)  # so that the asker hears how it stands
+        self._checkpoints.clear_part(flow, f"ask/{verb}")
+        if seen != [flow.generation, flow.cancels]:
+            return
+        try:
+            if verb == "retry":
+                self._engine.retry_run(first, Retry(from_step=next(iter(steps), None)))
+            elif verb == "cancel":
+                self._engine.cancel_run(first)
+            for run in self._store.flows.awaiting_approval(flow.id) if verb == "approve" else ():
+                if run.job in steps:
+                    self._engine.approve(run)
+        except ScheddError as error:
+            event = f"{verb} from another host refused"
+            self._engine.log("warning", event, job=flow.job, flow=flow.id, reason=str(error))
+
+    def note_gone(self, asked: messages.AskOwner) -> None:
+        """Redis no longer has the flow, and its owner is silent."""
+        if (flow := self.named(asked.flow)) and flow.is_copy:
+            reason = f"{flow.host} has the flow and is silent, and Redis no longer has its inputs"
+            self._engine.log("error", f"{asked.verb} failed", flow=flow.id, reason=reason)
+            self.end_waiting(flow)
+            steps = self._store.flows.steps(flow.id)
+            flow.state = "failed" if any(it.state in FAILED for it in steps) else "cancelled"
+            flow.is_cleared, flow.finished = True, flow.finished or self._engine.now
+            self._store.flows.save(flow)
+
+    # Children that a parent's host has left to others
+
+    def offer(self, event: str, runs: list[RunRecord], told: list[str] | None) -> None:
+        """See to the children of runs that have ended elsewhere, but for those `told` there."""
+        engine, shares = self._engine, self._coordinator.shares
+        ran = [run for run in runs if run.state in FINAL and has_run(run.attempt, run.state)]
+        if not ran or not (children := engine.children(parent := ran[-1].job)):
+            return
+        at, own, open_to_all = messages.time_of(event) + self._coordinator.skew, [], []
+        for child in children:
+            state = engine.job_state(child.name)
+            # A host that was away must not run a new child for what came before it.
+            if state is not None and not state.last_success and state.succeeded_at > at:
+                continue
+            if not shares(child):
+                own.append(child.name)
+            elif told is not None and child.name not in told:
+                open_to_all.append(child.name)
+        if open_to_all:
+            ask = messages.Follow(parent, open_to_all, event, [run.id for run in ran], own)
+            self._coordinator.outgoing.append(ask)
+        else:
+            self.follow([run.id for run in ran], own)
+
+    def follow(self, runs: list[int], children: list[str]) -> None:
+        for run in filter(None, map(self._store.get, runs if children else ())):
+            if run.state in FINAL:
+                earlier = self._store.flows.get(run.id)
+                if earlier and earlier.ref and not earlier.is_copy:  # the new one replaces it
+                    self._coordinator.outgoing.append(messages.flow_done(earlier.ref))
+                self._engine.follow(run, children)
