@@ -231,7 +231,7 @@ def test_a_retry_on_every_host_is_done_once(fleet, how, is_owner_dead):
     fleet.failing = {("etl:each", "y")}
     begin(fleet, how)
     fleet.world.run_for(20)
-    assert all("etl:each" in host.failing() for host in fleet)
+    assert all(host.job("etl:each")["last_failure"] for host in fleet)
     owner, before, fleet.failing = fleet.starts()[0].host, fleet.counts(), set()
     asked = fleet.others(owner) if is_owner_dead else fleet.hosts
     if is_owner_dead:

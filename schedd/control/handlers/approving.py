@@ -54,7 +54,9 @@ def _only_one_of(context: Context, name: str) -> RunRecord:
             raise
     hint = f" These do: {_listed(awaiting)}." if awaiting else ""
     if context.engine.settings.cluster:
-        hint += " For another host's flow, give the command on the host that its notification names."
+        hint += (
+            " For another host's flow, give the command on the host that its notification names."
+        )
     raise Conflict(f'No run of "{name}" awaits approval.{hint}')
 
 
