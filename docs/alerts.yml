@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "The file of {{ $labels.job_name }} has a mistake: run schedd check"
 
+      - alert: ScheddApprovalWaiting
+        expr: schedd_job_approvals > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} awaits approval: run schedd status"
+
       - alert: ScheddJobStartsLate
         expr: schedd_job_last_lateness_seconds > 60
         labels: {severity: warning}

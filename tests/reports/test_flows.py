@@ -6,6 +6,7 @@ import pytest
 
 from schedd import ScheddError
 from schedd.control import reports
+from schedd.control.timeline import timeline
 from schedd.text import iso, wall_time
 from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour
@@ -318,3 +319,27 @@ def test_a_backfill_shows_its_progress_and_its_failed_slots(host, keys, is_down)
     host.call("backfill", "etl", "2030-01-01", "2030-01-05")
     host.run_for(60)
     assert host.job("etl")["backfill"] is None
+
+
+def test_a_step_that_has_left_its_file_still_says_what_it_waits_for(host):
+    host.write("vacuum", lock="db")
+    host.write("etl", steps={"old": {"lock": "db"}})
+    host.call("trigger", "vacuum")
+    run = host.call("trigger", "etl")
+    host.write("etl", steps={"new": {}})
+    host.run_for(1)
+    assert "db" in standing(host, run)["etl:old"][1]
+    assert "old waits for" in said(host, "status", "etl")
+    assert why(host, "etl:new")[0] == "not_due"
+
+
+def test_a_running_flow_is_on_the_timeline_and_only_its_steps_are_busy(host):
+    host.write("etl", steps={"load": {}})
+    host.call("trigger", "etl")
+    host.run_for(5)
+    page = host.report(timeline, HOUR, "", 0, 50)
+    assert [(lane["job"], lane["marks"][0][2]) for lane in page["lanes"]] == [
+        ("etl", "running"),
+        ("etl:load", "running"),
+    ]
+    assert max(page["active"]) == 1

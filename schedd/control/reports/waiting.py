@@ -28,7 +28,9 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return "its turn at its destination"
     state, has_file, is_enabled = view.standing(run.job)
     is_paused = state.paused_at is not None
-    if not (has_file or run.in_cluster or run.job in BUILT_IN):
+    # A step that has left its file stays in force for the flows that began with it.
+    is_step = run.flow not in (None, run.id)
+    if not (has_file or is_step or run.in_cluster or run.job in BUILT_IN):
         return "a valid file for the job"
     if hold := lifecycle.held_by(run.trigger, enabled=is_enabled, paused=is_paused):
         return _HOLDS[hold]
