@@ -198,7 +198,7 @@ def last_as_of(database: Database, job: str, first: float, last: float) -> RunRe
     """The newest run for the latest slot in the range, other than the schedule's own."""
     ids = " UNION ALL ".join(
         f"SELECT id FROM runs WHERE job = ?1 AND {part} AND as_of BETWEEN ?2 AND ?3"
-        for part in (HISTORY, WAITING, f"state = 'claimed' AND {NOTABLE}")
+        for part in (HISTORY, f"{WAITING} AND lane > 0", f"state = 'claimed' AND {NOTABLE}")
     )
     rest = f"WHERE id IN ({ids}) ORDER BY as_of DESC, id DESC LIMIT 1"
     return next(iter(_select(database, rest, job, first, last)), None)

@@ -85,7 +85,7 @@ def _relative(moment: str) -> str:
 def _conditions(job: dict[str, Any]) -> list[str]:
     """The worst first."""
     found = {
-        "broken": job["error"],
+        "broken": job["error"] and not job["step_of"],  # a step's file has it
         "failing": job["failing"],
         "overdue": job["overdue"],
         "held_back": job["held_back"],

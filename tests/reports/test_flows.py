@@ -1,6 +1,8 @@
 """What the reports say of flows, with a real daemon on a simulated clock."""
 
 import json
+import random
+from contextlib import suppress
 
 import pytest
 
@@ -343,3 +345,48 @@ def test_a_running_flow_is_on_the_timeline_and_only_its_steps_are_busy(host):
         ("etl:load", "running"),
     ]
     assert max(page["active"]) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_shown_with_no_daemon_is_what_the_next_one_stores(host, seed):
+    draw = random.Random(seed)
+    steps = {
+        "list": {},
+        "each": {"for_each": "list", "concurrency": 2},
+        "side": {"after": ["list"], "approve": draw.random() < 0.5},
+        "join": {"after": ["each", "side"]},
+        "tidy": {"when": "always"},
+    }
+    host.write("etl", steps=steps, schedule="*/2 * * * *", concurrency=2)
+    host.write("other", schedule="*/2 * * * *")
+    host.write("child", depends_on=["etl:each"], steps={"only": {}})
+    host.write("both", depends_on=["etl", "other"])
+    jobs = [it["name"] for it in host.report(reports.list_jobs)["jobs"]]
+
+    def flows():
+        return {
+            run["flow"]: flow(host, run["flow"]) for run in host.runs("etl")[-3:] if run["flow"]
+        }
+
+    for _ in range(12):
+        host.bad[:] = draw.sample([*jobs, 1], 2)
+        host.results["etl:list"] = draw.choice([[1, 2, 3], [2], [], "no list"])
+        with suppress(ScheddError):
+            host.call(draw.choice(["trigger", "trigger", "retry", "approve", "cancel"]), "etl")
+        host.run_for(draw.uniform(0, 45))
+        host.kill()
+        host.run_for(draw.uniform(0, 15))
+        before = flows()
+        job = draw.choice(jobs)
+        for words in (["status"], ["status", job], ["why", job], ["why", job, "today"]):
+            assert job in said(host, *words) or words == ["status"]
+        assert host.health()["counts"]["running"] == len(host.runs(None, "running"))
+        assert host.health()["counts"]["waiting"] == len(host.runs(None, "waiting"))
+        host.start()
+        for number, shown in before.items():
+            stored = flow(host, number)
+            assert shown["state"] in (stored["state"], "running")
+            for step, later in zip(shown["steps"], stored["steps"], strict=True):
+                assert step["state"] in (later["state"], "waiting", "running")
+                for each in (step, later):
+                    assert bool(each["waiting_for"]) == (each["state"] == "waiting")

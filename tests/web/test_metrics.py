@@ -78,6 +78,7 @@ def test_each_alert_rule_fires_on_a_metric_that_exists(web, tmp_path):
         "ScheddJobFailing": ("schedd_job_failing", "1x90"),
         "ScheddJobOverdue": ("schedd_job_overdue", "1x90"),
         "ScheddJobFileBroken": ("schedd_job_broken", "1x90"),
+        "ScheddApprovalWaiting": ("schedd_job_approvals", "1x90"),
         "ScheddJobStartsLate": ("schedd_job_last_lateness_seconds", "90x90"),
         "ScheddQueueGrowing": ("schedd_job_queue_depth", "200+5x90"),
     }
