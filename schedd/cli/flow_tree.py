@@ -22,6 +22,7 @@ def flow_lines(flow: Report, options: str, most: int | None = None) -> Iterator[
     title = printable(f"Flow {flow['name']} of {flow['job']}{slot}")
     yield f"{paint(title, 'bold')}: {paint(flow['state'], COLOURS.get(flow['state']))}"
     facts = [f"Trigger: {flow['trigger']}"]
+    facts += [f"on {flow['host']}"] * (flow["name"] != str(flow["id"]))  # in a cluster
     facts += [f"began {relative(flow['created'])}"] * (flow["state"] != "waiting")
     facts += [f"ended {relative(flow['finished'])}"] * bool(flow["finished"])
     facts += [f"retried {plural(flow['retries'], 'time')}"] * bool(flow["retries"])

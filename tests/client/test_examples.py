@@ -121,7 +121,7 @@ def test_pipeline(home):
     home.wait_for("total", "failed")
     assert "total" in home.run("why", "publish").stdout
     (home.path / "totals.txt").rmdir()
-    published = len(home.runs("publish"))
+    published = len(home.runs("publish", "succeeded"))
     home.run("retry", "total")
     home.wait_for("publish", "succeeded", count=published + 1)
     assert len(home.runs("total", "failed")) == 0

@@ -113,6 +113,8 @@ def test_a_flow_runs_on_one_host_and_shows_on_all(fleet):
         assert (flow["state"], flow["host"]) == ("succeeded", owner.name)
         assert set(steps(host).values()) == {"succeeded"}
         assert [run["slot"] for run in host.runs("etl:load")] == [flow["slot"]]
+        items = next(step["items"] for step in flow["steps"] if step["items"])
+        assert items["counts"] == ({"succeeded": 3} if host is owner else {})
         assert len(host.runs("etl:each")) == (3 if host is owner else 1)
     assert fleet.flow_keys() == []
 

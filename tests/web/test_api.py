@@ -30,10 +30,9 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
         jsonschema.Draft202012Validator.check_schema(schema)
     add_job("described", command="true", schedule="0 0 1 1 *")
     run = site.enqueue("described", delay=3600)
-    add_job("gated", steps={"a": {"command": "true", "approve": True}}, concurrency=2)
-    flow, _ = (site.ask("trigger", job="gated") for _ in range(2))
-    until(lambda: web.get("/api/jobs/gated")["approvals"] == 2)
-    bodies = {"backfill": {"start": "2020-01-01", "end": "2020-01-01", "dry_run": True}}
+    add_job("described-flow", steps={"only": {"command": "true"}})
+    flow = site.ask("trigger", job="described-flow")
+    site.result(flow)
     # A run is cancelled and retried before its job is: that way each call has something to do.
     for path in sorted(document["paths"], key=lambda path: "{run}" not in path):
         if path.endswith(("/approve", "/backfill")):  # which the test of flows calls
@@ -41,10 +40,7 @@ def test_every_reply_is_as_the_description_says(site, web, add_job):
         (method,) = document["paths"][path]
         if path.endswith("{run}/retry"):
             site.ask("pause", job="described")
-        action = path.rpartition("/")[2]
-        job, its_run = ("gated", flow) if action == "approve" else ("described", run)
-        body = json.dumps(bodies[action]) if action in bodies else None
-        text = web.call(method.upper(), path.format(job=job, run=its_run, flow=flow), body)
+        text = web.call(method.upper(), path.format(job="described", run=run, flow=flow))
         validate(document, method, path, json.loads(text))
     assert len(document["paths"]) >= 15
     for job in web.get("/api/jobs")["jobs"]:  # broken, failing and paused ones among them

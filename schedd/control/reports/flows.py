@@ -27,10 +27,11 @@ def show_flow(instance: Instance, flow: int | str) -> types.Flow:
 
 
 def _find(view: View, typed: str) -> Flow:
+    # By name first, since one may happen to be all digits.
+    named = flow_lookup.by_name(view.database, typed.encode(errors="replace").decode())
+    if flow := view.flow(named.id if named else None):
+        return flow
     if not (typed.isdecimal() and len(typed) <= _LONGEST_ID):
-        named = flow_lookup.by_name(view.database, typed.encode(errors="replace").decode())
-        if flow := view.flow(named.id if named else None):
-            return flow
         raise NotFound(
             f'There is no flow "{printable(typed)}". Give the id of one of its runs, which this '
             f"lists: schedd {view.instance.options}history"

@@ -59,6 +59,8 @@ class Steps:
             return Progress(_SHOWN.get(step.state, step.state))
         if step.state != "open":
             return Progress("waiting", self._undecided(name))
+        if self.flow.is_copy:
+            return Progress("waiting", self._host())
         if step.items and self._running_items(step):
             return Progress("running")
         run = lookup.waiting_item(view.database, step.flow, name) if step.items else self.run(name)
@@ -105,7 +107,7 @@ class Steps:
         step, node, run = self.records[name], self.plan[name], self.run(name)
         state, waits_for = self.progress(name)
         started, finished = (run.started, run.finished) if run else (None, None)
-        if step.items:
+        if step.items and not self.flow.is_copy:
             started, finished = flow_lookup.item_span(self.view.database, step)
         finished = finished if step.has_ended else None
         return {
@@ -131,7 +133,7 @@ class Steps:
         return sum(run.state == "running" for run in own)
 
     def _items(self, step: Step) -> types.Items:
-        if self.flow.is_cleared:
+        if self.flow.is_cleared or self.flow.is_copy:  # neither has its items here
             return {"total": step.items, "counts": {}, "failed": []}
         database = self.view.database
         unstored = self._unstored_items(step)
@@ -169,7 +171,7 @@ class Steps:
         """What follows the name of a step that has not ended, in a sentence."""
         step, (_, waits_for) = self.records[name], self.progress(name)
         text = f"waits for {waits_for}" if waits_for else "is running"
-        if not step.items:
+        if not step.items or self.flow.is_copy:
             return text
         failed = flow_lookup.count_failed_items(self.view.database, step)
         failed += sum(item.state in FAILED for item in self._unstored_items(step))

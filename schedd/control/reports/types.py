@@ -74,7 +74,7 @@ class FailedItem(TypedDict):
 
 class Items(TypedDict):
     total: int
-    counts: dict[str, int]  # by state. Empty once the flow's inputs are pruned
+    counts: dict[str, int]  # by state. Empty if the items are pruned, or on another host
     failed: list[FailedItem]  # the first few
 
 
