@@ -6,7 +6,15 @@ from typing import Any
 
 from schedd.cluster import names, records
 from schedd.cluster.flows import Flows
-from schedd.cluster.messages import Adopt, ForgetTaken, Message, ReadFlow, as_pairs, flow_done
+from schedd.cluster.messages import (
+    Adopt,
+    ForgetTaken,
+    KeepFlows,
+    Message,
+    ReadFlow,
+    as_pairs,
+    flow_gone,
+)
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.engine.actions import FlowCopy, OpenRun, Reported
@@ -51,6 +59,14 @@ class Adoption:
         refs = [ref for ref in self.arriving if not self._is_still_stopping(ref)]
         return [ReadFlow(ref, len(self._inputs.get(ref, ()))) for ref in refs[:_FLOWS_AT_ONCE]]
 
+    def make_good(self) -> None:
+        """Bring the copies of this host's flows up to date, after Redis has lost writes."""
+        flows = list(filter(None, map(self._store.flows.get, self._store.flows.open_ids())))
+        refs = [flow.ref for flow in flows if flow.ref]
+        self._coordinator.outgoing.append(KeepFlows([*refs, *self.arriving]))
+        for flow in flows:
+            self._checkpoints.renew(flow)
+
     def note_adopted(self, adopted: list[list[Any]]) -> None:
         self.arriving |= {ref: list(groups) for ref, groups in adopted}
         self._store.database.set_fact("cluster_arriving", self.arriving)
@@ -68,7 +84,7 @@ class Adoption:
             self._take_over(parts, inputs)
         else:
             self._engine.log("error", "a flow is gone from Redis", flow=asked.flow)
-            self._coordinator.outgoing.append(flow_done(asked.flow))
+            self._coordinator.outgoing.append(flow_gone(asked.flow))
 
     def _settle(self, ref: str) -> None:
         self._inputs.pop(ref, None)
@@ -113,7 +129,9 @@ class Adoption:
     def _store_first(self, report: Reported) -> int:
         """The id of this host's row for a flow's first run, which is added if there is none."""
         run, state = report.run, report.state
-        if own := self._queue.rows_for([run], is_thorough=True).get(run.ref):
+        own = self._queue.rows_for([run], is_thorough=True).get(run.ref)
+        other = self._store.flows.get(own.id) if own else None
+        if own and (other is None or other.is_copy):  # one run cannot begin two flows here
             if own.state in FINAL or state not in FINAL:
                 return own.id
             records.take_row(run, own)  # word of its end has not been read yet

@@ -119,10 +119,12 @@ local function note_start(job, start)
   end
 end
 
-function operations.end_backfill(job, slot)
-  local claim = read('backfills:' .. job, slot)
-  if claim then
-    claim.has_ended, claim.at, ring = true, now, true
-    write('backfills:' .. job, slot, claim)
+function operations.end_backfill(job, slots)
+  for _, slot in ipairs(slots) do
+    local claim = read('backfills:' .. job, slot)
+    if claim and claim.host == me then
+      claim.has_ended, claim.at, ring = true, now, true
+      write('backfills:' .. job, slot, claim)
+    end
   end
 end

@@ -129,7 +129,7 @@ class Checkpoints:
 
     def _on_flow_ended(self, event: events.FlowEnded) -> None:
         if event.flow.trigger == "backfill" and event.flow.host:
-            self._coordinator.outgoing.append(EndBackfill(event.flow.job, str(event.flow.slot)))
+            self._coordinator.outgoing.append(EndBackfill(event.flow.job, [str(event.flow.slot)]))
 
     def _on_step(self, event: events.StepChanged) -> None:
         step, changes = event.step, self._changes_of(event.step.flow)
@@ -145,14 +145,15 @@ class Checkpoints:
         self._changes_of(event.step.flow).inputs.append(_items_text(event.step, event.items))
 
     def _on_runs_ended(self, event: events.RunsEnded) -> None:
-        first = event.runs[0]
-        if event.origin != "host" or (first.trigger == "enqueue" and not first.flow):
+        if event.origin != "host":
             return
         for run in event.runs:
             if run.flow:
                 self._changes_of(run.flow).parts[_part_of(run)] = ""
-            elif run.trigger == "backfill" and run.runner:
-                self._coordinator.outgoing.append(EndBackfill(run.job, str(run.as_of)))
+        if slots := [
+            str(it.as_of) for it in event.runs if it.trigger == "backfill" and not it.flow
+        ]:
+            self._coordinator.outgoing.append(EndBackfill(event.job, slots))
 
     def _on_reached(self, event: events.StepReached) -> None:
         if event.flow.host and len(self._coordinator.hosts) > 1:

@@ -8,25 +8,39 @@ local LONGEST_RECOVERY = 8
 
 -- Leases
 
+local function give_back(host, name, what)
+  call('HDEL', 'held:' .. host, name)
+  local body = what.ticket and call('HGET', 'runs:' .. what.job, name)
+  if body then
+    call('HSET', 'runs:' .. what.job, name, '!' .. body)  -- a mark for each attempt cut short
+    line_up(what.job, what.ticket, what.priority, 0)
+    note_readiness(what.job)
+  elseif not what.ticket then
+    what.host, what.name, what.run = host, hosts[host].name, name
+    announce(what.slot and 'lost' or 'abandoned', cjson.encode(what))
+  end
+end
+
 -- Gives others what the host held, but for the first runs of flows, which go with their flows, and
 -- the slots and retries of jobs with `kept` permits.
 local function take_over(host, kept)
   for name, what in pairs(read_all('held:' .. host)) do
     local is_in_flow = what.flow and call('HEXISTS', 'flows:' .. host, what.flow) == 1
-    if not is_in_flow and (what.ticket or not kept[what.job]) then
-      call('HDEL', 'held:' .. host, name)
-      local body = what.ticket and call('HGET', 'runs:' .. what.job, name)
-      if body then
-        call('HSET', 'runs:' .. what.job, name, '!' .. body)  -- a mark for each attempt cut short
-        line_up(what.job, what.ticket, what.priority, 0)
-        note_readiness(what.job)
-      elseif not what.ticket then
-        what.host, what.name, what.run = host, hosts[host].name, name
-        announce(what.slot and 'lost' or 'abandoned', cjson.encode(what))
-      end
-    end
+    if not is_in_flow and (what.ticket or not kept[what.job]) then give_back(host, name, what) end
   end
   ring = true
+end
+
+-- After lost writes. A copy of a flow that has ended since would have its steps repeated.
+function operations.keep_flows(refs)
+  local listed = read_all('flows:' .. me)
+  for _, ref in ipairs(refs) do listed[ref] = nil end
+  for ref, summary in pairs(listed) do
+    local held = read('held:' .. me, summary.first)
+    if held and held.flow then give_back(me, summary.first, held) end
+    call('HDEL', 'flows:' .. me, ref)
+    erase_flow(ref)
+  end
 end
 
 local function expire(id, host)

@@ -5,6 +5,7 @@ stand, without inputs. Reports read that as they do any flow, and commands go on
 """
 
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +34,9 @@ class Flows:
     def hear(self, kind: str, body: Any) -> None:
         """Apply an event or a piece of mail, if it is about flows."""
         engine, coordinator = self._engine, self._coordinator
-        if kind == "flow":
+        if kind == "flow" and isinstance(body, str):
+            self.note_gone(body)
+        elif kind == "flow":
             self._copy(*body)
         elif kind == "request":
             self.serve(body["flow"], body["verb"], body["request"])
@@ -42,12 +45,10 @@ class Flows:
         elif kind == "join" and (job := engine.job(body["job"])) and coordinator.shares(job):
             coordinator.outgoing.append(messages.ReadJoin(job.name))
 
-    def renew(self, ref: str | None = None) -> None:
-        """Copy to Redis again a flow that it has lost, or all that are open."""
-        flows = self._store.flows
-        for flow in [self.named(ref)] if ref else map(flows.get, flows.open_ids()):
-            if flow and not flow.is_copy:
-                self._checkpoints.renew(flow)
+    def renew(self, ref: str) -> None:
+        """Copy to Redis again a flow that it lacks."""
+        if (flow := self.named(ref)) and not flow.is_copy:
+            self._checkpoints.renew(flow)
 
     # Copies
 
@@ -66,9 +67,13 @@ class Flows:
         if (first := self._queue.row_named(flow.job, first_name)) is None:
             return
         known = flows.get(first.id)
-        if known and not known.is_copy:  # this host has begun one from the same run
-            return
         flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
+        if known is None or known.ref != flow.ref:
+            is_whole = any(fields["job"] == flow.job for fields in told)
+            if not is_whole or (known and not self._gives_way(known, flow, first)):
+                return
+        elif not known.is_copy:
+            return
         (flows.save if known and known.ref == flow.ref else flows.add)(flow)
         for step in self.steps_from(flow, told):
             flows.save_step(step, None)
@@ -76,11 +81,20 @@ class Flows:
         if flow.state != "running":
             self.end_waiting(flow)
 
+    def _gives_way(self, known: Flow, other: Flow, first: RunRecord) -> bool:
+        """Whether to keep the other flow of a run, whose children are on different hosts."""
+        if other.created >= (first.finished or math.inf):  # it did not begin with the run
+            return False
+        is_spent = known.state == "succeeded" or first.state != "succeeded"
+        return known.is_copy or (known.host is None and known.state != "running" and is_spent)
+
     def end_waiting(self, flow: Flow) -> None:
         """End the runs that were shown as waiting for a retry which has not reported them."""
         for step in self._store.flows.steps(flow.id):
             for run in self._store.flows.waiting_runs(step):
-                run.reopened = max(0, run.reopened - 1)
+                if not run.reopened:
+                    continue
+                run.reopened -= 1
                 state = step.state if step.state in FINAL else "failed"
                 self._engine.import_runs([Reported(run, state)], "cluster")
                 sharing.set_hosts(self._store.database, [run])
@@ -90,6 +104,8 @@ class Flows:
     def serve(self, ref: str, verb: str, request: str) -> None:
         """Do what another host has asked for, unless the flow has changed since it looked."""
         flow, (seen, steps) = self.named(ref), json.loads(request)
+        if flow is None and ref not in self._store.database.fact("cluster_arriving", {}):
+            self._coordinator.outgoing.append(messages.flow_gone(ref))
         if flow is None or flow.is_copy or (first := self._store.get(flow.id)) is None:
             return
         self._checkpoints.renew(flow, is_whole=False)  # so that the asker hears how it stands
@@ -108,11 +124,13 @@ class Flows:
             event = f"{verb} from another host refused"
             self._engine.log("warning", event, job=flow.job, flow=flow.id, reason=str(error))
 
-    def note_gone(self, asked: messages.AskOwner) -> None:
-        """Redis no longer has the flow, and its owner is silent."""
-        if (flow := self.named(asked.flow)) and flow.is_copy:
-            reason = f"{flow.host} has the flow and is silent, and Redis no longer has its inputs"
-            self._engine.log("error", f"{asked.verb} failed", flow=flow.id, reason=reason)
+    def note_gone(self, ref: str) -> None:
+        """Nobody has the flow's inputs any longer."""
+        if (flow := self.named(ref)) and flow.is_copy and flow.state == "running":
+            reason = f"its inputs are no longer in Redis, and {flow.host} is silent or lacks them"
+            self._engine.log(
+                "error", "flow cannot go on", job=flow.job, flow=flow.id, reason=reason
+            )
             self.end_waiting(flow)
             steps = self._store.flows.steps(flow.id)
             flow.state = "failed" if any(it.state in FAILED for it in steps) else "cancelled"
@@ -127,6 +145,9 @@ class Flows:
         ran = [run for run in runs if run.state in FINAL and has_run(run.attempt, run.state)]
         if not ran or not (children := engine.children(parent := ran[-1].job)):
             return
+        for run in ran if told is None else ():  # 0.1.0 reports no flow's end
+            if run.slot and run.state == "succeeded" and (job := engine.job(parent)):
+                self._store.flows.note_success(parent, run.slot, job.slot_before(run.slot))
         at, own, open_to_all = messages.time_of(event) + self._coordinator.skew, [], []
         for child in children:
             state = engine.job_state(child.name)
@@ -144,9 +165,14 @@ class Flows:
             self.follow([run.id for run in ran], own)
 
     def follow(self, runs: list[int], children: list[str]) -> None:
+        flows, jobs = self._store.flows, filter(None, map(self._engine.job, children))
+        is_shared = any(map(self._coordinator.shares, jobs))
         for run in filter(None, map(self._store.get, runs if children else ())):
-            if run.state in FINAL:
-                earlier = self._store.flows.get(run.id)
-                if earlier and earlier.ref and not earlier.is_copy:  # the new one replaces it
-                    self._coordinator.outgoing.append(messages.flow_done(earlier.ref))
-                self._engine.follow(run, children)
+            if run.state not in FINAL:
+                continue
+            if (earlier := flows.get(run.id)) and earlier.host and not earlier.is_copy:
+                self._coordinator.outgoing.append(messages.flow_gone(earlier.ref or ""))
+            self._engine.follow(run, children)
+            if not is_shared and (flow := flows.get(run.id)) and not flow.is_copy:
+                flow.host = None
+                flows.save(flow)

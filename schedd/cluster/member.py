@@ -300,7 +300,7 @@ class Member:
             case messages.ReadFlow():
                 self._adoption.read(message, result)
             case messages.AskOwner() if result == "gone":
-                self._flows.note_gone(message)
+                self._flows.note_gone(message.flow)
             case messages.Follow(runs=runs, own_children=own):
                 self._flows.follow(runs, [*result, *own])
             case messages.ReadJoin(child) | messages.SwapJoin(child):
@@ -326,7 +326,7 @@ class Member:
             event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
             self._engine.log("error", event)
             position.pauses, position.must_recall = {}, True
-            self._flows.renew()
+            self._adoption.make_good()
             self.membership.version = self._pause_version = ""
             pauses.push(self._engine, coordinator, {}, self._engine.job_names())
             self._permits.forget_declarations()

@@ -229,6 +229,12 @@ class SaveFlow(NamedTuple):
     news: str  # for all hosts
 
 
+class KeepFlows(NamedTuple):
+    """Drop the copies of this host's flows, but for these."""
+
+    flows: list[str]
+
+
 class ForgetTaken(NamedTuple):
     flows: list[str]
 
@@ -286,7 +292,7 @@ class SwapJoin(NamedTuple):
 
 class EndBackfill(NamedTuple):
     job: str
-    slot: str
+    slots: list[str]
 
 
 class PublishJobs(NamedTuple):
@@ -325,6 +331,7 @@ _WIRE_NAMES: dict[type, str] = {
     ParentEnded: "parent",
     ForgetParents: "forget_parents",
     SaveFlow: "save_flow",
+    KeepFlows: "keep_flows",
     ForgetTaken: "forget_taken",
     Adopt: "adopt",
     ReadFlow: "read_flow",
@@ -349,8 +356,9 @@ def as_text(messages: Iterable[Message]) -> str:
     return json.dumps(encode(messages), separators=(",", ":"), check_circular=False)
 
 
-def flow_done(flow: str) -> SaveFlow:
-    return SaveFlow(flow, "done", {"has_ended": True}, {}, [], "")
+def flow_gone(flow: str) -> SaveFlow:
+    """For a flow that its owner no longer has. The news is then only its name."""
+    return SaveFlow(flow, "done", {"has_ended": True}, {}, [], json.dumps(flow))
 
 
 def time_of(entry_id: str) -> float:

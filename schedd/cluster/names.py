@@ -37,7 +37,7 @@ def flow_of(ref: str | None) -> str | None:
 
 def ref_of(run: RunRecord, me: str, flow: Flow | None = None) -> str:
     """The ref of any run. One that has never left this host has none stored."""
-    if flow and flow.host and flow.id != run.id:
+    if flow and flow.ref and flow.id != run.id:
         return run.ref or f"f/{flow.ref}/{me}/{run.id}"
     slot = run.last_slot or run.slot
     return run.ref or (slot_ref(run.job, slot) if slot else f"{me}/{run.id}")

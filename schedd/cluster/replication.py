@@ -202,13 +202,14 @@ class Replication:
             0, step.job, "dependency", as_of=step.slot
         )
         run.id, run.item, run.data, run.reopened = 0, None, None, 0
+        run.flow, run.in_cluster = flow.id, False
         run.state = step.state if step.state in FINAL else "skipped"
         run.ref = names.items_ref(flow, step.job)
         run.reason, run.finished, run.result = step.reason or None, self._engine.now, None
         if step.state == "succeeded" and step.result_bytes <= _BYTES_A_MESSAGE:
             parts = self._store.flows.item_results(step.flow, step.job)
             run.result = f"[{','.join(text for part in parts for text in part)}]"
-        if flow.host and self.is_shared(step.job):
+        if flow.ref and self.is_shared(step.job):
             self.publish([run])
 
     def _on_retried(self, event: events.RunRetried) -> None:

@@ -117,7 +117,8 @@ def recall(store: RunStore, but_of: str = "") -> list[str]:
     jobs = store.jobs_with_open_runs()
     store.database.write_many(
         f"UPDATE runs SET in_cluster = 0, ref = NULL WHERE job = ? AND {WAITING}"
-        " AND in_cluster = 1 AND NOT reopened AND coalesce(ref, 'none') NOT GLOB ?",
+        " AND in_cluster = 1 AND NOT reopened AND trigger = 'enqueue'"
+        " AND coalesce(ref, 'none') NOT GLOB ?",
         [(job, f"{but_of}/*") for job in jobs],
     )
     return jobs
@@ -125,12 +126,14 @@ def recall(store: RunStore, but_of: str = "") -> list[str]:
 
 def published_retries(store: RunStore, job: str) -> list[RunRecord]:
     condition = f"job = ? AND {WAITING} AND in_cluster = 1 AND reopened AND trigger = 'enqueue'"
-    return store.select(condition, job)
+    return store.select(f"{condition} AND +flow ISNULL", job)
 
 
 def leave(store: RunStore) -> None:
     """The cluster is switched off, or is another one. All that is open here is now this host's."""
     database = store.database
+    for run in store.select(f"{WAITING} AND in_cluster = 1 AND +flow NOTNULL"):
+        store.discard(run)  # it stands for a run in another host's flow
     database.write(f"UPDATE runs SET in_cluster = 0 WHERE {WAITING} AND in_cluster = 1")
     database.write(  # retries that waited to be confirmed; there is no engine yet to release them
         "UPDATE runs SET state = 'ready', due = 0"

@@ -196,6 +196,66 @@ def test_depends_on(group):
     assert len(group.starts("child")) == 2
 
 
+def test_each_enqueued_run_reaches_the_end_of_a_diamond_with_its_own_results(group):
+    group.define("source", command="cat > $SCHEDD_RESULT", concurrency=3)
+    for name in ("east", "west"):
+        group.define(name, command='cp "$SCHEDD_INPUTS" "$SCHEDD_RESULT"', depends_on=["source"])
+    note = f'cat "$SCHEDD_INPUTS" >> {group.path}/met'
+    group.define("meeting", command=note, depends_on=["east", "west"])
+    enqueue_in_turn(group, "source", 6)
+    for host in group:
+        host.wait_for("meeting", count=6)
+    met = [json.loads(line) for line in lines_of(group.path / "met")]
+    assert sorted(inputs["data"] for inputs in met) == list(range(6))
+    for inputs in met:
+        seen = {"data": inputs["data"], "results": {"source": inputs["data"]}}
+        assert inputs["results"] == {"source": inputs["data"], "east": seen, "west": seen}
+
+
+def test_a_failed_flow_is_told_once_and_carried_on_from_any_host(group):
+    def step(command, **keys):
+        note = f'read -r data; echo "$SCHEDD_JOB $data" >> {group.path}/steps'
+        return {"command": f"{note}; {command}", **keys}
+
+    steps = {
+        "list": step('echo [1,2,3] > $SCHEDD_RESULT; touch "${SCHEDD_FLOW_DIR:?}/kept"'),
+        "each": step(f'[ "$data" != 2 ] || [ -e {group.path}/go ]', for_each="list"),
+        "load": step('[ -e "$SCHEDD_FLOW_DIR/kept" ]'),
+    }
+    channel = group.path / "told"
+    group.define("etl", steps=steps, notify="ops", notify_on=["failure"])
+    group[0].ask("trigger", job="etl")
+    for host in group:
+        assert "step each failed: 1 of 3 items" in host.wait_for("etl", "failed")[0].reason
+    until(lambda: lines_of(channel))
+    group.open()
+    group[-1].run("retry", "etl")
+    for host in group:
+        (run,) = host.wait_for("etl", "succeeded")
+        until(lambda host=host, run=run: host.json("history", "--flow", run.id)["retries"] == 1)
+    ran = [line.removeprefix("etl:").strip() for line in lines_of(group.path / "steps")]
+    assert ran == ["list", "each 1", "each 2", "each 3", "each 2", "load"]
+    assert lines_of(channel) == ["etl failure"]
+    channel.unlink()
+
+
+def test_a_backfill_on_any_host_skips_what_has_succeeded(group):
+    group.job("daily", schedule="0 2 1 1 *", timezone="UTC")
+    group.job("report", depends_on=["daily"])
+    group[0].run("backfill", "daily", "--from", "2020-01-01", "--to", "2021-01-01", "--wait")
+    for host in group:
+        until(
+            lambda host=host: host.rows(
+                "SELECT 1 FROM succeeded_slots WHERE last > 1.6e9 AND job = 'daily'"
+            )
+        )
+    group[-1].run("backfill", "daily", "--from", "2020-01-01", "--to", "2022-01-01", "--wait")
+    slots = [time.gmtime(start.slot).tm_year for start in group.starts("report")]
+    assert slots == [2020, 2021, 2022]
+    for host in group:
+        assert [time.gmtime(run.as_of).tm_year for run in host.wait_for("report", count=3)] == slots
+
+
 def test_delay(group):
     group.job("later")
     at = time.time() + 2

@@ -490,3 +490,87 @@ def test_a_host_that_leaves_the_cluster_goes_on_with_its_flow(fleet):
     fleet.world.run_for(30)
     assert fleet.counts() == Counter(EVERY_RUN)
     assert (states(a, "etl"), len({it.flow for it in fleet.starts()})) == (["succeeded"], 1)
+
+
+def test_a_flow_that_has_ended_is_not_revived_by_an_older_state_of_redis(fleet):
+    client, a = fleet.server.client, fleet.hosts[0]
+    fleet.write("etl", steps=DIAMOND, retries=1)
+    begin(fleet, "trigger")
+    fleet.await_start("etl:load")
+    client.eval(
+        "for _, k in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', k, k, 'DB', 1) end", 0
+    )
+    fleet.world.run_for(10)
+    client.swapdb(0, 1)
+    fleet.world.run_for(5)
+    a.cut_power()
+    fleet.world.run_for(LEASE + 60)
+    assert fleet.counts() == Counter(EVERY_RUN)
+
+
+def test_a_child_on_every_host_does_not_stand_in_the_way_of_a_retry(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"one": {}, "two": {}})
+    fleet.write("local", depends_on=["etl"], run_on="all")
+    fleet.failing = {"etl:two"}
+    a.call("trigger", "etl")
+    fleet.world.run_for(10)
+    assert [states(host, "local") for host in fleet] == [["skipped"]] * 3
+    fleet.failing = set()
+    b.call("retry", "etl")
+    fleet.world.run_for(10)
+    assert Counter((it.job, it.host.name) for it in fleet.starts()) == {
+        ("etl:one", "a"): 1,
+        ("etl:two", "a"): 2,
+        **{("local", host.name): 1 for host in fleet},
+    }
+
+
+def test_a_retry_that_nobody_can_carry_out_ends_and_says_why(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"one": {}})
+    fleet.failing = {"etl:one"}
+    a.call("trigger", "etl")
+    fleet.world.run_for(10)
+    a.cut_power()
+    fleet.world.run_for(LEASE + 2)
+    fleet.server.client.delete(*fleet.server.client.keys(f"{PREFIX}flow:*"))
+    b.call("retry", "etl")
+    fleet.world.run_for(2)
+    assert states(b, "etl") == states(b, "etl:one") == ["failed"]
+    assert "flow cannot go on" in b.log.events("error")
+    with pytest.raises(Conflict, match="too old"):
+        b.call("retry", b.runs("etl")[0]["id"])
+
+
+@pytest.mark.parametrize("point", ["before commit", "after commit"])
+@pytest.mark.parametrize("commits", [1, 2, 3, 4])
+def test_an_adoption_outlasts_a_crash_of_the_new_owner(fleet, point, commits):
+    a, b, _ = fleet
+    fleet.write("etl", on=[a, b], steps=DIAMOND, retries=1, retry_delay="1s")
+    begin(fleet, "trigger")
+    fleet.await_start("etl:load").cut_power()
+    fleet.world.run_for(LEASE - 3)
+    b.crash(point, commits)
+    assert fleet.world.tasks.wait(lambda: not b.is_up, fleet.world.now + 20)
+    b.start()
+    fleet.world.run_for(20)
+    assert fleet.counts() - Counter(EVERY_RUN) == {("etl:load", None): 1}
+    assert states(b, "etl") == ["succeeded"]
+    assert [key.partition(":")[0] for key in fleet.flow_keys()] == ["taken"]
+
+
+def test_a_flow_comes_back_to_its_first_owner(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", on=[a, b], steps=DIAMOND, retries=2, retry_delay="1s")
+    begin(fleet, "trigger")
+    fleet.await_start("etl:each", 3).cut_power()
+    fleet.await_start("etl:load").cut_power()
+    a.start()
+    fleet.world.run_for(LEASE + 20)
+    b.start()
+    fleet.world.run_for(5)
+    assert fleet.counts() - Counter(EVERY_RUN) == {("etl:each", "z"): 1, ("etl:load", None): 1}
+    assert fleet.starts("etl:load")[-1].inputs == fleet.starts("etl:load")[0].inputs
+    assert states(a, "etl") == states(b, "etl") == ["succeeded"]
+    assert fleet.flow_keys() == []

@@ -3,11 +3,11 @@
 import json
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, product
 
 import pytest
 
-from tests.cluster.group import await_accounts, cluster_of
+from tests.cluster.group import await_accounts, await_sent, cluster_of
 from tests.cluster.servers import PREFIX
 from tests.releases.recordings import FOLDER, load_cluster
 from tests.releases.released import format_of
@@ -152,3 +152,25 @@ def test_one_release_runs_what_the_other_is_asked_for(released, group, server, i
     asked.ask("resume", job="held")
     assert working.result(wanted)["state"] == "succeeded"
     assert [it.data for it in group.starts("held")] == ['"wanted"']
+
+
+def test_a_child_runs_once_whichever_release_ran_each_parent(released, group, server):
+    old, new = group.add(server.url), group.add(server.url)
+    for name in ("left", "right"):
+        group.job(name)
+    group.job("single", depends_on=["left"])
+    group.job("joined", depends_on=["left", "right"])
+    released.start(old)
+    group.start([new])
+    until(lambda: cluster_of(old)["connected"], "a connection")
+    for turn, (first, second) in enumerate(product(group, repeat=2), 1):
+        first.ask("trigger", job="left")
+        for host in group:
+            host.wait_for("single", count=turn)
+        await_sent(*group)
+        assert len(group.starts("joined")) == turn - 1
+        second.ask("trigger", job="right")
+        for host in group:
+            host.wait_for("joined", count=turn)
+    await_sent(*group)
+    assert len(group.starts("single")) == len(group.starts("joined")) == 4

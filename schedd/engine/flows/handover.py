@@ -2,7 +2,17 @@
 
 from dataclasses import replace
 
-from schedd.engine import capacity, imports, launches, outcomes, plans, steering, transitions
+from schedd.engine import (
+    backfill,
+    registry,
+    capacity,
+    imports,
+    launches,
+    outcomes,
+    plans,
+    steering,
+    transitions,
+)
 from schedd.engine.actions import FlowCopy, OpenRun, Reported
 from schedd.engine.flows import fanout, groups, listeners, progress, rules
 from schedd.engine.flows.loaded import LoadedFlow
@@ -69,6 +79,8 @@ def give_up(engine: EngineState, flow: Flow, reason: str) -> None:
     for number, allocation in engine.allocations.items():
         if allocation.runs[number].flow == flow.id:
             launches.stop(engine, allocation.runs[number], reason)
+    backfill.go_on_later(engine, flow.job)
+    registry.drop_retired(engine)
 
 
 def follow(engine: EngineState, run: RunRecord, children: list[str]) -> None:
@@ -81,14 +93,24 @@ def follow(engine: EngineState, run: RunRecord, children: list[str]) -> None:
     flow = listeners.begin(engine, first.job, run)
     loaded = LoadedFlow(engine, flow)
     parent = replace(loaded.steps[flow.job], job=run.job)
-    if first is not entry:  # one step's result says nothing of its file's slot
+    others = [it.name for it in plans.children_of(engine, run.job) if it.name not in children]
+    if others or first.job.steps:  # so its success is not that of the slot
         flow.slot = None
         listeners.save_flow(engine, flow)
-    others = [it.name for it in plans.children_of(engine, run.job) if it.name not in children]
     for name in (flow.job, *loaded.plan[flow.job].members, *others):
         if name != run.job:
             loaded.save(Step(flow.id, name, "absent"))
     listeners.end_step(engine, parent, run, None)
+    progress.advance_one(engine, flow.id)
+
+
+def is_part(loaded: LoadedFlow) -> bool:
+    """Whether `follow` began the flow, and another one has the rest of what follows its run."""
+    first, absent = loaded.flow.job, (it for it in loaded.steps.values() if it.state == "absent")
+    nodes = (loaded.plan[step.job] for step in absent)
+    return loaded.flow.slot is None and any(
+        it.group == first or it.parents == [first] for it in nodes
+    )
 
 
 def supersede(engine: EngineState, name: str, begun: float) -> None:

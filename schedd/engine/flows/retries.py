@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from schedd.engine import plans, steering
 from schedd.engine.actions import Retry
+from schedd.engine.flows import handover
 from schedd.engine.flows.listeners import save_flow
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.state import EngineState
@@ -125,6 +126,8 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
             raise Conflict(f"{name} is still going in flow {flow.id}. Wait for it, or cancel it.")
     if first := engine.store.get(flow.id):
         steering.check_key(engine, first)
+        if handover.is_part(loaded) and not repeated.isdisjoint(_named(loaded, flow.job)):
+            raise Conflict(f"Run {first.id} has its flow on {first.host}. Give the command there.")
     again = repeated | following
     retry.flows[flow.id] = [
         it for it, node in loaded.plan.items() if it in again and not node.members
