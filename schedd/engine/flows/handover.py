@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from schedd.engine import (
     backfill,
-    registry,
     capacity,
     imports,
     launches,
     outcomes,
     plans,
+    registry,
     steering,
     transitions,
 )
