@@ -17,6 +17,10 @@ _KINDS = {dict: "an object", str: "a string", bool: "true or false", type(None):
 
 def begin(loaded: LoadedFlow, step: Step) -> None:
     parent = loaded.plan[step.job].for_each or ""
+    if parent in loaded.steps and loaded.steps[parent].state not in ("succeeded", "absent"):
+        step.state, step.cause = "failed", rules.cause_of(step.job, "failed", None)
+        step.reason = f"for_each needs a list, and {parent} has no result, as it did not succeed"
+        return loaded.record(step, "failed", "attempt")
     if parent in loaded.steps and loaded.steps[parent].items:
         count = loaded.steps[parent].items
     elif isinstance(value := _listed(loaded, step), list):

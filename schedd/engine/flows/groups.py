@@ -55,6 +55,8 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     engine, members = loaded.engine, set(loaded.plan[name].members)
     steps = [step for step in loaded.steps.values() if step.job in members]
     state, telling = rules.overall(steps, {it: loaded.plan[it].when for it in members})
+    if loaded.steps[name].cancels and state != "failed":  # even if each step was spared
+        state = "cancelled"
     run.finished, run.reason_code, outputs = engine.now, "attempt", {}
     if state == "succeeded" and telling:
         run.reason_code = None

@@ -55,7 +55,7 @@ def settle(engine: EngineState, child: str, state: str) -> None:
     flows, join = engine.store.flows, Join.parse(state)
     flows.set_join(child, state)
     engine.changed_flows.update({step.flow: None for step in flows.joining(child)})
-    if entry := engine.jobs.get(child):
+    if (entry := engine.jobs.get(child)) and entry.job.depends_on:  # it may have been edited
         missing = rounds.missing(join, _timetables(engine, entry.job.depends_on), engine.now)
         is_open = not all(arrival.is_used for arrival in join.arrivals.values())
         entry.state.parents_awaited = json.dumps(missing) if is_open else ""

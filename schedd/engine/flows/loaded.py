@@ -43,9 +43,9 @@ class LoadedFlow:
         """Ask for runs of the step. Returns the id of the first."""
         return admission.submit(self.engine, self._request(step, first_item), items).id
 
-    def hold(self, step: Step) -> RunRecord:
+    def hold(self, step: Step, data: str | None) -> RunRecord:
         """Ask for a run of the step that waits for approval."""
-        return admission.submit(self.engine, self._request(step)._replace(due=math.inf))
+        return admission.submit(self.engine, self._request(step)._replace(due=math.inf), [data])
 
     def record(
         self, step: Step, state: State, code: ReasonCode | None, result: str | None = None

@@ -124,7 +124,11 @@ def _consider(loaded: LoadedFlow, step: Step) -> None:
     if node.group and not groups.running(loaded, node.group):
         if (group := steps[node.group]).has_ended:  # and its record is that of its steps too
             state = "held_back" if group.state in (*FAILED, "cancelled") else group.state
-            loaded.save(replace(group, job=name, state=state, run=None, outside=None))
+            step = replace(group, job=name, state=state, run=None, outside=None)
+            if state == "succeeded":  # by the time that it ran, the file had a command
+                step.state, step.result_bytes = "skipped", 0
+                step.reason = step.cause = f"{node.group} no longer has steps"
+            loaded.save(step)
         return
     inside = [steps[parent] for parent in node.parents if parent in steps]
     present = [parent for parent in inside if parent.state != "absent"]
@@ -195,14 +199,14 @@ def _start(loaded: LoadedFlow, step: Step) -> None:
         if run.id == flow.id:
             run.data = flow.data
         return steering.retry_run(engine, run)
+    data = flow.data if node.group == flow.job and not node.parents else None
     if node.approve and not step.is_approved:
-        step.run = (run := loaded.hold(step)).id
+        step.run = (run := loaded.hold(step, data)).id
         _ask_for_approval(loaded, run)
     elif node.for_each:
         return fanout.begin(loaded, step)
     else:
-        is_first = node.group == flow.job and not node.parents
-        step.run = loaded.submit(step, [flow.data if is_first else None])
+        step.run = loaded.submit(step, [data])
     step.state = "open"
     loaded.save(step)
     if engine.jobs[step.job].job.overlap == "wait":

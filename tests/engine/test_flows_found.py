@@ -1,0 +1,56 @@
+"""Faults of flows that the simulation found, each cut down to its cause."""
+
+from tests.engine.flows import order, starts, states
+
+
+def test_a_first_step_that_was_approved_has_the_flow_s_data(host, work):
+    host.write("etl", steps={"load": {"approve": True}})
+    flow = host.call("enqueue", "etl", {"region": "eu"})
+    host.call("approve", flow)
+    assert [it.data for it in starts(host, "etl:load")] == [{"region": "eu"}]
+
+
+def test_a_step_that_failed_gives_no_list_to_one_that_always_runs(host, work):
+    steps = {"list": {}, "get": {"for_each": "list"}, "put": {"for_each": "get", "when": "always"}}
+    host.write("etl", steps=steps)
+    work.results["etl:list"] = [1, 2]
+    work.fail("etl:get")
+    host.call("trigger", "etl")
+    host.run_for(10)
+    assert order(host) == ["list", "get", "get"]
+    [run] = host.runs("etl:put")
+    assert run["state"] == "failed"
+    assert "etl:get has no result" in run["reason"]
+
+
+def test_a_join_may_lose_its_parents_while_one_of_them_runs(host, work):
+    host.write("left")
+    host.write("right")
+    host.write("join", depends_on=["left", "right"])
+    host.call("trigger", "left")
+    host.write("join")
+    host.run_for(10)
+    assert host.is_up
+    assert (states(host, "left"), states(host, "join")) == (["succeeded"], [])
+
+
+def test_a_step_has_not_succeeded_if_its_file_ran_as_a_command(host, work):
+    host.write("dump")
+    host.write("etl", depends_on=["dump"], steps={"load": {}})
+    host.write("report", depends_on=["etl:load"])
+    host.call("trigger", "dump")
+    host.write("etl", depends_on=["dump"])
+    host.run_for(10)
+    assert order(host) == ["dump", "etl"]
+    assert host.runs("report")[0]["reason"] == "etl no longer has steps"
+
+
+def test_a_flow_that_is_cancelled_as_it_tidies_up_holds_its_children_back(host, work):
+    host.write("etl", steps={"load": {}, "tidy": {"when": "always"}})
+    host.write("report", depends_on=["etl"])
+    flow = host.call("trigger", "etl")
+    host.run_for(1.5)
+    host.call("cancel", flow)
+    host.run_for(10)
+    assert (states(host, "etl:tidy"), states(host, "etl")) == (["succeeded"], ["cancelled"])
+    assert host.runs("report")[0]["held_back"]
