@@ -7,10 +7,12 @@ import random
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from tests.simulation.drawn_files import made_valid
 from tests.simulation.host import NOON, instant
 from tests.simulation.model import schedules
 
 JOBS = ("j1", "j2", "j3", "j4")
+STEP_NAMES = "abcde"
 _TOGETHER = {"schedule", "spread", "except"}  # valid only in some combinations
 
 # Each is ten minutes before the zone's clocks change.
@@ -27,7 +29,9 @@ class Case(NamedTuple):
     start: int
     hosts: int
     settings: dict
-    behaviours: dict  # job -> how its attempts go, in rotation: (seconds, outcome)
+    # A job, a step's short name or "only_if" -> how its attempts go, in rotation: the seconds, an
+    # outcome or an exit status, and the length of the list that is the result or "object" or None
+    behaviours: dict
     steps: list  # (host's number, a method of Player, its arguments...)
 
     def __str__(self):
@@ -68,12 +72,37 @@ DRAWN_KEYS = {
     "expect_success_within": (0.1, lambda draw: draw.time(10, 45)),
     "ping": (0.1, lambda draw: "http://localhost/ping"),
     "description": (0.1, lambda draw: draw.pick("one thing", "another")),
+    "only_if": (0.08, lambda draw: "true"),
+    "wait_up_to": (0.5, lambda draw: draw.time(2, 9)),
+    "success_codes": (0.1, lambda draw: draw.pick([0, 3], [3])),
+    "no_retry_codes": (0.1, lambda draw: draw.pick([1], [64])),
+    "steps": (0.03, lambda draw: draw.steps()),
+    "when": (0.25, lambda draw: draw.pick("success", "failure", "always", "always")),
+    "for_each": (0.15, lambda draw: draw.pick(*draw.parents() or [[]])),
+    "approve": (0.1, lambda draw: True),
+}
+# The same for a step, where they differ. The others that a step may have are drawn as for a job.
+STEP_KEYS = {
+    "after": (0.5, lambda draw: draw.earlier_steps(0, 1, 1, 2, 2)),
+    "for_each": (0.25, lambda draw: draw.pick(*draw.earlier_steps(1) or [[]])),
+    "when": DRAWN_KEYS["when"],
+    "approve": DRAWN_KEYS["approve"],
+    "enabled": (0.03, lambda draw: False),
+    "overlap": (0.08, lambda draw: "wait"),
+    **{key: (0.06, DRAWN_KEYS[key][1]) for key in ("worker", "timeout", "lock", "rate_limit")},
+    **{key: (0.15, DRAWN_KEYS[key][1]) for key in ("concurrency", "retries")},
+    **{
+        key: DRAWN_KEYS[key] for key in ("only_if", "wait_up_to", "success_codes", "no_retry_codes")
+    },
 }
 
 _POLICIES = [
     *("depends_on", "worker", "timeout", "concurrency", "lock", "rate_limit", "rate_limit"),
     *("retries", "retries", "pause_after_failures", "notify", "expect_success_within"),
+    "only_if",
 ]
+
+_FLOW_POLICIES = ["for_each", "approve", "when", "notify"]
 
 # The runner alone acts on these. All that the scheduler sees of them is how an attempt ends.
 KEYS_OF_THE_PROCESS = {
@@ -87,6 +116,11 @@ KEYS_OF_ACCESS = {"enqueue_users"}
 
 def draw_case(seed, hosts=1):
     return _Draw(seed, hosts).case()
+
+
+def draw_flows(seed, hosts=1):
+    """A case in which most jobs are linked or have steps."""
+    return _FlowDraw(seed, hosts).case()
 
 
 class _Draw:
@@ -103,6 +137,7 @@ class _Draw:
         self.favourites = self.random.sample(_POLICIES, 2)
         self.failure_rate = self.pick(0.1, 0.4, 0.8)
         self.job = self.jobs[0]  # the one that is being drawn
+        self.step, self.files = None, {}  # likewise, and each job's latest keys
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -123,13 +158,42 @@ class _Draw:
 
     def parents(self):
         earlier = self.jobs[: self.jobs.index(self.job)]
-        return self.random.sample(earlier, min(len(earlier), self.pick(1, 1, 2)))
+        chosen = self.random.sample(earlier, min(len(earlier), self.pick(1, 1, 2, 2, 3)))
+        return [self.target(job, 0.25) for job in chosen]
+
+    def target(self, job, share=0.4):
+        """The job, or now and then one of its steps."""
+        steps = self.files.get(job, {}).get("steps")
+        return f"{job}:{self.pick(*steps)}" if steps and self.random.random() < share else job
+
+    def earlier_steps(self, *counts):
+        earlier = STEP_NAMES[: STEP_NAMES.index(self.step)]
+        return self.random.sample(earlier, min(len(earlier), self.pick(*counts)))
+
+    def step_keys(self):
+        keys = {
+            key: value(self)
+            for key, (share, value) in STEP_KEYS.items()
+            if self.random.random() < share
+        }
+        return {key: value for key, value in keys.items() if value != [] or key == "after"}
+
+    def steps(self):
+        names = STEP_NAMES[: self.pick(1, 2, 3, 4, 5)]
+        return dict(zip(names, [self.step_keys() for self.step in names], strict=True))
+
+    def share(self, key):
+        return 0.9 if key in self.favourites else DRAWN_KEYS[key][0]
+
+    def file(self):
+        self.files[self.job] = made_valid(self.keys())
+        return self.files[self.job]
 
     def keys(self):
         keys = {
             key: value(self)
-            for key, (share, value) in DRAWN_KEYS.items()
-            if self.random.random() < (0.9 if key in self.favourites else share)
+            for key, (_, value) in DRAWN_KEYS.items()
+            if self.random.random() < self.share(key)
         }
         if "spread" in keys:  # the jobs of a pool have one interval
             keys["schedule"] = "every 10s" if self.unit == 1 else "every 47s"
@@ -145,16 +209,26 @@ class _Draw:
     def behaviour(self):
         seconds = self.time(0.003, 0.003, 0.4, 0.4, 1.3, 3.1, 6.7, 23.3)
         outcome = "failed" if self.random.random() < self.failure_rate else "succeeded"
-        return round(seconds, 3), self.pick(*[outcome] * 7, "ignores TERM")
+        outcome = self.pick(*[outcome] * 30, *["ignores TERM"] * 4, "bad_result", 3, 64)
+        return round(seconds, 3), outcome, self.pick(0, 1, 2, 2, 2, 3, 4, 7, "object", None)
+
+    def answer(self):
+        outcome = self.pick(*["succeeded", "failed"] * 5, 127)
+        return round(self.time(0.003, 0.4, 3.1), 3), outcome
+
+    def kinds(self, table):
+        """Leaving out most kinds of step makes long sequences of the others likely."""
+        return self.random.sample(list(table), self.pick(3, 5, 8, 16))
 
     def case(self):
         behaviours = {
-            job: [self.behaviour() for _ in range(self.pick(1, 2, 3, 5))] for job in self.jobs
+            name: [self.behaviour() for _ in range(self.pick(1, 2, 3, 5))]
+            for name in (*self.jobs, *STEP_NAMES)
         }
-        steps = [(0, "write", self.job, self.keys()) for self.job in self.jobs]
-        # Leaving out most kinds of step makes long sequences of the others likely.
+        behaviours["only_if"] = [self.answer() for _ in range(self.pick(1, 2, 5))]
+        steps = [(0, "write", self.job, self.file()) for self.job in self.jobs]
         table = STEPS | (CLUSTER_STEPS if self.hosts > 1 else SINGLE_HOST_STEPS)
-        kinds = self.random.sample(list(table), self.pick(3, 5, 8, 16))
+        kinds = self.kinds(table)
         for _ in range(self.pick(10, 20, 30) // min(2, self.hosts)):
             [kind] = self.random.choices(kinds, [table[kind][0] for kind in kinds])
             host, self.job = self.random.randrange(self.hosts), self.pick(*self.jobs)
@@ -185,6 +259,20 @@ class _Draw:
             return self.job, {key: self.pick(False, True, True)}
         return self.job, {key: keys.get(key, "edited")}
 
+    def edit_step(self):
+        self.step = self.pick(*STEP_NAMES)
+        return self.job, self.step, self.pick(None, self.step_keys(), self.step_keys())
+
+    def trigger(self):
+        options = {"data": True, "back": self.time(1, 12, 60)}
+        options = {name: value for name, value in options.items() if self.random.random() < 0.2}
+        return self.pick(*[self.target(self.job, 0.05)] * 9, "@notify"), options
+
+    def backfill(self):
+        options = {"all": True, "parallel": self.pick(2, 3)}
+        options = {name: value for name, value in options.items() if self.random.random() < 0.4}
+        return self.job, self.time(1, 1, 20, 100), self.time(15, 60), options
+
     def enqueue(self):
         options = {"count": 4, "delay": self.time(2, 15), "priority": self.pick(-1, 5)}
         options = {name: value for name, value in options.items() if self.random.random() < 0.3}
@@ -193,14 +281,61 @@ class _Draw:
         return self.job, options
 
     def job_or_all(self):
-        return (self.pick(self.job, self.job, None),)
+        return (self.pick(self.job, self.target(self.job), None),)
 
     def run(self):
         """A job, and how far back in its history."""
-        return self.job, self.pick(0, 0, 1, 2, 4)
+        return self.target(self.job), self.pick(0, 0, 1, 2, 4)
 
     def crash_point(self):
         return self.pick("before commit", "after commit")
+
+
+class _FlowDraw(_Draw):
+    def __init__(self, seed, hosts):
+        super().__init__(seed + 10**6, hosts)
+        self.shape = self.pick("steps", "steps", "links", "links", "join", "join", "mixed")
+        self.jobs = JOBS[: self.pick(1, 1, 2) if self.shape == "steps" else self.pick(3, 3, 4)]
+        self.favourites = self.random.sample([*_POLICIES, *_FLOW_POLICIES], self.pick(0, 1, 2))
+        self.failure_rate = self.pick(0.05, 0.2, 0.4)
+        self.timetables = [super(_FlowDraw, self).schedule() for _ in range(self.pick(1, 2, 2))]
+        self.scheduled_share = self.pick(0, 0.7, 1, 1)
+
+    def is_source(self):
+        return self.job in self.jobs[: 2 if self.shape == "join" else 1]
+
+    def schedule(self):
+        return self.pick(*self.timetables)
+
+    def parents(self):
+        if self.shape == "join" and self.job == JOBS[2]:
+            return [self.target(job, 0.25) for job in self.random.sample(JOBS[:2], 2)]
+        return super().parents()
+
+    def share(self, key):
+        shares = {
+            "schedule": self.scheduled_share if self.is_source() else 0.05,
+            "depends_on": 0 if self.is_source() else 0.95,
+            "steps": {"steps": 0.9, "mixed": 0.5}.get(self.shape, 0.1),
+            "concurrency": 0.4,
+        }
+        is_rare = (
+            key not in self.favourites and super().share(key) <= 0.15 and key not in _FLOW_POLICIES
+        )
+        return shares.get(key, super().share(key) / (1 + 2 * is_rare))
+
+    def behaviour(self):
+        seconds, *rest = super().behaviour()
+        return min(seconds, self.time(1.3, 6.7, 30)), *rest
+
+    def kinds(self, table):
+        favoured = ["approve", "retry", "retry_run", "retry_from", "cancel_run", "backfill"]
+        kinds = self.random.sample(list(table), self.pick(1, 3, 6, 12))
+        return [
+            self.pick("trigger", "trigger", "enqueue"),
+            *kinds,
+            *self.random.sample(favoured, 3),
+        ]
 
 
 def _nothing(draw):
@@ -209,13 +344,16 @@ def _nothing(draw):
 
 # A method of Player: its weight, and its arguments.
 STEPS = {
-    "write": (2, lambda draw: (draw.job, draw.keys())),
+    "write": (2, lambda draw: (draw.job, draw.file())),
     "edit": (4, _Draw.edit),
+    "edit_step": (2, _Draw.edit_step),
     "remove": (2, lambda draw: (draw.job,)),
     "put_back": (3, lambda draw: (draw.job,)),
     "reload": (1, _nothing),
     "enqueue": (6, _Draw.enqueue),
-    "trigger": (6, lambda draw: (draw.pick(*[draw.job] * 9, "@notify"),)),
+    "trigger": (6, _Draw.trigger),
+    "backfill": (2, _Draw.backfill),
+    "approve": (3, lambda draw: (draw.pick(0, 0, 1), draw.pick(False, True))),
     "wait": (1, _Draw.run),
     "pause": (2, _Draw.job_or_all),
     "resume": (3, _Draw.job_or_all),
@@ -223,6 +361,7 @@ STEPS = {
     "cancel_run": (2, _Draw.run),
     "retry": (3, _Draw.job_or_all),
     "retry_run": (4, _Draw.run),
+    "retry_from": (2, lambda draw: (*draw.run(), draw.target(draw.pick(*draw.jobs), 0.8))),
     "stop": (2, _nothing),
     "kill": (2, _nothing),
     "crash": (4, lambda draw: (draw.crash_point(), draw.pick(1, 1, 2, 3, 5))),
@@ -253,9 +392,12 @@ OPERATIONS = {
     "pause": ["pause"],
     "resume": ["resume"],
     "cancel": ["cancel", "cancel_run"],
-    "retry_runs": ["retry", "retry_run"],
+    "retry_runs": ["retry", "retry_run", "retry_from"],
+    "retry": ["retry"],  # the same, with the reply of 0.1.0
+    "backfill": ["backfill"],
+    "approve": ["approve"],
     "reload": ["reload"],
     "hold": ["run_once"],
     "wait_for_reports": ["wait"],
 }
-OPERATIONS_THAT_ONLY_READ = {"status", "wait"}
+OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows"}

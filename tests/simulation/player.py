@@ -5,16 +5,20 @@ from contextlib import suppress
 from itertools import cycle
 
 from schedd import ScheddError
+from schedd.engine.flows import fanout
+from tests.simulation.drawn_files import made_valid
+from tests.simulation.model import schedules
 from tests.simulation.model.cluster import LEASE, NEWS, ClusterModel
 from tests.simulation.model.common import ORPHAN_SECONDS
 from tests.simulation.model.host import HostModel
 from tests.simulation.network import Network
 from tests.simulation.runner import Behaviour
-from tests.simulation.world import World, taking
+from tests.simulation.world import World
 from tests.support import scratch_folder
 
 # The daemon tries again within these times
 _RUNNER_SECONDS, _DISK_SECONDS = 1.1, 2.1
+_ITEMS_A_PART = 3
 
 
 def play(case, server=None, ignored=()):
@@ -33,13 +37,26 @@ def play(case, server=None, ignored=()):
         return player.model.counts
 
 
+def _result(number, size="object"):
+    """One that no other attempt has, unless it is empty."""
+    if size == "object":
+        return {"attempt": number}
+    return None if size is None else [f"{number}.{item}" for item in range(size)]
+
+
+def _with_program(keys):
+    return keys | ({"entrypoint": "tasks:work"} if keys.get("worker") == "warm" else {})
+
+
 class Player:
     def __init__(self, world, case, ignored):
         self.world, self.case = world, case
         self.files, self.removed, self._versions = {}, {}, {}
         self.settings = case.settings
         self._attempts, self._serial = Counter(), 0
-        world.behave = self._behave
+        self._behaviours, self._usual_seconds = case.behaviours, 0.4
+        world.behave = world.answer = self._behave
+        world.patch.setattr(fanout, "ITEMS_A_PART", _ITEMS_A_PART)
         stalls = cycle([False] * 4 + [True])
         world.is_stalled = lambda spec: next(stalls)
         self.set_up(ignored)
@@ -49,12 +66,16 @@ class Player:
         self.model = HostModel(self.world, self.case.settings, ignored)
 
     def _behave(self, process):
-        rotation = self.case.behaviours.get(process.job) or [(0.4, "succeeded")]
-        seconds, outcome = rotation[self._attempts[process.job] % len(rotation)]
-        self._attempts[process.job] += 1
+        kind = "only_if" if process.is_condition else process.job.rpartition(":")[2]
+        rotation = self._behaviours.get(kind) or [(self._usual_seconds, "succeeded", 2)]
+        seconds, outcome, *size = rotation[self._attempts[kind] % len(rotation)]
+        self._attempts[kind] += 1
+        behaviour = Behaviour(seconds, result=_result(self._attempts.total(), *size))
         if outcome == "ignores TERM":
-            return Behaviour(seconds, ignores_term=True)
-        return Behaviour(seconds, outcome)
+            return behaviour._replace(ignores_term=True)
+        if isinstance(outcome, int):
+            return behaviour._replace(exit_code=outcome)
+        return behaviour._replace(outcome=outcome)
 
     def take(self, number, step, *arguments):
         self.host = self.world.hosts[number % len(self.world.hosts)]
@@ -62,7 +83,7 @@ class Player:
         getattr(self, step)(*arguments)
         if before == (self.world.now, self.host.turns) and not self.model.has_news:
             return  # such as a start of a daemon that runs
-        while any(map(self._has_just_ended_unwatched, self.world.starts)):
+        while any(map(self._has_just_ended_unwatched, self.world.starts + self.world.conditions)):
             self.world.run_for(ORPHAN_SECONDS)
         self.model.check()
 
@@ -72,7 +93,7 @@ class Player:
 
     def finish(self):
         """Take away all that holds a run back. Every backlog must then drain."""
-        self.world.behave = taking(0.01)
+        self._behaviours, self._usual_seconds = {}, 0.01
         for number in range(len(self.world.hosts)):
             self.take(number, "start")
         for job in sorted(self.files | self.removed):
@@ -83,6 +104,9 @@ class Player:
 
     def drain(self):
         self.take(0, "pass_time", 12 * 3600)
+        while self._awaiting_approval():
+            self.take(0, "approve", 0, False)
+            self.take(0, "pass_time", 3600)
 
     def _note(self, event, *facts):
         self.model.note(self.host, event, *facts)
@@ -100,8 +124,12 @@ class Player:
         result = self.host.command(verb, "--all")
         return ScheddError(result.output) if result.exit_code else None
 
+    def _runs_of(self, job):
+        runs = (run for run in self.host.runs() if not run["job"].startswith("@"))
+        return [run for run in runs if job in (None, run["job"])]
+
     def _run_of(self, job, back):
-        runs = [run for run in self.host.runs() if run["job"] == job]
+        runs = self._runs_of(job)
         return runs[-1 - back % len(runs)] if runs else None
 
     # Time
@@ -115,19 +143,26 @@ class Player:
     # Files
 
     def write(self, job, keys):
-        self.files[job] = keys
+        self.files[job] = keys = made_valid(keys)
         self._serial += 1
         self._versions[job] = str(self._serial)
-        is_warm = keys.get("worker") == "warm"
-        program = {"entrypoint": "tasks:work"} if is_warm else {}
+        table = _with_program(keys)
+        if "steps" in keys:
+            table["steps"] = {name: _with_program(own) for name, own in keys["steps"].items()}
         for host in self.world.hosts:
             self.model.note(host, "written", job, keys | {"version": self._versions[job]})
         for host in self.world.hosts:
-            host.write(job, **program, **keys, env={"VERSION": self._versions[job]})
+            host.write(job, **table, env={"VERSION": self._versions[job]})
 
     def edit(self, job, keys):
         if job in self.files:
             self.write(job, self.files[job] | keys)
+
+    def edit_step(self, job, step, keys):
+        """Change or add a step, or with None take it out."""
+        if steps := self.files.get(job, {}).get("steps"):
+            steps = steps | {step: keys and steps.get(step, {}) | keys}
+            self.edit(job, {"steps": {name: it for name, it in steps.items() if it is not None}})
 
     def remove(self, job):
         if job in self.files:
@@ -168,9 +203,36 @@ class Player:
                 reply = reply if isinstance(reply, ScheddError) else reply[0]
             self._note("enqueued", job, items, plain, reply)
 
-    def trigger(self, job):
+    def trigger(self, job, options=()):
+        """The option `back` is how many seconds ago its slot is, at least."""
         if self.host.is_up:
-            self._note("triggered", job, self._attempt("trigger", job))
+            self._serial += 1
+            data, slot = self._serial if "data" in options else None, None
+            if "back" in options:
+                slot = int(self.host.now) - options["back"]
+                slot = [slot, *schedules.slots(self.files.get(job, {}), slot - 300, slot)][-1]
+            given = {"slot": slot, "data": data}
+            given = {name: value for name, value in given.items() if value is not None}
+            self._note("triggered", job, slot, data, self._attempt("trigger", job, **given))
+
+    def backfill(self, job, back, seconds, options):
+        if self.host.is_up:
+            last = int(self.host.now) - back
+            first = [last, *schedules.slots(self.files.get(job, {}), last - seconds, last)[:-7:-1]][
+                -1
+            ]
+            reply = self._attempt("backfill", job, first, last, **options)
+            self._note("backfilled", job, first, last, options, reply)
+
+    def _awaiting_approval(self):
+        return [run for run in self.host.runs() if run["awaits_approval"]]
+
+    def approve(self, back, by_flow):
+        """With nothing to approve, it tries another run."""
+        if self.host.is_up and (runs := self._awaiting_approval() or self._runs_of(None)):
+            run = runs[-1 - back % len(runs)]
+            run = self.host.run(run["flow"]) if by_flow and run["flow"] else run
+            self._note("approved", run, self._attempt("approve", run["id"]))
 
     def wait(self, job, back):
         if self.host.is_up and (run := self._run_of(job, back)):
@@ -179,7 +241,7 @@ class Player:
                 self.model.compare_reply(record, self.host.run(run["id"]))
 
     def run_once(self, job, seconds):
-        if (keys := self.files.get(job)) is not None:
+        if (keys := self.files.get(job)) is not None and "steps" not in keys:
             spec = {"env": {"VERSION": self._versions[job]}, "lock": keys.get("lock")}
             limits = keys.get("concurrency", 1), self.settings.get("locks", {})
             self.host.run_once(job, seconds, spec, *limits)
@@ -202,9 +264,12 @@ class Player:
         if self.host.is_up:
             self._note("retried_job", job, self._steer("retry", job))
 
-    def retry_run(self, job, back):
+    def retry_run(self, job, back, step=None):
         if self.host.is_up and (run := self._run_of(job, back)):
-            self._note("retried_run", run, self._attempt("retry", run["id"]))
+            reply = self._attempt("retry", run["id"], **({"from_step": step} if step else {}))
+            self._note("retried_run", run, step, reply)
+
+    retry_from = retry_run
 
     # The daemon and the machine
 

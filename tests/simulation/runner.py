@@ -57,6 +57,7 @@ class Process:
     exit_code: int | None = None
     is_condition: bool = False  # it is the job's `only_if`
     order: list | None = None  # the Attempt that the daemon sent
+    is_head = False  # see model/heads.py
 
     @property
     def job(self):

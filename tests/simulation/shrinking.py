@@ -70,11 +70,18 @@ def _simpler(case):
             shorter = rotation[:position] + rotation[position + 1 :]
             yield case._replace(behaviours=case.behaviours | {job: shorter})
     for position, step in enumerate(case.steps):
-        for keys in _without_a_key(step[-1]) if isinstance(step[-1], dict) else ():
+        for keys in _with_less(step[-1]) if isinstance(step[-1], dict) else ():
             steps = [*case.steps[:position], (*step[:-1], keys), *case.steps[position + 1 :]]
             yield case._replace(steps=steps)
     if case.hosts > 2:
         yield case._replace(hosts=case.hosts - 1)
+
+
+def _with_less(table):
+    yield from _without_a_key(table)
+    for key, value in table.items():
+        for less in _with_less(value) if isinstance(value, dict) else ():
+            yield table | {key: less}
 
 
 def _without_a_key(table):

@@ -1,6 +1,6 @@
 import pytest
 
-from schedd.config.job import Job
+from schedd.config.job import FILE_KEYS
 from schedd.control.operation import OPERATIONS
 from schedd.daemon import requests  # noqa: F401 (it registers the last of the operations)
 from tests.cluster.servers import Server
@@ -24,8 +24,14 @@ def server(scratch):
 
 
 def test_each_key_is_drawn_or_cannot_affect_a_decision():
-    listed = [*cases.DRAWN_KEYS, *cases.KEYS_OF_THE_PROCESS, *cases.KEYS_OF_ACCESS]
-    assert sorted(listed) == sorted(Job.KEYS), "give a new key its place in cases.py and the models"
+    listed = [
+        *cases.DRAWN_KEYS | cases.STEP_KEYS,
+        *cases.KEYS_OF_THE_PROCESS,
+        *cases.KEYS_OF_ACCESS,
+    ]
+    assert sorted(listed) == sorted(FILE_KEYS), (
+        "give a new key its place in cases.py and the models"
+    )
 
 
 def test_each_operation_is_drawn_or_only_reads():
@@ -35,6 +41,7 @@ def test_each_operation_is_drawn_or_only_reads():
 
 def test_the_seeds_in_use_reach_every_key_and_step():
     drawn = [cases.draw_case(seed, hosts) for hosts in (1, 2) for seed in range(40)]
+    drawn += map(cases.draw_flows, range(40))
     steps = [step for case in drawn for step in case.steps]
     assert {key for step in steps if step[1] == "write" for key in step[3]} == {*cases.DRAWN_KEYS}
     wanted = {*cases.STEPS, *cases.SINGLE_HOST_STEPS, *cases.CLUSTER_STEPS}
@@ -44,10 +51,18 @@ def test_the_seeds_in_use_reach_every_key_and_step():
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(120, 5000), 20)
+@batches(size(60, 5000), 20)
 def test_one_host_keeps_the_promises(seeds):
     for seed in seeds:
         check(cases.draw_case(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(60, 5000), 20)
+def test_one_host_carries_flows_on(seeds):
+    for seed in seeds:
+        check(cases.draw_flows(seed))
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ from collections import Counter, defaultdict
 from schedd import ScheddError
 from tests.simulation.host import instant
 from tests.simulation.model import schedules
-from tests.simulation.model.common import DEFAULTS, OPEN, ROUNDING, Model, rate_of
+from tests.simulation.model.common import OPEN, ROUNDING, Model, rate_of
+from tests.simulation.model.files import DEFAULTS
 
 LEASE = 10
 NEWS = 3  # a host in contact hears within this time of what another has done
@@ -92,10 +93,10 @@ class ClusterModel(Model):
             member.files.pop(job, None)
             self.ever_lacking.add(job)
         else:
-            if keys["version"] not in self.versions:
-                self.versions[keys["version"]] = DEFAULTS | keys
-                self.history[job].append(self.versions[keys["version"]])
-            member.files[job] = self.versions[keys["version"]]
+            if (job, keys["version"]) not in self.versions:
+                self.versions[job, keys["version"]] = DEFAULTS | keys
+                self.history[job].append(DEFAULTS | keys)
+            member.files[job] = self.versions[job, keys["version"]]
             if "pause_after_failures" in keys:
                 self.may_be_paused.add(job)
         if "down" not in member.obstacles:

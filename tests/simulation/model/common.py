@@ -9,19 +9,6 @@ from collections import Counter, defaultdict
 
 from tests.simulation.model import schedules
 
-DEFAULTS = {
-    "enabled": True,
-    "catch_up": "latest",
-    "catch_up_within": 3600,
-    "concurrency": 1,
-    "overlap": "skip",
-    "run_on": "one",
-    "retries": 0,
-    "retry_delay": 10,
-    "retry_backoff": 2,
-    "retry_max_delay": 3600,
-    "notify_on": ["failure", "recovery", "overdue"],
-}
 FAILED = {"failed", "timed_out", "lost"}
 OPEN = {"waiting", "running"}
 ROUNDING = 0.002  # reports give times to the millisecond
@@ -52,9 +39,10 @@ class Model:
         self.counts = Counter()
         self.alive = []
         self.starts_of = defaultdict(list)  # job -> processes
-        self.versions = {}  # the version in a process's environment -> its job's keys
+        self.tries_of = defaultdict(list)  # and those of its `only_if`
+        self.versions = {}  # a job, and the version in a process's environment -> its keys
         self._events = []
-        self._starts_seen = self._deliveries_seen = 0
+        self._starts_seen = self._conditions_seen = self._deliveries_seen = 0
 
     def require(self, condition, rule, detail=""):
         if not condition and rule not in self.ignored:
@@ -82,13 +70,15 @@ class Model:
         return bool(self._events or self.new_starts())
 
     def new_starts(self):
-        return self.world.starts[self._starts_seen :]
+        world = self.world
+        return world.conditions[self._conditions_seen :] + world.starts[self._starts_seen :]
 
     def replay(self):
         """Go through all that has happened since the last call, in order."""
         world = self.world
         starts, self._starts_seen = self.new_starts(), len(world.starts)
-        for process in starts:
+        self._conditions_seen = len(world.conditions)
+        for process in sorted(starts, key=lambda it: it.pid):
             self.expect(process.began, STARTS, self._start, process)
         for process in self.alive + starts:
             if process.ends <= world.now:
@@ -111,7 +101,7 @@ class Model:
         self.counts["attempts"] += 1
         if process.run:
             self.on_start(process)
-            self.starts_of[process.job].append(process)
+            (self.tries_of if process.is_condition else self.starts_of)[process.job].append(process)
         else:
             self.on_run_once(process)
         self.alive.append(process)
@@ -133,7 +123,7 @@ class Model:
     # Limits
 
     def keys_of(self, process):
-        return self.versions[process.spec["env"]["VERSION"]]
+        return self.versions[process.job, process.spec["env"]["VERSION"]]
 
     def full_limit(self, job, keys, trigger, rivals, settings):
         """Which of `concurrency` and `lock` keeps a run from starting beside these processes."""
@@ -149,7 +139,7 @@ class Model:
         return None
 
     def is_host_full(self, host, settings):
-        running = sum(process.host is host for process in self.alive if process.run)
+        running = sum(it.host is host and not it.is_head for it in self.alive if it.run)
         return running >= settings.get("max_running", 2000)
 
     def rate_allows_at(self, keys, starts):

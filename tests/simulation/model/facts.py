@@ -15,7 +15,7 @@ class Run:
     id: int
     job: str
     trigger: str
-    slot: int | None = None
+    slot: int | None = None  # of its own schedule
     priority: int = 0
     key: str | None = None
     states: set = field(default_factory=lambda: {"waiting"})
@@ -29,6 +29,18 @@ class Run:
     has_lost_its_job: bool = False
     accidents: int = 0  # each may have cost it an attempt that no runner saw
     is_tentative: bool = False  # seen with the daemon down: it may be a claim that is taken back
+    as_of: int | None = None  # the slot that it is told
+    data: object = None
+    ended: float = math.inf
+    processes: list = field(default_factory=list)  # conditions too, since its flow took it up
+    is_reopened: bool = False
+    wait_until: float = math.inf  # for its `only_if`
+    is_testing: bool = False  # its `only_if` runs, or has just passed
+    parallel: int = 0  # of its backfill
+    flow: object = None
+    item: int | None = None
+    is_concluded: bool = False  # its flow has ended it
+    is_kept_item: bool = False  # its result counts, unless the retry of its flow comes to it
 
     def __str__(self):
         return f"run {self.id} of {self.job} ({self.trigger})"
@@ -67,10 +79,13 @@ class Job:
     succeeded: float = -math.inf
     alerted: float = -math.inf
     awaits_recovery: bool = False
-    parents_done: set = field(default_factory=set)
-    parents_unused: set = field(default_factory=set)
+    is_retired: bool = False  # a step that its file no longer has
+    lately: list = field(default_factory=list)  # the keys in force since flows were last judged
+    good_slots: set = field(default_factory=set)
+    backfills: list = field(default_factory=list)
     slots: list = field(default_factory=list)
 
 
 def state_after(process):
-    return "cancelled" if process.outcome == "stopped" else process.outcome
+    states = {"stopped": "cancelled", "bad_result": "failed", "unmet": "failed"}
+    return states.get(process.outcome, process.outcome)

@@ -5,11 +5,12 @@ possible states, and the next report settles which it was.
 """
 
 import math
+from collections import defaultdict
 
 from tests.simulation.host import instant
 from tests.simulation.model import schedules
+from tests.simulation.model.backfills import BackfillRules
 from tests.simulation.model.common import (
-    DEFAULTS,
     FAILED,
     OPEN,
     ORPHAN_SECONDS,
@@ -26,12 +27,31 @@ from tests.simulation.model.facts import (
     Run,
     state_after,
 )
+from tests.simulation.model.files import file_of, group_of, jobs_of
+from tests.simulation.model.flows import FlowRules
+from tests.simulation.model.heads import HeadRules
+from tests.simulation.model.joins import JoinRules
 from tests.simulation.model.operations import OperationRules
 from tests.simulation.model.reports import ReportRules
 from tests.simulation.model.slots import SlotRules
 
+_LINKING = (
+    "schedule",
+    "except",
+    "start_at",
+    "end_at",
+    "timezone",
+    "enabled",
+    "depends_on",
+    "steps",
+    "when",
+)
+_LONGEST_BETWEEN_TRIES = 60
 
-class HostModel(SlotRules, OperationRules, ReportRules, Model):
+
+class HostModel(
+    SlotRules, OperationRules, ReportRules, HeadRules, FlowRules, JoinRules, BackfillRules, Model
+):
     def __init__(self, world, settings, ignored):
         super().__init__(world, ignored)
         [self.host] = world.hosts
@@ -49,6 +69,14 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         self.owed = {}  # (job, what) -> since when
         self.boots_unused = set()
         self._open = {}
+        self.files_seen = defaultdict(list)  # job -> its keys, as soon as they are noted
+        self.tried = set()  # runs
+        self.launched, self.heads = set(), {}  # by run and attempt
+        self.flows, self._stirred, self.graphs = {}, {}, []
+        self._outlines = {}  # flow -> how far it had come when its report was last read
+        self.judged = self.relinked = -math.inf
+        self.joined, self.used, self._unjudged_joins = {}, {}, []
+        self.successes, self.alerts = defaultdict(list), {}
 
     @property
     def is_working(self):
@@ -70,6 +98,14 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         self.runs[run.id], run.created = run, self.now
         self._open[run] = None
         return run
+
+    def slot_in(self, record):
+        return record["slot"] and int(instant(record["slot"]))
+
+    def note(self, host, event, *facts):
+        if event == "written" and facts[1]:
+            self.files_seen[facts[0]].append(facts[1])
+        super().note(host, event, *facts)
 
     def trigger_of(self, process):
         return process.run and self.runs[process.run].trigger
@@ -97,7 +133,11 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
             job, kind = self.job(run.job), (run.job, run.trigger)
             if kind not in free:
                 free[kind] = not (self._hold_on(job, run) or job.is_unsure or self._limit_on(run))
-            if free[kind] and run.states == {"waiting"}:
+            if (
+                free[kind]
+                and run.states == {"waiting"}
+                and not (run.is_testing or self.needs_approval(run))
+            ):
                 since = max(before.get(run, self.now), run.latest, self._rate_surely_allows_at(job))
                 self.free_since[run] = min(since, until)
                 detail = f"{run} could have started at {self.clock(since)}"
@@ -110,8 +150,8 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
             return "disabled"
         return "paused" if job.is_paused and run.trigger != "manual" else None
 
-    def _limit_on(self, run):
-        if self.is_host_full(self.host, self.settings):
+    def _limit_on(self, run, is_head=False):
+        if self.is_host_full(self.host, self.settings) and not is_head:
             return "max_running"
         return self.full_limit(
             run.job, self.job(run.job).keys, run.trigger, self.alive, self.settings
@@ -120,18 +160,25 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
     def _rate_surely_allows_at(self, job):
         if not (rate := rate_of(job.keys)):
             return -math.inf
-        allowed = self.rate_allows_at(job.keys, self.starts_of[job.name])
-        return max(allowed, self.rate_unsure_until + rate[1])
+        starts = [it.began for it in self.starts_of[job.name]]
+        starts = sorted(starts + [it.ends for it in self.tries_of[job.name]])  # each may be one
+        latest = starts[-rate[0]] if len(starts) >= rate[0] else -math.inf
+        return max(latest, self.rate_unsure_until) + rate[1]
 
     # Files
 
     def on_written(self, host, name, keys):
-        job = self.job(name)
-        job.file = keys and DEFAULTS | keys
-        if keys:
-            self.versions[keys["version"]] = job.file
+        defined = jobs_of(name, keys) if keys else {}
+        self.versions |= {(each, it["version"]): it for each, it in defined.items()}
+        for each in [name, *defined, *(it for it in self.jobs if file_of(it) == name)]:
+            self.job(each).file = defined.get(each)
         if self.is_up:
+            self._read_files()
+
+    def _read_files(self):
+        for job in self.jobs.values():
             self._read(job)
+        self.note_graph()
 
     def on_configured(self, host, settings):
         self.settings_file = settings
@@ -139,7 +186,16 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
             self.settings = settings
 
     def _read(self, job):
-        if job.file == job.keys:
+        before = {} if job.is_retired else job.keys or {}
+        if (job.file or {}) == before:
+            return
+        if any(before.get(key) != (job.file or {}).get(key) for key in _LINKING):
+            self.relinked = self.now
+        if job.file is None:
+            for flow in self.open_flows():
+                flow.stoppable |= {job.name} if not group_of(job.name) else set()
+        job.is_retired = job.file is None and group_of(job.name) is not None
+        if job.is_retired:  # the flows that began with it keep it
             return
         # A removal takes effect a moment before it is noted.
         job.slots = [it for it in job.slots if job.file or it.time < self.now + self.offset - 0.02]
@@ -154,18 +210,13 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
             job.alerted = self.now
         job.keys, job.changed = job.file, self.now
         job.history += [job.keys] if job.keys else []
+        job.lately += [job.keys] if job.keys else []
         job.awaits_recovery = False
-        self.owed = {
-            (name, what): since
-            for (name, what), since in self.owed.items()
-            if name != job.name and what != "dependency"
-        }
-        for other in self.jobs.values():
-            other.parents_done.clear()
+        self.owed = {key: since for key, since in self.owed.items() if key[0] != job.name}
 
     def _close_waiting(self, run, state):
         if "waiting" in run.states:
-            run.states = run.states - {"waiting"} | {state}
+            run.states, run.ended = run.states - {"waiting"} | {state}, self.now
 
     # The daemon and the machine
 
@@ -185,7 +236,8 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         for job in self.jobs.values():
             if job.file != job.keys:
                 self._doubt_results(job)
-            self._read(job)
+        self._read_files()
+        for job in self.jobs.values():
             if self.is_new_boot and job.keys and job.keys.get("schedule") == "@reboot":
                 self.boots_unused.add(job.name)
                 if job.keys["enabled"] and not job.keys.keys() & {"start_at", "end_at"}:
@@ -196,12 +248,13 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
 
     def _doubt_results(self, job):
         """Either version of a file may be applied to results from the downtime."""
-        for process in self.starts_of[job.name]:
-            if self.down_since <= process.ends <= self.now:
+        for process in self.starts_of[job.name] + self.tries_of[job.name]:
+            if self.down_since <= process.ends <= self.now and not process.is_head:
                 job.is_unsure, job.is_failing = True, None
                 run = self.runs[process.run]
                 if process.outcome != "succeeded" and not run.is_cancelled:
                     run.states = run.states | {"waiting", state_after(process)}
+                    run.states |= {"skipped"} if process.outcome == "unmet" else set()
                     self._open[run] = None
                     self._doubt_timing(run)
 
@@ -228,7 +281,7 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
     def on_clock_stepped(self, host, seconds):
         before = self.now + self.offset
         self.offset += seconds
-        self.clock_stepped = self.now
+        self.clock_stepped = self.relinked = self.now
         self.recent.add("downtime")
         unseen = 0 if self.is_up else abs(seconds)  # a daemon that is down cannot measure it
         self.rate_unsure_until = max(self.rate_unsure_until, self.now) + unseen
@@ -258,11 +311,37 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
     # Runs that the daemon makes by itself
 
     def on_record(self, record):
-        if record["id"] in self.runs:
-            return
+        run = self.runs.get(record["id"]) or self._add_unasked(record)
+        if record["flow"] and not run.flow:
+            self.join_flow(run, record["flow"])
+
+    def on_concluded(self, record):
+        """A run of a flow has ended. Whether the flow was right to end it is judged later."""
+        run, state = self.runs[record["id"]], record["state"]
+        if (
+            run.flow
+            and run in run.flow.former
+            and not (run.processes and run.processes[-1].began > run.flow.retried_at)
+        ):
+            self.take_up(run)
+        if (
+            "waiting" in run.states
+            and state not in run.states
+            and not (run.slot and state == "missed")
+        ):
+            run.states, run.is_concluded, run.ended = run.states | {state}, True, self.now
+            if state not in ("skipped", "cancelled"):
+                self._doubt_health(self.job(run.job))
+
+    def _doubt_health(self, job):
+        job.is_unsure, job.is_failing, job.awaits_recovery = True, None, False
+
+    def _add_unasked(self, record):
         job, trigger = self.job(record["job"]), record["trigger"]
-        slot = record["slot"] and int(instant(record["slot"]))
+        is_follower = trigger in ("dependency", "backfill")
+        slot = None if is_follower else self.slot_in(record)
         run = self.add(Run(record["id"], job.name, trigger, slot))
+        run.as_of, run.item = self.slot_in(record), record["item"]
         run.is_tentative = not self.host.is_up and not record["attempt"]
         self.owed.pop((job.name, trigger), None)
         if slot:
@@ -271,30 +350,34 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
                 for other in self.open_runs(job.name):  # it may be on its way to the runner
                     if other is not run and "waiting" in other.states:
                         other.states.add("cancelled")
-        elif trigger == "dependency":
-            parents = [set(keys["depends_on"]) for keys in job.history if "depends_on" in keys]
-            is_due = any(needed <= job.parents_unused for needed in parents)
-            self.require(is_due, "a child runs only after its parents", run)
-            job.parents_unused = {it.job for it in self._just_succeeded()}
+                for flow in self.open_flows():
+                    flow.stoppable |= (
+                        {job.name} if "steps" in flow.course.plan.get(job.name, ()) else set()
+                    )
+        elif is_follower and not record["flow"]:  # a round of a join that was not completed
+            is_join = any(len(keys["depends_on"]) > 1 for keys in job.history)
+            self.require(is_join and record["state"] == "skipped", "no run comes from nowhere", run)
+            run.states = {"skipped"}
+        elif is_follower:
+            self.require(record["flow"] != run.id, "no run comes from nowhere", run)
         elif trigger == "boot":
             self.require(job.name in self.boots_unused, "@reboot runs once a boot", run)
             self.boots_unused.discard(job.name)
         else:
             is_asked_for = trigger == "enqueue" and "unanswered enqueue" in self.recent
             self.require(is_asked_for, "no run comes from nowhere", run)
+            run.data = self._unanswered.pop(0)
         if "loss" in self.recent and trigger != "enqueue":
             run.states.add("lost")
             self._doubt_timing(run)
-        if record["state"] in ("skipped", "missed") and (slot or job.is_paused or job.is_unsure):
-            run.states = {record["state"]}  # it is judged with its slots
+        is_unrun = record["state"] in ("skipped", "missed") and not (
+            is_follower or run.id in self.tried
+        )
+        if is_unrun and (slot or job.is_paused or job.is_unsure):
+            run.states, run.ended = {record["state"]}, self.now  # it is judged with its slots
         if job.was_cancelled:
             run.states.add("cancelled")
-
-    def _just_succeeded(self):
-        """Results that the daemon may have yet to go through."""
-        since = self.now - 1 if not self.recent else -math.inf
-        starts = (process for each in self.starts_of.values() for process in each)
-        return [it for it in starts if it.outcome == "succeeded" and it.ends >= since]
+        return run
 
     # Attempts
 
@@ -307,38 +390,73 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
     def on_start(self, process):
         what, job, run = self.describe(process), self.job(process.job), self.runs.get(process.run)
         self.require(run, "every attempt is in the history", what)
-        self._check_slot(process, what)
+        if run.flow and run in run.flow.former:
+            self.take_up(run)
+        self.require(process.slot == run.as_of, "a run has its flow's slot", what)
+        if not (run.flow or process.is_head):
+            self.check_previous_slot(process, self.upstream(job.name))
+            self.require(process.data == run.data, "a run has its own data", what)
+        if not run.is_testing:
+            self._check_start(process, job, run, what)
+        run.is_testing, run.is_tentative = process.is_condition, False
+        run.states = {"waiting"} if process.is_condition else {"running"}
+        run.is_delayed_by_wall_time = run.is_concluded = False
+        run.processes.append(process)
+        run.attempts += [] if process.is_condition else [process]
+        self._open[run] = None
+        if process.is_head:
+            self.require(run.flow, "a step is told its flow", what)
+            self.give_steps(run.flow, job.name)
+
+    def _check_start(self, process, job, run, what):
+        if run.slot:
+            self._check_slot(process, what)
+        self.require(not self.is_stopped(run), "a cancelled flow starts nothing", what)
         self.require("waiting" in run.states, "only a waiting run starts", f"{what}: {run.states}")
         hold = self._hold_on(job, run)
         if hold == "paused" and (job.is_unsure or self.now < job.paused_by_failure + ARMED_AHEAD):
             hold = None
         self.require(not hold, f"a {hold} job starts nothing", what)
-        self.require(self.keys_of(process) is job.keys, "a run starts as its file says", what)
+        if process.is_head:
+            self.require("steps" in job.keys, "a run starts as its file says", what)
+        elif not group_of(job.name):  # a step is judged with its flow
+            self.require(self.keys_of(process) is job.keys, "a run starts as its file says", what)
+        if not process.is_head:
+            is_right = process.is_condition == ("only_if" in self.keys_of(process))
+            self.require(is_right, "only_if goes first", what)
         self.require(self.now >= run.earliest - ROUNDING, "a delay holds", what)
         if job.keys:
-            self.require(not (limit := self._limit_on(run)), limit, what)
+            self.require(not (limit := self._limit_on(run, process.is_head)), limit, what)
             counted = [it for it in self.starts_of[job.name] if it.began > self.clock_stepped]
             allowed = self.rate_allows_at(job.keys, counted)
             self.require(self.now >= allowed - ROUNDING, "rate_limit", what)
-        if run.trigger == "enqueue" and "warm" not in process.spec:
+        if run.trigger in ("enqueue", "backfill") and "warm" not in process.spec:
             self._check_order(run, what)
-        run.states, run.is_tentative, run.is_delayed_by_wall_time = {"running"}, False, False
         run.has_lost_its_job = False
-        run.attempts.append(process)
-        self._open[run] = None
-        job.parents_done.clear()
 
     def _check_order(self, run, what):
         def rank(run):
-            return run.trigger == "enqueue", -run.priority, run.id
+            if run.trigger == "enqueue":
+                return 2, -run.priority, run.id
+            return (int(run.trigger == "backfill"),)
 
         for other in self.open_runs(run.job):
             is_ready = (
                 other in self.free_since and max(other.latest, other.created) < self.now - ROUNDING
             )
-            is_missed = self.records.get(other.id, {}).get("state") == "missed"
-            if is_ready and other.states == {"waiting"} and not is_missed:
-                self.require(rank(run) <= rank(other), "order", f"{what} went before {other}")
+            is_missed = self.records.get(other.id, {}).get("state") in ("missed", "skipped")
+            if (
+                is_ready
+                and other.states == {"waiting"}
+                and not is_missed
+                and rank(run) > rank(other)
+            ):
+                heads = (it for it in self.heads.values() if it.run == other.id)  # of one instant
+                self.require(
+                    any(it.began == self.now for it in heads),
+                    "order",
+                    f"{what} went before {other}",
+                )
 
     def on_unwatched_end(self, process):
         if self.is_up:
@@ -349,14 +467,33 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         job, run = self.job(process.job), self.runs[process.run]
         state, keys = state_after(process), job.keys or self.keys_of(process)
         may_be_replaced = any(it["overlap"] == "replace" for it in self._in_force_during(process))
+        if group := group_of(job.name):
+            may_be_replaced = any(it["overlap"] == "replace" for it in self.job(group).history)
+        may_be_replaced |= bool(run.flow and file_of(job.name) in run.flow.stoppable)
+        if process.is_condition and state == "succeeded":
+            return
+        run.is_testing, run.ended, wait_until = False, self.now, run.wait_until
+        run.wait_until = math.inf
+        if process.is_condition and process.outcome != "unmet":
+            run.attempts.append(process)
         if state == "succeeded":
             run.states = {state}
+            self.successes[job.name].append(process)
+            job.good_slots |= set() if run.flow else {run.as_of}
+        elif process.outcome == "unmet":
+            run.states = self._states_after_unmet(run, keys, wait_until)
+            run.states |= {"cancelled"} if may_be_replaced or not job.keys else set()
         elif state == "cancelled" or run.is_cancelled:
             is_wanted = run.is_cancelled or may_be_replaced
             self.require(is_wanted, "a run is stopped only on request", self.describe(process))
             run.states = {state, "cancelled"}
         else:
             run.states = self._states_after_failure(run, keys, state)
+            is_final = process.outcome == "failed" and process.exit_code in keys.get(
+                "no_retry_codes", ()
+            )
+            if is_final or process.outcome == "bad_result":
+                run.states = {state} if job.keys else run.states | {state}
             if state == "lost" and "timeout" in process.spec | keys:
                 run.states |= {"timed_out", "waiting"}
             if state != "failed" and may_be_replaced:
@@ -370,6 +507,26 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         history = self.job(process.job).history
         return history[history.index(self.keys_of(process)) :]
 
+    def _states_after_unmet(self, run, keys, wait_until):
+        if run.is_cancelled:
+            return {"cancelled"}
+        if "wait_up_to" not in keys:  # a skip must not hide an attempt that failed
+            return (
+                {"failed", "skipped"}
+                if run.accidents
+                else {"failed" if run.retries_used else "skipped"}
+            )
+        run.wait_until = min(wait_until, self.now + keys["wait_up_to"])
+        run.earliest, run.latest = -math.inf, min(self.now + _LONGEST_BETWEEN_TRIES, run.wait_until)
+        if (
+            run.accidents
+            or self.clock_stepped > self.began
+            or abs(self.now - wait_until) < ROUNDING
+        ):
+            run.latest = math.inf
+            return {"waiting", "failed"}
+        return {"failed" if self.now > wait_until else "waiting"}
+
     def _states_after_failure(self, run, keys, state):
         if state == "lost" and run.trigger == "enqueue":
             run.earliest = -math.inf
@@ -381,19 +538,20 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
         delay = keys["retry_delay"] * keys["retry_backoff"] ** run.retries_used
         run.retries_used += 1
         run.earliest = self.now + min(delay, keys["retry_max_delay"])
-        run.latest = run.earliest if is_sure else math.inf
+        is_timed = self.is_working or self.clock_stepped < run.attempts[-1].began
+        run.latest = run.earliest if is_sure and is_timed else math.inf
         if state == "lost":
             run.earliest = -math.inf
         return {"waiting"} if is_sure else {"waiting", state}
 
     def _follow_result(self, job, run):
-        """What the end of a run means for its job, for the job's children, and for alerts."""
-        if run.states == {"waiting"}:
+        """What the end of a run means for its job, and for alerts."""
+        if run.states == {"waiting"} or run.trigger == "backfill":
             return
+        if run.item is not None:  # the items count once, together
+            return self._doubt_health(job)
         is_sure = len(run.states) == 1 and job.keys is not None and job.keys is job.file
         is_sure &= self.now >= self.unaware_until  # or an earlier end may be seen after this one
-        for child in self.jobs.values():
-            self._follow_parent(child, job, "succeeded" in run.states, is_sure)
         if not is_sure:
             job.is_unsure, job.is_failing, job.awaits_recovery = True, None, False
             job.succeeded = self.now if "succeeded" in run.states else job.succeeded
@@ -411,24 +569,6 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
                 job.is_paused, job.paused_by_failure = True, self.now
                 job.is_unsure |= not self.is_working
 
-    def _follow_parent(self, child, parent, has_succeeded, is_sure):
-        if has_succeeded:
-            child.parents_unused.add(parent.name)
-        if not (has_succeeded and is_sure):
-            child.parents_done.discard(parent.name)
-            return
-        needed = set(child.keys.get("depends_on", ())) if child.keys else set()
-        child.parents_done.add(parent.name)
-        if parent.name in needed and needed <= child.parents_done:
-            child.parents_done.clear()
-            waits = any(
-                run.trigger == "dependency" and "waiting" in run.states
-                for run in self.open_runs(child.name)
-            )
-            is_whole = all(self.job(name).keys for name in needed)
-            if child.keys["enabled"] and is_whole and not waits and not child.is_unsure:
-                self.owed[child.name, "dependency"] = self.now
-
     def _owe_alert(self, job, event):
         if "notify" in job.keys and event in job.keys["notify_on"]:
             self.owed.setdefault((job.name, f"{event} message"), self.now)
@@ -444,5 +584,18 @@ class HostModel(SlotRules, OperationRules, ReportRules, Model):
             job, event = self.job(told["job"]), told["event"]
             if event != "start":
                 self.owed.pop((job.name, "result ping" if is_ping else f"{event} message"), None)
+            if not is_ping and process.attempt == 1:
+                self._check_message(told, process)
             if event == "failure" and not is_ping:
                 job.alerted, job.awaits_recovery = self.now, bool(job.is_failing)
+
+    def _check_message(self, told, process):
+        run, what = self.runs.get(told["run_id"]), f"{told['event']}: {told['reason']}"
+        if run is None or told["event"] in ("overdue", "approval"):
+            return
+        self.require(run.trigger != "backfill", "a backfill sends no alerts", what)
+        if run.flow and told["event"] == "failure":
+            key = run, told["attempt"], run.flow.retried_at, told["reason"]
+            first = self.alerts.setdefault(key, process.run)
+            is_edited = self.job(run.job).changed > run.created  # a new channel is told anew
+            self.require(first == process.run or is_edited, "a failed flow sends one alert", what)

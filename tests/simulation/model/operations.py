@@ -3,6 +3,7 @@
 import math
 
 from schedd import NoAnswer, ScheddError
+from tests.simulation.model import schedules
 from tests.simulation.model.common import (
     FAILED,
     OPEN,
@@ -24,11 +25,14 @@ class OperationRules:
     def on_enqueued(self, host, name, items, options, reply):
         if isinstance(reply, NoAnswer):
             self.recent.add("unanswered enqueue")
+            self._unanswered = list(items)
             added = [it for it in self.records.values() if it["id"] not in self.runs]
             count = sum(record["trigger"] == "enqueue" for record in added)
             self.require(count in (0, len(items)), "all or none", f"{count} runs were added")
             return
-        if self._check_refusal(reply, self.job(name).keys is None, f"enqueue {name}"):
+        if self._check_refusal(
+            reply, self.job(name).keys is None or ":" in name, f"enqueue {name}"
+        ):
             return
         holder = self._holder_of(name, options.get("id"))
         detail = f"enqueue {name} answered {reply}, and the key's run is {holder}"
@@ -36,19 +40,23 @@ class OperationRules:
         for run_id in range(reply, reply + len(items)) if reply not in self.runs else ():
             run = self.add(Run(run_id, name, "enqueue", None, options.get("priority", 0)))
             run.key, run.is_delayed_by_wall_time = options.get("id"), "delay" in options
+            run.data = items[run_id - reply]
             run.earliest = run.latest = self.now + options.get("delay", -math.inf)
 
     def _holder_of(self, name, key):
         runs = (run for run in self.runs.values() if key and (run.job, run.key) == (name, key))
         return next((run for run in runs if run.states != {"cancelled"}), None)
 
-    def on_triggered(self, host, name, reply):
-        keys = None if name.startswith("@") else self.job(name).keys
-        if (
-            not self._check_refusal(reply, not (keys and keys["enabled"]), f"trigger {name}")
-            and keys
-        ):
-            self.add(Run(reply, name, "manual"))
+    def on_triggered(self, host, name, slot, data, reply):
+        keys = None if name.startswith("@") or ":" in name else self.job(name).keys
+        should_refuse = not (keys and keys["enabled"])
+        if slot and not should_refuse and not schedules.is_slot(keys, slot):
+            is_timed = keys.get("schedule", "@reboot") != "@reboot"
+            should_refuse = is_timed or (
+                None if keys["depends_on"] or "schedule" in keys else False
+            )
+        if not self._check_refusal(reply, should_refuse, f"trigger {name}") and keys:
+            self.add(Run(reply, name, "manual", as_of=slot, data=data))
 
     def on_paused(self, host, name, reply):
         for job in self.named(name):
@@ -60,32 +68,43 @@ class OperationRules:
 
     def on_resumed(self, host, name, reply):
         for job in self.named(name):
-            if job.keys and job.is_paused:
+            if job.is_retired:
+                job.is_unsure |= job.is_paused
+            elif job.keys and job.is_paused:
                 job.is_paused, job.failures = False, 0
 
     def on_cancelled_job(self, host, name, reply):
         for job in self.named(name):
             job.was_cancelled = True
+            for flow in self.open_flows():
+                flow.dropping.add(job.name)
+                flow.stoppable |= {job.name} if name is None or not self.is_up else set()
             for run in self.open_runs(job.name):
-                self._cancel(run)
-            self._note_cancelled_offline(job)
+                self.cancel(run)
 
     def on_cancelled_run(self, host, record, reply):
         run = self.runs.get(record["id"])
         is_over = run and not run.states & OPEN
         is_sure = run and not run.is_tentative and (is_over or run.states <= OPEN)
+        flow = self.flows.get(record["id"]) if record["state"] not in OPEN else None
+        if run and run.flow and not self.is_up:  # the command first carries the flow on
+            is_sure = False
+        elif flow:
+            is_over = all(course.is_over for course in flow.courses)
+            is_sure = is_over or not any(course.is_over for course in flow.courses)
         if not self._check_refusal(reply, is_over if is_sure else None, f"cancel {run}"):
             self.job(record["job"]).was_cancelled = True
-            self._note_cancelled_offline(self.job(record["job"]))
-            if run:
-                self._cancel(run)
+            if flow:
+                self.cancel_flow(flow)
+            elif run:
+                self.cancel(run)
 
-    def _note_cancelled_offline(self, job):
-        self.owed.pop((job.name, "dependency"), None)
-
-    def _cancel(self, run):
+    def cancel(self, run):
         run.is_cancelled = True
-        self._close_waiting(run, "cancelled")
+        if run.processes and run.processes[-1].is_head and run.states == {"running"}:
+            self.cancel_file(run)
+        elif not run.is_testing:
+            self._close_waiting(run, "cancelled")
 
     def on_retried_job(self, host, name, reply):
         taken = []
@@ -93,24 +112,30 @@ class OperationRules:
             runs = [run for run in self.runs.values() if run.job == job.name]
             failed = [run for run in runs if run.states <= FAILED]
             taken += [run for run in failed if run.trigger == "enqueue"]
-            others = [run for run in failed if run.trigger != "enqueue"]
+            others = [run for run in failed if run.trigger not in ("enqueue", "backfill")]
             if newest := max(others, key=lambda run: run.id, default=None):
                 is_overtaken = any(it.id > newest.id and self._overtakes(it) for it in runs)
                 taken += [] if is_overtaken else [newest]
+        taken = [run for run in taken if not run.flow]
+        flows = self.retry_of_flows(name, reply)
         if isinstance(reply, int):
-            detail = f"retry {name} took {reply}, and not {[run.id for run in taken]}"
-            self.require(reply == len(taken), "retry takes the right runs", detail)
+            detail = f"retry {name} took {reply}, and not {[run.id for run in taken]} and {flows}"
+            self.require(reply == len(taken) + flows, "retry takes the right runs", detail)
         for run in taken:
-            self._reopen(run)
+            self.reopen(run)
 
     def _overtakes(self, run):
         """Whether it has succeeded or, not being enqueued, is being tried again."""
-        record = self._last_records[run.id]
+        record = self.known[run.id]
         is_retried = record["state"] in OPEN and record["attempt"] > (record["state"] == "running")
         return record["state"] == "succeeded" or (is_retried and run.trigger != "enqueue")
 
-    def on_retried_run(self, host, record, reply):
+    def on_retried_run(self, host, record, step, reply):
         run = self.runs[record["id"]]
+        if run.flow and (step or not (record["waiting_for"] or "").startswith("its retry")):
+            return self.retry_of_flow(run.flow, step, reply)
+        if step:
+            return self._check_refusal(reply, True, f"retry {run} from {step}")
         should_refuse = not run.states <= FAILED | {"cancelled"}
         if run.states == {"waiting"} and (run.attempts or run.accidents):
             should_refuse = False if run.attempts and run.earliest > self.now else None
@@ -120,9 +145,11 @@ class OperationRules:
             should_refuse = should_refuse or None
         if not self._check_refusal(reply, should_refuse, f"retry {run}"):
             run.accidents += run.states == {"waiting"}  # it may or may not get its retries anew
-            self._reopen(run)
+            self.reopen(run)
 
-    def _reopen(self, run):
+    def reopen(self, run):
+        if run.states != {"waiting"}:
+            run.wait_until, run.is_reopened = math.inf, True
         run.states, run.retries_used, run.created = {"waiting"}, 0, self.now
         run.earliest = run.latest = -math.inf
         run.is_cancelled = run.has_lost_its_job = run.is_delayed_by_wall_time = False

@@ -10,6 +10,7 @@ from tests.simulation.model.common import (
     FAILED,
     OPEN,
     ROUNDING,
+    STARTS,
 )
 from tests.simulation.model.facts import (
     state_after,
@@ -27,7 +28,9 @@ class ReportRules:
                 self.require(record["state"] != "cancelled", "queued alerts are kept", record["id"])
         self._take_in({it["id"]: it for it in records if not it["job"].startswith("@")})
         self.replay()
-        for record in self._changed:
+        doubted = (run.id for run in self.runs.values() if len(run.states) > 1)
+        changed = {it["id"] for it in self._changed} | self.records.keys() & doubted
+        for record in map(self.records.get, sorted(changed)):
             self._check_record(self.runs[record["id"]], record)
         for run in self.open_runs():
             self.require(run.id in self.records, "no run is lost", run)
@@ -36,6 +39,7 @@ class ReportRules:
             if summary["name"] in self.jobs:
                 self._check_summary(self.jobs[summary["name"]], summary)
         if self.is_up:
+            self.judge_flows()
             for job in self.jobs.values():
                 self._check_slots(job)
                 job.was_cancelled = False
@@ -47,31 +51,64 @@ class ReportRules:
             facts = self.records[run.id], records.get(run.id, {})
             if any(facts[0][key] != facts[1].get(key) for key in ("job", "trigger", "slot")):
                 del self.runs[run.id]
+                self.flows.pop(run.id, None)
                 run.states = set()
-                self.job(run.job).parents_unused |= set(self.jobs)
-        began = {it.run: it.began for it in reversed(self.new_starts())}
-        for record in records.values():
-            if record["id"] not in self.runs:
-                created = instant(record["created"]) - self.host.offset + ROUNDING
-                at = min(max(self.now, created), began.get(record["id"], self.world.now))
-                self.expect(at, APPEARS, self.on_record, record)
-        unsettled = {run.id for run in self.open_runs()} | began.keys()
+        starts = self.new_starts()
+        self.tried |= {it.run for it in starts}
+        self.launched |= {(it.run, it.attempt) for it in starts}
+        unsettled = {run.id for run in self.open_runs()} | {it.run for it in starts}
         unsettled |= {it.id for it in self.runs.values() if len(it.states) > 1 or it.is_tentative}
         self._changed = [
             record
             for record in records.values()
-            if record != self.records.get(record["id"]) or record["id"] in unsettled
+            if record != self.records.get(record["id"])
+            or record["id"] in unsettled
+            or record["id"] not in self.runs
+            if self.host.is_up or not self._may_be_foreseen(record)
         ]
+        exact = [at for it in (*starts, *self.alive) for at in (it.began, it.ends)]
+        starts += self.expect_heads(self._changed, exact)
+        self.tried |= {it.run for it in starts}
+        began = {it.run: it.began for it in sorted(starts, key=lambda it: -it.began)}
+        for record in self._changed:
+            run, at = self.runs.get(record["id"]), self.now
+            if not run or (record["flow"] and not run.flow):
+                at = max(at, instant(record["created"]) - self.host.offset + ROUNDING)
+                if record["flow"] and record["flow"] != record["id"]:
+                    at = self.true_time(record["created"], exact)
+                at = min(at, began.get(record["id"], self.world.now))
+                self.expect(at, APPEARS, self.on_record, record)
+            if (
+                record["flow"]
+                and record["state"] not in OPEN
+                and not self._ends_with_attempt(record)
+            ):
+                at = max(at, self.true_time(record["finished"], exact))
+                self.expect(at, STARTS + 2, self.on_concluded, record)
         self._with_results = {
             record["job"]
             for record in self._changed
             if (record["attempt"] > 1 and record["state"] not in OPEN) or record["state"] in FAILED
         }
-        self._last_records, self.records = self.records, records
+        self.known, self.records = self.records, records
+
+    def _may_be_foreseen(self, record):
+        """A report of a stopped daemon carries flows on, but stores none of it."""
+        is_new = record["id"] not in self.runs and record["id"] not in self.tried
+        return is_new and record["trigger"] in ("dependency", "backfill") and not record["attempt"]
+
+    def _ends_with_attempt(self, record):
+        return record["attempts"] and record["state"] not in ("skipped", "cancelled")
 
     def _check_record(self, run, record):
         self.counts["records"] += 1
+        if run.flow and run in run.flow.former and record != run.flow.former[run]:
+            self.take_up(run)
+        if run.flow:
+            self._stirred[run.flow] = None
         job, state, allowed = self.job(run.job), record["state"], set(run.states)
+        if run.is_testing:
+            allowed |= OPEN
         has_waited = allowed & {"waiting", "cancelled"} and not (run.attempts or run.is_cancelled)
         if run.slot and has_waited and "downtime" in self.recent:
             allowed.add("missed")
@@ -81,10 +118,14 @@ class ReportRules:
             job.is_failing = job.is_failing or None
         if not self.is_up and job.file is not job.keys:
             return  # a report may go by either version of the file
+        if not self.is_up and run.processes and run.processes[-1].is_head:
+            return
         rule = "the history is right" if self.is_up else "the history is right with the daemon down"
         self.require(state in allowed, rule, f"{run} is {state}, and not {sorted(allowed)}")
         if self.is_up:
-            run.states, run.is_tentative = {state}, False
+            run.states, run.is_tentative = {"waiting" if run.is_testing else state}, False
+            if state not in OPEN and run.ended > self.now:
+                run.ended = self.true_time(record["finished"]) if record["finished"] else self.now
             self._open[run] = None
         if state == "waiting":
             self.require(record.get("waiting_for"), "a waiting run says for what", run)
@@ -94,7 +135,8 @@ class ReportRules:
 
     def _check_attempts(self, run, record):
         ended = [it for it in run.attempts if it.ends <= self.now and it.outcome != "lost"]
-        if ended and ended[-1] is run.attempts[-1] and not run.accidents:
+        ended = [it for it in ended if not it.is_head]
+        if ended and ended[-1:] == run.processes[-1:] and not run.accidents:
             took, last = record["duration"], ended[-1]
             is_right = took is None or abs(took - (last.ends - last.began)) < ROUNDING
             is_right |= last.began <= self.clock_stepped
@@ -110,11 +152,14 @@ class ReportRules:
             is_kept = any(it["state"] in states and it["number"] == process.attempt for it in found)
             self.require(is_kept, "every attempt is kept", f"{self.describe(process)}: {found}")
         if not run.accidents:
+            listed = [it for it in listed if it["started"]]  # not an `only_if` that gave up
             detail = f"{run} lists {len(listed)} of {len(run.attempts)}"
             self.require(len(listed) <= len(run.attempts), "no attempt is made up", detail)
 
     def _check_summary(self, job, summary):
-        self.require(not summary["error"] or "depends_on" in job.file, "valid files", summary)
+        self.require(
+            not summary["error"] or "no such job" in summary["error"], "valid files", summary
+        )
         if job.file is not job.keys:
             return
         down = "" if self.is_up else " with the daemon down"
@@ -140,7 +185,7 @@ class ReportRules:
         within = (
             job.keys.get("expect_success_within", math.inf) if job.keys["enabled"] else math.inf
         )
-        if self.clock_stepped > self.began:
+        if self.clock_stepped > self.began or any("for_each" in it for it in job.history):
             return
         if self.now < job.succeeded + within - ROUNDING or within == math.inf:
             self.require(not summary["overdue"], "overdue only without a success", job.name)
@@ -164,14 +209,17 @@ class ReportRules:
 
     def check_drained(self):
         self.require(not self.open_runs(), "backlogs drain", [*map(str, self.open_runs())])
-        for job in self.jobs.values():
+        self.require(not self.open_flows(), "flows end", [it.id for it in self.open_flows()])
+        for job in filter(lambda job: job.file, self.jobs.values()):
             totals = self.host.job(job.name)["totals"]
             self.require(
                 totals["succeeded"] == self._successes(job), "totals", f"{job.name} {totals}"
             )
 
     def _successes(self, job):
-        return sum(process.outcome == "succeeded" for process in self.starts_of[job.name])
+        runs = [run for run in self.runs.values() if run.job == job.name]
+        unattempted = sum(run.states == {"succeeded"} and not run.attempts for run in runs)
+        return unattempted + sum(it.outcome == "succeeded" for it in self.starts_of[job.name])
 
 
 def _seconds_in(duration):

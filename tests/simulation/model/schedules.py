@@ -16,6 +16,7 @@ CRON = {
     "0-59 0-23 * * *": (_MINUTES, _HOURS),
 }
 EXCEPTION = "*/3 * * * *"
+UNKNOWN = object()
 
 
 def is_fixed_time(keys):
@@ -34,6 +35,22 @@ def slots(keys, after, until):
 
 def is_slot(keys, instant):
     return slots(keys, instant - 1, instant) == [instant]
+
+
+def before(keys, slot):
+    """The slot before this one. Only the last two hours are searched."""
+    keys = keys | {"enabled": True}
+    if keys.get("schedule") not in INTERVALS | CRON:
+        return None
+    found = slots(keys, slot - 130, slot - 1) or slots(keys, slot - 7200, slot - 1)
+    return found[-1] if found else None if "start_at" in keys else UNKNOWN
+
+
+def pace(keys):
+    """The seconds between its slots, if they are all the same. None if it has no schedule."""
+    if keys.keys() & {"except", "start_at", "end_at"}:
+        return UNKNOWN
+    return (INTERVALS | {"* * * * *": 60, None: None}).get(keys.get("schedule"), UNKNOWN)
 
 
 def longest_delay(keys):

@@ -37,9 +37,12 @@ class SlotRules:
             job.slots.append(Slot(time, job.keys, due_by, self.newest_at_step * is_repeat))
 
     def _circumstances(self, job, waiting, first_undecided):
-        running = sum(process.job == job.name for process in self.alive)
+        own = [process for process in self.alive if process.job == job.name]
+        running = sum(self.trigger_of(process) != "backfill" for process in own)
+        waiting = [run for run in waiting if not run.is_testing]
         waiting = [run for run in waiting if run.job == job.name and run.is_waiting_slot]
         sure = [run for run in waiting if run.states == {"waiting"} and not run.accidents]
+        sure = [run for run in sure if not run.processes]  # between two tries, it counts as running
         slots, sure_slots = len(waiting), sum(run.slot < first_undecided for run in sure)
         limit = job.keys["concurrency"] if job.keys else 1
         facts = {
@@ -50,7 +53,7 @@ class SlotRules:
             "crowded": running + slots >= limit or self.now < self.unaware_until,
             "queued": slots,
             "blocked by a slot": sure_slots and running + sure_slots >= limit,
-            "run-once": any(process.job == job.name and not process.run for process in self.alive),
+            "unseen": any(not process.run or process.is_head for process in own),
         }
         return {name for name, holds in facts.items() if holds}
 
@@ -103,7 +106,7 @@ class SlotRules:
         if self.runs[record["id"]].accidents:  # its claim may have been lost before it was due
             return
         what = f"{what} is {state} ({record['trigger']}: {record['reason']})"
-        if state == "skipped":
+        if state == "skipped" and not self.runs[record["id"]].processes:
             is_in_the_way = (
                 overlap != "allow" and ("crowded" if overlap == "skip" else "queued") in seen
             )
@@ -121,9 +124,10 @@ class SlotRules:
             if "full" in constant and overlap == "skip":
                 self.require(False, 'overlap = "skip" skips', what)
             if "full" in constant and overlap == "replace":
-                stopped = (it for it in self.starts_of[job.name] if it.stopped_at)
+                processes = self.starts_of[job.name] + self.tries_of[job.name]
+                stopped = (it for it in processes if it.stopped_at)
                 is_replaced = any(it.ends + self.offset >= slot.time for it in stopped)
-                is_replaced |= "run-once" in seen
+                is_replaced |= "unseen" in seen
                 self.require(is_replaced, 'overlap = "replace" replaces', what)
 
     def _check_catch_up(self, job, slot, record, what):

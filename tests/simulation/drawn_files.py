@@ -1,0 +1,29 @@
+"""Keeping a drawn job file valid, whichever of its keys an edit adds or shrinking takes away."""
+
+
+def made_valid(keys):
+    keys = _without_strays(keys, has_parents=bool(keys.get("depends_on")))
+    if steps := keys.pop("steps", None):
+        keys = {key: it for key, it in keys.items() if key not in ("for_each", "approve", "worker")}
+        keys = _without_strays(keys, has_parents=bool(keys.get("depends_on")))
+        keys["steps"] = {}
+        for name, own in sorted(steps.items()):
+            keys["steps"][name] = _valid_step(own, keys["steps"])
+    return keys
+
+
+def _valid_step(keys, above):
+    keys = {key: it for key, it in keys.items() if key != "for_each" or it in above}
+    if "after" in keys:
+        keys["after"] = [step for step in keys["after"] if step in above]
+    approval = {"approve": True} if keys.get("approve") else {}  # a first step may have it
+    return _without_strays(keys, has_parents=bool(keys.get("after", above))) | approval
+
+
+def _without_strays(keys, has_parents):
+    strays = set() if "only_if" in keys else {"wait_up_to"}
+    if not (has_parents or "for_each" in keys):
+        strays |= {"when", "approve"}
+    if keys.get("worker") == "warm":
+        strays |= {"success_codes", "no_retry_codes"}
+    return {key: value for key, value in keys.items() if key not in strays}
