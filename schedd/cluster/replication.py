@@ -181,6 +181,8 @@ class Replication:
                 start, size = end, 0
 
     def _on_waiting(self, event: events.RunsWaiting) -> None:
+        if (job := self._engine.job(event.job)) and job.step_of:
+            return  # it has no slots and no enqueued runs, and may have thousands of items to scan
         self.unpublished.add(event.job)
         self.waiting.add(event.job)
 

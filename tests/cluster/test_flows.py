@@ -574,3 +574,20 @@ def test_a_flow_comes_back_to_its_first_owner(fleet):
     assert fleet.starts("etl:load")[-1].inputs == fleet.starts("etl:load")[0].inputs
     assert states(a, "etl") == states(b, "etl") == ["succeeded"]
     assert fleet.flow_keys() == []
+
+
+def test_a_retry_that_had_yet_to_start_keeps_its_items_through_a_takeover(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps=DIAMOND)
+    fleet.failing = {("etl:each", "y")}
+    begin(fleet, "trigger")
+    fleet.world.run_for(20)
+    before, fleet.failing = fleet.counts(), set()
+    b.call("trigger", "etl")  # which takes the capacity
+    fleet.world.run_for(1)
+    a.call("retry", "etl")
+    fleet.world.run_for(1)
+    a.cut_power()
+    fleet.world.run_for(LEASE + 60)
+    assert [(fleet.counts() - before)["etl:each", item] for item in ITEMS] == [1, 2, 1]
+    assert states(b, "etl") == ["succeeded"] * 2

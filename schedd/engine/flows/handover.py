@@ -29,7 +29,7 @@ def take_over(engine: EngineState, copy: FlowCopy, reason: str) -> None:
         flows.save_step(step, copy.results.get(step.job) if step.state == "succeeded" else None)
     loaded = LoadedFlow(engine, flow)
     for name, items in copy.items.items():
-        if name in loaded.steps and loaded.steps[name].items:
+        if name in loaded.steps:
             _store_items(loaded, loaded.steps[name], items, copy.former_host)
     engine.changed_flows[flow.id] = None
     if not copy.is_whole:
