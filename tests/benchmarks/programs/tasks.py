@@ -12,3 +12,9 @@ def probe():
 
 def nothing(run):
     pass
+
+
+def item(run):
+    with open("each", "a") as file:
+        file.write(f"item {time.time()}\n")
+    return run.data
