@@ -138,18 +138,19 @@ class Preparations:
     def _give_flow_paths(self, launch: Launch, account: Account) -> Preparing[None]:
         spool, step = self.spool, launch.job.name
         pause_at = time.monotonic() + _SECONDS_A_TURN
+        known: dict[int, FlowPaths] = {}  # a step's items share theirs
         for run, flow in launch.flows.items():
             if time.monotonic() > pause_at:
                 yield None
                 pause_at = time.monotonic() + _SECONDS_A_TURN
-            if not spool.has_admitted(flow.folder, account):
+            if flow.id not in known and not spool.has_admitted(flow.folder, account):
                 spool.scratch(flow.folder, account, (yield from self._users_of(flow)))
-            if run in launch.attempts:
+            if flow.id not in known and run in launch.attempts:
                 text = partial(self._engine.inputs, flow, step)
                 inputs = yield from spool.inputs(flow.folder, flow.generation, step, account, text)
+                known[flow.id] = FlowPaths(flow.name, spool.scratch_path(flow.folder), inputs)
             if attempt := launch.attempts.get(run):  # it may be called off in any pause
-                paths = FlowPaths(flow.name, spool.scratch_path(flow.folder), inputs)
-                launch.attempts[run] = attempt._replace(flow=paths)
+                launch.attempts[run] = attempt._replace(flow=known[flow.id])
 
     def _users_of(self, flow: Flow) -> Steps[set[int]]:
         """Those of all its steps, since a file gets its ACL when it is made."""

@@ -119,13 +119,15 @@ class Runners:
         job, runs, at = start
         if (link := self._links.get(runs[0].runner or "")) is None:
             return  # it died after the claim, and its recovery has taken these runs back
-        attempts, flows = [], {}
+        attempts, flows, told = [], {}, None
         for run in runs:
             data = merge_data(job.data, run.data)
             if not (run.slot or run.flow or run.as_of):  # spares a queue's batches
                 attempts.append(protocol.Attempt(run.id, run.attempt, "", data))
                 continue
-            slot, previous_slot, flow = self._engine.context(job, run)
+            if told is None or run.item is None:  # the items of a batch are of one flow
+                told = self._engine.context(job, run)
+            slot, previous_slot, flow = told
             attempts.append(protocol.Attempt(run.id, run.attempt, slot, data, previous_slot))
             if flow:
                 flows[run.id] = flow

@@ -1,7 +1,7 @@
 """Starting waiting runs, whatever their trigger. They stay in the store, not in memory."""
 
 from bisect import bisect
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from schedd.config.job import Job
 from schedd.engine import capacity, launches, transitions
@@ -131,8 +131,12 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
 
 def _batch(job: Job, runs: list[RunRecord]) -> list[RunRecord]:
     """The first of the runs, as many as may go to one process together."""
-    # After a crash it is not known which runs of a batch began, so they must be fit to repeat.
-    if not TRIGGERS[runs[0].trigger].free_repeats:
+    # After a crash it is not known which runs of a batch began. Enqueued runs are then repeated,
+    # and items are lost together, which fails their step no more than one would.
+    if runs[0].item is not None:
+        flow = runs[0].flow
+        runs = list(takewhile(lambda run: run.item is not None and run.flow == flow, runs))
+    elif not TRIGGERS[runs[0].trigger].free_repeats:
         return runs[:1]
     shared = len(job.data or "")  # each run is sent the job's data along with its own
     totals = list(accumulate([shared + len(run.data or "") for run in runs]))

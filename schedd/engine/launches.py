@@ -18,7 +18,7 @@ def start(
         return _start_group(engine, job, runs[0])
     if job.step_of and (kept := engine.store.flows.version(runs[0].flow or 0, job.name)):
         job = Job(job.name, kept.path, kept.values | {"lock": job.lock})
-    if job.only_if:  # a condition is for one run, and a kept version may have one of its own
+    if job.only_if or job.worker != "warm":  # the batch was not made for the kept version
         runs = runs[:1]
     for run in runs:
         run.runner = engine.runner

@@ -54,11 +54,11 @@ def ancestors(plan: Plan, name: str) -> list[str]:
     found, unseen = set[str](), [name]
     while unseen:
         node = plan[unseen.pop()]
-        parents = [*node.parents, *(plan[node.group].parents if node.group else ())]
-        for parent in filter(plan.__contains__, parents):
-            new = {parent, *plan[parent].members} - found
-            found |= new
-            unseen += new
+        for parent in node.parents + plan[node.group].parents if node.group else node.parents:
+            if parent not in found and parent in plan:
+                new = [parent, *plan[parent].members]
+                found.update(new)
+                unseen += new
     return [each for each in plan if each in found]
 
 

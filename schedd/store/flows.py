@@ -142,6 +142,17 @@ class FlowStore:
         )
         return text
 
+    def successes(self, flow: int) -> dict[str, str | None]:
+        """The steps that have succeeded, and where each has its result: "items", "own" or None."""
+        place = "CASE WHEN items THEN 'items' WHEN result NOTNULL THEN 'own' END"
+        query = f"SELECT job, {place} FROM steps WHERE flow = ? AND state = 'succeeded'"
+        return dict(self._database.rows(query, flow))
+
+    def outside_results(self, flow: int) -> dict[str, str]:
+        """`Step.outside`, for the steps that have it."""
+        query = "SELECT job, outside FROM steps WHERE flow = ? AND outside NOTNULL"
+        return dict(self._database.rows(query, flow))
+
     def has_space_for(self, size: int) -> bool:
         return size <= _SHORT_TEXT or self._budget.grant(size, FOR_EXTRAS)
 

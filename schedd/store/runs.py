@@ -310,8 +310,12 @@ class RunStore:
             *(job, least_lane, limit),
         )
         # A run with no past has nothing else that its life reads or writes.
+        whole = {}
+        if ids := [row[0] for row in rows if row[1]]:
+            runs = self.select("id IN (SELECT value FROM json_each(?))", str(ids))
+            whole = {run.id: run for run in runs}
         return [
-            self.select("id = ?", run)[0]
+            whole[run]
             if has_past
             else RunRecord(
                 run, job, by, rank, slot, data, 0, 0, 0, ref, key, "ready", since, waited

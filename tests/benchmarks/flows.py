@@ -141,7 +141,7 @@ def steps(plan):
 
 def _load_fan_out(scheduler, count, each, at_once):
     arena = scheduler.arena
-    (arena.path / "items").write_text(json.dumps([f"shop-{n}" for n in range(count)]))
+    (arena.path / "items").write_text(json.dumps(list(range(count))))
     first, last = (arena.probe(name, file=name) for name in ("first", "last"))
     scheduler.load_fan_out(first, each or arena.probe("item", file="each"), last, at_once)
 

@@ -7,7 +7,7 @@ from schedd.config.data import merge_data
 from schedd.config.job import Job
 from schedd.engine import plans
 from schedd.engine.actions import RunContext
-from schedd.engine.flows.loaded import LoadedFlow
+from schedd.engine.flows.loaded import result_of
 from schedd.engine.flows.sources import slot_source
 from schedd.engine.state import EngineState
 from schedd.model import Flow, RunRecord
@@ -33,20 +33,22 @@ def of_run(engine: EngineState, job: Job, run: RunRecord) -> RunContext:
 
 def inputs(engine: EngineState, flow: Flow, name: str) -> Iterator[str]:
     """The JSON text of a step's inputs, in pieces."""
-    loaded = LoadedFlow(engine, flow)
-    source, group = loaded.steps[name].source, loaded.plan[name].group
+    flows, group = engine.store.flows, flow.nodes[name].group
+    source = step.source if (step := flows.step(flow.id, name)) else ""
     own_data = entry.job.data if (entry := engine.jobs.get(source)) else None
     data = merge_data(own_data, flow.data if source == flow.job else None)
-    earlier = plans.ancestors(loaded.plan, name)
-    results: dict[str, Iterator[str]] = {}
-    for each in filter(None, (*earlier, group, name)):
-        results.update({it: iter([text]) for it, text in loaded.outside_results(each).items()})
-    for each in earlier:
-        if loaded.steps[each].state == "succeeded":
-            results[each] = loaded.result_of(each)
+    earlier = plans.ancestors(flow.nodes, name)
+    outside, successes = flows.outside_results(flow.id), flows.successes(flow.id)
+    results: dict[str, str | None] = {}  # None is for one that is yet to be read
+    for each in (*earlier, group, name) if outside else ():
+        results |= json.loads(outside.get(each or "", "{}"))
+    for each in filter(successes.__contains__, earlier):
+        results[each] = None if successes[each] else "null"
+    prefix, comma = f"{group}:" if group else "", ""
     yield f'{{"data": {data or "null"}, "results": {{'
-    for number, (each, pieces) in enumerate(results.items()):
-        key = each.removeprefix(f"{group}:") if group else each
-        yield f"{', ' if number else ''}{json.dumps(key)}: "
-        yield from pieces
+    for each, text in results.items():
+        yield f"{comma}{json.dumps(each.removeprefix(prefix))}: {text or ''}"
+        if text is None:
+            yield from result_of(engine, flow.id, each, successes[each] == "items")
+        comma = ", "
     yield "}}\n"

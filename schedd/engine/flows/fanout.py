@@ -13,6 +13,7 @@ from schedd.text import plural
 
 ITEMS_A_PART = 2000
 _KINDS = {dict: "an object", str: "a string", bool: "true or false", type(None): "empty"}
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def begin(loaded: LoadedFlow, step: Step) -> None:
@@ -64,7 +65,7 @@ def items_from(loaded: LoadedFlow, step: Step, start: int) -> list[str]:
         return next(parts)[:ITEMS_A_PART]
     values = _listed(loaded, step)
     assert isinstance(values, list)
-    texts = (json.dumps(it, ensure_ascii=False) for it in values[start : start + ITEMS_A_PART])
+    texts = map(_encode, values[start : start + ITEMS_A_PART])
     return [text.encode(errors="backslashreplace").decode() for text in texts]  # half a pair
 
 

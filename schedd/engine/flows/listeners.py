@@ -32,6 +32,8 @@ def on_claimed(engine: EngineState, event: RunsClaimed) -> None:
     if not plans.begins_flows(engine, job):
         return
     for run in event.runs:
+        if run.item is not None:
+            continue
         flow = engine.store.flows.get(run.flow) if run.flow else None
         if flow is None:
             begin(engine, job, run)

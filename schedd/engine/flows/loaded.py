@@ -14,9 +14,24 @@ from schedd.model import Flow, ReasonCode, RunRecord, Step
 
 def save_step(engine: EngineState, step: Step, result: str | None = None) -> None:
     """Store a step, and have its flow looked at again."""
-    engine.store.flows.save_step(step, result)
     engine.changed_flows[step.flow] = None
+    _store_step(engine, step, result)
+
+
+def _store_step(engine: EngineState, step: Step, result: str | None) -> None:
+    engine.store.flows.save_step(step, result)
     engine.emit(StepChanged(step, result))
+
+
+def result_of(engine: EngineState, flow: int, name: str, has_items: bool) -> Iterator[str]:
+    """The JSON text of the result of a step that has succeeded, in pieces."""
+    flows = engine.store.flows
+    if not has_items:
+        yield flows.result(flow, name) or "null"
+        return
+    for number, results in enumerate(flows.item_results(flow, name)):
+        yield ("," if number else "[") + ",".join(results)
+    yield "]"
 
 
 class LoadedFlow:
@@ -33,6 +48,11 @@ class LoadedFlow:
     def save(self, step: Step, result: str | None = None) -> None:
         self.steps[step.job] = step
         save_step(self.engine, step, result)
+
+    def open(self, step: Step) -> None:
+        """Store that the step has its run. Nothing follows from that until the run ends."""
+        step.state = "open"
+        _store_step(self.engine, step, None)
 
     def refresh(self, step: Step) -> Step:
         """The step as it is stored, after one of its runs may have ended."""
@@ -59,14 +79,7 @@ class LoadedFlow:
         transitions.apply(engine, "conclude", [run], reported=state)
 
     def result_of(self, name: str) -> Iterator[str]:
-        """The JSON text of the result of a step that has succeeded, in pieces."""
-        flows = self.engine.store.flows
-        if not self.steps[name].items:
-            yield flows.result(self.flow.id, name) or "null"
-            return
-        for number, results in enumerate(flows.item_results(self.flow.id, name)):
-            yield ("," if number else "[") + ",".join(results)
-        yield "]"
+        return result_of(self.engine, self.flow.id, name, self.steps[name].items > 0)
 
     def outside_results(self, name: str) -> dict[str, str]:
         """The results that the step took from parents in other flows, each as JSON text."""

@@ -66,9 +66,12 @@ def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
 
 
 def _advance(loaded: LoadedFlow) -> None:
+    ended = {name for name, step in loaded.steps.items() if step.has_ended}
     for name, node in loaded.plan.items():
         step = loaded.steps[name]
         if step.state in ("ahead", "joining"):
+            if node.parents and ended.isdisjoint(node.parents) and node.group not in ended:
+                continue
             _consider(loaded, step)
         elif step.state == "open":
             if reason := groups.stop_reason(loaded, name):
@@ -76,9 +79,13 @@ def _advance(loaded: LoadedFlow) -> None:
                 step = loaded.refresh(step)
             if step.items:
                 fanout.go_on(loaded, step)
+        if loaded.steps[name].has_ended:
+            ended.add(name)
         if node.group and name == loaded.plan[node.group].members[-1]:
             _end_group(loaded, node.group)
-    if all(step.has_ended for step in loaded.steps.values()):
+            if loaded.steps[node.group].has_ended:
+                ended.add(node.group)
+    if len(ended) == len(loaded.plan):
         _end(loaded)
 
 
@@ -207,8 +214,7 @@ def _start(loaded: LoadedFlow, step: Step) -> None:
         return fanout.begin(loaded, step)
     else:
         step.run = loaded.submit(step, [data])
-    step.state = "open"
-    loaded.save(step)
+    loaded.open(step)
     if engine.jobs[step.job].job.overlap == "wait":
         others = engine.store.flows.mergeable(step, loaded.trigger)
         reason = f"merged into run {step.run}"
