@@ -15,6 +15,8 @@ def link(engine: EngineState, entries: Iterable[ScheduledJob]) -> None:
         if entry.job.step_of is None and entry.job.enabled and not entry.conflicted:
             for parent in entry.job.depends_on:
                 engine.children.setdefault(parent, []).append(entry.job.name)
+    for children in engine.children.values():
+        children.sort()  # or they would start in whatever order their files were read
 
 
 def children_of(engine: EngineState, parent: str) -> list[Job]:
