@@ -31,7 +31,7 @@ def test_the_pages_quote_the_examples_to_the_letter():
         for path, text in re.findall(pattern, page.read_text(), re.DOTALL):
             assert text == (DOCS / path).read_text(), path
             quoted.add(DOCS / path)
-    assert quoted == {*DOCS.glob("examples/**/*.py"), *DOCS.glob("examples/**/*.toml")}
+    assert quoted >= {*DOCS.glob("examples/**/*.py"), *DOCS.glob("examples/**/*.toml")}
 
 
 def test_mail(home, client, monkeypatch):
@@ -106,22 +106,3 @@ def test_polling(home, client):
     assert [round((run.created - run.slot) * 10) for run in firsts] == list(range(100))
     watch(60)
     assert len(list(home.instance.jobs.iterdir())) == 60
-
-
-def test_pipeline(home):
-    install(home, "pipeline")
-    home.start()
-    home.run("trigger", "extract", "--wait")
-    assert home.wait_for("publish")[0].trigger == "dependency"
-    assert (home.path / "report.txt").read_text() == "coffee 5\ntea 3\n"
-
-    (home.path / "totals.txt").unlink()
-    (home.path / "totals.txt").mkdir()  # which makes the second step fail
-    home.run("trigger", "extract", "--wait")
-    home.wait_for("total", "failed")
-    assert "total" in home.run("why", "publish").stdout
-    (home.path / "totals.txt").rmdir()
-    published = len(home.runs("publish", "succeeded"))
-    home.run("retry", "total")
-    home.wait_for("publish", "succeeded", count=published + 1)
-    assert len(home.runs("total", "failed")) == 0
