@@ -4,6 +4,7 @@
 
 WHO is "daemon", "runner" or "both". It happens once, and MARKER is created just before. The real
 functions are only wrapped. A runner loads this file too, so it needs no more than they do.
+The daemon's steps are those of the job that $CRASHING_JOB names, or of "job".
 """
 
 import os
@@ -12,13 +13,15 @@ import signal
 import sys
 from contextlib import suppress
 
+JOB = os.environ.get("CRASHING_JOB", "job")
+
 
 def stored(state):
     """For a method of something with a store: whether the job's run has this state in it."""
 
     def test(owner, *_):
         store = getattr(owner, "_store", owner)
-        return store.select("job = 'job' AND state = ?", state)
+        return store.select("job = ? AND state = ?", JOB, state)
 
     return test
 
