@@ -1,6 +1,7 @@
 """schedd: a job scheduler for Linux servers that accounts for every run."""
 
 from schedd.errors import (
+    CannotRun,
     Conflict,
     DaemonDown,
     InternalError,
@@ -9,12 +10,14 @@ from schedd.errors import (
     NotFound,
     PermissionDenied,
     ScheddError,
+    Snooze,
     Unavailable,
     WaitTimeout,
 )
 
 __version__ = "0.1.1.dev0"
 __all__ = [
+    "CannotRun",
     "Client",
     "Conflict",
     "DaemonDown",
@@ -25,6 +28,7 @@ __all__ = [
     "PermissionDenied",
     "Run",
     "ScheddError",
+    "Snooze",
     "Unavailable",
     "WaitTimeout",
 ]

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -72,13 +72,20 @@ class Client:
         at: datetime | float | None = None,
         priority: int = 0,
         id: str | None = None,
+        unique: bool = False,
+        debounce: Duration | None = None,
+        key: str | None = None,
+        per_key: int | None = None,
     ) -> int:
         """Add a run, and return its id once it is on disk.
 
         If the history holds a run of the job with this `id`, nothing is added and that is returned.
+        With `unique` or `debounce` the same holds for an equal run that waits.
         """
         item = None if data is None else encode_data(data)
-        return self._add_runs(job, [item], delay, at, priority, id)[0]
+        options = {"unique": unique, "limit_key": key, "per_key": per_key}
+        seconds = {"debounce": None if debounce is None else _seconds(debounce)}
+        return self._add_runs(job, [item], delay, at, priority, id, options | seconds)[0]
 
     def enqueue_many(
         self,
@@ -88,6 +95,8 @@ class Client:
         delay: Duration | None = None,
         at: datetime | float | None = None,
         priority: int = 0,
+        key: str | None = None,
+        per_key: int | None = None,
     ) -> range:
         """Add a run for each item of data, all or none. Returns their ids, in the same order."""
         if isinstance(items, str | bytes | dict):
@@ -98,7 +107,8 @@ class Client:
                 texts.append(None if data is None else encode_data(data))
             except InvalidRequest as error:
                 raise InvalidRequest(f"items[{len(texts)}]: {error}. Nothing was added.") from None
-        return self._add_runs(job, texts, delay, at, priority, None)
+        options = {"limit_key": key, "per_key": per_key}
+        return self._add_runs(job, texts, delay, at, priority, None, options)
 
     def trigger(self, job: str, data: object = None, *, slot: Moment | None = None) -> int:
         """Run a job now, even if it is paused. Returns the run's id, which is also its flow's.
@@ -296,6 +306,7 @@ class Client:
         at: datetime | float | None,
         priority: int,
         key: str | None,
+        options: Mapping[str, object],
     ) -> range:
         if delay is not None and at is not None:
             raise ValueError("give delay or at, not both")
@@ -311,13 +322,14 @@ class Client:
                 at=_instant(at),
                 priority=priority,
                 key=key,
+                options=options,
             ).ids
         finally:
             self._idle.append(session)
 
 
 def _seconds(duration: Duration) -> float:
-    from schedd.config.units import parse_duration
+    from schedd.units import parse_duration
 
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()

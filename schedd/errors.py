@@ -1,5 +1,9 @@
 """Errors whose text is meant for the user: each names the cause and, where it can, the cure."""
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import timedelta
+
 
 class ScheddError(Exception):
     """The command line prints it with no traceback and exits 1."""
@@ -57,6 +61,20 @@ class NoAnswer(DaemonDown):
 
 class WaitTimeout(ScheddError, TimeoutError):
     """The runs have not ended in the time allowed. They go on."""
+
+
+class CannotRun(Exception):
+    """Raised in a job, it fails the run with no retry."""
+
+
+class Snooze(Exception):
+    """Raised in a job, it has the run start again after this long, and uses up no attempt."""
+
+    def __init__(self, duration: "float | str | timedelta") -> None:
+        from schedd.units import parse_duration
+
+        super().__init__(duration)
+        self.seconds = parse_duration(getattr(duration, "total_seconds", lambda: duration)())
 
 
 def from_code(code: object, text: str) -> ScheddError:

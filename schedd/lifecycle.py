@@ -71,7 +71,9 @@ TRANSITIONS: dict[Event, Transition] = {
     "put_back": Transition(("claimed",), "ready", "The runner proves that it never started."),
     "withdraw": Transition(("claimed",), "withdrawn", "Likewise, for a slot that is still ahead."),
     "start": Transition(("claimed",), "running", "The runner has opened its gate."),
-    "retract": Transition(("running",), "claimed", "A warm worker did not begin it after all."),
+    "retract": Transition(
+        ("running",), "claimed", "A warm worker did not begin it, or it snoozed."
+    ),
     "succeed": Transition(ACTIVE, "succeeded", "The attempt succeeded."),
     "fail": Transition(ACTIVE, "failed", "The attempt failed, and no retry is left."),
     "time_out": Transition(ACTIVE, "timed_out", "It timed out, and no retry is left."),
@@ -126,8 +128,9 @@ TRIGGERS: dict[Trigger, TriggerRule] = {
 }
 
 
-# The exception by which a built-in job says that no retry can help.
+# The exceptions by which a built-in job, and any other, say that no retry can help.
 GAVE_UP = "schedd.notify.delivery.GaveUp"
+HOPELESS = GAVE_UP, "schedd.errors.CannotRun"
 
 
 def held_by(trigger: Trigger, *, enabled: bool, paused: bool) -> Literal["pause", "disabled", None]:

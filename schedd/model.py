@@ -31,9 +31,43 @@ ReasonCode = Literal[
     "parent",  # its parents' results do not call for it
     "superseded",  # by the same step of another flow
     "disabled",
+    "snoozed",
     "condition",  # `only_if` was not met
     "outage",  # a provisional record, until the cluster can be reached again
 ]
+
+
+class Options(NamedTuple):
+    """What an enqueued run asks for itself. It is stored as JSON, without the defaults."""
+
+    task: str | None = None  # a label, which outlasts the data
+    retries: int | None = None
+    retry_delay: float | None = None
+    timeout: float | None = None
+    limit_key: str | None = None
+    per_key: int = 1
+    unique: str | None = None  # whose equal runs it stands for: "all" is every admin's
+    debounces: bool = False
+
+    def text(self) -> str | None:
+        given = {
+            name: it for name, it in self._asdict().items() if it != self._field_defaults[name]
+        }
+        return json.dumps(given, separators=(",", ":")) if given else None
+
+    def digest(self, data: str | None) -> str | None:
+        """What equal runs have in common, however their data was spelled."""
+        if self.unique is None:
+            return None
+        import hashlib
+
+        same = json.dumps([self.unique, json.loads(data or "null")], sort_keys=True)
+        return hashlib.sha256(same.encode()).hexdigest()[:32]
+
+
+@lru_cache(1024)
+def parse_options(text: str | None) -> Options:
+    return Options(**json.loads(text or "{}"))
 
 
 @dataclass(slots=True)
@@ -79,10 +113,15 @@ class RunRecord:
     item: int | None = None  # its place in a `for_each`, counted from 0
     as_of: int | None = None  # the slot that it works on, if it is not the job's own run for it
     wait_until: float = 0.0  # when `wait_up_to` ends, once `only_if` has been unmet
+    options: str | None = None  # `Options.text`
+
+    @property
+    def own(self) -> Options:
+        return parse_options(self.options)
 
 
 def awaits_approval(run: RunRecord) -> bool:
-    return run.state == "pending" and run.flow is not None and not run.reopened
+    return run.state == "pending" and run.flow not in (None, run.id) and not run.reopened
 
 
 class Node(NamedTuple):

@@ -36,6 +36,16 @@ _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
 @click.option("--at", metavar="TIME", help='Start no sooner than this, such as "tomorrow 9am".')
 @click.option("--priority", metavar="N", default=0, help="Higher goes first. The default is 0.")
 @click.option("--id", "key", metavar="KEY", help="Add nothing if the history holds this key.")
+@click.option("--unique", is_flag=True, help="Add nothing while an equal such run waits.")
+@click.option(
+    "--debounce", metavar="DURATION", help="Likewise, and move that run to this long from now."
+)
+@click.option(
+    "--key", "limit_key", metavar="KEY", help="Take turns with the runs that have this key."
+)
+@click.option(
+    "--per-key", metavar="N", type=int, help="Let N of those go at once. The default is 1."
+)
 @click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
 @click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
 @json_option
@@ -47,6 +57,10 @@ def enqueue_command(
     at: str | None,
     priority: int,
     key: str | None,
+    unique: bool,
+    debounce: str | None,
+    limit_key: str | None,
+    per_key: int | None,
     wait: bool,
     wait_flow: bool,
     as_json: bool,
@@ -63,11 +77,15 @@ def enqueue_command(
     if key == "":
         raise click.UsageError("--id is empty. Give a key, or leave the option out.")
     timing = _timing(delay, at)
+    seconds = None if debounce is None else _seconds(debounce, "--debounce")
+    options = {"unique": unique, "debounce": seconds, "limit_key": limit_key, "per_key": per_key}
     if data is not None:
         check_data(data)
     items = _read_lines(source) if source else [data]
     with open_session() as session:
-        ids, blocked_by = queue.enqueue(session, job, items, priority=priority, key=key, **timing)
+        ids, blocked_by = queue.enqueue(
+            session, job, items, priority=priority, key=key, options=options, **timing
+        )
         del items
         report: dict[str, Any] = (
             {"first": ids[0] if ids else None, "count": len(ids)}
@@ -78,7 +96,9 @@ def enqueue_command(
             report["state"] = blocked_by
         if not as_json:
             _print_ids(ids)
-            if blocked_by:
+            if blocked_by and key is None:
+                note(f"nothing was added: run {ids[0]} is equal, and still waits")
+            elif blocked_by:
                 state = blocked_by.replace("_", " ")
                 note(f"nothing was added: run {ids[0]} already has this id ({state})")
         status = 0
@@ -99,21 +119,24 @@ def enqueue_command(
 def _timing(delay: str | None, at: str | None) -> dict[str, Any]:
     if delay is not None and at is not None:
         raise click.UsageError("Give --delay or --at, not both.")
+    if at is None:
+        return {} if delay is None else {"delay": _seconds(delay, "--delay")}
+    from schedd.config.zones import host_zone
+    from schedd.schedule import parse_time
+
     try:
-        if delay is not None:
-            from schedd.config.units import parse_duration
-
-            return {"delay": parse_duration(delay)}
-        if at is not None:
-            from schedd.config.zones import host_zone
-            from schedd.schedule import parse_time
-
-            return {"at": parse_time(at, host_zone(), time.time())}
+        return {"at": parse_time(at, host_zone(), time.time())}
     except (ValueError, ScheddError) as error:
-        raise click.BadParameter(
-            str(error), param_hint="--delay" if at is None else "--at"
-        ) from None
-    return {}
+        raise click.BadParameter(str(error), param_hint="--at") from None
+
+
+def _seconds(text: str, option: str) -> float:
+    from schedd.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=option) from None
 
 
 def _read_lines(source: str) -> list[str | None]:

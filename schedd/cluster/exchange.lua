@@ -14,6 +14,11 @@ local function give_back(host, name, what)
   if body then
     call('HSET', 'runs:' .. what.job, name, '!' .. body)  -- a mark for each attempt cut short
     line_up(what.job, what.ticket, what.priority, 0)
+    local rules = rules_of(body)
+    if rules then
+      note_waiting(what.job, rules, what.ticket, what.priority)
+      give_way(what.job, rules)
+    end
     note_readiness(what.job)
   elseif not what.ticket then
     what.host, what.name, what.run = host, hosts[host].name, name

@@ -24,7 +24,17 @@ from schedd.config.problems import without_urls
 from schedd.config.settings import Cluster
 
 KEY_VERSION = 1
-_PARTS = "keys", "streams", "checkpoints", "queue", "permits", "jobs", "flows", "exchange"
+_PARTS = (
+    "keys",
+    "streams",
+    "checkpoints",
+    "options",
+    "queue",
+    "permits",
+    "jobs",
+    "flows",
+    "exchange",
+)
 _SCRIPT = "".join(files(__package__).joinpath(f"{part}.lua").read_text() for part in _PARTS)
 _RETRY_SECONDS = 0.25
 

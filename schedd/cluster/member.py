@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from schedd import __version__
-from schedd.cluster import messages, pauses
+from schedd.cluster import messages, names, pauses
 from schedd.cluster.adoption import Adoption
 from schedd.cluster.claims import Claims
 from schedd.cluster.flows import Flows
@@ -28,10 +28,12 @@ from schedd.config.job import Job
 from schedd.config.settings import Cluster
 from schedd.engine.actions import Order, Request
 from schedd.engine.api import Engine
+from schedd.errors import Conflict
 from schedd.store import sharing
 from schedd.store.runs import RunStore
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
+_TWIN_SECONDS, _TWIN_POLL = 2.0, 0.001
 
 
 @dataclass
@@ -169,6 +171,33 @@ class Member:
             yield time.monotonic() + 0.02
         unknown = f"the cluster ({self.fault})"
         return self._permits.in_the_way.pop(pid, unknown) or None
+
+    @property
+    def host_id(self) -> str:
+        return self._coordinator.me
+
+    def require_options(self, job: str) -> None:
+        """Refuse a run's own options while a host that cannot read them might get it."""
+        if self._replication.is_shared(job) and self.membership.has_older_than(_PROTOCOL):
+            raise Conflict(
+                "A host of the cluster has schedd 0.1.0, which cannot run this. Upgrade it."
+            )
+
+    def twin_of(self, run_id: int) -> Generator[float, None, int | None]:
+        """The id here of the equal run that Redis has for a new one, if it says so promptly."""
+        deadline = time.monotonic() + _TWIN_SECONDS
+        self._queue.twins[run_id] = None
+        try:
+            while not self.fault and time.monotonic() < deadline:
+                run = self._store.get(run_id)
+                if not (run and self._replication.is_shared(run.job) and names.is_unnamed(run)):
+                    break
+                yield time.monotonic() + _TWIN_POLL
+        finally:
+            twin = self._queue.twins.pop(run_id)
+        if twin and twin != run_id and (merged := self._store.get(run_id)):
+            sharing.forget(self._store, merged)  # nobody has been told its id
+        return twin
 
     def report(self) -> dict[str, Any]:
         warnings = self.link.warnings + self.membership.warnings()

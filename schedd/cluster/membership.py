@@ -71,6 +71,12 @@ class Membership:
         alive = [host for host in self._hosts.values() if not host["expired"]]
         return bool(alive) and all(host.get("protocol", 1) >= protocol for host in alive)
 
+    def has_older_than(self, protocol: int) -> bool:
+        """Whether a live host is known to have an earlier version of the script."""
+        return any(
+            not it["expired"] and it.get("protocol", 1) < protocol for it in self._hosts.values()
+        )
+
     def _jobs_of(self, host: str) -> str:
         return str(self._hosts[host]["jobs"])
 

@@ -5,8 +5,8 @@ A run's *ref* stays the same all its life. It is "HOST/ID" or one of these:
     s/JOB/SLOT  a slot
     x/ENTRY     a run from the inbox
     k/JOB/KEY   the first run with a key
-    u/HOST/ID   a run with a key that a cancelled run had before
-    p/HOST/ID   a run with a key, until Redis has said which ref it has; known to its host alone
+    u/HOST/ID   a run with a key that a cancelled run had before; or a `unique` one
+    p/HOST/ID   one of those, until Redis has said which ref it has; known to its host alone
     f/FLOW/HOST/ID        a run of a flow, other than its first
     f/FLOW/all/N/JOB      all the items of a step, after N retries of the flow
     o/JOB       the note of an outage; known to its host alone
@@ -15,6 +15,7 @@ Its *name* in Redis is its ref, and "r/N/REF" once `schedd retry` has reopened i
 with 0.1.0 takes each name for a run of its own, which is how that release saw a retry.
 """
 
+from schedd.lifecycle import WAITING
 from schedd.model import Flow, RunRecord
 
 
@@ -57,6 +58,11 @@ def split(name: str) -> tuple[str, int]:
 
 def name_of(run: RunRecord) -> str:
     return join(run.ref or "", run.reopened)
+
+
+def is_unnamed(run: RunRecord) -> bool:
+    """Whether it waits for Redis to say which ref it has."""
+    return run.state in WAITING and (run.ref or "p/").startswith("p/")
 
 
 def origin_of(name: str) -> str:

@@ -2,9 +2,8 @@
 -- in `queue:JOB`, in `later:JOB`, or in what a host holds. Tickets sort by age.
 
 local MOST_WAITING, LARGEST_ENTRY, LATE = 1000000, MB + 4096, 1
+local MOST_SET_ASIDE = 5000  -- by one `pop`
 
-local function name_in(ticket) return string.sub(ticket, 17) end
-local function is_retry(name) return string.sub(name, 1, 2) == 'r/' end
 local function ref_of(name) return string.match(name, '^r/%d+/(.*)') or name end
 local function created_of(body) return tonumber(string.match(body, '([%d.]+)%]$', -30)) end
 
@@ -13,11 +12,6 @@ local function note_readiness(job)
   if call('EXISTS', 'queue:' .. job) == 1 then call('ZADD', 'ready', 0, job)
   elseif later then call('ZADD', 'ready', later, job)
   else call('ZREM', 'ready', job) end
-end
-
-local function line_up(job, ticket, priority, due)
-  if due > now then call('ZADD', 'later:' .. job, due, priority .. ' ' .. ticket)
-  else call('ZADD', 'queue:' .. job, -priority, ticket) end
 end
 
 local function make_due(job, entry)
@@ -36,21 +30,16 @@ local function scan(command, key, pattern, visit)
   until position == '0'
 end
 
-local function is_open(job, name)
-  if call('HEXISTS', 'runs:' .. job, name) == 1 then return true end
-  for id in pairs(hosts) do
-    if call('HEXISTS', 'held:' .. id, name) == 1 then return true end
-  end
-  return false
-end
+local function is_open(job, name) return call('HEXISTS', 'runs:' .. job, name) == 1 or is_held(name) end
 
 -- Hands this host up to `limit` runs, each as [name, body, record of its earlier attempts].
--- Also returns whether it stopped at a run whose host has too much mail.
+-- Also returns whether it stopped at a run whose host has too much mail, or for its own sake.
 local function pop(job, limit)
   for _, entry in ipairs(call('ZRANGEBYSCORE', 'later:' .. job, 0, now, 'LIMIT', 0, 2000)) do
     make_due(job, entry)
   end
   local runs, held, bytes, is_held_up = {}, {}, 0, false
+  local taken, set_aside = {}, 0
   local has_tried, behind = call('EXISTS', 'tried:' .. job) == 1, nil
   for id, host in pairs(hosts) do
     if host.is_behind and id ~= me then
@@ -68,8 +57,13 @@ local function pop(job, limit)
       break
     end
     local body = call('HGET', 'runs:' .. job, name)  -- none if it was cancelled
-    if body then
-      held[#held + 1] = name
+    local rules = rules_of(body)
+    if rules and not may_take(job, rules, first[1], priority, taken) then
+      set_aside = set_aside + 1
+      is_held_up = set_aside == MOST_SET_ASIDE
+      if is_held_up then break end
+    elseif body then
+      held[#held + 1], taken[name] = name, rules and true
       held[#held + 1] = cjson.encode({ job = job, ticket = first[1], priority = priority })
       local tried = has_tried and call('HGET', 'tried:' .. job, name) or nil
       runs[#runs + 1], bytes = { name, body, tried }, bytes + #body
@@ -118,6 +112,7 @@ local function put(job, runs, is_refusing)
   forget_old_keys()
   for i, run in ipairs(runs) do
     local name, body, how, ticket, is_new = run[1], run[4], run[5], nil, false
+    local rules = rules_of(body)
     if how == 'back' then
       local held = read('held:' .. me, name)
       if held and call('HEXISTS', 'runs:' .. job, name) == 1 then
@@ -125,6 +120,14 @@ local function put(job, runs, is_refusing)
         call('HSET', 'runs:' .. job, name, body)
       end
       call('HDEL', 'held:' .. me, name)
+      if rules then give_way(job, rules) end
+    elseif rules and rules.digest and not is_retry(name) then
+      local equal, asked = equal_to(job, rules), name
+      if equal then name = name_in(equal.ticket)
+      elseif is_refusing and call('HEXISTS', 'runs:' .. job, name) == 0 then name = false
+      else is_new = true end
+      if equal and name ~= asked and rules.debounces then put_off(job, equal, run[3]) end
+      notes[#notes + 1] = { asked, name, name == asked }
     elseif how == 'keyed' then
       name, is_new = take_key(name, run[6], is_refusing)
       -- After lost writes a host puts a run again, and may find that very run there.
@@ -139,6 +142,7 @@ local function put(job, runs, is_refusing)
     if is_new and call('HSETNX', 'runs:' .. job, name, body) == 1 then
       ticket = string.format('%016d', number + i) .. name
     end
+    if ticket and rules then note_waiting(job, rules, ticket, run[2]) end
     if ticket then line_up(job, ticket, run[2], run[3])
     elseif name then unused[#unused + 1] = name end
   end
@@ -211,8 +215,10 @@ end
 function operations.finish(job, records)
   local news, mail, refused = {}, {}, {}
   local has_tried, held = call('EXISTS', 'tried:' .. job) == 1, prefix .. 'held:' .. me
+  local is_ruled, has_next = has_rules(job), false
   for _, record in ipairs(records) do
     local name, how, text, origin, is_news, key, flow = unpack(record)
+    local rules = is_ruled and rules_of(call('HGET', 'runs:' .. job, name))
     local is_lost = is_taken(flow)
     local is_holder = not is_lost and redis.call('HDEL', held, name) == 1
     if is_lost then  -- the flow's new owner reports it
@@ -226,10 +232,15 @@ function operations.finish(job, records)
       if origin ~= '' then append(mail, origin, text) end
       if has_tried then call('HDEL', 'tried:' .. job, name) end
       if key and key ~= '' then free_key(key, name) end
+      if rules then
+        forget_equal(job, rules, name)
+        has_next = give_way(job, rules) or has_next
+      end
       -- Another host may have to stop it, or be waiting for it.
       ring = ring or how == 'cancelled' or (is_news and string.find(name, '^[kur]/'))
     end
   end
+  if has_next then note_readiness(job) end
   if #news > 0 then announce('ended', as_list(news)) end
   post_each('ended', mail)
   return refused
@@ -247,10 +258,11 @@ function operations.cancel(job, at)
     end
   end)
   if not is_late then
-    for _, key in ipairs({ 'runs:', 'queue:', 'later:', 'tried:' }) do
+    for _, key in ipairs({ 'runs:', 'queue:', 'later:', 'tried:', 'equal:', 'aside:' }) do
       call('UNLINK', key .. job)
     end
   end
+  for _, entry in ipairs(call('ZRANGE', 'aside:' .. job, 0, -1)) do bring_back(job, entry) end
   note_readiness(job)
   local request = cjson.encode({ job = job, at = is_late and string.format('%.6f', at) or stamp })
   for id, host in pairs(hosts) do

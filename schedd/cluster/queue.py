@@ -4,6 +4,7 @@ It stays in the history of the host that accepted it, its origin, until word of 
 Any other host has a row for it only while it has leased it.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Container, Sequence
@@ -24,8 +25,8 @@ from schedd.cluster.messages import (
     time_of,
 )
 from schedd.cluster.replication import Replication
-from schedd.config.enqueue import check_enqueue
-from schedd.config.units import parse_duration
+from schedd.config import kinds
+from schedd.config.enqueue import check_enqueue, check_options, check_unique
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
@@ -33,10 +34,11 @@ from schedd.lifecycle import FINAL, WAITING
 from schedd.model import AttemptRecord, Flow, RunRecord
 from schedd.store import sharing
 from schedd.store.runs import RunStore
+from schedd.units import parse_duration
 
 _TAKEOVERS = 2  # besides `retries`: the run may be what brings its hosts down
 _ATTEMPT = 3  # its place in a body
-_INBOX_FIELDS = ("job", "data", "priority", "delay", "id")
+_INBOX_FIELDS = ("job", "data", "priority", "delay", "id", "unique", "debounce", "key", "per_key")
 
 
 class Queue:
@@ -44,6 +46,8 @@ class Queue:
         self._engine, self._replication, self._store = engine, replication, store
         self._coordinator = replication.coordinator
         self.is_full = False  # whether Redis was, at the last exchange
+        # For each `unique` run whose caller waits: the row that stands for an equal one, if any.
+        self.twins: dict[int, int | None] = {}
         # Jobs with runs that a full Redis has left on this host. They are `in_cluster` with no ref.
         self._refused = set[str](store.database.fact("cluster_refused", []))
 
@@ -82,6 +86,8 @@ class Queue:
                 continue
             if not ref:
                 self._hold_back([run] if run.state in WAITING else [])
+            elif run.own.unique and not is_own:
+                self._merge(run, ref)
             elif is_own or run.owner is None:
                 run.ref = ref
                 sharing.set_ref(self._store.database, run)
@@ -119,7 +125,7 @@ class Queue:
             if run and run.state in WAITING:
                 run.attempt, run.retried, run.losses = given.attempt, given.retried, given.losses
                 run.due, run.in_cluster, run.reopened = 0.0, False, given.reopened
-                if run.key:
+                if run.key or run.options:
                     sharing.take_request(self._store.database, run, given)
             else:
                 if run and not is_same:
@@ -239,16 +245,49 @@ class Queue:
             raise ValueError(f"unknown field {min(unknown)[:50]!r}: the fields are {known}")
         if name not in jobs:
             raise ValueError(f"no host has a job {name[:250]!r}")
-        priority = fields.get("priority", "0")
-        if not re.fullmatch(r"[-+]?[0-9]{1,20}", priority):
-            raise ValueError("A priority is a whole number.")
-        added = time_of(entry_id)
-        delay = parse_duration(fields["delay"]) if "delay" in fields else None
-        request = check_enqueue(name, [data], added, priority=int(priority), delay=delay, key=key)
-        run = RunRecord(0, name, "enqueue", request.priority, data=data, key=key)
+        priority, per_key = (_whole_number(fields, field) for field in ("priority", "per_key"))
+        delay, debounce = (
+            parse_duration(fields[field]) if field in fields else None
+            for field in ("delay", "debounce")
+        )
+        unique = kinds.boolean.read(fields.get("unique", "no"), "")
+        own = check_options(
+            unique=unique, debounce=debounce, limit_key=fields.get("key"), per_key=per_key
+        )
+        check_unique(own, 1, key)
+        request = check_enqueue(
+            name,
+            [data],
+            time_of(entry_id),
+            priority=priority or 0,
+            delay=delay,
+            key=key,
+            debounce=debounce,
+        )
+        run = RunRecord(
+            0, name, "enqueue", request.priority, data=data, key=key, options=own.text()
+        )
         run.created, run.due = self._engine.now, request.due or 0.0
         run.ref = f"x/{entry_id}"
         return run
+
+    def _merge(self, run: RunRecord, ref: str) -> None:
+        """Let an equal run that waits in the shared queue stand for a new one."""
+        if run.state not in WAITING:
+            return
+        if (twin := sharing.with_refs(self._store, [ref]).get(ref)) is None:
+            twin, run.ref = run, ref
+            sharing.set_ref(self._store.database, run)
+        else:
+            if run.own.debounces and twin.in_cluster and twin.due < run.due:
+                twin.due = run.due
+                later = Reported(twin, "retrying" if twin.attempt else "delayed")
+                self._engine.import_runs([later], "cluster")
+            self._engine.give_up(
+                run, "skip", f"merged into run {twin.id}, which is equal", "cluster"
+            )
+        if run.id in self.twins:
+            self.twins[run.id] = twin.id
 
     def _lease_untried(self, taken: list[list[str]], bodies: list[list[Any]]) -> bool:
         """Take back runs that are all as this host published them, without reading their rows."""
@@ -293,7 +332,7 @@ class Queue:
         me, skew = self._coordinator.me, self._coordinator.skew
         if begun := [run for run in runs if run.flow]:
             self._forget_flows(begun)
-        if tried := [it for it in runs if it.ref and it.finished and (it.attempt or it.wait_until)]:
+        if tried := [it for it in runs if it.ref and it.finished and _was_tried(it)]:
             self._report(job, tried)
         entries: list[QueueEntry | KeyedEntry] = []
         awaited = []
@@ -302,7 +341,8 @@ class Queue:
             if run.ref:
                 entries.append(queue_entry(run, due, "back"))
             else:
-                run.ref, run.reopened = f"p/{me}/{run.id}" if run.key else f"{me}/{run.id}", 0
+                head = "p/" if run.key or run.own.unique else ""
+                run.ref, run.reopened = f"{head}{me}/{run.id}", 0
                 entries.append(_new_entry(run, due, "u" + run.ref[1:]))
             if self._is_awaited(run):
                 awaited.append(run)
@@ -317,13 +357,28 @@ class Queue:
         for run, record in zip(runs, self._replication.waiting_records(runs), strict=True):
             origin = names.origin_of(name := names.name_of(run))
             recipient = "" if origin == self._coordinator.me else origin
-            reports.append(Standing(name, record, recipient, bool(run.key or run.reopened)))
+            reports.append(Standing(name, record, recipient, _is_anyones(run)))
         self._coordinator.outgoing.append(Report(job, reports))
 
     def _is_awaited(self, run: RunRecord) -> bool:
         """Whether this host keeps a row for the run while it is in the shared queue."""
         is_origin = names.origin_of(run.ref or "") == self._coordinator.me
-        return is_origin or bool(run.key or run.reopened)
+        return is_origin or _is_anyones(run)
+
+
+def _whole_number(fields: dict[str, str], name: str) -> int | None:
+    if name in fields and not re.fullmatch(r"[-+]?[0-9]{1,20}", fields[name]):
+        raise ValueError(f"A {name} is a whole number.")
+    return int(fields[name]) if name in fields else None
+
+
+def _was_tried(run: RunRecord) -> bool:
+    return bool(run.attempt or run.wait_until or run.reason_code == "snoozed")
+
+
+def _is_anyones(run: RunRecord) -> bool:
+    """Whether any host may be waiting for the run, and not only the one that accepted it."""
+    return bool(run.key or run.reopened or (run.options and run.own.unique))
 
 
 def queue_entry(run: RunRecord, due: float, how: Literal["new", "back"]) -> QueueEntry:
@@ -333,13 +388,20 @@ def queue_entry(run: RunRecord, due: float, how: Literal["new", "back"]) -> Queu
 def _new_entry(run: RunRecord, due: float, own_ref: str) -> QueueEntry | KeyedEntry:
     if run.key:
         return KeyedEntry(names.key_ref(run), run.priority, due, _body(run), "keyed", own_ref)
-    return queue_entry(run, due, "new")
+    entry = queue_entry(run, due, "new")
+    return entry._replace(name=own_ref) if run.own.unique else entry
 
 
 def _body(run: RunRecord) -> str:
-    """A host with 0.1.0 reads exactly these fields."""
-    fields = run.priority, run.data, run.key, run.attempt, run.retried, run.losses, run.created
-    return json.dumps(fields)
+    """A host with 0.1.0 reads exactly the fields of a run with no options."""
+    fields = run.priority, run.data, run.key, run.attempt, run.retried, run.losses
+    if not run.options:
+        return json.dumps((*fields, run.created))
+    own, rules = run.own, ""
+    if own.unique or own.limit_key:  # as options.lua reads them
+        key = hashlib.sha256(own.limit_key.encode()).hexdigest()[:32] if own.limit_key else ""
+        rules = f"#{own.digest(run.data) or ''},{own.debounces:d},{key},{own.per_key}"
+    return json.dumps((*fields, run.options, rules, run.created))
 
 
 def _read_bodies(items: list[list[str]]) -> list[list[Any]]:
@@ -349,9 +411,10 @@ def _read_bodies(items: list[list[str]]) -> list[list[Any]]:
 
 
 def _run_from(job: str, item: list[str], fields: list[Any]) -> RunRecord:
-    priority, data, key, attempt, retried, losses, created = fields
+    priority, data, key, attempt, retried, losses, *more, created = fields
     cut_short = item[1].index("[")  # a "!" for each
     run = RunRecord(0, job, "enqueue", priority, None, data, attempt + cut_short, retried)
     run.key, run.created, run.losses = key, created, losses + cut_short
     run.ref, run.reopened = names.split(item[0])
+    run.options = more[0] if more else None
     return run

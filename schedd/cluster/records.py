@@ -38,7 +38,7 @@ def encode(
         if attempts
         else ()
     )
-    more = run.reason_code, run.exception, run.last_line, tried, children, run.as_of
+    more = run.reason_code, run.exception, run.last_line, tried, children, run.as_of, run.options
     waiting = (run.due, run.retried, run.losses, run.wait_until) if run.state in WAITING else ()
     head = name, host, run.job, run.trigger, priority
     return _dumps([*head, *_facts(run), data, *more, *waiting])
@@ -61,9 +61,9 @@ def decode(row: Sequence[Any]) -> Reported:
         has_attempt = run.attempt and state not in ("succeeded", *SKIPPED)
         return Reported(run, state, [latest_attempt(run, state)] if has_attempt else [])
     run.reason_code, run.exception, run.last_line, tried = row[_FIELDS_IN_0_1_0:_CHILDREN]
-    run.as_of = row[_CHILDREN + 1]
+    run.as_of, run.options = row[_CHILDREN + 1 : _CHILDREN + 3]
     if state in WAITING:
-        run.due, run.retried, run.losses, run.wait_until = row[_CHILDREN + 2 : _CHILDREN + 6]
+        run.due, run.retried, run.losses, run.wait_until = row[_CHILDREN + 3 : _CHILDREN + 7]
     return Reported(run, state, tried and [AttemptRecord(0, *attempt) for attempt in tried])
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from schedd.config.data import check_data
 from schedd.errors import InvalidRequest
+from schedd.model import Options
 
 MAX_PRIORITY = 2**31 - 1
 LONGEST_KEY = 1000
@@ -27,6 +28,7 @@ def check_enqueue(
     delay: float | None = None,
     at: float | None = None,
     key: str | None = None,
+    debounce: float | None = None,
 ) -> EnqueueRequest:
     """Check a request, or raise InvalidRequest. An item is a run's data as JSON text, or None.
 
@@ -47,16 +49,58 @@ def check_enqueue(
     if delay is not None and at is not None:
         raise InvalidRequest('Give "delay" or "at", not both.')
     due = now + (delay or 0) if at is None else at
+    due = max(due, now + debounce) if debounce else due
     if not due <= now + _LONGEST_DELAY:
         raise InvalidRequest("A run can be put off by a hundred years at most.")
     return EnqueueRequest(job, priority, due if due > now else None, key)
 
 
+def check_options(
+    *,
+    scope: str = "all",
+    unique: bool = False,
+    debounce: float | None = None,
+    limit_key: str | None = None,
+    per_key: int | None = None,
+    task: str | None = None,
+    retries: int | None = None,
+    retry_delay: float | None = None,
+    timeout: float | None = None,
+) -> Options:
+    """What the runs ask for themselves. Runs are equal only if they have one `scope`."""
+    for name, value, least, most in (
+        ("debounce", debounce, 0.001, _LONGEST_DELAY),
+        ("per_key", per_key, 1, 1_000_000),
+        ("retries", retries, 0, 1_000_000),
+        ("retry_delay", retry_delay, 0, _LONGEST_DELAY),
+        ("timeout", timeout, 0.001, _LONGEST_DELAY),
+    ):
+        if value is not None and not least <= value <= most:
+            raise InvalidRequest(f'"{name}" is a number from {least:,} to {most:,}.')
+    if limit_key is None and per_key is not None:
+        raise InvalidRequest('"per_key" limits the runs that have one key, so it needs a key.')
+    for name, text in (("A key", limit_key), ("A task's name", task)):
+        if text is not None:
+            _check_text(name, text)
+    stands_for = scope if unique or debounce else None
+    limits = retries, retry_delay, timeout, limit_key, per_key or 1
+    return Options(task, *limits, stands_for, debounces=debounce is not None)
+
+
+def check_unique(options: Options, runs: int, key: str | None) -> None:
+    if options.unique and (runs != 1 or key is not None):
+        raise InvalidRequest('"unique" and "debounce" are for one run, which has no id.')
+
+
 def check_key(key: str, runs: int) -> None:
     if runs != 1:
         raise InvalidRequest("An id names one run, so it cannot be given to several.")
-    if not 0 < len(key) <= LONGEST_KEY or key.encode(errors="replace").decode() != key:
-        raise InvalidRequest(f"An id is UTF-8 text of 1 to {LONGEST_KEY:,} characters.")
+    _check_text("An id", key)
+
+
+def _check_text(name: str, text: str) -> None:
+    if not 0 < len(text) <= LONGEST_KEY or text.encode(errors="replace").decode() != text:
+        raise InvalidRequest(f"{name} is UTF-8 text of 1 to {LONGEST_KEY:,} characters.")
 
 
 def refuse_built_in(job: str) -> None:

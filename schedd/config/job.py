@@ -14,6 +14,7 @@ from schedd.config.zones import named_zone
 from schedd.errors import ScheddError
 
 if TYPE_CHECKING:
+    from schedd.model import Options
     from schedd.schedule import Schedule
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -346,6 +347,15 @@ class Job(Record):
     def short_name(self) -> str:
         """Of a step, its name in its file. Of any other job, its name."""
         return self.name[len(self.step_of) + 1 :] if self.step_of else self.name
+
+    def retries_of(self, own: "Options") -> int:
+        """A run's own `retries`, within the job's if its file or the defaults set any."""
+        if own.retries is None:
+            return self.retries
+        return min(own.retries, self.values.get("retries", own.retries))
+
+    def timeout_of(self, own: "Options") -> float | None:
+        return min(filter(None, (own.timeout, self.timeout)), default=None)
 
     @property
     def seed(self) -> str:

@@ -6,7 +6,8 @@ import shlex
 from datetime import UTC, date, time
 from typing import Any
 
-from schedd.config import kinds, units
+from schedd import units
+from schedd.config import kinds
 from schedd.config.data import encode_data
 from schedd.config.kinds import STRING, kind, string, word
 from schedd.config.zones import zone_name

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from schedd.config import units
+from schedd import units
 from schedd.config.problems import shortened, without_urls
 from schedd.config.record import Key, Kind, Mistakes, read_table, read_value
 from schedd.text import suggestion

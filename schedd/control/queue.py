@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from schedd.control.actions import operations, trigger_request
@@ -59,24 +59,32 @@ def enqueue(
     at: float | None = None,
     priority: int = 0,
     key: str | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Added:
-    """Add a run for each item, which is its data as JSON text: all of them or none."""
+    """Add a run for each item, which is its data as JSON text: all of them or none.
+
+    `options` are further arguments of the operation, such as `unique`. None stands for not given.
+    """
     if not items:
         return Added(range(0))
     arguments = session.new_receipt()
     arguments["job"] = job
     if delay or at or priority or key is not None:
         arguments.update(delay=delay, at=at, priority=priority, key=key)
+    given = {name: it for name, it in (options or {}).items() if it is not None and it is not False}
+    name = "enqueue_with" if given else "enqueue"
+    arguments.update(given)
 
     def send(daemon: Connection) -> "Enqueued | None":
         start = 0
         while (end := _end_of_part(items, start)) < len(items):
             try:
-                daemon.call(operations.enqueue, items=items[start:end], more=True, **arguments)
+                daemon.request(name, items=items[start:end], more=True, **arguments)
             except NoAnswer:  # only the last part leaves any doubt
                 raise DaemonDown("The daemon went away, and nothing was added.") from None
             start = end
-        return daemon.call(operations.enqueue, items=items[start:], **arguments)
+        reply: Enqueued | None = daemon.request(name, items=items[start:], **arguments)
+        return reply
 
     reply = session.converse(send)
     assert reply

@@ -122,13 +122,15 @@ class Runners:
         attempts, flows, told = [], {}, None
         for run in runs:
             data = merge_data(job.data, run.data)
+            timeout = job.timeout_of(run.own) if run.options and run.own.timeout else None
             if not (run.slot or run.flow or run.as_of):  # spares a queue's batches
-                attempts.append(protocol.Attempt(run.id, run.attempt, "", data))
+                attempts.append(protocol.Attempt(run.id, run.attempt, "", data, "", None, timeout))
                 continue
             if told is None or run.item is None:  # the items of a batch are of one flow
                 told = self._engine.context(job, run)
-            slot, previous_slot, flow = told
-            attempts.append(protocol.Attempt(run.id, run.attempt, slot, data, previous_slot))
+            slot, previous, flow = told
+            attempt = protocol.Attempt(run.id, run.attempt, slot, data, previous, None, timeout)
+            attempts.append(attempt)
             if flow:
                 flows[run.id] = flow
         # Of the tries of a condition, the log has the first and the last.
@@ -222,7 +224,8 @@ class Runners:
             next_look = time.monotonic() + 0.1
             for start in list(orphans):
                 allocation = engine.active[start.run]
-                timeout = allocation.job.timeout if allocation.job else None
+                own = allocation.runs[start.run].own
+                timeout = allocation.job.timeout_of(own) if allocation.job else own.timeout
                 if not processes.is_alive(start.pid, start.pid_start):
                     orphans.remove(start)
                     self._end_orphan(start, timeout if start.run in stopping else None, is_complete)

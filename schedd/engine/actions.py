@@ -22,6 +22,7 @@ class Request(NamedTuple):
     as_of: int | None = None  # a slot to work on, which leaves the job's own slots as they are
     flow: int | None = None
     item: int | None = None  # the number of the first
+    options: str | None = None
 
 
 @dataclass

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from schedd.engine import capacity, launches, transitions
+from schedd.engine import capacity, keys, launches, transitions
 from schedd.engine.actions import Request
 from schedd.engine.coordinator import Permit
 from schedd.engine.events import Origin, RangeExtended
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.errors import Conflict
 from schedd.lifecycle import TRIGGERS, Event
-from schedd.model import ReasonCode, RunRecord
+from schedd.model import ReasonCode, RunRecord, parse_options
 
 MOST_WAITING_SLOTS = 1000
 BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
@@ -72,6 +72,18 @@ def submit(
     return run
 
 
+def join_equal(engine: EngineState, request: Request, data: str | None) -> RunRecord | None:
+    """The waiting run that a `unique` request stands for, which a `debounce` moves later."""
+    own = parse_options(request.options)
+    digest = own.digest(data)
+    run = engine.store.equal_to(request.job, digest) if digest else None
+    if run is not None and own.debounces and (run.state == "pending" or run.due < request.due):
+        reschedule(engine, run, math.inf)
+        reschedule(engine, run, request.due)
+        keys.release(engine, [run])
+    return run
+
+
 def reschedule(engine: EngineState, run: RunRecord, due: float) -> None:
     """Hold a waiting run, with an infinite time; or give a held one its time."""
     run.due = due if due > engine.now else 0.0
@@ -84,6 +96,7 @@ def new_run(engine: EngineState, request: Request, run_id: int) -> RunRecord:
     run = RunRecord(run_id, request.job, request.trigger, request.priority, request.slot)
     run.key, run.owner, run.created = request.key, request.owner, engine.now
     run.as_of, run.flow, run.item = request.as_of, request.flow, request.item
+    run.options = request.options
     run.due = request.due if request.due > engine.now else 0.0
     return run
 

@@ -22,6 +22,7 @@ from schedd.engine import (
     eventlog,
     health,
     imports,
+    keys,
     launches,
     outcomes,
     plans,
@@ -73,6 +74,7 @@ _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
         steering.pause_after_failures,
         listeners.on_ended,
         backfill.on_ended,
+        keys.on_ended,
     ),
     GroupStopped: (listeners.on_group_stopped,),
     JobCancelled: (listeners.on_job_cancelled,),
@@ -227,6 +229,9 @@ class Engine:
     ) -> RunRecord:
         """Ask for a run for each item of data. `first_id` is for ids that were reserved before."""
         return admission.submit(self._state, request, items, first_id)
+
+    def join_equal(self, request: Request, data: str | None) -> RunRecord | None:
+        return admission.join_equal(self._state, request, data)
 
     def reschedule(self, run: RunRecord, due: float) -> None:
         admission.reschedule(self._state, run, due)

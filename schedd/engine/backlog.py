@@ -4,7 +4,7 @@ from bisect import bisect
 from itertools import accumulate, takewhile
 
 from schedd.config.job import Job
-from schedd.engine import capacity, launches, transitions
+from schedd.engine import capacity, keys, launches, transitions
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import TRIGGERS, held_by
 from schedd.model import RunRecord
@@ -88,7 +88,7 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
     runs, overlapping = _next_runs(engine, entry)
     if not runs:
         is_held = entry.state.paused_at is not None or not job.enabled
-        entry.has_waiting = is_held or has_later
+        entry.has_waiting = is_held or has_later or job.name in engine.ready
         return ""
     if obstacle := capacity.obstacle(engine, job, overlapping=overlapping):
         if obstacle[0] != "job":  # the end of its own run marks a job ready anyway
@@ -126,7 +126,7 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
         return engine.coordinator.startable(job, [run]), True
     size = 1 if capacity.obstacle(engine, job) else _batch_size(entry)
     runs = store.ready(job.name, _UNPAUSED_LANE if is_paused else 0, size)
-    return engine.coordinator.startable(job, runs), False
+    return engine.coordinator.startable(job, keys.within_limits(engine, runs)), False
 
 
 def _batch(job: Job, runs: list[RunRecord]) -> list[RunRecord]:

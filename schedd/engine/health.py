@@ -109,6 +109,10 @@ class _Health(NamedTuple):
             state.trouble = state.trouble_line = ""
             state.overdue = state.alerted = 0
             plan_checkup(engine, self.entry)
+        for step in filter(None, map(engine.jobs.get, job.steps)):
+            if step.state.trouble:  # one with when = "failure" may not run again for long
+                step.state.trouble, step.state.trouble_line, step.state.failures = "", "", 0
+                plan_checkup(engine, step)
         if "success" in job.notify_on:
             self.tell("success", run, "succeeded", output)
         elif output:

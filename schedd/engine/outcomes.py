@@ -5,11 +5,11 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, conditions, launches, slots, timing, transitions
+from schedd.engine import capacity, conditions, keys, launches, slots, timing, transitions
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
-from schedd.lifecycle import GAVE_UP, TRIGGERS, Event, State, event_for
+from schedd.lifecycle import HOPELESS, TRIGGERS, Event, State, event_for
 from schedd.model import RunRecord, latest_attempt
 from schedd.runner.protocol import AttemptResult, Start
 from schedd.text import duration
@@ -57,7 +57,8 @@ def _end_together(
     entry = engine.jobs.get(allocation.name)
     job = entry.job if entry else allocation.job
     steps: list[tuple[Event, RunRecord]] = []
-    unannounced, unstarted, unmet, outputs, busy = [], [], [], {}, 0.0
+    unannounced, unstarted, unmet, snoozed, outputs, busy = [], [], [], [], {}, 0.0
+    with_options = [run for run in allocation.runs.values() if run.options]
     for result in results:
         run = allocation.runs.pop(result.run)
         del engine.allocations[run.id]
@@ -75,6 +76,10 @@ def _end_together(
             result = result._replace(reason=reason)
         if run.state == "claimed":
             unannounced.append(run)
+        if result.outcome == "snoozed":
+            run.started = result.started
+            snoozed.append((run, result))
+            continue
         _, _, run.started, run.finished, run.exit_code, run.cpu, run.memory, run.result = result[:8]
         run.reason, run.exception, run.last_line = result.reason, result.exception, result.last_line
         busy += result.finished - (result.started or result.finished)
@@ -95,6 +100,9 @@ def _end_together(
         _put_back(engine, entry, run)
     for run, result in unmet:
         conditions.wait_or_skip(engine, job, run, result)
+    for run, result in snoozed:
+        _snooze(engine, run, result)
+    keys.release(engine, [run for run in with_options if run.id not in allocation.runs])
     if entry is not None and steps:  # batches grow by steps and shrink at once
         entry.pace = max(busy / len(steps), entry.pace / 8, 1e-6)
 
@@ -156,10 +164,27 @@ def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -
         transitions.apply(engine, "put_back", [run])
 
 
+def _snooze(engine: EngineState, run: RunRecord, result: AttemptResult) -> None:
+    """Take back an attempt that has asked to start again later."""
+    if run.state == "running":
+        transitions.apply(engine, "retract", [run])
+    is_dropped, run.job_removed = _is_dropped(run), False
+    run.attempt, run.runner, run.wait_until = run.attempt - 1, None, 0.0
+    if run.cancel_request is not None:
+        transitions.end_unstarted(engine, "cancel", [run], "cancel", run.cancel_request)
+    elif is_dropped:
+        transitions.end_unstarted(engine, "cancel", [run], "removed", REMOVED)
+    else:
+        seconds = float(result.result or 0)
+        run.reason_code, run.reason = "snoozed", f"snoozed for {duration(seconds)}"
+        run.finished, run.due = result.finished, min(result.finished, engine.now) + seconds
+        transitions.apply(engine, "defer", [run])
+
+
 def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
     """Whether a slot's run is too old to start, for no cause but a stalled daemon or runner."""
     has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
-    is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.wait_until)
+    is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.finished)
     return is_fresh_slot and run.created < engine.now - job.catch_up_within
 
 
@@ -181,8 +206,8 @@ def _fail(
     run.losses += is_cut_short
     if is_cut_short and run.losses <= rule.free_repeats:
         delay = 0.0
-    elif job is not None and run.retried < job.retries and _may_retry(job, result):
-        delay = _retry_delay(job, run.retried)
+    elif job is not None and run.retried < job.retries_of(run.own) and _may_retry(job, result):
+        delay = _retry_delay(job, run)
         run.retried += 1
     else:
         return event_for(state)
@@ -200,11 +225,13 @@ def _fail(
 def _may_retry(job: Job, result: AttemptResult) -> bool:
     if result.outcome == "failed" and result.exit_code in job.no_retry_codes:
         return False
-    return result.outcome not in ("unmet", "bad_result") and result.exception != GAVE_UP
+    return result.outcome not in ("unmet", "bad_result") and result.exception not in HOPELESS
 
 
-def _retry_delay(job: Job, retried: int) -> float:
+def _retry_delay(job: Job, run: RunRecord) -> float:
+    first = job.retry_delay if run.own.retry_delay is None else run.own.retry_delay
+    longest = max(job.retry_max_delay, run.own.retry_delay or 0)
     try:
-        return min(job.retry_max_delay, job.retry_delay * float(job.retry_backoff) ** retried)
+        return min(longest, first * float(job.retry_backoff) ** run.retried)
     except OverflowError:
-        return job.retry_max_delay
+        return longest

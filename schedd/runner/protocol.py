@@ -94,6 +94,7 @@ class Attempt(NamedTuple):
     data: str | None  # JSON text
     previous_slot: str = ""
     flow: FlowPaths | None = None
+    timeout: float | None = None  # its own, in place of the spec's
 
 
 class Launch(TypedDict):
@@ -122,7 +123,9 @@ class Start(NamedTuple):
 # "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
 # "unmet" is that proof too: `only_if` said no. After "bad_result" the job's work is done, but what
 # it handed back cannot be used.
-Outcome = Literal["succeeded", "failed", "timed_out", "stopped", "unstarted", "unmet", "bad_result"]
+Outcome = Literal[
+    "succeeded", "failed", "timed_out", "stopped", "unstarted", "unmet", "bad_result", "snoozed"
+]
 
 
 class AttemptResult(NamedTuple):

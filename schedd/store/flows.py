@@ -163,7 +163,9 @@ class FlowStore:
 
     def awaiting_approval(self, flow: int) -> list[RunRecord]:
         runs = "SELECT run FROM steps WHERE flow = ? AND state = 'open'"
-        return self._runs(f"id IN ({runs}) AND +state = 'pending' AND NOT reopened", flow)
+        return self._runs(
+            f"id IN ({runs}) AND +state = 'pending' AND NOT reopened AND flow != id", flow
+        )
 
     def all_awaiting_approval(self) -> list[RunRecord]:
         flows = "SELECT id FROM flows WHERE state = 'running'"

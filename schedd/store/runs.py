@@ -7,12 +7,13 @@ from contextlib import closing
 from dataclasses import fields, replace
 from operator import attrgetter
 
+from schedd import lifecycle
 from schedd.lifecycle import FAILED, TRIGGERS, Trigger
 from schedd.model import AttemptRecord, Batch, Clock, JobState, RunRecord
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
 from schedd.store.flows import FlowStore, is_made_good
-from schedd.store.schema import HISTORY, HOLDS_KEY, NOTABLE, WAITING
+from schedd.store.schema import HISTORY, HOLDS_KEY, LIMITED, NOTABLE, WAITING
 from schedd.system.space import FOR_EXTRAS, RESULT_NOT_KEPT, SHORT_TEXT
 
 RUN = columns(RunRecord)
@@ -41,17 +42,17 @@ _CHANGING = (
 _SAVE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE id = ?"
 _saved_row = attrgetter(*_CHANGING, "id")
 _ADD = f"INSERT INTO runs (lane, {RUN}) VALUES (?, {placeholders(RunRecord)})"
-_BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened"]
+_BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened", "options"]
 _bare_row = attrgetter(*_BARE)
 _ADD_BARE = f"INSERT INTO runs (lane, {', '.join(_BARE)}) VALUES (?{', ?' * len(_BARE)})"
-_REQUESTED = "job, trigger, priority, slot, state, created, waited_for, due, key, owner"
+_REQUESTED = "job, trigger, priority, slot, state, created, waited_for, due, key, owner, options"
 _requested = attrgetter(*_REQUESTED.split(", "))
 _ADD_LIKE = f"INSERT INTO runs (id, data, lane, {_REQUESTED})"
-_ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 12})"
-_ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 11} FROM json_each(?) AS item"
+_ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 13})"
+_ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 12} FROM json_each(?) AS item"
 _ADD_IN_FLOW = (
     f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
-    f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 13} FROM json_each(?) AS it"
+    f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 14} FROM json_each(?) AS it"
 )
 
 
@@ -147,6 +148,8 @@ class RunStore:
         statement, row = (_ADD_BARE, _bare_row) if is_bare else (_ADD, _run_row)
         self.database.write(statement, TRIGGERS[run.trigger].lane, *row(run))
         self.totals[run.job, "open"] += 1
+        if run.options:
+            self._index(run, 1, run.data)
 
     def add_like(self, first: RunRecord, items: Sequence[str | None]) -> None:
         """Add a waiting run for each item of data, with consecutive ids."""
@@ -159,6 +162,15 @@ class RunStore:
         else:
             self.database.write(_ADD_MANY, first.id, *shared, json.dumps(items))
         self.totals[first.job, "open"] += len(items)
+        if first.options:
+            self._index(first, len(items), items[0])
+
+    def _index(self, first: RunRecord, count: int, data: str | None) -> None:
+        if (own := first.own).limit_key or own.unique:
+            self.database.write(
+                "UPDATE runs SET limit_key = ?, digest = ? WHERE id >= ? AND id < ?",
+                *(own.limit_key, own.digest(data), first.id, first.id + count),
+            )
 
     def claim(self, runs: Sequence[RunRecord]) -> None:
         """Store runs that one runner is to be given."""
@@ -185,6 +197,8 @@ class RunStore:
 
     def _close(self, runs: Sequence[RunRecord]) -> None:
         job, state = runs[0].job, runs[0].state
+        if unique := [(run.id,) for run in runs if run.options and run.own.unique]:
+            self.database.write_many("UPDATE runs SET digest = NULL WHERE id = ?", unique)
         if state == "succeeded":
             # Binding None is several times slower than binding a value, hence the stand-ins.
             self.database.write_many(
@@ -286,6 +300,17 @@ class RunStore:
         """The run that holds this key. A cancelled one has given it up."""
         return self._first(f"job = ? AND key = ? AND {HOLDS_KEY}", job, key)
 
+    def equal_to(self, job: str, digest: str) -> RunRecord | None:
+        """The run with this digest that waits, and that no other host can have started."""
+        condition = f"job = ? AND digest = ? AND +state IN {lifecycle.WAITING} AND +ref ISNULL"
+        return self._first(f"{condition} ORDER BY id", job, digest)
+
+    def with_limit_key(self, job: str, key: str, due: float, limit: int = -1) -> Batch:
+        """The key's runs that are ready, with a `due` of 0, or that are held for it."""
+        condition = f"job = ? AND limit_key = ? AND {LIMITED} AND due = ? AND NOT in_cluster"
+        order = "ORDER BY priority DESC, id LIMIT ?"
+        return self.batch(f"{condition} AND +ref ISNULL {order}", job, key, due, limit)
+
     def active(self) -> list[RunRecord]:
         return self.select(f"state IN ('claimed', 'running') AND {NOTABLE} ORDER BY id")
 
@@ -304,8 +329,8 @@ class RunStore:
     def ready(self, job: str, least_lane: int, limit: int) -> list[RunRecord]:
         """The runs that are next in line."""
         rows = self.database.rows(
-            "SELECT id, attempt OR reopened OR flow OR as_of OR wait_until, trigger, priority,"
-            f" slot, data, ref, key, created, waited_for FROM runs WHERE {_READY} AND lane >= ?"
+            "SELECT id, attempt OR reopened OR flow OR as_of OR finished, trigger, priority, slot,"
+            f" data, ref, key, created, waited_for, options FROM runs WHERE {_READY} AND lane >= ?"
             " ORDER BY lane DESC, priority DESC, id LIMIT ?",
             *(job, least_lane, limit),
         )
@@ -318,9 +343,23 @@ class RunStore:
             whole[run]
             if has_past
             else RunRecord(
-                run, job, by, rank, slot, data, 0, 0, 0, ref, key, "ready", since, waited
+                run,
+                job,
+                by,
+                rank,
+                slot,
+                data,
+                0,
+                0,
+                0,
+                ref,
+                key,
+                "ready",
+                since,
+                waited,
+                options=own,
             )
-            for run, has_past, by, rank, slot, data, ref, key, since, waited in rows
+            for run, has_past, by, rank, slot, data, ref, key, since, waited, own in rows
         ]
 
     def first_ready(self, job: str, triggers: Collection[Trigger]) -> RunRecord | None:

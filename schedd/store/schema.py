@@ -8,6 +8,7 @@ WAITING = "({})".format(" OR ".join(f"state = '{state}'" for state in _WAITING_S
 HISTORY = f"state != 'claimed' AND {_HAS_LEFT_QUEUE}"
 NOTABLE = f"state != 'succeeded' AND {_HAS_LEFT_QUEUE}"
 HOLDS_KEY = "key IS NOT NULL AND state != 'cancelled'"
+LIMITED = f"limit_key IS NOT NULL AND {WAITING}"
 OPEN_FAN_OUT = "state = 'open' AND items > 0"
 JOINING = "state = 'joining'"
 
@@ -158,6 +159,10 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN flow INTEGER;
     ALTER TABLE runs ADD COLUMN item INTEGER;
     ALTER TABLE runs ADD COLUMN as_of INTEGER;
+    ALTER TABLE runs ADD COLUMN options TEXT;
+    -- These two follow from `options` and `data`, and are there for their indexes.
+    ALTER TABLE runs ADD COLUMN limit_key TEXT;
+    ALTER TABLE runs ADD COLUMN digest TEXT;
     ALTER TABLE runs ADD COLUMN wait_until REAL NOT NULL DEFAULT 0;
 
     -- Every attempt that did not succeed. One that did is its run's last, and is in `runs`.
@@ -333,6 +338,8 @@ MIGRATIONS = [
     CREATE INDEX history ON runs (job) WHERE {HISTORY};
     CREATE INDEX notable ON runs (state) WHERE {NOTABLE};
     CREATE UNIQUE INDEX keys ON runs (job, key) WHERE {HOLDS_KEY};
+    CREATE INDEX limit_keys ON runs (job, limit_key, due, priority DESC) WHERE {LIMITED};
+    CREATE INDEX digests ON runs (job, digest) WHERE digest IS NOT NULL;
     CREATE INDEX flow_runs ON runs (flow, job, item) WHERE flow IS NOT NULL;
     """,
 ]

@@ -211,10 +211,10 @@ def drop_key(database: Database, run: RunRecord) -> None:
 
 
 def take_request(database: Database, row: RunRecord, run: RunRecord) -> None:
-    """Give a row the data and priority of the run whose key it has."""
-    row.data, row.priority = run.data, run.priority
-    query = "UPDATE runs SET data = ?, priority = ? WHERE id = ?"
-    database.write(query, row.data, row.priority, row.id)
+    """Give a row the data, priority and options of the run whose key it has."""
+    row.data, row.priority, row.options = run.data, run.priority, run.options
+    query = "UPDATE runs SET data = ?, priority = ?, options = ? WHERE id = ?"
+    database.write(query, row.data, row.priority, row.options, row.id)
 
 
 def adopt(store: RunStore, run: RunRecord, *, needs_key: bool = True) -> None:

@@ -14,7 +14,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar, cast
 from schedd.config.data import encode_data
 from schedd.config.enqueue import MAX_PRIORITY
 from schedd.config.problems import without_urls
-from schedd.config.units import parse_duration
 from schedd.control import actions, handlers, queue, reports
 from schedd.control.handlers.targets import RunId
 from schedd.control.operation import Operation, Route
@@ -29,6 +28,7 @@ from schedd.errors import InvalidRequest, ScheddError
 from schedd.instance import Instance
 from schedd.runner.logread import read_log
 from schedd.store import activity
+from schedd.units import parse_duration
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., object])

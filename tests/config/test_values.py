@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from schedd.config.data import MAX_BYTES, check_data, encode_data
-from schedd.config.units import parse_duration, parse_size
 from schedd.config.zones import host_zone
 from schedd.errors import ScheddError
+from schedd.units import parse_duration, parse_size
 
 
 def test_durations():

@@ -167,3 +167,15 @@ def test_enqueue_users_are_looked_up_off_the_loop(home):
     with as_user(NOBODY), Connection(home.instance, 20) as user:
         assert "Permission denied" in refusal(user, "enqueue", job="closed", items=[None])
         assert user.request("enqueue", job="open", items=[None])["added"]
+
+
+def test_a_user_reads_and_cancels_their_own_runs_and_no_others(home, user):
+    others = home.ask("enqueue", job="open", items=["1"], unique=True)["first"]
+    own = user.request("enqueue", job="open", items=["1"], unique=True)
+    assert own["added"]
+    reports = user.request("get_runs", ids=[others, own["first"], 10**6])
+    assert [it and it["state"] for it in reports] == [None, "waiting", None]
+    for target in ({"run": others}, {"run": 10**6}, {"job": "open"}, {"all": True}):
+        assert "only runs that you enqueued" in refusal(user, "cancel", **target)
+    assert user.request("cancel", run=own["first"])["waiting"] == 1
+    assert [run.state for run in home.runs("open")] == ["ready", "cancelled"]

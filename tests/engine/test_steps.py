@@ -314,3 +314,12 @@ def test_a_long_chain_is_held_back_whole(host, work):
     work.fail("etl:s0")
     host.write("etl", steps={f"s{number}": {} for number in range(1000)})
     assert run_flow(host)["state"] == "failed" and len(host.runs(None, "skipped")) == 999
+
+
+def test_a_success_of_the_flow_clears_the_trouble_of_a_step_that_it_did_not_need(host, work):
+    work.fail("etl:a")
+    work.fail("etl:mend")
+    host.write("etl", steps={"a": {}, "mend": {"when": "failure"}})
+    run_flow(host)
+    run_flow(host)
+    assert not host.failing()

@@ -400,4 +400,4 @@ OPERATIONS = {
     "hold": ["run_once"],
     "wait_for_reports": ["wait"],
 }
-OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows"}
+OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows", "get_runs"}

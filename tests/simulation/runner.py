@@ -136,8 +136,8 @@ class Runner:
         return min(times, default=math.inf)
 
     def _timeout_of(self, process):
-        is_timed = process.stopped_at is None and "timeout" in process.spec
-        return process.began + process.spec["timeout"] if is_timed else math.inf
+        timeout = protocol.Attempt(*process.order).timeout or process.spec.get("timeout")
+        return process.began + timeout if timeout and process.stopped_at is None else math.inf
 
     def notice_clock_step(self):
         self._call_off(self._armed_runs(), "unstarted", "the clock was set")
@@ -243,7 +243,7 @@ class Runner:
         self._begin(spec, attempts, pid, self._tasks.now + protocol.BATCH_SECONDS)
 
     def _begin(self, spec, attempts, pid, batch_ends):
-        run, number, slot, data, previous_slot, flow = attempts[0]
+        run, number, slot, data, previous_slot, flow = attempts[0][:6]
         assert run not in self._running, f"run {run} was launched while it ran"
         host, now, is_condition = self._host, self._tasks.now, "only_if" in spec
         if "warm" in spec and not is_condition and host.world.is_stalled(spec):
@@ -291,7 +291,7 @@ class Runner:
             "unmet": f"{waiting.UNMET}: exit status {code}",
             "bad_result": "its result is not JSON",
         }.get(outcome, process.reason)
-        has_result = outcome == "succeeded" and process.result is not None
+        has_result = outcome in ("succeeded", "snoozed") and process.result is not None
         return protocol.AttemptResult(
             *(process.run, outcome, None if outcome == "unmet" else started),
             finished=max(started, self._host.now),

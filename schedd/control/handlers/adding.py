@@ -3,7 +3,13 @@
 from functools import partial
 
 from schedd.config.data import check_data
-from schedd.config.enqueue import check_enqueue, check_key, refuse_built_in
+from schedd.config.enqueue import (
+    check_enqueue,
+    check_key,
+    check_options,
+    check_unique,
+    refuse_built_in,
+)
 from schedd.config.slots import named_slot
 from schedd.control.connection import MAX_ITEMS
 from schedd.control.handlers.targets import may_see
@@ -12,13 +18,16 @@ from schedd.control.replies import Enqueued
 from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
 from schedd.lifecycle import shown_state
-from schedd.model import MAX_WAITING
+from schedd.model import MAX_WAITING, Options
 from schedd.store import intake
 from schedd.store.budget import bytes_for_runs
 from schedd.system import space
 
+_DEFAULTS, _NO_OPTIONS = Options(), (None,) * 7
 
-@operation(access=Access.ENQUEUER)
+
+# A daemon of 0.1.0 would pass over the options, but refuses the alias.
+@operation(access=Access.ENQUEUER, alias="enqueue_with")
 def enqueue(
     context: DaemonContext,
     caller: Caller,
@@ -29,6 +38,14 @@ def enqueue(
     delay: float | None = None,
     at: float | None = None,
     key: str | None = None,
+    unique: bool = False,
+    debounce: float | None = None,
+    limit_key: str | None = None,
+    per_key: int | None = None,
+    task: str | None = None,
+    retries: int | None = None,
+    retry_delay: float | None = None,
+    timeout: float | None = None,
     more: bool = False,
     client: str | None = None,
     serial: int = 0,
@@ -47,10 +64,33 @@ def enqueue(
             return None
     if not 0 < len(items) <= MAX_ITEMS:
         raise InvalidRequest(f"One request holds 1 to {MAX_ITEMS} items.")
-    checked = check_enqueue(job, items, engine.now, priority=priority, delay=delay, at=at, key=key)
+    owner = None if caller.is_admin else caller.uid
+    own = _DEFAULTS
+    if unique or (debounce, limit_key, per_key, task, retries, retry_delay, timeout) != _NO_OPTIONS:
+        own = check_options(
+            scope=_scope(context, owner),
+            unique=unique,
+            debounce=debounce,
+            limit_key=limit_key,
+            per_key=per_key,
+            task=task,
+            retries=retries,
+            retry_delay=retry_delay,
+            timeout=timeout,
+        )
+        if context.cluster:
+            context.cluster.require_options(job)
+    checked = check_enqueue(
+        job, items, engine.now, priority=priority, delay=delay, at=at, key=key, debounce=debounce
+    )
+    options = own.text() if own != _DEFAULTS else None
+    request = Request(
+        job, "enqueue", None, priority, checked.due or 0.0, key, owner, options=options
+    )
     count = len(items) + (intake.size_of(database, caller.batch) if caller.on_leave else 0)
     if key is not None:
         check_key(key, count + more)
+    check_unique(own, count + more, key)
     sender = client and f"{caller.uid}:{client}"
     first = intake.receipt(database, sender, serial) if sender else None
     if first is None:
@@ -58,8 +98,13 @@ def enqueue(
             if not may_see(caller, [holder.owner]):
                 raise PermissionDenied("Permission denied: another user's run has this id.")
             return {"first": holder.id, "added": False, "state": shown_state(holder.state)}
+        if own.unique and (equal := engine.join_equal(request, items[0])):
+            if sender:  # or asking again would add a run once that one has started
+                intake.give_receipt(database, sender, serial, equal.id, engine.now)
+            return {"first": equal.id, "added": False, "state": "waiting"}
         check_backlog(context, job, count)
-        require_space(context, needs := bytes_for_runs(job, items, key), space.FOR_ENQUEUES)
+        needs = bytes_for_runs(job, items, key) + 3 * len(options or "") * len(items)
+        require_space(context, needs, space.FOR_ENQUEUES)
         is_in_parts = more or caller.on_leave is not None
         if is_in_parts:
             intake.put_aside(database, caller.batch, items, needs)
@@ -67,8 +112,6 @@ def enqueue(
         if more:
             return None
         first = store.reserve(count)
-        owner = None if caller.is_admin else caller.uid
-        request = Request(job, "enqueue", None, priority, checked.due or 0.0, key, owner)
         if is_in_parts:
             intake.accept(store, caller.batch, first, request._asdict())
             context.is_unpacking = True
@@ -76,6 +119,12 @@ def enqueue(
             engine.submit(request, items, first)
         if sender:
             intake.give_receipt(database, sender, serial, first, engine.now)
+        if own.unique and context.cluster:
+            caller.outcome = {"first": first, "added": True}
+            if twin := (yield from context.cluster.twin_of(first)):
+                if sender:
+                    intake.give_receipt(database, sender, serial, twin, engine.now)
+                return {"first": twin, "added": False, "state": "waiting"}
     elif more:
         return None
     while context.is_unpacking and intake.holds_from(database, job, first):
@@ -119,6 +168,13 @@ def trigger(
     if sender:
         intake.give_receipt(database, sender, serial, run.id, engine.now)
     return run.id
+
+
+def _scope(context: DaemonContext, owner: int | None) -> str:
+    """A user's runs are equal only to their own. The same uid on another host is another user."""
+    if owner is None:
+        return "all"
+    return f"{owner}@{context.cluster.host_id}" if context.cluster else str(owner)
 
 
 def _require_job(context: DaemonContext, job: str) -> None:

@@ -3,15 +3,17 @@
 import sys
 from collections.abc import Iterable
 
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
-from schedd.control.operation import Caller, Context, Route, Steps, operation
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, may_see
+from schedd.control.operation import Access, Caller, Context, Route, Steps, operation
 from schedd.control.replies import Cancelled
+from schedd.errors import Conflict, PermissionDenied
 from schedd.lifecycle import FINAL
 
 
 @operation(
     Route("cancel", "/jobs/{job}/cancel", "Cancel all of a job's runs"),
     Route("cancel_run", "/runs/{run}/cancel", "Cancel a run, or the flow that it began"),
+    access=Access.ENQUEUER,
     works_offline=True,
 )
 def cancel(
@@ -25,6 +27,8 @@ def cancel(
     """Cancel a run, or every waiting and running run of a job."""
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
+    if not caller.is_admin:
+        _require_own(context, caller, run)
     if run is not None:
         record = find_run(context, run)
         flows = [record.flow] if record.flow and record.item is None else []
@@ -43,6 +47,14 @@ def cancel(
             cancelled["running"] += running
             steps.add_to(cancelled)
     return cancelled
+
+
+def _require_own(context: Context, caller: Caller, run: int | None) -> None:
+    record = context.store.get(run or 0)
+    if record is None or not may_see(caller, [record.owner]):
+        raise PermissionDenied("Permission denied: you can cancel only runs that you enqueued.")
+    if record.state in FINAL:  # the jobs that follow it are not the caller's
+        raise Conflict(f"Run {record.id} has already ended: {record.state}.")
 
 
 class _OpenSteps:

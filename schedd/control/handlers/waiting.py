@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
 from schedd.control.handlers.targets import may_see
 from schedd.control.operation import Access, Caller, Context, DaemonContext, Steps, operation
-from schedd.control.parameters import About
+from schedd.control.parameters import LARGEST, About
 from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
 from schedd.control.reports.runs import run_report
-from schedd.errors import NotFound, PermissionDenied
+from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.lifecycle import FINAL
 from schedd.model import Flow, RunRecord
 from schedd.store import intake, lookup, reader
@@ -42,6 +42,28 @@ def wait(
 ) -> Steps[Awaited]:
     """`wait_for_reports` as the `Client` of 0.1.0 asks for it."""
     return _wait(context, caller, range(first, first + count), timeout, _as_in_0_1_0, MAX_ITEMS)
+
+
+@operation(access=Access.ENQUEUER)
+def get_runs(
+    context: DaemonContext, caller: Caller, *, ids: list[int]
+) -> list[dict[str, Any] | None]:
+    """The reports of these runs as they stand, or of as many of the first as fit in a reply.
+
+    None stands for a run that the history does not hold, or that is not the caller's.
+    """
+    if not all(type(run) is int and 0 < run <= LARGEST for run in ids[:_REPORTS_A_REPLY]):
+        raise InvalidRequest('"ids" must be a list of the ids of runs.')
+    database, size = context.store.database, 0
+    host, reports = reader.host_name(database), list[dict[str, Any] | None]()
+    for run in map(context.store.get, ids[:_REPORTS_A_REPLY]):
+        if run is None or not may_see(caller, [run.owner]):
+            reports.append(None)
+            continue
+        reports.append(_report(database, host, run))
+        if (size := size + len(run.result or "") + len(run.progress or "")) > _BYTES_A_REPLY:
+            break
+    return reports
 
 
 def _wait(

@@ -65,6 +65,8 @@ def run_report(
         "waited_for": run.waited_for,
         "priority": run.priority if run.trigger == "enqueue" else None,
         "key": run.key,
+        "task": run.own.task,
+        "limit_key": run.own.limit_key,
         "waiting_for": waits_for,
         "exception": run.exception,
         "last_line": run.last_line,

@@ -52,6 +52,8 @@ class Run(TypedDict):
     waited_for: str | None
     priority: int | None
     key: str | None
+    task: str | None
+    limit_key: str | None
     waiting_for: str | None
     exception: str | None
     last_line: str | None

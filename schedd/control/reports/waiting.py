@@ -4,7 +4,7 @@ from schedd import lifecycle
 from schedd.control.reports.view import BUILT_IN, View
 from schedd.model import RunRecord, awaits_approval
 from schedd.store import lookup
-from schedd.text import duration
+from schedd.text import duration, printable
 
 APPROVAL, DAEMON = "approval", "the daemon to run"
 _HOLDS = {"pause": "the job to be resumed", "disabled": "the job to be enabled"}
@@ -24,6 +24,8 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return "its turn in the backfill"
     if run.state == "pending" and run.ref:
         return "the cluster to confirm that no other host has retried it"
+    if run.state == "pending" and run.own.limit_key:
+        return f'another run with the key "{printable(run.own.limit_key)}" to end'
     if run.state == "pending":
         return "its turn at its destination"
     state, has_file, is_enabled = view.standing(run.job)
@@ -39,6 +41,8 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return f"its only_if to be met, for up to {left} more"
     if run.due > view.now:
         left = duration(max(1, round(run.due - view.now)))
+        if run.reason_code == "snoozed":
+            return f"its snooze to end in {left}"
         return f"its retry in {left}" if run.attempt else f"a delay that ends in {left}"
     if run.in_cluster and not run.ref:
         return "Redis to have memory free"

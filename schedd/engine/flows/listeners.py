@@ -19,6 +19,7 @@ from schedd.engine.flows.sources import slot_source
 from schedd.engine.state import EngineState
 from schedd.lifecycle import FAILED
 from schedd.model import Flow, Item, RunRecord, Step, has_run
+from schedd.system.space import RESULT_NOT_KEPT
 
 MOST_RESULT_BYTES = 64 * 2**20  # of all the items of a step
 _NO_SPACE = "its result could not be kept: the state's disk is nearly full"
@@ -101,11 +102,15 @@ def on_job_cancelled(engine: EngineState, event: JobCancelled) -> None:
         save_step(engine, step)
 
 
+def _lost_its_result(run: RunRecord) -> bool:
+    return run.state == "succeeded" and run.reason == RESULT_NOT_KEPT
+
+
 def end_step(engine: EngineState, step: Step, run: RunRecord, output: str | None) -> None:
     result = run.result if run.state == "succeeded" else None
     step.state = "skipped" if run.state == "missed" else run.state
     step.reason = run.reason or ""
-    if result and not engine.store.flows.has_space_for(len(result)):
+    if _lost_its_result(run) or (result and not engine.store.flows.has_space_for(len(result))):
         step.state, step.reason, result = "failed", _NO_SPACE, None
     if run.reason_code == "superseded":
         step.state = "superseded"
@@ -122,7 +127,8 @@ def _end_items(engine: EngineState, step: Step, runs: list[RunRecord], output: s
         result = run.result if run.state == "succeeded" else None
         item, size = Item(run.item, run.state, run.id, result), len(result or "")
         is_too_large = step.result_bytes + size > MOST_RESULT_BYTES
-        if size and (is_too_large or not engine.store.flows.has_space_for(size)):
+        is_kept = not size or (not is_too_large and engine.store.flows.has_space_for(size))
+        if _lost_its_result(run) or not is_kept:
             item, size = Item(run.item, "failed", run.id, None), 0
             step.reason = _TOO_LARGE if is_too_large else _NO_SPACE
         step.result_bytes += size

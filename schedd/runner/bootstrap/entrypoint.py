@@ -42,7 +42,7 @@ class RunArgument:
 
     def __init__(self, job: str, attempt: Attempt) -> None:
         self.job = job
-        self.id, self.attempt, slot, data, self._previous_slot, self._flow = attempt
+        self.id, self.attempt, slot, data, self._previous_slot, self._flow = attempt[:6]
         self.slot = slot or None
         self.data = None if data is None else values().decode(data)
 

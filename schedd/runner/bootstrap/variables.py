@@ -38,7 +38,7 @@ class RunVariables:
         self._run_id, self._number = None, 0
 
     def set(self, attempt: Attempt) -> None:
-        run, number, slot, _, previous_slot, flow = attempt
+        run, number, slot, _, previous_slot, flow = attempt[:6]
         if self._run_id is None:
             self._put(b"SCHEDD_RUN_ID", b"%d" % run)
         else:
