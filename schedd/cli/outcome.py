@@ -23,7 +23,7 @@ def open_session() -> Session:
 def exit_status(state: str, exit_code: int | None) -> int:
     if state == "succeeded":
         return 0
-    if state == "skipped":
+    if state in ("skipped", "snoozed"):
         return NOT_MET
     return TIMED_OUT if state == "timed_out" else (exit_code or 0) % 256 or 1
 

@@ -104,7 +104,7 @@ class Execution:
         self.host.owner.started(Start(attempt.run, self.started, *self.identity))
 
     def start_timeout(self, since: float) -> None:
-        if timeout := self.spec.get("timeout"):
+        if timeout := (self.current and self.current.timeout) or self.spec.get("timeout"):
             stop = partial(self.terminate, Stop("timed_out", reasons.timed_out(timeout)))
             self.set_alarm(self.host.loop.later(since + timeout - time.monotonic(), stop))
 

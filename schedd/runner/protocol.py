@@ -122,7 +122,7 @@ class Start(NamedTuple):
 
 # "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
 # "unmet" is that proof too: `only_if` said no. After "bad_result" the job's work is done, but what
-# it handed back cannot be used.
+# it handed back cannot be used. After "snoozed", `result` is the seconds that the run asks to wait.
 Outcome = Literal[
     "succeeded", "failed", "timed_out", "stopped", "unstarted", "unmet", "bad_result", "snoozed"
 ]

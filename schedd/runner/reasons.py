@@ -22,6 +22,8 @@ def end_line(result: AttemptResult) -> str:
         return result.reason or ""
     took = result.finished - (result.started or result.finished)
     line = _outcome_after(result.outcome, round(took * 1000))
+    if result.outcome == "snoozed":
+        return f"{line}: it asks to run again in {float(result.result or 0):g}s"
     return f"{line}: {result.reason}" if result.reason else line
 
 

@@ -1,6 +1,7 @@
 """What a job hands back, checked and masked. A large result is left to a fork of the runner."""
 
 import json
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,6 +36,16 @@ def with_result(ended: AttemptResult, checked: Checked, is_needed: bool) -> Atte
     if checked.fault and is_needed and ended.outcome == "succeeded":
         return ended._replace(outcome="bad_result", reason=checked.fault)
     return ended._replace(result=checked.text)
+
+
+def snoozed(ended: AttemptResult, seconds: bytes) -> AttemptResult:
+    """The result of an attempt that raised `Snooze`, in place of its failure."""
+    with suppress(ValueError):
+        if 0 <= (wait := float(seconds)) < math.inf:
+            started, finished, _, cpu, memory = ended[2:7]
+            result = AttemptResult(ended.run, "snoozed", started, finished, None, cpu, memory)
+            return result._replace(result=json.dumps(wait), progress=ended.progress)
+    return ended._replace(reason="Snooze was given no usable duration")
 
 
 class LargeResults:

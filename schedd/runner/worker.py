@@ -11,14 +11,20 @@ from collections import deque
 from functools import partial
 
 from schedd.runner import reasons
-from schedd.runner.bootstrap.channel import LARGEST_PROGRESS, LARGEST_RESULT, LONGEST_TEXT, UNFIT
+from schedd.runner.bootstrap.channel import (
+    LARGEST_PROGRESS,
+    LARGEST_RESULT,
+    LONGEST_TEXT,
+    SNOOZED,
+    UNFIT,
+)
 from schedd.runner.bootstrap_code import BOOTSTRAPS, marshalled
 from schedd.runner.execution import Execution, one_line
 from schedd.runner.host import Host, Stop
 from schedd.runner.loop import Alarm
 from schedd.runner.output import Event
 from schedd.runner.protocol import BATCH_SECONDS, Attempt, AttemptResult, Spec, Start
-from schedd.runner.results import Checked, Pending, check, with_result
+from schedd.runner.results import Checked, Pending, check, snoozed, with_result
 from schedd.runner.retirement import Backoff, Retirement
 
 _LONGEST_REPORT = LARGEST_RESULT + 2 * LONGEST_TEXT
@@ -55,6 +61,8 @@ class Worker(Execution):
         self._exception: str | None = None
         self._result = b""
         self._has_told_exit = False
+        self._snooze: bytes | None = None
+        self._batch_seconds = BATCH_SECONDS
         self._success_codes = spec.get("success_codes", (0,))
         self._events: list[Event] = []
         self._ended: list[AttemptResult] = []
@@ -62,7 +70,9 @@ class Worker(Execution):
     def load(self, spec: Spec, attempts: list[Attempt], ahead: bool) -> None:
         super().load(spec, attempts, ahead)
         self.idle, self.awaits_slot = False, ahead and not self.gone
-        served = [*map(tuple, attempts[: self._retirement.runs_left()])]
+        served = [attempt[:6] for attempt in attempts[: self._retirement.runs_left()]]
+        timeouts = {attempt.timeout for attempt in attempts} | {spec.get("timeout"), BATCH_SECONDS}
+        self._batch_seconds = min(filter(None, timeouts))
         # Nested, since one large string is far quicker to read from a socket than many values.
         self._order = marshalled(marshalled((served, self._retirement.failure_limit())))
         if not self._greeted:
@@ -82,7 +92,7 @@ class Worker(Execution):
         self.awaits_slot = False
         self.started = time.time()
         self.opened = time.monotonic()
-        deadline = marshalled(self.opened + self._batch_seconds())
+        deadline = marshalled(self.opened + self._batch_seconds)
         unsent = self.channel.unsent
         unsent += self._greeting + self._order + deadline
         del unsent[: os.write(self.child.channel.fileno(), unsent)]
@@ -98,7 +108,7 @@ class Worker(Execution):
             self.output.watch(self.host.outputs, self._before_output)
         if self.channel.unsent or not self.has_served:
             self._watch_channel()
-        remaining = self.opened + self._batch_seconds() - time.monotonic()
+        remaining = self.opened + self._batch_seconds - time.monotonic()
         self.set_alarm(self.host.loop.later(remaining, self._settle))
 
     def withdraw(self) -> None:
@@ -182,6 +192,8 @@ class Worker(Execution):
         ended = ended._replace(exception=self._exception, progress=self._take_progress())
         if self.warm:  # the figures are for the worker's whole life
             ended = ended._replace(cpu=None, memory=None)
+        if self._snooze is not None and not self.stopping:
+            return snoozed(ended, self._snooze)
         if self._has_returned:
             cause = ended.reason or reasons.exit_reason(status)
             fault = f"the function returned, but its result is not kept: {cause}"
@@ -222,9 +234,6 @@ class Worker(Execution):
         self.retired = True
         self._note(f"the worker is replaced, since {reason}")
 
-    def _batch_seconds(self) -> float:
-        return min(BATCH_SECONDS, self.spec.get("timeout") or BATCH_SECONDS)
-
     def _watch_channel(self) -> None:
         writing = not self.channel.flush()
         self.host.loop.watch(self.channel.fileno(), self._on_channel, writing=writing)
@@ -250,7 +259,7 @@ class Worker(Execution):
         self._hand_back()
         if self.current:
             self._announce()
-            into_batch = min(max(0, self.started - self._opened_by_wall), self._batch_seconds())
+            into_batch = min(max(0, self.started - self._opened_by_wall), self._batch_seconds)
             if stop := self._stops.get(self.current.run):
                 self.terminate(stop)
             elif not self.stopping:
@@ -352,6 +361,8 @@ class Worker(Execution):
             _, _, _, _, self._result, failure = fields
             self._exception, self.note = self._read_failure(failure)
             self._has_returned, self._has_told_exit = False, True
+            if failure.startswith(SNOOZED):
+                self._snooze = failure.removeprefix(SNOOZED)
         elif kind in (b"note", b"retire"):
             text = self.secrets.reason(self._first_line(b"\t".join(fields[1:])))
             (self._note if kind == b"note" else self._retire)(text)
@@ -389,6 +400,8 @@ class Worker(Execution):
             self._take_progress() if self._progress else None,
         )
         attempt_result = tuple.__new__(AttemptResult, values)  # twice as quick as calling the class
+        if has_failed and failure.startswith(SNOOZED):
+            attempt_result, has_failed = snoozed(attempt_result, failure[len(SNOOZED) :]), False
         retirement = self._retirement
         retirement.runs += 1
         retirement.failures = retirement.failures + 1 if has_failed else 0

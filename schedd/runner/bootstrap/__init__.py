@@ -15,6 +15,7 @@ descriptor 4, a line each, with tabs between the fields:
     note  TEXT                            advice for the job's log
 
 FAILURE is the exception's class, a tab and the reason. In text, NUL stands for a newline.
+After `Snooze`, the seconds take the reason's place.
 RESULT is JSON, or in a flow "!" and why the value has none.
 The runner does not wait on that pipe. A byte on descriptor 3 rings for it.
 

@@ -21,6 +21,8 @@ LARGEST_RESULT = 1 << 20
 LARGEST_PROGRESS = 4000
 LONGEST_TEXT = 8000
 UNFIT = b"!"
+SNOOZE = "schedd.errors.Snooze"
+SNOOZED = SNOOZE.encode() + b"\t"  # in place of a failure, and before the seconds
 
 _writing = RLock()  # a job's threads may report progress while a long result is written
 

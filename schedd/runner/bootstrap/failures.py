@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .channel import as_field
+from .channel import SNOOZE, SNOOZED, as_field
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ def exit_of(error: BaseException) -> Exit:
         name = f"{kind.__module__}.{name}"
     reason = name
     try:
+        if any(f"{base.__module__}.{base.__qualname__}" == SNOOZE for base in kind.__mro__):
+            return 1, b"", SNOOZED + b"%r" % float(error.seconds)  # type: ignore[attr-defined]
         if not isinstance(error, SystemExit):
             reason = _summary(error)
             sys.excepthook(kind, error, _jobs_frames(error))

@@ -8,7 +8,17 @@ from os import _exit, dup, dup2, getpid
 from termios import FIONREAD
 from time import monotonic, process_time_ns, sleep, time_ns
 
-from .channel import as_field, leave, leave_stale, next_batch, report, ring, take_descriptors, tell
+from .channel import (
+    SNOOZED,
+    as_field,
+    leave,
+    leave_stale,
+    next_batch,
+    report,
+    ring,
+    take_descriptors,
+    tell,
+)
 from .entrypoint import Entrypoint, failure, values
 from .freshness import Freshness
 from .process_state import BY_MODULE
@@ -71,7 +81,9 @@ class _Worker:
             status, result, why = state.context.copy().run(entrypoint.call, attempt)
             if getpid() != entrypoint.pid:
                 _exit(status)
-            has_failed = why or status not in entrypoint.success_codes
+            has_failed = (
+                not why.startswith(SNOOZED) if why else status not in entrypoint.success_codes
+            )
             self._failures = self._failures + 1 if has_failed else 0
             last = (
                 not self._reset(status)
