@@ -146,7 +146,10 @@ def _run_alone(
             result = _until_met(partial(_try, request, job, built, attempt), built, job.wait_up_to)
     if result.reason and result.reason != f"exit status {result.exit_code}":
         note(result.reason)
-    if result.result is not None:
+    if result.outcome == "snoozed":
+        wait = duration(float(result.result or 0))
+        note(f"the run snoozed; the daemon would start it again in {wait}")
+    elif result.result is not None:
         note(f"result: {result.result}")
     sys.exit(_status(result))
 
