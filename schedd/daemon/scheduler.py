@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from schedd.config.folder import no_such_job
 from schedd.control import restoring
 from schedd.control.stored_engine import StoredEngine
+from schedd.control.unpacking import unpack_part
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.erasing import Eraser
 from schedd.daemon.events import EventLog
@@ -17,7 +18,7 @@ from schedd.daemon.presence import Presence
 from schedd.daemon.pruning import Pruner
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
-from schedd.engine.actions import Order, Request, StartRuns
+from schedd.engine.actions import Order, StartRuns
 from schedd.errors import Conflict, ScheddError
 from schedd.instance import Instance
 from schedd.store import intake
@@ -211,14 +212,7 @@ class Scheduler:
 
     def _unpack(self) -> Task:
         while True:
-            if self.is_unpacking and (part := intake.take_part(self.database)):
-                fields = part.request.keys() & Request._fields
-                request = Request(**{field: part.request[field] for field in fields})
-                if request.trigger == "backfill":
-                    parallel = part.request["parallel"]
-                    self.engine.backfill(request.job, part.items, parallel, part.first_run)
-                else:
-                    self.engine.submit(request, part.items, part.first_run)
+            if self.is_unpacking and unpack_part(self.engine, self.database):
                 yield None
             else:
                 self.is_unpacking = False

@@ -39,6 +39,8 @@ def go_on(engine: EngineState) -> None:
     names, engine.changed_backfills = engine.changed_backfills, {}
     for entry in filter(None, map(engine.jobs.get, names)):
         name, flows, parallel = entry.job.name, engine.store.flows, entry.state.backfill_parallel
+        if name in engine.cancelling:  # a slot would start only to be stopped
+            continue
         held = capacity.holders(engine, ("job", name))
         running = (run for allocation in held for run in allocation.runs.values())
         going = sum(run.trigger == "backfill" and run.flow is None for run in running)

@@ -72,6 +72,7 @@ class EngineState:
     ready: dict[str, None] = field(default_factory=dict)  # jobs whose waiting runs might start
     changed_flows: dict[int, None] = field(default_factory=dict)
     changed_backfills: dict[str, None] = field(default_factory=dict)
+    cancelling: list[str] = field(default_factory=list)  # jobs between two steps of a cancel
 
     arming: Timers = field(default_factory=Timers)  # slots, to be seen to ahead of time
     deciding: Timers = field(default_factory=Timers)  # slots, to be seen to when due

@@ -87,8 +87,13 @@ def cancel_job(
         transitions.end_unstarted(engine, "cancel", waiting, "cancel", CANCELLED)
         cancelled += len(waiting)
         if not has_more:
+            engine.changed_backfills[name] = None
             return Cancelled(cancelled, stopped)
-        yield
+        engine.cancelling.append(name)
+        try:
+            yield
+        finally:
+            engine.cancelling.remove(name)
 
 
 def check_retry(engine: EngineState, run: RunRecord) -> None:

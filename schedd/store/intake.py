@@ -111,11 +111,12 @@ def records(database: Database, ids: range, *, with_results: bool = True) -> Ite
     return (RunRecord(*row) for row in database.connection.execute(query, (ids.start, ids.stop)))
 
 
-def take_part(database: Database) -> Part | None:
+def take_part(database: Database, job: str | None = None) -> Part | None:
     """Remove the oldest accepted part, for the caller to turn into runs before it commits."""
     rows = database.rows(
         "SELECT id, first_run, request, items FROM intake JOIN intake_data USING (id)"
-        " WHERE request NOTNULL ORDER BY id LIMIT 1"
+        " WHERE request NOTNULL AND batch = coalesce(?, batch) ORDER BY id LIMIT 1",
+        job,
     )
     if not rows:
         return None

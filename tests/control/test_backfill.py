@@ -195,3 +195,22 @@ def test_parts_that_outlast_their_job_are_accounted_for(host, is_removed):
     host.start()
     host.run_for(5)
     assert host.is_up and len(host.runs("a")) == 1440 and host.starts == []
+
+
+def test_a_cancel_of_many_slots_starts_no_more_of_them(host):
+    host.write("a", schedule="* * * * *")
+    host.call("backfill", "a", "2030-01-02", "2030-01-06")
+    assert host.call("cancel", "a") == 7200
+    host.run_for(5)
+    assert len(host.starts) == 1 and host.runs("a", "waiting", "running") == []
+
+
+def test_a_cancel_also_takes_the_parts_that_were_yet_to_be_added(host):
+    host.write("a", schedule="* * * * *")
+    host.crash("after commit")
+    with pytest.raises(DaemonDown):
+        host.call("backfill", "a", "2030-01-05", "2030-01-05")
+    assert host.call("cancel", "a") == 1440
+    host.start()
+    host.run_for(5)
+    assert host.starts == []

@@ -12,12 +12,13 @@ from schedd.web.privileged import PrivilegedBackend
 from tests.web.conftest import HIDDEN
 
 
-def routes(job, run):
+def routes(job, run, flow=1):
     """Every route that the application has, so that a new one cannot be forgotten here."""
     app = build_app(BackendClient([]), Access("", [], 0), True)
     for rule in app.url_map.iter_rules():
         if rule.endpoint not in ("api.healthz", "login", "static"):
             path = re.sub(r"<(int:)?run>", str(run), rule.rule.replace("<job>", job))
+            path = re.sub(r"<(\w+:)?flow>", str(flow), path)
             path = re.sub(r"<any.*>", "retry", path.replace("<action>", "trigger"))
             yield ("POST" if "POST" in rule.methods else "GET"), path
 
@@ -169,9 +170,12 @@ def test_login_returns_to_the_page_but_to_no_other_site(web):
         assert after(f"/login?next={target}") == "/"
 
 
-def test_secrets_env_values_and_urls_are_on_no_page(site, web):
+def test_secrets_env_values_and_urls_are_on_no_page(site, web, add_job):
+    steps = {"only": {"command": "true # https://me:hunter2-url@example.org"}}
+    flow = site.ask("trigger", job=add_job("private-flow", env={"KEY": "hunter2-env"}, steps=steps))
+    site.result(flow)
     for job in ("private", "masked"):
-        for method, path in routes(job, site.run_of["masked"]):
+        for method, path in routes(job, site.run_of["masked"], flow):
             if method == "GET":
                 text = web.call(method, path)
                 assert not [secret for secret in (*HIDDEN, web.token) if secret in text], path

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, may_see
 from schedd.control.operation import Access, Caller, Context, Route, Steps, operation
 from schedd.control.replies import Cancelled
+from schedd.control.unpacking import unpack_part
 from schedd.errors import Conflict, PermissionDenied
 from schedd.lifecycle import FINAL
 
@@ -36,6 +37,9 @@ def cancel(
         cancelled["waiting"], cancelled["running"] = engine.cancel_run(record)
         steps.add_to(cancelled)
         return cancelled
+    # Otherwise the rest of a large backfill or batch would be added after the cancel.
+    while (all or job) and unpack_part(engine, context.store.database, None if all else job):
+        yield None
     names = context.store.jobs_with_open_runs()
     if engine.settings.cluster:  # any job may have runs on other hosts
         names = sorted({*names, *engine.job_names()})
