@@ -203,7 +203,7 @@ class RunStore:
             # Binding None is several times slower than binding a value, hence the stand-ins.
             self.database.write_many(
                 "UPDATE runs SET state = 'succeeded', data = NULL, exit_code = 0,"
-                " started = ?, finished = ?,"
+                " reason = NULL, reason_code = NULL, started = ?, finished = ?,"
                 " cpu = nullif(?, -1), memory = nullif(?, -1), result = nullif(?, '') WHERE id = ?",
                 [
                     (r.started, r.finished, r.cpu or -1.0, r.memory or -1, r.result or "", r.id)

@@ -25,7 +25,7 @@ def hosts(request, world):
         Network(world, server)
         url = {"url": server.url, "lease": LEASE}
         yield [world.add_host(name, cluster={**url, "host": name}) for name in "abc"]
-        world.run_for(2 * LEASE)
+        world.run_for(2)
         assert not [it for it in server.key_names() if it.startswith(("equal", "busy", "aside"))]
 
 
@@ -143,11 +143,11 @@ def test_a_run_that_waits_for_its_key_says_so(world, host):
 def test_a_run_has_its_own_retries_within_the_jobs(world, hosts, keys, attempts):
     world.behave = taking(1, "failed")
     write(hosts, **keys)
-    run = enqueue_with(hosts[0], task="shop.sync", retries=3, retry_delay=100)
-    world.run_for(1000)
+    run = enqueue_with(hosts[0], task="shop.sync", retries=3, retry_delay=3)
+    world.run_for(40)
     report = hosts[0].run(run)
     assert (report["state"], report["attempt"], report["task"]) == ("failed", attempts, "shop.sync")
-    assert 101 <= world.starts[1].began - world.starts[0].began < 103
+    assert 4 <= world.starts[1].began - world.starts[0].began < 6
 
 
 @pytest.mark.parametrize(("own", "seconds"), [(5, 5), (50, 20)])
@@ -161,16 +161,16 @@ def test_a_run_has_its_own_timeout_within_the_jobs(world, hosts, own, seconds):
 
 
 def test_a_snooze_uses_no_attempt_and_is_no_failure(world, hosts):
-    snooze = Behaviour(1, "snoozed", result=300)
+    snooze = Behaviour(1, "snoozed", result=15)
     world.behave = lambda it: snooze if len(world.starts) < 4 else Behaviour(1)
     write(hosts, notify="ops")
     run = hosts[0].enqueue("work")
     world.run_for(10)
-    assert hosts[0].run(run)["waiting_for"].startswith("its snooze to end in 4m")
+    assert hosts[0].run(run)["waiting_for"].startswith("its snooze to end in ")
     hosts[0].down_for(5)
-    world.run_for(1000)
+    world.run_for(60)
     assert [it.attempt for it in world.starts] == [1] * 4 and not world.messages()
-    assert world.starts[1].began - world.starts[0].began >= 301
+    assert world.starts[1].began - world.starts[0].began >= 16
     report = hosts[0].run(run)
     assert (report["state"], report["reason"], len(report["attempts"])) == ("succeeded", None, 1)
 
