@@ -125,19 +125,27 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
     if go_first and (run := store.first_ready(job.name, triggers)):
         return engine.coordinator.startable(job, [run]), True
     size = 1 if capacity.obstacle(engine, job) else _batch_size(entry)
-    runs = store.ready(job.name, _UNPAUSED_LANE if is_paused else 0, size)
+    lane = _UNPAUSED_LANE if is_paused else 0
+    if size > 1 and (job.depends_on or job.step_of):  # flows may have left many that go one by one
+        first = store.ready(job.name, lane, 1)
+        size = size if first and _joins_batches(first[0]) else 1
+    runs = store.ready(job.name, lane, size)
     return engine.coordinator.startable(job, keys.within_limits(engine, runs)), False
+
+
+def _joins_batches(run: RunRecord) -> bool:
+    # After a crash it is not known which runs of a batch began. Enqueued runs are then repeated,
+    # and items are lost together, which fails their step no more than one would.
+    return run.item is not None or TRIGGERS[run.trigger].free_repeats > 0
 
 
 def _batch(job: Job, runs: list[RunRecord]) -> list[RunRecord]:
     """The first of the runs, as many as may go to one process together."""
-    # After a crash it is not known which runs of a batch began. Enqueued runs are then repeated,
-    # and items are lost together, which fails their step no more than one would.
+    if not _joins_batches(runs[0]):
+        return runs[:1]
     if runs[0].item is not None:
         flow = runs[0].flow
         runs = list(takewhile(lambda run: run.item is not None and run.flow == flow, runs))
-    elif not TRIGGERS[runs[0].trigger].free_repeats:
-        return runs[:1]
     shared = len(job.data or "")  # each run is sent the job's data along with its own
     totals = list(accumulate([shared + len(run.data or "") for run in runs]))
     return runs[: bisect(totals, _BATCH_BYTES) + 1]

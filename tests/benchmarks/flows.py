@@ -170,8 +170,9 @@ def fanout(plan):
             "From the last line of the step that makes the list to the first line of the join.",
             {"time, s": [Ratio(0.5)]},
         )
+        rounds = 1 if at_once else plan.rounds  # cronstable's pool takes a minute or more
         for kind in (ScheddFlows, *plan.peers(CronstableFlows)):
-            table.fill(kind.name, _fan_out, kind, count, at_once, rounds=plan.rounds)
+            table.fill(kind.name, _fan_out, kind, count, at_once, rounds=rounds)
         yield table
 
 

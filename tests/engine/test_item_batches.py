@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from schedd.store.runs import RunStore
 from tests.simulation.runner import Behaviour
 
 COUNT = 300
@@ -74,3 +75,21 @@ def test_a_lost_batch_is_repeated_only_when_someone_asks(world, host):
     host.run_for(10)
     assert {process.run for process in starts(world, "each") if process.attempt > 1} == lost
     assert_joined(world, flow)
+
+
+def test_a_child_that_lags_reads_only_the_run_that_it_starts(world, host):
+    sizes, ready = [], RunStore.ready
+
+    def spy(store, job, *rest):
+        runs = ready(store, job, *rest)
+        sizes.extend([len(runs)] * (job == "child"))
+        return runs
+
+    world.patch.setattr(RunStore, "ready", spy)
+    host.write("parent", entrypoint="tasks:parent", worker="warm", concurrency=4)
+    host.write("child", entrypoint="tasks:child", worker="warm", depends_on="parent")
+    host.run_for(0.1)
+    host.enqueue("parent", 50)
+    host.run_for(10)
+    assert len(host.runs("child", "succeeded")) == 50
+    assert max(sizes) == 1
