@@ -111,16 +111,19 @@ class Scheduler:
         if cluster:
             cluster.send()
             loop.wake_by(time.monotonic() + cluster.wait_time())
+        lines = []
         for action in engine.take_actions():
             if isinstance(action, StartRuns):
                 self.runners.start(action)
             elif isinstance(action, Order):
                 self.runners.order(action)
             else:
-                self._log(action.level, action.event, **action.fields)
+                lines.append(action)
         for order in cluster.deadlines() if cluster else ():
             self.runners.order(order)
         self.runners.flush()
+        for line in lines:  # last, or the log's thread would hold up a flow's next step
+            self._log(line.level, line.event, **line.fields)
         if self._stored.has_ended:
             loop.wake_by(0)
         return engine.deadline() if is_scheduling else NEVER
