@@ -31,6 +31,7 @@ def job_plan(
         "command": None if job.entrypoint else command,
         "only_if": job.only_if,
         "entrypoint": job.entrypoint,
+        "django": job.django,
         "python": built.get("python"),
         "args": built.get("args"),
         "data": None if data is None else f"{len(data.encode()):,} bytes",

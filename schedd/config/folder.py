@@ -127,14 +127,18 @@ def head_name(name: str) -> str:
 
 
 def step_names(path: str) -> list[str] | None:
-    """The full names of a file's steps, valid or not. None if it is unreadable, or not TOML."""
+    """The full names of a file's other jobs, valid or not. None if it is unreadable or not TOML."""
+    from schedd.config import django_jobs
     from schedd.config.problems import ConfigError
     from schedd.config.tomlfile import parse_toml, read_text
 
     try:
-        steps = parse_toml(path, read_text(path, check_trust=False)).get("steps")
+        table = parse_toml(path, read_text(path, check_trust=False))
     except ConfigError:
         return None
+    if django_jobs.serves_tasks(table):
+        return [f"{stem(path)}:{django_jobs.SWEEPER}"]
+    steps = table.get("steps")
     return [f"{stem(path)}:{step}" for step in steps] if isinstance(steps, dict) else []
 
 

@@ -62,6 +62,19 @@ class Job(Record):
         "`bin` comes first in `PATH`.",
         unset="schedd's own",
     )
+    django: str | None = _what(
+        job_kinds.settings_module,
+        None,
+        "A Django settings module, set up before the job's code. With no `command` or "
+        "`entrypoint`, the job runs the project's `django.tasks`.",
+    )
+    outbox_every: float = _what(
+        duration(),
+        "1m",
+        "How often a job that runs `django.tasks` looks for tasks that were committed and never "
+        "handed over. `0` leaves that to another job.",
+        personal=True,
+    )
     args: list[str] = _what(
         job_kinds.arguments, [], "What an entrypoint finds in `sys.argv[1:]`.", personal=True
     )

@@ -69,6 +69,15 @@ def entrypoint(value: object, folder: str) -> str:
 
 
 @kind(STRING)
+def settings_module(value: object, folder: str) -> str:
+    expected = 'a settings module, such as "shop.settings"'
+    typed = word(value, expected)
+    if typed.endswith(".py") or not all(it.isidentifier() for it in typed.split(".")):
+        raise ValueError(f'expected {expected}: dots for slashes, and no ".py"')
+    return typed
+
+
+@kind(STRING)
 def python(value: object, folder: str) -> str:
     typed = word(value, "an interpreter or a virtualenv")
     return kinds.path.read(typed, folder) if "/" in typed or typed[0] == "." else typed

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config import rules
+from schedd.config import django_jobs, rules
 from schedd.config.folder import find_job, no_such_job, stem, stem_problem
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
@@ -22,7 +22,7 @@ def load_jobs(
     check_trust: bool = True,
     cache: TrustCache | None = None,
 ) -> list[Job]:
-    """The job that the file is named after, and then any steps.
+    """The job that the file is named after, and then any steps, or the sweeper of its outbox.
 
     Raises only ConfigError. Give the files of one scan the same `cache={}`.
     """
@@ -74,15 +74,24 @@ def _build(
     if bad_name := stem_problem(name):
         problems.append(bad_name)
     folder = path.rpartition("/")[0] or "/"
+    serves_django = django_jobs.serves_tasks(table)
     if "steps" in table:
         from schedd.config import steps
 
         own = steps.read_top(table, folder, problems)
         jobs = steps.build(name, path, table, own, settings, text, problems)
     else:
+        if serves_django:
+            table = django_jobs.completed(table)
         own = read_table(Job.KEYS, table, folder, problems)
         values = rules.process_values(table, own, settings.defaults, problems)
+        if serves_django:
+            django_jobs.admit_own_user(values)
         jobs = [rules.finish(name, path, table, values, settings, problems)]
+        if serves_django:
+            jobs += django_jobs.sweepers(jobs[0])
+    if any("outbox_every" in job.values for job in jobs) and not serves_django:
+        problems.append("outbox_every: only a job with django and no command or entrypoint has it")
     if problems:
         raise ConfigError(path, problems, disables=own.get("enabled") is False)
     return jobs

@@ -78,13 +78,14 @@ def job_schema() -> dict[str, Any]:
             "oneOf": runs_something,
         },
     }
+    kinds_of_file = [*runs_something, {"required": ["steps"]}]
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "schedd job file",
         "type": "object",
         "properties": properties,
         "additionalProperties": False,
-        "oneOf": [*runs_something, {"required": ["steps"]}],
+        "oneOf": [*kinds_of_file, {"required": ["django"], "not": {"anyOf": kinds_of_file}}],
         "not": {"required": ["after"]},
         "dependencies": {"steps": {"properties": dict.fromkeys(only_in_steps, False)}},
     }

@@ -109,6 +109,8 @@ def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
     else:
         found = "there is nothing to run" if table else "the file is empty"
         problems.append(f'{found}: add command = "..." or entrypoint = "module:function"')
+    if "django" in values and "DJANGO_SETTINGS_MODULE" in values.get("env", ()):
+        problems.append("env.DJANGO_SETTINGS_MODULE: django sets it. Remove one")
     if "env" in values and "secrets" in values:
         both = sorted(values["env"].keys() & values["secrets"].keys())
         problems += [f"secrets.{name}: also set in env. Remove one" for name in both]

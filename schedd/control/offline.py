@@ -57,7 +57,8 @@ class _Context:
     def all_jobs(self) -> list[str]:
         files = folder.scan(self._instance.jobs).files
         known = filter(None, map(self.engine.job, self.engine.job_names()))
-        return [*files, *(job.name for job in known if job.step_of in files)]
+        others = (job.name for job in known if job.name not in files)
+        return [*files, *(name for name in others if folder.head_name(name) in files)]
 
     def require_job(self, name: str) -> None:
         folder.find_job(self._instance, name)

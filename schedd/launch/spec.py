@@ -26,6 +26,8 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
         log_max_size=job.log_max_size,
         log_keep=job.log_keep,
     )
+    if job.django:  # an env file that is shared with the web server may name other settings
+        spec["env"]["DJANGO_SETTINGS_MODULE"] = job.django
     if found.signatures:
         spec["file_signatures"] = found.signatures
     if found.secrets:
@@ -88,6 +90,8 @@ def _add_program(spec: Spec, job: Job, python: str | None) -> None:
     if job.entrypoint is not None:
         spec["entrypoint"], spec["args"] = job.entrypoint, job.args
         spec["python"] = python or sys.executable
+        if job.django:
+            spec["django"] = True
         return
     if python:
         spec["env"]["PATH"] = f"{os.path.dirname(python)}:{spec['env']['PATH']}"

@@ -10,7 +10,16 @@ from importlib.util import MAGIC_NUMBER
 
 _MARSHAL_VERSION = 2  # which every Python 3 reads
 _FOLDER = os.path.join(os.path.dirname(__file__), "bootstrap")
-_COMMON = ("channel", "entrypoint", "values", "failures", "shadowing", "coroutines", "freshness")
+_COMMON = (
+    "channel",
+    "entrypoint",
+    "values",
+    "failures",
+    "shadowing",
+    "coroutines",
+    "freshness",
+    "django_setup",
+)
 
 
 def marshalled(value: object) -> bytes:

@@ -48,6 +48,7 @@ class Spec(TypedDict):
     shell: NotRequired[list[str]]
     python: NotRequired[str]
     args: NotRequired[list[str]]
+    django: NotRequired[bool]  # set it up before the import, from DJANGO_SETTINGS_MODULE
     warm: NotRequired[str]  # a digest of the spec: a worker serves only launches with its own
     worker_max_runs: NotRequired[int]
     worker_idle: NotRequired[float]

@@ -23,7 +23,7 @@ def instant(text):
 
 def table_of(lines):
     table = tomllib.loads(lines)
-    return table if "entrypoint" in table else {"command": "true", **table}
+    return table if table.keys() & {"entrypoint", "django"} else {"command": "true", **table}
 
 
 def build(lines):
@@ -35,6 +35,8 @@ USUAL = [
     ('command = "date +%H:%M"', "date +%H:%M"),
     ('command = ["sleep", 5]', ["sleep", "5"]),
     ('entrypoint = "a.b:c"', "a.b:c"),
+    ('django = "shop.settings"', "shop.settings"),
+    ('django = "shop.settings"\noutbox_every = "5m"', 300.0),
     ('python = "venv"', "venv"),
     ('python = ".venv"', "/etc/jobs.d/.venv"),
     ('python = "./venv/bin/python"', "/etc/jobs.d/venv/bin/python"),

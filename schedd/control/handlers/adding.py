@@ -4,6 +4,7 @@ from functools import partial
 
 from schedd.config.data import check_data
 from schedd.config.enqueue import (
+    KEY_OF_ANOTHER_USER,
     check_enqueue,
     check_key,
     check_options,
@@ -96,7 +97,7 @@ def enqueue(
     if first is None:
         if key is not None and (holder := store.with_key(job, key)):
             if not may_see(caller, [holder.owner]):
-                raise PermissionDenied("Permission denied: another user's run has this id.")
+                raise PermissionDenied(f"Permission denied: {KEY_OF_ANOTHER_USER}.")
             return {"first": holder.id, "added": False, "state": shown_state(holder.state)}
         if own.unique and (equal := engine.join_equal(request, items[0])):
             if sender:  # or asking again would add a run once that one has started

@@ -96,7 +96,7 @@ class Entrypoint:
         name = self.name
         module, _, path = name.partition(":") if ":" in name else name.rpartition(".")
         self.package = module.partition(".")[0]
-        target = _import_job(module, self.package)
+        target = _import_job(module, self.package, settings["django"])
         for attribute in path.split("."):
             target = getattr(target, attribute)
         if not callable(target):
@@ -104,6 +104,11 @@ class Entrypoint:
         self.function: Callable[..., Any] = target
         self.parameter = _required_parameter(target)
         self.takes_run = self.parameter is not None
+        if settings["django"]:
+            from .django_setup import around, close_connections
+
+            close_connections()
+            self.function = around(target)
 
     def explain_arguments(self, attempt: Attempt) -> None:
         """Say what the function is given, if it looks as though it expects something else."""
@@ -200,7 +205,7 @@ def _exit_status(number: int, success_codes: Container[int]) -> Exit:
     return number & 255 or 1, b"", b"\t" + as_field(reason)
 
 
-def _import_job(module: str, package: str) -> Any:
+def _import_job(module: str, package: str, has_django: bool) -> Any:
     plain_import = sys.modules["builtins"].__import__
     has_library = STANDARD_LIBRARY in sys.path
     folders = sys.path[: sys.path.index(STANDARD_LIBRARY) if has_library else 1]
@@ -212,6 +217,10 @@ def _import_job(module: str, package: str) -> Any:
         from .shadowing import keep_apart
 
         keep_apart(clashes, standard, folders, package)
+    if has_django:
+        from .django_setup import set_up
+
+        set_up()
     plain_import(module)
     return sys.modules[module]
 

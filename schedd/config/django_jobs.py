@@ -1,0 +1,50 @@
+"""A file that serves Django's tasks, and the second job that it defines to sweep the outbox."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from schedd.config.job import Job
+
+SWEEPER = "outbox"
+_SERVE = "schedd.django.worker:run"
+_SWEEP = "schedd.django.sweep:sweep"
+_SWEEP_TIMEOUT = 600.0
+_INHERITED = (
+    *("django", "python", "user", "group", "workdir", "umask", "nice", "enabled"),
+    *("env", "env_file", "secrets", "notify", "log_max_size", "log_keep"),
+)
+
+
+def serves_tasks(table: Mapping[str, Any]) -> bool:
+    if "django" not in table or table.keys() & {"command", "entrypoint", "steps"}:
+        return False
+    # A slot has to be told which task to run. Without data, it is the command that is missing.
+    return "schedule" not in table or "data" in table or "tasks" in table
+
+
+def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The table of a file that serves tasks, with the keys that it implies."""
+    return {"entrypoint": _SERVE, "worker": "warm", **table}
+
+
+def admit_own_user(values: dict[str, Any]) -> None:
+    """The sweep enqueues as the job's user, and so does a task that enqueues another."""
+    if user := values.get("user"):
+        values["enqueue_users"] = list(dict.fromkeys([*values.get("enqueue_users", ()), user]))
+
+
+def sweepers(job: Job) -> list[Job]:
+    """It is never shared: in a cluster, only the host that took a task can look its run up."""
+    if not job.outbox_every:
+        return []
+    values = {key: job.values[key] for key in _INHERITED if key in job.values}
+    values |= {
+        "description": f"Hands over the tasks that wait in the outbox of {job.django}",
+        "entrypoint": _SWEEP,
+        "schedule": [f"every {math.ceil(job.outbox_every)}s"],
+        "timeout": _SWEEP_TIMEOUT,
+        "retries": 1,  # so that a restart of the database alerts nobody
+        "run_on": "all",
+    }
+    return [Job(f"{job.name}:{SWEEPER}", job.path, values)]
