@@ -2,7 +2,7 @@
 
 import time
 
-from tests.vm.service import NOTE_SLOT, finished, history, more_slots, slots, start
+from tests.vm.service import NOTE_SLOT, finished, history, more_slots, seconds, slots, start
 
 CHECK_DATABASE = """
 import sqlite3
@@ -28,9 +28,12 @@ def test_a_reboot_ends_jobs_gently_then_gives_one_catch_up_and_one_boot_run(vm):
 
     more_slots(vm, "tick")
     since = [run for run in history(vm, "tick") if run["id"] > last_before]
-    caught_up = [run for run in since if run["trigger"] == "catch_up" and run["started"]]
-    assert [run["state"] for run in caught_up] == ["succeeded"]
-    assert "missed" in [run["state"] for run in since]
+    missed = max((run for run in since if run["state"] == "missed"), key=lambda run: run["count"])
+    last_missed = seconds(missed["last_slot"])
+    [latest] = [run for run in since if seconds(run["slot"]) == last_missed + 3]
+    # Only the latest slot that was due has run. One that fell as the daemon started is no catch-up.
+    assert last_missed + 3 <= seconds(missed["finished"]) < last_missed + 6
+    assert latest["state"] == "succeeded"
 
     tidy, deaf = finished(vm, "tidy"), finished(vm, "deaf")
     assert (tidy["exit_code"], deaf["exit_code"]) == (5, 137)
