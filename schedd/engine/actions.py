@@ -34,6 +34,7 @@ class Retry:
     dry_run: bool = False
     runs: int = 0  # that are in no flow
     flows: dict[int, list[str]] = field(default_factory=dict)  # each with the jobs that run again
+    left: list[str] = field(default_factory=list)  # why some flows could not be carried on
 
 
 class Reported(NamedTuple):

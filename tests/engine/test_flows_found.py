@@ -54,3 +54,16 @@ def test_a_flow_that_is_cancelled_as_it_tidies_up_holds_its_children_back(host, 
     host.run_for(10)
     assert (states(host, "etl:tidy"), states(host, "etl")) == (["succeeded"], ["cancelled"])
     assert host.runs("report")[0]["held_back"]
+
+
+def test_a_flow_that_is_still_going_keeps_no_enqueued_one_from_its_retry(host, work):
+    steps = {"load": {}, "tidy": {"when": "always"}}
+    host.write("etl", steps=steps)
+    work.fail("etl:load", times=2)
+    enqueued = host.call("enqueue", "etl")
+    host.run_for(5)
+    host.call("trigger", "etl")
+    host.run_for(1.5)
+    assert "etl:tidy is still going" in host.command("retry", "etl").output
+    host.run_for(10)
+    assert host.run(enqueued)["state"] == "succeeded"

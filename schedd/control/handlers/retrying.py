@@ -42,13 +42,13 @@ def retry_runs(
         raise InvalidRequest(
             f'"since" chooses among the runs of a job, so it does not go with {other}.'
         )
-    taken, left = Retry(since or 0.0, from_step, dry_run), []
+    taken = Retry(since or 0.0, from_step, dry_run)
     if run is not None:
         _retry_run(context, run, taken)
     elif not all:
         yield from _retry_job(context, job, taken)
     elif from_step is None:
-        left = yield from _retry_all(context, taken)
+        yield from _retry_all(context, taken)
     else:
         raise InvalidRequest("A step to repeat from goes with one run or one job, not with all.")
     reply: Retried = {"retried": taken.runs + len(taken.flows)}
@@ -56,8 +56,8 @@ def retry_runs(
         some = islice(taken.flows.items(), _FLOWS_A_REPLY)
         reply["flow_count"] = len(taken.flows)
         reply["flows"] = [it for flow, steps in some if (it := _described(context, flow, steps))]
-    if left:
-        reply["left"] = left
+    if taken.left:
+        reply["left"] = list(dict.fromkeys(taken.left))
     return reply
 
 
@@ -93,19 +93,19 @@ def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
     _read_again(context, name)
     if context.engine.job(name) or _has_shared_failures(context, name):
         yield from context.engine.retry_job(name, taken)
+    if taken.left and not (taken.runs or taken.flows):
+        raise Conflict(taken.left[0])
 
 
-def _retry_all(context: Context, taken: Retry) -> Steps[list[str]]:
-    """Returns why some flows could not be carried on, which keeps no others from it."""
+def _retry_all(context: Context, taken: Retry) -> Steps[None]:
+    """A job that is refused keeps no others from their retry."""
     failed = filter(None, map(context.engine.job, context.store.jobs_with_failures()))
-    left = []
     for name in dict.fromkeys(job.step_of or job.name for job in failed):
         try:
             if context.engine.job(name):  # it may be removed by now
                 yield from context.engine.retry_job(name, taken)
         except Conflict as error:
-            left.append(str(error))
-    return list(dict.fromkeys(left))
+            taken.left.append(str(error))
 
 
 def _read_again(context: Context, name: str) -> None:

@@ -95,9 +95,9 @@ def _retry_if_failed(engine: EngineState, flow: Flow, retry: Retry) -> None:
         return
     try:
         _retry_flow(engine, flow, retry)
-    except Conflict:
+    except Conflict as error:
         if flow.trigger not in ("enqueue", "backfill"):
-            raise
+            retry.left.append(str(error))
 
 
 def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
