@@ -8,8 +8,8 @@ from schedd import ScheddError
 from schedd.engine.flows import fanout
 from tests.simulation.drawn_files import made_valid
 from tests.simulation.model import schedules
-from tests.simulation.model.cluster import LEASE, NEWS, ClusterModel
-from tests.simulation.model.common import ORPHAN_SECONDS
+from tests.simulation.model.cluster import LEASE, ClusterModel
+from tests.simulation.model.common import NEWS, ORPHAN_SECONDS
 from tests.simulation.model.host import HostModel
 from tests.simulation.network import Network
 from tests.simulation.runner import Behaviour
@@ -352,12 +352,16 @@ class ClusterPlayer(Player):
 
     def drain(self):
         """A pause that a host had yet to pass on may come after the `resume`."""
-        for _ in range(10):
+        before, stills = None, 0
+        while stills < 10:
             for number in range(len(self.world.hosts)):
                 self.take(number, "resume", None)
+                for _ in self._awaiting_approval():
+                    self.take(number, "approve", 0, False)
             self.take(0, "pass_time", LEASE)
-            if not self.model.open_runs():
+            if not (remaining := self.model.open_runs()):
                 break
+            before, stills = remaining, stills + 1 if remaining == before else 0
         self.take(0, "pass_time", NEWS)  # for all hosts to hear of the last result
 
     def remove_here(self, job):

@@ -10,11 +10,12 @@ from collections import Counter, defaultdict
 from schedd import ScheddError
 from tests.simulation.host import instant
 from tests.simulation.model import schedules
-from tests.simulation.model.common import OPEN, ROUNDING, Model, rate_of
-from tests.simulation.model.files import DEFAULTS
+from tests.simulation.model.cluster_flows import ClusterFlowRules
+from tests.simulation.model.common import NEWS, OPEN, ROUNDING, Model, rate_of
+from tests.simulation.model.files import file_of, group_of, jobs_of
 
 LEASE = 10
-NEWS = 3  # a host in contact hears within this time of what another has done
+_OF_SLOTS = ("schedule", "catch_up")
 
 
 class Member:
@@ -26,13 +27,17 @@ class Member:
         self.disturbed = -math.inf  # when it last had one
         self.last_full = -math.inf
         self.records = {}
+        self.troubles = []  # (from, until) of each time with an obstacle
         self.in_contact = now  # the last time by which it has surely told Redis all
 
     def is_steady_since(self, instant):
         return not self.obstacles and self.disturbed < instant
 
+    def was_steady(self, since, until):
+        return not any(first <= until and last >= since for first, last in self.troubles)
 
-class ClusterModel(Model):
+
+class ClusterModel(ClusterFlowRules, Model):
     def __init__(self, world, settings, ignored):
         super().__init__(world, ignored)
         self.settings = settings
@@ -49,6 +54,8 @@ class ClusterModel(Model):
         self.enqueued = {}  # item -> (host, id, job, true time at which it is due)
         self.slots = []  # (job, slot, keys) that every host with the job expected
         self.owed_children = []
+        self.job_of_item, self.tried = {}, set()
+        self.approvals, self.backfilled, self.has_repeats, self.alerts = 0, set(), False, {}
 
     def is_calm_since(self, instant):
         since = instant - LEASE - NEWS
@@ -66,8 +73,11 @@ class ClusterModel(Model):
         is_agreed = versions and all(keys is versions[0] for keys in versions)
         return versions[0] if is_agreed and self.changed[job] < self.now - NEWS else None
 
+    def _is_enqueued(self, process):
+        return isinstance(process.data, int) and self.job_of_item.get(process.data) == process.job
+
     def trigger_of(self, process):
-        if process.data is not None:  # its row leaves a host when it goes back to the shared queue
+        if self._is_enqueued(process):  # its row leaves a host if it goes back to the queue
             return "enqueue"
         record = self.members[process.host].records.get(process.run)
         self.require(record, "every attempt is in the history", self.describe(process))
@@ -77,6 +87,7 @@ class ClusterModel(Model):
         for host, member in self.members.items():
             if member.obstacles:
                 member.disturbed = until
+                member.troubles[-1] = member.troubles[-1][0], until
             elif until > member.disturbed + NEWS:
                 member.in_contact = until
             if self.is_host_full(host, self.settings):
@@ -89,16 +100,16 @@ class ClusterModel(Model):
 
     def on_written(self, host, job, keys):
         member = self.members[host]
+        member.files = {name: it for name, it in member.files.items() if file_of(name) != job}
         if keys is None:
-            member.files.pop(job, None)
             self.ever_lacking.add(job)
-        else:
-            if (job, keys["version"]) not in self.versions:
-                self.versions[job, keys["version"]] = DEFAULTS | keys
-                self.history[job].append(DEFAULTS | keys)
-            member.files[job] = self.versions[job, keys["version"]]
-            if "pause_after_failures" in keys:
-                self.may_be_paused.add(job)
+        for name, own in jobs_of(job, keys).items() if keys else ():
+            if (name, own["version"]) not in self.versions:
+                self.versions[name, own["version"]] = own
+                self.history[name].append(own)
+            member.files[name] = self.versions[name, own["version"]]
+            if "pause_after_failures" in own:
+                self.may_be_paused.add(name)
         if "down" not in member.obstacles:
             self._read_files(member)
 
@@ -117,6 +128,7 @@ class ClusterModel(Model):
         member = self.members[host]
         (member.obstacles.add if is_there else member.obstacles.discard)(obstacle)
         member.disturbed = self.now
+        member.troubles.append((self.now, self.now))
 
     def on_went_down(self, host):
         self._obstruct(host, "down", True)
@@ -149,16 +161,17 @@ class ClusterModel(Model):
         self.stepped = self.now
 
     def on_enqueued(self, host, job, items, options, reply):
+        self.job_of_item |= dict.fromkeys(items, job)
         if isinstance(reply, ScheddError):
             self.require(job not in self.members[host].jobs, "refusals", f"enqueue {job}: {reply}")
         elif "id" not in options:
             for run, item in enumerate(items, reply):
                 self.enqueued[item] = host, run, job, self.now + options.get("delay", 0)
 
-    def on_triggered(self, host, job, reply):
-        keys = self.members[host].jobs.get(job)
-        is_refused = isinstance(reply, ScheddError)
-        self.require(is_refused != bool(keys and keys["enabled"]), "refusals", f"trigger {job}")
+    def on_triggered(self, host, job, slot, data, reply):
+        keys = None if group_of(job) else self.members[host].jobs.get(job)
+        is_right = isinstance(reply, ScheddError) != bool(keys and keys["enabled"])
+        self.require(is_right or slot, "refusals", f"trigger {job}")
 
     def _named(self, host, job):
         return [name for name in self.members[host].files if job in (None, name)]
@@ -170,49 +183,65 @@ class ClusterModel(Model):
                 self.paused.setdefault(name, self.now + NEWS)
 
     def on_resumed(self, host, job, reply):
-        for name in self._named(host, job):
+        for name in [job] if job else self.history:
             self.paused.pop(name, None)
 
     def on_cancelled_job(self, host, job, reply):
         self.cancelled |= {job} if job else self.history.keys()
 
     def on_cancelled_run(self, host, record, reply):
-        self.cancelled.add(record["job"])
+        self.cancelled |= self.history.keys() if record["flow"] else {record["job"]}
 
     def on_retried_job(self, host, job, reply):
-        self.retries_asked.update([job] if job else self.history.keys())
+        has_flows = any(it["depends_on"] or "steps" in it for it in self.versions.values())
+        self.retries_asked.update([job] if job and not has_flows else self.history.keys())
 
-    def on_retried_run(self, host, record, reply):
-        self.retries_asked[record["job"]] += 1
+    def on_retried_run(self, host, record, step, reply):
+        self.retries_asked.update(self.history.keys() if record["flow"] else [record["job"]])
+        self.has_repeats |= bool(step) and not isinstance(reply, ScheddError)
 
     # Attempts
 
     def on_start(self, process):
         what, job, member = self.describe(process), process.job, self.members[process.host]
         keys = self.keys_of(process)
-        self.require(keys is member.jobs.get(job), "a run starts as its file says", what)
-        self.require(keys["enabled"], "a disabled job starts nothing", what)
+        if process.inputs:
+            self.check_step(process, keys, what)
+        if "only_if" in keys and not process.is_condition:
+            return self._note_work(process, what)  # it has its condition's permit
+        if group_of(job):  # its flow keeps its command, and its limits are the current ones
+            keys = member.jobs.get(job) or self.history[job][-1]
+        else:
+            self.require(keys is member.jobs.get(job), "a run starts as its file says", what)
+            self.require(keys["enabled"], "a disabled job starts nothing", what)
         self.require(not self.is_host_full(process.host, self.settings), "max_running", what)
         trigger = self.trigger_of(process)
         if trigger != "manual" and self.now > (since := self.paused.get(job, math.inf)):
             self.require(not self.is_calm_since(since), "a paused job starts nothing", what)
-        self._check_limits(process, keys, trigger, what)
-        if process.slot:
+        if job in member.jobs:
+            self._check_limits(process, keys, trigger, what)
+        if trigger in _OF_SLOTS:
             self.check_is_slot(job, process.slot, self.history[job])
             is_due = process.started >= process.slot or self.stepped > process.slot - 60
             self.require(is_due, "never early", what)
-        if process.data in self.enqueued and self.stepped < self.began:
+        if trigger == "enqueue" and process.data in self.enqueued and self.stepped < self.began:
             self.require(
                 self.now >= self.enqueued[process.data][3] - ROUNDING, "a delay holds", what
             )
+        self._note_work(process, what)
+
+    def _note_work(self, process, what):
         if work := self._work_of(process):
-            self._check_repeat(process, self.attempts[work], what)
-            self.attempts[work].append(process)
+            self.tried.add(work)
+            if not process.is_condition:
+                self._check_repeat(process, self.attempts[work], what)
+                self.attempts[work].append(process)
 
     def _work_of(self, process):
-        if process.slot and self.is_shared(process.job):
-            return process.job, process.slot
-        return process.data
+        if self._is_enqueued(process):
+            return process.data
+        is_slot = self.trigger_of(process) in _OF_SLOTS and self.is_shared(process.job)
+        return (process.job, process.slot) if is_slot else None
 
     def _may_be_forgotten(self, process):
         """Whether Redis has lost it, and its host has had no chance to say so again."""
@@ -254,7 +283,11 @@ class ClusterModel(Model):
             member = self.members[other.host]
             if member.is_steady_since(other.began - NEWS) and self.wiped < self.began:
                 self.require(other.ends <= self.now, "one attempt at a time", what)
-                self.require(other.outcome != "succeeded", "a success is not repeated", what)
+                self.require(
+                    other.outcome != "succeeded" or self.has_repeats,
+                    "a success is not repeated",
+                    what,
+                )
         if self.is_calm_since(first.began):
             most = 1 + max(keys["retries"] for keys in self.history[job])
             self.require(len(earlier) < most * (1 + self.retries_asked[job]), "retries", what)
@@ -267,11 +300,13 @@ class ClusterModel(Model):
             self.require(is_due or self.stepped > self.began, "a lease is renewed", what)
             self._check_irreplaceable(process, keys, what)
         elif process.outcome == "stopped" and self.is_calm_since(process.began):
-            is_wanted = job in self.cancelled or any(
-                it["overlap"] == "replace" for it in self.history[job]
+            is_wanted = not self.cancelled.isdisjoint((job, file_of(job))) or any(
+                it["overlap"] == "replace" for it in self.history[file_of(job)]
             )
             self.require(is_wanted, "a run is stopped only on request", what)
         elif process.outcome == "succeeded" and self.is_shared(job):
+            if process.is_condition or "for_each" in keys:
+                return
             for child in filter(self.is_shared, self.history):
                 child_keys = self.agreed_keys(child)
                 if child_keys and child_keys.get("depends_on") == [job] and child_keys["enabled"]:
@@ -287,6 +322,8 @@ class ClusterModel(Model):
 
     def on_delivery(self, process):
         self.counts["deliveries"] += 1
+        if process.job == "@notify":
+            self.check_alert(process)
 
     # Reports
 
@@ -298,6 +335,7 @@ class ClusterModel(Model):
         for process in self.alive:
             state = self.members[process.host].records[process.run]["state"]
             is_shown = state == "running" or process.outcome == "lost" or process.stopped_at
+            is_shown = is_shown or (process.is_condition and state == "waiting")
             self.require(is_shown, "what runs is shown", f"{self.describe(process)} is {state}")
         for host, member in self.members.items():
             for record in member.records.values():
@@ -314,15 +352,20 @@ class ClusterModel(Model):
         keys = self.agreed_keys(job)
         if not keys or not keys["enabled"] or keys.keys() & {"lock", "rate_limit"}:
             return False
+        if self._has_other_results(job):
+            return False
         is_settled = self.is_calm_since(since) and self.changed[job] < since - NEWS
         has_room = all(member.last_full < since for member in self.members.values())
-        is_idle = not any(it.ends >= since and it.began <= until for it in self.starts_of[job])
+        is_idle = not any(
+            it.ends >= since and it.began <= until
+            for it in self.starts_of[job] + self.tries_of[job]
+        )
         return is_settled and has_room and is_idle and job not in self.may_be_paused
 
     def _check_promptness(self):
         for job, slot, keys in self.slots:
             due_by = slot + schedules.longest_delay(keys) + NEWS
-            is_new = self.checked < due_by <= self.now and (job, slot) not in self.attempts
+            is_new = self.checked < due_by <= self.now and (job, slot) not in self.tried
             if (
                 is_new
                 and job not in self.cancelled
@@ -330,7 +373,7 @@ class ClusterModel(Model):
             ):
                 self.require(False, "what may start does start", f"{job} at {self.clock(slot)}")
         for item, (host, run, job, due) in self.enqueued.items():
-            is_due = due < self.now - NEWS and item not in self.attempts and self.is_shared(job)
+            is_due = due < self.now - NEWS and item not in self.tried and self.is_shared(job)
             if is_due and self._is_unhindered(job, self.now - NEWS, self.now):
                 state = self.members[host].records[run]["state"]
                 self.require(state != "waiting", "what may start does start", f"run {run} of {job}")
@@ -342,12 +385,14 @@ class ClusterModel(Model):
 
     def _check_child(self, child, parent):
         changed = max(self.changed[child], self.changed[parent.job])
+        if parent.flow and max(self.changed.values()) > self.began + NEWS:
+            return  # its flow may have begun with other links
         has_both = any({child, parent.job} <= it.jobs.keys() for it in self.members.values())
         if has_both and self.is_calm_since(parent.began) and changed < parent.began - NEWS:
             has_followed = any(
                 record["state"] in OPEN or instant(record["finished"]) > parent.ends - NEWS
                 for record in self._records_of(child)
-                if record["trigger"] == "dependency"
+                if record["trigger"] in ("dependency", "backfill")
                 and (record["finished"] or record["state"] in OPEN)
             )
             what = f"{child} after {self.describe(parent)}"
@@ -360,10 +405,13 @@ class ClusterModel(Model):
 
     def check_drained(self):
         self.require(not self.open_runs(), "backlogs drain", self.open_runs())
+        self.check_flows_ended()
         for item, (host, run, job, _) in self.enqueued.items():
             what, record = f"run {run} of {job} on {host.name}", self.members[host].records.get(run)
             self.require(record, "no run is lost", what)
             outcomes = {process.outcome for process in self.attempts[item]}
+            if self._has_other_results(job):
+                continue
             if record["state"] == "cancelled":
                 is_wanted = job in self.cancelled or "stopped" in outcomes
                 self.require(is_wanted, "an enqueued run is not lost", what)
@@ -372,6 +420,10 @@ class ClusterModel(Model):
                 self.require(is_right, "an enqueued run is not lost", f"{what}: {record['state']}")
         for job, slot, _ in self.slots:
             self._check_slot(job, slot)
+
+    def _has_other_results(self, job):
+        """Than those of its own attempts."""
+        return any(it.keys() & {"steps", "only_if"} for it in self.history[job])
 
     def _check_slot(self, job, slot):
         self.counts["slots"] += 1
@@ -383,6 +435,8 @@ class ClusterModel(Model):
         self.require(any(states.values()), "every slot is accounted for", what)
         outcomes = {process.outcome for process in self.attempts.get((job, slot), ())}
         shown = {state for each in states.values() for state in each}
+        if any("steps" in it for it in self.history[job]) or self.has_repeats:
+            outcomes = shown
         is_right = ("succeeded" in shown) == ("succeeded" in outcomes)
         self.require(is_right, "the history is right", f"{what}: {states}, {outcomes}")
         if self.wiped < self.began and job not in self.ever_lacking:
@@ -393,6 +447,6 @@ class ClusterModel(Model):
 
 
 def _covers(record, job, slot):
-    if record["job"] != job or not record["slot"]:
+    if record["job"] != job or record["trigger"] not in _OF_SLOTS:
         return False
     return instant(record["slot"]) <= slot <= instant(record["last_slot"] or record["slot"])

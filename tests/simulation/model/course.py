@@ -292,8 +292,7 @@ class Course:
             )
         above = ancestors(self.plan, name)
         joins = [it for it in {name, file_of(name), *above} if self.outside.get(it)]
-        sources = {flow.job, *(model.upstream(name) if joins else ())}
-        model.check_previous_slot(process, sources)
+        model.check_previous_slot(process, model.upstream(name if joins else flow.job))
         self._judge_results(name, process, above, joins)
 
     def _judge_results(self, name, process, above, joins):

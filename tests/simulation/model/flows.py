@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-from schedd import ScheddError
 from schedd.control import reports
 from tests.simulation.model import schedules
 from tests.simulation.model.common import FAILED, OPEN, ROUNDING, Violation
@@ -339,7 +338,6 @@ class FlowRules:
                 is_due &= is_queued or self._latest_flow(flow.job) is flow
                 is_due &= not (is_queued and flow.slot in self.job(flow.job).good_slots - {None})
                 is_due &= self.runs[flow.id].key is None and len(flow.courses) == 1
-                is_due &= name is None or not isinstance(reply, ScheddError)
                 self.require(
                     not is_due, "retry takes the right runs", f"it left flow {flow.id}: {reply}"
                 )
