@@ -30,7 +30,13 @@ from schedd.system import processes, sockets
 from schedd.system.helpers import Helpers, Request
 from schedd.system.timer import WallTimer
 
-_NOT_SIMULATED = ("schedd.__main__", "schedd.web", "schedd.cli.web", "schedd.runner.bootstrap")
+_NOT_SIMULATED = (
+    "schedd.__main__",
+    "schedd.web",
+    "schedd.cli.web",
+    "schedd.runner.bootstrap",
+    "schedd.django",
+)
 
 
 class Overlay:
