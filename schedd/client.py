@@ -1,69 +1,69 @@
-"""schedd for Python programs."""
+"""schedd for Python programs. Importing this loads no more than it must: the rest comes at use."""
 
-import math
+from __future__ import annotations
+
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
-from typing import Any, Protocol, Self, overload
 
-from schedd.config.data import encode_data
-from schedd.control import actions, queue
-from schedd.control.session import PATIENCE, Session
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
-from schedd.instance import locate
+from schedd.system.coroutines import finish
 
-Duration = float | str | timedelta
-Moment = str | date | float  # text as the commands take it, a date, a datetime or a Unix time
-Record = dict[str, Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine, Iterable
+    from datetime import date, datetime, timedelta
+    from pathlib import Path
+    from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
+    from schedd.control.links import Link
+    from schedd.instance import Instance
 
-class Run(Protocol):
-    """What an entrypoint that takes an argument is given."""
+    P = ParamSpec("P")
+    T = TypeVar("T")
 
-    @property
-    def data(self) -> Any: ...
-    @property
-    def job(self) -> str: ...
-    @property
-    def id(self) -> int: ...
-    @property
-    def slot(self) -> str | None: ...
-    @property
-    def previous_slot(self) -> str | None: ...
-    @property
-    def flow(self) -> str | None: ...
-    @property
-    def flow_dir(self) -> str | None: ...
-    @property
-    def inputs(self) -> dict[str, Any]: ...
-    @property
-    def attempt(self) -> int: ...
-    def progress(self, value: object) -> None: ...
+    Duration = float | str | timedelta
+    Moment = str | date | float  # text as the commands take it, a date, a datetime or a Unix time
+    Record = dict[str, Any]
+
+_PATIENCE = 15.0
+
+# While `schedd.testing` captures, these take the daemon's place. The last is asked.
+STAND_INS: list[Callable[[bool], Link]] = []
 
 
-class Client:
-    """One can be shared between threads, and made before a fork. It connects when first needed.
+class Place:
+    """The instance that a client means, and the links to it."""
 
-    `patience` is how many seconds it waits for a daemon that is restarting.
-    """
+    def __init__(self, home: str | os.PathLike[str] | None, system: bool, patience: float) -> None:
+        from schedd.control.links import Link
+        from schedd.instance import locate
 
-    def __init__(
-        self,
-        home: str | os.PathLike[str] | None = None,
-        system: bool = False,
-        *,
-        patience: float = PATIENCE,
-    ) -> None:
-        self._idle: list[Session] = []
-        self._pid = os.getpid()
         if home and system:
             raise ValueError("home and system name different instances: give one")
-        self._instance, self._patience = locate(home, system), patience
+        self._patience = patience
+        self.blocking = Link(locate(home, system), patience)
 
-    def enqueue(
+    def link(self, is_async: bool) -> Link:
+        if STAND_INS:
+            return STAND_INS[-1](is_async)
+        if not is_async:
+            return self.blocking
+        from schedd.control.async_link import link_to
+
+        return link_to(self.blocking.instance, self._patience)
+
+
+class Requests:
+    """All that a client can ask. Unless `is_async`, its coroutines block where they would wait."""
+
+    def __init__(self, place: Place, is_async: bool) -> None:
+        self._place, self._is_async = place, is_async
+
+    @property
+    def _link(self) -> Link:
+        return self._place.link(self._is_async)
+
+    async def enqueue(
         self,
         job: str,
         data: object = None,
@@ -82,12 +82,14 @@ class Client:
         If the history holds a run of the job with this `id`, nothing is added and that is returned.
         With `unique` or `debounce` the same holds for an equal run that waits.
         """
-        item = None if data is None else encode_data(data)
-        options = {"unique": unique, "limit_key": key, "per_key": per_key}
-        seconds = {"debounce": None if debounce is None else _seconds(debounce)}
-        return self._add_runs(job, [item], delay, at, priority, id, options | seconds)[0]
+        options: Record = {"unique": unique, "debounce": debounce, "key": key, "per_key": per_key}
+        items = [_text(data)]
+        ids = await self._add_runs(
+            job, items, delay=delay, at=at, priority=priority, id=id, **options
+        )
+        return ids[0]
 
-    def enqueue_many(
+    async def enqueue_many(
         self,
         job: str,
         items: Iterable[object],
@@ -99,6 +101,8 @@ class Client:
         per_key: int | None = None,
     ) -> range:
         """Add a run for each item of data, all or none. Returns their ids, in the same order."""
+        from schedd.config.data import encode_data
+
         if isinstance(items, str | bytes | dict):
             raise TypeError("items is the data of several runs: pass a list, or use enqueue")
         texts: list[str | None] = []
@@ -107,19 +111,21 @@ class Client:
                 texts.append(None if data is None else encode_data(data))
             except InvalidRequest as error:
                 raise InvalidRequest(f"items[{len(texts)}]: {error}. Nothing was added.") from None
-        options = {"limit_key": key, "per_key": per_key}
-        return self._add_runs(job, texts, delay, at, priority, None, options)
+        return await self._add_runs(
+            job, texts, delay=delay, at=at, priority=priority, key=key, per_key=per_key
+        )
 
-    def trigger(self, job: str, data: object = None, *, slot: Moment | None = None) -> int:
+    async def trigger(self, job: str, data: object = None, *, slot: Moment | None = None) -> int:
         """Run a job now, even if it is paused. Returns the run's id, which is also its flow's.
 
         `slot` is one of the job's past slots, or a date that has exactly one.
         """
-        item = None if data is None else encode_data(data)
-        with self._session() as session:
-            return queue.trigger(session, job, None if slot is None else _typed(slot), item)
+        from schedd.control import queue
 
-    def backfill(
+        typed, item = None if slot is None else _typed(slot), _text(data)
+        return await self._link.use(lambda session: queue.trigger(session, job, typed, item))
+
+    async def backfill(
         self,
         job: str,
         start: Moment,
@@ -134,41 +140,59 @@ class Client:
         Both dates are included. The result is that of `schedd backfill --json`, with `flows`: the
         ids to give to `wait_flow`.
         """
-        with self._session() as session:
-            reply = queue.backfill(
-                session,
-                job,
-                _typed(start),
-                _typed(end),
-                all=all,
-                parallel=parallel,
-                dry_run=dry_run,
+        from schedd.control import queue
+
+        first, last = _typed(start), _typed(end)
+        reply = await self._link.use(
+            lambda session: queue.backfill(
+                session, job, first, last, all=all, parallel=parallel, dry_run=dry_run
             )
+        )
         return {**reply, "flows": queue.flows_of(reply)}
 
-    @overload
-    def wait(self, runs: int, timeout: Duration | None = None) -> Record: ...
-    @overload
-    def wait(self, runs: Iterable[int], timeout: Duration | None = None) -> list[Record | None]: ...
-    def wait(
+    async def get_runs(self, ids: Iterable[int]) -> list[Record | None]:
+        """The records of runs as they stand, with no waiting.
+
+        None stands for a run that the history does not hold, or that you may not read.
+        """
+        from schedd.control import queue
+
+        return await self._link.use(lambda session: queue.get_runs(session, list(ids)))
+
+    if TYPE_CHECKING:
+
+        @overload
+        async def wait(self, runs: int, timeout: Duration | None = None) -> Record: ...
+        @overload
+        async def wait(
+            self, runs: Iterable[int], timeout: Duration | None = None
+        ) -> list[Record | None]: ...
+
+    async def wait(
         self, runs: int | Iterable[int], timeout: Duration | None = None
     ) -> Record | list[Record | None]:
         """The record of a run, or those of several, once they have ended in whatever state.
 
         Among several, None stands for a run that the history no longer holds.
         """
-        deadline, spans = _deadline(timeout), queue.spans([runs] if isinstance(runs, int) else runs)
-        with self._session() as session:
-            records = [run for span in spans for run in queue.wait(session, span, deadline)]
+        from schedd.control.queue import spans
+
+        deadline = _deadline(timeout)
+        records: list[Record | None] = []
+        for span in spans([runs] if isinstance(runs, int) else runs):
+            records += await self._link.wait(span, deadline)
         return _only(records, runs) if isinstance(runs, int) else records
 
-    @overload
-    def wait_flow(self, runs: int, timeout: Duration | None = None) -> Record: ...
-    @overload
-    def wait_flow(
-        self, runs: Iterable[int], timeout: Duration | None = None
-    ) -> list[Record | None]: ...
-    def wait_flow(
+    if TYPE_CHECKING:
+
+        @overload
+        async def wait_flow(self, runs: int, timeout: Duration | None = None) -> Record: ...
+        @overload
+        async def wait_flow(
+            self, runs: Iterable[int], timeout: Duration | None = None
+        ) -> list[Record | None]: ...
+
+    async def wait_flow(
         self, runs: int | Iterable[int], timeout: Duration | None = None
     ) -> Record | list[Record | None]:
         """As `wait`, for all that follows from each run.
@@ -176,24 +200,23 @@ class Client:
         A flow is given as `{id, job, slot, state, reason, exit_code}`.
         """
         ids = [runs] if isinstance(runs, int) else runs
-        with self._session() as session:
-            flows = queue.wait_for_flows(session, ids, _deadline(timeout))
-            records: list[Record | None] = [{**flow} if flow else None for flow in flows]
+        flows = await self._link.wait_for_flows(ids, _deadline(timeout))
+        records: list[Record | None] = [{**flow} if flow else None for flow in flows]
         return _only(records, runs) if isinstance(runs, int) else records
 
-    def approve(self, target: int | str) -> list[int]:
+    async def approve(self, target: int | str) -> list[int]:
         """Approve a run, all that await it in a flow, or the one run of a job or a step that does.
 
         Returns the ids of those runs.
         """
-        return [run["id"] for run in actions.approve(self._instance, _named(target))["approved"]]
+        return [run["id"] for run in (await self._act("approve", target))["approved"]]
 
-    def cancel(self, target: int | str) -> int:
+    async def cancel(self, target: int | str) -> int:
         """Cancel a run, a flow, or all open runs of a job. Returns how many runs."""
-        cancelled = actions.cancel(self._instance, _named(target))
-        return cancelled["waiting"] + len(cancelled["running"])
+        cancelled = await self._act("cancel", target)
+        return int(cancelled["waiting"]) + len(cancelled["running"])
 
-    def retry(
+    async def retry(
         self,
         target: int | str,
         *,
@@ -206,18 +229,22 @@ class Client:
         `since` leaves out a job's runs that failed earlier. `from_step` repeats that step of a flow
         too, and all that follows it. `dry_run` only counts.
         """
-        reply = actions.retry(self._instance, _named(target), _instant(since), dry_run, from_step)
-        return reply["retried"]
+        reply = await self._act(
+            "retry_runs", target, since=_instant(since), from_step=from_step, dry_run=dry_run
+        )
+        return int(reply["retried"])
 
-    def pause(self, job: str, reason: str | None = None) -> bool:
+    async def pause(self, job: str, reason: str | None = None) -> bool:
         """Returns False if it was paused already."""
-        return bool(actions.pause(self._instance, _named(job), reason))
+        from schedd.control.actions import pause_reason
 
-    def resume(self, job: str) -> bool:
+        return bool(await self._act("pause", job, reason=pause_reason(reason)))
+
+    async def resume(self, job: str) -> bool:
         """Returns False if it was not paused."""
-        return bool(actions.resume(self._instance, _named(job)))
+        return bool(await self._act("resume", job))
 
-    def history(
+    async def history(
         self,
         job: str | None = None,
         *,
@@ -226,54 +253,194 @@ class Client:
         before: int | None = None,
     ) -> list[Record]:
         """Records of runs, newest first. For the next page, give the last id as `before`."""
-        from schedd.control.reports import list_runs
 
-        states = [] if state is None else [state]
-        runs = list_runs(self._instance, job, states=states, limit=limit, before=before)
-        return [{**run} for run in runs]
+        def read(instance: Instance) -> list[Record]:
+            from schedd.control.reports import list_runs
 
-    def flow(self, id: int | str) -> Record:
+            states = [] if state is None else [state]
+            runs = list_runs(instance, job, states=states, limit=limit, before=before)
+            return [{**run} for run in runs]
+
+        return await self._link.on_files(read)
+
+    async def flow(self, id: int | str) -> Record:
         """A flow and its steps, as in `schedd history --flow ID --json`.
 
         `id` is that of any of its runs, or its SCHEDD_FLOW_ID.
         """
-        from schedd.control.reports import show_flow
 
-        return {**show_flow(self._instance, id)}
+        def read(instance: Instance) -> Record:
+            from schedd.control.reports import show_flow
 
-    def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
+            return {**show_flow(instance, id)}
+
+        return await self._link.on_files(read)
+
+    async def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""
-        from schedd.config.write import write_job
 
-        table = {key.removesuffix("_"): _plain(value) for key, value in keys.items()}
-        return write_job(self._instance, name, table, replace=replace)
+        def write(instance: Instance) -> Path:
+            from schedd.config.write import write_job
 
-    def remove(self, name: str) -> None:
-        from schedd.config.write import remove_job
+            table = {key.removesuffix("_"): _plain(value) for key, value in keys.items()}
+            return write_job(instance, name, table, replace=replace)
 
-        remove_job(self._instance, name)
+        return await self._link.on_files(write)
 
-    def exists(self, name: str) -> bool:
+    async def remove(self, name: str) -> None:
+        """Delete a job's file."""
+
+        def delete(instance: Instance) -> None:
+            from schedd.config.write import remove_job
+
+            remove_job(instance, name)
+
+        await self._link.on_files(delete)
+
+    async def exists(self, name: str) -> bool:
         """Whether the job has a file."""
-        from schedd.config.folder import files_defining
+        return await self._link.on_files(lambda instance: _has_file(instance, name))
 
-        if files_defining(self._instance, name):
-            return True
-        try:
-            os.stat(f"{self._instance.jobs}/.")
-        except PermissionError:
-            raise PermissionDenied(f"You may not look into {self._instance.jobs}.") from None
-        except FileNotFoundError:
-            pass
-        return False
+    async def _act(self, operation: str, target: int | str, **arguments: object) -> Any:
+        from schedd.control.actions import naming
+
+        if target is None or isinstance(target, bool):  # None would mean every job
+            raise TypeError(f"expected a job's name or a run's id, not {target}")
+        return await self._link.act(operation, naming(target) | arguments)
+
+    async def _add_runs(
+        self,
+        job: str,
+        items: list[str | None],
+        *,
+        delay: Duration | None = None,
+        at: datetime | float | None = None,
+        priority: int = 0,
+        id: str | None = None,
+        key: str | None = None,
+        **options: Any,
+    ) -> range:
+        from schedd.control import queue
+
+        if delay is not None and at is not None:
+            raise ValueError("give delay or at, not both")
+        if id is not None and not (isinstance(id, str) and id):
+            raise ValueError("id must be a string that is not empty")
+        options["limit_key"] = key
+        for name in ("debounce", "retry_delay", "timeout"):
+            if options.get(name) is not None:
+                options[name] = _seconds(options[name])
+        seconds, instant = None if delay is None else _seconds(delay), _instant(at)
+        added = await self._link.use(
+            lambda session: queue.enqueue(
+                session,
+                job,
+                items,
+                delay=seconds,
+                at=instant,
+                priority=priority,
+                key=id,
+                options=options,
+            )
+        )
+        return added.ids
+
+
+class AsyncClient(Requests):
+    """`Client` for asyncio. Any number of tasks and event loops can share one."""
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        system: bool = False,
+        *,
+        patience: float = _PATIENCE,
+    ) -> None:
+        super().__init__(Place(home, system, patience), is_async=True)
+
+    async def close(self) -> None:
+        """Close this loop's idle connections. New ones are made if they are needed."""
+        self._link.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _blocking(
+    method: Callable[Concatenate[Requests, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Client, P], T]:
+    def call(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._requests, *args, **kwargs))
+
+    call.__name__, call.__qualname__ = method.__name__, f"Client.{method.__name__}"
+    call.__doc__, vars(call)["__wrapped__"] = method.__doc__, method
+    return call
+
+
+class Client:
+    """One can be shared between threads, and made before a fork. It connects when first needed.
+
+    `patience` is how many seconds it waits for a daemon that is restarting.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        system: bool = False,
+        *,
+        patience: float = _PATIENCE,
+    ) -> None:
+        self._place = Place(home, system, patience)
+        self._requests = Requests(self._place, is_async=False)
+
+    enqueue = _blocking(Requests.enqueue)
+    enqueue_many = _blocking(Requests.enqueue_many)
+    trigger = _blocking(Requests.trigger)
+    backfill = _blocking(Requests.backfill)
+    get_runs = _blocking(Requests.get_runs)
+    approve = _blocking(Requests.approve)
+    cancel = _blocking(Requests.cancel)
+    retry = _blocking(Requests.retry)
+    pause = _blocking(Requests.pause)
+    resume = _blocking(Requests.resume)
+    history = _blocking(Requests.history)
+    flow = _blocking(Requests.flow)
+    add = _blocking(Requests.add)
+    remove = _blocking(Requests.remove)
+    exists = _blocking(Requests.exists)
+
+    if TYPE_CHECKING:
+
+        @overload
+        def wait(self, runs: int, timeout: Duration | None = None) -> Record: ...
+        @overload
+        def wait(
+            self, runs: Iterable[int], timeout: Duration | None = None
+        ) -> list[Record | None]: ...
+
+    def wait(self, runs: Any, timeout: Duration | None = None) -> Any:
+        """The record of a run, or those of several, once they have ended in whatever state."""
+        return finish(self._requests.wait(runs, timeout))
+
+    if TYPE_CHECKING:
+
+        @overload
+        def wait_flow(self, runs: int, timeout: Duration | None = None) -> Record: ...
+        @overload
+        def wait_flow(
+            self, runs: Iterable[int], timeout: Duration | None = None
+        ) -> list[Record | None]: ...
+
+    def wait_flow(self, runs: Any, timeout: Duration | None = None) -> Any:
+        """As `wait`, for all that follows from each run."""
+        return finish(self._requests.wait_flow(runs, timeout))
 
     def close(self) -> None:
         """Close its connections. It makes new ones if it is used again."""
-        sessions, self._idle = self._idle, []
-        for session in sessions:
-            session.close()
-
-    __del__ = close
+        self._place.blocking.close()
 
     def __enter__(self) -> Self:
         return self
@@ -281,54 +448,30 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
-        session = self._take_session()
-        try:
-            yield session
-        finally:
-            self._idle.append(session)
 
-    def _take_session(self) -> Session:
-        if self._pid != os.getpid():  # the parent still uses those
-            self.close()
-            self._pid = os.getpid()
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Session(self._instance, self._patience)
+def _has_file(instance: Instance, name: str) -> bool:
+    from schedd.config.folder import files_defining
 
-    def _add_runs(
-        self,
-        job: str,
-        items: list[str | None],
-        delay: Duration | None,
-        at: datetime | float | None,
-        priority: int,
-        key: str | None,
-        options: Mapping[str, object],
-    ) -> range:
-        if delay is not None and at is not None:
-            raise ValueError("give delay or at, not both")
-        if key is not None and not (isinstance(key, str) and key):
-            raise ValueError("id must be a string that is not empty")
-        session = self._take_session()
-        try:
-            return queue.enqueue(
-                session,
-                job,
-                items,
-                delay=None if delay is None else _seconds(delay),
-                at=_instant(at),
-                priority=priority,
-                key=key,
-                options=options,
-            ).ids
-        finally:
-            self._idle.append(session)
+    if files_defining(instance, name):
+        return True
+    try:
+        os.stat(f"{instance.jobs}/.")
+    except PermissionError:
+        raise PermissionDenied(f"You may not look into {instance.jobs}.") from None
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _text(data: object) -> str | None:
+    from schedd.config.data import encode_data
+
+    return None if data is None else encode_data(data)
 
 
 def _seconds(duration: Duration) -> float:
+    from datetime import timedelta
+
     from schedd.units import parse_duration
 
     if isinstance(duration, timedelta):
@@ -338,16 +481,16 @@ def _seconds(duration: Duration) -> float:
 
 
 def _instant(moment: datetime | float | None) -> float | None:
+    if moment is None:
+        return None
+    from datetime import datetime
+
     return moment.timestamp() if isinstance(moment, datetime) else moment
 
 
-def _named(target: Any) -> Any:
-    if target is None or isinstance(target, bool):  # None would mean every job
-        raise TypeError(f"expected a job's name or a run's id, not {target}")
-    return target
-
-
 def _plain(value: object) -> object:
+    from datetime import timedelta
+
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, list | tuple):
@@ -357,13 +500,15 @@ def _plain(value: object) -> object:
 
 def _typed(moment: Moment) -> str:
     """A time as the daemon reads it, which is in the job's zone unless it has an offset."""
+    from datetime import UTC, date, datetime
+
     if isinstance(moment, str):
         return moment
     return (moment if isinstance(moment, date) else datetime.fromtimestamp(moment, UTC)).isoformat()
 
 
 def _deadline(timeout: Duration | None) -> float:
-    return time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
+    return time.monotonic() + (float("inf") if timeout is None else _seconds(timeout))
 
 
 def _only(records: list[Record | None], run: int) -> Record:

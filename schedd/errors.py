@@ -3,6 +3,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from datetime import timedelta
+    from typing import Any
 
 
 class ScheddError(Exception):
@@ -61,6 +62,22 @@ class NoAnswer(DaemonDown):
 
 class WaitTimeout(ScheddError, TimeoutError):
     """The runs have not ended in the time allowed. They go on."""
+
+
+class TaskFailed(ScheddError):
+    """A task's run has ended with no result. `exception` names the class that it raised, if any."""
+
+    def __init__(self, record: "dict[str, Any]") -> None:
+        super().__init__(record)
+        self.record = record
+        self.state: str = record["state"]
+        self.exception: str | None = record["exception"]
+        self.reason: str | None = record["reason"]
+
+    def __str__(self) -> str:
+        which = f"Run {self.record['id']} of {self.record['task'] or self.record['job']}"
+        ended = f"{which} has ended as {self.state}"
+        return f"{ended}: {self.reason}" if self.reason else f"{ended}."
 
 
 class CannotRun(Exception):

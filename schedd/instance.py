@@ -97,7 +97,7 @@ def locate(
         return SYSTEM
     if home := home or os.environ.get("SCHEDD_HOME"):
         return at_home(home)
-    if os.geteuid() == 0:
+    if not hasattr(os, "geteuid") or os.geteuid() == 0:  # Windows has clients in tests
         return SYSTEM
     mine = of_user()
     if own or mine.config.exists() or not (SYSTEM.config.exists() or SYSTEM.runtime.exists()):

@@ -12,6 +12,7 @@ from schedd.cli.following import flow_line, tally, with_progress
 from schedd.cli.outcome import INTERRUPTED, note, open_session
 from schedd.control import queue
 from schedd.control.session import Session
+from schedd.system.coroutines import finish
 from schedd.text import plural, printable
 
 if TYPE_CHECKING:
@@ -52,8 +53,10 @@ def backfill_command(
     with open_session() as session:
         schedd, name = f"schedd {session.instance.options}", shlex.quote(job)
         try:
-            reply = queue.backfill(
-                session, job, start, end, all=every, parallel=parallel, dry_run=dry_run
+            reply = finish(
+                queue.backfill(
+                    session, job, start, end, all=every, parallel=parallel, dry_run=dry_run
+                )
             )
             report: dict[str, Any] = {**reply}
             if not as_json:

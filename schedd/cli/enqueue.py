@@ -16,6 +16,7 @@ from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
+from schedd.system.coroutines import finish
 from schedd.text import plural
 
 _FAILURES_SHOWN = 10
@@ -83,8 +84,10 @@ def enqueue_command(
         check_data(data)
     items = _read_lines(source) if source else [data]
     with open_session() as session:
-        ids, blocked_by = queue.enqueue(
-            session, job, items, priority=priority, key=key, options=options, **timing
+        ids, blocked_by = finish(
+            queue.enqueue(
+                session, job, items, priority=priority, key=key, options=options, **timing
+            )
         )
         del items
         report: dict[str, Any] = (

@@ -11,6 +11,7 @@ from schedd.cli.outcome import exit_status, note
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
+from schedd.system.coroutines import finish
 from schedd.text import plural
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class FlowWatch:
     def look(self, seconds: float = 0) -> bool:
         """Tell what is new. Returns whether the flow goes on."""
         ids = range(self._run, self._run + 1)
-        reply = queue.look_at_flows(self._session, ids, seconds, with_steps=True)
+        reply = finish(queue.ended_flows(self._session, ids, seconds, with_steps=True))
         steps = reply.get("steps", [])
         for step in steps[1:]:
             is_own = step["group"] == steps[0]["job"]

@@ -42,6 +42,8 @@ def _own_slot(run: Mapping[str, Any]) -> str | None:
 
 def remark(run: Mapping[str, Any]) -> str:
     parts = [text.plural(run["count"], "slot")] if run["count"] > 1 else []
+    if run["task"]:
+        parts.append(run["task"])
     if run["slot"] and run["trigger"] in ("backfill", "manual"):
         parts.append(f"slot {clock(run['slot'])}")
     if run["item"] is not None:

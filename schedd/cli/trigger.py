@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +13,7 @@ from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, res
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
+from schedd.system.coroutines import finish
 
 if TYPE_CHECKING:
     from schedd.control.replies import FlowResult
@@ -48,7 +48,10 @@ def trigger_command(
 
         check_data(data)
     with open_session() as session:
-        ask = partial(queue.trigger, session, job, slot, data)
+
+        def ask() -> int:
+            return finish(queue.trigger(session, job, slot, data))
+
         if not (wait or wait_flow):
             run_id = ask()
             print_json({"id": run_id} if as_json else run_id)
@@ -117,7 +120,7 @@ class _Watch:
         if not self.id:
             self.id = self._ask()
             self._steps = FlowWatch(self._session, self.id, is_whole=self._is_whole)
-        unfinished, runs = queue.look(self._session, range(self.id, self.id + 1), seconds)
+        unfinished, runs = finish(queue.look(self._session, range(self.id, self.id + 1), seconds))
         if not unfinished and not runs[0]:
             raise ScheddError(f"Run {self.id} has ended, and the history no longer holds it.")
         self._run, now = runs[0], time.monotonic()

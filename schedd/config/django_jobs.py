@@ -17,10 +17,10 @@ _INHERITED = (
 
 
 def serves_tasks(table: Mapping[str, Any]) -> bool:
-    if "django" not in table or table.keys() & {"command", "entrypoint", "steps"}:
+    if "django" not in table or table.keys() & {"command", "entrypoint", "tasks", "steps"}:
         return False
     # A slot has to be told which task to run. Without data, it is the command that is missing.
-    return "schedule" not in table or "data" in table or "tasks" in table
+    return "schedule" not in table or "data" in table
 
 
 def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:

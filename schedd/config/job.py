@@ -55,6 +55,14 @@ class Job(Record):
         personal=True,
         place="step",
     )
+    tasks: list[str] = _what(
+        several(job_kinds.module),
+        [],
+        "A module of `@schedd.task` functions, or a list, in place of `command`. Each run calls "
+        "the task that its data names. Its workers are warm, unless it sets `worker`.",
+        personal=True,
+        place="step",
+    )
     python: str | None = _what(
         job_kinds.python,
         None,

@@ -78,6 +78,16 @@ def settings_module(value: object, folder: str) -> str:
 
 
 @kind(STRING)
+def module(value: object, folder: str) -> str:
+    expected = 'a module, such as "shop.tasks"'
+    typed = word(value, expected)
+    parts = typed.replace("-", "_").split(".")
+    if typed.endswith(".py") or not all(part.isidentifier() for part in parts):
+        raise ValueError(f'expected {expected}: dots for slashes, no ".py" and no function')
+    return typed
+
+
+@kind(STRING)
 def python(value: object, folder: str) -> str:
     typed = word(value, "an interpreter or a virtualenv")
     return kinds.path.read(typed, folder) if "/" in typed or typed[0] == "." else typed

@@ -13,6 +13,7 @@ from typing import Any
 
 from schedd.config.job import FILE_KEYS
 from schedd.config.record import Key
+from schedd.config.rules import PROGRAM_KEYS
 from schedd.config.settings import Channel, Cluster, Settings
 from schedd.config.steps import MAX_STEPS, PLACES
 
@@ -66,7 +67,7 @@ def job_schema() -> dict[str, Any]:
         properties[name] = {"description": key.meaning, **schema, **default}
     step_keys = [name for name, key in FILE_KEYS.items() if key.place != "flow"]
     only_in_steps = [name for name, key in FILE_KEYS.items() if key.place == "step"]
-    runs_something = [{"required": ["command"]}, {"required": ["entrypoint"]}]
+    runs_something = [{"required": [name]} for name in PROGRAM_KEYS]
     properties["steps"] |= {
         "minProperties": 1,
         "maxProperties": MAX_STEPS,

@@ -10,6 +10,7 @@ from schedd.config.problems import shown
 from schedd.config.settings import Settings, unknown_channels
 from schedd.config.zones import named_zone
 
+PROGRAM_KEYS = ("command", "entrypoint", "tasks")
 NEEDS_ONLY_IF = 'wait_up_to: there is nothing to wait for. Add only_if = "COMMAND"'
 
 
@@ -36,6 +37,8 @@ def process_values(
 ) -> dict[str, Any]:
     """The values of a job or step that runs something: its `own`, over its defaults."""
     problems += _conflicts(table, own)
+    if "tasks" in own and defaults.get("worker", "fresh") == "fresh":
+        own.setdefault("worker", "warm")
     values = over_defaults(own, defaults) if defaults else own
     if values.get("worker") != "warm" and not problems:
         problems += [
@@ -96,8 +99,9 @@ def _fix_parents(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
 def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
     """Keys that are good alone, and not together."""
     problems = []
-    if "command" in table and "entrypoint" in table:
-        problems.append("command, entrypoint: expected one of the two, not both")
+    programs = [key for key in PROGRAM_KEYS if key in table]
+    if len(programs) > 1:
+        problems.append(f"{', '.join(programs[:2])}: expected one of the two, not both")
     elif "command" in table:
         if values.get("args"):
             problems.append("args: only an entrypoint takes them. Put them in command")
@@ -106,6 +110,8 @@ def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
     elif "entrypoint" in table:
         if "stdin" in table:
             problems.append("stdin: only a command takes it. Give an entrypoint data")
+    elif "tasks" in table:
+        problems += _task_conflicts(table, values)
     else:
         found = "there is nothing to run" if table else "the file is empty"
         problems.append(f'{found}: add command = "..." or entrypoint = "module:function"')
@@ -114,6 +120,19 @@ def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
     if "env" in values and "secrets" in values:
         both = sorted(values["env"].keys() & values["secrets"].keys())
         problems += [f"secrets.{name}: also set in env. Remove one" for name in both]
+    return problems
+
+
+def _task_conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
+    problems = []
+    if values.get("tasks") == []:
+        problems.append("tasks = []: there is nothing to run. Name at least one module")
+    if "stdin" in table:
+        problems.append("stdin: only a command takes it. Give a task arguments")
+    data = table.get("data")
+    names_task = isinstance(data, dict) and "task" in data
+    if not names_task and (key := next(filter(table.get, ("schedule", "depends_on")), None)):
+        problems.append(f'{key}: its runs need a task. Add data = {{ task = "module.function" }}')
     return problems
 
 
@@ -128,7 +147,7 @@ def over_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, An
     if "command" in own:
         values.pop("worker", None)
         values.pop("args", None)
-    elif "entrypoint" in own:
+    elif "entrypoint" in own or "tasks" in own:
         values.pop("stdin", None)
     return values
 

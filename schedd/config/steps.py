@@ -79,7 +79,7 @@ def build(
         defaults = _defaults(head, top_values, own)
         if _is_nested(keys):
             found = [f'a step\'s name cannot hold ".": write [steps.{step}-{next(iter(keys))}]']
-        elif not keys.keys() & {"command", "entrypoint"}:
+        elif not keys.keys() & rules.PROGRAM_KEYS:
             found.append('there is nothing to run: add command = "..." or entrypoint = "..."')
         else:
             own = rules.process_values(keys, own, defaults, found)

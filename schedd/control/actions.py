@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from schedd.control.connection import Connection, P, R
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
+from schedd.system.coroutines import finish
 from schedd.text import printable
 
 # To a type checker, `operations.pause` is the definition, with its arguments and its reply. At run
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 # These take as long as there are files or runs.
-_REPLY_SECONDS = 1800
+REPLY_SECONDS = 1800
 _ANSWER_SECONDS = 15
 _LOCK_SECONDS = 15
 _LONGEST_REASON = 1000
@@ -53,9 +54,9 @@ def call(instance: Instance, operation: Callable[P, R], /, *_: P.args, **argumen
 def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> Any:
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
-        _refuse_if_frozen(instance)
+        finish(refuse_if_frozen(instance, Connection))
         try:
-            with Connection(instance, _REPLY_SECONDS) as daemon:
+            with Connection(instance, REPLY_SECONDS) as daemon:
                 return daemon.request(name, **arguments)
         except DaemonDown:
             from schedd.control import lock, offline
@@ -72,17 +73,19 @@ def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> An
         time.sleep(_PAUSE)
 
 
-def _refuse_if_frozen(instance: Instance) -> None:
+async def refuse_if_frozen(instance: Instance, connect: type[Connection]) -> None:
     """A frozen daemon would keep the caller waiting, and carry out the request when it wakes."""
     began = time.monotonic()
     try:
-        with Connection(instance, _ANSWER_SECONDS) as daemon:
-            daemon.request("status")
+        with connect(instance, _ANSWER_SECONDS) as daemon:
+            await daemon.ask("status")
     except ScheddError:  # any cause but silence is for the request itself to find
         if time.monotonic() - began >= _ANSWER_SECONDS:
-            raise DaemonDown(
-                f"The daemon of {instance.label} does not answer. Nothing was done."
-            ) from None
+            raise frozen(instance) from None
+
+
+def frozen(instance: Instance) -> DaemonDown:
+    return DaemonDown(f"The daemon of {instance.label} does not answer. Nothing was done.")
 
 
 # In these, a target is a run's id, a job's name, or None for every job.
@@ -102,17 +105,20 @@ def trigger_request(job: str, slot: str | None, data: str | None) -> tuple[str, 
 
 def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:
     """Returns the jobs that were not paused before."""
-    reason = printable(reason or "")[:_LONGEST_REASON]
-    return call(instance, operations.pause, reason=reason, **_naming(job))
+    return call(instance, operations.pause, reason=pause_reason(reason), **naming(job))
+
+
+def pause_reason(typed: str | None) -> str:
+    return printable(typed or "")[:_LONGEST_REASON]
 
 
 def resume(instance: Instance, job: str | None) -> list[str]:
     """Returns the jobs that were paused."""
-    return call(instance, operations.resume, **_naming(job))
+    return call(instance, operations.resume, **naming(job))
 
 
 def cancel(instance: Instance, target: int | str | None) -> "Cancelled":
-    return call(instance, operations.cancel, **_naming(target))
+    return call(instance, operations.cancel, **naming(target))
 
 
 def retry(
@@ -122,17 +128,17 @@ def retry(
     dry_run: bool = False,
     from_step: str | None = None,
 ) -> "Retried":
-    choice = _naming(target)
+    choice = naming(target)
     return call(
         instance, operations.retry_runs, since=since, from_step=from_step, dry_run=dry_run, **choice
     )
 
 
 def approve(instance: Instance, target: int | str) -> "Approved":
-    return call(instance, operations.approve, **_naming(target))
+    return call(instance, operations.approve, **naming(target))
 
 
-def _naming(target: int | str | None) -> dict[str, Any]:
+def naming(target: int | str | None) -> dict[str, Any]:
     if target is None:
         return {"all": True}
     return {"run" if isinstance(target, int) else "job": target}

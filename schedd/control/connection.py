@@ -6,12 +6,14 @@ it does not know. `handlers/` defines the operations.
 """
 
 import os
+import socket
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
 from schedd.errors import DaemonDown, NoAnswer, PermissionDenied, from_code
 from schedd.instance import SYSTEM, Instance
 from schedd.system import sockets
+from schedd.system.coroutines import finish
 from schedd.system.wire import BlockingConnection
 
 P = ParamSpec("P")
@@ -40,6 +42,8 @@ def no_answer(instance: Instance) -> NoAnswer:
 class Connection:
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         self._instance = instance
+        if not hasattr(socket, "AF_UNIX"):
+            raise DaemonDown("The daemon needs Linux. In tests, use schedd.testing.capture().")
         try:
             self._wire = BlockingConnection(sockets.connect(instance.socket, timeout))
         except (FileNotFoundError, ConnectionRefusedError):
@@ -57,20 +61,30 @@ class Connection:
 
     def request(self, op: str, **arguments: object) -> Any:
         """Raises DaemonDown if it was not delivered, and NoAnswer if it was and no reply comes."""
+        return finish(self.ask(op, **arguments))
+
+    async def ask(self, op: str, **arguments: object) -> Any:
+        """`request`, for code that also serves connections which do not block."""
         is_sent = False
         try:
             try:
-                self._wire.send({"op": op, **arguments})
+                await self._send({"op": op, **arguments})
                 is_sent = True
             except ConnectionError:
                 pass  # it may have left its reason
-            reply = self._wire.receive()
+            reply = await self._receive()
         except (TimeoutError, ConnectionError, EOFError):
             self.close()
             raise (no_answer if is_sent else daemon_down)(self._instance) from None
         if "error" in reply:
             raise from_code(reply.get("code"), reply["error"])
         return reply["ok"]
+
+    async def _send(self, request: object) -> None:
+        self._wire.send(request)
+
+    async def _receive(self) -> Any:
+        return self._wire.receive()
 
     def close(self) -> None:
         self._wire.socket.close()

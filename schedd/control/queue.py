@@ -1,14 +1,18 @@
-"""Adding runs, each exactly once, and waiting for them or their flows to end."""
+"""Adding runs, each exactly once, and waiting for them or their flows to end.
+
+What `AsyncClient` needs too is a coroutine, which blocks if its session does.
+"""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from schedd.control.actions import operations, trigger_request
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS, MAX_REQUEST_BYTES, Connection
 from schedd.control.session import Session
 from schedd.errors import DaemonDown, NoAnswer, ScheddError, Unavailable, WaitTimeout
+from schedd.system.coroutines import finish
 from schedd.system.wire import decode_output
 
 if TYPE_CHECKING:
@@ -19,7 +23,7 @@ Report = dict[str, Any]
 
 # Escaped for the wire, a character takes up to 12 bytes.
 _PART_CHARACTERS = MAX_REQUEST_BYTES // 16
-_SPAN = 1000
+SPAN = 1000
 _LONGEST_WAIT = 20.0
 _PROGRESS_SECONDS = 0.2
 
@@ -29,19 +33,21 @@ class Added(NamedTuple):
     blocked_by: str | None = None  # the state of the run that has the key, if nothing was added
 
 
-def trigger(session: Session, job: str, slot: str | None = None, data: str | None = None) -> int:
+async def trigger(
+    session: Session, job: str, slot: str | None = None, data: str | None = None
+) -> int:
     """`slot` is a time as people type it, and `data` is JSON text."""
     (name, arguments), receipt = trigger_request(job, slot, data), session.new_receipt()
-    run: int = session.converse(lambda daemon: daemon.request(name, **arguments, **receipt))
+    run: int = await session.converse(lambda daemon: daemon.ask(name, **arguments, **receipt))
     return run
 
 
-def backfill(
+async def backfill(
     session: Session, job: str, start: str, end: str, *, all: bool, parallel: int, dry_run: bool
 ) -> "Backfilled":
     arguments = session.new_receipt()
     arguments.update(job=job, start=start, end=end, all=all, parallel=parallel, dry_run=dry_run)
-    return session.converse(lambda daemon: daemon.call(operations.backfill, **arguments))
+    return await session.call(operations.backfill, **arguments)
 
 
 def flows_of(backfilled: "Backfilled") -> list[int]:
@@ -50,7 +56,7 @@ def flows_of(backfilled: "Backfilled") -> list[int]:
     return [*backfilled["going"], *(range(first, first + backfilled["count"]) if first else ())]
 
 
-def enqueue(
+async def enqueue(
     session: Session,
     job: str,
     items: list[str | None],
@@ -75,18 +81,18 @@ def enqueue(
     name = "enqueue_with" if given else "enqueue"
     arguments.update(given)
 
-    def send(daemon: Connection) -> "Enqueued | None":
+    async def send(daemon: Connection) -> "Enqueued | None":
         start = 0
         while (end := _end_of_part(items, start)) < len(items):
             try:
-                daemon.request(name, items=items[start:end], more=True, **arguments)
+                await daemon.ask(name, items=items[start:end], more=True, **arguments)
             except NoAnswer:  # only the last part leaves any doubt
                 raise DaemonDown("The daemon went away, and nothing was added.") from None
             start = end
-        reply: Enqueued | None = daemon.request(name, items=items[start:], **arguments)
+        reply: Enqueued | None = await daemon.ask(name, items=items[start:], **arguments)
         return reply
 
-    reply = session.converse(send)
+    reply = await session.converse(send)
     assert reply
     blocked_by = None if reply["added"] else reply.get("state", "unknown")
     return Added(range(reply["first"], reply["first"] + len(items)), blocked_by)
@@ -99,19 +105,51 @@ def _end_of_part(items: Sequence[str | None], start: int) -> int:
     return end
 
 
-def look(session: Session, ids: range, seconds: float = 0) -> tuple[int, list[Report | None]]:
-    """How many of the runs have not ended after up to so many seconds; if none, the first runs."""
-    reply = _await(
-        session,
-        ids,
-        lambda daemon: daemon.call(
-            operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
-        ),
-    )
-    for run in reply["runs"]:
+async def get_runs(session: Session, ids: list[int]) -> list[Report | None]:
+    """The runs as they stand. None for one that the history lacks, or that is another user's."""
+    found: list[Report | None] = []
+    while rest := ids[len(found) : len(found) + SPAN]:
+        found += map(_decoded, await session.call(operations.get_runs, ids=rest))
+    return found
+
+
+async def any_ended(session: Session, ids: list[int]) -> dict[int, Report | None]:
+    """Those of the runs that have ended, once one has or after a while. None is as in get_runs."""
+    asking = session.call(operations.wait_for_any, ids=ids, timeout=_LONGEST_WAIT)
+    return {run: _decoded(report) for run, report in await _await(ids, asking)}
+
+
+def _decoded(run: Report | None) -> Report | None:
+    if run:
         run["result"], run["progress"] = map(decode_output, (run["result"], run["progress"]))
-    by_id = {run["id"]: run for run in reply["runs"]}
+    return run
+
+
+async def look(session: Session, ids: range, seconds: float = 0) -> tuple[int, list[Report | None]]:
+    """How many of the runs have not ended after up to so many seconds; if none, the first runs."""
+    asking = session.call(
+        operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
+    )
+    reply = await _await(ids, asking)
+    by_id = {run["id"]: _decoded(run) for run in reply["runs"]}
     return reply["unfinished"], list(map(by_id.get, ids[: reply["count"]]))
+
+
+async def _next_reports(
+    session: Session, ids: range, done: int, deadline: float, progress: Callable[[int], None] | None
+) -> list[Report | None]:
+    """Some of the reports that follow the first `done`."""
+    step, span = _PROGRESS_SECONDS if progress else _LONGEST_WAIT, ids[done : done + SPAN]
+    while True:
+        seconds = max(0.0, min(step, deadline - time.monotonic()))
+        unfinished, runs = await look(session, span, seconds)
+        if progress:
+            progress(done + len(span) - unfinished)
+        if not unfinished:
+            return runs
+        if time.monotonic() >= deadline:
+            which = f"Run {ids[0]} has not" if len(ids) == 1 else "Not all of the runs have"
+            raise WaitTimeout(f"{which} ended yet.")
 
 
 def wait(
@@ -124,38 +162,37 @@ def wait(
 
     `deadline` is in monotonic time. `progress` is told now and then how many have ended.
     """
-    step = _PROGRESS_SECONDS if progress else _LONGEST_WAIT
     done = 0
-    while span := ids[done : done + _SPAN]:
-        while True:
-            seconds = max(0.0, min(step, deadline - time.monotonic()))
-            unfinished, runs = look(session, span, seconds)
-            if progress:
-                progress(done + len(span) - unfinished)
-            if not unfinished:
-                break
-            if time.monotonic() >= deadline:
-                which = f"Run {ids[0]} has not" if len(ids) == 1 else "Not all of the runs have"
-                raise WaitTimeout(f"{which} ended yet.")
+    while done < len(ids):
+        runs = finish(_next_reports(session, ids, done, deadline, progress))
         yield from runs
         done += len(runs)
 
 
-def look_at_flows(
+async def reports(session: Session, ids: range, deadline: float) -> list[Report | None]:
+    """As `wait`, all at once."""
+    found: list[Report | None] = []
+    while len(found) < len(ids):
+        found += await _next_reports(session, ids, len(found), deadline, None)
+    return found
+
+
+async def ended_flows(
     session: Session, ids: range, seconds: float = 0, *, with_steps: bool = False
 ) -> "AwaitedFlows":
     """The flows that have ended, once the first has or after so many seconds."""
-    return _await(
-        session,
-        ids,
-        lambda daemon: daemon.call(
-            operations.wait_for_flows,
-            first=ids.start,
-            count=len(ids),
-            timeout=seconds,
-            with_steps=with_steps,
-        ),
+    asking = session.call(
+        operations.wait_for_flows,
+        first=ids.start,
+        count=len(ids),
+        timeout=seconds,
+        with_steps=with_steps,
     )
+    return await _await(ids, asking)
+
+
+def flow_goes_on(run: int) -> WaitTimeout:
+    return WaitTimeout(f"The flow of run {run} has not ended yet.")
 
 
 def wait_for_flows(
@@ -173,13 +210,14 @@ def wait_for_flows(
     for ids in spans(runs):
         while span := ids[:MAX_FLOWS]:
             seconds = max(0.0, min(step, deadline - time.monotonic()))
-            reply = look_at_flows(session, span, seconds, with_steps=is_slow and bool(progress))
+            with_steps = is_slow and bool(progress)
+            reply = finish(ended_flows(session, span, seconds, with_steps=with_steps))
             yield from reply["flows"]
             if progress:
                 progress(done + len(span) - reply["unfinished"], reply.get("steps", []))
             count = len(reply["flows"])
             if not count and time.monotonic() >= deadline:
-                raise WaitTimeout(f"The flow of run {span[0]} has not ended yet.")
+                raise flow_goes_on(span[0])
             ids, done, is_slow = ids[count:], done + count, not count
 
 
@@ -194,9 +232,9 @@ def spans(runs: Iterable[int]) -> list[range]:
     return found
 
 
-def _await(session: Session, ids: range, ask: Callable[[Connection], T]) -> T:
+async def _await(ids: Sequence[int], asking: Coroutine[Any, Any, T]) -> T:
     try:
-        return session.converse(ask)
+        return await asking
     except ScheddError as error:
         if "does not know 'wait_for_" not in str(error):
             raise

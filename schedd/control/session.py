@@ -2,10 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
-from schedd.control.connection import REPLY_SECONDS, Connection, no_answer
+from schedd.control.connection import REPLY_SECONDS, Connection, P, R, no_answer
 from schedd.errors import DaemonDown, NoAnswer, Unavailable
 from schedd.instance import Instance
 
@@ -19,6 +19,8 @@ _MOST_LOSSES = 20
 class Session:
     """For one thread at a time. `patience` is how long a missing daemon is waited for."""
 
+    connection_class = Connection
+
     def __init__(
         self,
         instance: Instance,
@@ -26,6 +28,7 @@ class Session:
         on_wait: Callable[[], None] | None = None,
     ) -> None:
         self.instance = instance
+        self.waited = 0.0  # how much of its patience the next exchange has used up already
         self._patience, self._on_wait = patience, on_wait
         self._connection: Connection | None = None
         self._name, self._serial = os.urandom(8).hex(), 0
@@ -35,15 +38,20 @@ class Session:
         self._serial += 1
         return {"client": self._name, "serial": self._serial}
 
-    def converse(self, exchange: Callable[[Connection], T]) -> T:
+    async def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
+        """Request one of `actions.operations` that is safe to repeat."""
+        reply: R = await self.converse(lambda daemon: daemon.ask(str(operation), **arguments))
+        return reply
+
+    async def converse(self, exchange: Callable[[Connection], Awaitable[T]]) -> T:
         """Carry out an exchange, from its start again whenever the connection is lost."""
         losses, give_up_at, is_in_doubt = 0, 0.0, False
-        on_wait = self._on_wait
+        on_wait, waited, self.waited = self._on_wait, self.waited, 0.0
         while True:
             began = time.monotonic()
             try:
-                self._connection = self._connection or Connection(self.instance)
-                return exchange(self._connection)
+                self._connection = self._connection or self.connection_class(self.instance)
+                return await exchange(self._connection)
             except BlockingIOError:
                 raise DaemonDown(f"The daemon of {self.instance.label} takes no calls.") from None
             except DaemonDown as error:
@@ -52,7 +60,7 @@ class Session:
                 losses += is_lost
                 is_in_doubt |= isinstance(error, NoAnswer)
                 if is_lost or not give_up_at:
-                    give_up_at = now + self._patience
+                    give_up_at = now + self._patience - (0 if is_lost else waited)
                 if is_lost:  # the next daemon may be there already, unless this one is frozen
                     goes_on = losses < _MOST_LOSSES and now - began < REPLY_SECONDS
                 else:
@@ -62,12 +70,15 @@ class Session:
                 if on_wait and not is_lost:
                     on_wait()
                     on_wait = None
-                time.sleep(0 if is_lost and losses == 1 else _PAUSE)
+                await self._pause(0 if is_lost and losses == 1 else _PAUSE)
             except BaseException as error:
                 self.close()  # or the next request could get this one's reply
                 if is_in_doubt and isinstance(error, Unavailable):  # the first try may stand
                     raise NoAnswer(f"{no_answer(self.instance)}\n{error}") from None
                 raise
+
+    async def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def _may_come_back(self) -> bool:
         """A daemon that crashes leaves its socket, and one that stops takes it from its folder."""

@@ -136,7 +136,10 @@ class _Paths:
             yield from self._program(key, spec["argv"][0])
         elif "entrypoint" in spec:
             yield from self._program("python", spec["python"])
-            yield from self._module(job)
+            name = spec["entrypoint"]
+            named = name.partition(":")[0] if ":" in name else name.rpartition(".")[0]
+            for module in job.tasks or [named]:
+                yield from self._module(job, module)
         else:
             yield from self._program("shell", spec["shell"][0])
             if os.path.basename(spec["shell"][0]) in _SHELLS and (
@@ -178,11 +181,8 @@ class _Paths:
             for word in interpreters:
                 yield from self._program(f"{key}: the #! line of {path}", word, depth=depth + 1)
 
-    def _module(self, job: Job) -> Iterator[str]:
-        spec, entrypoint = self._spec, self._spec["entrypoint"]
-        module = (
-            entrypoint.partition(":")[0] if ":" in entrypoint else entrypoint.rpartition(".")[0]
-        )
+    def _module(self, job: Job, module: str) -> Iterator[str]:
+        spec, key = self._spec, "tasks" if job.tasks else "entrypoint"
         is_sure = self._knows_env and self._is_exact and "PYTHONHOME" not in spec["env"]
         if not is_sure or module.partition(".")[0] in sys.stdlib_module_names:
             return
@@ -199,7 +199,7 @@ class _Paths:
             if self._preparer.call("the folder", path, inspection.has_module, *arguments):
                 return
         yield (
-            f"entrypoint: there is no module {shown(module)} that {self._account.name} can read, "
+            f"{key}: there is no module {shown(module)} that {self._account.name} can read, "
             f"in {spec['workdir']} or in {job.python or 'the Python of schedd'}. "
             "Set workdir or python"
         )

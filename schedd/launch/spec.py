@@ -52,7 +52,7 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
 
 def _only_if(job: Job, command: str | list[str], spec: Spec, python: str | None) -> OnlyIf:
     search_path = spec["env"]["PATH"]
-    if python and job.entrypoint is not None:  # a command's has this already
+    if python and job.command is None:  # a command's has this already
         search_path = f"{os.path.dirname(python)}:{search_path}"
     return OnlyIf(command=command, shell=job.shell, search_path=search_path)
 
@@ -87,8 +87,10 @@ def own_variables(job: Job, instance: Instance, account: Account) -> dict[str, s
 
 
 def _add_program(spec: Spec, job: Job, python: str | None) -> None:
-    if job.entrypoint is not None:
-        spec["entrypoint"], spec["args"] = job.entrypoint, job.args
+    if job.tasks:
+        spec["tasks"] = job.tasks
+    if job.command is None:
+        spec["entrypoint"], spec["args"] = job.entrypoint or job.tasks[0], job.args
         spec["python"] = python or sys.executable
         if job.django:
             spec["django"] = True

@@ -45,6 +45,7 @@ class Spec(TypedDict):
     script: NotRequired[str]  # run as `*shell -c script`
     argv: NotRequired[list[str]]  # argv[0] is looked up in the job's PATH
     entrypoint: NotRequired[str]
+    tasks: NotRequired[list[str]]  # modules; `entrypoint` is then only a name for the process
     shell: NotRequired[list[str]]
     python: NotRequired[str]
     args: NotRequired[list[str]]

@@ -78,7 +78,7 @@ class Worker(Execution):
         if not self._greeted:
             self._greeted = True
             held = self.child.holder == "fork"
-            keys = ("job", "entrypoint", "workdir", "args", "success_codes", "django")
+            keys = ("job", "entrypoint", "tasks", "workdir", "args", "success_codes", "django")
             settings = {key: spec.get(key) for key in keys}
             self._readied_ahead = ahead and not held
             settings.update(warm=self.warm, ahead=self._readied_ahead)

@@ -93,6 +93,15 @@ def states(database: Database, ids: range) -> list[tuple[int, str, int | None]]:
     return database.rows(query, ids.start, ids.stop)
 
 
+def open_among(database: Database, ids: list[int]) -> list[tuple[int, int | None]]:
+    """The id and the owner of each of these runs that has not ended."""
+    return database.rows(
+        "SELECT runs.id, owner FROM json_each(?) CROSS JOIN runs ON runs.id = value"
+        f" WHERE state NOT IN {FINAL}",
+        json.dumps(ids),
+    )
+
+
 def open_flows(database: Database, ids: range) -> dict[int, int]:
     """Those of these runs that have not ended, or whose flows have not; each with its flow's id."""
     rows = database.rows(

@@ -28,6 +28,7 @@ from schedd.errors import InvalidRequest, ScheddError
 from schedd.instance import Instance
 from schedd.runner.logread import read_log
 from schedd.store import activity
+from schedd.system.coroutines import finish
 from schedd.units import parse_duration
 
 T = TypeVar("T")
@@ -207,8 +208,8 @@ def enqueue(
         raise InvalidRequest(f"delay: {error}") from None
     item = None if data is None else encode_data(data)
     with Session(instance, patience=0) as session:
-        ids, blocked_by = queue.enqueue(
-            session, job, [item], delay=seconds, at=at, priority=priority, key=id
+        ids, blocked_by = finish(
+            queue.enqueue(session, job, [item], delay=seconds, at=at, priority=priority, key=id)
         )
     if blocked_by:
         return {"id": ids[0], "added": False, "state": blocked_by}

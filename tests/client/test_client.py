@@ -132,17 +132,17 @@ def test_threads_and_forks_share_one_client(home, client):
 def test_a_reply_lost_in_a_crash_adds_nothing_twice(home, client, monkeypatch, count, lost):
     home.write_job("job", command="true", enabled=False)
     home.start()
-    request, replies = Connection.request, []
+    request, replies = Connection.ask, []
 
-    def lose_one(self, op, **arguments):
-        replies.append(request(self, op, **arguments))
+    async def lose_one(self, op, **arguments):
+        replies.append(await request(self, op, **arguments))
         if len(replies) == lost:
             home.stop(signal.SIGKILL)
             home.start()
             raise no_answer(home.instance)
         return replies[-1]
 
-    monkeypatch.setattr(Connection, "request", lose_one)
+    monkeypatch.setattr(Connection, "ask", lose_one)
     ids = client.enqueue_many("job", range(count))
     assert len(replies) > lost
     assert [(run.id, int(run.data)) for run in home.runs("job")] == list(
@@ -180,7 +180,7 @@ def test_it_says_whether_a_failed_request_may_have_been_carried_out(home):
     with Client(home.path, patience=0.2) as client, ThreadPoolExecutor() as pool:
         waiting = pool.submit(client.wait, client.enqueue("job"))
         home.daemon.send_signal(signal.SIGSTOP)
-        until(lambda: not client._idle)
+        until(lambda: not client._place.blocking._idle)
         with pytest.raises(TimeoutError):
             waiting.result(timeout=1)
         home.stop(signal.SIGKILL)

@@ -23,7 +23,9 @@ def instant(text):
 
 def table_of(lines):
     table = tomllib.loads(lines)
-    return table if table.keys() & {"entrypoint", "django"} else {"command": "true", **table}
+    return (
+        table if table.keys() & {"entrypoint", "django", "tasks"} else {"command": "true", **table}
+    )
 
 
 def build(lines):
@@ -37,6 +39,7 @@ USUAL = [
     ('entrypoint = "a.b:c"', "a.b:c"),
     ('django = "shop.settings"', "shop.settings"),
     ('django = "shop.settings"\noutbox_every = "5m"', 300.0),
+    ('tasks = "a.b"', ["a.b"]),
     ('python = "venv"', "venv"),
     ('python = ".venv"', "/etc/jobs.d/.venv"),
     ('python = "./venv/bin/python"', "/etc/jobs.d/venv/bin/python"),

@@ -18,6 +18,7 @@ from schedd.control.handlers import OPERATIONS
 from schedd.control.session import Session
 from schedd.errors import Conflict, InvalidRequest, NotFound, ScheddError
 from schedd.system import sockets
+from schedd.system.coroutines import finish
 from tests.daemon.helpers import NOBODY, as_user
 from tests.support import until, usage
 
@@ -201,7 +202,7 @@ def test_clients_that_wait_for_runs_take_turns_at_the_descriptors(home, connect)
     def keep_waiting():
         with Session(home.instance) as session:
             while not is_over.is_set():
-                assert queue.look(session, range(run, run + 1), 0.2)[0] == 1
+                assert finish(queue.look(session, range(run, run + 1), 0.2))[0] == 1
 
     with ThreadPoolExecutor(20) as pool:
         waiters = [pool.submit(keep_waiting) for _ in range(20)]

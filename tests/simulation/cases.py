@@ -106,6 +106,7 @@ _FLOW_POLICIES = ["for_each", "approve", "when", "notify"]
 
 # The runner alone acts on these. All that the scheduler sees of them is how an attempt ends.
 KEYS_OF_THE_PROCESS = {
+    "tasks",
     *("command", "entrypoint", "python", "args", "data", "stdin", "user", "group", "workdir"),
     *("shell", "umask", "nice", "env", "env_file", "secrets", "memory_max", "cpu_max"),
     *("worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
@@ -401,4 +402,4 @@ OPERATIONS = {
     "hold": ["run_once"],
     "wait_for_reports": ["wait"],
 }
-OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows", "get_runs"}
+OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows", "get_runs", "wait_for_any"}

@@ -6,7 +6,13 @@ from schedd.control.handlers.backfilling import backfill
 from schedd.control.handlers.cancelling import cancel
 from schedd.control.handlers.retrying import retry, retry_runs
 from schedd.control.handlers.steering import hold, pause, resume
-from schedd.control.handlers.waiting import get_runs, wait, wait_for_flows, wait_for_reports
+from schedd.control.handlers.waiting import (
+    get_runs,
+    wait,
+    wait_for_any,
+    wait_for_flows,
+    wait_for_reports,
+)
 from schedd.control.operation import OPERATIONS
 
 __all__ = [
@@ -23,6 +29,7 @@ __all__ = [
     "retry_runs",
     "trigger",
     "wait",
+    "wait_for_any",
     "wait_for_flows",
     "wait_for_reports",
 ]

@@ -54,6 +54,10 @@ def get_runs(
     """
     if not all(type(run) is int and 0 < run <= LARGEST for run in ids[:_REPORTS_A_REPLY]):
         raise InvalidRequest('"ids" must be a list of the ids of runs.')
+    return _reports(context, caller, ids)
+
+
+def _reports(context: Context, caller: Caller, ids: list[int]) -> list[dict[str, Any] | None]:
     database, size = context.store.database, 0
     host, reports = reader.host_name(database), list[dict[str, Any] | None]()
     for run in map(context.store.get, ids[:_REPORTS_A_REPLY]):
@@ -64,6 +68,30 @@ def get_runs(
         if (size := size + len(run.result or "") + len(run.progress or "")) > _BYTES_A_REPLY:
             break
     return reports
+
+
+@operation(access=Access.ENQUEUER)
+def wait_for_any(
+    context: DaemonContext, caller: Caller, *, ids: list[int], timeout: float = 0
+) -> Steps[list[tuple[int, dict[str, Any] | None]]]:
+    """Reply once one of the runs has ended, or at the timeout, with those that have.
+
+    Each comes as its id and what `get_runs` gives. A run for which that is None counts as ended.
+    """
+    if len(ids) > MAX_ITEMS or not all(type(run) is int for run in ids):
+        raise InvalidRequest(f'"ids" must be a list of up to {MAX_ITEMS} ids of runs.')
+    deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
+    rows = intake.open_among(context.store.database, ids)
+    unfinished = {run for run, owner in rows if may_see(caller, [owner])}
+    ended = [run for run in ids if run not in unfinished]
+    while not ended and not caller.is_gone and time.monotonic() < deadline:
+        yield deadline
+        ended = sorted(unfinished & context.just_closed)
+    if impossible := [run for run in ended if not 0 < run <= LARGEST]:
+        return [(run, None) for run in impossible]
+    reports = zip(ended, _reports(context, caller, ended), strict=False)
+    # A run may be retried a moment after it has ended.
+    return [(run, it) for run, it in reports if it is None or it["state"] in FINAL]
 
 
 def _wait(

@@ -93,12 +93,22 @@ class Entrypoint:
         except OSError as error:
             sys.exit(f"cannot enter workdir {settings['workdir']}: {error.strerror}")
         sys.path.insert(0, os.getcwd())
+        self.tasks: Any = None
         name = self.name
         module, _, path = name.partition(":") if ":" in name else name.rpartition(".")
-        self.package = module.partition(".")[0]
-        target = _import_job(module, self.package, settings["django"])
-        for attribute in path.split("."):
-            target = getattr(target, attribute)
+        modules = settings["tasks"] or [module]
+        self.package = modules[0].partition(".")[0]
+        for module in modules:
+            target = _import_job(
+                module, module.partition(".")[0], settings["django"] and module is modules[0]
+            )
+        if settings["tasks"]:
+            # This is the job's own schedd, which may be of another version than the runner's.
+            serving = _import_job("schedd.tasks.serving", "schedd", False)
+            self.tasks, target = serving.Dispatcher(self.job), self._call_task
+        else:
+            for attribute in path.split("."):
+                target = getattr(target, attribute)
         if not callable(target):
             raise TypeError(f"the entrypoint {name} is not a function")
         self.function: Callable[..., Any] = target
@@ -109,6 +119,9 @@ class Entrypoint:
 
             close_connections()
             self.function = around(target)
+
+    def _call_task(self, run: RunArgument) -> Any:
+        return self.tasks.resolve(run)(run)
 
     def explain_arguments(self, attempt: Attempt) -> None:
         """Say what the function is given, if it looks as though it expects something else."""

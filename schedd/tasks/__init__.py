@@ -1,0 +1,1 @@
+"""Python functions as tasks. Import `task` and the rest from `schedd` itself."""

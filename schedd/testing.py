@@ -1,0 +1,1 @@
+"""Testing code that enqueues, with no daemon."""
