@@ -323,3 +323,35 @@ def test_a_success_of_the_flow_clears_the_trouble_of_a_step_that_it_did_not_need
     run_flow(host)
     run_flow(host)
     assert not host.failing()
+
+
+@pytest.mark.parametrize("failures", [0, 1])
+def test_a_key_goes_to_the_next_flow_when_one_has_ended(host, work, failures):
+    work.fail("etl:b", failures)
+    host.write("etl", steps={"a": {}, "b": {}}, concurrency=2)
+    host.call("enqueue_many", "etl", range(3), key="shop")
+    host.run_for(30)
+    assert order(host) == ["a", "b"] * 3
+    assert [it.data for it in starts(host, "etl:a")] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "data"),
+    [("list", "other", [7, 8, 9]), (None, "other", [7, 8, 9]), ("list", None, [None])],
+)
+def test_a_retry_starts_a_step_afresh_if_its_for_each_has_changed(host, work, before, after, data):
+    def export(source):
+        return {"for_each": source} if source else {}
+
+    work.results |= {"etl:list": [1, 2], "etl:other": [7, 8, 9]}
+    work.results["etl:export"] = lambda process: [process.data]
+    work.fail("etl:export")
+    host.write("etl", steps={"list": {}, "export": export(before), "publish": {}})
+    assert run_flow(host)["state"] == "failed"
+    earlier = len(starts(host, "etl:export"))
+    host.write("etl", steps={"list": {}, "other": {}, "export": export(after), "publish": {}})
+    assert "other, export, publish" in ok(host, "retry", "etl")
+    host.run_for(60)
+    assert [it.data for it in starts(host, "etl:export")[earlier:]] == data
+    [publish] = starts(host, "etl:publish")
+    assert publish.inputs["results"]["export"] == ([[it] for it in data] if after else data)

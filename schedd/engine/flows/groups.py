@@ -1,6 +1,6 @@
 """The run that stands for a file of steps: its end, and stopping its steps."""
 
-from schedd.engine import capacity, steering, transitions
+from schedd.engine import capacity, keys, steering, transitions
 from schedd.engine.flows import rules
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.registry import REMOVED
@@ -80,3 +80,5 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
         engine.store.add_attempts([latest_attempt(run, state)])
     capacity.release(engine, engine.groups.pop(run.id))
     transitions.apply(engine, "conclude", [run], outputs=outputs, reported=state)
+    if state == "succeeded":  # `keys.on_ended` sees to the others
+        keys.release(engine, [run])

@@ -107,6 +107,7 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         raise _too_old(flow.id)
     if flow.is_erased and from_step is not None:
         raise Conflict(f"Flow {flow.id} has succeeded, and its data was erased. Start a new one.")
+    earlier_plan = flow.nodes
     if flow.state != "running" and (entry := engine.jobs.get(flow.job)):
         flow = replace(flow, plan=plans.text_for(engine, entry.job))
     loaded = LoadedFlow(engine, flow)
@@ -128,13 +129,18 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         steering.check_key(engine, first)
         if handover.is_part(loaded) and not repeated.isdisjoint(_named(loaded, flow.job)):
             raise Conflict(f"Run {first.id} has its flow on {first.host}. Give the command there.")
-    again = repeated | following
+    again = repeated | following | (loaded.plan.keys() - earlier_plan.keys())
     retry.flows[flow.id] = [
         it for it, node in loaded.plan.items() if it in again and not node.members
     ]
     if flow.is_copy:
         engine.coordinator.pass_on(flow, "retry", chosen[:1], dry_run=retry.dry_run)
     elif not retry.dry_run:
+        # The runs and items of such a step were made from another list, or from none.
+        for name in again & earlier_plan.keys():
+            if loaded.plan[name].for_each != earlier_plan[name].for_each:
+                engine.store.flows.drop_items(old := loaded.steps[name])
+                loaded.steps[name] = replace(old, run=None, result_bytes=0, is_approved=False)
         _reset(loaded, repeated - following, following, chosen)
 
 
