@@ -17,6 +17,8 @@ from schedd.text import duration
 LETTERS: dict[State, str] = dict(zip(FINAL, "SFTLCKM", strict=True))
 
 MAX_WAITING = 1_000_000
+# The reason of another host's successful `for_each`, whose record has come without its result.
+RESULT_ELSEWHERE = "its result is over 1 MiB, and only its own host has it"
 
 # What kind of cause a run's `reason` puts into words.
 ReasonCode = Literal[

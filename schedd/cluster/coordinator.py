@@ -95,7 +95,10 @@ class RedisCoordinator(Coordinator):
         return None
 
     def startable(self, job: Job, runs: list[RunRecord]) -> list[RunRecord]:
-        """An enqueued run starts only as it comes out of the shared queue, with its permit."""
+        """An enqueued run starts only as it comes out of the shared queue, with its permit.
+
+        A run of a flow or a backfill starts alone, and only with a permit that names it.
+        """
         if not self.shares(job):
             return runs
         name, has_permit = job.name, job.name in self.permits

@@ -16,7 +16,7 @@ from schedd.engine import events
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.lifecycle import FAILED, FINAL
-from schedd.model import Flow, RunRecord
+from schedd.model import RESULT_ELSEWHERE, Flow, RunRecord
 from schedd.store import lookup, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
@@ -211,6 +211,8 @@ class Replication:
         if step.state == "succeeded" and step.result_bytes <= _BYTES_A_MESSAGE:
             parts = self._store.flows.item_results(step.flow, step.job)
             run.result = f"[{','.join(text for part in parts for text in part)}]"
+        elif step.state == "succeeded":
+            run.reason = RESULT_ELSEWHERE
         if flow.ref and self.is_shared(step.job):
             self.publish([run])
 

@@ -591,3 +591,15 @@ def test_a_retry_that_had_yet_to_start_keeps_its_items_through_a_takeover(fleet)
     fleet.world.run_for(LEASE + 60)
     assert [(fleet.counts() - before)["etl:each", item] for item in ITEMS] == [1, 2, 1]
     assert states(b, "etl") == ["succeeded"] * 2
+
+
+def test_a_child_elsewhere_is_held_back_if_the_result_cannot_reach_it(fleet):
+    a, b, _ = fleet
+    fleet.items = ["x" * 300_000] * 3
+    fleet.world.behave = lambda it: Behaviour(1, result=it.data * 2 if it.data else fleet.items)
+    fleet.write("etl", steps={"list": {}, "each": {"for_each": "list"}})
+    fleet.write("child", on=[b], depends_on=["etl:each"])
+    a.call("trigger", "etl")
+    fleet.world.run_for(20)
+    assert (states(b, "etl"), fleet.starts("child")) == (["succeeded"], [])
+    assert "over 1 MiB" in b.runs("child")[0]["reason"]

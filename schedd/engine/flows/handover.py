@@ -14,11 +14,11 @@ from schedd.engine import (
     transitions,
 )
 from schedd.engine.actions import FlowCopy, OpenRun, Reported
-from schedd.engine.flows import fanout, groups, listeners, progress, rules
+from schedd.engine.flows import fanout, groups, joins, listeners, progress, rules
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.state import Allocation, EngineState
 from schedd.lifecycle import FINAL, WAITING, State
-from schedd.model import Flow, Item, RunRecord, Step
+from schedd.model import RESULT_ELSEWHERE, Flow, Item, RunRecord, Step
 
 
 def take_over(engine: EngineState, copy: FlowCopy, reason: str) -> None:
@@ -100,7 +100,11 @@ def follow(engine: EngineState, run: RunRecord, children: list[str]) -> None:
     for name in (flow.job, *loaded.plan[flow.job].members, *others):
         if name != run.job:
             loaded.save(Step(flow.id, name, "absent"))
-    listeners.end_step(engine, parent, run, None)
+    if run.reason == RESULT_ELSEWHERE:
+        parent.state, parent.cause, _ = joins.too_large(run.job)
+        loaded.save(parent)
+    else:
+        listeners.end_step(engine, parent, run, None)
     progress.advance_one(engine, flow.id)
 
 

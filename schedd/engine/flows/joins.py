@@ -12,7 +12,7 @@ from schedd.engine.flows.rules import Decision, Outcome
 from schedd.engine.flows.sources import sources
 from schedd.engine.state import EngineState
 from schedd.lifecycle import FAILED
-from schedd.model import Step
+from schedd.model import RESULT_ELSEWHERE, Step
 from schedd.text import iso
 
 if TYPE_CHECKING:
@@ -105,14 +105,14 @@ def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | 
 def _arrival(loaded: LoadedFlow, parent: Step) -> Arrival:
     outcome, result = rules.outcome_of(parent), "null"
     if parent.result_bytes > _LARGEST_RESULT:
-        outcome = _too_large(parent.job)
+        outcome = too_large(parent.job)
     elif parent.state == "succeeded":
         result = "".join(loaded.result_of(parent.job))
     period = parent.source, parent.slot, parent.previous_slot
     return Arrival(loaded.flow.name, *period, loaded.engine.now, outcome, result)
 
 
-def _too_large(parent: str) -> Outcome:
+def too_large(parent: str) -> Outcome:
     return Outcome("held_back", f"the result of {parent} is over 1 MiB, too large for another flow")
 
 
@@ -156,6 +156,8 @@ def _from_history(
         if arrival.outcome.state == "open":
             return Outcome("held_back", f"{parent} has not ended yet"), None
         return arrival.outcome, arrival.result if arrival.outcome.state == "succeeded" else None
+    if run.reason == RESULT_ELSEWHERE:
+        return too_large(parent), None
     state = "held_back" if run.reason_code == "held_back" else run.state
     cause = rules.cause_of(parent, state.replace("_back", " back"), run.id)
     result = (run.result or "null") if state == "succeeded" else None
