@@ -181,7 +181,9 @@ class Checkpoints:
 
     def _save(self, flow: Flow, changes: _Changes) -> Iterator[SaveFlow]:
         assert flow.ref is not None
-        steps, parts = self._store.flows.steps(flow.id), changes.parts
+        # A retry leaves the rows of steps that are no longer in the file.
+        steps = [step for step in self._store.flows.steps(flow.id) if step.job in flow.nodes]
+        parts = changes.parts
         told = {it.job: self._step_fields(flow, it) for it in _chosen(steps, changes)}
         first = self._store.get(flow.id)
         assert first is not None

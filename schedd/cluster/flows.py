@@ -17,7 +17,7 @@ from schedd.engine.api import Engine
 from schedd.errors import ScheddError
 from schedd.lifecycle import FAILED, FINAL
 from schedd.model import Flow, RunRecord, Step, has_run
-from schedd.store import sharing
+from schedd.store import lookup, sharing
 from schedd.store.runs import RunStore
 
 
@@ -90,14 +90,15 @@ class Flows:
 
     def end_waiting(self, flow: Flow) -> None:
         """End the runs that were shown as waiting for a retry which has not reported them."""
-        for step in self._store.flows.steps(flow.id):
-            for run in self._store.flows.waiting_runs(step):
-                if not run.reopened:
-                    continue
-                run.reopened -= 1
-                state = step.state if step.state in FINAL else "failed"
-                self._engine.import_runs([Reported(run, state)], "cluster")
-                sharing.set_hosts(self._store.database, [run])
+        database = self._store.database
+        for run in sharing.shown_as_retried(self._store, flow):
+            attempts = lookup.attempts(database, [run]).get(run.id)
+            state = attempts[-1].state if attempts else "failed"
+            run.reopened -= 1
+            self._engine.import_runs(
+                [Reported(run, state if run.reason else "succeeded")], "cluster"
+            )
+            sharing.set_hosts(database, [run])
 
     # Requests
 

@@ -76,7 +76,8 @@ class Replication:
         for step in flows.steps(number):
             is_group = step.run == number and flow.nodes[step.job].members
             is_reopened = is_group or (step.state in FAILED and not step.items)
-            if is_reopened and (run := self._store.get(step.run or 0)) and run.state in FINAL:
+            run = self._store.get(step.run or 0) if is_reopened else None
+            if run and run.state in FINAL and (run.attempt or run.id == number):
                 run.reopened, run.in_cluster = run.reopened + 1, True
                 self._engine.import_runs([Reported(run, "ready")], "cluster")
 

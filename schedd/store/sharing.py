@@ -279,6 +279,11 @@ def link_runs(database: Database, flow: Flow) -> None:
     )
 
 
+def shown_as_retried(store: RunStore, flow: Flow) -> list[RunRecord]:
+    """The runs of another host's flow that wait for word of a retry."""
+    return store.select(f"flow = ? AND +state NOT IN {FINAL} AND +in_cluster AND reopened", flow.id)
+
+
 def unlink_runs(database: Database, runs: Sequence[RunRecord]) -> None:
     for run in runs:
         run.flow = None

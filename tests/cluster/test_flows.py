@@ -603,3 +603,16 @@ def test_a_child_elsewhere_is_held_back_if_the_result_cannot_reach_it(fleet):
     fleet.world.run_for(20)
     assert (states(b, "etl"), fleet.starts("child")) == (["succeeded"], [])
     assert "over 1 MiB" in b.runs("child")[0]["reason"]
+
+
+@pytest.mark.parametrize("second", [{"for_each": "one"}, {}], ids=["no attempt", "step removed"])
+def test_a_run_that_a_retry_does_not_take_up_is_not_left_waiting(fleet, second):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"one": {}, "two": second})
+    fleet.failing = {"etl:two"}
+    a.call("trigger", "etl")
+    fleet.world.run_for(10)
+    fleet.write("etl", on=[a], steps={"one": {}, "other": {}})
+    b.call("retry", "etl")
+    fleet.world.run_for(10)
+    assert (states(b, "etl"), states(b, "etl:two")) == (["succeeded"], ["failed"])

@@ -85,7 +85,7 @@ def test_a_fleet_is_upgraded_one_host_at_a_time(released, group, server):
 
     for turn, host in enumerate(group):
         others = [it for it in group if it is not host]
-        host.result(host.enqueue("left"))
+        host.result(host.ask("trigger", job="left"))
         key = f"key {turn}"
         host.enqueue("queue", key, key=key, delay=2)
         long = host.ask("trigger", job="long")
@@ -101,7 +101,7 @@ def test_a_fleet_is_upgraded_one_host_at_a_time(released, group, server):
         assert host.result(long)["state"] == "succeeded"
         for other in others:
             other.enqueue("queue", key, key=key)
-        others[-1].enqueue("right")
+        others[-1].ask("trigger", job="right")
         for it in group:  # each hears of it, whichever release ran it
             it.wait_for("joined", count=turn + 1)
         group.starts("tick", len(group.starts("tick")) + 3)

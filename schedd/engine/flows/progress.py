@@ -42,7 +42,7 @@ def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
         awaited = [
             it.job for it in flows.steps(run.id) if it.state == "open" and not it.is_approved
         ]
-        if awaited := [name for name in awaited if copy.nodes[name].approve]:
+        if awaited := [it for it, node in copy.nodes.items() if node.approve and it in awaited]:
             engine.coordinator.pass_on(copy, "approve", awaited)
             return [run]
     runs = [run] if awaits_approval(run) else flows.awaiting_approval(run.flow or 0)
