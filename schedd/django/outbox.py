@@ -129,7 +129,7 @@ def _send(
         unsent.delete()
     elif not unsent.update(state=State.SENT, run=run, reason="") and run:
         # A worker was quicker, and in a cluster it knows the run by its own host's id.
-        entry.row.filter(state=State.RUNNING).update(run=run)
+        entry.row.filter(state__in=[State.RUNNING, State.UNSETTLED]).update(run=run)
     return True
 
 
