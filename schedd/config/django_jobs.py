@@ -17,15 +17,15 @@ _INHERITED = (
 
 
 def serves_tasks(table: Mapping[str, Any]) -> bool:
-    if "django" not in table or table.keys() & {"command", "entrypoint", "tasks", "steps"}:
+    if "django" not in table or table.keys() & {"command", "entrypoint", "steps"}:
         return False
     # A slot has to be told which task to run. Without data, it is the command that is missing.
-    return "schedule" not in table or "data" in table
+    return "schedule" not in table or "data" in table or "tasks" in table
 
 
 def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:
     """The table of a file that serves tasks, with the keys that it implies."""
-    return {"entrypoint": _SERVE, "worker": "warm", **table}
+    return table if "tasks" in table else {"entrypoint": _SERVE, "worker": "warm", **table}
 
 
 def admit_own_user(values: dict[str, Any]) -> None:

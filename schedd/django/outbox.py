@@ -16,7 +16,7 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
-from schedd.config.enqueue import check_enqueue
+from schedd.config.enqueue import check_enqueue, check_options
 from schedd.control.connection import Connection
 from schedd.django import link, options
 from schedd.django.checks import NOT_INSTALLED
@@ -33,21 +33,25 @@ def new_id() -> str:
     return secrets.token_hex(16)
 
 
-def add(entry: Entry, at: datetime | None, priority: int) -> None:
-    """Store an entry. It counts once every transaction that is open now has committed."""
+def add(entry: Entry, at: datetime | float | None, priority: int, **own: Any) -> None:
+    """Store an entry. It counts once every transaction that is open now has committed.
+
+    `own` has the run's own options. All are checked now, while the caller can still be told.
+    """
     if not apps.is_installed("schedd.django"):
         raise ImproperlyConfigured(NOT_INSTALLED)
-    if at and timezone.is_naive(at):
-        at = timezone.make_aware(at)
-    arguments: dict[str, Any] = {"priority": int(priority), "at": at and at.timestamp()}
-    check_enqueue(entry.job, [], time.time(), **arguments)  # now, while the caller can be told
-    arguments["task"] = entry.task or None
-    own, *others = databases = _in_transaction() or options.databases()[:1]
+    if isinstance(at, datetime):
+        at = (timezone.make_aware(at) if timezone.is_naive(at) else at).timestamp()
+    own["task"] = entry.task or None
+    check_enqueue(entry.job, [], time.time(), priority=int(priority), at=at)
+    check_options(**own)
+    arguments = {"priority": int(priority), "at": at, **own}
+    first, *others = databases = _in_transaction() or options.databases()[:1]
     entry.state, entry.created = State.UNSENT, time.time()
     entry.options, entry.witnesses = json.dumps(arguments), json.dumps(others)
     for other in others:
         Entry.objects.using(other).create(id=entry.id, state=State.WITNESS, created=entry.created)
-    entry.save(using=own, force_insert=True)
+    entry.save(using=first, force_insert=True)
     # A transaction that is managed by hand has no hook for its commit, and is left to the sweep.
     if not any(map(_is_managed_by_hand, databases)):
         for database in databases:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from functools import wraps
+from functools import lru_cache, wraps
+from importlib import import_module
 from inspect import isasyncgen, isawaitable, iscoroutinefunction, isgenerator
 
 import django
@@ -29,6 +30,18 @@ def close_connections() -> None:
         if getattr(connection, "pool", None):
             connection.close_pool()
     _close_caches()
+
+
+class Dispatcher:
+    """The dispatcher of a job with `tasks`, which then also finds those of `django.tasks`."""
+
+    def __init__(self, plain: type[Any], job: str) -> None:
+        has_backend = import_module("schedd.django.options").backends()
+        fallback = import_module("schedd.django.worker").run if has_backend else None
+        self._plain, self._around = plain(job, fallback), lru_cache(maxsize=None)(around)
+
+    def resolve(self, run: object) -> Callable[..., Any]:
+        return self._around(self._plain.resolve(run))
 
 
 def around(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -115,10 +115,13 @@ class Entrypoint:
         self.parameter = _required_parameter(target)
         self.takes_run = self.parameter is not None
         if settings["django"]:
-            from .django_setup import around, close_connections
+            from .django_setup import Dispatcher, around, close_connections
 
+            if self.tasks:
+                self.tasks = Dispatcher(type(self.tasks), self.job)
+            else:
+                self.function = around(target)
             close_connections()
-            self.function = around(target)
 
     def _call_task(self, run: RunArgument) -> Any:
         return self.tasks.resolve(run)(run)

@@ -1,0 +1,44 @@
+"""`@schedd.task` in a Django project."""
+
+import time
+
+from tests.django.environments import on_django6
+
+pytestmark = on_django6
+
+
+def test_one_job_serves_both_kinds_and_a_call_can_wait_for_a_commit(site):
+    site.write_job(tasks="site_.own")
+    refusals = site.web("""
+        from datetime import date
+        from schedd.django import enqueue_on_commit
+        from site_.own import note
+        with transaction.atomic():
+            enqueue_on_commit(note.prepare(date(2000, 1, 1)))
+            transaction.set_rollback(True)
+        with transaction.atomic():
+            enqueue_on_commit(note.prepare(date(2027, 3, 1)))
+            enqueue_on_commit(note.using(delay="1d", priority=3).prepare(None))
+            mark.enqueue("Django's")
+        for what in (note.using(unique=True).prepare(1), note.using(retries=-1).prepare(1), note):
+            try:
+                enqueue_on_commit(what)
+            except Exception as error:
+                say(str(error))
+    """)
+    causes = "unique cannot go through the outbox", '"retries" is a number', "task.prepare(...)"
+    assert all(cause in text for cause, text in zip(causes, refusals, strict=True))
+    site.home.start()
+    assert site.sweep()["state"] == "succeeded"
+    assert site.marks(2) == ["datetime.date(2027, 3, 1)", "Django's"]
+    (delayed,) = site.home.runs("site", "delayed")
+    assert 80_000 < delayed.due - time.time() <= 86_400
+    own = delayed.own
+    assert (delayed.priority, own.task, own.retries, own.timeout) == (3, "site_.own.note", 2, 600)
+    sessions = site.web("""
+        from site_.own import note, query
+        for _ in range(2):
+            say(note.enqueue(1).result(timeout=100))
+            say(query.enqueue().result(timeout=100))
+    """)
+    assert len(set(sessions)) == 4
