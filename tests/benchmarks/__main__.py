@@ -34,6 +34,8 @@ SECTIONS = {
     "steps": "flows",
     "fanout": "flows",
     "wide": "flows",
+    "roundtrip": "round_trip",
+    "imports": "round_trip",
     "flood": "pressure",
     "stalls": "stalls",
     "commands": "commands",

@@ -56,15 +56,15 @@ def compiled(name, *options):
     return cached(name, source.read_text(), make)
 
 
-def python():
+def python(pins=PIP):
     """The same interpreter as schedd's, with the Python peers."""
 
     def make(path):
         output(sys.executable, "-m", "venv", path)
-        output(path / "bin/pip", "install", *PIP)
+        output(path / "bin/pip", "install", *pins)
 
-    versions.update(pin.replace("==", " ") for pin in PIP)
-    return cached("python", [os.path.realpath(sys.executable), PIP], make) / "bin/python"
+    versions.update(pin.replace("==", " ") for pin in pins)
+    return cached("python", [os.path.realpath(sys.executable), pins], make) / "bin/python"
 
 
 def node():
