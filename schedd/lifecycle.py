@@ -126,6 +126,7 @@ TRIGGERS: dict[Trigger, TriggerRule] = {
     "backfill": TriggerRule(1, "wait", "wait", "refuse", "cancel"),
     "enqueue": TriggerRule(0, "wait", "wait", "wait", "wait", free_repeats=1),
 }
+BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
 
 
 # The exceptions by which a built-in job, and any other, say that no retry can help.

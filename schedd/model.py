@@ -353,3 +353,8 @@ class Definition:
     keys: str | None = None  # `Job.values` of the last good version, as JSON
     error: str | None = None  # why the file as it stands is not in force
     conflict: str | None = None  # what is wrong between this job and others
+
+
+def taken_by(host: str) -> str:
+    """The reason of a run that leaves its slot to another host."""
+    return f"{host} has taken this slot, for another backfill"

@@ -88,6 +88,9 @@ class Membership:
     def __contains__(self, job: object) -> bool:
         return any(job in jobs for jobs in (self._own, *self._lists.values()))
 
+    def names(self, *, with_silent: bool) -> list[str]:
+        return [it["name"] for it in self._hosts.values() if with_silent or not it["expired"]]
+
     def report(self) -> dict[str, Any]:
         alive = {host["jobs"] for host in self._hosts.values() if not host["expired"]}
         lists = [self._lists[key] for key in alive if key in self._lists]

@@ -12,6 +12,7 @@ from schedd.config.job import Job
 from schedd.config.limits import Resource
 from schedd.engine.api import Engine
 from schedd.engine.coordinator import Permit
+from schedd.model import taken_by
 from schedd.store.runs import RunStore
 
 _JOBS_AN_EXCHANGE = 2000
@@ -128,8 +129,7 @@ class Permits:
                 self._replication.checkpoints.note_leave(start["run"])
         elif "done_by" in result:
             if (run := self._store.get(start["run"])) and run.state == "ready":
-                reason = f"{result['done_by']} has taken this slot, for another backfill"
-                engine.give_up(run, "skip", reason, "cluster")
+                engine.give_up(run, "skip", taken_by(result["done_by"]), "cluster")
             return engine.wake(name)
         if runs := result.get("runs"):
             self._queue.lease(name, runs)

@@ -13,7 +13,6 @@ from schedd.lifecycle import TRIGGERS, Event
 from schedd.model import ReasonCode, RunRecord, parse_options
 
 MOST_WAITING_SLOTS = 1000
-BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
 
 
 def check(engine: EngineState, request: Request) -> None:

@@ -8,11 +8,12 @@ from schedd.engine.actions import Request
 from schedd.engine.events import RunsEnded
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import EngineState
+from schedd.lifecycle import BACKFILL_PRIORITY
 
 
 def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
     """Ask for a run for each slot, with consecutive ids."""
-    request = Request(name, "backfill", priority=admission.BACKFILL_PRIORITY, due=math.inf)
+    request = Request(name, "backfill", priority=BACKFILL_PRIORITY, due=math.inf)
     entry = engine.jobs.get(name)
     if entry is None or not entry.job.enabled:  # since an earlier part of the backfill
         reason = "its job was disabled" if entry else REMOVED

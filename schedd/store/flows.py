@@ -7,7 +7,7 @@ from contextlib import closing
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from schedd.lifecycle import FAILED, FINAL, State, Trigger
+from schedd.lifecycle import BACKFILL_PRIORITY, FAILED, FINAL, TRIGGERS, State, Trigger
 from schedd.model import Flow, Item, RunRecord, Step
 from schedd.store.budget import Budget
 from schedd.store.database import Database, columns, placeholders
@@ -26,6 +26,7 @@ _UNTRIED = f"job = ? AND {WAITING} AND NOT attempt AND NOT in_cluster AND +item 
 _OWN_BACKFILLS = (
     f"job = ? AND {WAITING} AND in_cluster = 0 AND trigger = 'backfill' AND +flow ISNULL"
 )
+_BACKFILL_LANE = TRIGGERS["backfill"].lane
 
 IS_COPY = "(host NOTNULL AND token = '')"
 _GOING_HERE = f"state = 'running' AND NOT {IS_COPY}"
@@ -306,16 +307,51 @@ class FlowStore:
         first, last = rows[0] if rows else (0, 0)
         return first, last
 
-    def open_slots(self, job: str) -> dict[int, int]:
-        """The slots for which the job has a run or a flow that has not ended, with its id."""
+    def held_slots(self, job: str, after: int) -> dict[int, int]:
+        """The next few slots that await their turn in a backfill, with their ids, in that order."""
         rows = self._database.rows(
-            f"SELECT coalesce(slot, as_of) AS at, id FROM runs WHERE job = ?1 AND {WAITING} AND at"
+            f"SELECT as_of, id FROM runs INDEXED BY queue WHERE {_OWN_BACKFILLS} AND due = ?"
+            f" AND lane = {_BACKFILL_LANE} AND priority = ? AND id > ? ORDER BY id LIMIT ?",
+            *(job, math.inf, BACKFILL_PRIORITY, after, _ITEMS_A_PART),
+        )
+        return dict(rows)
+
+    def open_slots(self, job: str) -> dict[int, int]:
+        """The other slots for which the job has a run or a flow that has not ended, with its id."""
+        waiting = (
+            "SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY queue"
+            f" WHERE job = ?1 AND {WAITING} AND at"
+        )
+        # Each part is a range of the index that has none of the held slots.
+        rows = self._database.rows(
+            f"{waiting} AND in_cluster > 0 UNION ALL {waiting} AND in_cluster = 0 AND due < ?2"
+            f" UNION ALL {waiting} AND in_cluster = 0 AND due = ?2 AND lane > {_BACKFILL_LANE}"
+            f" UNION ALL {waiting} AND in_cluster = 0 AND due = ?2 AND lane = {_BACKFILL_LANE}"
+            " AND priority > ?3"
             " UNION ALL SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY notable"
             f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1 AND at"
             f" UNION ALL SELECT slot, id FROM flows WHERE {_GOING_HERE} AND job = ?1 AND slot",
-            job,
+            *(job, math.inf, BACKFILL_PRIORITY),
         )
         return dict(rows)
+
+    def stand_ins(self, ids: range) -> dict[int, int | None]:
+        """The backfill's runs that left their slots to another host, each with that host's run.
+
+        That is None until this host has heard of its end.
+        """
+        left = self._database.rows(
+            "SELECT id, job, as_of FROM runs NOT INDEXED WHERE id >= ? AND id < ?"
+            " AND trigger = 'backfill' AND state = 'skipped' AND reason_code = 'elsewhere'",
+            *(ids.start, ids.stop),
+        )
+        query = (
+            f"SELECT as_of, max(id) FROM runs WHERE job = ? AND {HISTORY} AND id > ?"
+            " AND trigger = 'backfill' AND (attempt OR +state != 'skipped') GROUP BY as_of"
+        )
+        jobs = {job for _, job, _ in left}
+        ran = {job: dict(self._database.rows(query, job, left[0][0])) for job in jobs}
+        return {run: ran[job].get(slot) for run, job, slot in left}
 
     def backfills_going(self, job: str) -> int:
         """The backfill's flows that are open, and its runs that have had their turn and wait."""

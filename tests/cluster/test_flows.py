@@ -412,6 +412,22 @@ def test_hosts_that_backfill_one_range_run_each_slot_once(fleet, keys):
     assert fleet.starts()[-1].host is c
 
 
+@pytest.mark.parametrize("keys", [{}, {"steps": {"one": {}, "two": {}}}], ids=["job", "steps"])
+@pytest.mark.parametrize("end", ["succeeded", "failed", "power"])
+def test_a_backfill_waits_for_the_slot_that_another_host_took(fleet, keys, end):
+    a, b, _ = fleet
+    fleet.seconds, fleet.failing = 10, {"etl", "etl:two"} if end == "failed" else set()
+    fleet.write("etl", schedule="0 2 * * *", concurrency=2, **keys)
+    a.call("backfill", "etl", "2030-01-01", "2030-01-01")
+    fleet.world.run_for(1)
+    if end == "power":
+        a.cut_power()
+    run = b.call("backfill", "etl", "2030-01-01", "2030-01-01")["first"]
+    flow = b.call("wait_flow", run, 100)
+    assert b.run(run)["state"] == "skipped"
+    assert flow["state"] == (end if end != "power" else "failed" if keys else "skipped")
+
+
 @pytest.mark.parametrize("backfilling", range(3))
 def test_a_live_slot_waits_for_a_backfill_and_goes_next(fleet, backfilling):
     fleet.seconds = 25

@@ -197,6 +197,15 @@ def test_parts_that_outlast_their_job_are_accounted_for(host, is_removed):
     assert host.is_up and len(host.runs("a")) == 1440 and host.starts == []
 
 
+def test_asking_again_finds_each_of_many_waiting_slots(host):
+    host.write("a", schedule="* * * * *")
+    host.call("pause", "a")
+    first = host.call("backfill", "a", "2030-01-03", "2030-01-05")["first"]
+    triggered = host.call("trigger", "a", slot="2030-01-06 00:00")
+    again = host.call("backfill", "a", "2030-01-03", "2030-01-06 00:01")
+    assert (again["count"], again["going"]) == (1, [*range(first, first + 4320), triggered])
+
+
 def test_a_cancel_of_many_slots_starts_no_more_of_them(host):
     host.write("a", schedule="* * * * *")
     host.call("backfill", "a", "2030-01-02", "2030-01-06")

@@ -100,7 +100,8 @@ def _choose(
     if timetable.count(first - 1, last)[0] > MOST_SLOTS:
         raise _too_many(job)
     # A slot that is open now may succeed after its record has been looked at.
-    cursor, going = state.cursor, flows.open_slots(name)
+    cursor, going = state.cursor, dict[int, int]()
+    newest = yield from _note_open_slots(context, name, going, 0)
     yield None
     slots, succeeded, upcoming = [], 0, 0
     turn_ends = time.monotonic() + _TURN_SECONDS
@@ -118,9 +119,7 @@ def _choose(
         if time.monotonic() > turn_ends:
             yield None
             turn_ends = time.monotonic() + _TURN_SECONDS
-    while context.is_unpacking and intake.size_of(context.store.database, name):
-        yield None  # another backfill may hold some of these slots
-    going |= flows.open_slots(name)
+    yield from _note_open_slots(context, name, going, newest)
     chosen = [slot for slot in slots if slot not in going]
     reply: Backfilled = {
         "job": name,
@@ -135,6 +134,24 @@ def _choose(
         "paused": state.paused_at is not None,
     }
     return reply, chosen
+
+
+def _note_open_slots(
+    context: DaemonContext, job: str, going: dict[int, int], after: int
+) -> Steps[int]:
+    """Add the slots whose runs have not ended, but for the held ones up to the id `after`.
+
+    Returns the id of the last held one. It ends in the turn of its last look.
+    """
+    store = context.store
+    while True:
+        if held := store.flows.held_slots(job, after):
+            going |= held
+            after = max(held.values())
+        elif not (context.is_unpacking and intake.size_of(store.database, job)):
+            going |= store.flows.open_slots(job)
+            return after
+        yield None
 
 
 def _search(timetable: Schedule, first: int, last: int) -> Iterator[int | None]:

@@ -14,7 +14,7 @@ from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgre
 from schedd.control.reports.runs import run_report
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.lifecycle import FINAL
-from schedd.model import Flow, RunRecord
+from schedd.model import Flow, RunRecord, taken_by
 from schedd.store import intake, lookup, reader
 from schedd.store.database import Database
 from schedd.text import iso
@@ -23,6 +23,7 @@ Count = Annotated[int, About(minimum=1, maximum=MAX_ITEMS)]
 FlowCount = Annotated[int, About(minimum=1, maximum=MAX_FLOWS)]
 
 _LONGEST_WAIT = 30.0
+_LOOK_SECONDS = 1.0
 _BYTES_A_REPLY = 2 * 2**20
 _REPORTS_A_REPLY = 250
 
@@ -136,7 +137,7 @@ def wait_for_flows(
     """Reply once the flow of the run `first` has ended, or at the timeout.
 
     The reply goes on to the runs after it, as far as their flows have ended too. A run that nothing
-    follows is a flow by itself.
+    follows is a flow by itself. For a slot that another host's backfill took, that flow counts.
     """
     store, ids = context.store, range(first, first + count)
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
@@ -146,15 +147,40 @@ def wait_for_flows(
         yield deadline
         if awaited in context.just_closed:
             awaited = intake.open_flows(store.database, ids[:1]).get(first)
-    unfinished = intake.open_flows(store.database, ids)
+    while not caller.is_gone and time.monotonic() < deadline and _is_elsewhere(context, first):
+        next_look = min(deadline, time.monotonic() + _LOOK_SECONDS)
+        while time.monotonic() < next_look:
+            yield next_look
+    stand_ins = store.flows.stand_ins(ids)
+    unfinished = {*intake.open_flows(store.database, ids)}
+    unfinished |= {run for run, other in stand_ins.items() if _is_awaited(context, run, other)}
     ended = range(first, min(unfinished, default=ids.stop))
-    runs = intake.records(store.database, ended, with_results=False)
-    results = {run.id: _flow_result(context, caller, run) for run in runs}
+    results = {
+        run.id: _flow_result(context, caller, store.get(stand_ins.get(run.id) or 0) or run)
+        for run in intake.records(store.database, ended, with_results=False)
+    }
     reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
     if with_steps and caller.is_admin and (run := store.get(first)):
         flow = store.flows.get(run.flow or 0)
         reply["steps"] = _steps(context, flow) if flow else []
     return reply
+
+
+def _is_elsewhere(context: DaemonContext, run: int) -> bool:
+    pairs = context.store.flows.stand_ins(range(run, run + 1)).items()
+    return any(_is_awaited(context, *pair) for pair in pairs)
+
+
+def _is_awaited(context: DaemonContext, own: int, other: int | None) -> bool:
+    """Whether word is still to come of how the flow ended that stands in for the run `own`."""
+    if other is not None:
+        return bool(intake.open_flows(context.store.database, range(other, other + 1)))
+    run = context.store.get(own)
+    if not (context.cluster and run and (job := context.engine.job(run.job))):
+        return False
+    # A file of steps is adopted when its host goes silent. Of any other job nothing more is heard.
+    hosts = context.cluster.membership.names(with_silent=bool(job.steps))
+    return run.reason in [taken_by(host) for host in hosts]
 
 
 def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult:

@@ -8,7 +8,7 @@ from schedd.engine import admission, transitions
 from schedd.engine.actions import Request
 from schedd.engine.events import StepChanged
 from schedd.engine.state import EngineState
-from schedd.lifecycle import State, Trigger
+from schedd.lifecycle import BACKFILL_PRIORITY, State, Trigger
 from schedd.model import Flow, ReasonCode, RunRecord, Step
 
 
@@ -87,6 +87,6 @@ class LoadedFlow:
         return results
 
     def _request(self, step: Step, item: int | None = None) -> Request:
-        priority = admission.BACKFILL_PRIORITY if self.trigger == "backfill" else 0
+        priority = BACKFILL_PRIORITY if self.trigger == "backfill" else 0
         request = Request(step.job, self.trigger, priority=priority)
         return request._replace(as_of=step.slot, flow=self.flow.id, item=item)
