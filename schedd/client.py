@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from schedd.control import PATIENCE
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.system.coroutines import finish
 
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     Moment = str | date | float  # text as the commands take it, a date, a datetime or a Unix time
     Record = dict[str, Any]
 
-_PATIENCE = 15.0
 
 # While `schedd.testing` captures, these take the daemon's place. The last is asked.
 STAND_INS: list[Callable[[bool], Link]] = []
@@ -354,7 +354,7 @@ class AsyncClient(Requests):
         home: str | os.PathLike[str] | None = None,
         system: bool = False,
         *,
-        patience: float = _PATIENCE,
+        patience: float = PATIENCE,
     ) -> None:
         super().__init__(Place(home, system, patience), is_async=True)
 
@@ -391,7 +391,7 @@ class Client:
         home: str | os.PathLike[str] | None = None,
         system: bool = False,
         *,
-        patience: float = _PATIENCE,
+        patience: float = PATIENCE,
     ) -> None:
         self._place = Place(home, system, patience)
         self._requests = Requests(self._place, is_async=False)

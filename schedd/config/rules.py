@@ -130,7 +130,7 @@ def _task_conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[st
     if "stdin" in table:
         problems.append("stdin: only a command takes it. Give a task arguments")
     data = table.get("data")
-    names_task = isinstance(data, dict) and "task" in data
+    names_task = "for_each" in table or (isinstance(data, dict) and "task" in data)
     if not names_task and (key := next(filter(table.get, ("schedule", "depends_on")), None)):
         problems.append(f'{key}: its runs need a task. Add data = {{ task = "module.function" }}')
     return problems

@@ -5,13 +5,13 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
+from schedd.control import PATIENCE
 from schedd.control.connection import REPLY_SECONDS, Connection, P, R, no_answer
 from schedd.errors import DaemonDown, NoAnswer, Unavailable
 from schedd.instance import Instance
 
 T = TypeVar("T")
 
-PATIENCE = 15.0
 _PAUSE = 0.05
 _MOST_LOSSES = 20
 

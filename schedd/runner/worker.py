@@ -12,6 +12,7 @@ from functools import partial
 
 from schedd.runner import reasons
 from schedd.runner.bootstrap.channel import (
+    CANNOT_RUN,
     LARGEST_PROGRESS,
     LARGEST_RESULT,
     LONGEST_TEXT,
@@ -404,7 +405,8 @@ class Worker(Execution):
             attempt_result, has_failed = snoozed(attempt_result, failure[len(SNOOZED) :]), False
         retirement = self._retirement
         retirement.runs += 1
-        retirement.failures = retirement.failures + 1 if has_failed else 0
+        if not failure.startswith(CANNOT_RUN):
+            retirement.failures = retirement.failures + 1 if has_failed else 0
         self._log_start()
         if attempt.run not in self.pending:
             self._events.append((finished, attempt.run, reasons.end_line(attempt_result)))

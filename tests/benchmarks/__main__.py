@@ -40,6 +40,7 @@ SECTIONS = {
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
+    "library": "commands",
     "cluster": "cluster",
     "fleet": "cluster",
     "web": "web",

@@ -23,6 +23,7 @@ LONGEST_TEXT = 8000
 UNFIT = b"!"
 SNOOZE = "schedd.errors.Snooze"
 SNOOZED = SNOOZE.encode() + b"\t"  # in place of a failure, and before the seconds
+CANNOT_RUN = b"schedd.errors.CannotRun\t"  # a failure that says nothing about the worker
 
 _writing = RLock()  # a job's threads may report progress while a long result is written
 

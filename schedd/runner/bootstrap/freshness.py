@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from os import stat, unlink
+from os import listdir, stat, unlink
 from time import clock_gettime_ns, time_ns
 
 CLOCK_REALTIME_COARSE = 5  # the clock by which files are stamped
 
 
 class Freshness:
-    """Remembers the files that this process has loaded, to notice a deploy."""
+    """Remembers the files that this process has loaded, to notice a deploy.
 
-    def __init__(self, folders: list[str]) -> None:
+    In `packages` a new module counts too, since they may import whatever modules they find.
+    """
+
+    def __init__(self, folders: list[str], packages: list[str] | None = None) -> None:
+        self.packages = tuple(f"{name}." for name in packages or ())
+        self.listings: dict[str, set[str]] = {}
         self.folders = {path: self.stamp(path)[:2] for path in folders}
         self.files: dict[str, tuple[tuple[int, ...], str | None]] = {}
         self.seen = set(sys.modules)
@@ -28,6 +33,16 @@ class Freshness:
             return (0, 0, 0, 0)
         return (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
 
+    def modules_in(self, folder: str, before: float = float("inf")) -> set[str]:
+        """Its modules and packages, without those that may have come too late to be imported."""
+        try:
+            entries = listdir(folder)
+        except OSError:
+            return set()
+        files = (it if "." in it else f"{it}/__init__.py" for it in entries)
+        stamps = {it: self.stamp(f"{folder}/{it}")[3] for it in files if it.endswith(".py")}
+        return {it for it, at in stamps.items() if at and not before <= at <= time_ns()}
+
     def note_imports(self) -> None:
         if len(sys.modules) == len(self.seen):
             return
@@ -37,6 +52,9 @@ class Freshness:
                 names = object.__getattribute__(modules[name], "__dict__")
             except AttributeError:
                 continue
+            if f"{name}.".startswith(self.packages):
+                for folder in names.get("__path__", ()):
+                    self.listings[folder] = self.modules_in(folder, self.since)
             path = names.get("__file__")
             if isinstance(path, str) and (
                 "-packages" in path or not path.startswith(self.standard)
@@ -58,4 +76,6 @@ class Freshness:
                     unlink(cache)
                 except OSError:
                     pass
-        return bool(changed) or any(self.stamp(p)[:2] != old for p, old in self.folders.items())
+        if changed or any(self.modules_in(it) - old for it, old in self.listings.items()):
+            return True
+        return any(self.stamp(p)[:2] != old for p, old in self.folders.items())

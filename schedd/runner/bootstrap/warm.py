@@ -9,6 +9,7 @@ from termios import FIONREAD
 from time import monotonic, process_time_ns, sleep, time_ns
 
 from .channel import (
+    CANNOT_RUN,
     SNOOZED,
     as_field,
     leave,
@@ -39,7 +40,7 @@ _NOTHING = bytes(4)  # what FIONREAD says of an empty pipe
 def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     take_descriptors()
     pipes = (dup(1), dup(2))
-    freshness = Freshness([sys.prefix, settings["workdir"]])
+    freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
     state = ProcessState(BY_MODULE)
     try:
         entrypoint = Entrypoint(settings)
@@ -84,7 +85,8 @@ class _Worker:
             has_failed = (
                 not why.startswith(SNOOZED) if why else status not in entrypoint.success_codes
             )
-            self._failures = self._failures + 1 if has_failed else 0
+            if not why.startswith(CANNOT_RUN):
+                self._failures = self._failures + 1 if has_failed else 0
             last = (
                 not self._reset(status)
                 or attempt is attempts[-1]

@@ -1,1 +1,0 @@
-"""Testing code that enqueues, with no daemon."""

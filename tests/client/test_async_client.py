@@ -1,0 +1,144 @@
+import asyncio
+import gc
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from schedd import AsyncClient, Client, DaemonDown, PermissionDenied, ScheddError, WaitTimeout
+from schedd.control import async_link, watching
+from tests.daemon.helpers import NOBODY, as_user
+
+
+@pytest.fixture
+def jobs(home):
+    home.write_job("held", command="true", enabled=False, enqueue_users=["nobody"])
+    home.start()
+    return AsyncClient(home.path, patience=60)
+
+
+def test_both_clients_have_the_same_methods():
+    blocking, awaited = ({it for it in dir(kind) if it[0] != "_"} for kind in (Client, AsyncClient))
+    assert blocking == awaited
+
+
+def test_a_job_is_added_run_and_steered(home, jobs):
+    async def use():
+        async with jobs:
+            await jobs.add("new", command="exit 3")
+            assert await jobs.exists("new") and await jobs.pause("new")
+            run = await jobs.enqueue("new")
+            assert [it and it["state"] for it in await jobs.get_runs([run, 99])] == [
+                "waiting",
+                None,
+            ]
+            for wait in (jobs.wait, jobs.wait_flow):
+                with pytest.raises(WaitTimeout):
+                    await wait(run, timeout=0.02)
+            assert await jobs.resume("new")
+            assert (await jobs.wait_flow(run, 60))["exit_code"] == 3
+            assert await jobs.retry(run) == 1
+            assert [it["attempt"] for it in await jobs.wait([run, run], 60)] == [2, 2]
+            assert [it["id"] for it in await jobs.history("new")] == [run]
+            for absent in (99, 0, 2**70):
+                with pytest.raises(ScheddError, match=r"no run|whole number"):
+                    await jobs.wait(absent)
+            held = await jobs.enqueue("held")
+            home.stop()
+            assert await jobs.cancel(held) == 1
+
+    asyncio.run(use())
+
+
+def test_thousands_of_calls_and_waits_of_another_user_need_no_thread(home, jobs, client):
+    async def use():
+        threads = threading.active_count()
+        runs = await asyncio.gather(*(jobs.enqueue("held", n) for n in range(2000)))
+        waits = []
+        for run in runs:
+            waits.append(asyncio.create_task(jobs.wait(run)))
+            await asyncio.sleep(0)
+        assert await jobs.cancel(runs[-1]) == 1
+        assert (await waits[-1])["state"] == "cancelled" and not waits[0].done()
+        with pytest.raises(PermissionDenied):
+            await jobs.wait(foreign)
+        os.seteuid(0)
+        client.cancel("held")
+        os.seteuid(NOBODY)
+        assert [it["id"] for it in await asyncio.gather(*waits)] == runs
+        assert len(set(runs)) == 2000 and threading.active_count() <= threads
+
+    foreign = client.enqueue("held")
+    with as_user(NOBODY):
+        asyncio.run(use())
+
+
+def test_waits_take_turns_when_there_are_more_than_the_polls_hold(jobs, monkeypatch):
+    monkeypatch.setattr(watching, "_MOST_POLLS", 2)
+    monkeypatch.setattr(watching, "_RUNS_A_POLL", 2)
+
+    async def use():
+        runs = await jobs.enqueue_many("held", range(9))
+        waits = [asyncio.create_task(jobs.wait(run)) for run in runs]
+        await jobs.cancel(runs[-1])
+        assert (await waits[-1])["id"] == runs[-1]
+
+    asyncio.run(use())
+
+
+def test_a_cancelled_call_leaves_no_reply_for_the_next_and_no_task(jobs):
+    async def use():
+        for turns in range(40):
+            call = asyncio.create_task(jobs.wait(1) if turns % 2 else jobs.enqueue("held"))
+            for _ in range(turns // 2):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+            run = await jobs.enqueue("held", id=f"key-{turns}")
+            assert (await jobs.get_runs([run]))[0]["key"] == f"key-{turns}"
+        assert len(asyncio.all_tasks()) == 1
+
+    asyncio.run(use())
+
+
+def test_one_client_serves_many_loops_and_keeps_nothing_of_closed_ones(jobs):
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda _: asyncio.run(jobs.enqueue("held")), range(40)))
+    assert sorted(runs) == list(range(1, 41))
+    asyncio.run(jobs.enqueue("held"))
+    gc.collect()
+    assert len(async_link._links) == 1
+
+
+def test_waits_and_calls_outlast_a_crash(home, jobs):
+    async def use():
+        wait = asyncio.create_task(jobs.wait(await jobs.enqueue("held")))
+        await jobs.get_runs([1])
+        home.stop(signal.SIGKILL)
+        calls = asyncio.gather(*(jobs.enqueue("held") for _ in range(40)))
+        await asyncio.to_thread(home.start)
+        assert sorted(await calls) == list(range(2, 42))
+        await jobs.cancel("held")
+        assert (await wait)["state"] == "cancelled"
+
+    asyncio.run(use())
+
+
+def test_calls_in_line_share_one_wait_for_a_dead_daemon(home, jobs, monkeypatch):
+    pauses = []
+
+    async def pause(self, seconds):
+        pauses.append(seconds)
+        await asyncio.sleep(seconds)
+
+    async def use():
+        impatient = AsyncClient(home.path, patience=0.2)
+        calls = [impatient.enqueue("held") for _ in range(500)] + [impatient.wait(1)]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    home.stop(signal.SIGKILL)
+    monkeypatch.setattr(async_link.AsyncSession, "_pause", pause)
+    assert {type(error) for error in asyncio.run(use())} == {DaemonDown}
+    assert len(pauses) < 500
