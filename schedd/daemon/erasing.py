@@ -38,6 +38,10 @@ class Eraser:
             self._next_try = now + self._step(now - self._due)
         return self._next_try
 
+    def merge_early(self) -> None:
+        if not (self._database.connection.in_transaction or self._is_busy()):
+            self._database.merge_early()
+
     def _step(self, overdue: float) -> float:
         """Returns how long to wait for the next."""
         database = self._database

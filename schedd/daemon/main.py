@@ -114,7 +114,7 @@ class Daemon:
             self._loop.wake_by(self._systemd.feed_watchdog())
             self._wake_at(scheduler.turn(self._loop.wait()))
             self._server.send_replies()
-            scheduler.erase_deleted()
+            scheduler.after_replies()
             if scheduler.is_outdated():
                 self._server.fail_all(None)
                 return

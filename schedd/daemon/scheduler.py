@@ -111,8 +111,8 @@ class Scheduler:
         if cluster:
             cluster.send()
             loop.wake_by(time.monotonic() + cluster.wait_time())
-        lines = []
-        for action in engine.take_actions():
+        actions, lines = engine.take_actions(), []
+        for action in actions:
             if isinstance(action, StartRuns):
                 self.runners.start(action)
             elif isinstance(action, Order):
@@ -121,15 +121,19 @@ class Scheduler:
                 lines.append(action)
         for order in cluster.deadlines() if cluster else ():
             self.runners.order(order)
-        self.runners.flush()
+        if actions or cluster:  # a mere "stored" would wake the runner ahead of those who wait
+            self.runners.flush()
         for line in lines:  # last, or the log's thread would hold up a flow's next step
             self._log(line.level, line.event, **line.fields)
         if self._stored.has_ended:
             loop.wake_by(0)
         return engine.deadline() if is_scheduling else NEVER
 
-    def erase_deleted(self) -> None:
-        """Call between turns, once the replies are sent."""
+    def after_replies(self) -> None:
+        """Do what nobody waits for. Call between turns, once the replies are sent."""
+        self.runners.flush()
+        if self.just_closed:
+            self._eraser.merge_early()
         self._loop.wake_by(self._eraser.tend())
 
     def is_outdated(self) -> bool:

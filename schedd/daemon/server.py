@@ -82,6 +82,7 @@ class Server:
         self._replies: list[tuple[Peer, bytes]] = []
         self._asking: set[Peer] = set()  # whose handlers have yet to return
         self._is_crowded = False  # whether clients wait to be accepted
+        self._chunk = memoryview(bytearray(1 << 18))  # `recv` would map this much for each request
         loop.watch(self._listener.fileno(), self._accept)
 
     def close(self) -> None:
@@ -179,7 +180,7 @@ class Server:
         if peer.unsent:
             self._loop.want(peer.fileno(), write=not peer.flush())
         try:
-            received = peer.socket.recv(1 << 18)
+            received = bytes(self._chunk[: peer.socket.recv_into(self._chunk)])
         except BlockingIOError:
             return
         except OSError:

@@ -20,6 +20,7 @@ RESTORED_REASON = "the state was restored from a backup, so it may have run"
 
 _BUSY_MILLISECONDS = 5000
 _MOST_WAL_PAGES = 1000
+_EARLY_MERGE = 0.9  # of the pages at which a commit merges the WAL
 _INSTRUCTIONS_A_REPORT = 1_000_000  # some tens of milliseconds
 _PAGES_CLEARED_A_STEP = 1000
 _PAGES_RELEASED_A_STEP = 256
@@ -172,6 +173,14 @@ class Database:
             self.connection.commit()
             if self._remnants:
                 self._remnants.note_written(self._wal_pages)
+
+    def merge_early(self) -> None:
+        """Merge a WAL that is nearly full, so that no commit has to while a caller waits for it."""
+        assert self._remnants
+        self._remnants.note_written()
+        if self._remnants.frames_seen >= _EARLY_MERGE * self._wal_pages:
+            with suppress(sqlite3.OperationalError):  # as a commit does: it all stays in the WAL
+                self.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         """Whatever is not committed is rolled back."""

@@ -22,7 +22,7 @@ class Remnants:
         self._page_size = page_size
         self._file = os.open(path, os.O_RDWR)
         self._wal = os.open(f"{path}-wal", os.O_RDONLY)
-        self._salt, self._frames_seen = b"", 0
+        self._salt, self.frames_seen = b"", 0
 
     def note_written(self, least_frames: int = 1) -> None:
         """Note the pages in the WAL, if it has this many frames. Call before it can start over."""
@@ -30,13 +30,13 @@ class Remnants:
         if self._frame(least_frames - 1)[8:] != salt or not salt:
             return
         if salt != self._salt:
-            self._salt, self._frames_seen = salt, 0
-        index = self._frames_seen
+            self._salt, self.frames_seen = salt, 0
+        index = self.frames_seen
         while (frame := self._frame(index))[8:] == salt:
             self._pages.add(int.from_bytes(frame[:4]))
             index += 1
             if any(frame[4:8]):  # a commit; frames that follow the last one may be overwritten
-                self._frames_seen = index
+                self.frames_seen = index
 
     def suspect_all(self) -> None:
         self._first_pages = os.fstat(self._file).st_size // self._page_size

@@ -42,6 +42,7 @@ _CHANGING = (
 _SAVE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE id = ?"
 _saved_row = attrgetter(*_CHANGING, "id")
 _ADD = f"INSERT INTO runs (lane, {RUN}) VALUES (?, {placeholders(RunRecord)})"
+_SAVE_STATE = f"REPLACE INTO job_states VALUES ({placeholders(JobState)})"
 _BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened", "options"]
 _bare_row = attrgetter(*_BARE)
 _ADD_BARE = f"INSERT INTO runs (lane, {', '.join(_BARE)}) VALUES (?{', ?' * len(_BARE)})"
@@ -87,10 +88,7 @@ class RunStore:
         """Put all changes on disk, with one sync."""
         database = self.database
         if self._changed:
-            database.write_many(
-                f"REPLACE INTO job_states VALUES ({placeholders(JobState)})",
-                map(_state_row, self._changed.values()),
-            )
+            database.write_many(_SAVE_STATE, map(_state_row, self._changed.values()))
             database.set_fact("clock", _clock_row(self.clock))
             database.write(
                 "UPDATE uptimes SET until = ? WHERE id = ?", self.clock.seen, self._uptime

@@ -64,6 +64,16 @@ def test_rows_that_moved_between_pages_leave_nothing(host, returning, monkeypatc
     assert host.run(1)["data"] == "still needed"
 
 
+def test_the_wal_is_merged_between_calls_before_a_commit_has_to(host):
+    wal, sizes = host.instance.database.with_name("schedd.db-wal"), []
+    for _ in range(120):  # each writes about a dozen pages
+        host.call("wait", host.enqueue("a", data="s3cr3t"))
+        sizes.append(wal.stat().st_size)
+    assert 900 <= max(sizes) // (4096 + 24) < 1000
+    host.run_for(LIMIT)
+    assert not holders(host.home)
+
+
 def test_a_batch_that_came_in_parts(host, monkeypatch):
     monkeypatch.setattr("schedd.control.queue.MAX_ITEMS", 20)
     succeed(host, ["s3cr3t" * 1000] * 50)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -247,9 +246,8 @@ def _own_runs(
 
 def _report(database: Database, host: str, run: RunRecord) -> dict[str, Any]:
     """A run's report, with what the job wrote left as JSON text: the loop parses none of that."""
-    written = {"result": run.result, "progress": run.progress}
-    bare = replace(run, result=None, progress=None) if run.result or run.progress else run
-    return {**run_report(bare, lookup.attempts(database, [run]).get(run.id, []), host), **written}
+    attempts = lookup.attempts(database, [run]).get(run.id, [])
+    return {**run_report(run, attempts, host, decode=lambda text: text)}
 
 
 def _as_in_0_1_0(run: RunRecord) -> dict[str, Any]:

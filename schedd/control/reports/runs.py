@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +39,7 @@ def run_report(
     this_host: str,
     waits_for: str | None = None,
     doing: str | None = None,
+    decode: Callable[[str | None], object] = decode_output,
 ) -> types.Run:
     attempts = [_attempt_report(it, this_host) for it in all_attempts(run, unsuccessful)]
     return {
@@ -57,8 +58,8 @@ def run_report(
         "exit_code": run.exit_code,
         "cpu": run.cpu,
         "memory": run.memory,
-        "result": decode_output(run.result),
-        "progress": decode_output(run.progress),
+        "result": decode(run.result),
+        "progress": decode(run.progress),
         "host": run.host or this_host,
         "count": run.count,
         "last_slot": moment(run.last_slot),
