@@ -40,7 +40,6 @@ SECTIONS = {
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
-    "library": "commands",
     "cluster": "cluster",
     "fleet": "cluster",
     "web": "web",

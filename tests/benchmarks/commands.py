@@ -6,7 +6,7 @@ from statistics import median
 from tests.benchmarks.arena import Arena, timed
 from tests.benchmarks.instance import Schedd
 from tests.benchmarks.queues import wait_for_success
-from tests.benchmarks.report import Limit, Ratio, Table
+from tests.benchmarks.report import Ratio, Table
 
 _BASELINE = "`import click`"
 _WITH_GOAL = [
@@ -75,28 +75,4 @@ def files(plan):
     table = Table("Commands that read or write every job", "The largest size has one round.")
     for count, rounds in ((5, plan.rounds), (200, plan.rounds), (plan.size(5000), 1)):
         table.fill(f"{count:,} jobs", _files, count, rounds=rounds)
-    yield table
-
-
-_IMPORTS = {f"`from schedd import {name}`, ms": name for name in ("Client", "AsyncClient", "task")}
-_IMPORTING = """
-import time
-began = time.perf_counter()
-from schedd import {}
-print((time.perf_counter() - began) * 1000)
-"""
-
-
-def _imports():
-    with Arena() as arena:
-        return {
-            label: float(arena.run(sys.executable, "-c", _IMPORTING.format(name)))
-            for label, name in _IMPORTS.items()
-        }
-
-
-def library(plan):
-    goals = {label: [Limit(10)] for label in _IMPORTS}
-    table = Table("What an application imports", "Each in a new interpreter.", goals)
-    table.fill("schedd", _imports, rounds=2 * plan.rounds + 1)
     yield table

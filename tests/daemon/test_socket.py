@@ -128,9 +128,12 @@ def test_a_listed_user_may_enqueue_and_wait_and_no_more(home, connect):
         for job in ("a", "no such job"):
             with pytest.raises(ScheddError, match="Permission denied"):
                 home.enqueue(job)
-        for op in ("wait", "status", "reload", "pause", "resume", "cancel", "retry", "trigger"):
+        for op in ("wait", "status", "reload", "pause", "resume", "retry", "trigger"):
             with pytest.raises(ScheddError, match="Permission denied"):
                 home.ask(op, first=roots)
+        with pytest.raises(ScheddError, match="Permission denied"):
+            home.ask("cancel", run=roots)
+        assert home.ask("wait_for_any", ids=[roots], timeout=30) == [[roots, None]]
     with as_user(NOBODY - 1), pytest.raises(ScheddError, match="no job has it in enqueue_users"):
         home.enqueue("open")
 
