@@ -210,6 +210,15 @@ class FlowStore:
         rows = self._database.rows(query, step.flow, step.job)
         return {state: (count, run) for state, count, run in rows}
 
+    def last_good_item(self, step: Step) -> int | None:
+        """The run of the last item that succeeded, of those that the history still holds."""
+        query = (
+            f"SELECT id FROM runs INDEXED BY flow_runs WHERE {_OF_STEP} AND item NOTNULL"
+            " AND state = 'succeeded' ORDER BY item DESC, id DESC LIMIT 1"
+        )
+        run: int | None = self._database.value(query, step.flow, step.job)
+        return run
+
     def item_results(self, flow: int, job: str, start: int = 0) -> Iterator[list[str]]:
         """The JSON text of each item's result from `start` on, in parts of a bounded size."""
         query = (

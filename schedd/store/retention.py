@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
-from schedd.lifecycle import FINAL
+from schedd.lifecycle import FAILED, FINAL
 from schedd.model import JobState
 from schedd.store.budget import RUN_BYTES
 from schedd.store.runs import RunStore
@@ -23,6 +23,10 @@ _RECEIPT_SECONDS = 86400  # far longer than any client goes on asking again
 _IS_FAILED_WORK = "trigger = 'enqueue' AND state IN ('failed', 'timed_out', 'lost')"
 _IS_FRESH = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
 _BEGINS_KEPT_FLOW = "EXISTS (SELECT 1 FROM flows WHERE flows.id = runs.id AND NOT is_cleared)"
+_IS_UNTOLD_FAILURE = (
+    f"item NOTNULL AND +state IN {FAILED} AND EXISTS (SELECT 1 FROM steps"
+    " WHERE steps.flow = runs.flow AND steps.job = runs.job AND steps.state = 'open')"
+)
 _RESULT_PRUNED = "its result was pruned, to keep within history_max_size"
 
 
@@ -206,13 +210,15 @@ def _walk(
     """The id and size of each finished run that meets the condition, a step's worth at a time.
 
     The condition has `value` as ?4. The job's last success and last failure are left out,
-    and so is the first run of a flow that can go on or be retried.
+    and so is the first run of a flow that can go on or be retried. So are the failed items of
+    a step that is still going, since its reason and its alert will come from one of them.
     """
     database, job = store.database, state.name
     query = (
         f"SELECT id, {_SIZE} FROM runs WHERE job = ?1 AND {HISTORY} AND state != 'running'"
         f" AND id >= ?2 AND id < ?3 AND {condition} AND id NOT IN (?5, ?6)"
-        f" AND (flow IS NOT id OR NOT {_BEGINS_KEPT_FLOW}) ORDER BY id"
+        f" AND (flow IS NOT id OR NOT {_BEGINS_KEPT_FLOW}) AND NOT ({_IS_UNTOLD_FAILURE})"
+        " ORDER BY id"
     )
     start: int | None = 0
     while start is not None and start < before:

@@ -355,3 +355,41 @@ def test_a_retry_starts_a_step_afresh_if_its_for_each_has_changed(host, work, be
     assert [it.data for it in starts(host, "etl:export")[earlier:]] == data
     [publish] = starts(host, "etl:publish")
     assert publish.inputs["results"]["export"] == ([[it] for it in data] if after else data)
+
+
+def test_a_retry_asks_for_an_approval_that_was_added_since(host, work):
+    work.fail("etl:b")
+    host.write("etl", steps={"a": {}, "b": {}})
+    run_flow(host)
+    host.write("etl", steps={"a": {}, "b": {"approve": True}})
+    ok(host, "retry", "etl")
+    host.run_for(10)
+    assert order(host) == ["a", "b"]
+    ok(host, "approve", "etl")
+    host.run_for(10)
+    assert order(host) == ["a", "b", "b"] and states(host, "etl") == ["succeeded"]
+
+
+def test_an_item_that_fails_early_in_a_long_list_still_sends_its_alert(world, work):
+    host = world.add_host("small", history_max_runs=3)
+    work.results["list"], work.seconds["export"] = [*range(30)], 20
+    work.fail("export")
+    host.write("list")
+    host.write("export", depends_on="list", for_each="list", notify="ops")
+    ok(host, "trigger", "list")
+    host.run_for(700)
+    [(_, alert)] = world.messages()
+    assert "1 of 30 items failed" in alert["reason"] and "exit status 1" in alert["reason"]
+    assert len(host.runs("export")) < 10
+
+
+def test_a_long_list_that_succeeds_ends_the_trouble_of_its_job(world, work):
+    host = world.add_host("small", history_max_runs=3)
+    work.results["list"], work.seconds["export"] = [*range(30)], 20
+    work.fail("export")
+    host.write("list")
+    host.write("export", depends_on="list", for_each="list", notify="ops")
+    for _ in range(2):
+        ok(host, "trigger", "list")
+        host.run_for(700)
+    assert [message["event"] for _, message in world.messages()] == ["failure", "recovery"]

@@ -113,7 +113,8 @@ def _end(loaded: LoadedFlow, step: Step) -> None:
         step.reason = f"{count + unstarted:,} of {total} were cancelled"
         step.reason += f", of which {unstarted:,} had no run yet" if unstarted else ""
     elif "succeeded" in counts:
-        step.state, step.run = "succeeded", counts["succeeded"][1]
+        step.state = "succeeded"  # by the end of a long list, its first runs have been pruned
+        step.run = engine.store.flows.last_good_item(step) or counts["succeeded"][1]
     else:
         step.state, step.reason = "skipped", f"all of its {total} were skipped"
     step.cause = rules.cause_of(step.job, step.state, step.run)

@@ -136,9 +136,11 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
     if flow.is_copy:
         engine.coordinator.pass_on(flow, "retry", chosen[:1], dry_run=retry.dry_run)
     elif not retry.dry_run:
-        # The runs and items of such a step were made from another list, or from none.
+        # Such a step's runs and items were made from another list, or were never approved.
         for name in again & earlier_plan.keys():
-            if loaded.plan[name].for_each != earlier_plan[name].for_each:
+            now, then = loaded.plan[name], earlier_plan[name]
+            is_unapproved = now.approve and not then.approve and not now.for_each
+            if name != flow.job and (now.for_each != then.for_each or is_unapproved):
                 engine.store.flows.drop_items(old := loaded.steps[name])
                 loaded.steps[name] = replace(old, run=None, result_bytes=0, is_approved=False)
         _reset(loaded, repeated - following, following, chosen)
