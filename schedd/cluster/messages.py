@@ -46,6 +46,7 @@ class Acquire(NamedTuple):
     rate: list[Any]  # [starts, seconds], or empty
     want: int
     start: dict[str, Any] | None = None  # for a run of a flow or a backfill: `Checkpoints.start_of`
+    counts_each: bool = False  # of the runs against the limits, and not their one process
 
 
 class Declare(NamedTuple):

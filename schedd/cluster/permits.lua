@@ -51,7 +51,7 @@ end
 
 -- A permit for one start, and up to `want` runs to use it on. `limits` is [resource, capacity]
 -- pairs; a capacity of 0 only counts the start.
-function operations.acquire(job, limits, rate, want, start)
+function operations.acquire(job, limits, rate, want, start, counts_each)
   start = type(start) == 'table' and start or {}
   local refusal, waiting, waiter = refuse_start(job, start), others_in(usage_of('waiting/' .. job))
   if refusal then return refusal end
@@ -72,6 +72,9 @@ function operations.acquire(job, limits, rate, want, start)
       return result
     end
     if want > 0 and (promised[limit[1]] or job) ~= job then return { delay = 0.05, waiting = 0 } end
+    if counts_each == true and limit[2] > 0 then
+      want = math.min(want, limit[2] - others - (usage.held[me] or 0))
+    end
     usages[i] = usage
   end
   local oldest = rate[1] and tonumber(call('LINDEX', 'starts:' .. job, rate[1] - 1))
@@ -85,8 +88,9 @@ function operations.acquire(job, limits, rate, want, start)
     if #runs == 0 then return is_held_up and { delay = 0.25, waiting = 0 } or result end
     result.runs = runs
   end
+  local count = counts_each == true and result.runs and #result.runs or 1
   for i, limit in ipairs(limits) do
-    declare(limit[1], usages[i], me, (usages[i].held[me] or 0) + 1)
+    declare(limit[1], usages[i], me, (usages[i].held[me] or 0) + count)
   end
   if rate[1] then
     call('LPUSH', 'starts:' .. job, stamp)

@@ -122,8 +122,11 @@ class Permits:
         engine, coordinator, name = self._engine, self._coordinator, request.job
         resources = self._asked.pop(name, [])
         start = request.start or {}
+        count = len(result.get("runs") or [0]) if request.counts_each else 1
         if result.get("granted"):
-            self._declared.update(resources + [f"backfill/{name}"] * start.get("is_backfill", 0))
+            self._declared.update(
+                resources * count + [f"backfill/{name}"] * start.get("is_backfill", 0)
+            )
             coordinator.covered[name] = start.get("run", 0)
             if "flow" in start:
                 self._replication.checkpoints.note_leave(start["run"])
@@ -137,7 +140,7 @@ class Permits:
         if not (job and state and resources and coordinator.shares(job)):
             return
         if result.get("granted"):
-            permit = Permit(waiting=result["waiting"])
+            permit = Permit(waiting=result["waiting"], runs=count)
         elif "delay" in result:
             permit = Permit("rate_limit", waiting=result["waiting"])
             self._ready[name] = self._not_before[name] = engine.now + result["delay"]
@@ -182,7 +185,7 @@ class Permits:
         held.update(f"job/{name}" for name in self._arriving())
         for name, permit in coordinator.permits.items():
             if not permit.obstacle and (job := engine.job(name)):
-                held.update(resource for resource, _ in self._limits(job, False))
+                held.update({each: permit.runs or 1 for each, _ in self._limits(job, False)})
         for name in list(waiting):
             if self._replication.is_shared(name) and (count := engine.waiting_slots(name)):
                 held[f"waiting/{name}"] = count
@@ -193,7 +196,7 @@ class Permits:
     def _request(self, job: Job, overlapping: bool, want: int) -> Acquire:
         limits = self._limits(job, overlapping)
         self._asked[job.name] = [resource for resource, _ in limits]
-        return Acquire(job.name, limits, job.rate_limit or [], want)
+        return Acquire(job.name, limits, job.rate_limit or [], want, None, job.per_worker > 1)
 
     def _limits(self, job: Job, overlapping: bool) -> list[list[Any]]:
         """The engine's limits for the job, of those that span hosts. Its own is the first."""

@@ -189,7 +189,10 @@ class Replication:
 
     def _on_claimed(self, event: events.RunsClaimed) -> None:
         self.coordinator.permits.pop(event.job, None)
-        self.claimed.append(event.runs[0].id)
+        is_one_batch = self._engine.active.get(event.runs[0].id) is self._engine.active.get(
+            event.runs[-1].id
+        )
+        self.claimed.extend(run.id for run in event.runs[: 1 if is_one_batch else None])
         sharing.mark_own(self._store.database, event.runs, self.coordinator.name)
 
     def _on_ended(self, event: events.RunsEnded) -> None:

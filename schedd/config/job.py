@@ -87,10 +87,17 @@ class Job(Record):
         job_kinds.arguments, [], "What an entrypoint finds in `sys.argv[1:]`.", personal=True
     )
     worker: str = _what(
-        choice("fresh", "warm"),
+        choice("fresh", "warm", "forked"),
         "fresh",
         '`"fresh"` starts an interpreter for each run of an entrypoint. `"warm"` keeps one for '
-        "many runs, until a timeout, a crash or a change to the job or its code.",
+        "many runs, until a timeout, a crash or a change to the job or its code. "
+        '`"forked"` imports once, and forks a clean process for each run.',
+    )
+    per_worker: int = _what(
+        integer(1, 10_000),
+        1,
+        "How many runs a warm worker has at once: coroutines on its loop, or threads. It is also "
+        "the default for `concurrency`.",
     )
     worker_max_runs: int | None = _what(
         integer(1, 10**9), None, "A warm worker is replaced after this many runs.", unset="no limit"

@@ -11,6 +11,7 @@ from schedd.config.settings import Settings, unknown_channels
 from schedd.config.zones import named_zone
 
 PROGRAM_KEYS = ("command", "entrypoint", "tasks")
+_ONLY_WARM = 'only a warm worker has it. Add worker = "warm", or remove it'
 NEEDS_ONLY_IF = 'wait_up_to: there is nothing to wait for. Add only_if = "COMMAND"'
 
 
@@ -40,11 +41,15 @@ def process_values(
     if "tasks" in own and defaults.get("worker", "fresh") == "fresh":
         own.setdefault("worker", "warm")
     values = over_defaults(own, defaults) if defaults else own
-    if values.get("worker") != "warm" and not problems:
+    if values.get("worker") != "warm":
+        if own.get("per_worker", 1) > 1 and not problems:
+            problems.append(f"per_worker: {_ONLY_WARM}")
+        values.pop("per_worker", None)
+    elif values.get("per_worker", 1) > 1:
+        values.setdefault("concurrency", values["per_worker"])
+    if values.get("worker", "fresh") == "fresh" and not problems:
         problems += [
-            f'{key}: only a warm worker has it. Add worker = "warm", or remove it'
-            for key in ("worker_max_runs", "worker_idle")
-            if key in own
+            f"{key}: {_ONLY_WARM}" for key in ("worker_max_runs", "worker_idle") if key in own
         ]
     if "wait_up_to" in values and not values.get("only_if"):
         if own.get("wait_up_to") and not table.get("only_if"):
@@ -107,6 +112,8 @@ def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
             problems.append("args: only an entrypoint takes them. Put them in command")
         if values.get("worker") == "warm":
             problems.append('worker = "warm": only an entrypoint can stay warm, not a command')
+        if values.get("worker") == "forked":
+            problems.append('worker = "forked": only an entrypoint can be forked, not a command')
     elif "entrypoint" in table:
         if "stdin" in table:
             problems.append("stdin: only a command takes it. Give an entrypoint data")

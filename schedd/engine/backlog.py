@@ -46,12 +46,16 @@ def appetite(engine: EngineState, entry: ScheduledJob) -> int:
     )
     if is_held or capacity.obstacle(engine, entry.job):
         return 0
-    return 0 if capacity.next_start_allowed(engine, entry) > engine.now else _batch_size(entry)
+    return (
+        0 if capacity.next_start_allowed(engine, entry) > engine.now else _batch_size(engine, entry)
+    )
 
 
-def _batch_size(entry: ScheduledJob) -> int:
+def _batch_size(engine: EngineState, entry: ScheduledJob) -> int:
     if entry.job.worker != "warm" or entry.job.rate_limit or entry.job.only_if:
         return 1
+    if entry.job.per_worker > 1:
+        return max(1, min(_BATCH_RUNS, capacity.spare_runs(engine, entry.job)))
     return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))
 
 
@@ -94,7 +98,7 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
         if obstacle[0] != "job":  # the end of its own run marks a job ready anyway
             engine.waiters.setdefault(obstacle, {})[job.name] = None
         # A slot that is not due yet has no right to the capacity that it was armed in.
-        rivals = {} if runs[0].trigger == "backfill" else capacity.holders(engine, obstacle)
+        rivals = [] if runs[0].trigger == "backfill" else capacity.rivals(engine, obstacle)
         for allocation in reversed(rivals):
             if allocation.at is not None and allocation.at > engine.now:
                 allocation.at = None
@@ -107,6 +111,8 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
     permit = engine.coordinator.permit(job, overlapping=overlapping)
     if permit is None or permit.obstacle:
         return permit.obstacle if permit else entry.state.blocked_by
+    if job.per_worker > 1:
+        runs = runs[: permit.runs]
     launches.start(engine, entry, _batch(job, runs))
     engine.ready[job.name] = None
     return ""
@@ -124,7 +130,7 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
     )
     if go_first and (run := store.first_ready(job.name, triggers)):
         return engine.coordinator.startable(job, [run]), True
-    size = 1 if capacity.obstacle(engine, job) else _batch_size(entry)
+    size = 1 if capacity.obstacle(engine, job) else _batch_size(engine, entry)
     lane = _UNPAUSED_LANE if is_paused else 0
     if size > 1 and (job.depends_on or job.step_of):  # flows may have left many that go one by one
         first = store.ready(job.name, lane, 1)

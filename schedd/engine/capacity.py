@@ -3,10 +3,10 @@
 from collections import deque
 
 from schedd.config.job import Job
-from schedd.config.limits import Holder, Resource, capacity_of, resources
+from schedd.config.limits import HOST, Holder, Resource, capacity_of, resources
 from schedd.config.limits import describe as describe_limit
 from schedd.engine.coordinator import Limit
-from schedd.engine.state import Allocation, EngineState, ScheduledJob
+from schedd.engine.state import Allocation, EngineState, ScheduledJob, SharedWorkers
 from schedd.lifecycle import TRIGGERS, Trigger
 from schedd.model import RunRecord
 
@@ -28,9 +28,32 @@ def is_full(engine: EngineState, resource: Resource) -> bool:
 def obstacle(engine: EngineState, job: Job, *, overlapping: bool = False) -> Resource | None:
     """The first thing that the job needs and cannot have."""
     for resource in resources(job.name, job.lock)[overlapping:]:
-        if is_full(engine, resource):
+        if is_full(engine, resource) and not (resource == HOST and _vacancies(engine, job)):
             return resource
     return None
+
+
+def spare_runs(engine: EngineState, job: Job) -> int:
+    """How many more runs of a job with `per_worker` may start, up to a worker's worth."""
+    spare = job.per_worker
+    for resource, most in limits(engine, job):
+        free = most - len(holders(engine, resource))
+        if resource == HOST:
+            free = max(0, free) * job.per_worker + _vacancies(engine, job)
+        spare = min(spare, free)
+    return spare
+
+
+def _vacancies(engine: EngineState, job: Job) -> int:
+    workers = engine.shared_workers.get(job.name)
+    return max(0, len(workers.processes) * job.per_worker - workers.runs) if workers else 0
+
+
+def rivals(engine: EngineState, resource: Resource) -> list[Allocation]:
+    """The holders of a resource, and the runs in the workers that hold it."""
+    names = engine.shared_workers if resource == HOST else ()
+    sharing = (each for name in names for each in holders(engine, ("job", name)))
+    return [*holders(engine, resource), *sharing]
 
 
 def overlapping_triggers(engine: EngineState, job: Job) -> list[Trigger]:
@@ -85,13 +108,33 @@ def slots_awaiting_condition(engine: EngineState, entry: ScheduledJob) -> list[R
 
 
 def take(engine: EngineState, allocation: Allocation, *, is_group: bool = False) -> None:
+    if (job := allocation.job) and job.per_worker > 1 and allocation.resources[-1:] == (HOST,):
+        allocation.resources, allocation.per_worker = allocation.resources[:-1], job.per_worker
+        _count_processes(engine, allocation, 1)
     for resource in allocation.resources:
         engine.holders.setdefault(resource, {})[allocation] = None
     by_run = engine.groups if is_group else engine.allocations
     by_run.update(dict.fromkeys(allocation.runs, allocation))
 
 
+def _count_processes(engine: EngineState, allocation: Allocation, change: int) -> None:
+    """A new worker starts only when the others are full, but one run can keep each going."""
+    name = allocation.name
+    workers = engine.shared_workers.get(name) or SharedWorkers()
+    engine.shared_workers[name] = workers
+    workers.runs += change
+    if change > 0 and workers.runs > len(workers.processes) * allocation.per_worker:
+        workers.processes.append(Allocation(name, None, (HOST,), {}))
+        take(engine, workers.processes[-1])
+    elif workers.runs < len(workers.processes):
+        release(engine, workers.processes.pop())
+    if not workers.runs:
+        del engine.shared_workers[name]
+
+
 def release(engine: EngineState, allocation: Allocation) -> None:
+    if allocation.per_worker > 1:
+        _count_processes(engine, allocation, -1)
     for resource in allocation.resources:
         held = engine.holders[resource]
         del held[allocation]

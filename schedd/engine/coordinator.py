@@ -22,6 +22,7 @@ class Permit(NamedTuple):
     is_own: bool = False  # whether that is the job's own `concurrency`
     waiting: int = 0  # its slots that wait elsewhere
     overlapping: bool = False  # whether `concurrency` was left out of the question
+    runs: int | None = None  # how many it is for, where each counts; None for any number
 
 
 _GRANTED = Permit()

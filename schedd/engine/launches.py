@@ -18,14 +18,16 @@ def start(
         return _start_group(engine, job, runs[0])
     if job.step_of and (kept := engine.store.flows.version(runs[0].flow or 0, job.name)):
         job = Job(job.name, kept.path, kept.values | {"lock": job.lock})
-    if job.only_if or job.worker != "warm":  # the batch was not made for the kept version
-        runs = runs[:1]
+    if job.only_if or job.worker != "warm" or job.per_worker != entry.job.per_worker:
+        runs = runs[:1]  # the batch was not made for the kept version
     for run in runs:
         run.runner = engine.runner
         run.attempt += 1
     transitions.apply(engine, "claim", runs)
     needs = resources(job.name, job.lock)
-    capacity.take(engine, Allocation(job.name, job, needs, {run.id: run for run in runs}, at))
+    for together in [[run] for run in runs] if job.per_worker > 1 else [runs]:
+        by_id = {run.id: run for run in together}
+        capacity.take(engine, Allocation(job.name, job, needs, by_id, at))
     engine.actions.append(StartRuns(job, runs, at))
     engine.emit(RunsClaimed(job.name, runs))
 

@@ -14,6 +14,8 @@ from schedd.model import RunRecord, latest_attempt
 from schedd.runner.protocol import AttemptResult, Start
 from schedd.text import duration
 
+_MOST_INTERRUPTIONS = 20
+
 
 def started(engine: EngineState, starts: Iterable[Start]) -> None:
     for start in starts:
@@ -30,9 +32,30 @@ def started(engine: EngineState, starts: Iterable[Start]) -> None:
 def ended(engine: EngineState, results: Iterable[AttemptResult]) -> None:
     """Record results. One that is repeated after a restart finds no allocation, and is ignored."""
     known = [result for result in results if result.run in engine.allocations]
-    for allocation, group in groupby(known, lambda result: engine.allocations.get(result.run)):
-        if allocation is not None:
-            _end_together(engine, allocation, list(group))
+    for key, group in groupby(known, lambda result: _batch_of(engine, result.run)):
+        together = list(group)
+        if isinstance(key, str):
+            _end_together(engine, _merged(engine, together), together)
+        elif key is not None:
+            _end_together(engine, key, together)
+
+
+def _batch_of(engine: EngineState, run: int) -> Allocation | str | None:
+    """Runs that share workers each have an allocation, but are stored together by job."""
+    allocation = engine.allocations.get(run)
+    if allocation and allocation.per_worker > 1 and allocation.runs[run].slot is None:
+        return allocation.name
+    return allocation
+
+
+def _merged(engine: EngineState, results: list[AttemptResult]) -> Allocation:
+    """Release the allocations of these runs. Returns one for them all, which holds nothing."""
+    runs: dict[int, RunRecord] = {}
+    for result in results:
+        allocation = engine.allocations[result.run]
+        capacity.release(engine, allocation)
+        runs |= allocation.runs
+    return Allocation(allocation.name, allocation.job, (), runs)
 
 
 def lost(engine: EngineState, run_id: int, reason: str) -> None:
@@ -195,16 +218,19 @@ def _fail(
     rule, request, run.cancel_request = TRIGGERS[run.trigger], run.cancel_request, None
     is_removed, run.job_removed, run.wait_until = _is_dropped(run), False, 0.0
     is_cut_short = result.outcome == "stopped"  # by a cancel, a crash, a shutdown or a lost lease
+    is_interrupted = result.outcome == "interrupted"  # by another run in its worker
     run.reason_code = "attempt"
-    state: State = "timed_out" if result.outcome == "timed_out" else "lost" if is_lost else "failed"
-    if is_cut_short and request is not None:
+    state: State = "timed_out" if result.outcome == "timed_out" else "failed"
+    if is_lost or is_interrupted:
+        state = "lost"
+    if (is_cut_short or is_interrupted) and request is not None:
         state, run.reason_code, run.reason = "cancelled", "cancel", request
     engine.store.add_attempts([latest_attempt(run, state)])
     if state == "cancelled":
         return "cancel"
 
     run.losses += is_cut_short
-    if is_cut_short and run.losses <= rule.free_repeats:
+    if (is_cut_short and run.losses <= rule.free_repeats) or (is_interrupted and _may_repeat(run)):
         delay = 0.0
     elif job is not None and run.retried < job.retries_of(run.own) and _may_retry(job, result):
         delay = _retry_delay(job, run)
@@ -220,6 +246,11 @@ def _fail(
     if run.trigger == "schedule" and run.started is None:  # lost while armed ahead of its slot
         run.due = max(run.due, run.created)
     return "retry"
+
+
+def _may_repeat(run: RunRecord) -> bool:
+    """Whether an interrupted run goes again for nothing. A slot starts at most once."""
+    return run.slot is None and run.attempt - run.retried - run.losses <= _MOST_INTERRUPTIONS
 
 
 def _may_retry(job: Job, result: AttemptResult) -> bool:

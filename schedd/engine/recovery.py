@@ -94,7 +94,10 @@ def reconcile(engine: EngineState, runner: str, snapshot: Snapshot, *, is_final:
     given = {run.id: run for run in runs if run.runner == runner}
     # Of a warm worker's batch, any or none may have begun.
     sharing = Counter(live.start.pid for live in snapshot.live)
-    starts = [live.start for live in snapshot.live if sharing[live.start.pid] == 1]
+    at_once = {run for run in given if engine.allocations[run].per_worker > 1}
+    starts = [
+        it.start for it in snapshot.live if sharing[it.start.pid] == 1 or it.start.run in at_once
+    ]
     outcomes.started(engine, [start for start in starts if start.run in given])
     results = [result for result in snapshot.ended if result.run in given]
     current = [it for it in results if _is_current(engine, given[it.run], it, snapshot.complete)]

@@ -141,7 +141,7 @@ def _add(engine: EngineState, job: Job) -> ScheduledJob:
 def _withdraw(engine: EngineState, entry: ScheduledJob) -> None:
     """Make sure that nothing more starts from the definition that is in force."""
     launches.disarm_job(engine, entry.job.name)
-    if entry.job.worker == "warm":
+    if entry.job.worker != "fresh":
         engine.actions.append(Order(engine.runner, "retire", entry.job.name))
 
 

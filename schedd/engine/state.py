@@ -43,6 +43,15 @@ class Allocation:
     resources: tuple[Resource, ...]
     runs: dict[int, RunRecord]
     at: float | None = None  # while armed
+    per_worker: int = 1  # above 1, it is for one run, and its process is counted in `SharedWorkers`
+
+
+@dataclass(slots=True)
+class SharedWorkers:
+    """The processes of a job with `per_worker`, as `max_running` counts them."""
+
+    runs: int = 0
+    processes: list[Allocation] = field(default_factory=list)
 
 
 @dataclass
@@ -65,6 +74,7 @@ class EngineState:
 
     allocations: dict[int, Allocation] = field(default_factory=dict)  # by run
     groups: dict[int, Allocation] = field(default_factory=dict)  # likewise, for files of steps
+    shared_workers: dict[str, SharedWorkers] = field(default_factory=dict)  # by job
     # Dictionaries with no values are ordered sets.
     holders: dict[Resource, dict[Allocation, None]] = field(default_factory=dict)
     waiters: dict[Resource, dict[str, None]] = field(default_factory=dict)

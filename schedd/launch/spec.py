@@ -45,7 +45,7 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
             spec[key] = value
     if job.notify or job.ping or job.step_of:
         spec["tail"] = _TAIL_BYTES
-    if job.worker == "warm":
+    if job.worker != "fresh":
         _keep_warm(spec, job)
     return spec
 
@@ -66,7 +66,13 @@ def _keep_warm(spec: Spec, job: Job) -> None:
     # A built-in job fails when a destination does, which says nothing about its worker.
     if not job.name.startswith("@"):
         spec["worker_max_failures"] = _WORKER_MAX_FAILURES
-    spec["warm"] = hashlib.sha256(json.dumps(spec).encode()).hexdigest()
+    if job.per_worker > 1:
+        spec["per_worker"] = job.per_worker
+    digest = hashlib.sha256(json.dumps(spec).encode()).hexdigest()
+    if job.worker == "warm":
+        spec["warm"] = digest
+    else:
+        spec["forks"] = digest
 
 
 def own_variables(job: Job, instance: Instance, account: Account) -> dict[str, str]:

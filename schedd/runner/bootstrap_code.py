@@ -32,14 +32,19 @@ def _read(name: str) -> tuple[bytes, bytes]:
     return loader.get_data(loader.path), marshal.dumps(loader.get_code(name))
 
 
-def _bootstraps() -> dict[bool, bytes]:
+def _bootstraps() -> dict[str, bytes]:
     loader = marshalled(_read("loader")[0])
     common = {name: _read(name) for name in _COMMON}
-    own = {False: ("fresh",), True: ("warm", "reset", "process_state", "variables")}
+    own = {
+        "fresh": ("fresh",),
+        "forked": ("fresh", "template", "variables"),
+        "warm": ("warm", "reset", "process_state", "variables"),
+        "shared": ("shared", "streams", "variables"),
+    }
     return {
-        warm: loader + marshalled((MAGIC_NUMBER, common | {name: _read(name) for name in names}))
-        for warm, names in own.items()
+        kind: loader + marshalled((MAGIC_NUMBER, common | {name: _read(name) for name in names}))
+        for kind, names in own.items()
     }
 
 
-BOOTSTRAPS = _bootstraps()  # by whether the worker is warm
+BOOTSTRAPS = _bootstraps()  # by the kind of worker

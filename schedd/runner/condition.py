@@ -10,7 +10,7 @@ from schedd.runner.host import Stop
 from schedd.runner.output import Event, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Spec, Start
 
-_PROGRAM_KEYS = ("script", "argv", "entrypoint", "warm", "success_codes", "only_if")
+_PROGRAM_KEYS = ("script", "argv", "entrypoint", "warm", "forks", "success_codes", "only_if")
 # What a shell says of a program that it cannot start, or that a signal ended.
 _NO_ANSWER = (126, 127, *range(129, 129 + signal.SIGRTMAX))
 

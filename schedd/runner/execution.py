@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from schedd.runner import reasons, result_file
+from schedd.runner.cgroups import Cgroup
 from schedd.runner.command import NO_WORKDIR
 from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
@@ -15,7 +16,7 @@ from schedd.runner.masking import Secrets
 from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.results import Checked, LargeResults, Pending, with_result
-from schedd.runner.spawn import spawn
+from schedd.runner.spawn import Child, spawn
 from schedd.system.processes import own_peak_memory
 from schedd.system.wire import Outbox
 
@@ -31,16 +32,20 @@ class Execution:
     is_condition = False
     _large_results: LargeResults | None = None
 
-    def __init__(self, host: Host, spec: Spec, attempt: Attempt) -> None:
+    def __init__(
+        self,
+        host: Host,
+        spec: Spec,
+        attempt: Attempt,
+        *,
+        made: tuple[Child, Cgroup | None] | None = None,
+        template: int | None = None,
+    ) -> None:
+        """`made` is a process that exists already. `template` is a further descriptor to give."""
         self.host = host
         self.spec = spec
         self._result_path = result_file.new_path(spec, attempt.run)
-        self.cgroup = host.cgroups.make(spec)
-        try:
-            self.child = spawn(spec, attempt, self.cgroup, self._result_path)
-        except BaseException:
-            host.cgroups.release(self.cgroup)
-            raise
+        self.child, self.cgroup = made or self._spawn(attempt, template)
         host.children[self.child.pid] = self
         self.identity = (self.child.pid, self.child.pid_start)
         self.channel = Outbox(self.child.channel)
@@ -61,6 +66,14 @@ class Execution:
         self.order_unread = False
         self.attended = True
         self.pending: dict[int, Pending] = {}  # by run, results that are not checked yet
+
+    def _spawn(self, attempt: Attempt, template: int | None) -> tuple[Child, Cgroup | None]:
+        cgroup = self.host.cgroups.make(self.spec)
+        try:
+            return spawn(self.spec, attempt, cgroup, self._result_path, template), cgroup
+        except BaseException:
+            self.host.cgroups.release(cgroup)
+            raise
 
     def open_sink(self) -> Sink:
         return self.host.owner.sink(self.spec)

@@ -24,6 +24,7 @@ def run_here(spec: Spec, attempt: Attempt, hold: int | None = None) -> AttemptRe
     """
     spec = spec.copy()
     spec.pop("warm", None)
+    spec.pop("forks", None)
     attempt = Attempt(*json.loads(json.dumps(attempt)))  # plain values, as a runner is sent
     in_scope = _run_in_scope(spec, attempt, hold) if limits_of(spec) else None
     return in_scope or _Foreground(None, hold).run(spec, attempt)

@@ -6,16 +6,18 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 
 from schedd.runner import reasons
 from schedd.runner.cgroups import LimitError
 from schedd.runner.command import command_for
 from schedd.runner.condition import condition_spec
-from schedd.runner.execution import Execution, one_line
+from schedd.runner.execution import one_line
 from schedd.runner.host import Host
 from schedd.runner.masking import Secrets
-from schedd.runner.pool import Pool
+from schedd.runner.pool import Gated, Pool
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
+from schedd.runner.shared import Share
 from schedd.runner.worker import Worker
 from schedd.system.files import signature
 from schedd.system.shortage import RETRY_SECONDS, is_shortage
@@ -37,7 +39,7 @@ class _Launch:
         self.at = at  # 0 is now
         self.spec = spec
         self.attempts = attempts  # none once it has been opened or called off
-        self.execution: Execution | None = None
+        self.execution: Gated | None = None
         self.ahead = False
 
 
@@ -155,7 +157,9 @@ class Gates:
         """
         spec = launch.spec
         launch.ahead = launch.at > time.time() + _SPIN
-        launch.execution = self.pool.idle_worker(spec)
+        if "forks" in spec and self.pool.awaits_fork(spec, partial(self._arm_soon, launch)):
+            return True
+        launch.execution = self.pool.existing(spec, launch.attempts)
         heavy = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
         try:
             if (
@@ -164,7 +168,10 @@ class Gates:
                 and not (heavy and len(self._heavy) >= _MOST_HEAVY)
             ):
                 self._host.check_descriptors()
-                launch.execution = self.pool.start(spec, launch.attempts[0])
+                launch.execution = self.pool.start(spec, launch.attempts)
+            if isinstance(share := launch.execution, Share) and share.size < len(launch.attempts):
+                self.add(launch.at, spec, launch.attempts[share.size :])
+                launch.attempts = launch.attempts[: share.size]
             if launch.execution:
                 launch.execution.load(spec, launch.attempts, launch.ahead)
                 if heavy:
@@ -259,7 +266,7 @@ class Gates:
             return 0
         return self._open(due)
 
-    def _open(self, due: list[tuple[_Launch, Execution]]) -> int:
+    def _open(self, due: list[tuple[_Launch, Gated]]) -> int:
         opened = []
         for launch, execution in due:
             try:

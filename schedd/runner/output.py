@@ -39,7 +39,7 @@ class Output:
         self._sink = sink
         self._secrets = secrets
         self._pipes = pipes
-        self._held = dict.fromkeys(pipes, b"")
+        self._held = {"out": b"", "err": b""}
         self._chunk = _SMALLEST_CHUNK if secrets else _CHUNK
         self._ends: dict[str, bytes] = {}
         self._tail = b""
@@ -98,9 +98,12 @@ class Output:
         if not data:
             self._close(stream)
             return 0
+        self.feed(stream, data)
+        return len(data)
+
+    def feed(self, stream: str, data: bytes) -> None:
         self.unflushed = True
         self._pass_on(stream, self._mask(stream, data) if self._secrets else data)
-        return len(data)
 
     def _mask(self, stream: str, data: bytes) -> bytes:
         """Also sizes the next read, so that costly secrets slow their job and not the runner."""

@@ -51,6 +51,8 @@ class Spec(TypedDict):
     args: NotRequired[list[str]]
     django: NotRequired[bool]  # set it up before the import, from DJANGO_SETTINGS_MODULE
     warm: NotRequired[str]  # a digest of the spec: a worker serves only launches with its own
+    forks: NotRequired[str]  # in place of `warm`, the digest for a template to fork runs from
+    per_worker: NotRequired[int]  # a warm worker then begins all of a launch's attempts at once
     worker_max_runs: NotRequired[int]
     worker_idle: NotRequired[float]
     worker_max_failures: NotRequired[int]  # so many in a row replace a warm worker
@@ -125,8 +127,17 @@ class Start(NamedTuple):
 # "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
 # "unmet" is that proof too: `only_if` said no. After "bad_result" the job's work is done, but what
 # it handed back cannot be used. After "snoozed", `result` is the seconds that the run asks to wait.
+# "interrupted" is an attempt that had begun when its worker was lost, for all we know to another.
 Outcome = Literal[
-    "succeeded", "failed", "timed_out", "stopped", "unstarted", "unmet", "bad_result", "snoozed"
+    "succeeded",
+    "failed",
+    "timed_out",
+    "stopped",
+    "unstarted",
+    "unmet",
+    "bad_result",
+    "snoozed",
+    "interrupted",
 ]
 
 

@@ -220,6 +220,7 @@ class Server:
         """An attempt that has begun goes on without a daemon, but no worker is kept for more."""
         if self._retired:
             spec.pop("warm", None)
+            spec.pop("forks", None)
         self._gates.add(None, spec, [attempt])
 
     def signalled(self, number: int, sender: int) -> None:

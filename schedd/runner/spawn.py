@@ -31,10 +31,16 @@ class Child(NamedTuple):
     reports: int | None
 
 
-def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str | None) -> Child:
+def spawn(
+    spec: Spec,
+    attempt: Attempt,
+    cgroup: Cgroup | None,
+    result_path: str | None,
+    template: int | None = None,
+) -> Child:
     """Raises OSError or ValueError. A later failure is told on the channel, with status 126 or 127.
 
-    Descriptors 0 to 4 must be in use, so that none of those made here has such a number.
+    Descriptors 0 to 5 must be in use, so that none of those made here has such a number.
     """
     env = {
         **spec["env"],
@@ -47,7 +53,6 @@ def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str 
         env["SCHEDD_RESULT"] = result_path
     if attempt.flow and "warm" not in spec:  # a warm worker sets them for each run
         env["SCHEDD_FLOW_ID"], env["SCHEDD_FLOW_DIR"], env["SCHEDD_INPUTS"] = attempt.flow
-    credentials = spec.get("credentials")
     command = command_for(spec)
     with ExitStack() as theirs, ExitStack() as ours:
 
@@ -56,13 +61,9 @@ def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str 
             return descriptor
 
         def pipe() -> tuple[int, int]:
-            reading, writing = os.pipe()
+            reading, writing = output_pipe(spec)
             ours.callback(os.close, reading)
             given(writing)
-            os.set_blocking(reading, False)
-            if credentials:  # or `echo >/dev/stderr` would be denied
-                with suppress(PermissionError):
-                    os.fchown(writing, *credentials[:2])
             return reading, writing
 
         channel, far_end = socket.socketpair()
@@ -74,6 +75,8 @@ def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str 
         if "entrypoint" in spec:
             reports, writing = pipe()
             descriptors.append(writing)
+        if template is not None:
+            descriptors.append(template)
         entrance = given(cgroup.entrance()) if cgroup else None
 
         if _needs_no_fork(spec, command):
@@ -91,6 +94,15 @@ def spawn(spec: Spec, attempt: Attempt, cgroup: Cgroup | None, result_path: str 
             pid_start = processes.start_time(pid) or 0
         ours.pop_all()
     return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports)
+
+
+def output_pipe(spec: Spec) -> tuple[int, int]:
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    if "credentials" in spec:  # or `echo >/dev/stderr` would be denied
+        with suppress(PermissionError):
+            os.fchown(writing, *spec["credentials"][:2])
+    return reading, writing
 
 
 def _stdin(spec: Spec, attempt: Attempt) -> int:

@@ -20,6 +20,7 @@ from schedd.runner.bootstrap.channel import (
     UNFIT,
 )
 from schedd.runner.bootstrap_code import BOOTSTRAPS, marshalled
+from schedd.runner.cgroups import Cgroup
 from schedd.runner.execution import Execution, one_line
 from schedd.runner.host import Host, Stop
 from schedd.runner.loop import Alarm
@@ -27,17 +28,31 @@ from schedd.runner.output import Event
 from schedd.runner.protocol import BATCH_SECONDS, Attempt, AttemptResult, Spec, Start
 from schedd.runner.results import Checked, Pending, check, snoozed, with_result
 from schedd.runner.retirement import Backoff, Retirement
+from schedd.runner.spawn import Child
+from schedd.system import keyring
 
 _LONGEST_REPORT = LARGEST_RESULT + 2 * LONGEST_TEXT
 _CHUNK = 1 << 20  # no pipe holds more
-_PROGRESS_SECONDS = 0.25
+PROGRESS_SECONDS = 0.25
 _ALWAYS_CHEAP = 256  # bytes of a result
 
 
 class Worker(Execution):
-    def __init__(self, host: Host, spec: Spec, attempt: Attempt, backoff: Backoff) -> None:
-        super().__init__(host, spec, attempt)
+    def __init__(
+        self,
+        host: Host,
+        spec: Spec,
+        attempt: Attempt,
+        backoff: Backoff,
+        *,
+        made: tuple[Child, Cgroup | None] | None = None,
+        template: int | None = None,
+    ) -> None:
+        super().__init__(host, spec, attempt, made=made, template=template)
         self.warm = "warm" in spec
+        self._kind = "fresh" if template is None else "forked"
+        if self.warm:
+            self._kind = "shared" if "per_worker" in spec else "warm"
         self.idle = False
         self.retired = not self.warm
         self.awaits_slot = False
@@ -77,17 +92,23 @@ class Worker(Execution):
         # Nested, since one large string is far quicker to read from a socket than many values.
         self._order = marshalled(marshalled((served, self._retirement.failure_limit())))
         if not self._greeted:
-            self._greeted = True
-            held = self.child.holder == "fork"
-            keys = ("job", "entrypoint", "tasks", "workdir", "args", "success_codes", "django")
-            settings = {key: spec.get(key) for key in keys}
-            self._readied_ahead = ahead and not held
-            settings.update(warm=self.warm, ahead=self._readied_ahead)
-            self._greeting = b"\n" * held + BOOTSTRAPS[self.warm] + marshalled(settings)
+            self._greet(ahead)
         if self.child.holder != "fork" and self._greeting:
             self.channel.unsent += self._greeting
             self._greeting = b""
             self.channel.flush()
+
+    def _greet(self, ahead: bool) -> None:
+        self._greeted = True
+        held = self.child.holder == "fork"
+        keys = ("job", "entrypoint", "tasks", "workdir", "args", "success_codes", "django")
+        settings = {key: self.spec.get(key) for key in keys}
+        self._readied_ahead = ahead and not held
+        settings.update(warm=self.warm, ahead=self._readied_ahead)
+        settings.update(
+            kind=self._kind, per_worker=self.spec.get("per_worker"), keyctl=keyring.KEYCTL
+        )
+        self._greeting = b"\n" * held + BOOTSTRAPS[self._kind] + marshalled(settings)
 
     def open(self) -> None:
         self.awaits_slot = False
@@ -138,6 +159,12 @@ class Worker(Execution):
             self._pass_on()
             self.dismiss()
         return not reason
+
+    def retire(self) -> None:
+        """End the process once it is idle."""
+        self.retired = True
+        if self.idle:
+            self.dismiss()
 
     def dismiss(self) -> None:
         """End the process, which has no attempt in hand."""
@@ -359,11 +386,7 @@ class Worker(Execution):
                 self._unbegun.appendleft(self.current)
             self._end_batch()
         elif kind == b"exit":
-            _, _, _, _, self._result, failure = fields
-            self._exception, self.note = self._read_failure(failure)
-            self._has_returned, self._has_told_exit = False, True
-            if failure.startswith(SNOOZED):
-                self._snooze = failure.removeprefix(SNOOZED)
+            self._on_exit(fields)
         elif kind in (b"note", b"retire"):
             text = self.secrets.reason(self._first_line(b"\t".join(fields[1:])))
             (self._note if kind == b"note" else self._retire)(text)
@@ -372,6 +395,13 @@ class Worker(Execution):
             self.dismiss()
         else:
             raise ValueError
+
+    def _on_exit(self, fields: list[bytes]) -> None:
+        _, _, _, _, self._result, failure = fields
+        self._exception, self.note = self._read_failure(failure)
+        self._has_returned, self._has_told_exit = False, True
+        if failure.startswith(SNOOZED):
+            self._snooze = failure.removeprefix(SNOOZED)
 
     def _on_end(self, attempt: Attempt, fields: list[bytes], now: float) -> None:
         _, status, at, microseconds, result, failure = fields
@@ -440,7 +470,7 @@ class Worker(Execution):
         self._progress = value
         if not self._progress_is_due:
             self._progress_is_due = True
-            self.host.loop.later(_PROGRESS_SECONDS, self._tell_progress)
+            self.host.loop.later(PROGRESS_SECONDS, self._tell_progress)
 
     def _tell_progress(self) -> None:
         self._progress_is_due = False

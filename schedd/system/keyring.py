@@ -18,7 +18,7 @@ _NUMBERS = {
     ("s390",): (280, 280),
     ("mips",): (4282, 5241),
 }
-_KEYCTL = next(
+KEYCTL = next(
     (
         numbers[ctypes.sizeof(ctypes.c_void_p) == 8]
         for prefixes, numbers in _NUMBERS.items()
@@ -29,9 +29,9 @@ _KEYCTL = next(
 
 
 def _keyctl(operation: int, first: int = 0, second: int = 0) -> None:
-    if _KEYCTL is None:
+    if KEYCTL is None:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    if _libc.syscall(*map(ctypes.c_long, (_KEYCTL, operation, first, second))) < 0:
+    if _libc.syscall(*map(ctypes.c_long, (KEYCTL, operation, first, second))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 

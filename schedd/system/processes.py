@@ -69,7 +69,7 @@ def mark(pid: int, pid_start: int) -> None:
     # Under a low hard limit there is no mark, and the tree is found by session and parentage.
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
-        resource.prlimit(pid, _RLIMIT_LOCKS, (_mark_for(pid, pid_start), hard))
+        resource.prlimit(pid, _RLIMIT_LOCKS, (mark_for(pid, pid_start), hard))
 
 
 def stop_tree(pid: int, pid_start: int, signal: int) -> None:
@@ -107,7 +107,7 @@ def trees(roots: Collection[Identity], meanwhile: Callable[[], object]) -> dict[
         meanwhile()
         if (status := _status(pid)) and status.start >= earliest:
             table[pid] = status
-    by_mark = {_mark_for(*root): root for root in roots}
+    by_mark = {mark_for(*root): root for root in roots}
     by_session = {pid: (pid, at) for pid, at in roots if pid in table and table[pid].start == at}
     children: dict[int, list[int]] = {}
     unvisited: list[tuple[int, Identity]] = []
@@ -130,7 +130,7 @@ def _all_pids() -> Iterable[int]:
     return map(int, filter(str.isdigit, os.listdir("/proc")))
 
 
-def _mark_for(pid: int, pid_start: int) -> int:
+def mark_for(pid: int, pid_start: int) -> int:
     return 1 << 62 | pid_start << 22 | pid
 
 

@@ -8,11 +8,19 @@ descriptor 4, a line each, with tabs between the fields:
     next  (the same)                      the run has ended, and the next begins
     late                                  it does not after all: the deadline has passed
     exit  (the same)                      the run ends with this process
-    returned                              the run has succeeded, whatever happens from here on
+    returned  RUN                         the run has succeeded, whatever happens from here on
     retire  REASON                        this worker must serve no further run
     stale                                 the code on disk has changed; nothing was begun
     progress  RUN VALUE
     note  TEXT                            advice for the job's log
+
+A worker with several runs at once is sent lists of attempts, and the ids of runs to stop. It puts
+RUN first in `note` and `retire`, and in place of the first three reports it has these:
+
+    begin  COUNT                          so many of the attempts that it was sent may have begun
+    end  RUN STATUS TIME RESULT FAILURE
+    out  RUN DATA, and err                the run's output, in Base64
+    blocked  RUN                          the run holds up the event loop; 0 once none does
 
 FAILURE is the exception's class, a tab and the reason. In text, NUL stands for a newline.
 After `Snooze`, the seconds take the reason's place.

@@ -9,14 +9,15 @@ from time import sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import BinaryIO, NoReturn
+    from collections.abc import Callable
+    from typing import Any, BinaryIO, NoReturn
 
     Flow = list[str]  # id, scratch folder, inputs file
     # run, number, slot, data, previous slot, flow
     Attempt = tuple[int, int, str, str | None, str, Flow | None]
     Exit = tuple[int, bytes, bytes]  # exit status, result, failure
 
-CHANNEL, REPORTS = 3, 4
+CHANNEL, REPORTS, TEMPLATE = 3, 4, 5
 LARGEST_RESULT = 1 << 20
 LARGEST_PROGRESS = 4000
 LONGEST_TEXT = 8000
@@ -25,6 +26,7 @@ SNOOZE = "schedd.errors.Snooze"
 SNOOZED = SNOOZE.encode() + b"\t"  # in place of a failure, and before the seconds
 CANNOT_RUN = b"schedd.errors.CannotRun\t"  # a failure that says nothing about the worker
 
+_whose: Callable[[], int] | None = None
 _writing = RLock()  # a job's threads may report progress while a long result is written
 
 
@@ -41,6 +43,14 @@ def next_batch(orders: BinaryIO) -> tuple[list[Attempt], int, float]:
         return attempts, failure_limit, marshal.load(orders)
     except (EOFError, OSError):
         raise SystemExit from None
+
+
+def next_order(orders: BinaryIO) -> Any:
+    """For a worker with several runs: attempts to begin, a run to stop, or None at the end."""
+    try:
+        return marshal.loads(marshal.load(orders))
+    except (EOFError, OSError):
+        return None
 
 
 def report(line: bytes) -> None:
@@ -71,8 +81,13 @@ def as_field(text: str) -> bytes:
     return text.encode(errors="backslashreplace")[:LONGEST_TEXT].replace(b"\n", b"\0")
 
 
+def attribute_notes(whose: Callable[[], int]) -> None:
+    global _whose
+    _whose = whose
+
+
 def note(text: str) -> None:
-    tell(b"note\t%s\n" % as_field(text))
+    tell(b"note\t%s%s\n" % (b"%d\t" % _whose() if _whose else b"", as_field(text)))
 
 
 def leave(status: int, result: bytes, failure: bytes) -> NoReturn:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 CANCEL_SECONDS = 5
 
 
-async def _outcome(value: Any) -> Any:
+async def outcome_of(value: Any) -> Any:
     if type(value) is not AsyncGeneratorType:
         value = await value
     while type(value) is CoroutineType:  # a wrapper that did not await it
@@ -26,7 +26,7 @@ async def _outcome(value: Any) -> Any:
 
 class FreshLoop:
     def run(self, value: Any) -> Any:
-        return asyncio.run(_outcome(value))
+        return asyncio.run(outcome_of(value))
 
 
 class WarmLoop:
@@ -41,18 +41,18 @@ class WarmLoop:
         self._package = package
         self._library_tasks: set[asyncio.Task[Any]] = set()
         self._timers: list[asyncio.TimerHandle] = []
-        self._loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(self._loop)
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
         self._has_made_tasks = False
         self._factory = self._make_task
-        self._loop.set_task_factory(self._factory)
-        self._plain_call_later = self._loop.call_later
-        if hasattr(self._loop, "__dict__"):
-            vars(self._loop)["call_later"] = self._call_later
+        self.loop.set_task_factory(self._factory)
+        self._plain_call_later = self.loop.call_later
+        if hasattr(self.loop, "__dict__"):
+            vars(self.loop)["call_later"] = self._call_later
 
     def run(self, value: Any) -> Any:
-        loop = self._loop
-        task = asyncio.Task(_outcome(value), loop=loop)
+        loop = self.loop
+        task = asyncio.Task(outcome_of(value), loop=loop)
         try:
             return loop.run_until_complete(task)
         finally:
@@ -62,15 +62,15 @@ class WarmLoop:
                 self._timers.pop().cancel()
 
     def _cancel_tasks(self) -> None:
-        deadline = self._loop.time() + CANCEL_SECONDS
-        while tasks := asyncio.all_tasks(self._loop) - self._library_tasks:
-            if (patience := deadline - self._loop.time()) <= 0:
+        deadline = self.loop.time() + CANCEL_SECONDS
+        while tasks := asyncio.all_tasks(self.loop) - self._library_tasks:
+            if (patience := deadline - self.loop.time()) <= 0:
                 self.has_strays = True
                 break
             for task in tasks:
                 task.cancel()
-            waiting = asyncio.Task(asyncio.wait(tasks, timeout=patience), loop=self._loop)
-            self._loop.run_until_complete(waiting)
+            waiting = asyncio.Task(asyncio.wait(tasks, timeout=patience), loop=self.loop)
+            self.loop.run_until_complete(waiting)
         self._has_made_tasks = False
 
     def _make_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
@@ -84,15 +84,24 @@ class WarmLoop:
         if frame and self._is_library(frame) and not (inner and self._is_jobs(inner)):
             self._library_tasks.add(task)
             task.add_done_callback(self._library_tasks.discard)
+        else:
+            self._own_task(task)
         return task
+
+    def _own_task(self, task: asyncio.Task[Any]) -> None:
+        """With one run at a time, all that are not a library's are that run's."""
+
+    def _own_timers(self) -> list[asyncio.TimerHandle]:
+        return self._timers
 
     def _call_later(self, *arguments: Any, **options: Any) -> asyncio.TimerHandle:
         timer = self._plain_call_later(*arguments, **options)
         if self._is_jobs(sys._getframe(1)):
-            if len(self._timers) % 1024 == 1023:
-                now = self._loop.time()
-                self._timers = [it for it in self._timers if it.when() > now - CANCEL_SECONDS]
-            self._timers.append(timer)
+            timers = self._own_timers()
+            if len(timers) % 1024 == 1023:
+                now = self.loop.time()
+                timers[:] = [it for it in timers if it.when() > now - CANCEL_SECONDS]
+            timers.append(timer)
         return timer
 
     def _is_jobs(self, frame: Any) -> bool:

@@ -6,7 +6,16 @@ import os
 import sys
 from os import getpid
 
-from .channel import LARGEST_PROGRESS, LARGEST_RESULT, UNFIT, as_field, note, tell
+from .channel import (
+    LARGEST_PROGRESS,
+    LARGEST_RESULT,
+    UNFIT,
+    as_field,
+    leave,
+    leave_stale,
+    note,
+    tell,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +25,7 @@ if TYPE_CHECKING:
     from .channel import Attempt, Exit
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
-CO_VARARGS = 4
+CO_VARARGS, CO_COROUTINE = 4, 128
 _USUAL_NAMES = ("", "r", "ctx", "context", "job", "task")  # besides those with "run" in them
 
 _loaded_by_python = set(sys.modules)
@@ -138,14 +147,23 @@ class Entrypoint:
     def call(self, attempt: Attempt) -> Exit:
         """Never raises. Once the function has returned, nothing turns that into a failure."""
         try:
-            if self.takes_run:
-                value = self.function(RunArgument(self.job, attempt))
-            else:
-                value = self.function()
+            value = self.invoke(attempt)
             if value is not None and type(value) not in (dict, list, str, int):
-                value = self._complete(value)
+                value = self.complete(value)
         except BaseException as error:
             return failure(error)
+        return (0, b"", b"") if value is None else self.conclude(value, attempt)
+
+    def is_coroutine(self, attempt: Attempt) -> bool:
+        """Whether it is certain that the call will only make a coroutine."""
+        code = getattr(self.function, "__code__", None)
+        return code is not None and bool(code.co_flags & CO_COROUTINE)
+
+    def invoke(self, attempt: Attempt) -> Any:
+        return self.function(RunArgument(self.job, attempt)) if self.takes_run else self.function()
+
+    def conclude(self, value: Any, attempt: Attempt) -> Exit:
+        """The end of a run whose function has returned this."""
         if value is None:
             return 0, b"", b""
         kind = type(value)
@@ -156,7 +174,7 @@ class Entrypoint:
         if kind is int and -(1 << 64) < value < 1 << 64:
             return 0, b"%d" % value, b""
         # Encoding calls the job's own methods, which may hang, crash or use up the memory.
-        tell(b"returned\n")
+        tell(b"returned\t%d\n" % attempt[0])
         if attempt[5]:
             return 0, _exact_result(value), b""
         try:
@@ -167,17 +185,16 @@ class Entrypoint:
             note(f"the result is not kept: it is over {LARGEST_RESULT} bytes, or nested too deeply")
         return 0, result, b""
 
-    def _complete(self, value: Any) -> Any:
+    def complete(self, value: Any) -> Any:
         """Run what a call has only prepared: a coroutine or a generator."""
-        kind = type(value)
-        name = kind.__name__
-        if name == "async_generator" or hasattr(kind, "__await__"):
+        name = type(value).__name__
+        if is_awaited(value):
             if self.loop is None:
                 from .coroutines import FreshLoop, WarmLoop
 
                 self.loop = WarmLoop(self.package) if self.is_warm else FreshLoop()
             value = self.loop.run(value)
-            return self._complete(value) if type(value).__name__ == "generator" else value
+            return self.complete(value) if type(value).__name__ == "generator" else value
         if name.endswith("GeneratorContextManager"):
             raise TypeError(f"the entrypoint {self.name} is a context manager: none of it has run")
         if name == "generator":
@@ -186,8 +203,27 @@ class Entrypoint:
                     next(value)
             except StopIteration as end:
                 value = end.value
-            return self._complete(value)
+            return self.complete(value)
         return value
+
+
+def is_awaited(value: object) -> bool:
+    return type(value).__name__ == "async_generator" or hasattr(type(value), "__await__")
+
+
+def import_for_batches(settings: dict[str, Any], await_work: Callable[[], object]) -> Entrypoint:
+    """A warm worker's import. If it fails, so does the first run, and the process ends."""
+    try:
+        entrypoint = Entrypoint(settings)
+    except BaseException as error:
+        await_work()
+        if settings["ahead"]:  # it may have been mended since
+            leave_stale()
+        status, _, why = failure(error)
+        leave(status or 1, b"", why)
+    if settings["ahead"]:
+        values()  # while there is time
+    return entrypoint
 
 
 def failure(error: BaseException) -> Exit:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import sys
-from os import getpid
+from os import _exit, getpid, set_inheritable
 
-from .channel import leave, leave_stale, next_batch, take_descriptors
+from .channel import TEMPLATE, leave, leave_stale, next_batch, take_descriptors
 from .entrypoint import Entrypoint, failure, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO
+    from typing import Any, BinaryIO, NoReturn
+
+    from .channel import Attempt, Exit
+    from .freshness import Freshness
 
 
 def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     take_descriptors()
+    leaves_template = settings["kind"] == "forked"
+    if leaves_template:
+        set_inheritable(TEMPLATE, False)
     freshness = None
     if settings["ahead"]:
         from .freshness import Freshness
@@ -24,14 +30,42 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     (attempt,), _, _ = next_batch(orders)
     if freshness and freshness.is_stale():
         leave_stale()
+    if leaves_template:
+        from .freshness import Freshness
+
+        freshness = Freshness([sys.prefix, settings["workdir"]])
     pid = getpid()
     try:
         entrypoint = Entrypoint(settings)
     except BaseException as error:
-        outcome = failure(error)
-    else:
-        entrypoint.explain_arguments(attempt)
-        outcome = entrypoint.call(attempt)
+        _leave(pid, failure(error))
+    if freshness and leaves_template:
+        attempt = _split(entrypoint, settings["keyctl"], freshness) or attempt
+    entrypoint.explain_arguments(attempt)
+    _leave(entrypoint.pid, entrypoint.call(attempt))
+
+
+def _split(entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness) -> Attempt | None:
+    """Leave a template behind. Returns None here, and in each of its forks that one's attempt."""
+    from .template import split_off
+    from .variables import RunVariables
+
+    values()
+    freshness.note_imports()
+    if not (orders := split_off(keyctl)):
+        return None
+    entrypoint.pid = getpid()
+    try:
+        (attempt,), _, _ = next_batch(orders)
+        if freshness.is_stale():
+            leave_stale()
+    except SystemExit:
+        _exit(0)  # the job's handlers for `atexit` are for its runs
+    RunVariables().set(attempt)
+    return attempt
+
+
+def _leave(pid: int, outcome: Exit) -> NoReturn:
     if getpid() != pid:  # the job forked, and this is its child
         raise SystemExit(outcome[0])
     leave(*outcome)

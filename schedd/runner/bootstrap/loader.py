@@ -26,7 +26,7 @@ def _start(orders: "BinaryIO") -> None:
     own_builtins = {**vars(builtins), "__import__": load}
     settings = marshal.load(orders)
     sys.argv[:] = [settings["entrypoint"], *(settings["args"] or ())]
-    load("warm" if settings["warm"] else "fresh", level=1).serve(settings, orders)
+    load(settings["kind"].replace("forked", "fresh"), level=1).serve(settings, orders)
 
 
 TYPE_CHECKING = False

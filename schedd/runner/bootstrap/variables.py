@@ -14,6 +14,7 @@ _VALUES_BEFORE_REUSE = 1000
 _LONGEST_ENTRY = 4200  # a name and a path
 _OWN_NAMES = (b"SCHEDD_RUN_ID", b"SCHEDD_ATTEMPT", b"SCHEDD_SLOT", b"SCHEDD_PREVIOUS_SLOT")
 _FLOW_NAMES = (b"SCHEDD_FLOW_ID", b"SCHEDD_FLOW_DIR", b"SCHEDD_INPUTS")
+NAMES = _OWN_NAMES + _FLOW_NAMES
 
 
 class RunVariables:
@@ -88,7 +89,7 @@ class RunVariables:
             return
         # Never freed, since the environment is read until the process has gone.
         libc.malloc.restype = ctypes.POINTER(ctypes.c_char * _LONGEST_ENTRY)
-        for name in _OWN_NAMES + _FLOW_NAMES:
+        for name in NAMES:
             self._buffers[name] = libc.malloc(_LONGEST_ENTRY).contents
         offset = len("SCHEDD_RUN_ID=")
         field = ctypes.c_char * (_LONGEST_ENTRY - offset)

@@ -12,7 +12,6 @@ from .channel import (
     CANNOT_RUN,
     SNOOZED,
     as_field,
-    leave,
     leave_stale,
     next_batch,
     report,
@@ -20,7 +19,7 @@ from .channel import (
     take_descriptors,
     tell,
 )
-from .entrypoint import Entrypoint, failure, values
+from .entrypoint import import_for_batches
 from .freshness import Freshness
 from .process_state import BY_MODULE
 from .reset import ProcessState
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
     from .channel import Attempt
+    from .entrypoint import Entrypoint
 
 DRAIN_SECONDS = 5
 _RING_EVERY = 250  # runs, so that the results of a long batch are stored while it goes on
@@ -42,16 +42,7 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     pipes = (dup(1), dup(2))
     freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
     state = ProcessState(BY_MODULE)
-    try:
-        entrypoint = Entrypoint(settings)
-    except BaseException as error:
-        next_batch(orders)
-        if settings["ahead"]:  # it may have been mended since
-            leave_stale()
-        status, _, why = failure(error)
-        leave(status or 1, b"", why)
-    if settings["ahead"]:
-        values()  # while there is time
+    entrypoint = import_for_batches(settings, lambda: next_batch(orders))
     worker = _Worker(entrypoint, state, pipes)
     checked = not settings["ahead"]  # a worker started for a batch always serves it
     while True:
