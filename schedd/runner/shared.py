@@ -106,8 +106,9 @@ class SharedWorker(Worker):
 
     def order(self, order: object) -> None:
         """A worker that has died is dealt with when it is reaped."""
+        is_behind = bool(self.channel.unsent)
         self.channel.unsent += marshalled(marshalled(order))
-        if not self.channel.flush():
+        if is_behind or not self.channel.flush():
             self._watch_channel()
 
     def take(self, attempts: list[Attempt], started: float, opened: float) -> None:

@@ -34,6 +34,8 @@ SECTIONS = {
     "steps": "flows",
     "fanout": "flows",
     "wide": "flows",
+    "coroutines": "workers",
+    "isolated": "workers",
     "roundtrip": "round_trip",
     "imports": "round_trip",
     "flood": "pressure",

@@ -43,6 +43,16 @@ class Limit(NamedTuple):
         return None, ours <= self.bound
 
 
+class Floor(NamedTuple):
+    bound: float
+
+    def __str__(self):
+        return f"≥ {self.bound:g}"
+
+    def judge(self, ours, peers):
+        return None, ours >= self.bound
+
+
 class Table:
     """`goals` maps a measure to its goals, which apply to the first column."""
 

@@ -79,3 +79,42 @@ def test_run_once_shows_what_the_function_was_given(home):
     (home.path / "app.py").write_text("def main(order, note='x'): pass")
     home.write_job("a", entrypoint="app:main", workdir=str(home.path))
     assert "is given the run as `order`" in home.run("run-once", "a").stderr
+
+
+@pytest.mark.parametrize("keys", [{"per_worker": 20}, {"worker": "forked", "concurrency": 3}])
+def test_each_run_goes_once_though_the_daemon_is_killed(home, keys):
+    (home.path / "app.py").write_text(
+        "import asyncio\nasync def main(run):\n"
+        " await asyncio.sleep(0.02)\n with open('ran', 'a') as file: file.write(f'{run.id}\\n')"
+    )
+    home.write_job("a", **WARM | keys, workdir=str(home.path))
+    home.start()
+    runs = []
+    for _ in range(2):
+        runs += [home.enqueue("a") for _ in range(15)]
+        home.stop(signal.SIGKILL)
+        home.start()
+    assert {home.result(run)["state"] for run in runs} == {"succeeded"}
+    assert sorted(map(int, lines_of(home.path / "ran"))) == runs
+
+
+@pytest.mark.parametrize("keys", [{"per_worker": 5}, {"worker": "forked"}])
+def test_slots_conditions_and_run_once_go_with_other_kinds_of_worker(home, keys):
+    (home.path / "app.py").write_text("def main(run):\n print('slot', run.slot)")
+    home.write_job("a", **WARM | keys, workdir=str(home.path), schedule="every 1s")
+    home.write_job("b", **WARM | keys, workdir=str(home.path), only_if="true")
+    home.run("run-once", "b")
+    home.start()
+    assert [home.result(home.enqueue("b"))["state"] for _ in range(2)] == ["succeeded"] * 2
+    home.wait_for("a", "succeeded")
+
+
+def test_a_run_that_crashes_its_worker_costs_the_others_nothing(home):
+    (home.path / "app.py").write_text(
+        "import asyncio, os\nasync def main(run):\n"
+        " await asyncio.sleep(0.2)\n if run.id == 3: os._exit(9)\n await asyncio.sleep(0.1)"
+    )
+    home.write_job("a", **WARM, per_worker=10, workdir=str(home.path))
+    home.start()
+    runs = [home.enqueue("a") for _ in range(6)]
+    assert [run for run in runs if home.result(run)["state"] != "succeeded"] == [3]

@@ -240,7 +240,8 @@ class Runner:
         pid, runs = self._host.new_pid(), [attempt[0] for attempt in attempts]
         gate = spec["job"], spec.get("lock"), pid, 0, runs, "only_if" in spec
         self._journal.opening(self._host.now, [gate])
-        self._begin(spec, attempts, pid, self._tasks.now + protocol.BATCH_SECONDS)
+        for batch in [[it] for it in attempts] if "per_worker" in spec else [attempts]:
+            self._begin(spec, batch, pid, self._tasks.now + protocol.BATCH_SECONDS)
 
     def _begin(self, spec, attempts, pid, batch_ends):
         run, number, slot, data, previous_slot, flow = attempts[0][:6]

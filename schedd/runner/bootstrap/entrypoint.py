@@ -156,7 +156,13 @@ class Entrypoint:
 
     def is_coroutine(self, attempt: Attempt) -> bool:
         """Whether it is certain that the call will only make a coroutine."""
-        code = getattr(self.function, "__code__", None)
+        function = self.function
+        if self.tasks and getattr(function, "__self__", None) is self:
+            try:
+                function = self.tasks.resolve(RunArgument(self.job, attempt))
+            except Exception:  # the call will raise it again, for the run
+                return False
+        code = getattr(function, "__code__", None)
         return code is not None and bool(code.co_flags & CO_COROUTINE)
 
     def invoke(self, attempt: Attempt) -> Any:
