@@ -170,8 +170,8 @@ class Template:
         return ForkedWorker(self, spec, attempt, made=(child, fork.cgroup))
 
     def count(self, ended: AttemptResult) -> None:
-        retirement, self._last_used = self._retirement, time.monotonic()
-        retirement.failures = retirement.failures + 1 if ended.outcome == "failed" else 0
+        self._retirement.count(ended)
+        self._last_used = time.monotonic()
 
     def retire(self) -> None:
         """Runs that have their processes go on."""

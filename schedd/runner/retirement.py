@@ -2,7 +2,8 @@
 
 import time
 
-from schedd.runner.protocol import Spec
+from schedd.runner.bootstrap.channel import CANNOT_RUN
+from schedd.runner.protocol import AttemptResult, Spec
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 
@@ -36,6 +37,11 @@ class Retirement:
         self._backoff = backoff
         self._least_life = backoff.seconds()
         self._born = time.monotonic()
+
+    def count(self, ended: AttemptResult) -> None:
+        self.runs += 1
+        if not ended.exception or f"{ended.exception}\t".encode() != CANNOT_RUN:
+            self.failures = self.failures + 1 if ended.outcome == "failed" else 0
 
     def runs_left(self) -> int | None:
         return self._max_runs and self._max_runs - self.runs

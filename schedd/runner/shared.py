@@ -296,9 +296,7 @@ class SharedWorker(Worker):
             ended = ended._replace(outcome="failed", reason=reason, exception=exception)
         elif result:
             ended = ended._replace(result=self._checked(attempt, result))
-        retirement = self._retirement
-        retirement.runs += 1
-        retirement.failures = retirement.failures + 1 if ended.outcome == "failed" else 0
+        self._retirement.count(ended)
         if self.group:
             self._suspects.clear(attempt.run)
         self._end_run(run, ended)

@@ -12,7 +12,6 @@ from functools import partial
 
 from schedd.runner import reasons
 from schedd.runner.bootstrap.channel import (
-    CANNOT_RUN,
     LARGEST_PROGRESS,
     LARGEST_RESULT,
     LONGEST_TEXT,
@@ -432,11 +431,8 @@ class Worker(Execution):
         )
         attempt_result = tuple.__new__(AttemptResult, values)  # twice as quick as calling the class
         if has_failed and failure.startswith(SNOOZED):
-            attempt_result, has_failed = snoozed(attempt_result, failure[len(SNOOZED) :]), False
-        retirement = self._retirement
-        retirement.runs += 1
-        if not failure.startswith(CANNOT_RUN):
-            retirement.failures = retirement.failures + 1 if has_failed else 0
+            attempt_result = snoozed(attempt_result, failure.removeprefix(SNOOZED))
+        self._retirement.count(attempt_result)
         self._log_start()
         if attempt.run not in self.pending:
             self._events.append((finished, attempt.run, reasons.end_line(attempt_result)))

@@ -109,9 +109,11 @@ KEYS_OF_THE_PROCESS = {
     "tasks",
     *("command", "entrypoint", "python", "args", "data", "stdin", "user", "group", "workdir"),
     *("shell", "umask", "nice", "env", "env_file", "secrets", "memory_max", "cpu_max"),
-    *("per_worker", "worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
+    *("worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
     *("django", "outbox_every"),  # the second only sets the interval of one more plain job
 }
+# drawn_files.py gives these to some files, by their other keys.
+DERIVED_KEYS = {"per_worker"}
 # This decides whose request is heard, and nothing about a run once it is.
 KEYS_OF_ACCESS = {"enqueue_users"}
 

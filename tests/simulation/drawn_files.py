@@ -26,4 +26,8 @@ def _without_strays(keys, has_parents):
         strays |= {"when", "approve"}
     if keys.get("worker") == "warm":
         strays |= {"success_codes", "no_retry_codes"}
-    return {key: value for key, value in keys.items() if key not in strays}
+    # Half of the warm jobs that may have several runs share their workers.
+    strays.add("per_worker")
+    keys = {key: value for key, value in keys.items() if key not in strays}
+    is_shared = keys.get("worker") == "warm" and keys.get("concurrency") == 3
+    return keys | ({"per_worker": 2} if is_shared else {})

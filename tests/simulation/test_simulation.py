@@ -28,6 +28,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
         *cases.DRAWN_KEYS | cases.STEP_KEYS,
         *cases.KEYS_OF_THE_PROCESS,
         *cases.KEYS_OF_ACCESS,
+        *cases.DERIVED_KEYS,
     ]
     assert sorted(listed) == sorted(FILE_KEYS), (
         "give a new key its place in cases.py and the models"

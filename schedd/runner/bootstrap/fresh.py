@@ -33,7 +33,7 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     if leaves_template:
         from .freshness import Freshness
 
-        freshness = Freshness([sys.prefix, settings["workdir"]])
+        freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
     pid = getpid()
     try:
         entrypoint = Entrypoint(settings)

@@ -48,7 +48,7 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
         environ.pop(name.decode(), None)
     route_by_run()
     attribute_notes(lambda: run.id if (run := CURRENT.get()) else 0)
-    freshness = Freshness([sys.prefix, settings["workdir"]])
+    freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
     entrypoint = import_for_batches(settings, lambda: next_order(orders) or sys.exit())
     freshness.note_imports()
     _Worker(entrypoint, settings["per_worker"]).serve(orders, freshness, settings["ahead"])

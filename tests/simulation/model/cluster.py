@@ -214,7 +214,7 @@ class ClusterModel(ClusterFlowRules, Model):
         else:
             self.require(keys is member.jobs.get(job), "a run starts as its file says", what)
             self.require(keys["enabled"], "a disabled job starts nothing", what)
-        self.require(not self.is_host_full(process.host, self.settings), "max_running", what)
+        self.require(not self.exceeds_host(process, self.settings), "max_running", what)
         trigger = self.trigger_of(process)
         if trigger != "manual" and self.now > (since := self.paused.get(job, math.inf)):
             self.require(not self.is_calm_since(since), "a paused job starts nothing", what)

@@ -139,7 +139,20 @@ class Model:
                 return "lock"
         return None
 
+    def exceeds_host(self, process, settings):
+        """Whether it is one process too many, even if runs share workers as well as they can."""
+        going = [it for it in self.alive if it.run and it.host is process.host and not it.is_head]
+        count, sizes = 0, {}
+        for each in (*going, process):
+            if size := each.spec.get("per_worker"):
+                sizes.setdefault(each.job, []).append(size)
+            else:
+                count += 1
+        count += sum(-(-len(it) // max(it)) for it in sizes.values())
+        return count > settings.get("max_running", 2000)
+
     def is_host_full(self, host, settings):
+        """Whether it may be, as it is if no two runs are in one worker."""
         running = sum(it.host is host and not it.is_head for it in self.alive if it.run)
         return running >= settings.get("max_running", 2000)
 

@@ -150,8 +150,8 @@ class HostModel(
             return "disabled"
         return "paused" if job.is_paused and run.trigger != "manual" else None
 
-    def _limit_on(self, run, is_head=False):
-        if self.is_host_full(self.host, self.settings) and not is_head:
+    def _limit_on(self, run):
+        if self.is_host_full(self.host, self.settings):
             return "max_running"
         return self.full_limit(
             run.job, self.job(run.job).keys, run.trigger, self.alive, self.settings
@@ -426,7 +426,10 @@ class HostModel(
             self.require(is_right, "only_if goes first", what)
         self.require(self.now >= run.earliest - ROUNDING, "a delay holds", what)
         if job.keys:
-            self.require(not (limit := self._limit_on(run, process.is_head)), limit, what)
+            is_over = not process.is_head and self.exceeds_host(process, self.settings)
+            self.require(not is_over, "max_running", what)
+            limit = self.full_limit(run.job, job.keys, run.trigger, self.alive, self.settings)
+            self.require(not limit, limit, what)
             counted = [it for it in self.starts_of[job.name] if it.began > self.clock_stepped]
             allowed = self.rate_allows_at(job.keys, counted)
             self.require(self.now >= allowed - ROUNDING, "rate_limit", what)
