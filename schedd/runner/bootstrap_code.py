@@ -38,8 +38,8 @@ def _bootstraps() -> dict[str, bytes]:
     own = {
         "fresh": ("fresh",),
         "forked": ("fresh", "template", "variables"),
-        "warm": ("warm", "reset", "process_state", "variables"),
-        "shared": ("shared", "streams", "variables"),
+        "warm": ("warm", "reset", "process_state", "pipes", "variables"),
+        "shared": ("shared", "streams", "pipes", "variables"),
     }
     return {
         kind: loader + marshalled((MAGIC_NUMBER, common | {name: _read(name) for name in names}))

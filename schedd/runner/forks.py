@@ -151,8 +151,7 @@ class Template:
 
     def must_wait(self, then: Action) -> bool:
         """Whether a fork is on its way, and none is here. If so, `then` is called later."""
-        is_importing = self.founder.current is not None
-        if self._spares or self._is_overdue or not (self._is_ready or is_importing):
+        if self._spares or self._is_overdue or not self.founder.opened:
             return False
         self._waiting.append(then)
         self._patience = self._patience or self.host.loop.later(_PATIENCE, self._give_up)

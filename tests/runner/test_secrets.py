@@ -84,11 +84,11 @@ def test_costly_output_is_read_to_its_end_after_the_process_has_gone(runner):
 KEYS = f"""
 import ctypes, os
 libc = ctypes.CDLL(None)
-def keyctl(*arguments): return libc.syscall({keyring._KEYCTL}, *arguments)
+def keyctl(*arguments): return libc.syscall({keyring.KEYCTL}, *arguments)
 def main(run):
     session = ctypes.c_long(-3)
     is_found = keyctl(10, session, b"user", b"schedd-test", None) > 0
-    add_key = {keyring._KEYCTL} - 2
+    add_key = {keyring.KEYCTL} - 2
     key = libc.syscall(add_key, b"user", b"schedd-test", b"x", ctypes.c_size_t(1), session)
     return [is_found, key > 0, keyctl(0, session, 0)]
 if __name__ == "__main__": print(*main(None))

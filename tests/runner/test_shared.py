@@ -116,7 +116,7 @@ def test_each_run_has_its_own_timeout(runner):
     "code",
     [
         DEAF,
-        "touch(f'in{run.id}'); time.sleep(600)",
+        "try: touch(f'in{run.id}'); time.sleep(600)\nfinally: time.sleep(600)",
         "await asyncio.to_thread(lambda: (touch(f'in{run.id}'), time.sleep(600)))",
     ],
 )
@@ -174,7 +174,7 @@ def test_a_failed_import_fails_one_run_and_hands_back_the_others(runner):
 
 def test_a_deploy_gets_a_new_worker_while_the_old_one_finishes(runner):
     (old,) = under_way(runner, WAITS)
-    runner.start(old)  # which is later than a busy worker trusts its last look
+    time.sleep(0.11)  # for which a busy worker trusts its last look
     (runner.path / "app.py").write_text("def main(run): return 'new'")
     assert runner.result(*launch(runner, "")).result == '"new"'
     (runner.path / "go").touch()

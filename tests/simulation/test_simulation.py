@@ -44,7 +44,8 @@ def test_the_seeds_in_use_reach_every_key_and_step():
     drawn = [cases.draw_case(seed, hosts) for hosts in (1, 2) for seed in range(40)]
     drawn += map(cases.draw_flows, range(40))
     steps = [step for case in drawn for step in case.steps]
-    assert {key for step in steps if step[1] == "write" for key in step[3]} == {*cases.DRAWN_KEYS}
+    written = {key for step in steps if step[1] == "write" for key in step[3]}
+    assert written == {*cases.DRAWN_KEYS, *cases.DERIVED_KEYS}
     wanted = {*cases.STEPS, *cases.SINGLE_HOST_STEPS, *cases.CLUSTER_STEPS}
     assert {step for each in cases.OPERATIONS.values() for step in each} <= wanted
     assert wanted <= {step[1] for step in steps} <= set(dir(ClusterPlayer))

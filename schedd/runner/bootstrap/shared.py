@@ -19,6 +19,7 @@ from .channel import as_field, attribute_notes, next_order, take_descriptors, te
 from .coroutines import CANCEL_SECONDS, WarmLoop, outcome_of
 from .entrypoint import failure, import_for_batches, is_awaited
 from .freshness import Freshness
+from .pipes import await_reading
 from .streams import CURRENT, route_by_run
 from .variables import NAMES
 
@@ -114,6 +115,7 @@ class _Worker:
 
     def _read(self, orders: BinaryIO, freshness: Freshness, is_ahead: bool) -> None:
         is_stale, must_check, checked = False, is_ahead, monotonic()
+        is_first = True
         try:
             while order := next_order(orders):
                 if isinstance(order, int):
@@ -121,6 +123,10 @@ class _Worker:
                     continue
                 if must_check and (not self._runs or monotonic() > checked + _FRESH_SECONDS):
                     is_stale, checked = is_stale or freshness.is_stale(), monotonic()
+                if is_first:
+                    is_first = False
+                    with suppress(OSError):  # the import has sent its output elsewhere
+                        await_reading((1, 2))
                 must_check = True  # a worker started for a batch always serves it
                 if is_stale:
                     tell(b"stale\n", urgent=True)

@@ -6,7 +6,7 @@ import sys
 from fcntl import ioctl
 from os import _exit, dup, dup2, getpid
 from termios import FIONREAD
-from time import monotonic, process_time_ns, sleep, time_ns
+from time import monotonic, process_time_ns, time_ns
 
 from .channel import (
     CANNOT_RUN,
@@ -21,6 +21,7 @@ from .channel import (
 )
 from .entrypoint import import_for_batches
 from .freshness import Freshness
+from .pipes import await_reading
 from .process_state import BY_MODULE
 from .reset import ProcessState
 from .variables import RunVariables
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from .channel import Attempt
     from .entrypoint import Entrypoint
 
-DRAIN_SECONDS = 5
 _RING_EVERY = 250  # runs, so that the results of a long batch are stored while it goes on
 _NOTHING = bytes(4)  # what FIONREAD says of an empty pipe
 
@@ -140,10 +140,7 @@ class _Worker:
         try:
             dup2(self._outputs[0], 1)
             dup2(self._outputs[1], 2)
-            patience = monotonic() + DRAIN_SECONDS
-            for pipe in self._pipes:  # so that the runner knows whose output is whose
-                while ioctl(pipe, FIONREAD, _NOTHING) != _NOTHING and monotonic() < patience:
-                    sleep(0.00005)
+            await_reading(self._pipes)
         except OSError:
             return "it closed descriptors that belong to schedd"
         return lasting
