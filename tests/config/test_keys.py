@@ -34,6 +34,7 @@ def build(lines):
 
 # The last key of each is the one that is looked at.
 USUAL = [
+    ('entrypoint = "a:b"\nworker = "warm"\nper_worker = 200', 200),
     ('command = "date +%H:%M"', "date +%H:%M"),
     ('command = ["sleep", 5]', ["sleep", "5"]),
     ('entrypoint = "a.b:c"', "a.b:c"),

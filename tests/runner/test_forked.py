@@ -5,6 +5,7 @@ import os
 import signal
 import textwrap
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -87,7 +88,8 @@ def test_a_killed_template_costs_no_run(runner):
     serve(runner), serve(runner)
     until(lambda: len(runner.children()) == 2)  # the template, and a fork for the next run
     for pid in runner.children():
-        os.kill(pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # the runner ends the other itself
+            os.kill(pid, signal.SIGKILL)
     until(lambda: not runner.children())
     assert serve(runner).outcome == "succeeded"
 
