@@ -72,7 +72,7 @@ def coroutines(plan):
     slow = {"LD_PRELOAD": str(supplies.compiled("slow_fsync", "-shared", "-fPIC"))}
     for title, count, env, rounds in (
         ("Coroutines", plan.size(4000), {}, plan.rounds),
-        ("Coroutines with 5 ms added to each sync", plan.size(2000), slow, 1),
+        ("Coroutines with 5 ms added to each sync", plan.size(1000), slow, 1),
     ):
         table = Table(
             title,
