@@ -67,3 +67,10 @@ def test_a_flow_that_is_still_going_keeps_no_enqueued_one_from_its_retry(host, w
     assert "etl:tidy is still going" in host.command("retry", "etl").output
     host.run_for(10)
     assert host.run(enqueued)["state"] == "succeeded"
+
+
+def test_a_flow_that_succeeds_makes_way_for_the_next_with_its_key(host, work):
+    host.write("etl", concurrency=2, steps={"load": {}})
+    host.enqueue("etl", 3, key="shop-7")
+    host.run_for(10)
+    assert host.started("etl:load") == [0.5, 1.5, 2.5]

@@ -79,6 +79,7 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     if state != "succeeded":
         engine.store.add_attempts([latest_attempt(run, state)])
     capacity.release(engine, engine.groups.pop(run.id))
+    keys.release(engine, [run])
     transitions.apply(engine, "conclude", [run], outputs=outputs, reported=state)
     if state == "succeeded":  # `keys.on_ended` sees to the others
         keys.release(engine, [run])
