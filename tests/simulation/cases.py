@@ -140,6 +140,7 @@ class _Draw:
         # Faults lie where a few keys meet, and a job with many hides them behind its limits.
         self.favourites = self.random.sample(_POLICIES, 2)
         self.failure_rate = self.pick(0.1, 0.4, 0.8)
+        self.share_of_options = self.pick(0, 0.3, 0.8)  # of `enqueue`
         self.job = self.jobs[0]  # the one that is being drawn
         self.step, self.files = None, {}  # likewise, and each job's latest keys
 
@@ -213,7 +214,9 @@ class _Draw:
     def behaviour(self):
         seconds = self.time(0.003, 0.003, 0.4, 0.4, 1.3, 3.1, 6.7, 23.3)
         outcome = "failed" if self.random.random() < self.failure_rate else "succeeded"
-        outcome = self.pick(*[outcome] * 30, *["ignores TERM"] * 4, "bad_result", 3, 64)
+        outcome = self.pick(
+            *[outcome] * 30, *["ignores TERM"] * 4, "bad_result", 3, 64, "snoozed", "cannot run"
+        )
         return round(seconds, 3), outcome, self.pick(0, 1, 2, 2, 2, 3, 4, 7, "object", None)
 
     def answer(self):
@@ -282,6 +285,13 @@ class _Draw:
         options = {name: value for name, value in options.items() if self.random.random() < 0.3}
         if "count" not in options and self.random.random() < 0.3:
             options["id"] = self.pick("k1", "k2")
+        elif "count" not in options and self.random.random() < self.share_of_options:
+            options |= self.pick({"unique": True}, {"debounce": self.time(1, 6)})
+            options.pop("delay" if "debounce" in options else "", None)
+        if self.random.random() < self.share_of_options:
+            options |= self.pick({"key": "x"}, {"key": "x"}, {"key": "y", "per_key": 2})
+        if self.random.random() < self.share_of_options / 2:
+            options[self.pick("retries", "retry_delay", "timeout")] = self.pick(1, 2)
         return self.job, options
 
     def job_or_all(self):

@@ -1,15 +1,17 @@
 """Playing a case on simulated hosts, and telling the model all that was done."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 from itertools import cycle
 
 from schedd import ScheddError
+from schedd.control import actions
 from schedd.engine.flows import fanout
 from tests.simulation.drawn_files import made_valid
 from tests.simulation.model import schedules
 from tests.simulation.model.cluster import LEASE, ClusterModel
-from tests.simulation.model.common import NEWS, ORPHAN_SECONDS
+from tests.simulation.model.common import EQUAL, NEWS, ORPHAN_SECONDS
 from tests.simulation.model.host import HostModel
 from tests.simulation.network import Network
 from tests.simulation.runner import Behaviour
@@ -73,6 +75,10 @@ class Player:
         behaviour = Behaviour(seconds, result=_result(self._attempts.total(), *size))
         if outcome == "ignores TERM":
             return behaviour._replace(ignores_term=True)
+        if outcome == "snoozed":
+            return behaviour._replace(outcome=outcome, result=2 * seconds + 1)
+        if outcome == "cannot run":
+            return behaviour._replace(outcome="failed", exception="schedd.errors.CannotRun")
         if isinstance(outcome, int):
             return behaviour._replace(exit_code=outcome)
         return behaviour._replace(outcome=outcome)
@@ -196,12 +202,25 @@ class Player:
             plain = {name: value for name, value in options.items() if name != "count"}
             items = [self._serial + 1 + number for number in range(count)]
             self._serial += count
-            if count == 1:
+            if plain.keys() & {"unique", "debounce"}:
+                items = [EQUAL]
+            if plain.keys() & {"retries", "retry_delay", "timeout"}:
+                reply = self._enqueue_as_a_task_does(job, items, plain)
+            elif count == 1:
                 reply = self._attempt("enqueue", job, items[0], **plain)
             else:
                 reply = self._attempt("enqueue_many", job, items, **plain)
                 reply = reply if isinstance(reply, ScheddError) else reply[0]
             self._note("enqueued", job, items, plain, reply)
+
+    def _enqueue_as_a_task_does(self, job, items, options):
+        names = {"id": "key", "key": "limit_key"}
+        arguments = {names.get(name, name): value for name, value in options.items()}
+        arguments |= {"job": job, "items": [json.dumps(item) for item in items]}
+        try:
+            return self.host.report(actions.call_by_name, "enqueue_with", arguments)["first"]
+        except ScheddError as error:
+            return error
 
     def trigger(self, job, options=()):
         """The option `back` is how many seconds ago its slot is, at least."""

@@ -20,11 +20,12 @@ _DYING_SECONDS = 0.001
 
 class Behaviour(NamedTuple):
     seconds: float
-    outcome: str = "succeeded"  # or "failed", or "bad_result"
+    outcome: str = "succeeded"  # or "failed", "bad_result", or "snoozed" for `result` seconds
     output: str | None = None
     ignores_term: bool = False
     result: object = None  # any JSON value
     exit_code: int | None = None  # if given, this and the job's `success_codes` decide the outcome
+    exception: str | None = None
 
 
 @dataclass(eq=False)
@@ -55,6 +56,7 @@ class Process:
     inputs: dict | None = None  # what the file held as it began
     result: object = None
     exit_code: int | None = None
+    exception: str | None = None
     is_condition: bool = False  # it is the job's `only_if`
     order: list | None = None  # the Attempt that the daemon sent
     is_head = False  # see model/heads.py
@@ -71,6 +73,7 @@ class Process:
     def follow(self, behaviour):
         self.outcome, self.exit_code = behaviour.outcome, behaviour.exit_code
         self.output, self.result = behaviour.output, behaviour.result
+        self.exception = behaviour.exception
         self.ends, self.ignores_term = self.began + behaviour.seconds, behaviour.ignores_term
         codes = [0] if self.is_condition else self.spec.get("success_codes", [0])
         if self.exit_code is None:
@@ -299,6 +302,7 @@ class Runner:
             exit_code=code if process.stopped_at is None else 143,
             result=json.dumps(process.result) if has_result else None,
             reason=reason,
+            exception=process.exception if outcome == "failed" else None,
             tail=process.output if "tail" in process.spec else None,
         )
 

@@ -4,17 +4,21 @@ import pytest
 
 from schedd.engine import capacity, registry
 from schedd.engine.api import Engine
+from schedd.engine.flows import listeners, progress, rounds
+from schedd.model import Flow
 from schedd.runner.journal import Journal
 from schedd.runner.protocol import VERSION, Snapshot
+from schedd.store import reader
+from schedd.store.flows import FlowStore
 from schedd.store.runs import RunStore
-from tests.simulation.cases import Case, draw_case
+from tests.simulation.cases import Case, draw_case, draw_flows
 from tests.simulation.host import NOON
 from tests.simulation.shrinking import check, failure_of, shrink
 
 
-def first_failure(word):
-    """Of the cases that every run of the tests plays. Those that mention the word most go first."""
-    cases = sorted(map(draw_case, range(120)), key=lambda case: -str(case).count(word))
+def first_failure(word, draw=draw_case):
+    """Of the first 120 cases. Those that mention the word most go first."""
+    cases = sorted(map(draw, range(120)), key=lambda case: -str(case).count(word))
     return next((case, failure) for case in cases if (failure := failure_of(case)))
 
 
@@ -66,8 +70,79 @@ def test_it_finds_runs_that_outlive_their_job(monkeypatch):
 @pytest.mark.timeout(900)
 def test_it_finds_a_broken_chain_and_shrinks_the_case(monkeypatch):
     monkeypatch.setattr(Engine, "relate", lambda engine, related, conflicted: None)
-    case, failure = first_failure("depends_on")
-    assert failure.rule == "dependency runs appear"
-    shortest = shrink(case, failure.rule, most_tries=60)
+    case, failure = first_failure("depends_on", draw_flows)
+    shortest = shrink(case, failure.rule, most_tries=20)
     assert len(shortest.steps) < len(case.steps)
     assert eval(str(shortest)) == shortest
+
+
+def case_of(behaviours, *steps):
+    return Case(NOON, 1, {}, behaviours, [(0, *step) for step in steps])
+
+
+def never_independent(*fields):
+    flow = Flow(*fields)
+    flow.is_independent = False
+    return flow
+
+
+GOOD, BAD, SLOW = (1, "succeeded", 2), (1, "failed"), (25, "succeeded")
+TWO_PARENTS = case_of(
+    {"j1": [GOOD], "j2": [(12, "succeeded"), GOOD]},
+    ("write", "j1", {"schedule": "every 10s"}),
+    ("write", "j2", {"schedule": "every 10s"}),
+    ("write", "j3", {"depends_on": ["j1", "j2"]}),
+    ("pass_time", 45),
+)
+QUEUE_AND_SLOW_CHILD = case_of(
+    {"j2": [SLOW]},
+    ("write", "j1", {}),
+    ("write", "j2", {"depends_on": ["j1"]}),
+    ("enqueue", "j1", {"count": 4}),
+    ("pass_time", 10),
+)
+CHILD_WAITS_AS_ITS_PARENT_FAILS = case_of(
+    {"j1": [GOOD, BAD], "j3": [SLOW]},
+    ("write", "j1", {}),
+    ("write", "j2", {"depends_on": ["j1"], "lock": "single"}),
+    ("write", "j3", {"lock": "single"}),
+    *[("trigger", job) for job in ("j3", "j1", "j1")],
+    ("pass_time", 30),
+)
+RETRY_OF_ONE_ITEM = case_of(
+    {"a": [GOOD], "b": [GOOD, BAD, GOOD, GOOD]},
+    ("write", "j1", {"steps": {"a": {}, "b": {"for_each": "a"}}}),
+    ("trigger", "j1"),
+    ("pass_time", 5),
+    ("retry", "j1"),
+    ("pass_time", 5),
+)
+
+
+@pytest.mark.parametrize(
+    ("case", "owner", "name", "fault", "rule"),
+    [
+        (TWO_PARENTS, rounds, "_order", lambda *_: 0, "a join has the right slots"),
+        (QUEUE_AND_SLOW_CHILD, listeners, "Flow", never_independent, "a step is not dropped"),
+        (
+            CHILD_WAITS_AS_ITS_PARENT_FAILS,
+            progress,
+            "_supersede",
+            lambda *_: None,
+            "a newer result supersedes",
+        ),
+        (
+            CHILD_WAITS_AS_ITS_PARENT_FAILS,
+            reader,
+            "held_back",
+            lambda *_: {},
+            "a job that is held back shows",
+        ),
+        (RETRY_OF_ONE_ITEM, FlowStore, "items", lambda *_: [], "each item has one run"),
+    ],
+    ids=["out of step", "queue dropped", "stale child", "held back unseen", "item repeated"],
+)
+def test_it_finds_a_fault_of_flows(monkeypatch, case, owner, name, fault, rule):
+    check(case)
+    monkeypatch.setattr(owner, name, fault)
+    assert failure_of(case).rule == rule

@@ -11,7 +11,7 @@ from schedd import ScheddError
 from tests.simulation.host import instant
 from tests.simulation.model import schedules
 from tests.simulation.model.cluster_flows import ClusterFlowRules
-from tests.simulation.model.common import NEWS, OPEN, ROUNDING, Model, rate_of
+from tests.simulation.model.common import EQUAL, NEWS, OPEN, ROUNDING, Model, rate_of
 from tests.simulation.model.files import file_of, group_of, jobs_of
 
 LEASE = 10
@@ -54,7 +54,7 @@ class ClusterModel(ClusterFlowRules, Model):
         self.enqueued = {}  # item -> (host, id, job, true time at which it is due)
         self.slots = []  # (job, slot, keys) that every host with the job expected
         self.owed_children = []
-        self.job_of_item, self.tried = {}, set()
+        self.job_of_item, self.options, self.tried = {}, {}, set()
         self.approvals, self.backfilled, self.has_repeats, self.alerts = 0, set(), False, {}
 
     def is_calm_since(self, instant):
@@ -74,7 +74,12 @@ class ClusterModel(ClusterFlowRules, Model):
         return versions[0] if is_agreed and self.changed[job] < self.now - NEWS else None
 
     def _is_enqueued(self, process):
+        if process.data == EQUAL:
+            return not group_of(process.job)
         return isinstance(process.data, int) and self.job_of_item.get(process.data) == process.job
+
+    def _options_of(self, process):
+        return self.options.get(process.data, {}) if self._is_enqueued(process) else {}
 
     def trigger_of(self, process):
         if self._is_enqueued(process):  # its row leaves a host if it goes back to the queue
@@ -162,9 +167,10 @@ class ClusterModel(ClusterFlowRules, Model):
 
     def on_enqueued(self, host, job, items, options, reply):
         self.job_of_item |= dict.fromkeys(items, job)
+        self.options |= dict.fromkeys({*items} - {EQUAL}, options)
         if isinstance(reply, ScheddError):
             self.require(job not in self.members[host].jobs, "refusals", f"enqueue {job}: {reply}")
-        elif "id" not in options:
+        elif "id" not in options and items != [EQUAL]:
             for run, item in enumerate(items, reply):
                 self.enqueued[item] = host, run, job, self.now + options.get("delay", 0)
 
@@ -233,13 +239,13 @@ class ClusterModel(ClusterFlowRules, Model):
     def _note_work(self, process, what):
         if work := self._work_of(process):
             self.tried.add(work)
-            if not process.is_condition:
+            if not process.is_condition and process.outcome != "snoozed":
                 self._check_repeat(process, self.attempts[work], what)
                 self.attempts[work].append(process)
 
     def _work_of(self, process):
         if self._is_enqueued(process):
-            return process.data
+            return None if process.data == EQUAL else process.data
         is_slot = self.trigger_of(process) in _OF_SLOTS and self.is_shared(process.job)
         return (process.job, process.slot) if is_slot else None
 
@@ -263,9 +269,17 @@ class ClusterModel(ClusterFlowRules, Model):
         rivals = list(filter(counts, self.alive))
         limit = self.full_limit(process.job, keys, trigger, rivals, self.settings)
         self.require(not limit, limit, f"{what} beside {[*map(self.describe, rivals)]}")
+        if key := (options := self._options_of(process)).get("key"):
+            same = [
+                it
+                for it in rivals
+                if it.job == process.job and self._options_of(it).get("key") == key
+            ]
+            self.require(len(same) < options.get("per_key", 1), "per_key", what)
         counted = [
             other
             for other in self.starts_of[process.job]
+            if other.outcome != "snoozed"
             if counts(other) and other.began > max(self.wiped + NEWS, self.stepped)
             if rate_of(self.keys_of(other)) == rate_of(keys)
         ]
@@ -290,6 +304,7 @@ class ClusterModel(ClusterFlowRules, Model):
                 )
         if self.is_calm_since(first.began):
             most = 1 + max(keys["retries"] for keys in self.history[job])
+            most = max(most, 1 + self._options_of(process).get("retries", 0))
             self.require(len(earlier) < most * (1 + self.retries_asked[job]), "retries", what)
 
     def on_end(self, process):

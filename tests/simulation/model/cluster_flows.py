@@ -130,14 +130,17 @@ class ClusterFlowRules:
             firsts = (it for it in member.records.values() if it["flow"] == it["id"])
             for report in (host.report(reports.show_flow, it["id"]) for it in firsts):
                 self.counts["flows"] += 1
-                states[report["name"]][host.name] = report["state"]
-                self._check_flow(report, f"flow {report['id']} on {host.name}")
+                what = f"flow {report['id']} on {host.name}"
+                self.require(report["state"] not in OPEN, "flows end", what)
+                # A host may follow another's run in a flow of its own, for some of the children.
+                if member.records[report["id"]]["host"] == report["host"]:
+                    states[report["name"]][host.name] = report["state"]
+                    self._check_flow(report, what)
         for name, shown in states.items() if self.wiped < self.began else ():
             is_agreed = len({*shown.values()}) == 1 or self.ever_lacking
             self.require(is_agreed, "the hosts' histories agree", f"flow {name}: {shown}")
 
     def _check_flow(self, report, what):
-        self.require(report["state"] not in OPEN, "flows end", what)
         steps = {step["job"]: step for step in report["steps"]}
         for job, step in steps.items():
             detail = f"{job} in {what} is {step['state']}: {step['reason']}"

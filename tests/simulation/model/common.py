@@ -14,6 +14,7 @@ OPEN = {"waiting", "running"}
 ROUNDING = 0.002  # reports give times to the millisecond
 ORPHAN_SECONDS = 0.11  # a daemon sees this soon that a process with no runner has ended
 NEWS = 3  # a host in contact hears within this time of what another has done
+EQUAL = "equal"  # the data of each run that is enqueued with `unique` or `debounce`
 
 # The order of what happens in one instant
 ENDS, ACTS, APPEARS, STARTS = range(4)

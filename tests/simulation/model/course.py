@@ -125,7 +125,11 @@ class Course:
             self._require(may_be_absent, "no step is dropped without a record")
             return End("absent", due)
         run = runs[0]
-        if parents and run.created > self.model.judged and not self.model.recent:
+        if (
+            parents
+            and run.created > self.model.judged
+            and not (self.model.recent or run.is_reopened)
+        ):
             self._require(run.created < due + PROMPT, "a step follows at once", run)
         self._judge_slot(name, runs, parents, outside)
         wanted = decision(keys["when"], parents.values())
@@ -201,7 +205,12 @@ class Course:
         """Of a run that its flow has ended, and not an attempt or a command."""
         flow, job, reason = self.flow, self.model.job(name), self._reason(run)
         if state == "cancelled":
-            is_right = flow.may_stop(name, self.plan) or job.was_cancelled or not job.file
+            is_right = (
+                flow.may_stop(name, self.plan)
+                or job.was_cancelled
+                or run.is_cancelled
+                or not job.file
+            )
         elif state != "skipped":
             is_right = False
         elif reason.startswith(("superseded", "merged")):

@@ -31,6 +31,7 @@ class Run:
     is_tentative: bool = False  # seen with the daemon down: it may be a claim that is taken back
     as_of: int | None = None  # the slot that it is told
     data: object = None
+    options: dict = field(default_factory=dict)  # of its `enqueue`
     ended: float = math.inf
     processes: list = field(default_factory=list)  # conditions too, since its flow took it up
     is_reopened: bool = False

@@ -90,7 +90,10 @@ class FlowRules:
 
     def note_graph(self):
         """The jobs in force have changed."""
-        self.graphs.append((self.now, self.in_force()))
+        self.graphs.append((self.now, jobs := self.in_force()))
+        for flow in self.flows.values():  # a removal takes effect a moment before it is noted
+            if self.judged < flow.began < self.now < flow.began + 0.02 and flow.job in jobs:
+                flow.courses.append(Course(self, flow, plan_of(jobs, flow.job)))
 
     def _plans_since(self, since, first):
         untils = [at for at, _ in self.graphs[1:]] + [math.inf]

@@ -11,6 +11,7 @@ from tests.simulation.host import instant
 from tests.simulation.model import schedules
 from tests.simulation.model.backfills import BackfillRules
 from tests.simulation.model.common import (
+    ACTS,
     FAILED,
     OPEN,
     ORPHAN_SECONDS,
@@ -105,6 +106,8 @@ class HostModel(
     def note(self, host, event, *facts):
         if event == "written" and facts[1]:
             self.files_seen[facts[0]].append(facts[1])
+        if event == "enqueued":  # a call that gets no answer takes a moment to find that out
+            return self.expect(self.now, ACTS, self.on_enqueued, host, *facts)
         super().note(host, event, *facts)
 
     def trigger_of(self, process):
@@ -136,7 +139,7 @@ class HostModel(
             if (
                 free[kind]
                 and run.states == {"waiting"}
-                and not (run.is_testing or self.needs_approval(run))
+                and not (run.is_testing or self.needs_approval(run) or self._is_key_full(run))
             ):
                 since = max(before.get(run, self.now), run.latest, self._rate_surely_allows_at(job))
                 self.free_since[run] = min(since, until)
@@ -156,6 +159,12 @@ class HostModel(
         return self.full_limit(
             run.job, self.job(run.job).keys, run.trigger, self.alive, self.settings
         )
+
+    def _is_key_full(self, run):
+        if not (key := run.options.get("key")):
+            return False
+        rivals = (self.runs[it.run] for it in self.alive if it.job == run.job and it.run)
+        return sum(it.options.get("key") == key for it in rivals) >= run.options.get("per_key", 1)
 
     def _rate_surely_allows_at(self, job):
         if not (rate := rate_of(job.keys)):
@@ -202,6 +211,8 @@ class HostModel(
         self._disturb_slots(job, "edited")
         if job.file is None:
             job.was_cancelled = True
+            if "steps" in before:  # a flow may have ended in that moment
+                self._doubt_health(job)
             for run in self.open_runs(job.name):
                 run.has_lost_its_job = True
                 if run.trigger != "enqueue":
@@ -216,7 +227,8 @@ class HostModel(
 
     def _close_waiting(self, run, state):
         if "waiting" in run.states:
-            run.states, run.ended = run.states - {"waiting"} | {state}, self.now
+            run.states = run.states - {"waiting"} | {state}
+            run.ended = run.ended if run.is_concluded else self.now
 
     # The daemon and the machine
 
@@ -253,7 +265,7 @@ class HostModel(
                 job.is_unsure, job.is_failing = True, None
                 run = self.runs[process.run]
                 if process.outcome != "succeeded" and not run.is_cancelled:
-                    run.states = run.states | {"waiting", state_after(process)}
+                    run.states = run.states | {"waiting", state_after(process)} - {"snoozed"}
                     run.states |= {"skipped"} if process.outcome == "unmet" else set()
                     self._open[run] = None
                     self._doubt_timing(run)
@@ -313,6 +325,8 @@ class HostModel(
     def on_record(self, record):
         run = self.runs.get(record["id"]) or self._add_unasked(record)
         if record["flow"] and not run.flow:
+            if record["flow"] != run.id:  # whose time may have been rounded the other way
+                self.on_record(self.records[record["flow"]])
             self.join_flow(run, record["flow"])
 
     def on_concluded(self, record):
@@ -330,6 +344,8 @@ class HostModel(
             and not (run.slot and state == "missed")
         ):
             run.states, run.is_concluded, run.ended = run.states | {state}, True, self.now
+            if (finished := instant(record["finished"]) - self.offset) < self.now - ROUNDING:
+                run.ended = finished  # before the daemon went down
             if state not in ("skipped", "cancelled"):
                 self._doubt_health(self.job(run.job))
 
@@ -425,12 +441,14 @@ class HostModel(
             is_right = process.is_condition == ("only_if" in self.keys_of(process))
             self.require(is_right, "only_if goes first", what)
         self.require(self.now >= run.earliest - ROUNDING, "a delay holds", what)
+        self.require(not self._is_key_full(run), "per_key", what)
         if job.keys:
             is_over = not process.is_head and self.exceeds_host(process, self.settings)
             self.require(not is_over, "max_running", what)
             limit = self.full_limit(run.job, job.keys, run.trigger, self.alive, self.settings)
             self.require(not limit, limit, what)
             counted = [it for it in self.starts_of[job.name] if it.began > self.clock_stepped]
+            counted = [it for it in counted if it.outcome != "snoozed"]  # which is no attempt
             allowed = self.rate_allows_at(job.keys, counted)
             self.require(self.now >= allowed - ROUNDING, "rate_limit", what)
         if run.trigger in ("enqueue", "backfill") and "warm" not in process.spec:
@@ -473,6 +491,10 @@ class HostModel(
         if group := group_of(job.name):
             may_be_replaced = any(it["overlap"] == "replace" for it in self.job(group).history)
         may_be_replaced |= bool(run.flow and file_of(job.name) in run.flow.stoppable)
+        own_retries = run.options.get(
+            "retries", keys["retries"]
+        )  # within the file's, if it has any
+        keys = keys | run.options | {"retries": min(own_retries, keys["retries"] or own_retries)}
         if process.is_condition and state == "succeeded":
             return
         run.is_testing, run.ended, wait_until = False, self.now, run.wait_until
@@ -483,6 +505,22 @@ class HostModel(
             run.states = {state}
             self.successes[job.name].append(process)
             job.good_slots |= set() if run.flow else {run.as_of}
+        elif state == "snoozed":  # it uses no attempt, and is no failure
+            run.attempts.pop()
+            run.earliest = self.now + process.result
+            run.latest = (
+                run.earliest if self.is_working or self.clock_stepped < process.began else math.inf
+            )
+            run.states = {"cancelled" if run.is_cancelled else "waiting"}
+            run.states |= {"cancelled"} if may_be_replaced else set()
+        elif process.is_condition and state == "lost":  # the job itself has yet to start
+            run.attempts.pop()
+            self._doubt_timing(run)
+            run.states = (
+                {"waiting", "lost", "cancelled"}
+                if run.is_cancelled or may_be_replaced
+                else {"waiting", "lost"}
+            )
         elif process.outcome == "unmet":
             run.states = self._states_after_unmet(run, keys, wait_until)
             run.states |= {"cancelled"} if may_be_replaced or not job.keys else set()
@@ -495,7 +533,11 @@ class HostModel(
             is_final = process.outcome == "failed" and process.exit_code in keys.get(
                 "no_retry_codes", ()
             )
-            if is_final or process.outcome == "bad_result":
+            if (
+                is_final
+                or process.outcome == "bad_result"
+                or (state == "failed" and process.exception)
+            ):
                 run.states = {state} if job.keys else run.states | {state}
             if state == "lost" and "timeout" in process.spec | keys:
                 run.states |= {"timed_out", "waiting"}
@@ -551,6 +593,8 @@ class HostModel(
         """What the end of a run means for its job, and for alerts."""
         if run.states == {"waiting"} or run.trigger == "backfill":
             return
+        for step in job.keys.get("steps", ()) if job.keys and "succeeded" in run.states else ():
+            self.job(step).is_failing = None  # the success of its file ends a step's trouble
         if run.item is not None:  # the items count once, together
             return self._doubt_health(job)
         is_sure = len(run.states) == 1 and job.keys is not None and job.keys is job.file

@@ -5,6 +5,7 @@ import math
 from schedd import NoAnswer, ScheddError
 from tests.simulation.model import schedules
 from tests.simulation.model.common import (
+    EQUAL,
     FAILED,
     OPEN,
 )
@@ -34,14 +35,39 @@ class OperationRules:
             reply, self.job(name).keys is None or ":" in name, f"enqueue {name}"
         ):
             return
+        if items == [EQUAL] and self._meets_its_equal(name, options, reply):
+            return
         holder = self._holder_of(name, options.get("id"))
         detail = f"enqueue {name} answered {reply}, and the key's run is {holder}"
         self.require(reply == holder.id if holder else reply not in self.runs, "keys", detail)
         for run_id in range(reply, reply + len(items)) if reply not in self.runs else ():
             run = self.add(Run(run_id, name, "enqueue", None, options.get("priority", 0)))
-            run.key, run.is_delayed_by_wall_time = options.get("id"), "delay" in options
-            run.data = items[run_id - reply]
-            run.earliest = run.latest = self.now + options.get("delay", -math.inf)
+            run.key, run.is_delayed_by_wall_time = (
+                options.get("id"),
+                bool(options.keys() & {"delay", "debounce"}),
+            )
+            run.data, run.options = items[run_id - reply], options
+            run.earliest = run.latest = self.now + options.get(
+                "delay", options.get("debounce", -math.inf)
+            )
+
+    def _meets_its_equal(self, name, options, reply):
+        equal = [
+            run for run in self.open_runs(name) if run.data == EQUAL and "waiting" in run.states
+        ]
+        run, rule = self.runs.get(reply), "equal runs"
+        if run is None:
+            is_claimed = any("worker" in keys for keys in self.job(name).history)
+            waiting = [it.id for it in equal if not (it.is_testing or it.is_reopened or is_claimed)]
+            self.require(not waiting, rule, f"run {reply} was added while {waiting} waited")
+            return False
+        self.require(run in equal, rule, f"{run} stood for a new one")
+        if "debounce" in options:
+            due = self.now + options["debounce"]
+            run.earliest, run.latest = max(run.earliest, due), max(run.latest, due)
+            run.accidents += bool(run.attempts) and self.clock_stepped > self.began
+            run.is_delayed_by_wall_time = not run.processes
+        return True
 
     def _holder_of(self, name, key):
         runs = (run for run in self.runs.values() if key and (run.job, run.key) == (name, key))

@@ -15,6 +15,7 @@ from tests.simulation.model.common import (
 from tests.simulation.model.facts import (
     state_after,
 )
+from tests.simulation.model.files import file_of
 
 
 class ReportRules:
@@ -76,6 +77,8 @@ class ReportRules:
                 at = max(at, instant(record["created"]) - self.host.offset + ROUNDING)
                 if record["flow"] and record["flow"] != record["id"]:
                     at = self.true_time(record["created"], exact)
+                if record["flow"] == record["id"] and run:  # its flow began as it started
+                    at = began.get(record["id"], at)
                 at = min(at, began.get(record["id"], self.world.now))
                 self.expect(at, APPEARS, self.on_record, record)
             if (
@@ -177,9 +180,33 @@ class ReportRules:
         elif job.is_failing is False and self.is_up and not summary["overdue"]:
             self.require(not summary["trouble"], "a success ends trouble", summary["trouble"])
         if self.is_up:
+            self._check_held_back(job, summary)
             self._check_overdue(job, summary)
             if job.name in self._with_results:
                 self._check_last_results(job)
+
+    def _check_held_back(self, job, summary):
+        records = [it for it in self.records.values() if it["job"] == job.name]
+        records = [it for it in records if it["trigger"] != "backfill"]
+        latest = max(records, key=lambda it: it["id"], default=None)
+        if (
+            latest
+            and latest["held_back"]
+            and job.keys["depends_on"]
+            and not self.runs[latest["id"]].flow.is_retried
+            and not any(
+                it["state"] in OPEN or (it["finished"] or "") > latest["finished"] for it in records
+            )
+        ):
+            self.require(summary["held_back"], "a job that is held back shows", job.name)
+        elif not any(
+            it["held_back"]
+            for it in self.records.values()
+            if it["job"] in (job.name, file_of(job.name))
+        ):
+            self.require(
+                not summary["held_back"], "only a job that is held back shows so", job.name
+            )
 
     def _check_overdue(self, job, summary):
         within = (
