@@ -53,3 +53,29 @@ def test_settings_that_cannot_be_imported_fail_the_run_with_the_cause(site):
     assert (
         "No module named 'site_.setings'" in site.home.result(site.home.enqueue("site"))["reason"]
     )
+
+
+def test_a_fork_shares_no_connection_with_its_parent_or_the_next(site):
+    site.configure_database(CONN_MAX_AGE=None)
+    site.write_job("plain", entrypoint="site_.plain:function", worker="forked")
+    site.start(worker="forked")
+    assert len({sessions(site, "plain") for _ in range(3)}) == 3
+    code = "say(ended(mark.get_result(ended(enqueue_another.enqueue()).return_value)).status)"
+    assert site.web(code) == ["SUCCESSFUL"]
+
+
+def test_runs_that_share_a_worker_outlast_a_database_restart(site):
+    site.configure_database(CONN_MAX_AGE=None)
+    site.start(tasks="site_.own", per_worker=4)
+    code = """
+        from site_.own import note, query
+        handles = [it for number in range(4) for it in (note.enqueue(number), query.enqueue())]
+        results = [query_async.enqueue() for _ in range(4)]
+        say([all(it.result(timeout=100) for it in handles)])
+        say([ended(it).return_value for it in results])
+    """
+    assert site.web(code) == [[True], [True] * 4]
+    site.postgres.stop()
+    site.postgres.start()
+    assert site.web(code) == [[True], [True] * 4]
+    assert {run.attempt for run in site.home.runs("site")} == {1}
