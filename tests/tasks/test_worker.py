@@ -137,7 +137,29 @@ def test_what_is_no_task_of_the_job_fails_at_once_and_keeps_the_worker(home):
     assert client.wait(records[4]["id"], 60)["result"] == 1
 
 
-def test_a_warm_worker_finds_a_task_in_a_new_file(home):
+KINDS = pytest.mark.parametrize("kind", [{}, {"per_worker": 4}, {"worker": "forked"}], ids=str)
+
+
+@KINDS
+def test_tasks_enqueue_and_await_others_in_each_kind_of_worker(home, kind):
+    nesting = """
+@schedd.task(job="shop")
+async def outer(n):
+    run = schedd.current_run()
+    value = await (await echo.using(priority=1).aenqueue((n,))).aresult()
+    return value, run is schedd.current_run() and run.id
+"""
+    shop = deploy(home, "shop.py", SHOP + nesting)
+    home.write_job("shop", tasks="shop", workdir=str(home.path), concurrency=4, **kind)
+    home.start()
+    outer = shop.outer.using(client=schedd.Client(home.path))
+    for _ in range(2):
+        handles = outer.enqueue_many(map(outer.prepare, range(2)))
+        assert [it.result(60) for it in handles] == [((n,), it.id) for n, it in enumerate(handles)]
+
+
+@KINDS
+def test_a_worker_finds_a_task_in_a_new_file(home, kind):
     finder = """
 import pkgutil
 for found in pkgutil.iter_modules(globals().get("__path__", [])):
@@ -147,7 +169,7 @@ for found in pkgutil.iter_modules(globals().get("__path__", [])):
     deploy(home, "app/__init__.py", finder)
     old = deploy(home, "app/old.py", task)
     deploy(home, "shop.py", SHOP)
-    home.write_job("app", tasks=["shop", "app"], workdir=str(home.path))
+    home.write_job("app", tasks=["shop", "app"], workdir=str(home.path), **kind)
     home.start()
     client = schedd.Client(home.path)
     for _ in range(2):
