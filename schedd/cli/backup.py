@@ -69,6 +69,7 @@ def restore_command(file: Path) -> None:
             "SELECT count(*) + (SELECT total(size) FROM intake WHERE request NOTNULL) FROM runs"
             " WHERE trigger = 'enqueue' AND job NOT GLOB '@*' AND state IN"
             " ('waiting', 'ready', 'delayed', 'retrying', 'pending', 'claimed', 'running')"
+            " AND NOT (state = 'running' AND runner ISNULL)"  # a file of steps is not begun again
         )
         with as_owner(instance), _at_rest(instance):
             taken = backup.put_in_place(snapshot, file, live)

@@ -212,7 +212,8 @@ class Execution:
 
     def _take_result(self, ended: AttemptResult, path: str) -> AttemptResult:
         is_wanted = ended.outcome == "succeeded" and not self.is_condition
-        found = result_file.collect(path, self.spec, self.secrets, self.host.mounts, is_wanted)
+        mounts, in_flow = self.host.mounts, bool(self.attempts[0].flow)
+        found = result_file.collect(path, self.spec, self.secrets, mounts, is_wanted, in_flow)
         if isinstance(found, Pending):
             self.pending[ended.run] = found
         return with_result(ended, found, is_wanted) if isinstance(found, Checked) else ended

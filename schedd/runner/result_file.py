@@ -26,7 +26,7 @@ def new_path(spec: Spec, run: int) -> str | None:
 
 
 def collect(
-    path: str, spec: Spec, secrets: Secrets, mounts: Mounts, is_wanted: bool
+    path: str, spec: Spec, secrets: Secrets, mounts: Mounts, is_wanted: bool, in_flow: bool
 ) -> Checked | Pending | None:
     """Read the file if it is wanted, and remove it. What would take long is left pending."""
     uid = spec["credentials"][0] if "credentials" in spec else None
@@ -46,9 +46,8 @@ def collect(
     _remove(path)
     if isinstance(data, Checked):
         return data
-    if secrets.is_cheap_json(data):
-        return check(secrets, data)
-    return Pending(partial(check, secrets, data), True)
+    checking = partial(check, secrets, data, in_flow=in_flow)
+    return checking() if secrets.is_cheap_json(data) else Pending(checking, True)
 
 
 def _read(path: str, uid: int | None) -> bytes | Checked:

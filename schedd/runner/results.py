@@ -25,11 +25,15 @@ class Pending(NamedTuple):
     is_needed: bool  # whether a fault fails the attempt
 
 
-def check(secrets: Secrets, data: bytes) -> Checked:
+def check(secrets: Secrets, data: bytes, *, in_flow: bool) -> Checked:
     try:
-        return Checked(secrets.strict_json(data))
+        text = secrets.strict_json(data)
     except ValueError as error:
         return Checked(None, f"the result is not JSON: {error}")
+    # The steps that follow would take the mask for the value.
+    if in_flow and "***" in text and text != Secrets([]).strict_json(data):
+        return Checked(None, "the result holds the value of a secret, which cannot be passed on")
+    return Checked(text)
 
 
 def with_result(ended: AttemptResult, checked: Checked, is_needed: bool) -> AttemptResult:

@@ -241,16 +241,18 @@ class Worker(Execution):
     def _checked(self, attempt: Attempt, data: bytes) -> str | None:
         """The result to store. One that is large or unfit is None here, and left pending."""
         if len(data) <= _ALWAYS_CHEAP or self.secrets.is_cheap_json(data):
-            text = self.secrets.json(data) if data else None
-            if text or not (data and attempt.flow):
+            if not (data and attempt.flow):
+                return self.secrets.json(data) if data else None
+            if text := check(self.secrets, data, in_flow=True).text:
                 return text
-        self.pending[attempt.run] = Pending(partial(self._check, data), bool(attempt.flow))
+        in_flow = bool(attempt.flow)
+        self.pending[attempt.run] = Pending(partial(self._check, data, in_flow), in_flow)
         return None
 
-    def _check(self, data: bytes) -> Checked:
+    def _check(self, data: bytes, in_flow: bool) -> Checked:
         if data.startswith(UNFIT):
             return Checked(None, self.secrets.reason(self._first_line(data.removeprefix(UNFIT))))
-        return check(self.secrets, data)
+        return check(self.secrets, data, in_flow=in_flow)
 
     def _note(self, text: str) -> None:
         self._log_start()

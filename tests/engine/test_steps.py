@@ -43,7 +43,7 @@ def test_the_data_of_the_first_run_reaches_every_step(host, work):
     host.write("etl", steps={"a": {}, "b": {}}, data={"region": "eu", "size": 1})
     run_flow(host, "--data", '{"size": 2}')
     assert [it.inputs["data"] for it in host.starts] == [{"region": "eu", "size": 2}] * 2
-    assert [it.data["size"] for it in host.starts] == [2, 1]
+    assert [it.data["size"] for it in host.starts] == [2, 2]
 
 
 def test_a_failure_sends_one_alert_and_a_retry_repeats_only_it_and_what_follows(world, host, work):

@@ -88,6 +88,13 @@ def test_secrets_are_masked(run):
     assert "hunter2" not in run("echo $KEY >$SCHEDD_RESULT", **keys).reason
 
 
+def test_a_secret_is_not_passed_on_as_its_mask(run):
+    keys = {"env": {"KEY": "hunter2"}, "masks": ["hunter2"], "flow": FLOW}
+    ended = run('echo "[\\"a $KEY\\"]" >$SCHEDD_RESULT', **keys)
+    assert ended.outcome == "bad_result" and "holds the value of a secret" in ended.reason
+    assert run("""echo '["***"]' >$SCHEDD_RESULT""", **keys).result == '["***"]'
+
+
 def test_root_does_not_read_another_users_file_for_a_job(run, results):
     need_root()
     os.chown(results, NOBODY, NOBODY)

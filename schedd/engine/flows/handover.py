@@ -178,8 +178,7 @@ def _resume(loaded: LoadedFlow, step: Step, opened: OpenRun, reason: str) -> Non
     if run.item is None:
         step.run = run.id
         loaded.save(step)
-        if run.id == flow.id or (node.group == flow.job and not node.parents):
-            run.data = flow.data
+        run.data = loaded.data_for(step.job) or run.data
     if run.state in WAITING:
         engine.store.rewrite(run)
     attempts = [attempt._replace(run=run.id) for attempt in attempts]

@@ -78,6 +78,16 @@ class LoadedFlow:
         self.save(step, result)
         transitions.apply(engine, "conclude", [run], reported=state)
 
+    def data_for(self, name: str) -> str | None:
+        """The flow's data, for the jobs that it starts with and the steps that have its default."""
+        flow, node, jobs = self.flow, self.plan[name], self.engine.jobs
+        if name == flow.job or (node.group == flow.job and not node.parents):
+            return flow.data
+        if node.group != flow.job or node.for_each or not jobs.keys() >= {name, flow.job}:
+            return None
+        default = jobs[flow.job].job.data
+        return flow.data if default is not None and jobs[name].job.data == default else None
+
     def result_of(self, name: str) -> Iterator[str]:
         return result_of(self.engine, self.flow.id, name, self.steps[name].items > 0)
 

@@ -206,7 +206,7 @@ def _start(loaded: LoadedFlow, step: Step) -> None:
         if run.id == flow.id:
             run.data = flow.data
         return steering.retry_run(engine, run)
-    data = flow.data if node.group == flow.job and not node.parents else None
+    data = loaded.data_for(step.job)
     if node.approve and not step.is_approved:
         step.run = (run := loaded.hold(step, data)).id
         _ask_for_approval(loaded, run)
