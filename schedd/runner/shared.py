@@ -178,7 +178,9 @@ class SharedWorker(Worker):
 
     def _give_no_more(self, run: _Run) -> None:
         self._read_reports()
-        if self._is_going(run) and not self.retired:
+        if self._is_going(run) and run.has_returned:
+            self.retired = True  # its end says that encoding the result hung
+        elif self._is_going(run):
             self._retire_for(run.attempt.run, "a run does not stop when it is told to")
             self._pass_on()
 
@@ -286,7 +288,7 @@ class SharedWorker(Worker):
         code, attempt = int(status) & 255, run.attempt
         finished = max(run.started, min(int(at) / 1e6, now))
         ended = AttemptResult(attempt.run, "succeeded", run.started, finished, code)
-        if run.stop:
+        if run.stop and not run.has_returned:
             ended = _stopped(ended._replace(exit_code=None), run.stop)
         elif failure.startswith(SNOOZED):
             ended = snoozed(ended._replace(outcome="failed"), failure.removeprefix(SNOOZED))

@@ -14,12 +14,14 @@ def runner(scratch):
     assert "Traceback" not in driver.errors()
 
 
-@pytest.fixture(params=["fresh", "warm"])
+@pytest.fixture(params=["fresh", "warm", "shared"])
 def call(request, runner):
     def call(source, entrypoint="app:main", **keys):
         (runner.path / "app.py").write_text(textwrap.dedent(source))
-        if request.param == "warm":
+        if request.param != "fresh":
             keys["warm"] = "digest"
+        if request.param == "shared":
+            keys["per_worker"] = 2
         return runner.run(entrypoint=entrypoint, **keys)
 
     return call

@@ -118,3 +118,19 @@ def test_a_run_that_crashes_its_worker_costs_the_others_nothing(home):
     home.start()
     runs = [home.enqueue("a") for _ in range(6)]
     assert [run for run in runs if home.result(run)["state"] != "succeeded"] == [3]
+
+
+def test_one_worker_has_both_kinds_of_task_at_once(home):
+    (home.path / "app.py").write_text(
+        "import asyncio, os, threading, schedd\n"
+        "met = threading.Barrier(2)\n"
+        "def where(): return [os.getpid(), threading.current_thread().name == 'MainThread']\n"
+        "@schedd.task(job='a')\ndef plain():\n met.wait(60)\n return where()\n"
+        "@schedd.task(job='a')\nasync def awaited():\n"
+        " await asyncio.to_thread(met.wait, 60)\n return where()\n"
+    )
+    home.write_job("a", tasks="app", per_worker=2, workdir=str(home.path))
+    home.start()
+    runs = [home.enqueue("a", {"task": f"app.{name}"}) for name in ("plain", "awaited")]
+    (pid, on_loop), other = (json.loads(home.result(run)["result"]) for run in runs)
+    assert (on_loop, other) == (False, [pid, True])

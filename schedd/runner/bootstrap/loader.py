@@ -26,6 +26,7 @@ def _start(orders: "BinaryIO") -> None:
     own_builtins = {**vars(builtins), "__import__": load}
     settings = marshal.load(orders)
     sys.argv[:] = [settings["entrypoint"], *(settings["args"] or ())]
+    load("entrypoint", level=1)  # first, since it notes which modules Python itself has loaded
     load(settings["kind"].replace("forked", "fresh"), level=1).serve(settings, orders)
 
 
