@@ -16,7 +16,7 @@ from schedd.cli import approval, dry_run
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
 from schedd.config import folder
-from schedd.config.data import check_data, merge_data
+from schedd.config.data import check_data
 from schedd.config.followers import has_followers
 from schedd.config.job import Job
 from schedd.config.load import load_jobs, load_named
@@ -110,7 +110,7 @@ def _run_alone(
     with Preparer(instance) as preparer:
         account = _account_of(preparer, request, job)
         built = preparer.spec(job, account)
-    data = merge_data(job.data, request.data)
+    data = job.data_of(request.data)
     is_in_flow = bool(job.step_of or job.depends_on) or has_followers(
         instance, job, request.settings
     )
@@ -133,7 +133,7 @@ def _run_alone(
         else:
             spool.give_result_folder(built, account)
         if is_in_flow:
-            flow_data = merge_data(head.data, None if job.for_each else request.data)
+            flow_data = head.data_of(None if job.for_each else request.data)
             inputs = f'{{"data": {flow_data or "null"}, "results": {results or "{}"}}}\n'
             scratch = spool.scratch("0", account)
             paths = FlowPaths("0", scratch, spool.inputs_now("0", job.name, account, [inputs]))
@@ -211,7 +211,7 @@ def _show_flow(request: _Request, as_json: bool) -> None:
             launch: dry_run.Plan | str = "it is skipped, since it has enabled = false"
             if step.enabled:
                 account = _account_of(preparer, request, step)
-                data = merge_data(step.data, None if step.depends_on else request.data)
+                data = step.data_of(None if step.depends_on else request.data)
                 try:
                     built = preparer.spec(step, account)
                     launch = dry_run.job_plan(instance, step, account, built, data)

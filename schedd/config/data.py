@@ -76,6 +76,11 @@ def _check_nesting(text: str, value: object) -> None:
         raise InvalidRequest(_TOO_DEEP)
 
 
+def names_a_task(data: str | None) -> bool:
+    value = json.loads(data or "null")
+    return isinstance(value, dict) and "task" in value
+
+
 def merge_data(job_data: str | None, run_data: str | None) -> str | None:
     """A run's data replaces the job's, or goes over it when both are tables."""
     if job_data is None or run_data is None:

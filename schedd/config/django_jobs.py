@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config.job import Job
+from schedd.config.job import DJANGO_TASKS, Job
 
 SWEEPER = "outbox"
-_SERVE = "schedd.django.worker:run"
 _SWEEP = "schedd.django.sweep:sweep"
 _SWEEP_TIMEOUT = 600.0
 _INHERITED = (
@@ -25,7 +24,7 @@ def serves_tasks(table: Mapping[str, Any]) -> bool:
 
 def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:
     """The table of a file that serves tasks, with the keys that it implies."""
-    return table if "tasks" in table else {"entrypoint": _SERVE, "worker": "warm", **table}
+    return table if "tasks" in table else {"entrypoint": DJANGO_TASKS, "worker": "warm", **table}
 
 
 def admit_own_user(values: dict[str, Any]) -> None:

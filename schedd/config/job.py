@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfoNotFoundError
 
 from schedd.config import job_kinds, kinds
+from schedd.config.data import merge_data, names_a_task
 from schedd.config.kinds import choice, duration, integer, several, size
 from schedd.config.record import Kind, Record, key
 from schedd.config.zones import named_zone
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DJANGO_TASKS = "schedd.django.worker:run"  # the entrypoint of a job that serves only those
 
 _what = functools.partial(key, topic="What to run")
 _when = functools.partial(key, topic="When", place="flow")
@@ -381,6 +383,11 @@ class Job(Record):
         if own.retries is None:
             return self.retries
         return min(own.retries, self.values.get("retries", own.retries))
+
+    def data_of(self, own: str | None) -> str | None:
+        """What a run with this data is given. A call never gets the arguments of the job's own."""
+        serves_tasks = self.data and (self.tasks or self.entrypoint == DJANGO_TASKS)
+        return own if serves_tasks and names_a_task(own) else merge_data(self.data, own)
 
     def timeout_of(self, own: "Options") -> float | None:
         return min(filter(None, (own.timeout, self.timeout)), default=None)

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from schedd.config.data import merge_data
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control import trial_attempt
@@ -143,7 +142,7 @@ class Trial:
         assert job is not None
         slot, previous_slot, flow = self._engine.context(job, run)
         assert flow is not None
-        data = merge_data(job.data, run.data)
+        data = job.data_of(run.data)
         try:
             paths = self._paths.get(job.name) or self._make_paths(flow, job.name, account)
             attempt = Attempt(_FIRST_ID + run.id, run.attempt, slot, data, previous_slot, paths)

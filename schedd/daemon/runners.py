@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from schedd.config.data import merge_data
 from schedd.daemon.enqueuers import Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
@@ -121,7 +120,7 @@ class Runners:
             return  # it died after the claim, and its recovery has taken these runs back
         attempts, flows, told = [], {}, None
         for run in runs:
-            data = merge_data(job.data, run.data)
+            data = job.data_of(run.data)
             timeout = job.timeout_of(run.own) if run.options and run.own.timeout else None
             if not (run.slot or run.flow or run.as_of):  # spares a queue's batches
                 attempts.append(protocol.Attempt(run.id, run.attempt, "", data, "", None, timeout))

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 
-from schedd.config.data import merge_data
 from schedd.config.job import Job
 from schedd.engine import plans
 from schedd.engine.actions import RunContext
@@ -35,8 +34,8 @@ def inputs(engine: EngineState, flow: Flow, name: str) -> Iterator[str]:
     """The JSON text of a step's inputs, in pieces."""
     flows, group = engine.store.flows, flow.nodes[name].group
     source = step.source if (step := flows.step(flow.id, name)) else ""
-    own_data = entry.job.data if (entry := engine.jobs.get(source)) else None
-    data = merge_data(own_data, flow.data if source == flow.job else None)
+    given = flow.data if source == flow.job else None
+    data = entry.job.data_of(given) if (entry := engine.jobs.get(source)) else given
     earlier = plans.ancestors(flow.nodes, name)
     outside, successes = flows.outside_results(flow.id), flows.successes(flow.id)
     results: dict[str, str | None] = {}  # None is for one that is yet to be read
