@@ -23,7 +23,8 @@ def run_here(spec: Spec, attempt: Attempt, hold: int | None = None) -> AttemptRe
     The job's process is named in the open file `hold` before it begins.
     """
     spec = spec.copy()
-    spec.pop("warm", None)
+    if "per_worker" not in spec:  # whose threads and shared environment a trial must meet too
+        spec.pop("warm", None)
     spec.pop("forks", None)
     attempt = Attempt(*json.loads(json.dumps(attempt)))  # plain values, as a runner is sent
     in_scope = _run_in_scope(spec, attempt, hold) if limits_of(spec) else None
@@ -96,6 +97,9 @@ class _Foreground:
         try:
             self._gates.add(None, spec, [attempt])
             while not self._result:
+                self._loop.turn()
+            self._gates.pool.retire_all()
+            while "per_worker" in spec and self._host.children:
                 self._loop.turn()
             return self._result
         finally:

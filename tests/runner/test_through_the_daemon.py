@@ -134,3 +134,28 @@ def test_one_worker_has_both_kinds_of_task_at_once(home):
     runs = [home.enqueue("a", {"task": f"app.{name}"}) for name in ("plain", "awaited")]
     (pid, on_loop), other = (json.loads(home.result(run)["result"]) for run in runs)
     assert (on_loop, other) == (False, [pid, True])
+
+
+def test_run_once_meets_the_threads_that_the_daemon_would_use(home):
+    (home.path / "app.py").write_text(
+        "import os, threading\ndef main(run):\n"
+        " os.system('echo raw')\n print(threading.current_thread() is threading.main_thread())"
+    )
+    home.write_job("a", **WARM, per_worker=2, workdir=str(home.path))
+    assert sorted(home.run("run-once", "a").stdout.split()) == ["False", "raw"]
+
+
+@pytest.mark.parametrize("keys", [{"per_worker": 4}, {"worker": "forked"}])
+def test_the_items_of_a_flow_go_with_other_kinds_of_worker(home, keys):
+    (home.path / "app.py").write_text(
+        "def numbers(run): return [*range(9)]\ndef main(run): return run.data * 2\n"
+        "def total(run): assert run.inputs['results']['each'] == [*range(0, 18, 2)]"
+    )
+    steps = {
+        "list": {"entrypoint": "app:numbers"},
+        "each": {**WARM, **keys, "for_each": "list"},
+        "total": {"entrypoint": "app:total"},
+    }
+    home.write_job("a", workdir=str(home.path), steps=steps)
+    home.start()
+    assert home.result(home.ask("trigger", job="a"))["state"] == "succeeded"
