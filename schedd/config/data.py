@@ -76,16 +76,17 @@ def _check_nesting(text: str, value: object) -> None:
         raise InvalidRequest(_TOO_DEEP)
 
 
-def names_a_task(data: str | None) -> bool:
-    value = json.loads(data or "null")
-    return isinstance(value, dict) and "task" in value
+def merge_data(job_data: str | None, run_data: str | None, *, is_call: bool = False) -> str | None:
+    """A run's data replaces the job's, or goes over it when both are tables.
 
-
-def merge_data(job_data: str | None, run_data: str | None) -> str | None:
-    """A run's data replaces the job's, or goes over it when both are tables."""
+    With `is_call`, a run that names its task gets none of the arguments in the job's data.
+    """
     if job_data is None or run_data is None:
         return job_data if run_data is None else run_data
     if job_data.startswith("{") and run_data.lstrip().startswith("{"):
-        merged = json.dumps(json.loads(job_data) | json.loads(run_data), ensure_ascii=False)
+        usual, own = json.loads(job_data), json.loads(run_data)
+        if is_call and "task" in own:
+            usual = {name: it for name, it in usual.items() if name not in ("args", "kwargs")}
+        merged = json.dumps(usual | own, ensure_ascii=False)
         return merged.encode(errors="backslashreplace").decode()  # half a pair stays an escape
     return run_data

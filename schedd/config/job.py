@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfoNotFoundError
 
 from schedd.config import job_kinds, kinds
-from schedd.config.data import merge_data, names_a_task
+from schedd.config.data import merge_data
 from schedd.config.kinds import choice, duration, integer, several, size
 from schedd.config.record import Kind, Record, key
 from schedd.config.zones import named_zone
@@ -385,9 +385,11 @@ class Job(Record):
         return min(own.retries, self.values.get("retries", own.retries))
 
     def data_of(self, own: str | None) -> str | None:
-        """What a run with this data is given. A call never gets the arguments of the job's own."""
-        serves_tasks = self.data and (self.tasks or self.entrypoint == DJANGO_TASKS)
-        return own if serves_tasks and names_a_task(own) else merge_data(self.data, own)
+        """What a run with this data is given."""
+        if self.data is None:
+            return own
+        is_call = bool(self.tasks) or self.entrypoint == DJANGO_TASKS
+        return merge_data(self.data, own, is_call=is_call)
 
     def timeout_of(self, own: "Options") -> float | None:
         return min(filter(None, (own.timeout, self.timeout)), default=None)

@@ -6,7 +6,7 @@ import pytest
 
 from schedd.config.job import DJANGO_TASKS, Job
 
-NIGHTLY = {"task": "shop.purge", "args": ["all"]}
+NIGHTLY = {"task": "shop.purge", "args": ["all"], "region": "eu"}
 
 
 def data_of(keys, own):
@@ -16,10 +16,10 @@ def data_of(keys, own):
 
 @pytest.mark.parametrize("keys", [{"tasks": ["shop"]}, {"entrypoint": DJANGO_TASKS}], ids=str)
 def test_a_call_gets_no_arguments_from_the_jobs_own(keys):
-    assert data_of(keys, {"task": "shop.mail"}) == {"task": "shop.mail"}
-    assert data_of(keys, {"args": [7]}) == {"task": "shop.purge", "args": [7]}
+    assert data_of(keys, {"task": "shop.mail"}) == {"task": "shop.mail", "region": "eu"}
+    assert data_of(keys, {"args": [7]}) == NIGHTLY | {"args": [7]}
     assert data_of(keys, None) == NIGHTLY
 
 
 def test_for_another_job_task_is_a_field_like_any_other():
-    assert data_of({"command": "true"}, {"task": "x"}) == {"task": "x", "args": ["all"]}
+    assert data_of({"command": "true"}, {"task": "x"}) == NIGHTLY | {"task": "x"}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from schedd.control.connection import Connection
 from schedd.control.reports.unstored import Unstored
-from schedd.errors import DaemonDown, ScheddError
+from schedd.errors import DaemonDown, PermissionDenied, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
 from schedd.model import AttemptRecord, Flow, JobState, RunRecord, Step
@@ -195,7 +195,7 @@ def require_access(instance: Instance, path: os.PathLike[str], what: str) -> Non
     except PermissionError:
         is_allowed = False
     if not is_allowed:
-        raise ScheddError(
+        raise PermissionDenied(
             f"You (uid {os.geteuid()}) may not read the {what} of {instance.label}. Run this as "
             "the daemon's user, with sudo if that is root."
         )
