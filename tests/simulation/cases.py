@@ -278,7 +278,8 @@ class _Draw:
     def backfill(self):
         options = {"all": True, "parallel": self.pick(2, 3)}
         options = {name: value for name, value in options.items() if self.random.random() < 0.4}
-        return self.job, self.time(1, 1, 20, 100), self.time(15, 60), options
+        scheduled = (job for job in (self.job, *self.jobs) if "schedule" in self.files[job])
+        return next(scheduled, self.job), self.time(1, 1, 20, 100), self.time(15, 60), options
 
     def enqueue(self):
         options = {"count": 4, "delay": self.time(2, 15), "priority": self.pick(-1, 5)}

@@ -276,7 +276,8 @@ class Player:
         self._note("cancelled_job", job, self._steer("cancel", job))
 
     def cancel_run(self, job, back):
-        if run := self._run_of(job, back):
+        going = [run for run in self._runs_of(None) if run["activity"]]  # files of steps
+        if run := going[-1] if going and back == 1 else self._run_of(job, back):
             self._note("cancelled_run", run, self._attempt("cancel", run["id"]))
 
     def retry(self, job):

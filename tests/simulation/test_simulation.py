@@ -73,3 +73,11 @@ def test_one_host_carries_flows_on(seeds):
 def test_a_cluster_keeps_the_promises(server, seeds):
     for seed in seeds:
         check(cases.draw_case(seed, hosts=2 + seed % 2), server)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(10, 1000), 10)
+def test_a_cluster_carries_flows_on(server, seeds):
+    for seed in seeds:
+        check(cases.draw_flows(seed, hosts=2 + seed % 2), server)
