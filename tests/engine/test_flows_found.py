@@ -74,3 +74,13 @@ def test_a_flow_that_succeeds_makes_way_for_the_next_with_its_key(host, work):
     host.enqueue("etl", 3, key="shop-7")
     host.run_for(10)
     assert host.started("etl:load") == [0.5, 1.5, 2.5]
+
+
+def test_with_the_daemon_down_a_flow_that_has_ended_does_not_count_as_waiting(host, work):
+    host.write("dump")
+    host.write("etl", depends_on=["dump"], steps={"load": {}})
+    host.enqueue("dump", 2)
+    host.run_for(1.5)
+    host.kill()
+    host.run_for(5)
+    assert (states(host, "etl"), host.job("etl")["waiting"]) == (["succeeded"], 0)

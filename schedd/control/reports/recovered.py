@@ -91,13 +91,15 @@ def _carry_flows_on(
     def states() -> dict[str, JobState]:
         return {it.name: JobState(*astuple(it)) for it in map(engine.job_state, names) if it}
 
-    states_before, totals_before = states(), Counter(store.totals)
+    states_before = states()
     for _ in names:  # one round may end a step, and so call for another
         engine.advance_flows(sys.maxsize)
-    with_new = {run.job for run in store.select("id >= ?", first_new)}
-    totals = {
-        key: (totals_before if key[0] in with_new else store.totals)[key] for key in store.totals
-    }
+    new, totals = store.select("id >= ?", first_new), Counter(store.totals)
+    for run in new:
+        totals.subtract(
+            (run.job, it) for it in ((run.state, "kept") if run.state in FINAL else ("open",))
+        )
+    with_new = {run.job for run in new}
     after = (states_before[name] if name in with_new else it for name, it in states().items())
     reader.assume_states(database, after, totals)
 
