@@ -93,7 +93,10 @@ class JoinRules:
                 "independent flows stay apart",
                 what,
             )
-            for parent in leaders if not any(it.is_retried for it, _ in used.values()) else ():
+            # A triggered run stands in for a slot, which may still get a round of its own.
+            has_stand_in = any(paces.values()) and not all(slots.values())
+            is_retried = any(it.is_retried for it, _ in used.values())
+            for parent in () if has_stand_in or is_retried else leaders:
                 other = self.used.setdefault((name, parent, used[parent][0]), flow)
                 self.require(
                     other is flow, "a child runs once a round", f"{what}, as in flow {other.id}"
