@@ -26,7 +26,7 @@ from schedd.cluster.messages import (
 )
 from schedd.cluster.replication import Replication
 from schedd.config import kinds
-from schedd.config.enqueue import check_enqueue, check_options, check_unique
+from schedd.config.enqueue import MERGED, check_enqueue, check_options, check_unique
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
@@ -283,9 +283,7 @@ class Queue:
                 twin.due = run.due
                 later = Reported(twin, "retrying" if twin.attempt else "delayed")
                 self._engine.import_runs([later], "cluster")
-            self._engine.give_up(
-                run, "skip", f"merged into run {twin.id}, which is equal", "cluster"
-            )
+            self._engine.give_up(run, "skip", MERGED.format(twin.id), "cluster")
         if run.id in self.twins:
             self.twins[run.id] = twin.id
 

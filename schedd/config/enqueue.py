@@ -10,6 +10,7 @@ from schedd.model import Options
 MAX_PRIORITY = 2**31 - 1
 LONGEST_KEY = 1000
 KEY_OF_ANOTHER_USER = "another user's run has this id"
+MERGED = "merged into run {}, which is equal"
 _LONGEST_DELAY = 100 * 365 * 86400
 
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from schedd.control import actions, queue
+from schedd.control.connection import Connection
 from schedd.control.queue import Report
 from schedd.control.session import Session
 from schedd.instance import Instance
@@ -25,6 +26,10 @@ class Link:
         self.instance, self._patience = instance, patience
         self._idle: list[Session] = []
         self._pid = os.getpid()
+
+    def connect(self, seconds: float) -> Connection:
+        """A blocking connection of the caller's own, with no waiting for a daemon that is away."""
+        return Connection(self.instance, seconds)
 
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
         """Lend a session that nobody else is using."""

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from schedd.client import STAND_INS
 from schedd.config.enqueue import KEY_OF_ANOTHER_USER
 from schedd.control.connection import Connection
+from schedd.control.links import Link
 from schedd.errors import DaemonDown, PermissionDenied
 from schedd.instance import locate
 
@@ -15,8 +17,9 @@ _SECONDS = 15.0
 def connect(seconds: float = _SECONDS) -> Connection:
     """Raises DaemonDown for whatever keeps this process from the daemon."""
     instance = locate()
+    link = STAND_INS[-1](False) if STAND_INS else Link(instance, 0)
     try:
-        return Connection(instance, seconds)
+        return link.connect(seconds)
     except (OSError, PermissionDenied) as error:
         raise DaemonDown(f"The daemon of {instance.label} cannot be reached: {error}") from None
 

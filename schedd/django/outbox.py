@@ -16,6 +16,7 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
+from schedd.client import STAND_INS
 from schedd.config.enqueue import check_enqueue, check_options
 from schedd.control.connection import Connection
 from schedd.django import link, options
@@ -75,6 +76,13 @@ def _has_transaction(connection: Any) -> bool:
     return bool(connection.in_atomic_block or is_manual)
 
 
+def _has_yet_to_commit(connection: Any) -> bool:
+    """A TestCase never commits. Only captured tasks, which run in its process, can see its rows."""
+    if STAND_INS and connection.in_atomic_block:
+        return not all(getattr(it, "_from_testcase", False) for it in connection.atomic_blocks)
+    return _has_transaction(connection)
+
+
 def _is_managed_by_hand(database: str) -> bool:
     connection = db.connections[database]
     return _has_transaction(connection) and not connection.in_atomic_block
@@ -82,9 +90,9 @@ def _is_managed_by_hand(database: str) -> bool:
 
 def _after_commit(databases: list[str], entry_id: str) -> None:
     """Raises nothing: the caller's work is committed, and the entry is safe."""
-    if any(_has_transaction(db.connections[database]) for database in databases):
+    if any(_has_yet_to_commit(db.connections[database]) for database in databases):
         return  # the last to commit calls this again
-    if _retrier.takes_over():
+    if not STAND_INS and _retrier.takes_over():
         return
     try:
         with link.connect(_COMMIT_SECONDS) as daemon:

@@ -107,11 +107,13 @@ def _task_of(entry: Entry) -> Any:
 
 def _attempt(entry: Entry, task: Any) -> object:
     sender, attempts = type(task.get_backend()), entry.tries
-    started = results.result_of(entry, task)
+    started, has_returned = results.result_of(entry, task), False
     try:
         api.signals.task_started.send(sender, task_result=started)
         context = [api.TaskContext(task_result=started)] * task.takes_context
-        value = api.normalize_json(task.call(*context, *started.args, **started.kwargs))
+        returned = task.call(*context, *started.args, **started.kwargs)
+        has_returned = True
+        value = api.normalize_json(returned)
         entry.result = json.dumps(value)
     except Snooze:
         entry.attempts = json.dumps(attempts[:-1])
@@ -123,6 +125,8 @@ def _attempt(entry: Entry, task: Any) -> object:
         entry.attempts, entry.state = json.dumps(attempts), State.FAILED
         _store(entry, State.UNSETTLED)
         _announce_end(sender, entry, task)
+        if has_returned and isinstance(error, Exception):  # a retry would do the work again
+            raise CannotRun(f"the task has run, but its result is not JSON: {error}") from error
         raise
     entry.state = State.SUCCEEDED
     _store(entry, State.SUCCEEDED)

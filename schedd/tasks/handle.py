@@ -38,6 +38,18 @@ def requests_of(client: Client | AsyncClient | None, is_async: bool) -> Requests
     return Requests(client._place, is_async)
 
 
+def _twin_of(record: Record) -> int | None:
+    """The run that a cluster found to stand for this one, after it had been accepted."""
+    if record["state"] != "skipped":
+        return None
+    import re
+
+    from schedd.config.enqueue import MERGED
+
+    found = re.fullmatch(MERGED.format(r"(\d+)"), record["reason"] or "")
+    return int(found[1]) if found else None
+
+
 class Handle(Generic[R]):
     """A run of a task whose result is R. With `task`, a job and a name, no other run is found."""
 
@@ -89,6 +101,8 @@ class Handle(Generic[R]):
         if self._task:
             await self._record(requests)
         record = await requests.wait(self.id, timeout)
+        if twin := _twin_of(record):
+            record = await requests.wait(twin, timeout)
         if record["state"] != "succeeded":
             raise TaskFailed(record)
         value: Any = decode(record["result"])

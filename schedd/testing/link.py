@@ -28,6 +28,9 @@ class CapturedLink(Link):
         super().__init__(SYSTEM, 0)
         self._queue, self._is_async = queue, is_async
 
+    def connect(self, seconds: float) -> Connection:
+        return _Connection(self._queue)
+
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
         return await work(_Session(self._queue))
 
@@ -87,6 +90,9 @@ class _Connection(Connection):
         if name not in _OPERATIONS:
             raise Unavailable(_ONLY)
         return getattr(self, name)(**_OPERATIONS[name].check(parse(frame(arguments))))
+
+    def close(self) -> None:
+        pass
 
     def get_runs(self, *, ids: list[int]) -> list[Report | None]:
         return [_report(run) if run else None for run in map(self._queue.get, ids)]
@@ -160,6 +166,8 @@ def _report(run: CapturedRun) -> Report:
         "task": run.task,
         "state": run.state,
         "attempt": run.attempt,
+        "attempts": [],
+        "finished": None,
         "priority": run.priority,
         "key": run.given_id,
         "limit_key": run.key,

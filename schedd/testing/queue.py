@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 from schedd.config.enqueue import EnqueueRequest
@@ -47,17 +48,20 @@ class CapturedRun:
     @property
     def args(self) -> list[Any]:
         """Those arguments of a task that have no name."""
-        return list(codec.decode(self.data["args"]))
+        return list(self._decode(self.data["args"]))
 
     @property
     def kwargs(self) -> dict[str, Any]:
         """A task's arguments by name, however they were passed."""
-        return {name: codec.decode(value) for name, value in self.data["kwargs"].items()}
+        return {name: self._decode(value) for name, value in self.data["kwargs"].items()}
 
     @property
     def result(self) -> Any:
         value = json.loads(self.stored_result or "null")
-        return codec.decode(value) if self.task else value
+        return self._decode(value)
+
+    def _decode(self, value: Any) -> Any:
+        return codec.decode(value) if self.task and not _is_djangos(self) else value
 
 
 class Queue:
@@ -118,7 +122,7 @@ class Queue:
 
     def can_serve(self, run: CapturedRun) -> bool:
         has_code = run.job in self._entrypoints or any(job == run.job for job, _ in REGISTRY)
-        return run.state == "waiting" and has_code
+        return run.state == "waiting" and (has_code or _is_djangos(run))
 
     async def serve(self, run: CapturedRun, is_async: bool) -> bool:
         """Make a run's attempts, until it ends or snoozes. False if it does not wait any more."""
@@ -133,7 +137,10 @@ class Queue:
             except Snooze as snooze:
                 run.state, run.attempt = "waiting", run.attempt - 1
                 run.due = time.time() + snooze.seconds
-            except Exception as error:
+            except (Exception, SystemExit) as error:
+                if isinstance(error, SystemExit) and error.code in (None, 0):
+                    run.state = "succeeded"
+                    break
                 run.error = error
                 if isinstance(error, CannotRun) or run.attempt > (run.options.retries or 0):
                     run.state = "failed"
@@ -146,7 +153,8 @@ class Queue:
 
     async def _call(self, run: CapturedRun, is_async: bool) -> object:
         argument = make_run(run.data, job=run.job, id=run.id, attempt=run.attempt)
-        function = self._entrypoints.get(run.job) or Dispatcher(run.job).resolve(argument)
+        fallback = import_module("schedd.django.worker").run if _is_djangos(run) else None
+        function = self._entrypoints.get(run.job) or Dispatcher(run.job, fallback).resolve(argument)
         arguments: list[Any] = [argument] * _needs_argument(function)
         # As in a worker, a plain function has no running loop about it.
         if is_async:
@@ -160,6 +168,10 @@ class Queue:
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(_complete, function, arguments).result()
         return _complete(function, arguments)
+
+
+def _is_djangos(run: CapturedRun) -> bool:
+    return run.task is not None and "outbox" in run.data
 
 
 def _needs_argument(function: Callable[..., object]) -> bool:

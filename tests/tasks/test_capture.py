@@ -7,12 +7,14 @@ import textwrap
 import time
 from datetime import date
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
 import schedd
+from schedd.config.enqueue import MERGED
 from schedd.control.connection import MAX_ITEMS
-from schedd.testing import capture, make_run
+from schedd.testing import capture, link, make_run
 
 
 @schedd.task(job="captured", priority=2)
@@ -185,8 +187,66 @@ def test_importing_the_clients_and_the_decorator_loads_next_to_nothing():
         import sys
         before = set(sys.modules)
         from schedd import AsyncClient, Client, Handle, task
-        task(job="shop", timeout="1m")(lambda: None)
+        task(job="shop", name="nothing", timeout="1m")(lambda: None)
         print(*set(sys.modules) - before)
     """).split()
     others = {name for name in loaded if name.partition(".")[0] != "schedd"}
     assert others <= {"__future__", "contextvars", "_contextvars"}
+
+
+def test_many_calls_have_their_own_options_over_those_of_the_batch(queue):
+    calls = [total.prepare(1), total.using(delay="1h", priority=9).prepare(2), total.prepare(3)]
+    for task, priority, key in (total, 2, None), (total.using(priority=5, key="k"), 5, "k"):
+        runs = [queue.get(handle.id) for handle in task.enqueue_many(calls)]
+        assert [(it.kwargs["price"], it.priority, bool(it.due), it.key) for it in runs] == [
+            (1, priority, False, key),
+            (2, 9, True, key),
+            (3, priority, False, key),
+        ]
+    once = total.using(unique=True)
+    assert once.enqueue_many([total.prepare(7)])[0].id == once.enqueue(7).id
+
+
+def test_an_id_belongs_to_its_task(queue):
+    first, second = total.using(id="order-7").enqueue(5), flaky.using(id="order-7").enqueue(0)
+    assert (first.result(), second.result()) == (5, None)
+    again, new = total.enqueue_many(total.using(id=f"order-{n}").prepare(n) for n in (7, 8))
+    assert (again.id, new.result()) == (first.id, 8)
+
+
+def test_no_task_runs_in_place_of_another_with_the_same_automatic_name(queue):
+    def returning(value):
+        return lambda: value
+
+    with pytest.raises(ValueError, match=r"functools\.wraps"):
+        exec("task(job='captured')(returning(1))", {"task": schedd.task, "returning": returning})
+    one, two = (schedd.task(job="captured")(returning(n)) for n in (1, 2))
+    with pytest.raises(ValueError, match="name="):
+        one.enqueue()
+    assert two.enqueue().result() == 2
+
+
+def test_the_bare_decorator_asks_for_a_job():
+    with pytest.raises(TypeError, match="'job'"):
+        schedd.task(print)
+
+
+def test_a_uuid_is_a_key(queue):
+    total.using(key=lambda *_: UUID(int=1)).enqueue(1)
+    assert queue.runs[0].key == str(UUID(int=1))
+
+
+def test_an_exit_ends_the_run_and_not_the_test(queue):
+    leave = schedd.task(job="captured", name="leave")(lambda status: sys.exit(status))
+    handles = leave.enqueue(0), leave.enqueue(3)
+    queue.drain(raises=False)
+    assert [handle.state() for handle in handles] == ["succeeded", "failed"]
+
+
+def test_a_run_that_a_cluster_has_merged_has_the_result_of_its_twin(queue, monkeypatch):
+    twin, merged = total.enqueue(5), total.enqueue(0)
+    skipped, report = {"state": "skipped", "reason": MERGED.format(twin.id)}, link._report
+    monkeypatch.setattr(
+        link, "_report", lambda run: report(run) | (skipped if run.id == merged.id else {})
+    )
+    assert merged.result() == 5

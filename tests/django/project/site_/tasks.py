@@ -87,5 +87,11 @@ def outlast_database():
     return {"done": True}
 
 
+@task
+def return_a_set():
+    write("a set")
+    return {1}
+
+
 def undecorated():
     write("undecorated")
