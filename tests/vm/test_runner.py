@@ -60,6 +60,22 @@ def test_limits_and_figures(vm):
     assert cgroups.startswith("/sys/fs/cgroup/system.slice/schedd-runner-")
 
 
+def test_each_forked_run_has_a_cgroup_and_a_limit_of_its_own(vm):
+    source = "def main(run):\n    b'x' * run.data\n    return open('/proc/self/cgroup').read()\n"
+    vm.put("/srv/forked/app.py", source)
+    first, hog, second = drive(
+        vm,
+        """
+        runner = Driver(home)
+        keys = dict(entrypoint="app:main", forks="1", workdir="/srv/forked", memory_max=50_000_000)
+        answer(*[runner.run(data=size, **keys) for size in ("1", "300000000", "1")])
+        """,
+    )
+    assert hog["reason"] == "killed: out of memory (limit 50MB)"
+    assert first["outcome"] == second["outcome"] == "succeeded"
+    assert "/run-" in first["result"] and first["result"] != second["result"]
+
+
 def test_a_cgroup_holds_what_has_shed_every_other_trace(vm):
     result, left = drive(
         vm,

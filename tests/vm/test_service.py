@@ -53,6 +53,26 @@ def test_a_dropped_in_job_runs_as_its_user_and_as_under_cron(vm):
     assert ".scope" in vm.output("cat /srv/cgroup")
 
 
+def test_a_flow_passes_files_and_results_between_users_under_the_service(vm):
+    start(vm)
+    steps = {
+        "make": {"command": "echo made >${SCHEDD_FLOW_DIR:?}/file; echo '[1, 2]' >$SCHEDD_RESULT"},
+        "each": {"for_each": "make", "user": "alice", "command": "cat >$SCHEDD_RESULT"},
+        "use": {
+            "user": "alice",
+            "only_if": "grep made ${SCHEDD_FLOW_DIR:?}/file",
+            "memory_max": "50MB",
+            "command": "cp $SCHEDD_INPUTS $SCHEDD_RESULT",
+        },
+    }
+    vm.write_job("flow", steps=steps)
+    vm.run("schedd trigger flow --wait")
+    [run] = vm.json("schedd history flow --json")
+    assert run["result"]["results"] == {"make": [1, 2], "each": [1, 2]}
+    scratch = vm.output("echo /var/spool/schedd/flows/*/scratch").strip()
+    vm.run(f"test -s {scratch}/file && ! runuser -u nobody -- cat {scratch}/file")
+
+
 def test_reload_finds_a_change_that_no_file_event_tells_of(vm):
     start(vm)
     daemon = show(vm, "MainPID")
