@@ -84,3 +84,16 @@ def test_with_the_daemon_down_a_flow_that_has_ended_does_not_count_as_waiting(ho
     host.kill()
     host.run_for(5)
     assert (states(host, "etl"), host.job("etl")["waiting"]) == (["succeeded"], 0)
+
+
+def test_a_retry_joins_anew_if_the_step_now_needs_more_of_its_parents(host, work):
+    work.fail("child")
+    host.write("a")
+    host.write("b")
+    host.write("child", depends_on=["a", "b"], when="always")
+    run = host.call("enqueue", "a")
+    host.run_for(10)
+    host.write("child", depends_on=["a", "b"])
+    host.call("retry", run)
+    host.run_for(10)
+    assert len(host.started("child")) == 1 and host.job("child")["held_back"]

@@ -56,6 +56,7 @@ POSTS = ["off/enqueue", "off/pause", "off/resume", "off/cancel", "fails/retry", 
 
 # These belong to the daemon's process or to the moment of asking, and so keep only their type.
 MOVING = r"\.daemon\.(pid|since|version)$|why joined.json.time|(retrying.json|queues\[1\]).held_by"
+MOVING += "|why joined.json.details"  # sentences about the rule for joins, which has changed
 
 
 def differences(old, new, where, *, are_values_kept=True):

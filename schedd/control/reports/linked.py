@@ -31,9 +31,13 @@ def now(explainer: Explainer, parents: list[str], step_of: str | None) -> Explan
     last = of_step(explainer, steps) if steps else run and explainer.of_run(run, run.created)
     if awaited := awaited_parents(view, name):
         text = f"{name} is waiting for {awaited}."
-        doing = [_doing(view, it) for it in view.standing(name).state.awaited_slots()]
+        slots = view.standing(name).state.awaited_slots()
+        doing = [_doing(view, it) for it in slots]
         if last and last.answer == "held_back":
             return last.adding(text, *doing)
+        # A parent with a slot to come is only awaited, whatever became of its last.
+        if failed := [it for it in slots if not slots[it] and view.standing(it).state.failures]:
+            text = f"{name} is held back: {listed(failed)} did not succeed."
         return Explanation("held_back", text).adding(*doing, last.text if last else "")
     if last:
         return last

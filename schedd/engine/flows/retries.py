@@ -143,6 +143,8 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
             if name != flow.job and (now.for_each != then.for_each or is_unapproved):
                 engine.store.flows.drop_items(old := loaded.steps[name])
                 loaded.steps[name] = replace(old, run=None, result_bytes=0, is_approved=False)
+            if (set(now.parents), now.when) != (set(then.parents), then.when):
+                loaded.steps[name].outside = None  # it was joined on other terms
         _reset(loaded, repeated - following, following, chosen)
 
 

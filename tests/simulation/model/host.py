@@ -144,7 +144,9 @@ class HostModel(
                 since = max(before.get(run, self.now), run.latest, self._rate_surely_allows_at(job))
                 self.free_since[run] = min(since, until)
                 detail = f"{run} could have started at {self.clock(since)}"
-                self.require(until < since + PROMPT, "what may start does start", detail)
+                # A backfill leaves a live slot the capacity that it has taken just ahead.
+                patience = PROMPT + (0.25 if run.trigger == "backfill" else 0)
+                self.require(until < since + patience, "what may start does start", detail)
 
     def _hold_on(self, job, run):
         if job.keys is None:

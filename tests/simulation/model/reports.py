@@ -194,9 +194,7 @@ class ReportRules:
             and latest["held_back"]
             and job.keys["depends_on"]
             and not self.runs[latest["id"]].flow.is_retried
-            and not any(
-                it["state"] in OPEN or (it["finished"] or "") > latest["finished"] for it in records
-            )
+            and not any(it["state"] in OPEN or _may_end_after(it, latest) for it in records)
         ):
             self.require(summary["held_back"], "a job that is held back shows", job.name)
         elif not any(
@@ -254,3 +252,10 @@ def _seconds_in(duration):
     return sum(
         float(size) * units[unit] for size, unit in re.findall(r"([\d.]+)([a-z]+)", duration)
     )
+
+
+def _may_end_after(record, other):
+    """Of two that end in one instant, one that had been waiting may be the later."""
+    if record["finished"] == other["finished"]:
+        return record["created"] < other["created"]
+    return (record["finished"] or "") > other["finished"]
