@@ -63,7 +63,8 @@ def test_a_chain_fans_out_and_in_and_stops_at_a_failure(home):
     home.enqueue("top")
     home.wait_for("left", count=2)
     home.wait_for("right", "failed")
-    assert len(home.runs("bottom")) == 1
+    assert home.wait_for("bottom", "skipped")[0].reason.startswith("held back: right failed")
+    assert lines_of(home.path / "order").count("bottom") == 1
 
 
 def test_a_missing_parent_is_an_error_until_it_comes(home):
