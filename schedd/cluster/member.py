@@ -172,10 +172,6 @@ class Member:
         unknown = f"the cluster ({self.fault})"
         return self._permits.in_the_way.pop(pid, unknown) or None
 
-    @property
-    def host_id(self) -> str:
-        return self._coordinator.me
-
     def require_options(self, job: str) -> None:
         """Refuse a run's own options while a host that cannot read them might get it."""
         if self._replication.is_shared(job) and self.membership.has_older_than(_PROTOCOL):

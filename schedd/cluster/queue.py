@@ -279,6 +279,8 @@ class Queue:
             twin, run.ref = run, ref
             sharing.set_ref(self._store.database, run)
         else:
+            if twin.owner != run.owner:  # the same user enqueued it on another host
+                sharing.set_owner(self._store.database, twin, run.owner)
             if run.own.debounces and twin.in_cluster and twin.due < run.due:
                 twin.due = run.due
                 later = Reported(twin, "retrying" if twin.attempt else "delayed")

@@ -266,7 +266,7 @@ class RunStore:
         self.database.write(
             "UPDATE runs SET due = max(1, due + ?1),"
             " wait_until = iif(wait_until, max(1, wait_until + ?1), 0)"
-            f" WHERE {_LATER} AND (attempt OR wait_until)",
+            f" WHERE {_LATER} AND (attempt OR wait_until OR reason_code = 'snoozed')",
             *(seconds, job),
         )
 

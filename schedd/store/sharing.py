@@ -205,6 +205,11 @@ def drop_refs(database: Database, runs: Sequence[RunRecord]) -> None:
         set_ref(database, run)
 
 
+def set_owner(database: Database, run: RunRecord, owner: int | None) -> None:
+    run.owner = owner
+    database.write("UPDATE runs SET owner = ? WHERE id = ?", owner, run.id)
+
+
 def drop_key(database: Database, run: RunRecord) -> None:
     run.key = None
     database.write("UPDATE runs SET key = NULL WHERE id = ?", run.id)

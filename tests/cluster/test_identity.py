@@ -117,6 +117,25 @@ def test_a_user_gets_the_result_of_their_own_run_with_an_id(group, line):
         assert user.request("wait", first=own, timeout=20)["runs"][0]["result"] == '"mine"'
 
 
+def test_a_users_unique_runs_are_one_on_all_hosts_and_no_other_users(group, line):
+    a, b = group
+    group.echo_job("echo", enqueue_users=[str(NOBODY)])
+    a.ask("pause", job="echo")
+    until(lambda: b.json("status", "echo", status=None)["paused"])
+    request = {"job": "echo", "items": ['"same"'], "unique": True}
+    with as_user(NOBODY):
+        users = [Connection(host.instance, 30) for host in group]
+    with users[0], users[1]:
+        runs = [user.request("enqueue", **request)["first"] for user in users]
+        roots = a.ask("enqueue", **request)["first"]
+        await_sent(a, b)
+        a.ask("resume", job="echo")
+        for user, run in zip(users, runs, strict=True):
+            assert user.request("wait", first=run, timeout=30)["runs"][0]["result"] == '"same"'
+    a.result(roots)
+    assert group.echoed("echo") == ["same"] * 2
+
+
 def test_a_host_that_lacks_a_jobs_file_retries_its_runs_by_the_jobs_name(group, line):
     a, b = group
     group.job("pay", f"[ -e {group.path}/go ] || exit 3", on=[b])

@@ -33,7 +33,9 @@ def assignments_of(attribute):
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         if node.attr == attribute
-        if not (path.parent.name == "flows" and ast.unparse(node.value) in ("step", "flow"))
+        if not (
+            path.parent.name == "flows" and ast.unparse(node.value) in ("step", "parent", "flow")
+        )
     }
 
 

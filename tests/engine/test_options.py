@@ -197,3 +197,13 @@ def test_the_command_says_when_an_equal_run_waits(host):
     host.write("work")
     replies = [host.command("enqueue", "work", "--debounce", "5s", "--json") for _ in range(2)]
     assert [json.loads(it.output)["added"] for it in replies] == [True, False]
+
+
+def test_a_snooze_moves_with_a_clock_that_is_set_back(world, host):
+    world.behave = lambda it: Behaviour(1, "snoozed", result=15)
+    host.write("work")
+    host.enqueue("work")
+    world.run_for(5)
+    host.step_clock(-11_000)
+    world.run_for(15)
+    assert len(world.starts) == 2

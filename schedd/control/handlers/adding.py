@@ -69,7 +69,7 @@ def enqueue(
     own = _DEFAULTS
     if unique or (debounce, limit_key, per_key, task, retries, retry_delay, timeout) != _NO_OPTIONS:
         own = check_options(
-            scope=_scope(context, owner),
+            scope="all" if owner is None else str(owner),
             unique=unique,
             debounce=debounce,
             limit_key=limit_key,
@@ -169,13 +169,6 @@ def trigger(
     if sender:
         intake.give_receipt(database, sender, serial, run.id, engine.now)
     return run.id
-
-
-def _scope(context: DaemonContext, owner: int | None) -> str:
-    """A user's runs are equal only to their own. The same uid on another host is another user."""
-    if owner is None:
-        return "all"
-    return f"{owner}@{context.cluster.host_id}" if context.cluster else str(owner)
 
 
 def _require_job(context: DaemonContext, job: str) -> None:
