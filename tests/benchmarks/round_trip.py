@@ -20,7 +20,7 @@ _POLL_SECONDS = (0.0001, 0.001)  # the shorter can lose, where looking takes a l
 _IMPORTS = {
     "`schedd.Client`": "from schedd import Client",
     "`schedd.AsyncClient`": "from schedd import AsyncClient",
-    "`@schedd.task`": "import schedd; schedd.task(job='a')(lambda: 0)",
+    "`@schedd.task`": "import schedd; schedd.task(job='a', name='f')(lambda: 0)",
 }
 _FIRST_CALL = {"that, and a first call's result": "import on_schedd; on_schedd.round_trip(0)"}
 

@@ -1,5 +1,6 @@
 """Runs that are forked from a template."""
 
+import gzip
 import json
 import os
 import signal
@@ -82,6 +83,25 @@ def test_the_template_is_replaced_as_a_warm_worker_is(runner):
     seen.append(importer(runner, forks="another", worker_idle=0.5))
     assert len(set(seen)) == len(seen)
     until(lambda: not runner.children())
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "shared.write('kept')",
+        "global left; left = open('left', 'w'); left.write('kept')",
+        "import gzip; global left; left = gzip.open('left', 'wt'); left.write('kept')",
+        "import threading; threading.Timer(0.2, shared.write, ['kept']).start()",
+        "atexit.register(shared.write, 'kept')",
+    ],
+)
+def test_what_a_fork_has_left_unwritten_is_written_as_it_exits(runner, code):
+    (runner.path / "app.py").write_text(textwrap.dedent(APP) + "shared = open('shared', 'a')\n")
+    time.sleep(0.02)
+    first = importer(runner)
+    assert json.loads(serve(runner, code).result)[0] == first
+    path = runner.path / ("left" if "left" in code else "shared")
+    assert (gzip.decompress if "gzip" in code else bytes)(path.read_bytes()) == b"kept"
 
 
 def test_a_killed_template_costs_no_run(runner):

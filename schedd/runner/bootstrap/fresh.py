@@ -39,10 +39,18 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
         entrypoint = Entrypoint(settings)
     except BaseException as error:
         _leave(pid, failure(error))
+    forked = None
     if freshness and leaves_template:
-        attempt = _split(entrypoint, settings["keyctl"], freshness) or attempt
-    entrypoint.explain_arguments(attempt)
-    _leave(entrypoint.pid, entrypoint.call(attempt))
+        forked = _split(entrypoint, settings["keyctl"], freshness)
+    entrypoint.explain_arguments(forked or attempt)
+    outcome = entrypoint.call(forked or attempt)
+    try:
+        _leave(entrypoint.pid, outcome)
+    finally:
+        if forked and getpid() == entrypoint.pid:
+            from .template import end_fork
+
+            end_fork(outcome[0])
 
 
 def _split(entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness) -> Attempt | None:

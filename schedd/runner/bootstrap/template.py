@@ -6,10 +6,12 @@ of one that exits at once, so that the runner becomes its parent and can reap an
 
 from __future__ import annotations
 
+import atexit
 import gc
 import marshal
 import os
 import sys
+from _io import _IOBase
 from _socket import CMSG_SPACE, socket
 from _thread import _count
 from os import _exit, close, dup2, fork, getpid, getppid, waitpid, write
@@ -21,11 +23,15 @@ from .variables import NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import BinaryIO
+    from collections.abc import Callable
+    from typing import Any, BinaryIO
 
 _RLIMIT_LOCKS = 10  # holds the mark of a process's tree
 _SESSION_KEYRING, _USER_KEYRING = -3, -4
 _JOIN_KEYRING, _LINK_KEYRING = 1, 8
+
+_files_of_import: list[Any] = []
+_exit_as_c: list[Callable[[int], object]] = []  # in a fork, unless Python has no ctypes
 
 
 def split_off(keyctl: int | None) -> BinaryIO | None:
@@ -46,6 +52,44 @@ def split_off(keyctl: int | None) -> BinaryIO | None:
     return orders
 
 
+def end_fork(status: int) -> None:
+    """Exit without taking apart what the import made, which costs more than most runs do.
+
+    It returns, for Python's own exit, if the run has left a thread or an object to finalise.
+    """
+    _exit_quickly(status)
+    gc.unfreeze()  # or what the import's modules hold would never be finalised
+
+
+def _exit_quickly(status: int) -> None:
+    if not _exit_as_c or _count():
+        return
+    gc.collect()
+    for each in gc.get_objects():  # those of the run alone, since the others are frozen
+        if hasattr(type(each), "__del__") and not (
+            issubclass(type(each), _IOBase) and _is_spent(each)
+        ):
+            return
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    try:
+        for file in (*_files_of_import, sys.stdout, sys.stderr):
+            if not _is_spent(file):
+                file.flush()
+    except Exception:  # which Python's own exit tells of
+        return
+    _exit_as_c[0](status)
+
+
+def _is_spent(file: Any) -> bool:
+    """Whether it can have nothing left to write."""
+    try:
+        return bool(file.closed) or not file.writable()
+    except Exception:
+        return False
+
+
 def _serve(keyctl: int | None) -> None:
     """Returns only in a fork."""
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -61,9 +105,12 @@ def _serve(keyctl: int | None) -> None:
     try:
         from ctypes import CDLL, c_long
 
-        syscall = CDLL(None).syscall
+        libc = CDLL(None)
+        syscall = libc.syscall
+        _exit_as_c.append(libc.exit)  # unlike `_exit`, it flushes what compiled code has written
     except ImportError:  # some builds lack it
         keyctl = None
+    _files_of_import.extend(it for it in gc.get_objects() if issubclass(type(it), _IOBase))
     gc.freeze()  # or each fork's first collection would copy every page
     requests = socket(fileno=TEMPLATE)
     while True:
