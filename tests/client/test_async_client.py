@@ -11,6 +11,8 @@ from schedd import AsyncClient, Client, DaemonDown, PermissionDenied, ScheddErro
 from schedd.control import async_link, watching
 from tests.daemon.helpers import NOBODY, as_user
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def jobs(home):

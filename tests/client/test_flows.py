@@ -6,8 +6,12 @@ import signal
 import subprocess
 from contextlib import suppress
 
+import pytest
+
 from tests.client.helpers import background
 from tests.support import SCHEDD, lines_of
+
+pytestmark = pytest.mark.slow
 
 RANGE = "--from", "2024-03-30", "--to", "2024-04-01"
 

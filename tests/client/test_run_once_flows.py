@@ -17,6 +17,8 @@ from schedd.errors import InvalidRequest
 from tests.client.helpers import Gate, as_nobody, background
 from tests.support import SCHEDD, is_alive, lines_of, need_root, until
 
+pytestmark = pytest.mark.slow
+
 
 def flow(home, steps, **top):
     """A step is its command, or all its keys."""

@@ -5,6 +5,8 @@ import pytest
 from schedd.runner.protocol import Attempt
 from tests.runner.harness import make_spec
 
+pytestmark = pytest.mark.slow
+
 SNOOZER = """
     class Snooze(Exception):
         __module__ = "schedd.errors"

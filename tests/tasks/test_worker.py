@@ -13,6 +13,8 @@ import pytest
 import schedd
 from tests.support import new_home, scratch_folder
 
+pytestmark = pytest.mark.slow
+
 SHOP = """
 import asyncio, os, time
 import schedd

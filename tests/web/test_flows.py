@@ -8,6 +8,8 @@ from tests.support import new_home, scratch_folder, until
 from tests.web.conftest import CODES, MARKUP
 from tests.web.server import serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site():

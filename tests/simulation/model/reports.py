@@ -255,7 +255,7 @@ def _seconds_in(duration):
 
 
 def _may_end_after(record, other):
-    """Of two that end in one instant, one that had been waiting may be the later."""
+    """Of two that end in one instant, one that was cancelled as it waited may be the later."""
     if record["finished"] == other["finished"]:
-        return record["created"] < other["created"]
+        return record["state"] == "cancelled" and record["created"] < other["created"]
     return (record["finished"] or "") > other["finished"]
