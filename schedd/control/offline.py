@@ -36,7 +36,7 @@ class _Owner:
     """The caller. Whoever can take the lock can write the state, and so may do anything."""
 
     def __init__(self) -> None:
-        self.uid, self.is_admin, self.is_gone, self.batch = os.geteuid(), True, False, ""
+        self.uid, self.is_owner, self.is_gone, self.batch = os.geteuid(), True, False, ""
         self.on_leave: Callable[[], None] | None = None
         self.outcome: object = None
 

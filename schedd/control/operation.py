@@ -6,7 +6,6 @@ reached through the socket, with the daemon down if it says so, and in the web A
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from enum import Enum, auto
 from typing import (
     Any,
     Concatenate,
@@ -19,6 +18,7 @@ from typing import (
 )
 
 from schedd.config.job import Job
+from schedd.control.access import Access
 from schedd.control.parameters import Parameters
 from schedd.engine.api import Allocation, Engine
 from schedd.store.runs import RunStore
@@ -35,7 +35,7 @@ class Caller(Protocol):
     """Who asks, for as long as their connection lasts."""
 
     uid: int
-    is_admin: bool
+    is_owner: bool  # root or the daemon's user
     is_gone: bool
     batch: str  # the name under which parts of an enqueue are put aside; never used again
     on_leave: Callable[[], None] | None  # drops those parts, after a refusal too
@@ -80,16 +80,6 @@ class DaemonContext(Context, Protocol):
     def may_enqueue(self, uid: int, name: str) -> Steps[bool]: ...
 
 
-class Access(Enum):
-    """Who may call an operation."""
-
-    ADMIN = auto()  # root and the daemon's user
-    ENQUEUER = auto()  # also those in `enqueue_users`, whom the handler keeps to their own runs
-
-    def admits(self, caller: Caller) -> bool:
-        return caller.is_admin or self is Access.ENQUEUER
-
-
 class Route(NamedTuple):
     """An operation as a POST of the web API, which passes on only the arguments named here."""
 
@@ -106,6 +96,7 @@ class Operation(NamedTuple):
     parameters: Parameters
     reply: Any  # its type
     access: Access
+    is_action: bool
     works_offline: bool
     works_while_starting: bool
     routes: Sequence[Route]
@@ -127,13 +118,15 @@ class _Register(Protocol):
 
 def operation(
     *routes: Route,
-    access: Access = Access.ADMIN,
+    access: Access = Access.OWNER,
+    is_action: bool = True,
     works_offline: bool = False,
     works_while_starting: bool = False,
     alias: str | None = None,
 ) -> _Register:
     """Register a handler. Its name then stands for the operation, as `Connection.call` takes it.
 
+    `is_action` is false for one that only looks, which the audit record leaves out.
     `alias` is a second name, for requests that a released daemon must refuse.
     """
 
@@ -143,7 +136,8 @@ def operation(
         if getattr(reply, "__origin__", None) is Generator:
             reply = get_args(reply)[2]
         defined = Operation(
-            name, handler, parameters, reply, access, works_offline, works_while_starting, routes
+            *(name, handler, parameters, reply, access, is_action),
+            *(works_offline, works_while_starting, routes),
         )
         OPERATIONS.update(dict.fromkeys(filter(None, (name, alias)), defined))
         return name

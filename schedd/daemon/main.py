@@ -265,7 +265,7 @@ class Daemon:
             raise Unavailable(self._fault)
         answer = requests.answer(self._scheduler, peer, request)
         return (
-            self._reloading(answer) if request.get("op") == "reload" and peer.is_admin else answer
+            self._reloading(answer) if request.get("op") == "reload" and peer.is_owner else answer
         )
 
 

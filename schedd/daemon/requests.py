@@ -5,6 +5,7 @@ from types import GeneratorType
 from typing import Any
 
 from schedd import __version__
+from schedd.control.access import Role
 from schedd.control.handlers import OPERATIONS
 from schedd.control.operation import Caller, DaemonContext, Steps, operation
 from schedd.control.replies import Reloaded
@@ -19,7 +20,7 @@ def answer(scheduler: Scheduler, caller: Caller, request: dict[str, Any]) -> Ste
         raise InvalidRequest(
             f"The daemon (version {__version__}) does not know {ascii(name)[:80]}. Restart it."
         )
-    if not asked.access.admits(caller):
+    if not (caller.is_owner or asked.access.admits(Role.ENQUEUER)):
         raise PermissionDenied("Permission denied: only the daemon's user may do this. Use sudo.")
     arguments = asked.parameters.check(request)
     while not scheduler.is_ready and not asked.works_while_starting:
@@ -31,7 +32,7 @@ def answer(scheduler: Scheduler, caller: Caller, request: dict[str, Any]) -> Ste
     return (yield from reply) if isinstance(reply, GeneratorType) else reply
 
 
-@operation(works_while_starting=True)
+@operation(is_action=False, works_while_starting=True)
 def status(scheduler: Scheduler, caller: Caller) -> dict[str, Any]:
     """Report what only a live daemon knows."""
     return {

@@ -47,7 +47,7 @@ class Peer(Outbox):
     def __init__(self, connection: socket.socket) -> None:
         super().__init__(connection)
         self.uid = sockets.peer_uid(connection)
-        self.is_admin = self.uid in (0, os.geteuid())
+        self.is_owner = self.uid in (0, os.geteuid())
         self.batch = f"/{next(_serials)}"
         self.unread = LineBuffer()
         self.idle_since = time.monotonic()
@@ -132,7 +132,7 @@ class Server:
         except OSError:  # out of descriptors even so
             self._rest()
             return
-        if peer.is_admin or (
+        if peer.is_owner or (
             self._by_user[peer.uid] < _CONNECTIONS_A_USER and self._admits(peer.uid)
         ):
             self._peers.add(peer)
@@ -194,7 +194,7 @@ class Server:
         elif before + len(received) > MAX_REQUEST_BYTES:
             _refuse(peer, InvalidRequest("The request is too large."))
             self._drop(peer)
-        elif not peer.is_admin and self._unread_by_user[peer.uid] > _UNREAD_A_USER:
+        elif not peer.is_owner and self._unread_by_user[peer.uid] > _UNREAD_A_USER:
             _refuse(peer, InvalidRequest("You are sending too many large requests at once."))
             self._drop(peer)
         elif lines and peer.is_new and sockets.has_hung_up(peer.socket):
@@ -254,7 +254,7 @@ def _is_fault_of_the_disk(error: Exception) -> bool:
 
 def _error_reply(peer: Peer, error: ScheddError) -> bytes:
     text = str(error)
-    if isinstance(error, Unavailable) and not peer.is_admin:  # the text may name files and users
+    if isinstance(error, Unavailable) and not peer.is_owner:  # the text may name files and users
         text = "The daemon cannot take requests for now. Ask its admin."
     return frame({"error": text, "code": error.code})
 

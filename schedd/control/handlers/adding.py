@@ -12,9 +12,10 @@ from schedd.config.enqueue import (
     refuse_built_in,
 )
 from schedd.config.slots import named_slot
+from schedd.control.access import Access
 from schedd.control.connection import MAX_ITEMS
 from schedd.control.handlers.targets import may_see
-from schedd.control.operation import Access, Caller, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, DaemonContext, Steps, operation
 from schedd.control.replies import Enqueued
 from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
@@ -57,7 +58,7 @@ def enqueue(
     added with the last one or not at all.
     """
     engine, store, database = context.engine, context.store, context.store.database
-    if caller.is_admin:
+    if caller.is_owner:
         _require_job(context, job)
     else:
         yield from _require_right(context, caller, job)
@@ -65,7 +66,7 @@ def enqueue(
             return None
     if not 0 < len(items) <= MAX_ITEMS:
         raise InvalidRequest(f"One request holds 1 to {MAX_ITEMS} items.")
-    owner = None if caller.is_admin else caller.uid
+    owner = None if caller.is_owner else caller.uid
     own = _DEFAULTS
     if unique or (debounce, limit_key, per_key, task, retries, retry_delay, timeout) != _NO_OPTIONS:
         own = check_options(

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterable
 
+from schedd.control.access import Access
 from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, may_see
-from schedd.control.operation import Access, Caller, Context, Route, Steps, operation
+from schedd.control.operation import Caller, Context, Route, Steps, operation
 from schedd.control.replies import Cancelled
 from schedd.control.unpacking import unpack_part
 from schedd.errors import Conflict, PermissionDenied
@@ -28,7 +29,7 @@ def cancel(
     """Cancel a run, or every waiting and running run of a job."""
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
-    if not caller.is_admin:
+    if not caller.is_owner:
         _require_own(context, caller, run)
     if run is not None:
         record = find_run(context, run)

@@ -34,4 +34,4 @@ def jobs_with_runs(context: Context, job: str | None, every: bool, names: list[s
 
 
 def may_see(caller: Caller, owners: Iterable[int | None]) -> bool:
-    return caller.is_admin or all(owner == caller.uid for owner in owners)
+    return caller.is_owner or all(owner == caller.uid for owner in owners)

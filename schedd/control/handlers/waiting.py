@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Annotated, Any
 
+from schedd.control.access import Access
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
 from schedd.control.handlers.targets import may_see
-from schedd.control.operation import Access, Caller, Context, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
 from schedd.control.parameters import LARGEST, About
 from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
 from schedd.control.reports.runs import run_report
@@ -27,7 +28,7 @@ _BYTES_A_REPLY = 2 * 2**20
 _REPORTS_A_REPLY = 250
 
 
-@operation(access=Access.ENQUEUER)
+@operation(access=Access.WAITER, is_action=False)
 def wait_for_reports(
     context: DaemonContext, caller: Caller, *, first: int, count: Count = 1, timeout: float = 0
 ) -> Steps[Awaited]:
@@ -36,7 +37,7 @@ def wait_for_reports(
     return _wait(context, caller, range(first, first + count), timeout, describe, _REPORTS_A_REPLY)
 
 
-@operation(access=Access.ENQUEUER)
+@operation(access=Access.WAITER, is_action=False)
 def wait(
     context: DaemonContext, caller: Caller, *, first: int, count: Count = 1, timeout: float = 0
 ) -> Steps[Awaited]:
@@ -44,7 +45,7 @@ def wait(
     return _wait(context, caller, range(first, first + count), timeout, _as_in_0_1_0, MAX_ITEMS)
 
 
-@operation(access=Access.ENQUEUER)
+@operation(access=Access.WAITER, is_action=False)
 def get_runs(
     context: DaemonContext, caller: Caller, *, ids: list[int]
 ) -> list[dict[str, Any] | None]:
@@ -70,7 +71,7 @@ def _reports(context: Context, caller: Caller, ids: list[int]) -> list[dict[str,
     return reports
 
 
-@operation(access=Access.ENQUEUER)
+@operation(access=Access.WAITER, is_action=False)
 def wait_for_any(
     context: DaemonContext, caller: Caller, *, ids: list[int], timeout: float = 0
 ) -> Steps[list[tuple[int, dict[str, Any] | None]]]:
@@ -123,7 +124,7 @@ def _wait(
     return {"unfinished": 0, "runs": runs, "count": len(ids)}
 
 
-@operation(access=Access.ENQUEUER)
+@operation(access=Access.WAITER, is_action=False)
 def wait_for_flows(
     context: DaemonContext,
     caller: Caller,
@@ -159,7 +160,7 @@ def wait_for_flows(
         for run in intake.records(store.database, ended, with_results=False)
     }
     reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
-    if with_steps and caller.is_admin and (run := store.get(first)):
+    if with_steps and caller.is_owner and (run := store.get(first)):
         flow = store.flows.get(run.flow or 0)
         reply["steps"] = _steps(context, flow) if flow else []
     return reply
@@ -200,7 +201,7 @@ def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult
     step = context.engine.deciding_step(flow) if flow else None
     if step is None or step.run == run.id:
         result["reason"], result["exit_code"] = step.reason if step else run.reason, run.exit_code
-    elif caller.is_admin:
+    elif caller.is_owner:
         telling = context.store.get(step.run or 0)
         result["reason"] = ": ".join(dict.fromkeys(filter(None, (step.cause, step.reason))))
         result["exit_code"] = telling.exit_code if telling else None

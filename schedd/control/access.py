@@ -1,0 +1,33 @@
+"""The kinds of user, and which of them an operation or a report admits."""
+
+from enum import Enum
+
+
+class Role(Enum):
+    """A kind of user. Its value is the setting that makes someone that."""
+
+    OWNER = ""  # root and the daemon's user
+    ADMIN = "admin_groups"
+    READER = "read_groups"
+    OPERATOR = "operators"
+    ENQUEUER = "enqueue_users"
+
+
+class Access(Enum):
+    """Who is admitted besides the owner.
+
+    An operator is kept to their own jobs, and an enqueuer to the runs that they added.
+    """
+
+    OWNER = ()  # whatever defines a command, names a file or shows a secret
+    # To change something
+    ADMIN = (Role.ADMIN,)
+    OPERATOR = (Role.ADMIN, Role.OPERATOR)
+    ENQUEUER = (Role.ADMIN, Role.OPERATOR, Role.ENQUEUER)
+    # To look
+    READER = (Role.ADMIN, Role.READER)
+    VIEWER = (Role.ADMIN, Role.READER, Role.OPERATOR)
+    WAITER = (Role.ADMIN, Role.READER, Role.OPERATOR, Role.ENQUEUER)
+
+    def admits(self, role: Role) -> bool:
+        return role is Role.OWNER or role in self.value
