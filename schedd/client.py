@@ -251,14 +251,19 @@ class Requests:
         state: str | None = None,
         limit: int = 20,
         before: int | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
     ) -> list[Record]:
         """Records of runs, newest first. For the next page, give the last id as `before`."""
 
         def read(instance: Instance) -> list[Record]:
+            from schedd.config.periods import period
             from schedd.control.reports import list_runs
 
             states = [] if state is None else [state]
-            runs = list_runs(instance, job, states=states, limit=limit, before=before)
+            start, end = (None if it is None else _typed(it) for it in (since, until))
+            when = period(start, end)
+            runs = list_runs(instance, job, states=states, limit=limit, before=before, period=when)
             return [{**run} for run in runs]
 
         return await self._link.on_files(read)

@@ -5,6 +5,7 @@ and an *attempt* is one try of a run.
 """
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -358,3 +359,13 @@ class Definition:
 def taken_by(host: str) -> str:
     """The reason of a run that leaves its slot to another host."""
     return f"{host} has taken this slot, for another backfill"
+
+
+class Period(NamedTuple):
+    """A stretch of time, with both its ends."""
+
+    start: float
+    end: float
+
+
+ALWAYS = Period(-math.inf, math.inf)

@@ -3,11 +3,14 @@
 import json
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from schedd.instance import Instance, locate
+
+if TYPE_CHECKING:
+    from schedd.model import Period
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _MOST_FILES_READ = 5  # to complete the names of their steps
@@ -18,6 +21,25 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def chosen_instance(*, own: bool = False) -> Instance:
     options = click.get_current_context().find_root().params
     return locate(options["home"], options["system"], own=own)
+
+
+def period_options(what: str) -> Callable[[_Command], _Command]:
+    """--since and --until, which `chosen_period` reads."""
+    since = f'Only {what} from then on: "2h", "03:10", "last tuesday" or "2027-03-01 09:00".'
+    until = f"Only {what} up to then. A date includes that whole day."
+    return lambda command: click.option("--since", metavar="TIME", help=since)(
+        click.option("--until", metavar="TIME", help=until)(command)
+    )
+
+
+def chosen_period(since: str | None, until: str | None) -> "Period":
+    from schedd.config.periods import period
+    from schedd.errors import InvalidRequest
+
+    try:
+        return period(since, until)
+    except InvalidRequest as error:
+        raise click.UsageError(f"--{error}") from None
 
 
 def print_json(value: object) -> None:

@@ -2,17 +2,33 @@
 
 import click
 
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.common import (
+    chosen_instance,
+    chosen_period,
+    job_argument,
+    json_option,
+    period_options,
+    print_json,
+)
 from schedd.cli.run_table import runs_table
 from schedd.cli.tables import show
 from schedd.control import reports
+from schedd.model import ALWAYS
+
+_USUAL = 20
+_MOST_SINCE = 1000
 
 
 @click.command("history")
 @job_argument(required=False)
 @click.option(
-    "-n", "count", metavar="N", type=click.IntRange(1), default=20, help="How many runs [20]."
+    "-n",
+    "count",
+    metavar="N",
+    type=click.IntRange(1),
+    help="How many runs [20; 1000 with --since].",
 )
+@period_options("runs")
 @click.option(
     "--state",
     "states",
@@ -26,7 +42,9 @@ from schedd.control import reports
 @json_option
 def history_command(
     job: str | None,
-    count: int,
+    count: int | None,
+    since: str | None,
+    until: str | None,
     states: tuple[str, ...],
     before: int | None,
     flow: str | None,
@@ -40,19 +58,29 @@ def history_command(
     Examples:
       schedd history backup
       schedd history --state failed --state timed_out -n 50
+      schedd history --since "tuesday 03:00" --until "tuesday 04:00"
       schedd history --flow 4711
     """
+    period = chosen_period(since, until)
+    is_chosen = bool(states) or before is not None or period != ALWAYS
     if flow is not None:
-        if job is not None or states or before is not None:
-            raise click.UsageError("--flow shows one whole flow: give no JOB, --state or --before.")
+        if job is not None or is_chosen:
+            raise click.UsageError(
+                "--flow shows one whole flow: give no JOB, --state, --before, --since or --until."
+            )
         return _show_flow(flow, as_json)
-    runs = reports.list_runs(chosen_instance(), job, states=states, before=before, limit=count)
+    limit = count or (_USUAL if since is None else _MOST_SINCE)
+    runs = reports.list_runs(
+        chosen_instance(), job, states=states, before=before, limit=limit, period=period
+    )
     if as_json:
         print_json(runs)
     elif runs:
-        show(runs_table(runs, "job" if job is None else "trigger"))
+        show(runs_table(runs, "job" if job is None else "trigger", is_dated=period != ALWAYS))
     else:
-        click.echo("No such runs." if states or before is not None else "No runs yet.")
+        click.echo("No such runs." if is_chosen else "No runs yet.")
+    if count is None and len(runs) == _MOST_SINCE:
+        click.echo(f"There may be more. To see them, add --before {runs[-1]['id']}.", err=True)
 
 
 def _show_flow(flow: str, as_json: bool) -> None:

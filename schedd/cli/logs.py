@@ -10,13 +10,20 @@ from itertools import chain
 
 import click
 
-from schedd.cli.common import chosen_instance, job_argument, json_option
+from schedd.cli.common import (
+    chosen_instance,
+    chosen_period,
+    job_argument,
+    json_option,
+    period_options,
+)
 from schedd.cli.labels import Labels
+from schedd.cli.tables import warn
 from schedd.control import reports
-from schedd.control.reports.step_logs import read_steps, steps_of
+from schedd.control.reports.step_logs import no_file_notice, read_steps, steps_of
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.runner.logread import LogLine, read_blocks, read_log
+from schedd.runner.logread import ALL, LogLine, Selection, read_blocks, read_log
 from schedd.system.shortage import allow_all_descriptors
 from schedd.text import printable
 
@@ -28,38 +35,61 @@ _HARMLESS = bytes(range(32, 127)) + b"\t\n"
 @click.command("logs")
 @job_argument(required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on as the log grows, or until --run ends.")
-@click.option("--run", metavar="ID", type=int, help="Only this run. JOB may then be left out.")
+@click.option(
+    "--run", "which", metavar="ID|last", help="Only this run. With an id, JOB may be left out."
+)
+@period_options("lines")
+@click.option(
+    "--grep", metavar="REGEX", help="Only lines that match. Without capitals, it ignores case."
+)
+@click.option("--stderr", "only_stderr", is_flag=True, help="Only what the job wrote to stderr.")
 @click.option("-n", "count", metavar="N", type=click.IntRange(0), help="Only the last N lines.")
 @json_option
 def logs_command(
-    job: str | None, follow: bool, run: int | None, count: int | None, as_json: bool
+    job: str | None,
+    follow: bool,
+    which: str | None,
+    since: str | None,
+    until: str | None,
+    grep: str | None,
+    only_stderr: bool,
+    count: int | None,
+    as_json: bool,
 ) -> None:
     """Show a job's output, across its rotated log files.
 
     Each line has the time, the run's id and the stream. -f starts with the last ten lines, or
-    with all of --run; with --json it prints one object a line, not a list. A file of steps shows
-    the lines of all its steps.
+    with all of --run or --since; with --json it prints one object a line, not a list. A file of
+    steps shows the lines of all its steps.
 
     \b
     Examples:
       schedd logs backup -n 50
       schedd logs backup -f
       schedd logs --run 412
+      schedd logs backup --run last --stderr
+      schedd logs backup --since yesterday --grep 'denied|full'
     """
     instance = chosen_instance()
-    if job is None and run is None:
+    if job is None and which in (None, "last"):
         raise click.UsageError("Name a JOB, or a run with --run ID.")
+    period = chosen_period(since, until)
+    only = Selection(*period, None if grep is None else _pattern(grep), only_stderr)
+    run = _run_named(instance, job, which)
     if run is not None and (job is None or follow):
         job = _job_of(instance, run, job)
     assert job is not None
-    if follow and count is None and run is None:
+    if follow and count is None and run is None and since is None:
         count = _LINES_BEFORE_FOLLOWING
     path = reports.log_path(instance, job)
-    goes_on = _until_end(instance, run) if follow else None
+    with suppress(ScheddError):  # a log can be read without the state
+        if notice := no_file_notice(instance, job):
+            warn(notice)
+    goes_on = _until_end(instance, run, period.end) if follow else None
     pieces: Iterator[str]
     if steps := _steps_of(instance, job):
         allow_all_descriptors()
-        lines = read_steps(instance, job, steps, run=run, last=count, follow=goes_on)
+        lines = read_steps(instance, job, steps, run=run, only=only, last=count, follow=goes_on)
         label = Labels(name.removeprefix(f"{job}:") for name in steps)
         pieces = (
             _as_json(line, job=name)
@@ -68,9 +98,9 @@ def logs_command(
             for name, line in lines
         )
     elif as_json:
-        pieces = map(_as_json, read_log(path, run=run, last=count, follow=goes_on))
+        pieces = map(_as_json, read_log(path, run=run, only=only, last=count, follow=goes_on))
     else:
-        pieces = map(_as_text, read_blocks(path, run=run, last=count, follow=goes_on))
+        pieces = map(_as_text, read_blocks(path, run=run, only=only, last=count, follow=goes_on))
     if follow:
         with suppress(KeyboardInterrupt):
             sys.stdout.writelines(pieces)
@@ -81,12 +111,33 @@ def logs_command(
         if not first and not as_json and count != 0:
             what = "any run" if run is None else f"run {run}"
             where = f"The logs of the steps of {job} hold" if steps else f"{path} holds"
-            click.echo(f"{printable(where)} nothing of {what}.", err=True)
+            notice = f"{where} nothing of {what}{'' if only == ALL else ' that fits'}."
+            click.echo(printable(notice), err=True)
         if as_json:
             sys.stdout.writelines(chain(["[", first], (f",{piece}" for piece in pieces), ["]\n"]))
         else:
             sys.stdout.writelines(chain([first], pieces))
     sys.stdout.flush()  # here, where a closed pipe ends the command quietly
+
+
+def _run_named(instance: Instance, job: str | None, which: str | None) -> int | None:
+    if which == "last" and job is not None:
+        return reports.last_run(instance, job)
+    try:
+        return None if which is None else int(which)
+    except ValueError:
+        raise click.BadParameter(
+            'expected the id of a run, or "last".', param_hint="--run"
+        ) from None
+
+
+def _pattern(typed: str) -> re.Pattern[str]:
+    has_capitals = any(map(str.isupper, re.sub(r"\\.", "", typed)))
+    try:
+        return re.compile(typed, re.NOFLAG if has_capitals else re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        problem = f"{error}. To look for a character such as ( or *, put \\ before it."
+        raise click.BadParameter(printable(problem), param_hint="--grep") from None
 
 
 def _steps_of(instance: Instance, job: str) -> list[str]:
@@ -105,12 +156,14 @@ def _job_of(instance: Instance, run: int, expected: str | None) -> str:
     return job
 
 
-def _until_end(instance: Instance, run: int | None) -> Callable[[], bool]:
+def _until_end(instance: Instance, run: int | None, until: float) -> Callable[[], bool]:
     next_look = 0.0
 
     def goes_on() -> bool:
         nonlocal next_look
         sys.stdout.flush()
+        if time.time() > until:
+            return False
         if run is None or time.monotonic() < next_look:
             return True
         next_look = time.monotonic() + _LOOK_SECONDS

@@ -16,18 +16,23 @@ COLOURS = {
 }
 
 
-def runs_table(runs: Sequence[Mapping[str, Any]], second: str, indent: int = 0) -> list[str]:
+def runs_table(
+    runs: Sequence[Mapping[str, Any]], second: str, indent: int = 0, *, is_dated: bool = False
+) -> list[str]:
     header = ("RUN", "FLOW", second.upper(), "WHEN", "STATE", "TOOK", "CPU", "MEMORY", "NOTE")
-    return table(header, (_row(run, second) for run in runs), right=(0, 1, 5, 6, 7), indent=indent)
+    return table(
+        header, (_row(run, second, is_dated) for run in runs), right=(0, 1, 5, 6, 7), indent=indent
+    )
 
 
-def _row(run: Mapping[str, Any], second: str) -> list[Cell]:
+def _row(run: Mapping[str, Any], second: str, is_dated: bool) -> list[Cell]:
+    when = run["started"] or run["last_slot"] or _own_slot(run) or run["created"]
     took = seconds_since(run["started"]) if run["state"] == "running" else run["duration"]
     return [
         str(run["id"]),
         str(run["flow"] or ""),
         run[second],
-        relative(run["started"] or run["last_slot"] or _own_slot(run) or run["created"]),
+        clock(when) if when and is_dated else relative(when),
         (run["state"], COLOURS.get(run["state"])),
         "" if took is None else text.duration(max(0, took)),
         "" if run["cpu"] is None else text.duration(run["cpu"]),

@@ -1,13 +1,13 @@
 """schedd pause, resume, cancel, approve, retry and reload"""
 
 import sys
-import time
 from typing import TYPE_CHECKING
 
 import click
 
 from schedd.cli.common import (
     chosen_instance,
+    chosen_period,
     complete_job,
     job_argument,
     json_option,
@@ -15,7 +15,6 @@ from schedd.cli.common import (
     print_json,
 )
 from schedd.control import actions
-from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.text import plural, printable
 
@@ -174,7 +173,7 @@ def retry_command(
     """
     instance = chosen_instance()
     target = _target(instance, word, run, job, every)
-    earliest = None if since is None else _past(since)
+    earliest = None if since is None else chosen_period(since, None).start
     reply = actions.retry(instance, target, earliest, dry_run, from_step)
     if as_json:
         print_json(reply)
@@ -252,16 +251,6 @@ def _target(
     if files_of(instance, word):
         raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
     return int(word)
-
-
-def _past(text: str) -> float:
-    from schedd.config.zones import host_zone
-    from schedd.schedule import parse_time
-
-    try:
-        return parse_time(text, host_zone(), time.time(), prefer="past")
-    except ScheddError as error:
-        raise click.BadParameter(str(error), param_hint="--since") from None
 
 
 def _numbered(noun: str, ids: list[int]) -> str:

@@ -1,6 +1,7 @@
 """Reading a job's log, across its rotated files and as it grows."""
 
 import heapq
+import math
 import os
 import re
 import time
@@ -8,12 +9,16 @@ from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from functools import lru_cache
 from itertools import starmap
 from typing import BinaryIO, NamedTuple
 
 from schedd.system.logfile import MOST_KEPT, gap_marker
 
 _LINE = re.compile(r"(\d{4}-\S+) (\d+) (out|err|schedd)(\+?) (.*)", re.DOTALL)
+_STDERR = re.compile(rb"\d{4}-\S+ \d+ err\+? ")
+_PLAIN = re.compile(r"[\w .:/|-]+")
+_STAMP_SIZE = len("2027-03-01T02:30:00.000+01:00")
 _BLOCK = 1 << 18
 _FOLLOW_SECONDS = 0.05
 _TRIES = 20
@@ -28,15 +33,47 @@ class LogLine(NamedTuple):
     raw: str  # as in the file, without the newline
 
 
+class Selection(NamedTuple):
+    """Which lines are wanted. One that schedd did not write has no time and no stream."""
+
+    since: float = -math.inf
+    until: float = math.inf
+    pattern: re.Pattern[str] | None = None  # searched for in the text
+    only_stderr: bool = False
+
+    def apply(self, block: bytes) -> bytes:
+        """The wanted ones of some whole lines."""
+        if self == ALL:
+            return block
+        since, until, pattern, only_stderr = self
+        if only_stderr and b" err" not in block:
+            return b""
+        is_plain = pattern and _PLAIN.fullmatch(pattern.pattern)  # so it is found in a block too
+        if pattern and is_plain and not pattern.search(block.decode(errors="replace")):
+            return b""
+        lines = block.split(b"\n")[:-1]
+        if since > -math.inf or until < math.inf:
+            lines = [it for it in lines if since <= _stamped(it[:_STAMP_SIZE]) <= until]
+        if only_stderr:
+            lines = [it for it in lines if _STDERR.match(it)]
+        if pattern:
+            lines = [it for it in lines if pattern.search(_parse(it).text)]
+        return b"".join(line + b"\n" for line in lines)
+
+
+ALL = Selection()
+
+
 def read_log(
     path: str | os.PathLike[str],
     *,
     run: int | None = None,
+    only: Selection = ALL,
     last: int | None = None,
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[LogLine]:
     """The lines of a log, or of one run, or the last of either; then more while `follow()`."""
-    for block in read_blocks(path, run=run, last=last, follow=follow):
+    for block in read_blocks(path, run=run, only=only, last=last, follow=follow):
         yield from map(_parse, block.split(b"\n")[:-1])
 
 
@@ -44,11 +81,12 @@ def read_blocks(
     path: str | os.PathLike[str],
     *,
     run: int | None = None,
+    only: Selection = ALL,
     last: int | None = None,
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[bytes]:
     """What `read_log` gives, unparsed and many whole lines at a time."""
-    with closing(_Reader(os.fspath(path), run, last)) as reader:
+    with closing(_Reader(os.fspath(path), run, only, last)) as reader:
         for _ in _rounds(follow):
             yield from reader.blocks()
 
@@ -57,6 +95,7 @@ def read_merged(
     paths: Mapping[str, str | os.PathLike[str]],
     *,
     runs: Container[int] | None = None,
+    only: Selection = ALL,
     last: int | None = None,
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[tuple[str, LogLine]]:
@@ -69,7 +108,7 @@ def read_merged(
     with ExitStack() as stack:
         skip_to = last if runs is None else None
         readers = {
-            key: stack.enter_context(closing(_Reader(os.fspath(path), None, skip_to)))
+            key: stack.enter_context(closing(_Reader(os.fspath(path), None, only, skip_to)))
             for key, path in paths.items()
         }
         for _ in _rounds(follow):
@@ -79,10 +118,17 @@ def read_merged(
 
 
 def _instant(line: LogLine) -> float:
+    # One that schedd did not write stays behind the line before it.
+    instant = _stamped(line.time.encode())
+    return 0 if math.isnan(instant) else instant
+
+
+@lru_cache(16)
+def _stamped(stamp: bytes) -> float:
     try:
-        return datetime.fromisoformat(line.time).timestamp()
-    except ValueError:  # schedd did not write it, so it stays behind the line before it
-        return 0
+        return datetime.fromisoformat(stamp.decode()).timestamp()
+    except ValueError:
+        return math.nan
 
 
 def _rounds(follow: Callable[[], bool] | None) -> Iterator[None]:
@@ -94,11 +140,14 @@ def _rounds(follow: Callable[[], bool] | None) -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self, path: str, run: int | None, last: int | None) -> None:
-        self._path, self._run = path, run
+    def __init__(self, path: str, run: int | None, only: Selection, last: int | None) -> None:
+        self._path, self._run, self._only = path, run, only
         self._files = _open_newer(path, None)
         if last is not None:
-            _seek_last(self._files, run, last)
+            _seek_last(self._files, self._wanted, last)
+
+    def _wanted(self, block: bytes) -> bytes:
+        return self._only.apply(_of_run(block, self._run))
 
     def blocks(self) -> Iterator[bytes]:
         """What has been added since the last call."""
@@ -106,7 +155,7 @@ class _Reader:
         # Asked before reading: a file that has a successor is complete.
         files += _open_newer(self._path, files[-1] if files else None)
         while files:
-            yield from filter(None, (_of_run(block, self._run) for block in _blocks(files[0])))
+            yield from filter(None, map(self._wanted, _blocks(files[0])))
             if len(files) == 1:
                 break
             files.pop(0).close()
@@ -185,9 +234,8 @@ def _of_run(block: bytes, run: int | None) -> bytes:
     return b"".join(line + b"\n" for line in lines if line.startswith(word, line.find(b" ")))
 
 
-def _seek_last(files: list[BinaryIO], run: int | None, count: int) -> None:
-    """Leave the files so that reading on gives `count` lines."""
-    word = b"" if run is None else b" %d " % run
+def _seek_last(files: list[BinaryIO], wanted: Callable[[bytes], bytes], count: int) -> None:
+    """Leave the files so that reading on gives `count` wanted lines."""
     for file in files:
         file.seek(0, os.SEEK_END)
     for file in reversed(files):
@@ -196,14 +244,16 @@ def _seek_last(files: list[BinaryIO], run: int | None, count: int) -> None:
             start = file.seek(max(0, end - _BLOCK))
             block = file.read(end - start)
             skipped = block.find(b"\n", 0, -1) + 1 if start else 0  # part of an earlier line
-            if word in block:
-                for line in reversed(block[skipped:].splitlines(keepends=True)):
-                    end -= len(line)
-                    count -= line.endswith(b"\n") and line.startswith(word, line.find(b" "))
-                    if not count:
-                        break
-            else:
-                end = start + skipped
+            block = block[skipped : block.rfind(b"\n") + 1]
+            end = start + skipped
+            if (found := wanted(block).count(b"\n")) < count:
+                count -= found
+                continue
+            end += len(block)
+            for line in reversed(block.split(b"\n")[:-1]):
+                end -= len(line) + 1
+                if not (count := count - bool(wanted(line + b"\n"))):
+                    break
         file.seek(end)
 
 

@@ -1,10 +1,11 @@
 """Finding runs for the reports, by way of the partial indexes."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from schedd.model import AttemptRecord, RunRecord
+from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
 from schedd.store.database import Database
 from schedd.store.flows import is_made_good
 from schedd.store.runs import ATTEMPT, RUN
@@ -18,6 +19,24 @@ _RUNNING_GROUPS = f"INDEXED BY notable WHERE state = 'running' AND {NOTABLE} AND
 _LINE = {"job": ">", "in_cluster": ">", "due": ">", "lane": "<", "priority": "<"}
 _MOST_LINES = 100
 _LONG_QUEUE = 50_000
+# A run lasts from its slot or first start to its end. One that never started has only its slots,
+# or else the time for which it waited.
+_BEGAN = (
+    "min(coalesce(slot, started, created), coalesce(started, 1e999), iif(attempt > 1,"
+    " coalesce((SELECT min(started) FROM attempts WHERE run = runs.id), 1e999), 1e999))"
+)
+_OVER = (
+    f"iif(NOT ({_ENDED}), 1e999,"
+    " iif(started ISNULL, coalesce(last_slot, slot, finished, created),"
+    " coalesce(finished, started)))"
+)
+
+
+def _within(period: Period) -> str:
+    """The condition that a run was under way at some time in the period."""
+    terms = [f"{_BEGAN} <= {period.end!r}"] if math.isfinite(period.end) else []
+    terms += [f"{_OVER} >= {period.start!r}"] if math.isfinite(period.start) else []
+    return " AND ".join(terms) or "1"
 
 
 def _select(database: Database, rest: str, *values: object) -> list[RunRecord]:
@@ -44,10 +63,34 @@ def active(database: Database) -> list[RunRecord]:
     return _select(database, f"WHERE {condition}")
 
 
-def running_groups(database: Database, job: str | None, before: int, limit: int) -> list[RunRecord]:
+def running_groups(
+    database: Database, job: str | None, before: int, limit: int, period: Period = ALWAYS
+) -> list[RunRecord]:
     """The newest runs of files of steps that have not ended."""
-    rest = f"{_RUNNING_GROUPS} AND job = coalesce(?, job) AND id < ? ORDER BY id DESC LIMIT ?"
-    return _select(database, rest, job, before, limit)
+    rest = f"{_RUNNING_GROUPS} AND job = coalesce(?, job) AND id < ? AND {_within(period)}"
+    return _select(database, f"{rest} ORDER BY id DESC LIMIT ?", job, before, limit)
+
+
+def within(database: Database, runs: list[RunRecord], period: Period) -> list[RunRecord]:
+    """Those of the runs that were under way in the period. They may be newer than their rows."""
+    if period == ALWAYS:
+        return runs
+    columns = ("id", "state", "attempt", "slot", "last_slot", "created", "started", "finished")
+    given = ", ".join(f"json_extract(value, '$[{at}]') AS {it}" for at, it in enumerate(columns))
+    query = f"SELECT id FROM (SELECT {given} FROM json_each(?)) AS runs WHERE {_within(period)}"
+    values = json.dumps([[getattr(run, it) for it in columns] for run in runs])
+    found = {number for (number,) in database.rows(query, values)}
+    return [run for run in runs if run.id in found]
+
+
+def last_started(database: Database, job: str) -> RunRecord | None:
+    """Of the job's runs that no runner has, the one whose latest attempt began last."""
+    ids = " UNION ALL ".join(
+        f"SELECT id FROM runs WHERE job = ?1 AND {part} AND started NOTNULL"
+        for part in (HISTORY, WAITING)
+    )
+    rest = f"WHERE id IN ({ids}) ORDER BY started DESC, id DESC LIMIT 1"
+    return next(iter(_select(database, rest, job)), None)
 
 
 def count_running_groups(database: Database) -> dict[str, int]:
@@ -85,12 +128,18 @@ def is_armed(run: RunRecord) -> bool:
 
 
 def ended(
-    database: Database, job: str | None, state: str | None, ids: range, limit: int
+    database: Database,
+    job: str | None,
+    state: str | None,
+    ids: range,
+    limit: int,
+    period: Period = ALWAYS,
 ) -> list[RunRecord]:
     """The newest runs that are in a final state, or in this one."""
     if state is not None and not _total(database, state, job):
         return []
     condition = f"{_ENDED} AND id >= ?3 AND id < ?4 AND state = coalesce(?2, state)"
+    condition += f" AND {_within(period)}"
     is_notable = state is not None and state != "succeeded"
     if is_notable and (not job or _total(database, state) < _total(database, "kept", job)):
         source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?2 AND job = coalesce(?1, job)"
@@ -121,11 +170,13 @@ def _total(database: Database, kind: str | None, job: str | None = None) -> floa
     )
 
 
-def waiting(database: Database, job: str | None, before: int, limit: int) -> list[RunRecord]:
+def waiting(
+    database: Database, job: str | None, before: int, limit: int, period: Period = ALWAYS
+) -> list[RunRecord]:
     """The newest waiting runs, and maybe more. The queue is in order of id only within a line."""
     query = (
         f"WHERE id IN (SELECT id FROM runs INDEXED BY queue WHERE {WAITING} AND {{}}"
-        " AND id < ? ORDER BY id DESC LIMIT ?)"
+        f" AND id < ? AND {_within(period)} ORDER BY id DESC LIMIT ?)"
     )
     lines = list(islice(_lines(database, job), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:

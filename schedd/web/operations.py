@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 from schedd.config.data import encode_data
 from schedd.config.enqueue import MAX_PRIORITY
+from schedd.config.periods import period
 from schedd.config.problems import without_urls
 from schedd.control import actions, handlers, queue, reports
 from schedd.control.handlers.targets import RunId
@@ -126,11 +127,14 @@ def runs(
     job: Annotated[JobName, About("Only this job's runs.")] | None = None,
     state: States | None = None,
     before: Annotated[RunId, About("Only lower ids: give the last id of a page.")] | None = None,
+    since: Annotated[str, About("Only runs that were under way then or later.")] | None = None,
+    until: Annotated[str, About("Only runs that had begun by then.")] | None = None,
     limit: Limit = 100,
 ) -> list[types.Run]:
     """A page of runs, newest first."""
     states = state.split(",") if state else ()
-    return reports.list_runs(instance, job, states=states, before=before, limit=limit)
+    when = period(since, until)
+    return reports.list_runs(instance, job, states=states, before=before, limit=limit, period=when)
 
 
 @_operation("/runs/{run}")

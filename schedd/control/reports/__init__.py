@@ -8,12 +8,13 @@ from schedd.control.reports.explanation import why
 from schedd.control.reports.flows import show_flow
 from schedd.control.reports.jobs import list_jobs
 from schedd.control.reports.overview import health
-from schedd.control.reports.runs import list_runs, log_path, show_run
+from schedd.control.reports.runs import last_run, list_runs, log_path, show_run
 from schedd.control.reports.view import STATES
 
 __all__ = [
     "STATES",
     "health",
+    "last_run",
     "list_jobs",
     "list_runs",
     "log_path",

@@ -14,7 +14,7 @@ from schedd.control.reports.waiting import waiting_for
 from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL, shown_state
-from schedd.model import AttemptRecord, RunRecord, awaits_approval, latest_attempt
+from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord, awaits_approval, latest_attempt
 from schedd.store import lookup
 from schedd.system.wire import decode_output
 from schedd.text import printable, suggestion
@@ -113,6 +113,7 @@ def list_runs(
     states: Collection[str] = (),
     before: int | None = None,
     limit: int = 20,
+    period: Period = ALWAYS,
 ) -> list[types.Run]:
     """Newest first. For the next page, give the last id as `before`."""
     for state in states:
@@ -122,25 +123,33 @@ def list_runs(
     with look(instance) as view:
         if job is not None:
             view.require(job)
-        return run_reports(view, newest(view, job, limit, states, before))
+        return run_reports(view, newest(view, job, limit, states, before, period))
 
 
 def newest(
-    view: View, job: str | None, limit: int, states: Collection[str] = (), before: int | None = None
+    view: View,
+    job: str | None,
+    limit: int,
+    states: Collection[str] = (),
+    before: int | None = None,
+    period: Period = ALWAYS,
 ) -> list[RunRecord]:
     before, limit = LARGEST if before is None else bounded(before), bounded(limit)
     found = [
         run
-        for run in view.going(job, limit if not states or "running" in states else 0, before)
+        for run in view.going(
+            job, limit if not states or "running" in states else 0, before, period
+        )
         if not lookup.is_armed(run)
         if not states or shown_state(run.state) in states
     ]
     if not states or "waiting" in states:
-        found += lookup.waiting(view.database, job, before, limit)
+        found += lookup.waiting(view.database, job, before, limit, period)
     for state in set(states).intersection(FINAL) if states else [None]:
         found.sort(key=lambda run: run.id, reverse=True)
         oldest_wanted = found[limit - 1].id if 0 < limit <= len(found) else 0
-        found += lookup.ended(view.database, job, state, range(oldest_wanted, before), limit)
+        ids = range(oldest_wanted, before)
+        found += lookup.ended(view.database, job, state, ids, limit, period)
     return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
 
 
@@ -149,6 +158,16 @@ def show_run(instance: Instance, run_id: int) -> types.Run:
     with look(instance) as view:
         run = find_run(view, run_id)
         return {**run_reports(view, [view.current(run)])[0], "data": decode_output(run.data)}
+
+
+def last_run(instance: Instance, job: str) -> int:
+    """The id of the job's run that started last."""
+    with look(instance) as view:
+        view.require(job)
+        runs = [*view.going(job, 1), lookup.last_started(view.database, job)]
+    if started := [(run.started, run.id) for run in runs if run and run.started]:
+        return max(started)[1]
+    raise NotFound(f'The history has no run of "{printable(job)}" that started.')
 
 
 def find_run(view: View, run_id: int) -> RunRecord:

@@ -1,12 +1,13 @@
 """The output of a file of steps, which is in the logs of those steps."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterator
 
 from schedd.config import folder
 from schedd.control.reports.view import look
 from schedd.instance import Instance
-from schedd.runner.logread import LogLine, read_merged
+from schedd.runner.logread import ALL, LogLine, Selection, read_merged
 from schedd.store import reader
 
 
@@ -20,12 +21,24 @@ def steps_of(instance: Instance, job: str) -> list[str]:
     return [it for path in folder.files_of(instance, job) for it in folder.step_names(path) or ()]
 
 
+def no_file_notice(instance: Instance, job: str) -> str | None:
+    """Where the job's output goes, if that is not to a file."""
+    with look(instance) as view:
+        row = reader.job(view.database, job)
+    places = json.loads(row.keys).get("log_to", ["file"]) if row and row.keys else ["file"]
+    if "file" in places:
+        return None
+    hint = f" Try: journalctl -t {shlex.quote(job)}" if "journal" in places else ""
+    return f'"{job}" keeps no log file, since it has log_to = {json.dumps(places)}.{hint}'
+
+
 def read_steps(
     instance: Instance,
     job: str,
     steps: list[str],
     *,
     run: int | None = None,
+    only: Selection = ALL,
     last: int | None = None,
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[tuple[str, LogLine]]:
@@ -35,7 +48,7 @@ def read_steps(
         name: instance.job_log(name) for name in (job, *steps) if not folder.name_problem(name)
     }
     runs = None if run is None else _RunsOfFlow(instance, run)
-    return read_merged(paths, runs=runs, last=last, follow=follow)
+    return read_merged(paths, runs=runs, only=only, last=last, follow=follow)
 
 
 class _RunsOfFlow:

@@ -14,7 +14,7 @@ from schedd.control.reports.unstored import Unstored
 from schedd.errors import DaemonDown, PermissionDenied, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
-from schedd.model import AttemptRecord, Flow, JobState, RunRecord, Step
+from schedd.model import ALWAYS, AttemptRecord, Flow, JobState, Period, RunRecord, Step
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.text import iso
@@ -107,12 +107,15 @@ class View:
     def choose(self, only: str | None = None, match: str = "") -> reader.Choice:
         return reader.Choice(only, match, self.held_back if only else ())
 
-    def going(self, job: str | None, limit: int, before: int = LARGEST) -> list[RunRecord]:
+    def going(
+        self, job: str | None, limit: int, before: int = LARGEST, period: Period = ALWAYS
+    ) -> list[RunRecord]:
         """`active`, and the newest `limit` runs of files of steps that are running."""
         runs = [run for run in self.active if job in (None, run.job) and run.id < before]
+        runs = lookup.within(self.database, runs, period)
         if self._has_flows and (job is None or self.running[job]):
             most = bounded(limit + len(self._recovered_groups))
-            groups = lookup.running_groups(self.database, job, before, most)
+            groups = lookup.running_groups(self.database, job, before, most, period)
             runs += [run for run in groups if run.id not in self._by_id][:limit]
         return runs
 
