@@ -306,6 +306,8 @@ def _account_of(preparer: Preparer, request: _Request, job: Job) -> accounts.Acc
     if request.as_me:
         return preparer.account(None, None)
     instance = request.instance
+    if job.pass_env and preparer.daemon_variables is None:
+        note(f"no daemon is running, so pass_env may give {job.name} other values than it would")
     daemon = daemon_uid(instance)
     account = preparer.account(job.user or str(daemon), job.group, time_limit(job))
     if daemon not in (0, account.uid):

@@ -236,6 +236,11 @@ class Job(Record):
     env: dict[str, str] = _how(
         job_kinds.variables, {}, "Variables to add to the job's clean environment."
     )
+    pass_env: list[str] = _how(
+        job_kinds.passed_variables,
+        [],
+        "Variables of the daemon's own that the job is given, if the daemon has them.",
+    )
     env_file: list[str] = _how(
         several(kinds.path), [], "Files of `NAME=value` lines, read at each start."
     )
@@ -322,6 +327,11 @@ class Job(Record):
         place="flow",
     )
 
+    log_to: list[str] = _logs(
+        job_kinds.log_places,
+        ["file"],
+        'Where output goes: any of `"file"`, `"journal"` and the daemon\'s `"stdout"`.',
+    )
     log_max_size: int = _logs(size("1kB"), "10MB", "The job's log is rotated at this size.")
     log_keep: int = _logs(integer(0, 999), 5, "How many rotated logs to keep.")
     enqueue_users: list[str] = _logs(

@@ -22,6 +22,7 @@ _FLOW_VARIABLES = (
     "SCHEDD_INPUTS",
     "SCHEDD_RESULT",
 )
+_SERVICE_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM")
 _RESERVED = "schedd sets this variable for each run: choose another name"
 
 
@@ -221,6 +222,27 @@ def _check_variable_name(name: str) -> None:
         raise ValueError('expected the name of a variable, with no "=" or control character')
     if name in _RUN_VARIABLES:
         raise ValueError(_RESERVED)
+
+
+@kind(STRING)
+def _passed_variable(value: object, folder: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name := string(value).strip(), re.ASCII):
+        raise ValueError('expected whole names of variables, such as ["TZ", "DATABASE_URL"]')
+    if name.startswith("SCHEDD_") or name in _SERVICE_VARIABLES:
+        raise ValueError(f"{name} is schedd's own, and is not passed on")
+    return name
+
+
+# Not shown, because someone will type NAME=value.
+passed_variables = kinds.several(_passed_variable)._replace(secret=True)
+_places = kinds.several(kinds.choice("file", "journal", "stdout"))
+
+
+@kind(_places.schema)
+def log_places(value: object, folder: str) -> list[str]:
+    if places := _places.read(value, folder):
+        return list(places)
+    raise ValueError('expected "file", "journal" or "stdout", or a list of them')
 
 
 def reserved_variables(values: dict[str, Any]) -> list[str]:

@@ -1,6 +1,9 @@
 """Preparing a launch for a command, which has no loop and can wait for the time limit."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from schedd.config.job import Job
@@ -9,6 +12,7 @@ from schedd.launch import spec
 from schedd.launch.accounts import Account
 from schedd.launch.surroundings import Steps, Surroundings, time_limit
 from schedd.runner.protocol import Spec
+from schedd.system import sockets
 from schedd.system.helpers import LIMIT, Call, GivenUp, Helpers
 
 T = TypeVar("T")
@@ -19,7 +23,7 @@ class Preparer:
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self._surroundings = Surroundings(instance)
+        self._surroundings = Surroundings(instance, self._variables_to_pass)
         self._helpers = Helpers()
         self._silent: dict[str, GivenUp] = {}  # by lane
         self._answers: dict[object, Any] = {}
@@ -30,6 +34,25 @@ class Preparer:
     def __exit__(self, *error: object) -> None:
         self._helpers.close()
         self._surroundings.close()
+
+    @cached_property
+    def daemon_variables(self) -> dict[str, str] | None:
+        """Those of the daemon, if one is running and this user may see them."""
+        try:
+            with sockets.connect(self._instance.socket, timeout=LIMIT) as connection:
+                if sockets.peer_uid(connection) != os.lstat(self._instance.state).st_uid:
+                    return None  # a link could lead to another user's process
+                block = Path(f"/proc/{sockets.peer_pid(connection)}/environ").read_bytes()
+        except OSError:
+            return None
+        pairs = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))
+        return {name: value for name, _, value in pairs}
+
+    def _variables_to_pass(self) -> Mapping[str, str]:
+        """With no daemon, those that one would have if this user started it here."""
+        state = self._instance.state
+        is_own = not os.path.lexists(state) or os.lstat(state).st_uid == os.geteuid()
+        return self.daemon_variables or (os.environ if is_own else {})
 
     def account(self, user: str | None, group: str | None, seconds: float = LIMIT) -> Account:
         return self._finish(self._surroundings.account(user, group), seconds)

@@ -43,6 +43,7 @@ class Preflight:
         try:
             account = self._preparer.account(job.user or str(self._daemon_uid), job.group)
             if is_installed:
+                found += (Problem("warning", text) for text in self._passed_variables(job))
                 found += (Problem("warning", text) for text in self._privileges(job, account))
             for problem in self._launch(job, account):
                 found.append(problem)
@@ -56,6 +57,11 @@ class Preflight:
                 self._preparer.account(user, None)
             except ScheddError as error:
                 yield f"enqueue_users: {error}"
+
+    def _passed_variables(self, job: Job) -> Iterator[str]:
+        offered = self._preparer.daemon_variables if job.pass_env else None
+        if offered and (missing := [name for name in job.pass_env if name not in offered]):
+            yield f"pass_env: the daemon has no {', '.join(missing)}, so the job gets none"
 
     def _privileges(self, job: Job, account: Account) -> Iterator[str]:
         if self._daemon_uid == 0:

@@ -35,6 +35,8 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     _add_program(spec, job, found.python)
     if job.only_if is not None:
         spec["only_if"] = _only_if(job, job.only_if, spec, found.python)
+    if job.log_to != ["file"]:
+        spec["log_to"] = job.log_to
     if job.success_codes != [0]:
         spec["success_codes"] = job.success_codes
     check_sizes(spec)

@@ -7,7 +7,7 @@ and expects to be sent the value. Most jobs yield nothing.
 import os
 import re
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from schedd.config.job import DEFAULT_PATH, Job
@@ -41,7 +41,7 @@ _SHELL_WORDS = re.compile(
 
 class Found(NamedTuple):
     workdir: str
-    variables: dict[str, str]  # from the env files
+    variables: dict[str, str]  # from the daemon and the env files
     secrets: dict[str, str]
     signatures: dict[str, str]  # of those files, if the runner can check them at the gate
     python: str | None
@@ -53,7 +53,12 @@ def time_limit(job: Job) -> float:
 
 
 class Surroundings:
-    def __init__(self, instance: Instance) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        daemon_variables: Callable[[], Mapping[str, str]] = lambda: os.environ,
+    ) -> None:
+        self._daemon_variables = daemon_variables
         self.mounts = Mounts(instance.state)
         self._recent: dict[object, Any] = {}
         self._recent_until = 0.0
@@ -92,6 +97,9 @@ class Surroundings:
             )
         self._forget_if_old()
         found = Found((yield from self._workdir(job, account)), {}, {}, {}, None)
+        if job.pass_env:
+            offered = self._daemon_variables()
+            found.variables.update({it: offered[it] for it in job.pass_env if it in offered})
         if job.env_file or job.secrets:
             yield from self._read_files(job, account, found)
         search_path = DEFAULT_PATH

@@ -4,6 +4,7 @@ import os
 import shlex
 import socket
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,7 +82,7 @@ def _start_runner(folder: Path, runner_id: str, listener: int) -> None:
         subprocess.run(
             ["/bin/sh", "-c", f"({script}) &"],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=None if sys.__stdout__ else subprocess.DEVNULL,  # for `log_to`
             stderr=stderr,
             pass_fds=[listener],
             env=scope.environment(),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import islice
 
+from schedd.runner.forwarding import Forwarder, Stdout, SystemJournal
 from schedd.runner.loop import Alarm, Loop
 from schedd.runner.masking import escaped
 from schedd.runner.output import Event
@@ -29,6 +30,11 @@ def _second(second: int) -> str:
 @lru_cache(4)
 def _stamp(millisecond: int) -> str:
     return _second(millisecond // 1000) % (millisecond % 1000)
+
+
+def _gap_line(run: int, lost: int) -> str:
+    notice = f"up to {lost} lines were lost while this log could not be written"
+    return f"{_stamp(int(time.time() * 1000))} {run} schedd {notice}\n"
 
 
 class _Backlog:
@@ -61,15 +67,42 @@ class Logs:
         self, loop: Loop, on_fault: Callable[[str | None], None], state_device: int | None = None
     ) -> None:
         self.loop, self._state_device = loop, state_device
-        self._on_fault = on_fault
+        self._tell_fault = on_fault
+        self._faults: dict[str, str | None] = {}  # by place
+        self.forwarders: dict[str, Forwarder] = {}
         self._lost: dict[LogFile, tuple[int, int]] = {}  # the last run, and how many lines
         self._retry: Alarm | None = None
         self.backlogs: dict[str, _Backlog] = {}  # by path, during a long rotation
 
     def sink(self, spec: Spec) -> "LogSink":
-        return LogSink(
-            self, LogFile(spec["log"], spec["log_max_size"], spec["log_keep"], self._state_device)
-        )
+        file = LogFile(spec["log"], spec["log_max_size"], spec["log_keep"], self._state_device)
+        if "log_to" not in spec:
+            return LogSink(self.loop, partial(self.append, file))
+        places = [
+            partial(self.append, file) if it == "file" else partial(self._to(it).add, spec["job"])
+            for it in spec["log_to"]
+        ]
+
+        def append(run: int, lines: str) -> None:
+            for place in places:
+                place(run, lines)
+
+        return LogSink(self.loop, append)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.backlogs) or any(it.is_draining for it in self.forwarders.values())
+
+    def _to(self, place: str) -> Forwarder:
+        if place not in self.forwarders:
+            destination = SystemJournal() if place == "journal" else Stdout()
+            on_fault = partial(self._on_fault, place=place)
+            self.forwarders[place] = Forwarder(self.loop, destination, _gap_line, on_fault)
+        return self.forwarders[place]
+
+    def _on_fault(self, fault: str | None, place: str = "file") -> None:
+        self._faults[place] = fault
+        self._tell_fault("; ".join(filter(None, self._faults.values())) or None)
 
     def append(self, file: LogFile, run: int, lines: str) -> None:
         """Write the lines now, or as soon as a long rotation is over."""
@@ -99,8 +132,7 @@ class Logs:
 
     def _write(self, file: LogFile, run: int, lines: str) -> Iterator[bool]:
         lost_run, lost = self._lost.get(file, (run, 0))
-        notice = f"up to {lost} lines were lost while this log could not be written"
-        gap = f"{_stamp(int(time.time() * 1000))} {lost_run} schedd {notice}\n" if lost else ""
+        gap = _gap_line(lost_run, lost) if lost else ""
         try:
             for _ in file.appending((gap + lines).encode(errors="replace")):
                 yield True
@@ -122,16 +154,16 @@ class Logs:
 class LogSink:
     """One process's way into its job's log."""
 
-    def __init__(self, logs: Logs, file: LogFile) -> None:
-        self._logs = logs
-        self._file = file
+    def __init__(self, loop: Loop, append: Callable[[int, str], None]) -> None:
+        self._loop = loop
+        self._append = append
         self._run = 0
         self._unfinished: dict[str, tuple[str, bytes]] = {}  # a line, and part of a character
         self._alarm: Alarm | None = None
 
     def tell(self, events: list[Event]) -> None:
         lines = [f"{_stamp(int(at * 1000))} {run} schedd {text}\n" for at, run, text in events]
-        self._logs.append(self._file, events[-1][1], "".join(lines))
+        self._append(events[-1][1], "".join(lines))
 
     def write(self, run: int, stream: str, data: bytes) -> None:
         self._run = run
@@ -154,11 +186,11 @@ class LogSink:
             else:
                 break
         if lines:
-            self._logs.append(self._file, run, "".join(lines))
+            self._append(run, "".join(lines))
         if start < len(text) or used < len(data):
             self._unfinished[stream] = (text[start:], data[used:])
             if not self._alarm:
-                self._alarm = self._logs.loop.later(_UNFINISHED_LINE_SECONDS, self._show_unfinished)
+                self._alarm = self._loop.later(_UNFINISHED_LINE_SECONDS, self._show_unfinished)
 
     def flush(self) -> None:
         for stream, (line, fragment) in self._unfinished.items():
@@ -172,7 +204,7 @@ class LogSink:
             self._alarm = None
         for stream, (line, fragment) in self._unfinished.items():
             if line:
-                self._logs.append(self._file, self._run, f"{self._label(stream)}+ {line}\n")
+                self._append(self._run, f"{self._label(stream)}+ {line}\n")
                 self._unfinished[stream] = ("", fragment)
 
     def _label(self, stream: str) -> str:

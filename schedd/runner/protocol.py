@@ -77,6 +77,7 @@ class Spec(TypedDict):
     log: str
     log_max_size: int
     log_keep: int
+    log_to: NotRequired[list[str]]  # in place of ["file"]
     tail: NotRequired[int]  # how many of the last bytes of output the result carries
     # The runner's own, in the spec that it makes for a condition.
     then: NotRequired["Spec"]

@@ -74,7 +74,7 @@ class Server:
 
     def _is_done(self) -> bool:
         host = self._host
-        if not self._retired or host.running or self._gates.by_run or self._logs.backlogs:
+        if not self._retired or host.running or self._gates.by_run or self._logs.is_busy:
             return False
         if self._shutting_down:
             return not host.children
@@ -113,6 +113,11 @@ class Server:
         self._retired = True
         self._gates.pool.retire_all()
         self._gates.call_off(self._gates.by_run, "unstarted", reason)
+        wanted = (process.spec.get("log_to", ()) for process in self._host.running.values())
+        if not any("stdout" in places for places in (self._logs.forwarders, *wanted)):
+            # Whoever reads the daemon's stdout is not to wait for the end of every job.
+            with open(os.devnull, "wb") as null:
+                os.dup2(null.fileno(), 1)
 
     def read_orders(self) -> None:
         if connection := self._connection:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections.abc import Callable
 
 _LONGEST_ADDRESS = 107
@@ -24,8 +23,15 @@ def connect(path: str | os.PathLike[str], timeout: float | None = None) -> socke
 
 
 def peer_uid(connection: socket.socket) -> int:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return int.from_bytes(credentials[4:8], sys.byteorder)
+    return _peer(connection)[1]
+
+
+def peer_pid(connection: socket.socket) -> int:
+    return _peer(connection)[0]
+
+
+def _peer(connection: socket.socket) -> memoryview:
+    return memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
 
 
 def has_input(connection: socket.socket) -> bool:

@@ -109,6 +109,8 @@ USUAL = [
     ('expect_success_within = "25h"', 90000.0),
     ('ping = "https://example.org/x"', "https://example.org/x"),
     ('log_max_size = "1.5kB"', 1500),
+    ('log_to = "Journal"', ["journal"]),
+    ('pass_env = ["TZ", "http_proxy"]', ["TZ", "http_proxy"]),
     ("log_keep = 0", 0),
     ('enqueue_users = ["www-data", 33]', ["www-data", "33"]),
 ]

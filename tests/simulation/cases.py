@@ -110,6 +110,7 @@ KEYS_OF_THE_PROCESS = {
     *("command", "entrypoint", "python", "args", "data", "stdin", "user", "group", "workdir"),
     *("shell", "umask", "nice", "env", "env_file", "secrets", "memory_max", "cpu_max"),
     *("worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
+    *("log_to", "pass_env"),
     *("django", "outbox_every"),  # the second only sets the interval of one more plain job
 }
 # drawn_files.py gives these to some files, by their other keys.

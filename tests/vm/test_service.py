@@ -1,5 +1,7 @@
 """The daemon as a system service."""
 
+import re
+
 import pytest
 
 from tests.vm.service import NOTE_SLOT, finished, more_slots, show, start
@@ -29,6 +31,7 @@ def test_a_dropped_in_job_runs_as_its_user_and_as_under_cron(vm):
     start(vm)
     vm.put("/etc/sudoers.d/alice", "alice ALL=(ALL) NOPASSWD: ALL\n", mode=0o440)
     script = """
+        echo "this is run $SCHEDD_RUN_ID"
         exec >/srv/draft
         id -un; id -Gn; pwd; umask
         touch /tmp/from-job from-job
@@ -40,7 +43,8 @@ def test_a_dropped_in_job_runs_as_its_user_and_as_under_cron(vm):
         mv /srv/draft /srv/facts
     """
     try:
-        vm.write_job("probe", schedule="every 1s", user="alice", shell="sh -e", command=script)
+        keys = {"user": "alice", "shell": "sh -e", "log_to": ["file", "journal"]}
+        vm.write_job("probe", schedule="every 1s", command=script, **keys)
         facts = vm.until("cat /srv/facts").splitlines()
         vm.run("test -e /tmp/from-job -a -e /home/alice/from-job -a -e /srv/disk/file")
     finally:
@@ -51,6 +55,10 @@ def test_a_dropped_in_job_runs_as_its_user_and_as_under_cron(vm):
     for own in ("NOTIFY_SOCKET", "WATCHDOG_", "INVOCATION_ID", "JOURNAL_STREAM", "_DIRECTORY="):
         assert own not in environment
     assert ".scope" in vm.output("cat /srv/cgroup")
+    run = re.search(r"^SCHEDD_RUN_ID=(\d+)", environment, re.MULTILINE)[1]
+    vm.until(f"journalctl -t probe | grep 'this is run {run}$'")
+    of_run = f"journalctl -o cat SCHEDD_JOB=probe SCHEDD_RUN_ID={run} SCHEDD_STREAM=out"
+    assert vm.output(of_run) == f"this is run {run}"
 
 
 def test_a_flow_passes_files_and_results_between_users_under_the_service(vm):
