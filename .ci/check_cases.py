@@ -1,7 +1,7 @@
 """Check the JSON case files in a folder: python .ci/check_cases.py FOLDER
 
 A case with "next" gives a schedule's next times after "after" in "timezone". A case without it is
-a schedule that must be refused.
+a schedule that must be refused. It has the text as "schedule", or as "on_calendar".
 """
 
 import json
@@ -13,9 +13,13 @@ from zoneinfo import ZoneInfo
 from schedd.schedule import ScheduleError, parse
 
 
+def text(case):
+    return case["schedule"] if "schedule" in case else f"OnCalendar={case['on_calendar']}"
+
+
 def fault(case):
     try:
-        schedule = parse(case["schedule"], ZoneInfo(case.get("timezone", "UTC")))
+        schedule = parse(text(case), ZoneInfo(case.get("timezone", "UTC")))
     except ScheduleError as error:
         return f"refused: {error}" if "next" in case else None
     if "next" not in case:
@@ -29,10 +33,11 @@ def fault(case):
 
 
 def main(folder):
-    cases = [case for path in Path(folder).glob("*.json") for case in json.loads(path.read_bytes())]
+    paths = Path(folder).rglob("*.json")
+    cases = [case for path in paths for case in json.loads(path.read_bytes())]
     faults = [(case, found) for case in cases if (found := fault(case))]
     for case, found in faults:
-        print(f"{case.get('id', '')} {case['schedule']!r}: {found}")
+        print(f"{case.get('id', '')} {text(case)!r}: {found}")
     print(f"{len(cases) - len(faults)} of {len(cases)} schedule cases are right")
     return 1 if faults or not cases else 0
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import tzinfo
 
 import click
@@ -14,6 +15,7 @@ from schedd.cli.common import chosen_instance, job_argument, json_option, print_
 from schedd.cli.tables import relative, show, table, warn, wrap
 from schedd.config.folder import files_defining, no_such_job
 from schedd.config.job import Job
+from schedd.config.job_kinds import ON_CALENDAR
 from schedd.config.load import load_job, load_named
 from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
@@ -50,6 +52,7 @@ def next_command(
     Examples:
       schedd next backup
       schedd next "every weekday at 9am" -n 3 --timezone Europe/Berlin
+      schedd next "OnCalendar=Sat *-*-1..7 18:00"
       schedd next -n 20 --after "tomorrow 02:00"
     """
     try:
@@ -97,7 +100,10 @@ def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
     try:
         return parse([target], zone)
     except ScheduleError as error:
-        is_name = len(target.split()) == 1 and target[0] not in "@*"
+        if isinstance(error, ForeignSyntax):
+            with suppress(ScheduleError):
+                return parse([ON_CALENDAR + target], zone)
+        is_name = len(target.split()) == 1 and target[0] not in "@*" and "=" not in target
         if is_name and not isinstance(error, ForeignSyntax):
             raise no_such_job(instance, target) from None
         raise

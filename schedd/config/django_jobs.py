@@ -19,7 +19,7 @@ def serves_tasks(table: Mapping[str, Any]) -> bool:
     if "django" not in table or table.keys() & {"command", "entrypoint", "steps"}:
         return False
     # A slot has to be told which task to run. Without data, it is the command that is missing.
-    return "schedule" not in table or "data" in table or "tasks" in table
+    return not table.keys() & {"schedule", "on_calendar"} or "data" in table or "tasks" in table
 
 
 def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -132,6 +132,13 @@ class Job(Record):
         unset="on demand",
         personal=True,
     )
+    on_calendar: list[str] = _when(  # loading moves these into `schedule`
+        several(job_kinds.calendar_event),
+        [],
+        'Times in the syntax of systemd\'s `OnCalendar`, such as `"Mon..Fri 02:30"`; or a list. '
+        "They add to those of `schedule`.",
+        personal=True,
+    )
     timezone: str | None = _when(
         job_kinds.timezone,
         None,

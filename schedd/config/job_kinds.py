@@ -12,6 +12,7 @@ from schedd.config.data import encode_data
 from schedd.config.kinds import STRING, kind, string, word
 from schedd.config.zones import zone_name
 
+ON_CALENDAR = "OnCalendar="
 _ARGUMENTS = {"type": "array", "items": kinds.argument.schema}
 _RUN_VARIABLES = ("SCHEDD_JOB", "SCHEDD_RUN_ID", "SCHEDD_SLOT", "SCHEDD_ATTEMPT")
 # 0.1.0 let a job set these, so outside a file of steps they only get a warning.
@@ -119,6 +120,13 @@ def schedule(value: object, folder: str) -> str:
     if isinstance(value, date):  # TOML's own, typed without quotes
         return value.isoformat()
     return string(value, 'a schedule in quotes, such as "30 2 * * *" or "every 5 minutes"').strip()
+
+
+@kind(STRING)
+def calendar_event(value: object, folder: str) -> str:
+    """In the form that `schedule` takes, which is a line of a timer unit."""
+    typed = string(value, 'a calendar event in quotes, such as "Mon..Fri 02:30" or "daily"')
+    return ON_CALENDAR + re.sub(r"(?i)^OnCalendar\s*=\s*", "", typed.strip())
 
 
 @kind(STRING)

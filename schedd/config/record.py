@@ -132,6 +132,7 @@ _OTHER_NAMES = {
     "cron": "schedule",
     "every": "schedule",
     "interval": "schedule",
+    "oncalendar": "on_calendar",
     "tz": "timezone",
     "cwd": "workdir",
     "dir": "workdir",
@@ -159,7 +160,6 @@ _OTHER_WAYS = {
     "on_success": ' To follow this job, give the next one "depends_on".',
     "step": " Each step is a table with a header such as [steps.load].",
     "disabled": " To switch a job off, write enabled = false.",
-    "on_calendar": ' systemd\'s OnCalendar is "schedule" here, with the syntax of cron.',
 }
 
 

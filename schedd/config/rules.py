@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedd.config.job import Job
+from schedd.config.job_kinds import ON_CALENDAR
 from schedd.config.problems import shown
 from schedd.config.settings import Settings, unknown_channels
 from schedd.config.zones import named_zone
@@ -77,6 +78,8 @@ def finish(
         problems += _fix_parents(table, values)
     if "start_at" in values or "end_at" in values:
         problems += _fix_window(values)
+    if events := values.pop("on_calendar", None):
+        values["schedule"] = list(dict.fromkeys([*values.get("schedule", ()), *events]))
     job = Job(name, path, values)
     problems += _schedule_problems(job, table)
     return job
@@ -138,7 +141,8 @@ def _task_conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[st
         problems.append("stdin: only a command takes it. Give a task arguments")
     data = table.get("data")
     names_task = "for_each" in table or (isinstance(data, dict) and "task" in data)
-    if not names_task and (key := next(filter(table.get, ("schedule", "depends_on")), None)):
+    starters = ("schedule", "on_calendar", "depends_on")
+    if not names_task and (key := next(filter(table.get, starters), None)):
         problems.append(f'{key}: its runs need a task. Add data = {{ task = "module.function" }}')
     return problems
 
@@ -179,7 +183,7 @@ def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     if job.schedule_problem:
         return _blame(job) or [f"schedule: {job.schedule_problem}"]
     timetable = job.timetable
-    schedule_is_broken = table.get("schedule") and not job.schedule
+    schedule_is_broken = (table.get("schedule") or table.get("on_calendar")) and not job.schedule
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
     has_times = timetable and timetable.rules  # otherwise nothing has read the exceptions
@@ -190,8 +194,9 @@ def _blame(job: Job) -> list[str]:
     """Name each schedule and exception that is wrong. A message starts by quoting its text."""
     from schedd.schedule import text_problems
 
-    return [
+    problems = (
         f"{name} = {problem}"
         for name, texts in (("schedule", job.schedule), ("except", job.excepting))
         for problem in text_problems(texts, job.zone, job.seed, covering=name == "except")
-    ]
+    )
+    return [re.sub(f'^schedule = "{ON_CALENDAR}', 'on_calendar = "', it) for it in problems]

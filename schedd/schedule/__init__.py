@@ -1,8 +1,8 @@
-"""From a schedule's text to its slots. Pure: nothing here reads a clock or a file.
+"""From a schedule's text to its slots. Pure: nothing here reads a clock, or any file but tzdata.
 
-`parsing` has `cron` and `phrases` turn text into rules. A `rule` is a set of `days` and a set of
-`times`; `zones` cuts time into segments in which the wall clock runs evenly; a `Schedule` is the
-union of its rules, and `search` finds its slots with bounded `effort`.
+`parsing` has `cron`, `phrases` and `on_calendar` turn text into rules. A `rule` is a set of `days`
+and a set of `times`; `zones` cuts time into segments in which the wall clock runs evenly; a
+`Schedule` is the union of its rules, and `search` finds its slots with bounded `effort`.
 """
 
 from schedd.schedule.errors import ForeignSyntax, ScheduleError

@@ -18,13 +18,17 @@ def rules(union: Sequence[Rule], zone: tzinfo, covering: bool = False) -> str:
     """`covering` is for exceptions, which hold spans of time where a schedule holds instants."""
     clauses = []
     for exceptions, sharing in groupby(union, lambda rule: rule.exceptions):
-        alike = groupby(sharing, lambda rule: (rule.days, rule.start, rule.end))
+        alike = groupby(sharing, lambda rule: (rule.days, rule.start, rule.end, rule.zone))
         parts = [_alike(list(group), zone, covering) for _, group in alike]
         clause = listed(parts) if covering else "; also ".join(parts)
         if exceptions:
             clause += f", except {rules(exceptions, zone, covering=True)}"
         clauses.append(clause)
     return (" and " if covering else "; also ").join(clauses)
+
+
+def own_zone(rule: Rule) -> str:
+    return f" ({rule.zone})" if rule.zone else ""
 
 
 def moment(instant: int, zone: tzinfo) -> str:
@@ -68,9 +72,9 @@ def listed(items: Iterable[str]) -> str:
 def _alike(group: list[Rule], zone: tzinfo, covering: bool) -> str:
     """Rules that differ only in their times of day."""
     rule = group[0]
-    limits = bounds(rule.start, rule.end, zone)
+    limits = bounds(rule.start, rule.end, rule.zone or zone)
     if rule.is_one_off and not covering:
-        return f"once, {limits}"
+        return f"once, {limits}{own_zone(rule)}"
     clocks = [_clocks(each, covering) for each in group]
     if all(clocks):
         times = "at " + listed(clock(time) for time in sorted(set().union(*clocks)))
@@ -79,7 +83,7 @@ def _alike(group: list[Rule], zone: tzinfo, covering: bool) -> str:
     days = _days(rule.days)
     if all(clocks) and not days.startswith(("on", "every")) and not limits.startswith("on"):
         days = f"every day {days}".strip()
-    return " ".join(filter(None, (times, days, limits))) or "always"
+    return (" ".join(filter(None, (times, days, limits))) or "always") + own_zone(rule)
 
 
 def _clocks(rule: Rule, covering: bool) -> list[int]:

@@ -25,12 +25,14 @@ _MOST_REASONS = 3
 def why_not(rules: Sequence[Rule], zone: tzinfo, instant: int) -> str:
     if not 0 <= instant <= FOREVER:
         return "schedules run only from 1970 to 9998"
-    segment = segment_at(zone, instant)
+    placed = [(it, it.zone or zone, segment_at(it.zone or zone, instant)) for it in rules]
     # A rule that would have fired says more than those that never match this time.
-    for rule in rules:
-        if reason := _held_back(rule, zone, segment, instant):
+    for each in placed:
+        if reason := _held_back(*each, instant):
             return reason
-    reasons = list(dict.fromkeys(_mismatch(rule, zone, segment, instant) for rule in rules))
+    reasons = list(
+        dict.fromkeys(_mismatch(*each, instant) + describe.own_zone(each[0]) for each in placed)
+    )
     more = len(reasons) - _MOST_REASONS
     return "; ".join(reasons[:_MOST_REASONS]) + (
         f"; and {more} more like these" if more > 0 else ""

@@ -4,6 +4,7 @@ import re
 
 from schedd.schedule.fields import WEEKDAYS
 
+SYSTEMD = "systemd's OnCalendar syntax"
 _DAYS = r"(?:[a-z]{3,9}(?:\.\.|-|,))*[a-z]{3,9}"
 _PART = r"[\d*,./~]+"
 _ON_CALENDAR = re.compile(
@@ -37,7 +38,7 @@ def recognise(text: str) -> tuple[str, str | None] | None:
     match = _ON_CALENDAR.fullmatch(value) if len(value) < 200 else None
     if value in _SYSTEMD_WORDS or (is_marked and match):
         spelling = _SYSTEMD_WORDS.get(value) or (value if value.isalpha() else _from_systemd(match))
-        return "systemd's OnCalendar syntax", spelling
+        return SYSTEMD, spelling
     return None
 
 

@@ -16,7 +16,7 @@ from schedd.schedule.days import EVERY_DAY
 from schedd.schedule.effort import ALLOWANCE, Effort, OutOfEffort
 from schedd.schedule.errors import MOST_RULES, ForeignSyntax, ScheduleError, quoted, too_many_rules
 from schedd.schedule.fields import MAYBE_HASHED, MONTH_NUMBERS
-from schedd.schedule.foreign import recognise
+from schedd.schedule.foreign import SYSTEMD, recognise
 from schedd.schedule.moments import refuse_capital_m, with_plain_iso
 from schedd.schedule.phrases import read_phrase
 from schedd.schedule.rule import Rule
@@ -25,6 +25,7 @@ from schedd.schedule.times import bits_of
 from schedd.schedule.zones import FOREVER
 
 _LONGEST_TEXT = 4096
+_EVENT = re.compile(r"\s*OnCalendar\s*=\s*", re.IGNORECASE)  # `on_calendar` is stored with this
 _MOST_ERRORS = 10
 _ALL_REMOVED = "its exceptions remove every one of its times"
 # A phrase starts with a word, a date, a time of day, an ordinal, or a day and its month.
@@ -58,7 +59,8 @@ def parse(
         raise ScheduleError('the list of schedules is empty; expected one such as "30 2 * * *".')
     texts = (texts,) if isinstance(texts, str) else tuple(texts)
     excepting = tuple(excepting)
-    return _parse(texts, zone, _seed_of(texts + excepting, seed), excepting, start, end)
+    seed = _seed_of(texts + excepting, seed)
+    return _parse(texts, zone, seed, excepting, start, end, _own_zones(texts))
 
 
 @lru_cache(maxsize=2048)
@@ -69,8 +71,11 @@ def _parse(
     excepting: tuple[str, ...],
     start: float | None,
     end: float | None,
+    own_zones: tuple[tzinfo | None, ...],
 ) -> Schedule:
     rules, at_boot = _valid(_read(texts, zone, seed, covering=False))
+    if any(own_zones):
+        rules, zone = _in_common_zone(rules, zone, has_exceptions=bool(excepting))
     first = 0 if start is None else ceil(max(start, 0))
     last = FOREVER if end is None else floor(min(end, FOREVER))
     if first > last:
@@ -84,6 +89,30 @@ def _parse(
         rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
     search.check_cost(rules, zone, first, last)
     return Schedule(rules, zone, at_boot, first, last)
+
+
+def _own_zones(texts: Sequence[str]) -> tuple[tzinfo | None, ...]:
+    """The zones that events name. They are part of each cache's key, since tzdata may change."""
+    if not (events := [text for text in texts if _EVENT.match(text)]):
+        return ()
+    from schedd.schedule.on_calendar import own_zone
+
+    return tuple(map(own_zone, events))
+
+
+def _in_common_zone(
+    rules: Sequence[Rule], zone: tzinfo, has_exceptions: bool
+) -> tuple[tuple[Rule, ...], tzinfo]:
+    """A zone that all the rules have becomes the schedule's."""
+    zones = {str(rule.zone or zone): rule.zone or zone for rule in rules}
+    if len(zones) == 1:
+        (zone,) = zones.values()
+    elif has_exceptions:
+        raise ScheduleError(
+            f"its times are in several zones ({', '.join(zones)}), so it is unclear which days "
+            '"except" means. Give them one zone, or make a job for each.'
+        )
+    return tuple(it._replace(zone=None) if str(it.zone) == str(zone) else it for it in rules), zone
 
 
 def text_problems(texts: Sequence[str], zone: tzinfo, seed: str, *, covering: bool) -> list[str]:
@@ -106,7 +135,7 @@ def _surviving(
 
 
 def _read(texts: Sequence[str], zone: tzinfo, seed: str, covering: bool) -> _Texts:
-    return _read_all(tuple(texts), zone, _seed_of(texts, seed), covering)
+    return _read_all(tuple(texts), zone, _seed_of(texts, seed), covering, _own_zones(texts))
 
 
 def _seed_of(texts: Sequence[str], seed: str) -> str:
@@ -118,7 +147,9 @@ def _seed_of(texts: Sequence[str], seed: str) -> str:
 
 
 @lru_cache(maxsize=2048)  # enough for every minute of the day
-def _read_all(texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool) -> _Texts:
+def _read_all(
+    texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool, own_zones: object
+) -> _Texts:
     rules: list[Rule] = []
     errors: list[ScheduleError] = []
     at_boot = False
@@ -131,9 +162,12 @@ def _read_all(texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool) -
             ranges = set(_RANGE_OR_STEP.findall(tidy)) - expanded
             reading.spend(20 + 2 * len(tidy) + 150 * len(ranges))
             expanded.update(ranges)
-            more, boots = _read_or_recognise(tidy, zone, seed, covering, searching)
-            rules += more
-            at_boot |= boots
+            if (event := _EVENT.match(text)) and not covering:
+                rules.append(_read_event(text[event.end() :], zone, searching))
+            else:
+                more, boots = _read_or_recognise(tidy, zone, seed, covering, searching)
+                rules += more
+                at_boot |= boots
             if len(rules) > MOST_RULES:
                 raise too_many_rules()
         except OutOfEffort:
@@ -157,6 +191,14 @@ def _tidy(text: str) -> str:
     return with_plain_iso(text.lower())
 
 
+def _read_event(text: str, zone: tzinfo, effort: Effort) -> Rule:
+    from schedd.schedule.on_calendar import read_event
+
+    rule = read_event(unicodedata.normalize("NFKC", text).translate(_DASHES))
+    _check_fires(rule, zone, effort)
+    return rule
+
+
 def _read_or_recognise(
     text: str, zone: tzinfo, seed: str, covering: bool, effort: Effort
 ) -> tuple[Sequence[Rule], bool]:
@@ -173,6 +215,8 @@ def _read_or_recognise(
     with suppress(ScheduleError):
         if spelling and _read_text(with_plain_iso(spelling), zone, seed, covering, effort):
             hint = f"Here, write {quoted(spelling)}."
+    if system == SYSTEMD and not covering:
+        system += ', which goes in the "on_calendar" key'
     raise ForeignSyntax(f"this is {system}. {hint}")
 
 
@@ -192,8 +236,7 @@ def _read_text(
     if len(rules) > MOST_RULES:
         raise too_many_rules()
     for rule in rules:
-        if not _can_fire(rule, zone, effort):
-            raise ScheduleError("it can never fire: no date and time meets all of its conditions.")
+        _check_fires(rule, zone, effort)
     if unwanted:
         if at_boot:
             raise ScheduleError("@reboot has no times to make an exception to.")
@@ -225,6 +268,11 @@ def _read_part(text: str, zone: tzinfo, seed: str, covering: bool) -> list[Rule]
     if _PHRASE.match(text):
         return read_phrase(text.removeprefix("@"), zone, covering)
     return [read_cron(text, seed, covering)]
+
+
+def _check_fires(rule: Rule, zone: tzinfo, effort: Effort) -> None:
+    if not _can_fire(rule, zone, effort):
+        raise ScheduleError("it can never fire: no date and time meets all of its conditions.")
 
 
 def _can_fire(rule: Rule, zone: tzinfo, effort: Effort) -> bool:

@@ -26,6 +26,7 @@ class Rule(NamedTuple):
     exceptions: tuple["Rule", ...] = ()
     exceptions_cost: int = 0
     remark: str = ""  # a warning about how its text was read
+    zone: tzinfo | None = None  # its own, in place of the schedule's
 
     @property
     def cost(self) -> int:
@@ -94,6 +95,17 @@ class Rule(NamedTuple):
             bits |= 1 << segment.start - segment.midnight
         return bits
 
+    def slots_within(self, segment: Segment) -> int:
+        """As `slots`, for a segment of the schedule's zone, which may not be the rule's."""
+        if self.zone is None:
+            return self.slots(segment)
+        bits, instant = 0, segment.start
+        while instant < segment.end:
+            own = segment_at(self.zone, instant)
+            bits |= self.slots(own) >> instant - own.midnight << instant - segment.midnight
+            instant = own.end
+        return bits & span(0, segment.end - segment.midnight)
+
     def seek(self, zone: tzinfo, instant: int, way: int, effort: Effort, limit: int) -> int | None:
         """The nearest slot from this instant on, going forward (way 1) or back (way -1).
 
@@ -103,7 +115,7 @@ class Rule(NamedTuple):
             first, last = max(instant, self.start), min(limit, self.end)
         else:
             first, last = max(limit, self.start), min(instant, self.end)
-        instant, due = first if way > 0 else last, None
+        instant, due, zone = first if way > 0 else last, None, self.zone or zone
         while True:
             if self.step:
                 instant += way * (-way * instant % self.step)
@@ -190,6 +202,8 @@ class Rule(NamedTuple):
         for rule in (self, *self.exceptions):
             if rule.days.years or any(condition.every for condition in rule.days.filters):
                 last = max(last, _LAST_NAMED_MONTH)
+            if rule.days.years:  # those of `on_calendar` go further
+                last = max(last, rule.days.years.bits.bit_length() * 12)
             if rule is not self and rule.end < FOREVER and not rule.is_solid:
                 last = max(last, locate(rule.end // DAY)[0])
         return last

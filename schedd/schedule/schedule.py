@@ -110,7 +110,7 @@ class Schedule:
                 for rule in rules:
                     cost += 1
                     if rule.start < segment.end and rule.end >= segment.start:
-                        bits, cost = bits | rule.slots(segment), cost + 2 * rule.cost
+                        bits, cost = bits | rule.slots_within(segment), cost + 2 * rule.cost
                 if last < segment.end:
                     bits &= span(0, last + 1 - segment.midnight)
                 total += (bits >> slot - segment.midnight).bit_count()
@@ -167,7 +167,9 @@ class Schedule:
         found = [
             warning
             for rule in self.rules
-            for warning in explain.warnings(rule, self.zone, instant, self.start, self.end, effort)
+            for warning in explain.warnings(
+                rule, rule.zone or self.zone, instant, self.start, self.end, effort
+            )
         ]
         if self.gives_up_after(now):
             found.append("its next time is too far off to find yet; the daemon goes on looking")

@@ -54,6 +54,7 @@ USUAL = [
     ('description = "日次"', "日次"),
     ("enabled = false", False),
     ('schedule = "@daily"', ["@daily"]),
+    ('on_calendar = "daily"', []),  # it is moved into schedule
     ('timezone = "america/new york"', "America/New_York"),
     ('except = ["2027-12-25", "on sunday"]', ["2027-12-25", "on sunday"]),
     ('timezone = "Asia/Tokyo"\nstart_at = "2027-03-01"', instant("2027-03-01T00:00+09:00")),

@@ -18,7 +18,7 @@ from tests.schedule.helpers import MONDAY, at, make, upcoming
         ("*-*-* 04:20:00", "systemd", "20 4 * * *"),
         ("Mon..Fri *-*-* 09:00:30", "systemd", "30 0 9 * * mon-fri"),
         ("*:0/15", "systemd", "0/15 * * * *"),
-        ("OnCalendar=*-01,07-01", "systemd", "0 0 1 1,7 *"),
+        ("*-01,07-01", "systemd", "0 0 1 1,7 *"),
         ("quarterly", "systemd", "every 3 months"),
         ("Sat *-*-1..7 18:00", "systemd", None),  # cron would take either day field
         ("*-*-* 04:20 Europe/Berlin", "systemd", None),

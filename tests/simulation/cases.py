@@ -114,7 +114,7 @@ KEYS_OF_THE_PROCESS = {
     *("django", "outbox_every"),  # the second only sets the interval of one more plain job
 }
 # drawn_files.py gives these to some files, by their other keys.
-DERIVED_KEYS = {"per_worker"}
+DERIVED_KEYS = {"per_worker", "on_calendar"}
 # This decides whose request is heard, and nothing about a run once it is.
 KEYS_OF_ACCESS = {"enqueue_users"}
 

@@ -1,5 +1,7 @@
 """Keeping a drawn job file valid, whichever of its keys an edit adds or shrinking takes away."""
 
+from tests.simulation.model.schedules import EVENTS
+
 
 def made_valid(keys):
     keys = _without_strays(keys, has_parents=bool(keys.get("depends_on")))
@@ -9,6 +11,10 @@ def made_valid(keys):
         keys["steps"] = {}
         for name, own in sorted(steps.items()):
             keys["steps"][name] = _valid_step(own, keys["steps"])
+    # Some files give their times as a calendar event. The models go on reading "schedule".
+    keys.pop("on_calendar", None)
+    if keys.get("schedule") in EVENTS and "notify" in keys:
+        keys["on_calendar"] = EVENTS[keys["schedule"]]
     return keys
 
 

@@ -153,6 +153,8 @@ class Player:
         self._serial += 1
         self._versions[job] = str(self._serial)
         table = _with_program(keys)
+        if "on_calendar" in table:
+            del table["schedule"]
         if "steps" in keys:
             table["steps"] = {name: _with_program(own) for name, own in keys["steps"].items()}
         for host in self.world.hosts:

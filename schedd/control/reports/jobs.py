@@ -108,9 +108,13 @@ def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
 
 
 def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:
+    from schedd.config.zones import host_zone
+
     timetable = _timetable(row, keys)
-    zone = f" ({keys['timezone']})" if keys.get("timezone") else ""
-    return timetable.describe() + zone if timetable else None
+    if timetable is None:
+        return None
+    is_named = keys.get("timezone") or timetable.zone is not host_zone()
+    return timetable.describe() + (f" ({timetable.zone})" if is_named else "")
 
 
 def _timetable(row: JobRow, keys: dict[str, Any]) -> Schedule | None:

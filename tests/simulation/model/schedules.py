@@ -15,6 +15,15 @@ CRON = {
     "0,10,20,30,40,50 0-5 * * *": (_MINUTES[::10], range(6)),
     "0-59 0-23 * * *": (_MINUTES, _HOURS),
 }
+# The `on_calendar` of a job that has the same slots as each of these.
+EVENTS = {
+    "every 5s": "*:*:0/5",
+    "every 20s": "*-*-* *:*:00,20,40",
+    "* * * * *": "minutely",
+    "*/5 * * * *": "*:0/5",
+    "30 1,2,3 * * *": "Mon..Sun 1..3:30",
+    "0,10,20,30,40,50 0-5 * * *": "*-*-* 0..5:0/10",
+}
 EXCEPTION = "*/3 * * * *"
 UNKNOWN = object()
 
