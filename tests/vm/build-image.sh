@@ -15,7 +15,8 @@ printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$tree/usr/sbin/policy-rc.d"
 chroot "$tree" apt-get update -qq
 chroot "$tree" apt-get install -y -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
     "linux-image-cloud-$(dpkg --print-architecture)" systemd-sysv udev dbus dbus-user-session \
-    libpam-systemd python3 python3-venv tzdata ca-certificates sudo cron man-db procps curl zstd
+    libpam-systemd python3 python3-venv tzdata ca-certificates sudo cron man-db procps curl zstd \
+    logrotate
 chroot "$tree" apt-get clean
 rm -r "$tree/usr/sbin/policy-rc.d" "$tree"/var/lib/apt/lists/* "$tree/var/lib/man-db/auto-update"
 
@@ -43,7 +44,7 @@ printf '[Manager]\nDefaultTimeoutStartSec=600\nDefaultDeviceTimeoutSec=600\n' \
 chroot "$tree" systemctl enable agent
 chroot "$tree" systemctl disable cron
 chroot "$tree" systemctl mask getty.target apt-daily.timer apt-daily-upgrade.timer man-db.timer \
-    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer
+    dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer logrotate.timer
 
 cp "$tree"/boot/vmlinuz-* "$out/kernel"
 cp "$tree"/boot/initrd.img-* "$out/initrd"
