@@ -123,11 +123,13 @@ def _value(key: str, typed: str) -> Any:
 def _anchor_paths(table: dict[str, Any]) -> None:
     """On a command line a relative path starts here; in a file it would start at jobs.d."""
 
-    def anchored(value: Any) -> Any:
+    def anchored(value: Any, mark: str = "") -> Any:
         if isinstance(value, dict):
             return {name: anchored(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [anchored(item) for item in value]
+            return [anchored(item, mark) for item in value]
+        if mark and isinstance(value, str) and value.startswith(mark):
+            return f"{mark}{anchored(value[1:])}"
         is_path = isinstance(value, str) and value and not value.startswith("~")
         return os.path.abspath(value) if is_path else value
 
@@ -135,6 +137,7 @@ def _anchor_paths(table: dict[str, Any]) -> None:
     is_local = "/" in python or os.path.isdir(python)
     for key in ("workdir", "env_file", "secrets", *(["python"] if is_local else [])):
         table[key] = anchored(table.get(key))
+    table["systemd_env_file"] = anchored(table.get("systemd_env_file"), mark="-")
 
 
 @click.command("remove")

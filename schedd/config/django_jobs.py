@@ -11,7 +11,7 @@ _SWEEP = "schedd.django.sweep:sweep"
 _SWEEP_TIMEOUT = 600.0
 _INHERITED = (
     *("django", "python", "user", "group", "workdir", "umask", "nice", "enabled"),
-    *("env", "env_file", "secrets", "notify", "log_max_size", "log_keep"),
+    *("env", "env_file", "systemd_env_file", "secrets", "notify", "log_max_size", "log_keep"),
 )
 
 

@@ -251,6 +251,12 @@ class Job(Record):
     env_file: list[str] = _how(
         several(kinds.path), [], "Files of `NAME=value` lines, read at each start."
     )
+    systemd_env_file: list[str] = _how(
+        several(job_kinds.optional_path),
+        [],
+        "Files that are read at each start as systemd reads an `EnvironmentFile`. They go over "
+        "`env`, and one with `-` before its path may be missing.",
+    )
     secrets: dict[str, str] = _how(
         job_kinds.secret_files,
         {},
@@ -389,6 +395,12 @@ class Job(Record):
     def is_related(self) -> bool:
         """Whether it has to be seen together with other jobs."""
         return bool(self.depends_on or self.spread or self.steps or self.step_of)
+
+    @property
+    def variable_files(self) -> list[str]:
+        """The paths of its env files and secrets."""
+        systemds = (path.removeprefix("-") for path in self.systemd_env_file)
+        return [*self.env_file, *systemds, *self.secrets.values()]
 
     @property
     def short_name(self) -> str:

@@ -59,6 +59,13 @@ def shell(value: object, folder: str) -> list[str]:
 
 
 @kind(STRING)
+def optional_path(value: object, folder: str) -> str:
+    typed = word(value, "a path")
+    path: str = kinds.path.read(typed.removeprefix("-"), folder)
+    return f"-{path}" if typed.startswith("-") else path
+
+
+@kind(STRING)
 def entrypoint(value: object, folder: str) -> str:
     expected = 'a module and a function, such as "shop.tasks:send_mail"'
     typed = word(value, expected)

@@ -111,7 +111,7 @@ class Preparations:
     def _prepare(self, launch: Launch) -> Preparing[Spec | None]:
         """Gives None if the job cannot be prepared before its slot."""
         job, surroundings = launch.job, self._surroundings
-        has_files = job.env_file or job.secrets
+        has_files = job.variable_files
         if has_files and launch.is_ahead() and not surroundings.can_watch_files(job):
             return None
         account = yield from surroundings.account(job.user, job.group)
@@ -130,9 +130,7 @@ class Preparations:
         if last and last[0] is job and last[1] == account and last[2] == found:
             return last[3].copy()
         built = spec.build(job, self._instance, account, found)
-        self._last_built = (
-            None if job.env_file or job.secrets else (job, account, found, built.copy())
-        )
+        self._last_built = None if job.variable_files else (job, account, found, built.copy())
         return built
 
     def _give_flow_paths(self, launch: Launch, account: Account) -> Preparing[None]:

@@ -15,7 +15,7 @@ from schedd.launch.blocking import Preparer
 from schedd.launch.sizes import TooLong
 from schedd.launch.surroundings import first_word
 from schedd.launch.syntax import option_error, syntax_error
-from schedd.launch.variables import read_env_file, read_secret, read_text
+from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file, read_text
 from schedd.runner.cgroups import CONTROLLERS, limits_of
 from schedd.runner.condition import condition_spec
 from schedd.runner.protocol import Spec
@@ -85,13 +85,19 @@ class Preflight:
         for name, path in job.secrets.items():
             if (yield from self._file("secret", path, account, is_exact)):
                 secrets[name] = path
-        rest = Job(job.name, job.path, job.values | {"env_file": env_files, "secrets": secrets})
+        systemds = []
+        for path in job.systemd_env_file:
+            if (yield from self._file("systemd_env_file", path, account, is_exact)):
+                systemds.append(path)
+        readable = {"env_file": env_files, "systemd_env_file": systemds, "secrets": secrets}
+        rest = Job(job.name, job.path, job.values | readable)
+        knows_env = env_files == job.env_file and systemds == job.systemd_env_file
         spec = self._preparer.spec(rest, account)
         programs = {"command": spec}
         if "only_if" in spec:
             programs["only_if"] = condition_spec(spec)
         for key, program in programs.items():
-            paths = _Paths(self._preparer, program, account, is_exact, env_files == job.env_file)
+            paths = _Paths(self._preparer, program, account, is_exact, knows_env)
             for message in (*paths.problems(job, key), *_limits(spec), *_syntax(program, key)):
                 yield Problem("warning", message)
 
@@ -100,7 +106,8 @@ class Preflight:
     ) -> Generator[Problem, None, bool]:
         """Yield the problems of an env file or a secret, and return whether it can be read."""
         arguments = key, path, account, is_exact, self._daemon_uid
-        is_readable, problems = self._preparer.call(key, path, _examine_file, *arguments)
+        real = path.removeprefix("-")
+        is_readable, problems = self._preparer.call(key, real, _examine_file, *arguments)
         yield from problems
         return is_readable
 
@@ -108,8 +115,10 @@ class Preflight:
 def _examine_file(
     key: str, path: str, account: Account, is_exact: bool, daemon_uid: int
 ) -> tuple[bool, list[Problem]]:
+    may_be_missing, path = path.startswith("-"), path.removeprefix("-")
     if inspection.is_missing(path):
-        return False, [Problem("warning", f"{key} {path} does not exist")]
+        warning = Problem("warning", f"{key} {path} does not exist")
+        return may_be_missing, [] if may_be_missing else [warning]
     if not (is_exact or os.access(path, os.R_OK)):
         return False, []
     try:
@@ -119,6 +128,9 @@ def _examine_file(
             secret = read_secret(path, account)
             doubt = f"secret {path} starts or ends with a blank, which is part of its value"
             return True, [Problem("warning", doubt)] if secret != secret.strip() else []
+        if key == "systemd_env_file":
+            read_systemd_env_file(path, account)
+            return True, []
         read_env_file(path, account)
         doubts = envfile.doubts(path, read_text(key, path, account))
         return True, [Problem("warning", doubt) for doubt in doubts]

@@ -18,7 +18,7 @@ _WORKER_MAX_FAILURES = 2
 def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     spec = Spec(
         job=job.name,
-        env=own_variables(job, instance, account) | found.variables | job.env | found.secrets,
+        env=own_variables(job, instance, account) | found.environment(job),
         workdir=found.workdir,
         umask=job.umask,
         kill_after=job.kill_after,

@@ -15,7 +15,7 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import Account, look_up
 from schedd.launch.probes import is_program, probe
-from schedd.launch.variables import read_env_file, read_secret
+from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file
 from schedd.system import local_accounts
 from schedd.system.files import signature
 from schedd.system.helpers import LIMIT, Call
@@ -45,6 +45,10 @@ class Found(NamedTuple):
     secrets: dict[str, str]
     signatures: dict[str, str]  # of those files, if the runner can check them at the gate
     python: str | None
+    overrides: dict[str, str]  # from the env files of systemd's kind
+
+    def environment(self, job: Job) -> dict[str, str]:
+        return self.variables | job.env | self.overrides | self.secrets
 
 
 def time_limit(job: Job) -> float:
@@ -87,7 +91,7 @@ class Surroundings:
 
     def can_watch_files(self, job: Job) -> bool:
         """Whether the runner can tell at a gate that an env file or a secret has changed."""
-        paths = [*job.env_file, *job.secrets.values()]
+        paths = job.variable_files
         return len(paths) <= _MOST_FILES and not any(map(self.mounts.unsafe_mount, paths))
 
     def survey(self, job: Job, account: Account) -> Steps[Found]:
@@ -96,15 +100,13 @@ class Surroundings:
                 f'only root can run a job as user "{account.name}" or in another group'
             )
         self._forget_if_old()
-        found = Found((yield from self._workdir(job, account)), {}, {}, {}, None)
+        found = Found((yield from self._workdir(job, account)), {}, {}, {}, None, {})
         if job.pass_env:
             offered = self._daemon_variables()
             found.variables.update({it: offered[it] for it in job.pass_env if it in offered})
-        if job.env_file or job.secrets:
+        if job.variable_files:
             yield from self._read_files(job, account, found)
-        search_path = DEFAULT_PATH
-        for variables in (found.variables, job.env, found.secrets):
-            search_path = variables.get("PATH", search_path)
+        search_path = found.environment(job).get("PATH", DEFAULT_PATH)
         if job.python:
             python = yield from self._interpreter(job.python, search_path, found.workdir, account)
             found = found._replace(python=python)
@@ -136,8 +138,14 @@ class Surroundings:
         """Fill in the variables, the secrets and the signatures."""
         is_watched = self.can_watch_files(job)
         if is_watched:  # taken before the files are read, so that a change in between is one
-            paths = [*job.env_file, *job.secrets.values()]
-            found.signatures.update({path: signature(path) for path in paths})
+            found.signatures.update({path: signature(path) for path in job.variable_files})
+        for typed in job.systemd_env_file:
+            path, read = typed.removeprefix("-"), read_systemd_env_file
+            if is_watched and _size(path) <= _MOST_PARSED_BYTES:
+                found.overrides.update(read(typed, account))
+            else:
+                call = self._reading("systemd_env_file", read, path, account)
+                found.overrides.update((yield call._replace(arguments=(typed, account))))
         if is_watched and sum(map(_size, job.env_file)) <= _MOST_PARSED_BYTES:
             for name, path in job.secrets.items():
                 found.secrets[name] = read_secret(path, account)

@@ -17,10 +17,23 @@ _MAX_BYTES = 2**20
 
 
 def read_env_file(path: str, account: Account) -> dict[str, str]:
+    return envfile.parse(path, _read_variables("env_file", path, account))
+
+
+def read_systemd_env_file(typed: str, account: Account) -> dict[str, str]:
+    from schedd.launch import systemd_envfile
+
+    path = typed.removeprefix("-")
+    if path != typed and not os.path.exists(path):
+        return {}
+    return systemd_envfile.parse(_read_variables("systemd_env_file", path, account))
+
+
+def _read_variables(what: str, path: str, account: Account) -> str:
     # Variables such as LD_PRELOAD are as good as code.
     if account.uid == 0 and (reason := distrust(path)):
-        raise ScheddError(f"env_file is not trusted for a job that runs as root: {reason}")
-    return envfile.parse(path, read_text("env_file", path, account))
+        raise ScheddError(f"{what} is not trusted for a job that runs as root: {reason}")
+    return read_text(what, path, account)
 
 
 def read_secret(path: str, account: Account) -> str:

@@ -86,6 +86,7 @@ USUAL = [
         {"A": "1", "B": "true", "C": "", "d.e": " x "},
     ),
     ('env_file = "app.env"', ["/etc/jobs.d/app.env"]),
+    ('systemd_env_file = ["a", "-b"]', ["/etc/jobs.d/a", "-/etc/jobs.d/b"]),
     ('secrets.KEY = "key"', {"KEY": "/etc/jobs.d/key"}),
     ('timeout = "1h30m"', 5400.0),
     ("timeout = false", None),

@@ -108,6 +108,7 @@ _FLOW_POLICIES = ["for_each", "approve", "when", "notify"]
 KEYS_OF_THE_PROCESS = {
     "tasks",
     *("command", "entrypoint", "python", "args", "data", "stdin", "user", "group", "workdir"),
+    "systemd_env_file",
     *("shell", "umask", "nice", "env", "env_file", "secrets", "memory_max", "cpu_max"),
     *("worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
     *("log_to", "pass_env"),
