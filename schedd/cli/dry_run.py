@@ -37,6 +37,9 @@ def job_plan(
         "args": built.get("args"),
         "data": None if data is None else f"{len(data.encode()):,} bytes",
         "timeout": job.timeout,
+        "sandbox": job.sandbox,
+        "writable": built["sandbox"]["writable"] if job.sandbox else None,
+        "network": "loopback only" if job.sandbox and not job.network else None,
         "env": {
             name: value if value == own.get(name) and name not in job.secrets else None
             for name, value in built["env"].items()

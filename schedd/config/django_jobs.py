@@ -12,6 +12,7 @@ _SWEEP_TIMEOUT = 600.0
 _INHERITED = (
     *("django", "python", "user", "group", "workdir", "umask", "nice", "enabled"),
     *("env", "env_file", "systemd_env_file", "secrets", "notify", "log_max_size", "log_keep"),
+    *("sandbox", "writable", "network", "io_priority", "open_files_max"),
 )
 
 
@@ -46,4 +47,6 @@ def sweepers(job: Job) -> list[Job]:
         "retries": 1,  # so that a restart of the database alerts nobody
         "run_on": "all",
     }
+    if job.sandbox:
+        values["needs_daemon"] = True
     return [Job(f"{job.name}:{SWEEPER}", job.path, values)]

@@ -25,6 +25,7 @@ _what = functools.partial(key, topic="What to run")
 _when = functools.partial(key, topic="When", place="flow")
 _flow = functools.partial(key, topic="Flows")
 _how = functools.partial(key, topic="The process")
+_sandbox = functools.partial(key, topic="The sandbox")
 _load = functools.partial(key, topic="Load")
 _failure = functools.partial(key, topic="Failure")
 _logs = functools.partial(key, topic="Logs and access")
@@ -240,6 +241,13 @@ class Job(Record):
     )
     umask: int = _how(job_kinds.umask, "022", "The file mode mask, in octal and in quotes.")
     nice: int = _how(integer(-20, 19), 0, "CPU priority, from -20 (highest) to 19.")
+    io_priority: str | None = _how(
+        job_kinds.io_priority,
+        None,
+        'Disk priority, as with `ionice`: `"idle"`, a level from 0 (highest) to 7, or a class and '
+        'a level, as in `"best-effort:7"` and `"realtime:0"`.',
+        unset="follows `nice`",
+    )
     env: dict[str, str] = _how(
         job_kinds.variables, {}, "Variables to add to the job's clean environment."
     )
@@ -273,6 +281,28 @@ class Job(Record):
     )
     tasks_max: int | None = _how(
         integer(1), None, "The most processes and threads in a run. Needs cgroup v2."
+    )
+    open_files_max: int | None = _how(
+        integer(16, 1_073_741_816),  # the most that Linux can be set to allow
+        None,
+        "The most files that each process of a run may have open, as with `ulimit -n`.",
+        unset="1024, which the job may raise",
+    )
+
+    sandbox: bool = _sandbox(
+        kinds.boolean,
+        False,
+        "Gives the job a read-only system, a private `/tmp`, no other users' homes and no new "
+        "privileges. If that cannot be enforced, the run fails.",
+    )
+    writable: list[str] = _sandbox(
+        several(job_kinds.writable),
+        [],
+        "The folders and files that a sandboxed job may change, and the sockets and devices that "
+        "it may use. Each must exist. `~` is the user's home.",
+    )
+    network: bool = _sandbox(
+        kinds.boolean, True, "`false` leaves a sandboxed job only a loopback of its own."
     )
 
     concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.", place="own")
@@ -355,6 +385,7 @@ class Job(Record):
     )
 
     # These are not keys.
+    needs_daemon: bool = False  # a sandbox then leaves it the control socket
     shared: bool = False  # whether the hosts of a cluster share each slot
     steps: Sequence[str] = ()  # of a file of steps: their full names, in the file's order
     step_of: str | None = None  # of a step: the job that stands for its file

@@ -108,6 +108,27 @@ def workdir(value: object, folder: str) -> str:
     return typed if typed.startswith("~") else kinds.absolute(typed, folder)
 
 
+@kind(STRING)
+def writable(value: object, folder: str) -> str:
+    if (path := workdir.read(word(value, "a path"), folder)) == "/":
+        raise ValueError("that would leave no sandbox. Name the folders that the job writes to")
+    return str(path)
+
+
+@kind({"type": ["string", "integer"], "minimum": 0, "maximum": 7})
+def io_priority(value: object, folder: str) -> str:
+    typed = str(value).strip().lower() if type(value) in (str, int) else ""
+    if typed == "idle":
+        return typed
+    match = re.fullmatch(r"(best[-_ ]?effort|real[-_ ]?time)?(?:(?(1)[: ] *)([0-7]))?", typed)
+    if not (typed and match):
+        raise ValueError(
+            'expected "idle", a level from 0 (highest) to 7, or a class and a level, such as '
+            '"best-effort:7" or "realtime:0"'
+        )
+    return f"{'realtime' if typed.startswith('real') else 'best-effort'}:{match[2] or 4}"
+
+
 @kind({}, secret=True)
 def data(value: object, folder: str) -> str:
     def with_dates_as_text(value: object) -> object:

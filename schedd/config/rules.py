@@ -56,9 +56,26 @@ def process_values(
         if own.get("wait_up_to") and not table.get("only_if"):
             problems.append(NEEDS_ONLY_IF)
         del values["wait_up_to"]
+    if not values.get("sandbox") and (values.get("writable") or not values.get("network", True)):
+        problems += _without_sandbox(table, own, values)
     if "success_codes" in own and not own["success_codes"]:
         problems.append("success_codes = []: no run could succeed. List at least one status")
     return values
+
+
+def _without_sandbox(
+    table: Mapping[str, Any], own: dict[str, Any], values: dict[str, Any]
+) -> list[str]:
+    """A job must not seem confined when it is not. `sandbox = false` may set defaults aside."""
+    if "sandbox" in table and "sandbox" not in own:  # which has its own message
+        return []
+    asked = own if "sandbox" in values else values
+    keys = {"writable": asked.get("writable"), "network = false": not asked.get("network", True)}
+    return [
+        f"{key}: only a sandbox enforces it. Add sandbox = true, or remove it"
+        for key, is_set in keys.items()
+        if is_set
+    ]
 
 
 def finish(

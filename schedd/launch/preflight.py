@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from schedd.config.job import Job
 from schedd.config.problems import shown
 from schedd.errors import ScheddError
-from schedd.launch import envfile, inspection
+from schedd.launch import envfile, inspection, sandbox_trial
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
 from schedd.launch.sizes import TooLong
@@ -71,6 +71,8 @@ class Preflight:
             yield f"user, group: the daemon runs as {own.name}, and only root can change them"
         if job.nice < 0:
             yield f"nice = {job.nice}: the daemon runs as {own.name}, and only root can go below 0"
+        if (job.io_priority or "").startswith("realtime"):
+            yield f"io_priority: the daemon runs as {own.name}, and only root can have realtime"
 
     def _launch(self, job: Job, account: Account) -> Iterator[Problem]:
         is_exact = os.geteuid() == 0 or account.is_ours
@@ -98,7 +100,10 @@ class Preflight:
             programs["only_if"] = condition_spec(spec)
         for key, program in programs.items():
             paths = _Paths(self._preparer, program, account, is_exact, knows_env)
-            for message in (*paths.problems(job, key), *_limits(spec), *_syntax(program, key)):
+            messages = list(paths.problems(job, key))
+            if "sandbox" in spec and is_exact and os.geteuid() in (0, self._daemon_uid):
+                messages += paths.in_sandbox()
+            for message in (*messages, *_limits(spec), *_syntax(program, key)):
                 yield Problem("warning", message)
 
     def _file(
@@ -146,6 +151,14 @@ class _Paths:
     ) -> None:
         self._preparer, self._spec, self._account = preparer, spec, account
         self._is_exact, self._knows_env = is_exact, knows_env
+        self._found: list[str] = []
+
+    def in_sandbox(self) -> Iterator[str]:
+        """Whether it can be set up, and shows the paths that `problems` has found in order."""
+        arguments = self._spec["sandbox"], self._spec.get("credentials")
+        for path in self._found or ["/"]:
+            if text := self._preparer.call("sandbox", "/", sandbox_trial.problem, *arguments, path):
+                yield f"sandbox: {text}"
 
     def problems(self, job: Job, key: str) -> Iterator[str]:
         spec = self._spec
@@ -174,6 +187,8 @@ class _Paths:
             problem = f"{self._account.name} has no permission for {path}" * self._is_exact
         if problem:
             yield f"{key}: {problem}"
+        else:
+            self._found.append(path)
 
     def _program(
         self, key: str, name: str, by_shell: bool = False, depth: int = 0
@@ -224,6 +239,10 @@ class _Paths:
 
 
 def _limits(spec: Spec) -> Iterator[str]:
+    if "open_files_max" in spec:
+        most = int(Path("/proc/sys/fs/nr_open").read_text())
+        if spec["open_files_max"] > most:
+            yield f"open_files_max: runs will fail, as this host's fs.nr_open is {most}"
     for key in limits_of(spec):
         if CONTROLLERS[key] not in _cgroup_controllers():
             lack = f"this host has no cgroup v2 {CONTROLLERS[key]} controller"

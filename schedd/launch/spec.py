@@ -9,7 +9,7 @@ from schedd.instance import Instance
 from schedd.launch.accounts import Account
 from schedd.launch.sizes import check_sizes
 from schedd.launch.surroundings import Found
-from schedd.runner.protocol import OnlyIf, Spec
+from schedd.runner.protocol import OnlyIf, Sandbox, Spec
 
 _TAIL_BYTES = 16_384
 _WORKER_MAX_FAILURES = 2
@@ -45,6 +45,12 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     for key in ("lock", "stdin", "nice", "timeout", "memory_max", "cpu_max", "tasks_max"):
         if value := getattr(job, key):
             spec[key] = value
+    if job.io_priority:
+        spec["io_priority"] = job.io_priority
+    if job.open_files_max:
+        spec["open_files_max"] = job.open_files_max
+    if job.sandbox:
+        spec["sandbox"] = _sandbox(job, instance, account, found)
     if job.notify or job.ping or job.step_of:
         spec["tail"] = _TAIL_BYTES
     if job.worker != "fresh":
@@ -57,6 +63,24 @@ def _only_if(job: Job, command: str | list[str], spec: Spec, python: str | None)
     if python and job.command is None:  # a command's has this already
         search_path = f"{os.path.dirname(python)}:{search_path}"
     return OnlyIf(command=command, shell=job.shell, search_path=search_path)
+
+
+def _sandbox(job: Job, instance: Instance, account: Account, found: Found) -> Sandbox:
+    control = [str(instance.socket)]
+    writable = [*found.writable, *(control if job.needs_daemon else ())]
+    if instance.runtime != instance.state:
+        control.append(str(instance.runtime))
+    own_python = [sys.prefix, sys.base_prefix] if job.command is None and not job.python else []
+    folders = (instance.state, instance.logs, instance.runtime, instance.spool)
+    return Sandbox(
+        writable=writable,
+        readable=[account.home, found.workdir, *own_python],
+        network=job.network,
+        closed=list(map(str, folders)),
+        control=control,
+        config=str(instance.config),
+        jobs=str(instance.jobs),
+    )
 
 
 def _keep_warm(spec: Spec, job: Job) -> None:

@@ -1,6 +1,7 @@
 """The files that jobs read and write: results, and each flow's inputs and scratch folder.
 
     results/UID/RUN-RANDOM.json    the user's folder; the job makes the file
+    results/UID.JOB/               the same for a sandboxed job, which sees no other
     flows/FLOW/scratch/            belongs to the users of the flow's steps
     flows/FLOW/STEP.UID.json       inputs, which that user can only read
     trials/PID-START-RANDOM/       a spool of its own for one `run-once`
@@ -73,7 +74,7 @@ class Spool:
             f"{root}/{name}" for name in ("results", "flows", "trials")
         )
         self._mounts = mounts
-        self._seen_until: dict[int, float] = {}  # by uid, for the folder of its results
+        self._seen_until: dict[str, float] = {}  # by folder of results
         self._admitted: dict[tuple[str, int], None] = {}  # flow folder and uid
         self._written: dict[str, tuple[int, str]] = {}  # inputs file -> generation, signature
         # A writer lives for as long as some launch waits for it.
@@ -86,9 +87,10 @@ class Spool:
     def give_result_folder(self, spec: Spec, account: Account) -> None:
         if "entrypoint" in spec and "only_if" not in spec:
             return
-        folder = spec["results"] = f"{self.results}/{account.uid}"
-        if (now := time.monotonic()) >= self._seen_until.get(account.uid, 0):
-            self._seen_until[account.uid] = now + _MEMORY_SECONDS
+        own = f".{_file_name(spec['job'])}" if "sandbox" in spec else ""
+        folder = spec["results"] = f"{self.results}/{account.uid}{own}"
+        if (now := time.monotonic()) >= self._seen_until.get(folder, 0):
+            _remember(self._seen_until, folder, now + _MEMORY_SECONDS)
             with suppress(OSError):  # most jobs write no result, and must run on a full disk too
                 if account.is_ours or not self.has_mount_at(folder):
                     _keep_private(folder, account)

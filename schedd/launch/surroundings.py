@@ -46,6 +46,7 @@ class Found(NamedTuple):
     signatures: dict[str, str]  # of those files, if the runner can check them at the gate
     python: str | None
     overrides: dict[str, str]  # from the env files of systemd's kind
+    writable: tuple[str, ...] = ()
 
     def environment(self, job: Job) -> dict[str, str]:
         return self.variables | job.env | self.overrides | self.secrets
@@ -106,6 +107,8 @@ class Surroundings:
             found.variables.update({it: offered[it] for it in job.pass_env if it in offered})
         if job.variable_files:
             yield from self._read_files(job, account, found)
+        if job.sandbox:
+            found = found._replace(writable=(yield from self._sandbox_paths(job, account)))
         search_path = found.environment(job).get("PATH", DEFAULT_PATH)
         if job.python:
             python = yield from self._interpreter(job.python, search_path, found.workdir, account)
@@ -124,15 +127,26 @@ class Surroundings:
                 "the home folder", account.home, account, os.path.isdir
             )
             return account.home if has_home else "/"
-        workdir = job.workdir
-        if workdir == "~" or workdir.startswith("~/"):
-            workdir = account.home + workdir[1:]
-        elif workdir.startswith("~"):
-            what = f"the lookup of the user in workdir {workdir}"
-            call = Call(os.path.expanduser, (workdir,), what, DIRECTORY_LANE)
-            workdir = yield from self._remembered(call, workdir)
-        yield from self._test("workdir", workdir, account, bool)
-        return workdir
+        return (yield from self._answering("workdir", job.workdir, account))
+
+    def _sandbox_paths(self, job: Job, account: Account) -> Steps[tuple[str, ...]]:
+        """The writable ones. A look at a path also has an automounter mount it."""
+        yield from self._test("the home folder", account.home, account, bool)
+        paths = []
+        for path in job.writable:
+            paths.append((yield from self._answering("writable", path, account)))
+        return tuple(paths)
+
+    def _answering(self, key: str, path: str, account: Account) -> Steps[str]:
+        """The path with its `~` expanded, once its mount has answered."""
+        if path == "~" or path.startswith("~/"):
+            path = account.home + path[1:]
+        elif path.startswith("~"):
+            what = f"the lookup of the user in {key} {path}"
+            call = Call(os.path.expanduser, (path,), what, DIRECTORY_LANE)
+            path = yield from self._remembered(call, path)
+        yield from self._test(key, path, account, bool)
+        return path
 
     def _read_files(self, job: Job, account: Account, found: Found) -> Steps[None]:
         """Fill in the variables, the secrets and the signatures."""

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from functools import partial
 
-from schedd.runner import reasons
+from schedd.runner import reasons, sandbox
 from schedd.runner.cgroups import LimitError
 from schedd.runner.command import command_for
 from schedd.runner.condition import condition_spec
@@ -80,8 +80,14 @@ class Gates:
         host.loop.urgent = self._tend
 
     def add(self, at: float | None, spec: Spec, attempts: list[Attempt]) -> None:
+        runs, left = [attempt.run for attempt in attempts], set()
+        if "sandbox" in spec and attempts:
+            spec, fitting = sandbox.for_one_flow(spec, attempts)
+            left = set(runs) - {attempt.run for attempt in fitting}
         launch = _Launch(at or 0, condition_spec(spec) if "only_if" in spec else spec, attempts)
-        self.by_run.update(dict.fromkeys([attempt.run for attempt in attempts], launch))
+        self.by_run.update(dict.fromkeys(runs, launch))
+        if left:
+            self.call_off(left, "unstarted", None)
         self._arm_soon(launch)
 
     def call_off(self, runs: Iterable[int], outcome: Outcome, reason: str | None) -> None:

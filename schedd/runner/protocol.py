@@ -36,6 +36,16 @@ class OnlyIf(TypedDict):
     quiet: NotRequired[bool]  # one of many tries: keep it out of the log
 
 
+class Sandbox(TypedDict):
+    writable: list[str]
+    readable: list[str]  # shown even if they lie in a place that the sandbox hides
+    network: bool
+    closed: list[str]  # schedd's own folders, which are never shown
+    control: list[str]  # of what lies in those, the socket: `writable` may name it
+    config: str  # this folder and the next are never writable
+    jobs: str
+
+
 class Spec(TypedDict):
     """How to start a job's process. Paths are absolute, and names are resolved to numbers."""
 
@@ -66,6 +76,9 @@ class Spec(TypedDict):
     credentials: NotRequired[tuple[int, int, list[int]]]  # uid, gid, groups
     umask: int
     nice: NotRequired[int]
+    io_priority: NotRequired[str]  # "idle", or "CLASS:LEVEL"
+    open_files_max: NotRequired[int]
+    sandbox: NotRequired[Sandbox]
     timeout: NotRequired[float]
     kill_after: float
     memory_max: NotRequired[int]  # bytes

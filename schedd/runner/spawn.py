@@ -10,15 +10,17 @@ import signal
 import socket
 import warnings  # noqa: F401  (os.execvpe imports it, and the job's user may not be able to)
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, NoReturn
 
+from schedd.runner import sandbox
 from schedd.runner.cgroups import Cgroup, limits_of
 from schedd.runner.command import CHANNEL, Command, command_for
 from schedd.runner.protocol import Attempt, Spec
 from schedd.system import kernel, keyring, processes
 
 _USUAL_OPEN_FILES = 1024  # more would break programs that use select()
+_SET_IN_A_FORK = frozenset(("io_priority", "open_files_max", "sandbox"))
 
 
 class Child(NamedTuple):
@@ -90,7 +92,7 @@ def spawn(
         else:
             ignored = _ignored_signals()
             if (pid := os.fork()) == 0:
-                _become_job(spec, command, env, descriptors, entrance, ignored)
+                _become_job(spec, attempt, command, env, descriptors, entrance, ignored)
             pid_start = processes.start_time(pid) or 0
         ours.pop_all()
     return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports)
@@ -123,7 +125,8 @@ def _needs_no_fork(spec: Spec, command: Command) -> bool:
         command.holder == "shell"
         and command.argv[0].startswith("/")
         and _can_spawn_a_session()
-        and not (spec.get("nice") or limits_of(spec) or _changes_user(spec))
+        and _SET_IN_A_FORK.isdisjoint(spec)
+        and not (spec.get("nice") or limits_of(spec) or _changes_user(spec.get("credentials")))
     )
 
 
@@ -138,11 +141,20 @@ def _can_spawn_a_session() -> bool:
     return True
 
 
-def _changes_user(spec: Spec) -> bool:
-    if "credentials" not in spec:
+def _changes_user(credentials: tuple[int, int, list[int]] | None) -> bool:
+    if credentials is None:
         return False
-    uid, gid, groups = spec["credentials"]
+    uid, gid, groups = credentials
     return (uid, gid, {gid, *groups}) != (os.getuid(), os.getgid(), {gid, *os.getgroups()})
+
+
+def become_user(credentials: tuple[int, int, list[int]] | None) -> None:
+    if credentials and _changes_user(credentials):
+        uid, gid, groups = credentials
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
+        keyring.link_user_keys()
 
 
 def _spawn_shell(argv: list[str], env: dict[str, str], descriptors: list[int], umask: int) -> int:
@@ -174,8 +186,18 @@ def _set_limits(pid: int, pid_start: int) -> None:
     processes.mark(pid, pid_start)
 
 
+def _enter_sandbox(spec: Spec, attempt: Attempt) -> None:
+    become = partial(become_user, spec.get("credentials"))
+    sandbox.enter(spec["sandbox"], become, *sandbox.spool_paths(spec, attempt))
+    if os.path.samestat(os.fstat(0), os.stat(os.devnull)):
+        # Through the one that was opened outside, root could change the device's mode.
+        os.dup2(inside := os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(inside)
+
+
 def _become_job(
     spec: Spec,
+    attempt: Attempt,
     command: Command,
     env: dict[str, str],
     descriptors: list[int],
@@ -200,13 +222,22 @@ def _become_job(
         if nice := spec.get("nice"):
             step = f"set nice to {nice}"
             os.setpriority(os.PRIO_PROCESS, 0, nice)
-        if _changes_user(spec):
-            uid, gid, groups = spec["credentials"]
-            step = f"become user {uid}, group {gid}"
-            os.setgroups(groups)
-            os.setgid(gid)
-            os.setuid(uid)
-            keyring.link_user_keys()
+        if io_priority := spec.get("io_priority"):
+            step = f"set io_priority to {io_priority}"
+            kernel.set_io_priority(io_priority)
+        if open_files := spec.get("open_files_max"):
+            # Raised while that is allowed, and lowered only once the sandbox has had its use.
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            step = f"raise open_files_max from {hard} to {open_files}"
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(hard, open_files),) * 2)
+        if "sandbox" in spec:
+            step = "set up the sandbox"
+            _enter_sandbox(spec, attempt)
+        elif credentials := spec.get("credentials"):
+            step = "become user {}, group {}".format(*credentials)
+            become_user(credentials)
+        if open_files:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
         for number in ignored:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -1,9 +1,10 @@
 """The system calls that Python 3.11, or some builds of it, have no function for."""
 
 import ctypes
+import errno
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _FLAGS = os.O_CLOEXEC | os.O_NONBLOCK
@@ -13,6 +14,24 @@ _Interval = ctypes.c_long * 4  # struct itimerspec
 _WideInterval = ctypes.c_int64 * 4
 _LONG_MAX = 256 ** ctypes.sizeof(ctypes.c_long) // 2 - 1  # with 32 bits, a second in January 2038
 _SignalSet = ctypes.c_ulong * 32
+_MACHINES = {  # by the prefixes of their names
+    "x86": ("x86_64", "i386", "i486", "i586", "i686"),
+    "arm": ("aarch64", "arm"),
+    "generic": ("riscv", "loongarch"),
+    "ppc": ("ppc",),
+    "s390": ("s390",),
+    "mips": ("mips",),
+}
+_IOPRIO_SET = {
+    "x86": (289, 251),
+    "arm": (314, 30),
+    "generic": (30, 30),
+    "ppc": (273, 273),
+    "s390": (282, 282),
+    "mips": (4314, 5273),
+}
+_IO_CLASSES = {"realtime": 1, "best-effort": 2, "idle": 3}
+_IOPRIO_WHO_PROCESS = 1
 
 
 def _checked(result: int) -> int:
@@ -20,6 +39,34 @@ def _checked(result: int) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return result
+
+
+def call(function: str, *arguments: object) -> int:
+    """Call the C library, with each number as a long. Raises OSError."""
+    values = (ctypes.c_long(it) if isinstance(it, int) else it for it in arguments)
+    return _checked(getattr(_libc, function)(*values))
+
+
+def syscall(number: int | None, *arguments: object) -> int:
+    """For the calls that the C library has no function for."""
+    if number is None:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    return call("syscall", number, *arguments)
+
+
+def call_number(numbers: Mapping[str, tuple[int, int]]) -> int | None:
+    """This machine's, from each machine's numbers for a 32-bit program and for a 64-bit one."""
+    for machine, prefixes in _MACHINES.items():
+        if os.uname().machine.startswith(prefixes):
+            return numbers[machine][ctypes.sizeof(ctypes.c_void_p) == 8]
+    return None
+
+
+def set_io_priority(priority: str) -> None:
+    """To "idle", or to a class and a level such as "best-effort:7"."""
+    name, _, level = priority.partition(":")
+    value = _IO_CLASSES[name] << 13 | int(level or 0)
+    syscall(call_number(_IOPRIO_SET), _IOPRIO_WHO_PROCESS, 0, value)
 
 
 def timerfd_create(clock: int) -> int:

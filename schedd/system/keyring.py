@@ -1,38 +1,26 @@
 """The kernel's session keyring, which a process shares with all that it starts."""
 
-import ctypes
 import errno
-import os
 from contextlib import suppress
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from schedd.system import kernel
+
 _JOIN_SESSION_KEYRING, _LINK = 1, 8
 _PROCESS, _SESSION, _USER = -2, -3, -4
-# The C library has no function for keyctl. By the machine's prefix: the call's number for a
-# 32-bit program and for a 64-bit one.
-_NUMBERS = {
-    ("x86_64", "i386", "i486", "i586", "i686"): (288, 250),
-    ("aarch64", "arm"): (311, 219),
-    ("riscv", "loongarch"): (219, 219),
-    ("ppc",): (271, 271),
-    ("s390",): (280, 280),
-    ("mips",): (4282, 5241),
-}
-KEYCTL = next(
-    (
-        numbers[ctypes.sizeof(ctypes.c_void_p) == 8]
-        for prefixes, numbers in _NUMBERS.items()
-        if os.uname().machine.startswith(prefixes)
-    ),
-    None,
+KEYCTL = kernel.call_number(
+    {
+        "x86": (288, 250),
+        "arm": (311, 219),
+        "generic": (219, 219),
+        "ppc": (271, 271),
+        "s390": (280, 280),
+        "mips": (4282, 5241),
+    }
 )
 
 
 def _keyctl(operation: int, first: int = 0, second: int = 0) -> None:
-    if KEYCTL is None:
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    if _libc.syscall(*map(ctypes.c_long, (KEYCTL, operation, first, second))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    kernel.syscall(KEYCTL, operation, first, second)
 
 
 def join_new() -> None:

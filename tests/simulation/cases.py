@@ -112,6 +112,7 @@ KEYS_OF_THE_PROCESS = {
     *("shell", "umask", "nice", "env", "env_file", "secrets", "memory_max", "cpu_max"),
     *("worker_max_runs", "worker_idle", "tasks_max", "log_max_size", "log_keep"),
     *("log_to", "pass_env"),
+    *("sandbox", "writable", "network", "io_priority", "open_files_max"),
     *("django", "outbox_every"),  # the second only sets the interval of one more plain job
 }
 # drawn_files.py gives these to some files, by their other keys.
