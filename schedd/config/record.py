@@ -159,6 +159,8 @@ _OTHER_WAYS = {
     "on_failure": ' For an alert when a run fails, set "notify".',
     "on_success": ' To follow this job, give the next one "depends_on".',
     "step": " Each step is a table with a header such as [steps.load].",
+    "priority": ' For the CPU set "nice", and for the disk "io_priority". A run\'s place in the '
+    "queue is an option of enqueue.",
     "disabled": " To switch a job off, write enabled = false.",
 }
 

@@ -227,14 +227,13 @@ class Template:
         fork = _Fork(self.host, self.spec, self._on_settled)
         self._ordered.add(fork)
         with ExitStack() as theirs, fork.far_end:
-            given = [os.open(os.devnull, os.O_RDONLY)]
-            theirs.callback(os.close, given[0])
+            given = []
             for _ in range(3):
                 reading, writing = output_pipe(self.spec)
                 theirs.callback(os.close, writing)
                 fork.pipes.append(reading)
                 given.append(writing)
-            given.insert(3, fork.far_end.fileno())
+            given.insert(2, fork.far_end.fileno())
             socket.send_fds(self._process.channel, [b"\n"], given)
 
 

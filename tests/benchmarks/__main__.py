@@ -25,6 +25,7 @@ SECTIONS = {
     "crowded": "starts",
     "burst": "starts",
     "python": "starts",
+    "sandbox": "starts",
     "pool": "starts",
     "startup": "loading",
     "edit": "loading",

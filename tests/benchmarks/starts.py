@@ -175,6 +175,39 @@ def python(plan):
     yield table
 
 
+def _in_sandbox(count, keys):
+    figures = {}
+    for kind in ("string", "list", "fresh", "warm"):
+        with Arena() as arena:
+            schedd = Schedd(arena)
+            own = {"schedule": "every 1s", **keys}
+            if keys:
+                own["writable"] = str(arena.path)
+            if kind in ("fresh", "warm"):
+                schedd.write_task("tick", "probe", worker=kind, **own)
+            else:
+                command = arena.probe("tick")
+                schedd.write_job(
+                    "tick", command=command.split() if kind == "list" else command, **own
+                )
+            schedd.start()
+            figures[f"{kind}, ms"] = median(coming_delays(arena, count))
+    return figures
+
+
+def sandbox(plan):
+    count = plan.slots // 2
+    table = Table(
+        "Start lateness in a sandbox",
+        f"Of a string and a list command, and of a fresh and a warm worker; the median of {count}.",
+        {},
+    )
+    table.fill("no sandbox", _in_sandbox, count, {})
+    table.fill("`sandbox = true`", _in_sandbox, count, {"sandbox": True})
+    table.fill("and `network = false`", _in_sandbox, count, {"sandbox": True, "network": False})
+    yield table
+
+
 def _pool(count, period, cycles):
     with Arena() as arena:
         schedd = Schedd(arena)

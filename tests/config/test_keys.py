@@ -188,6 +188,7 @@ def test_a_job_is_frozen_and_keeps_its_timetable_out_of_its_values():
         ("network = false", "network = false: only a sandbox enforces it. Add sandbox = true"),
         ('sandbox = false\nwritable = "/srv"', "writable: only a sandbox enforces it"),
         ('sandbox = true\nwritable = "/"', "that would leave no sandbox"),
+        ("priority = 1", 'unknown key. For the CPU set "nice", and for the disk "io_priority".'),
         ("io_priority = 8", 'expected "idle", a level from 0 (highest) to 7'),
         ('io_priority = "idle:3"', 'expected "idle"'),
         ('wait_up_to = "1h"', "Add only_if"),
@@ -303,7 +304,7 @@ def test_the_schema_takes_usual_values_and_refuses_mistakes():
     assert not validator.is_valid({})
 
 
-@pytest.mark.parametrize("key", ["tags", "log_file", "stdout", "on_error", "priority"])
+@pytest.mark.parametrize("key", ["tags", "log_file", "stdout", "on_error"])
 def test_a_key_of_another_system_is_not_taken_for_a_typo(refusal, key):
     assert refusal(f'command = "a"\n{key} = "b"').problems == [f"{key}: unknown key."]
 

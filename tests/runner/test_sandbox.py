@@ -253,7 +253,9 @@ def test_writable_takes_files_sockets_links_and_hidden_places(host, home):
 
 
 def test_schedds_files_stay_closed_inside_a_writable_folder(home):
-    script = f"touch /srv/new; ls {home.path}/state; ls {home.path}/logs; touch {home.instance.jobs}/x"
+    script = (
+        f"touch /srv/new; ls {home.path}/state; ls {home.path}/logs; touch {home.instance.jobs}/x"
+    )
     assert printed(home, "wide", f"{script} || echo refused", writable="/srv") == ["refused"]
     assert os.path.exists("/srv/new")
     control = str(home.instance.socket)

@@ -1,6 +1,6 @@
 """A copy of a fresh worker, made after its import, from which later runs are forked.
 
-The runner sends it the five descriptors of each process that it wants. Every fork is made by way
+The runner sends it descriptors 1 to 4 of each process that it wants. Every fork is made by way
 of one that exits at once, so that the runner becomes its parent and can reap and measure it.
 """
 
@@ -114,10 +114,10 @@ def _serve(keyctl: int | None) -> None:
     gc.freeze()  # or each fork's first collection would copy every page
     requests = socket(fileno=TEMPLATE)
     while True:
-        _, ((_, _, packed),), _, _ = requests.recvmsg(1, CMSG_SPACE(4 * (REPORTS + 1)))
+        _, ((_, _, packed),), _, _ = requests.recvmsg(1, CMSG_SPACE(4 * REPORTS))
         descriptors = memoryview(packed).cast("i").tolist()
         is_fork = _fork_for_runner()
-        for number, descriptor in enumerate(descriptors):
+        for number, descriptor in enumerate(descriptors, 1):
             if is_fork:
                 dup2(descriptor, number)
             close(descriptor)
