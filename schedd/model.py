@@ -18,6 +18,7 @@ from schedd.text import duration
 LETTERS: dict[State, str] = dict(zip(FINAL, "SFTLCKM", strict=True))
 
 MAX_WAITING = 1_000_000
+ONE_OFF = "@at"  # the built-in job of `schedd at`
 # The reason of another host's successful `for_each`, whose record has come without its result.
 RESULT_ELSEWHERE = "its result is over 1 MiB, and only its own host has it"
 
@@ -51,6 +52,7 @@ class Options(NamedTuple):
     per_key: int = 1
     unique: str | None = None  # whose equal runs it stands for: "all" is every admin's
     debounces: bool = False
+    label: str | None = None  # the file or the delivery that it is for, or the command of `at`
 
     def text(self) -> str | None:
         given = {
@@ -121,6 +123,11 @@ class RunRecord:
     @property
     def own(self) -> Options:
         return parse_options(self.options)
+
+
+def is_delivery(job: str) -> bool:
+    """Whether it is one of the built-in jobs that send notifications, and so no user's work."""
+    return job.startswith("@") and job != ONE_OFF
 
 
 def awaits_approval(run: RunRecord) -> bool:

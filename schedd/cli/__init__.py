@@ -37,6 +37,7 @@ SECTIONS = {
     "Steer": [
         ("trigger", "trigger", "Have the daemon run a job now."),
         ("enqueue", "enqueue", "Add runs to a job's queue."),
+        ("at", "at", "Run a command once, later, with no job file."),
         ("backfill", "backfill", "Run a job for past slots."),
         ("approve", "steer", "Let a step that awaits approval start."),
         ("cancel", "steer", "Stop runs that are waiting or running."),

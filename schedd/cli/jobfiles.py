@@ -135,7 +135,7 @@ def _anchor_paths(table: dict[str, Any]) -> None:
 
     python = str(table.get("python") or "")
     is_local = "/" in python or os.path.isdir(python)
-    for key in ("workdir", "env_file", "secrets", *(["python"] if is_local else [])):
+    for key in ("workdir", "env_file", "secrets", "watch", *(["python"] if is_local else [])):
         table[key] = anchored(table.get(key))
     table["systemd_env_file"] = anchored(table.get("systemd_env_file"), mark="-")
 

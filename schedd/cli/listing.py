@@ -69,6 +69,8 @@ def _row(job: Mapping[str, Any]) -> list[Cell]:
     schedule = (
         job["schedule"] or (parents and f"after {', '.join(parents)}") or (file and f"with {file}")
     )
+    events = [*(f"watch {pattern}" for pattern in job["watch"]), *["webhook"] * job["webhook"]]
+    schedule = "; ".join(filter(None, (schedule, *events)))
     return [
         "  " * bool(file) + job["name"],
         schedule or ("on demand" if job["enabled"] or not job["error"] else "-"),

@@ -47,8 +47,8 @@ def _own_slot(run: Mapping[str, Any]) -> str | None:
 
 def remark(run: Mapping[str, Any]) -> str:
     parts = [text.plural(run["count"], "slot")] if run["count"] > 1 else []
-    if run["task"]:
-        parts.append(run["task"])
+    if label := run["task"] or run["label"]:
+        parts.append(label)
     if run["slot"] and run["trigger"] in ("backfill", "manual"):
         parts.append(f"slot {clock(run['slot'])}")
     if run["item"] is not None:

@@ -127,8 +127,12 @@ def _notes(job: Job) -> list[str]:
     notes = []
     if job.depends_on:
         notes.append(f"Runs {_after(job)}.")
-    elif not job.schedule:
+    elif not (job.schedule or job.watch or job.webhook):
         notes.append("No schedule: it runs on demand.")
+    if job.watch:
+        notes.append(f"Runs for each new or changed file in {', '.join(job.watch)}.")
+    if job.webhook:
+        notes.append(f"Runs for each delivery to /hooks/{job.name}.")
     if job.schedule and job.jitter:
         notes.append(f"Each run starts up to {text.duration(job.jitter)} after its time.")
     if job.spread:

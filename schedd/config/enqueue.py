@@ -52,9 +52,14 @@ def check_enqueue(
         raise InvalidRequest('Give "delay" or "at", not both.')
     due = now + (delay or 0) if at is None else at
     due = max(due, now + debounce) if debounce else due
-    if not due <= now + _LONGEST_DELAY:
+    return EnqueueRequest(job, priority, due_time(due, now), key)
+
+
+def due_time(at: float, now: float) -> float | None:
+    """None if the time has come."""
+    if not at <= now + _LONGEST_DELAY:
         raise InvalidRequest("A run can be put off by a hundred years at most.")
-    return EnqueueRequest(job, priority, due if due > now else None, key)
+    return at if at > now else None
 
 
 def check_options(

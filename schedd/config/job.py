@@ -7,12 +7,13 @@ from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfoNotFoundError
 
-from schedd.config import job_kinds, kinds
+from schedd.config import job_kinds, kinds, triggers
 from schedd.config.data import merge_data
 from schedd.config.kinds import choice, duration, integer, several, size
 from schedd.config.record import Kind, Record, key
 from schedd.config.zones import named_zone
 from schedd.errors import ScheddError
+from schedd.model import ONE_OFF
 
 if TYPE_CHECKING:
     from schedd.model import Options
@@ -174,6 +175,23 @@ class Job(Record):
         kinds.name,
         None,
         "The name of a pool. Its jobs have the same interval, and start evenly spaced within it.",
+        personal=True,
+    )
+    watch: list[str] = _when(
+        several(triggers.pattern),
+        [],
+        'A pattern such as `"/srv/in/*.csv"`, or a list. Each file that arrives or changes gets '
+        'one run, with `{"path": ...}` as its data.',
+        personal=True,
+    )
+    watch_settle: float = _when(
+        duration("10ms"), "1s", "How long a watched file must be still before its run."
+    )
+    webhook: dict[str, Any] | None = _when(
+        triggers.webhook,
+        None,
+        '`{ secret_file = "FILE" }` lets those who know that secret enqueue the job through '
+        "`schedd web`. The table also takes `max_size` and `rate`.",
         personal=True,
     )
     only_if: str | list[str] | None = _when(
@@ -447,7 +465,7 @@ class Job(Record):
     def data_of(self, own: str | None) -> str | None:
         """What a run with this data is given."""
         if self.data is None:
-            return own
+            return None if self.name == ONE_OFF else own  # whose data is its command
         is_call = bool(self.tasks) or self.entrypoint == DJANGO_TASKS
         return merge_data(self.data, own, is_call=is_call)
 

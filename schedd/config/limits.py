@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from schedd.config.settings import Settings
+from schedd.model import is_delivery
 
 # ("job", name), ("lock", name) or HOST.
 Resource = tuple[str, str]
@@ -17,7 +18,7 @@ class Holder(NamedTuple):
 
 def resources(job: str, lock: str | None) -> tuple[Resource, ...]:
     """What a process of the job holds. The job's own resource is the first."""
-    if job.startswith("@"):  # alerts must go out when hung jobs fill `max_running`
+    if is_delivery(job):  # alerts must go out when hung jobs fill `max_running`
         return (("job", job),)
     return (("job", job), ("lock", lock), HOST) if lock else (("job", job), HOST)
 

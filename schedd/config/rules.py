@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config.job import Job
+from schedd.config import triggers
+from schedd.config.job import DJANGO_TASKS, Job
 from schedd.config.job_kinds import ON_CALENDAR
 from schedd.config.problems import shown
 from schedd.config.settings import Settings, unknown_channels
@@ -97,6 +98,8 @@ def finish(
         problems += _fix_window(values)
     if events := values.pop("on_calendar", None):
         values["schedule"] = list(dict.fromkeys([*values.get("schedule", ()), *events]))
+    runs_tasks = "tasks" in table or values.get("entrypoint") == DJANGO_TASKS
+    problems += triggers.problems(table, runs_tasks=runs_tasks)
     job = Job(name, path, values)
     problems += _schedule_problems(job, table)
     return job

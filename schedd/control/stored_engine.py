@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from schedd.config import one_off
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control import joining, notices
 from schedd.engine.api import Engine
 from schedd.engine.events import FlowEnded, RunsEnded
 from schedd.instance import Instance
+from schedd.model import ONE_OFF
 from schedd.store import reader
 from schedd.store.runs import RunStore
 
@@ -32,6 +34,8 @@ class StoredEngine:
         coordinator = joining.coordinator_for(settings, store)
         used = (name for name in notices.BUILT_IN if reader.job_state(store.database, name))
         built_in = [notices.built_in_job(instance, name) for name in used]
+        if reader.job_state(store.database, ONE_OFF):
+            built_in.append(one_off.built_in_job(settings))
         jobs = [*jobs, *built_in]
         self.engine = Engine(store, settings, jobs, *times, coordinator)
         # Before any result is recovered, or a parent that ended meanwhile would release no child.

@@ -18,6 +18,7 @@ from schedd.daemon.presence import Presence
 from schedd.daemon.pruning import Pruner
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
+from schedd.daemon.watches import Watches
 from schedd.engine.actions import Order, StartRuns
 from schedd.errors import Conflict, ScheddError
 from schedd.instance import Instance
@@ -83,6 +84,8 @@ class Scheduler:
         cleanup.callback(self.reloader.close)
         loop.watch(self.reloader.watcher.fileno(), self.reloader.on_change)
         cleanup.callback(loop.unwatch, self.reloader.watcher.fileno())
+        self._watches = Watches(self, loop)
+        cleanup.callback(self._watches.close)
         cleanup.callback(lambda: loop.tasks.clear())
         loop.spawn(self.runners.keep_one_running())
         loop.spawn(self.reloader.work())
@@ -181,6 +184,7 @@ class Scheduler:
     def faults(self) -> list[str]:
         faults = (
             *self.runners.faults.values(),
+            *self._watches.faults.values(),
             self.reloader.folder_error,
             self._log.fault,
             self._eraser.fault,
@@ -199,6 +203,7 @@ class Scheduler:
             self.database.set_fact("boot", boot_id())
             self.engine.start_boot_jobs()
         self.is_ready = True
+        self._watches.start(self.catalog.stored_jobs())
         self._loop.spawn(Pruner(self.instance, self.engine, self.store).work())
 
     def _join_cluster(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from schedd.config import one_off
 from schedd.config.job import Job
 from schedd.config.limits import HOST
 from schedd.config.settings import Settings
@@ -51,7 +52,7 @@ from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
 from schedd.engine.storage import Storage
 from schedd.lifecycle import FINAL
-from schedd.model import Flow, JobState, RunRecord, Step
+from schedd.model import ONE_OFF, Flow, JobState, RunRecord, Step
 from schedd.runner.protocol import AttemptResult, Snapshot, Start
 
 if TYPE_CHECKING:
@@ -187,6 +188,8 @@ class Engine:
         ):
             self.disarm_all()  # a slot that was armed within the old limits is decided anew
         state.settings = settings
+        if ONE_OFF in state.jobs:
+            self.define(one_off.built_in_job(settings))
         state.freed.update(dict.fromkeys(state.waiters))  # a limit may have been raised
 
     def define(self, job: Job) -> None:

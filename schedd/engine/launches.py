@@ -1,12 +1,13 @@
 """Handing runs to the runner, and taking them back."""
 
+from schedd.config import one_off
 from schedd.config.job import Job
 from schedd.config.limits import resources
 from schedd.engine import capacity, transitions
 from schedd.engine.actions import Order, StartRuns
 from schedd.engine.events import GroupStopped, RunsClaimed, RunsStarted
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
-from schedd.model import RunRecord
+from schedd.model import ONE_OFF, RunRecord
 
 
 def start(
@@ -18,6 +19,8 @@ def start(
         return _start_group(engine, job, runs[0])
     if job.step_of and (kept := engine.store.flows.version(runs[0].flow or 0, job.name)):
         job = Job(job.name, kept.path, kept.values | {"lock": job.lock})
+    if job.name == ONE_OFF:
+        job = one_off.job_of_run(job, runs[0].data)
     if job.only_if or job.worker != "warm" or job.per_worker != entry.job.per_worker:
         runs = runs[:1]  # the batch was not made for the kept version
     for run in runs:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from schedd.config.job import Job
 from schedd.config.problems import shown
 from schedd.errors import ScheddError
-from schedd.launch import envfile, inspection, sandbox_trial
+from schedd.launch import envfile, event_checks, inspection, sandbox_trial
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
 from schedd.launch.sizes import TooLong
@@ -38,6 +38,7 @@ class Preflight:
     def problems(self, job: Job, *, is_installed: bool = True) -> list[Problem]:
         """A draft may be meant for another daemon, so this one's rights do not count for it."""
         found = [Problem("warning", text) for text in self._enqueuers(job)]
+        found += (Problem("warning", text) for text in self._events(job) if text)
         if job.steps:  # it starts no process of its own
             return found
         try:
@@ -50,6 +51,17 @@ class Preflight:
         except ScheddError as error:
             found.append(Problem("error" if isinstance(error, TooLong) else "warning", str(error)))
         return list(dict.fromkeys(found))
+
+    def _events(self, job: Job) -> Iterator[str | None]:
+        call, uid = self._preparer.call, self._daemon_uid
+        try:
+            for pattern in job.watch:
+                account = self._preparer.account(job.user or str(uid), job.group)
+                yield call("watch", pattern, event_checks.watch_problem, pattern, account)
+            if path := job.webhook and job.webhook["secret_file"]:
+                yield call("webhook.secret_file", path, event_checks.secret_problem, path, uid)
+        except ScheddError as error:
+            yield str(error)
 
     def _enqueuers(self, job: Job) -> Iterator[str]:
         for user in job.enqueue_users:

@@ -43,6 +43,16 @@ def read_secret(path: str, account: Account) -> str:
     raise ScheddError(f"secret {path} is empty: fill it, or set an empty variable in env")
 
 
+def read_webhook_secret(path: str) -> str:
+    """The job never gets this one, so it is read with our own rights."""
+    if reason := distrust(path):
+        raise ScheddError(f"webhook.secret_file is not trusted: {reason}")
+    ours = Account("", os.geteuid(), os.getegid(), [], "/")
+    if secret := read_text("webhook.secret_file", path, ours).strip():
+        return secret
+    raise ScheddError(f"webhook.secret_file {path} is empty")
+
+
 def read_text(what: str, path: str, account: Account) -> str:
     # Another user could point the path at a file that only root may read.
     is_exposed = account.uid != os.geteuid() and distrust(path)

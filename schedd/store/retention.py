@@ -189,7 +189,7 @@ def is_gone(store: RunStore, job: str) -> bool:
 def forget(store: RunStore, job: str, *, keep_state: bool) -> None:
     """Delete what is known of a removed job that has no runs left."""
     database = store.database
-    for table in ("totals", "succeeded_slots", "joins"):
+    for table in ("totals", "succeeded_slots", "joins", "watched_files", "deliveries"):
         database.write(f"DELETE FROM {table} WHERE job = ?", job)
     for key in [key for key in store.totals if key[0] == job]:
         del store.totals[key]

@@ -257,6 +257,25 @@ MIGRATIONS = [
         PRIMARY KEY (job, first)
     ) WITHOUT ROWID;
 
+    -- The files of `watch` and the deliveries of `webhook` that have had their runs.
+    CREATE TABLE watched_files (
+        job TEXT NOT NULL,
+        path BLOB NOT NULL,
+        mark TEXT NOT NULL,
+        PRIMARY KEY (job, path)
+    ) WITHOUT ROWID;
+    CREATE TABLE deliveries (
+        job TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        body TEXT,
+        run INTEGER NOT NULL,
+        at REAL NOT NULL,
+        PRIMARY KEY (job, number)
+    ) WITHOUT ROWID;
+    CREATE INDEX delivery_names ON deliveries (job, name, run);
+    CREATE INDEX delivery_bodies ON deliveries (job, body, run);
+
     -- Version 1 kept the latest attempt alone, and told a claimed run's by its `finished`.
     INSERT INTO attempts
     SELECT id, attempt - (state = 'claimed'),

@@ -24,10 +24,13 @@ def main(descriptor: str, *search_path: str) -> None:
     try:
         while (order := socket.recv_fds(orders, 1024, 1))[1]:
             with socket.socket(fileno=order[1][0]) as connection:
+                module, _, service = order[0].decode().partition(":")
                 with suppress(ImportError):  # the helper meets it again, and reports it
-                    importlib.import_module(order[0].decode())
+                    importlib.import_module(module)
                 if _fork() == 0:
                     orders.close()
+                    if service:
+                        _run_service(module, service, connection)
                     _serve(connection)
     finally:
         os.killpg(0, signal.SIGKILL)
@@ -38,6 +41,13 @@ def _fork() -> int:
         with suppress(OSError):
             return os.fork()
         time.sleep(RETRY_SECONDS)
+
+
+def _run_service(module: str, function: str, connection: socket.socket) -> NoReturn:
+    try:
+        getattr(importlib.import_module(module), function)(connection)
+    finally:
+        os._exit(0)
 
 
 def _serve(connection: socket.socket) -> NoReturn:

@@ -213,15 +213,24 @@ class Helpers:
         if helper.unsent:
             self._poller.modify(helper, select.EPOLLIN | (0 if helper.flush() else select.EPOLLOUT))
 
-    def _new_helper(self, call: Call) -> _Helper:
+    def start_service(self, target: str) -> socket.socket:
+        """Fork a process that calls "module:function" with the other end of this socket.
+
+        It has no time limit, and ends with `close` at the latest. A module alone gives a helper.
+        """
         if self._parent is None or self._parent[0].poll() is not None:
             self._end_parent()
             self._parent = _start_parent()
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(ours)
-            module = call.function.__module__ or "os"
-            socket.send_fds(self._parent[1], [module.encode()], [theirs.fileno()])
+            socket.send_fds(self._parent[1], [target.encode()], [theirs.fileno()])
+            on_failure.pop_all()
+        return ours
+
+    def _new_helper(self, call: Call) -> _Helper:
+        with ExitStack() as on_failure:
+            ours = on_failure.enter_context(self.start_service(call.function.__module__ or "os"))
             self._poller.register(ours, select.EPOLLIN)
             on_failure.pop_all()
         helper = self._helpers[ours.fileno()] = _Helper(ours)

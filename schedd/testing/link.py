@@ -164,6 +164,7 @@ def _report(run: CapturedRun) -> Report:
         "id": run.id,
         "job": run.job,
         "task": run.task,
+        "label": None,
         "state": run.state,
         "attempt": run.attempt,
         "attempts": [],

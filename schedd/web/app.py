@@ -28,6 +28,7 @@ from schedd.web import display
 from schedd.web.access import ROOT, Access
 from schedd.web.api import api_routes
 from schedd.web.channel import BackendClient, Refusal
+from schedd.web.hooks import DELIVER, hook_routes
 from schedd.web.pages import page_routes
 
 _HEADERS = {
@@ -70,6 +71,7 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
     app.config["MAX_FORM_MEMORY_SIZE"] = None  # the server limits the whole body
     app.register_blueprint(api_routes(channel))
     app.register_blueprint(page_routes(channel))
+    app.register_blueprint(hook_routes(channel))
     _guard(app, access)
     app.register_error_handler(Refusal, lambda refusal: _error(refusal.status, str(refusal)))
     app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
@@ -93,7 +95,7 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
 def _guard(app: Flask, access: Access) -> None:
     @app.before_request
     def check() -> None:
-        if request.endpoint != "api.healthz":
+        if request.endpoint not in ("api.healthz", DELIVER):
             access.check_source(request)
             if request.endpoint not in ("login", "static"):
                 session = access.admit(request)
@@ -126,7 +128,7 @@ def _guard(app: Flask, access: Access) -> None:
 
 
 def _error(status: int, problem: str) -> ResponseReturnValue:
-    if request.path.startswith("/api/") or request.path in ("/metrics", "/healthz"):
+    if request.path.startswith(("/api/", "/hooks/")) or request.path in ("/metrics", "/healthz"):
         return jsonify(error=problem), status
     if status == 401 and request.headers.get("Authorization", "")[:6].lower() != "bearer":
         root = request.script_root

@@ -11,6 +11,8 @@ from schedd.control.parameters import LONGEST_TEXT, Parameter
 from schedd.instance import Instance
 from schedd.schedule import parse_time
 from schedd.web.channel import Refusal
+from schedd.web.deliveries import Deliveries
+from schedd.web.hooks import DELIVER
 from schedd.web.operations import OPERATIONS
 
 _STATUSES: dict[type[Exception], int] = {
@@ -28,9 +30,12 @@ _STATUSES: dict[type[Exception], int] = {
 class PrivilegedBackend:
     def __init__(self, instance: Instance, allow_control: bool) -> None:
         self._instance, self._allow_control = instance, allow_control
+        self._deliveries = Deliveries(instance)
 
     def carry_out(self, name: object, given: object) -> object:
         """Check a request for one of OPERATIONS, and return its reply. Raises Refusal."""
+        if name == DELIVER and isinstance(given, dict):  # a job's own secret is what allows it
+            return self._deliveries.take(given)
         if not (isinstance(name, str) and name in OPERATIONS and isinstance(given, dict)):
             raise Refusal(404, "There is no such operation.")
         operation = OPERATIONS[name]

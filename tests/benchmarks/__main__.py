@@ -40,6 +40,7 @@ SECTIONS = {
     "roundtrip": "round_trip",
     "imports": "round_trip",
     "flood": "pressure",
+    "watch": "events",
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",

@@ -57,14 +57,14 @@ def install(patch, tasks):
 
     replacements = [
         (time, _time(tasks)),
-        (select, Overlay(select, epoll=functools.partial(Poller, tasks))),
+        (select, _select(tasks)),
         (sqlite3, Overlay(sqlite3, connect=functools.partial(_connect_database, tasks))),
         (signal, Overlay(signal, signal=nothing, set_wakeup_fd=_note_signal_descriptor)),
         (gc, Overlay(gc, **dict.fromkeys(_GC_CONTROLS, nothing))),
         (threading, _threading(tasks)),
         (queue, Overlay(queue, SimpleQueue=functools.partial(Queue, tasks))),
         (WallTimer, functools.partial(Timer, tasks)),
-        (Helpers, InlineHelpers),
+        (Helpers, functools.partial(InlineHelpers, tasks)),
         (EventLog, lambda *paths: tasks.host.log),
         (sockets.connect, functools.partial(_connect_socket, tasks, sockets.connect)),
         (link._start_runner, host_method("start_runner")),
@@ -112,6 +112,17 @@ def _time(tasks):
         clock_gettime=uptime,
         sleep=lambda seconds: tasks.wait(deadline=tasks.after(seconds)),
     )
+
+
+def _select(tasks):
+    def wait_for_input(descriptors, _, __, timeout):
+        poller = select.poll()
+        for descriptor in descriptors:
+            poller.register(descriptor, select.POLLIN)
+        tasks.wait(lambda: poller.poll(0), tasks.after(timeout) if timeout else tasks.now)
+        return [descriptor for descriptor, _ in poller.poll(0)], [], []
+
+    return Overlay(select, epoll=functools.partial(Poller, tasks), select=wait_for_input)
 
 
 def _note_signal_descriptor(descriptor, **options):
@@ -187,7 +198,8 @@ class Timer:
 class InlineHelpers:
     """In place of `Helpers`: each call is made in this process, at the loop's next turn."""
 
-    def __init__(self):
+    def __init__(self, tasks):
+        self._tasks = tasks
         self._file = os.fdopen(os.eventfd(0), "rb", 0)
         self.fileno, self.close = self._file.fileno, self._file.close
         self._requests = deque()
@@ -195,6 +207,18 @@ class InlineHelpers:
     def submit(self, call, seconds, done):
         self._requests.append(request := Request(call, seconds, done))
         return request
+
+    def start_service(self, target):
+        ours, theirs = socket.socketpair()
+        connection = _ClientSocket(fileno=theirs.detach())
+        connection.tasks = self._tasks
+
+        def serve():
+            with connection:
+                pkgutil.resolve_name(target)(connection)
+
+        self._tasks.spawn(serve, self._tasks.host, getcurrent())
+        return ours
 
     def cancel(self, request):
         request.is_open = False

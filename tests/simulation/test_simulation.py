@@ -29,6 +29,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
         *cases.KEYS_OF_THE_PROCESS,
         *cases.KEYS_OF_ACCESS,
         *cases.DERIVED_KEYS,
+        *cases.KEYS_OF_EVENTS,
     ]
     assert sorted(listed) == sorted(FILE_KEYS), (
         "give a new key its place in cases.py and the models"
@@ -37,6 +38,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
 
 def test_each_operation_is_drawn_or_only_reads():
     names = {operation.name for operation in OPERATIONS.values()}
+    names -= cases.OPERATIONS_OF_EVENTS
     assert sorted([*cases.OPERATIONS, *cases.OPERATIONS_THAT_ONLY_READ]) == sorted(names)
 
 

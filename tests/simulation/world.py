@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from schedd.model import is_delivery
 from tests.simulation import seams
 from tests.simulation.host import NOON, Host
 from tests.simulation.runner import Behaviour
@@ -46,11 +47,11 @@ class World:
         self.note_start(process)
         if process.is_condition:
             return self.answer(process)
-        return (self.deliver if process.job.startswith("@") else self.behave)(process)
+        return (self.deliver if is_delivery(process.job) else self.behave)(process)
 
     def note_start(self, process):
         kind = self.conditions if process.is_condition else self.starts
-        (self.deliveries if process.job.startswith("@") else kind).append(process)
+        (self.deliveries if is_delivery(process.job) else kind).append(process)
         self._alive = [*self.alive(), process]
 
     def alive(self):

@@ -4,6 +4,8 @@ from schedd.control.handlers.adding import enqueue, trigger
 from schedd.control.handlers.approving import approve
 from schedd.control.handlers.backfilling import backfill
 from schedd.control.handlers.cancelling import cancel
+from schedd.control.handlers.delivering import deliver
+from schedd.control.handlers.one_off import run_at
 from schedd.control.handlers.retrying import retry, retry_runs
 from schedd.control.handlers.steering import hold, pause, resume
 from schedd.control.handlers.waiting import (
@@ -20,6 +22,7 @@ __all__ = [
     "approve",
     "backfill",
     "cancel",
+    "deliver",
     "enqueue",
     "get_runs",
     "hold",
@@ -27,6 +30,7 @@ __all__ = [
     "resume",
     "retry",
     "retry_runs",
+    "run_at",
     "trigger",
     "wait",
     "wait_for_any",

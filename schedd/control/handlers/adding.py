@@ -15,7 +15,7 @@ from schedd.config.slots import named_slot
 from schedd.control.access import Access
 from schedd.control.connection import MAX_ITEMS
 from schedd.control.handlers.targets import may_see
-from schedd.control.operation import Caller, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
 from schedd.control.replies import Enqueued
 from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
@@ -172,6 +172,24 @@ def trigger(
     return run.id
 
 
+def add_for_event(
+    context: DaemonContext, job: str, data: str | None, label: str, identity: str
+) -> int:
+    """Enqueue the run of a file or a delivery. Hosts that give one `identity` share one run."""
+    engine, key = context.engine, None
+    if (definition := engine.job(job)) and definition.shared:
+        import hashlib
+
+        key = f"event:{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+        if holder := context.store.with_key(job, key):
+            return holder.id
+    options = Options(label=label).text()
+    check_backlog(context, job, 1)
+    needs = bytes_for_runs(job, [data], key) + 3 * len(options or "")
+    require_space(context, needs, space.FOR_ENQUEUES)
+    return engine.submit(Request(job, "enqueue", key=key, options=options), [data]).id
+
+
 def _require_job(context: DaemonContext, job: str) -> None:
     """Refuse unless some host has the job, and it takes runs of its own."""
     refuse_built_in(job)
@@ -195,7 +213,7 @@ def _require_right(context: DaemonContext, caller: Caller, job: str) -> Steps[No
     )
 
 
-def require_space(context: DaemonContext, needs: int, use: float) -> None:
+def require_space(context: Context, needs: int, use: float) -> None:
     if not context.store.budget.grant(needs, use):
         raise Unavailable(
             f"The disk of {context.store.database.path.parent} has too little space for this, "

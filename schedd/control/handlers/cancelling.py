@@ -10,6 +10,7 @@ from schedd.control.replies import Cancelled
 from schedd.control.unpacking import unpack_part
 from schedd.errors import Conflict, PermissionDenied
 from schedd.lifecycle import FINAL
+from schedd.model import is_delivery
 
 
 @operation(
@@ -45,7 +46,7 @@ def cancel(
     if engine.settings.cluster:  # any job may have runs on other hosts
         names = sorted({*names, *engine.job_names()})
     for name in jobs_with_runs(context, job, all, names):
-        if not (all and name.startswith("@")):
+        if not (all and is_delivery(name)):
             steps = _OpenSteps(context, context.store.flows.begun_with(name), but_job=name)
             waiting, running = yield from engine.cancel_job(name)
             cancelled["waiting"] += waiting

@@ -10,6 +10,7 @@ from schedd.control.parameters import About
 from schedd.control.replies import Retried, RetriedFlow
 from schedd.engine.actions import Retry
 from schedd.errors import Conflict, InvalidRequest, ScheddError
+from schedd.model import ONE_OFF
 from schedd.text import iso
 
 Since = Annotated[float, About("Only runs that failed at this time or later.", time="past")]
@@ -83,7 +84,8 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
     if flow := context.store.flows.get(record.flow or 0):
         _read_again(context, record.job)  # which may be a step that the file no longer has
         context.require_job(flow.job)
-    elif not (record.ref and record.trigger == "enqueue"):  # which any host of a cluster may run
+    elif record.job != ONE_OFF and not (record.ref and record.trigger == "enqueue"):
+        # The one needs no file, and any host of a cluster may run the other.
         context.require_job(record.job)
     context.engine.retry_run(find_run(context, run), taken)
 
@@ -100,7 +102,8 @@ def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
 def _retry_all(context: Context, taken: Retry) -> Steps[None]:
     """A job that is refused keeps no others from their retry."""
     failed = filter(None, map(context.engine.job, context.store.jobs_with_failures()))
-    for name in dict.fromkeys(job.step_of or job.name for job in failed):
+    # The commands of `at` were meant for one moment, so each must be asked for.
+    for name in dict.fromkeys(job.step_of or job.name for job in failed if job.name != ONE_OFF):
         try:
             if context.engine.job(name):  # it may be removed by now
                 yield from context.engine.retry_job(name, taken)

@@ -8,6 +8,7 @@ from schedd.control.operation import Caller, Context, DaemonContext, Route, Step
 from schedd.control.parameters import About
 from schedd.control.replies import as_changed
 from schedd.errors import InvalidRequest, NotFound
+from schedd.model import is_delivery
 
 Reason = Annotated[str, About("A note to show with the pause.")]
 
@@ -28,7 +29,8 @@ def pause(
 ) -> list[str]:
     """Returns the jobs that were not paused before."""
     if job and job.startswith("@"):
-        raise InvalidRequest(f'"{job}" is built in, and cannot be paused: alerts must go out.')
+        why = "alerts must go out" if is_delivery(job) else "cancel its runs instead"
+        raise InvalidRequest(f'"{job}" is built in, and cannot be paused: {why}.')
     text = f"paused: {reason}" if reason else "paused"
     return [name for name in _jobs(context, job, all) if context.engine.pause(name, text)]
 

@@ -30,7 +30,7 @@ _RUNS = 5
 _MOST_FLOWS = 100
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
-    *("expect_success_within", "worker_idle", "wait_up_to"),
+    *("expect_success_within", "worker_idle", "wait_up_to", "watch_settle"),
 )
 # How to show the keys whose stored form is not the typed one.
 _FORMS: dict[str, Callable[[Any], str]] = {

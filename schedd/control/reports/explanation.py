@@ -118,6 +118,7 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
         text = f"{job.name} has had no slot since {explainer.at(versions[-1].since)}."
         return now, Explanation("not_due", text).adding(*explainer.neighbours(timetable, now, now))
     how = "at boot" if timetable else "when it is triggered or enqueued"
+    how += ", or for a watched file" * bool(job.watch) + ", or for a webhook" * bool(job.webhook)
     return now, Explanation("not_due", f"{job.name} has no run in its history. It runs only {how}.")
 
 

@@ -69,6 +69,8 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[ty
             "description": keys.get("description"),
             "schedule": "; ".join(keys.get("schedule") or ()) or None,
             "depends_on": keys.get("depends_on") or [],
+            "watch": keys.get("watch") or [],
+            "webhook": "webhook" in keys,
             "enabled": row.keys is not None and keys.get("enabled") is not False,
             "next": slot_time(_next_slot(view, row, keys)),
             "last_state": recent[-1] if recent else None,

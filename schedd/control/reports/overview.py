@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, cast
 
 from schedd.control.reports.runs import run_reports
-from schedd.control.reports.view import BUILT_IN, LARGEST, View, look, moment
+from schedd.control.reports.view import DELIVERIES, LARGEST, View, look, moment
 from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
+from schedd.lifecycle import FAILED
+from schedd.model import ONE_OFF, failure_text
 from schedd.store import lookup, reader
 from schedd.store.flow_lookup import Approvals
 from schedd.text import iso
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from schedd.control.reports import types
 
 _COMING = 5
+_ONE_OFF_SECONDS = 86400
 _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 
 
@@ -27,8 +30,8 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
         troubles = _troubles(view)
         running = [run for run in view.going(None, limit or _MOST_FLOWS) if run.state == "running"]
         running.sort(key=lambda run: run.started or 0)
-        queues = [name for name, _ in view.waiting.most_common() if name not in BUILT_IN]
-        deliveries = [*filter(None, (_deliveries(view, name) for name in BUILT_IN))]
+        queues = [name for name, _ in view.waiting.most_common() if name not in DELIVERIES]
+        deliveries = [*filter(None, (_deliveries(view, name) for name in DELIVERIES))]
         coming = reader.coming(database, _COMING) if view.is_current else []
         is_troubled = faults or any(troubles[kind] for kind in ("broken", "failing", "overdue"))
         return {
@@ -67,9 +70,20 @@ def _troubles(view: View) -> dict[str, list[tuple[str, str]]]:
     files = view.steps_of_files if troubles["failing"] or view.held_back else {}
     spoken_for = {step for name, _ in troubles["failing"] for step in files.get(name, ())}
     troubles["failing"] = [it for it in troubles["failing"] if it[0] not in spoken_for]
+    troubles["failing"] += _failed_one_off(view)
     steps = {step for each in files.values() for step in each}
     troubles["held_back"] = sorted(it for it in view.held_back.items() if it[0] not in steps)
     return troubles
+
+
+def _failed_one_off(view: View) -> list[tuple[str, str]]:
+    """No later run makes good a failure of `schedd at`, so it counts for a day or until a retry."""
+    state = reader.job_state(view.database, ONE_OFF)
+    run = lookup.by_id(view.database, state.last_failure) if state else None
+    if not (run and run.state in FAILED and view.now - (run.finished or 0) < _ONE_OFF_SECONDS):
+        return []
+    reason = failure_text(run.reason or "", run.last_line)
+    return [(ONE_OFF, f"run {run.id} {run.state.replace('_', ' ')}: {reason}")]
 
 
 def _approvals(found: Approvals) -> types.Approvals:

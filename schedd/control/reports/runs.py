@@ -67,6 +67,7 @@ def run_report(
         "priority": run.priority if run.trigger == "enqueue" else None,
         "key": run.key,
         "task": run.own.task,
+        "label": run.own.label,
         "limit_key": run.own.limit_key,
         "waiting_for": waits_for,
         "exception": run.exception,

@@ -53,6 +53,7 @@ class Run(TypedDict):
     priority: int | None
     key: str | None
     task: str | None
+    label: str | None
     limit_key: str | None
     waiting_for: str | None
     exception: str | None
@@ -121,6 +122,8 @@ class Job(TypedDict):
     description: str | None
     schedule: str | None
     depends_on: list[str]
+    watch: list[str]
+    webhook: bool
     enabled: bool
     next: Time | None
     last_state: RunState | None

@@ -14,7 +14,7 @@ from schedd.control.reports.unstored import Unstored
 from schedd.errors import DaemonDown, PermissionDenied, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
-from schedd.model import ALWAYS, AttemptRecord, Flow, JobState, Period, RunRecord, Step
+from schedd.model import ALWAYS, ONE_OFF, AttemptRecord, Flow, JobState, Period, RunRecord, Step
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.text import iso
@@ -22,7 +22,8 @@ from schedd.text import iso
 Report = dict[str, Any]
 
 STATES = ("waiting", "running", *FINAL)
-BUILT_IN = ("@notify", "@ping")
+DELIVERIES = ("@notify", "@ping")
+BUILT_IN = (*DELIVERIES, ONE_OFF)
 LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
 

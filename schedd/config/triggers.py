@@ -1,0 +1,73 @@
+"""The values of `watch` and `webhook`, and how they bear on a job's other keys."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from schedd.config import job_kinds, kinds
+from schedd.config.data import MAX_BYTES
+from schedd.config.kinds import STRING, kind, word
+from schedd.config.record import Record, key
+
+ANY_DEPTH = "**"
+DELIVERIES_KEPT = 100_000  # of each job
+
+
+def has_wildcard(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+@kind(STRING)
+def pattern(value: object, folder: str) -> str:
+    """A full path, in which `**` is always a whole part and is followed by another kind."""
+    typed = word(value, 'a path with wildcards, such as "/srv/in/*.csv"')
+    if re.search(r"\{[^/]*,[^/]*\}", typed):
+        raise ValueError('braces are not expanded: write a list, such as ["/in/*.a", "/in/*.b"]')
+    if any(ANY_DEPTH in part and part != ANY_DEPTH for part in typed.split("/")):
+        raise ValueError('"**" stands for folders, between slashes: write "/in/**/*.csv"')
+    typed += "*" * typed.endswith("/")
+    full: str = kinds.path.read(typed, re.sub(r"[*?[]", r"[\g<0>]", folder))
+    full = re.sub(r"(/\*\*)+", "/**", full)
+    return f"{full.rstrip('/')}/*" if full.endswith(("/", ANY_DEPTH)) else full
+
+
+class Webhook(Record):
+    secret_file: str = key(  # not shown, because someone will paste the secret itself
+        kinds.path._replace(secret=True), None, "The file that holds the secret.", personal=True
+    )
+    max_size: int = key(kinds.size("1B"), "1MiB", "The largest body, up to the default.")
+    rate: list[Any] = key(job_kinds.rate, "600/1m", "The most deliveries in a period.")
+
+
+_table = kinds.table_with(Webhook.KEYS, lambda table: [])
+
+
+@kind(
+    {
+        "type": "object",
+        "properties": {name: it.kind.schema for name, it in Webhook.KEYS.items()},
+        "required": ["secret_file"],
+        "additionalProperties": False,
+    },
+    secret=True,
+)
+def webhook(value: object, folder: str) -> dict[str, Any]:
+    if not (isinstance(value, dict) and "secret_file" in value):
+        raise ValueError('expected { secret_file = "FILE" }, with the secret in that file')
+    hook = Webhook(_table.read(value, folder))
+    if hook.max_size > MAX_BYTES:
+        raise ValueError("max_size can be 1MiB at most, like any run's data")
+    if hook.rate[0] > DELIVERIES_KEPT:
+        raise ValueError(f"rate can count {DELIVERIES_KEPT:,} deliveries at most")
+    return hook.values
+
+
+def problems(table: Mapping[str, Any], *, runs_tasks: bool) -> list[str]:
+    found = [
+        f"{name}: its data would have to name a task. Use an entrypoint or a command"
+        for name in ("watch", "webhook")
+        if runs_tasks and table.get(name)
+    ]
+    if "watch_settle" in table and not table.get("watch"):
+        found.append('watch_settle: there is nothing to watch. Add watch = "/FOLDER/*"')
+    return found

@@ -1,0 +1,106 @@
+"""Which files are new or changed, and when each has been still for long enough."""
+
+import math
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from schedd.system.files import is_being_written
+from schedd.watch.folders import regular_file
+
+_AWAY_SECONDS = 30 * 86400  # for which the files of a folder that is not there are remembered
+
+
+class Version(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+    changed: int  # which chmod, chown and ln move too
+
+    def is_same_file(self, other: "Version") -> bool:
+        """Some file systems give out other inode numbers each time that they are mounted."""
+        is_unwritten = (self.size, self.modified) == (other.size, other.modified)
+        return is_unwritten and (self.inode == other.inode or self.changed == other.changed)
+
+
+class Mark(NamedTuple):
+    """What is remembered of a file that has had its run."""
+
+    version: Version
+    folder: int  # its inode
+    away_since: float = 0.0
+
+
+def _version(path: str) -> Version | None:
+    it = regular_file(path)
+    return it and Version(it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+
+
+class Files:
+    def __init__(self, settle: float, report: Callable[[str, Mark | None, bool], None]) -> None:
+        """`report` is told of each change to `marks`, and whether it calls for a run."""
+        self._settle, self._report = settle, report
+        self.marks: dict[str, Mark] = {}
+        self._settling: OrderedDict[str, tuple[float, Version]] = OrderedDict()  # soonest first
+
+    def look_at(self, path: str, *, has_moved: bool = False, was_removed: bool = False) -> None:
+        """With `has_moved`, the wait starts again even if the file looks as it did."""
+        try:
+            version = _version(path)
+        except OSError:
+            return  # so it is not known to be gone
+        mark = self.marks.get(path)
+        if mark and was_removed and not (version and version.changed == mark.version.changed):
+            mark = self._mark(path, None)
+        if version is None:
+            self._settling.pop(path, None)
+            if mark:
+                self._note_absence(path, mark)
+        elif mark and version.is_same_file(mark.version):
+            self._settling.pop(path, None)
+            if mark.away_since:
+                self._mark(path, mark._replace(away_since=0.0))
+        elif has_moved or path not in self._settling or self._settling[path][1] != version:
+            self._settling[path] = time.monotonic() + self._settle, version
+            self._settling.move_to_end(path)
+
+    def next_due(self) -> float:
+        return next(iter(self._settling.values()))[0] if self._settling else math.inf
+
+    def release_next(self) -> None:
+        """Report the file that is due first, unless it turns out to be unfinished."""
+        path, (_, version) = self._settling.popitem(last=False)
+        with suppress(OSError):  # the next scan tries again, and says what is wrong
+            # inotify goes on naming the files of a folder that may no longer be listed.
+            folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                mark = Mark(version, os.fstat(folder).st_ino)
+            finally:
+                os.close(folder)
+            if _version(path) != version or is_being_written(path):
+                self.look_at(path)
+            else:
+                self.marks[path] = mark
+                self._report(path, mark, True)
+
+    def _note_absence(self, path: str, mark: Mark) -> None:
+        """A folder that is unmounted or moved away may come back with the same files."""
+        is_deleted = bool(mark.away_since) and time.time() - mark.away_since > _AWAY_SECONDS
+        with suppress(OSError):
+            is_deleted |= os.stat(os.path.dirname(path)).st_ino == mark.folder
+            is_deleted = is_deleted and not os.path.isfile(path)  # it was back just now
+        if is_deleted:
+            self._mark(path, None)
+        elif not mark.away_since:
+            self._mark(path, mark._replace(away_since=time.time()))
+
+    def _mark(self, path: str, mark: Mark | None) -> Mark | None:
+        if mark:
+            self.marks[path] = mark
+        else:
+            del self.marks[path]
+        self._report(path, mark, False)
+        return mark
