@@ -16,7 +16,7 @@ def routes(job, run, flow=1):
     """Every route that the application has, so that a new one cannot be forgotten here."""
     app = build_app(BackendClient([]), Access("", [], 0), True)
     for rule in app.url_map.iter_rules():
-        if rule.endpoint not in ("api.healthz", "login", "static"):
+        if rule.endpoint not in ("api.healthz", "hooks.deliver", "login", "static"):
             path = re.sub(r"<(int:)?run>", str(run), rule.rule.replace("<job>", job))
             path = re.sub(r"<(\w+:)?flow>", str(flow), path)
             path = re.sub(r"<any.*>", "retry", path.replace("<action>", "trigger"))
