@@ -88,6 +88,16 @@ def lines_of(path):
     return path.read_text().splitlines() if path.exists() else []
 
 
+def write_tree(folder, files):
+    """Write each text, or bytes, to its path below the folder."""
+    for name, content in files.items():
+        path = folder / name
+        for above in reversed(path.parents):
+            above.mkdir(0o755, exist_ok=True)
+        with open(path, "wb", opener=lambda *given: os.open(*given, 0o644)) as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+
+
 def usage(pid, name):
     """A figure from the process's status, such as VmRSS (in kB)."""
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"\n{name}:")[2].split()[0])

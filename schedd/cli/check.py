@@ -8,12 +8,12 @@ import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
+from schedd.config import folder, patterns
 from schedd.config.advice import job_warnings, pile_up, settings_warnings
-from schedd.config.folder import files_defining, find_job
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
-from schedd.config.survey import Finding, Survey, findings_about
+from schedd.config.survey import Finding, Survey, findings_about, parts_of
 from schedd.config.trust import distrust
 from schedd.control.owner import daemon_uid
 from schedd.crontab.doubles import doubled
@@ -21,35 +21,42 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.blocking import Preparer
 from schedd.launch.inspection import is_missing
-from schedd.launch.preflight import Preflight
+from schedd.launch.preflight import Preflight, script_problems
 from schedd.switch.moves import interrupted
 from schedd.text import plural, printable
 
 
 @click.command("check")
-@click.argument("targets", metavar="[FILE]...", nargs=-1, type=click.Path(readable=False))
+@click.argument(
+    "targets", metavar="[FILE|FOLDER|JOB]...", nargs=-1, type=click.Path(readable=False)
+)
+@click.option("--strict", is_flag=True, help="Exit 1 for a warning too.")
+@click.option("--no-host", is_flag=True, help="Do not look for users, programs and paths here.")
 @json_option
-def check_command(targets: tuple[str, ...], as_json: bool) -> None:
+def check_command(targets: tuple[str, ...], strict: bool, no_host: bool, as_json: bool) -> None:
     """Check job files and settings for mistakes.
 
-    With no argument, it checks schedd.toml and all of jobs.d. FILE may also be a folder, a job's
-    name or a schedd.toml. It prepares each job's launch as the daemon would, and runs none of its
-    code. Exits 1 if there is an error; warnings alone do not change the status.
+    With no argument, it checks schedd.toml and all of jobs.d. FILE may also be a schedd.toml, and
+    FOLDER a repository's checkout. It prepares each job's launch as the daemon would, and runs none
+    of its code. Exits 1 if there is an error, or if a FOLDER has no job.
 
     \b
     Examples:
       schedd check
-      schedd check drafts/backup.toml
+      schedd check drafts/backup.toml 'sales/*'
+      schedd check --strict --no-host ~/src/company-jobs
     """
     instance = chosen_instance()
-    survey = examine(instance, [_path_of(instance, target) for target in targets])
+    paths = [path for target in targets for path in _paths_of(instance, target)]
+    survey = examine(instance, paths, on_host=not no_host)
     findings = sorted(survey.findings, key=lambda finding: finding.file)
     errors = [finding for finding in findings if finding.level == "error"]
     warnings = [finding for finding in findings if finding.level == "warning"]
+    fails = bool(errors or (strict and warnings))
     if as_json:
         print_json(
             {
-                "ok": not errors,
+                "ok": not fails,
                 "jobs": sorted(job.name for job in survey.jobs),
                 "errors": [{"file": each.file, "message": each.message} for each in errors],
                 "warnings": [{"file": each.file, "message": each.message} for each in warnings],
@@ -59,20 +66,41 @@ def check_command(targets: tuple[str, ...], as_json: bool) -> None:
         print_findings(warnings + errors)
         counts = [plural(len(survey.jobs), "valid job"), plural(len(errors), "error")]
         click.echo(", ".join([*counts, plural(len(warnings), "warning")]))
-    if errors:
+    if fails:
         raise SystemExit(1)
 
 
-def _path_of(instance: Instance, target: str) -> str:
+def _paths_of(instance: Instance, target: str) -> list[str]:
     is_file = os.path.isfile(target) and target.lower().endswith(".toml")
-    if not is_file and files_defining(instance, target):
-        return str(find_job(instance, target))
-    if os.path.lexists(target) or "/" in target or "." in target:
-        return os.path.abspath(target)
-    return str(find_job(instance, target))
+    if not is_file and (paths := folder.locate(instance, target)[1]):
+        return paths if len(paths) == 1 else [str(folder.find_job(instance, target))]
+    if os.path.isdir(target):
+        return [*filter(None, parts_of(instance, os.path.abspath(target)))]
+    if os.path.lexists(target):
+        return [os.path.abspath(target)]
+    if patterns.is_pattern(target):
+        return _files_matching(instance, target)
+    name = target.removesuffix("/")
+    if not folder.name_problem(name) and os.path.isdir(inside := f"{instance.jobs}/{name}"):
+        if problem := folder.folder_problem(instance, f"{name}/"):
+            raise ScheddError(f"{problem}.")
+        return [inside]
+    is_path = "." in target or target.startswith("/")
+    return [os.path.abspath(target) if is_path else str(folder.find_job(instance, target))]
 
 
-def examine(instance: Instance, paths: list[str]) -> Survey:
+def _files_matching(instance: Instance, pattern: str) -> list[str]:
+    """A file that is too broken to name its jobs goes by its own name, or as instances of that."""
+    paths = {
+        name: path
+        for file, path in folder.scan(instance.jobs).files.items()
+        for name in folder.names_in(path, file) or (file, f"{file}@")
+    }
+    steps = {name: folder.head_name(name) in paths for name in paths}
+    return [paths[name] for name in patterns.choose([pattern], steps)]
+
+
+def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Survey:
     """Check these files and folders; with none, the whole instance."""
     settings_files = [path for path in paths if _is_settings(instance, path)]
     survey = Survey(instance, Settings({}))
@@ -86,7 +114,7 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
             settings_are_broken = True
         else:
             survey.settings = settings
-            if settings_files or not paths:
+            if on_host and (settings_files or not paths):
                 survey.findings += _settings_findings(instance, path, settings)
 
     jobs_folder = str(instance.jobs)
@@ -98,7 +126,8 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
         survey.add_folder(jobs_folder)
     for path in dict.fromkeys(paths):
         if os.path.isdir(path):
-            survey.add_folder(path)
+            if not survey.add_folder(path):
+                survey.findings.append(Finding("error", path, "there is no job file in it"))
         elif path not in settings_files:
             survey.add_file(path)
     survey.check_relations()
@@ -113,13 +142,18 @@ def examine(instance: Instance, paths: list[str]) -> Survey:
     survey.findings += findings_about(
         (job, "warning", text) for job in survey.jobs for text in job_warnings(job, now)
     )
-    survey.findings += _launch_findings(instance, survey.jobs)
-    survey.findings += [Finding("warning", job.path, text) for job, text in doubled(survey.jobs)]
-    if not paths:
+    if on_host:
+        survey.findings += _launch_findings(instance, survey.jobs)
+        survey.findings += (Finding("warning", job.path, it) for job, it in doubled(survey.jobs))
+    else:
+        survey.findings += findings_about(
+            (job, "warning", text) for job in survey.jobs for text in script_problems(job)
+        )
+    if on_host and not paths:
         survey.findings += [Finding("warning", *each) for each in interrupted(instance)]
     if crowd := pile_up(survey.jobs, now):
-        folder = os.path.dirname(survey.jobs[0].path)
-        survey.findings.append(Finding("warning", folder, crowd))
+        root = folder.root_of(survey.jobs[0].path, survey.jobs[0].name)
+        survey.findings.append(Finding("warning", root, crowd))
     return survey
 
 
@@ -151,8 +185,9 @@ def _launch_findings(instance: Instance, jobs: Collection[Job]) -> Iterator[Find
 
 
 def _is_settings(instance: Instance, path: str) -> bool:
-    folder, name = os.path.split(path)
-    return name == instance.settings_file.name and os.path.basename(folder) != instance.jobs.name
+    above, name = os.path.split(path)
+    holds_jobs = os.path.basename(above) == instance.jobs.name or folder.prefix_at(instance, above)
+    return name == instance.settings_file.name and not holds_jobs
 
 
 def print_findings(findings: list[Finding]) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from schedd.model import Period
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_MOST_FILES_READ = 5  # to complete the names of their steps
+_MOST_FILES_READ = 5  # to complete the names of their steps and instances
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -48,7 +48,7 @@ def print_json(value: object) -> None:
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     """For `shell_complete=`. It lists jobs.d, so it needs neither a daemon nor its state."""
-    from schedd.config.folder import scan, step_names
+    from schedd.config.folder import names_in, other_files, scan
 
     options = context.find_root().params
     # The shell hands over the words as they were typed.
@@ -57,9 +57,9 @@ def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list
         names = scan(locate(home, bool(options.get("system"))).jobs).files
     except OSError:
         return []
-    near = [name for name in names if name.startswith(typed) or typed.startswith(f"{name}:")]
+    near = [name for name in names if name.startswith(typed) or name in other_files(typed)]
     if len(near) <= _MOST_FILES_READ:
-        near += [step for name in near for step in step_names(names[name]) or ()]
+        near = [job for file in near for job in names_in(names[file], file) or [file]]
     return sorted(name for name in near if name.startswith(typed))
 
 

@@ -121,7 +121,7 @@ def _value(key: str, typed: str) -> Any:
 
 
 def _anchor_paths(table: dict[str, Any]) -> None:
-    """On a command line a relative path starts here; in a file it would start at jobs.d."""
+    """On a command line a relative path starts here; in a file it would start beside that."""
 
     def anchored(value: Any, mark: str = "") -> Any:
         if isinstance(value, dict):

@@ -19,7 +19,8 @@ from schedd.config import folder
 from schedd.config.data import check_data
 from schedd.config.followers import has_followers
 from schedd.config.job import Job
-from schedd.config.load import load_jobs, load_named
+from schedd.config.load import load_named, load_path
+from schedd.config.relations import listed
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
 from schedd.control.admission import NoCapacity, admit
@@ -49,6 +50,7 @@ class _Request(NamedTuple):
 @click.command("run-once")
 @job_argument("target", metavar="[JOB|FILE]", required=False)
 @click.option("--step", metavar="NAME", help="Of a file of steps, run only this one.")
+@click.option("--instance", "which", metavar="NAME", help="Of a file with instances, run this one.")
 @click.option("--data", metavar="JSON", help="The run's data, or the item of a for_each.")
 @click.option("--slot", metavar="TIME", help="Run as of this past slot.")
 @click.option("--inputs", metavar="JSON|@FILE", help="Its parents' results, by name.")
@@ -60,6 +62,7 @@ class _Request(NamedTuple):
 def run_once_command(
     target: str | None,
     step: str | None,
+    which: str | None,
     data: str | None,
     slot: str | None,
     inputs: str | None,
@@ -90,7 +93,7 @@ def run_once_command(
     if data is not None:
         check_data(data)
     settings = load_settings(instance)
-    job, jobs = _load(instance, settings, target)
+    job, jobs = _load(instance, settings, target, which)
     if step is not None:
         job = _step_named(jobs, step)
     request = _Request(instance, settings, jobs, _slot_named(jobs[0], slot), data, **flags)
@@ -242,7 +245,9 @@ def _require_approval(job: Job) -> None:
 
 
 def _list_jobs(instance: Instance, as_json: bool) -> None:
-    names = list(folder.scan(instance.jobs).files)
+    names: list[str] = []
+    for file, path in folder.scan(instance.jobs).files.items():
+        names += (it for it in folder.names_in(path, file) or [file] if ":" not in it[len(file) :])
     if as_json:
         print_json(names)
     elif names:
@@ -252,19 +257,32 @@ def _list_jobs(instance: Instance, as_json: bool) -> None:
         note(f"there are no jobs in {instance.jobs}. You can also name a file.")
 
 
-def _load(instance: Instance, settings: Settings, target: str) -> tuple[Job, list[Job]]:
-    """The job or step that was named, and all the jobs of its file."""
-    is_file = "/" in target or (os.path.isfile(target) and folder.job_name(target) is not None)
-    if not is_file or folder.files_of(instance, target):
-        return load_named(instance, target, settings)
-    path = os.path.abspath(target)
-    if os.path.realpath(os.path.dirname(path)) == os.path.realpath(instance.jobs):
-        jobs = load_jobs(instance.jobs / os.path.basename(path), settings)
-    else:  # naming a file is as good as running a script: the caller vouches for it
-        jobs = load_jobs(path, settings, check_trust=False)
-        if reason := distrust(path, daemon_uid(instance)):
-            note(f"the daemon would refuse this file where it is: {reason}")
-    return jobs[0], jobs
+def _is_file(instance: Instance, target: str) -> bool:
+    if folder.locate(instance, target)[1]:
+        return False
+    is_toml = target.lower().endswith(".toml")
+    if "/" in target:
+        return is_toml or target.startswith(("/", ".")) or os.path.isfile(target)
+    return is_toml and os.path.isfile(target)
+
+
+def _load(
+    instance: Instance, settings: Settings, target: str, which: str | None
+) -> tuple[Job, list[Job]]:
+    """The job or step that was named, and all the jobs of its file, or of `which` instance."""
+    if not _is_file(instance, target):
+        return load_named(instance, target if which is None else f"{target}@{which}", settings)
+    jobs = load_path(instance, target, settings)
+    path = jobs[0].path
+    is_draft = not path.startswith(f"{instance.jobs}/")
+    if is_draft and (reason := distrust(path, daemon_uid(instance))):
+        note(f"the daemon would refuse this file where it is: {reason}")
+    if chosen := [job for job in jobs if job.instance == which]:
+        return chosen[0], chosen
+    if jobs[0].instance is None:
+        raise NotFound(f"{printable(path)} has no instances.")
+    names = listed(list(dict.fromkeys(str(job.instance) for job in jobs)))
+    raise NotFound(printable(f"Choose one of the instances of {path} with --instance: {names}."))
 
 
 def _step_named(jobs: list[Job], typed: str) -> Job:

@@ -13,10 +13,10 @@ import click
 from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.tables import relative, show, table, warn, wrap
-from schedd.config.folder import files_defining, no_such_job
+from schedd.config.folder import files_defining, no_such_job, prefix_at
 from schedd.config.job import Job
 from schedd.config.job_kinds import ON_CALENDAR
-from schedd.config.load import load_job, load_named
+from schedd.config.load import load_jobs, load_named
 from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name
@@ -91,7 +91,8 @@ def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
         named, jobs = load_named(instance, target, load_settings(instance))
         return jobs[0], named
     if target.lower().endswith(".toml") and (os.path.lexists(target) or "/" in target):
-        job = load_job(target, load_settings(instance), check_trust=False)
+        prefix = prefix_at(instance, os.path.dirname(os.path.abspath(target)))
+        job = load_jobs(target, load_settings(instance), check_trust=False, prefix=prefix)[0]
         return job, job
     return None
 

@@ -1,61 +1,65 @@
-"""Which files in jobs.d are jobs, and what they are called."""
+"""Which files in jobs.d are jobs, and what they are called.
 
+A file is known by its path in jobs.d, less ".toml": `backup`, or `sales/sync`.
+"""
+
+import contextlib
+import errno
 import itertools
 import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from schedd.config.names import LONGEST_NAME
+from schedd.config.names import name_problem as name_problem
 from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
 from schedd.text import printable, suggestion
 
+DEFAULTS = "_defaults.toml"  # a sub-folder counts if it holds this
 MAX_JOBS = 100_000
-_LONGEST_NAME = 240  # bytes; leaves space for ".log.999" in a file name
+TOO_MANY = "there are more than {:,} jobs: remove some"
 
 _EXTENSIONS = ["." + "".join(case) for case in itertools.product("tT", "oO", "mM", "lL")]
 _LEFTOVER = re.compile(
     r"^[.#]|~$|\.(sw[a-p]|bak|tmp|orig|rej|save|(dpkg|ucf)-\w+|rpm(new|save|orig)|pac(new|save))$"
     r"|^4913$"  # Vim's test of whether it can write here
 )
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class Listing(NamedTuple):
-    files: dict[str, str]  # by `stem`
-    clashes: dict[str, str]  # stem -> why the file is refused, whatever it holds
+    files: dict[str, str]  # their paths
+    clashes: dict[str, str]  # file -> why it is refused, whatever it holds
     others: list[str]  # paths of the other entries, less editors' leftovers
+    folders: dict[str, str]  # the paths of the sub-folders that count, by prefix, as in "sales/"
+    unread: dict[str, str]  # prefix -> why that sub-folder could not be looked into
+    links: set[str]  # the paths of those `files` that are symbolic links
 
     @property
     def ignored(self) -> list[str]:
-        """The names of entries that someone may have meant as jobs. This looks into each."""
-        return [os.path.basename(path) for path in self.others if not _is_folder_of_code(path)]
+        """The paths of entries that someone may have meant as jobs. This looks into each."""
+        return [path for path in self.others if not _is_folder_of_code(path)]
 
 
-def name_problem(name: str) -> str | None:
-    """What is wrong with a job's name. "/" may join parts that would each do as a name.
-
-    So no name starts with "@", as the built-in jobs' do, and none has ".." as a part.
-    """
-    for part in name.split("/"):
-        if not part or part != part.strip():
-            return "a job's name cannot be empty, or start or end with a space"
-        if part[0] in "@-.#":
-            return f'a job\'s name cannot start with "{part[0]}"'
-    if _CONTROLS.search(name):
-        return "a job's name cannot hold a control character"
-    try:
-        if len(name.encode()) > _LONGEST_NAME:
-            return f"a job's name can be at most {_LONGEST_NAME} bytes long"
-    except UnicodeEncodeError:
-        return "a job's name must be in UTF-8"
-    return None
+# Is given a sub-folder's path and prefix before that is touched. Says why it must not be, or "".
+Obstacle = Callable[[str, str], str]
 
 
 def stem_problem(name: str) -> str | None:
     """Why no file can be named after this job."""
-    return 'the name of a job\'s file cannot hold "/"' if "/" in name else name_problem(name)
+    folder, _, last = name.rpartition("/")
+    if folder and f"{last}.toml" == DEFAULTS:
+        return f"{DEFAULTS} holds the defaults of its folder, so no job there can have its name"
+    return name_problem(name)
+
+
+def prefix_of(name: str) -> str:
+    """The part of a name that its sub-folder gives it, such as "sales/"."""
+    return name[: name.rfind("/") + 1]
 
 
 def stem(path: str) -> str:
@@ -65,37 +69,109 @@ def stem(path: str) -> str:
 
 
 def job_name(filename: str) -> str | None:
-    """The job that a file of this name is named after, if it is a job file."""
+    """The job that a file with this path in jobs.d is named after, if it is a job file."""
     name, extension = filename[:-5], filename[-5:]
     return name if extension.lower() == ".toml" and stem_problem(name) is None else None
 
 
-def scan(folder: str | os.PathLike[str]) -> Listing:
-    """List the folder, in order of name. A missing one is empty; other faults raise OSError."""
-    folder = os.fspath(folder)
-    files: dict[str, str] = {}
-    clashes: dict[str, str] = {}
-    others = []
-    try:
-        filenames = sorted(os.listdir(folder))
-    except FileNotFoundError:
-        filenames = []
-    for filename in filenames:
-        path = f"{folder}/{filename}"
-        if name := job_name(filename):
+def scan(
+    folder: str | os.PathLike[str], obstacle: Obstacle | None = None, prefix: str = ""
+) -> Listing:
+    """List the folder and the sub-folders that count, in order of name.
+
+    A missing folder is empty; other faults raise OSError. `prefix` is its own, if it has one.
+    """
+    listing = Listing({}, {}, [], {}, {}, set())
+    with contextlib.suppress(FileNotFoundError):
+        _scan(os.fspath(folder), prefix, listing, obstacle)
+    return listing
+
+
+def _scan(folder: str, prefix: str, listing: Listing, obstacle: Obstacle | None) -> None:
+    files, clashes = listing.files, listing.clashes
+    with os.scandir(folder) as found:
+        entries = sorted(found, key=attrgetter("name"))
+    if prefix:
+        listing.folders[prefix] = folder
+    for entry in entries:
+        filename, path = entry.name, entry.path
+        if name := job_name(prefix + filename):
             if name in files:
                 clashes[name] = _clash([files.pop(name), path])
             elif len(files) >= MAX_JOBS:
-                clashes[name] = f"there are more than {MAX_JOBS:,} jobs: remove some"
+                clashes[name] = TOO_MANY.format(MAX_JOBS)
             elif name not in clashes:
                 files[name] = path
-        elif _LEFTOVER.search(filename):
+                if entry.is_symlink():
+                    listing.links.add(path)
+        elif is_leftover(filename) or is_defaults(prefix + filename):
             continue
         elif filename.lower().endswith(".toml"):
-            clashes[printable(filename[:-5])] = f"{name_problem(filename[:-5])}: rename the file"
+            problem = stem_problem(name := prefix + filename[:-5])
+            clashes[printable(name)] = f"{problem}: rename the file"
+        elif entry.is_symlink() or entry.is_dir(follow_symlinks=False):
+            _scan_below(path, f"{prefix}{filename}/", listing, obstacle)
         else:
-            others.append(path)
-    return Listing(files, clashes, others)
+            listing.others.append(path)
+
+
+def _scan_below(folder: str, prefix: str, listing: Listing, obstacle: Obstacle | None) -> None:
+    try:
+        if reason := obstacle and obstacle(folder, prefix):
+            listing.unread[prefix] = reason
+        elif not _counts(folder, prefix.count("/")):
+            listing.others.append(folder)
+        elif problem := name_problem(prefix[:-1]):
+            clashes = listing.clashes
+            clashes[printable(prefix) + stem(DEFAULTS)] = f"{problem}: rename the folder"
+        else:
+            _scan(folder, prefix, listing, obstacle)
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError):
+            listing.unread[prefix] = error.strerror or str(error)
+
+
+def _counts(folder: str, depth: int) -> bool:
+    """Whether a sub-folder has defaults, and is no link back to a folder that it is in."""
+    try:
+        os.lstat(f"{folder}/{DEFAULTS}")
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return False
+        raise
+    above = (folder.rsplit("/", steps)[0] for steps in range(1, depth + 1))
+    return not any(os.path.samefile(folder, each) for each in above)
+
+
+def is_defaults(path: str) -> bool:
+    return path.endswith(f"/{DEFAULTS}")
+
+
+def is_leftover(filename: str) -> bool:
+    return bool(_LEFTOVER.search(filename))
+
+
+def prefix_at(instance: Instance, folder: str) -> str:
+    """The prefix of the jobs in any folder, such as one in a repository's checkout.
+
+    Outside jobs.d, the first folder on the way up that has no defaults stands for jobs.d.
+    """
+    prefix = ""
+    while os.path.lexists(f"{folder}/{DEFAULTS}") and folder != "/":
+        folder, name = os.path.split(folder)
+        if name == instance.jobs.name or is_same(f"{folder}/{name}", instance.jobs):
+            break
+        prefix = f"{name}/{prefix}"
+    return prefix
+
+
+def root_of(path: str, name: str) -> str:
+    """jobs.d, or what stands for it, given the path of a job's file and the job's name."""
+    return path.rsplit("/", name.count("/") + 1)[0] or "/"
+
+
+def is_same(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _is_folder_of_code(path: str) -> bool:
@@ -110,9 +186,21 @@ def _clash(paths: list[str]) -> str:
     return f"{' and '.join(map(os.path.basename, paths))} define the same job: remove one"
 
 
+def folder_problem(instance: Instance, prefix: str) -> str | None:
+    """Why jobs with this prefix do not count. Raises OSError if that cannot be told."""
+    folder = str(instance.jobs)
+    for depth, part in enumerate(prefix.split("/")[:-1], 1):
+        if not _counts(folder := f"{folder}/{part}", depth):
+            return f"{folder} is not read, since it holds no {DEFAULTS}"
+    return None
+
+
 def files_of(instance: Instance, name: str) -> list[str]:
     """The files that are named after a job, found without listing the folder."""
-    if stem_problem(name):
+    try:
+        if stem_problem(name) or folder_problem(instance, prefix_of(name)):
+            return []
+    except OSError:
         return []
     base = f"{instance.jobs}/{name}"
     paths = [base + extension for extension in _EXTENSIONS]
@@ -122,33 +210,67 @@ def files_of(instance: Instance, name: str) -> list[str]:
 
 
 def head_name(name: str) -> str:
-    """The file that a job of this name would be a step of. Empty if the name is no step's."""
-    return name.rpartition(":")[0]
+    """The job that one of this name would be a step of. Empty if the name is no step's."""
+    head = name.rpartition(":")[0]
+    return head if prefix_of(head) == prefix_of(name) else ""
 
 
-def step_names(path: str) -> list[str] | None:
-    """The full names of a file's other jobs, valid or not. None if it is unreadable or not TOML."""
-    from schedd.config import django_jobs
+def other_files(name: str) -> list[str]:
+    """The files that might have this name for a step or an instance."""
+    head, start = head_name(name), len(prefix_of(name))
+    marks = re.finditer("@", name[start : start + LONGEST_NAME])
+    return [*filter(None, [head]), *(name[: start + mark.start()] for mark in marks)]
+
+
+def names_in(path: str, file: str) -> list[str] | None:
+    """The names of a file's jobs, valid or not. None if it is too broken to tell."""
+    from schedd.config import django_jobs, instances
     from schedd.config.problems import ConfigError
+    from schedd.config.sources import Sources
     from schedd.config.tomlfile import parse_toml, read_text
 
+    heads: dict[str, dict[str, Any]] = {file: {}}
     try:
         table = parse_toml(path, read_text(path, check_trust=False))
+        if "instances" in table:
+            found = instances.read(file, path, table["instances"], Sources(None), [])
+            heads = {f"{file}@{instance}": keys for instance, keys in found.items()}
     except ConfigError:
         return None
-    if django_jobs.serves_tasks(table):
-        return [f"{stem(path)}:{django_jobs.SWEEPER}"]
-    steps = table.get("steps")
-    return [f"{stem(path)}:{step}" for step in steps] if isinstance(steps, dict) else []
+    names = []
+    for head, keys in heads.items():
+        tables = (it.get("steps") for it in (table, keys))
+        steps = [step for each in tables if isinstance(each, dict) for step in each]
+        if django_jobs.serves_tasks(table | keys):
+            steps = [django_jobs.SWEEPER]
+        names += [head, *(f"{head}:{step}" for step in dict.fromkeys(steps))]
+    return names or None
+
+
+def names_near(instance: Instance, name: str) -> Iterator[str]:
+    """The jobs of the files that might define this one."""
+    for file in (name, *other_files(name)):
+        for path in files_of(instance, file):
+            yield from names_in(path, file) or ()
+
+
+def locate(instance: Instance, name: str) -> tuple[str, list[str]]:
+    """The file of a job's name, or else one that defines it or is too broken to tell; its paths."""
+    if paths := files_of(instance, name):
+        return name, paths
+    for file in other_files(name):
+        paths = files_of(instance, file)
+        if any((names := names_in(path, file)) is None or name in names for path in paths):
+            return file, paths
+    return name, []
 
 
 def files_defining(instance: Instance, name: str) -> list[str]:
-    """The job's own files, or else those that have it as a step or are too broken to tell."""
-    return files_of(instance, name) or [
-        path
-        for path in files_of(instance, head_name(name))
-        if (steps := step_names(path)) is None or name in steps
-    ]
+    """The paths that `locate` finds. A file of instances defines no job of its own name."""
+    file, paths = locate(instance, name)
+    if file == name and len(paths) == 1 and name not in (names_in(paths[0], name) or [name]):
+        return []
+    return paths
 
 
 def find_job(instance: Instance, name: str) -> Path:
@@ -163,10 +285,22 @@ def find_job(instance: Instance, name: str) -> Path:
 def no_such_job(instance: Instance, name: str, known: Iterable[str] | None = None) -> ScheddError:
     """Without the `known` names, this lists the folder for a suggestion."""
     try:
-        if known is None:
-            steps = (step_names(path) or () for path in files_of(instance, head_name(name)))
-            known = [*itertools.chain(*steps)] or scan(instance.jobs).files
+        names = [*(names_near(instance, name) if known is None else known)]
+        if known is None and not names:
+            names = [*scan(instance.jobs).files]
+            if not name_problem(name) and os.path.lexists(f"{instance.jobs}/{name}.toml"):
+                problem = folder_problem(instance, prefix_of(name)) or stem_problem(name)
+                return NotFound(f'There is no job "{name}": {problem}.')
     except OSError as error:
         return ScheddError(f"cannot read {instance.jobs}: {error.strerror}")
-    nearest = suggestion(job_name(name) or name, known)
-    return NotFound(f'There is no job "{printable(name)}" in {instance.jobs}.{nearest}')
+    return NotFound(f'There is no job "{printable(name)}" in {instance.jobs}.{_hint(name, names)}')
+
+
+def _hint(name: str, names: list[str]) -> str:
+    for mark, what in (("@", "instances"), ("/", "jobs")):
+        start = name.removesuffix(mark) + mark
+        if one := next((each for each in names if each.startswith(start)), None):
+            every = shlex.quote(f"{start}*")
+            return printable(f' Name one of its {what}, such as "{one}", or all with {every}.')
+    inside = next((each for each in names if each.endswith(f"/{name}")), None)
+    return suggestion(inside or job_name(name) or name, [inside] if inside else names)

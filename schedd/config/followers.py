@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections.abc import Iterable
 from contextlib import closing, suppress
 
-from schedd.config.folder import scan
+from schedd.config.folder import prefix_of, root_of, scan, stem
 from schedd.config.job import Job
-from schedd.config.load import load_job
+from schedd.config.load import load_jobs
+from schedd.config.parents import resolved
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from schedd.config.tomlfile import read_text
@@ -15,22 +17,34 @@ from schedd.system.mounts import Mounts
 
 
 def has_followers(instance: Instance, job: Job, settings: Settings) -> bool:
-    """It looks in jobs.d and beside the job's file, but follows no link that might hang."""
+    """It looks in jobs.d and around the job's file, but follows no link that might hang."""
     with closing(Mounts(instance.jobs)) as mounts:
-        for folder in {str(instance.jobs), os.path.dirname(job.path)}:
+
+        def obstacle(path: str, _: str) -> str:
+            return (os.path.islink(path) and mounts.unsafe_mount(path)) or ""
+
+        for folder in {str(instance.jobs), root_of(job.path, job.name)}:
             with suppress(OSError):
-                for path in scan(folder).files.values():
-                    may_hang = os.path.islink(path) and mounts.unsafe_mount(path)
-                    if not may_hang and _follows(path, job.name, settings):
+                files = scan(folder, obstacle).files
+                for file, path in files.items():
+                    if not obstacle(path, file) and _follows(path, file, job, files, settings):
                         return True
     return False
 
 
-def _follows(path: str, name: str, settings: Settings) -> bool:
+def _follows(path: str, file: str, job: Job, files: Iterable[str], settings: Settings) -> bool:
+    own_stem = stem(job.path)
     with suppress(ConfigError):
         text = read_text(path, check_trust=False)
-        is_named = name in text or json.dumps(name)[1:-1] in text
+        is_named = own_stem in text or json.dumps(own_stem)[1:-1] in text
         if is_named and ("depends_on" in text or "for_each" in text):
-            other = load_job(path, settings, check_trust=False)
-            return other.enabled and name in other.depends_on
+            own_file = prefix_of(job.name) + own_stem
+            instances = {own_file: [job.name]} if job.instance else {}
+            names = {job.name, *files} - instances.keys()
+            others = load_jobs(path, settings, check_trust=False, prefix=prefix_of(file))
+            return any(
+                job.name in resolved(other, names, lambda it: instances.get(it, [])).depends_on
+                for other in others
+                if other.enabled
+            )
     return False

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, tzinfo
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfoNotFoundError
@@ -408,6 +408,8 @@ class Job(Record):
     steps: Sequence[str] = ()  # of a file of steps: their full names, in the file's order
     step_of: str | None = None  # of a step: the job that stands for its file
     follows_failure_step: bool = False  # of a step: only because that is the step above it
+    instance: str | None = None  # which of its file's `instances` it is of
+    parents_as_typed: Mapping[str, Any] = {}  # `depends_on` and `for_each`, if not full names
 
     def __init__(self, name: str, path: str, values: dict[str, Any]) -> None:
         assign = object.__setattr__
@@ -520,8 +522,19 @@ class Job(Record):
 
 
 class Layout(Record):
-    """The keys that arrange the steps of a file. Loading turns them into `Job.depends_on`."""
+    """The keys that say which jobs a file defines, and in what order its steps run."""
 
+    instances: None = _what(
+        Kind(
+            lambda value, folder: value,
+            {"type": ["array", "object", "string"], "items": kinds.argument.schema},
+        ),
+        None,
+        "Makes a job `FILE@NAME` for each name: in a list, in a table with each one's own keys, or "
+        "in a file with one a line.",
+        personal=True,
+        place="flow",
+    )
     steps: None = _flow(
         Kind(lambda value, folder: value, {"type": "object"}),
         None,

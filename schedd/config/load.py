@@ -5,11 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedd.config import django_jobs, rules
-from schedd.config.folder import find_job, no_such_job, stem, stem_problem
+from schedd.config.folder import (
+    DEFAULTS,
+    find_job,
+    is_same,
+    no_such_job,
+    prefix_at,
+    prefix_of,
+    root_of,
+    stem,
+    stem_problem,
+)
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.record import read_table
 from schedd.config.settings import Settings
+from schedd.config.sources import Sources
 from schedd.config.tomlfile import parse_toml, read_text
 from schedd.config.trust import TrustCache
 from schedd.instance import Instance
@@ -21,16 +32,20 @@ def load_jobs(
     *,
     check_trust: bool = True,
     cache: TrustCache | None = None,
+    prefix: str = "",
+    sources: Sources | None = None,
 ) -> list[Job]:
     """The job that the file is named after, and then any steps, or the sweeper of its outbox.
 
+    With `instances`, all that for each instance. `prefix` is that of the file's sub-folder.
     Raises only ConfigError. Give the files of one scan the same `cache={}`.
     """
     path = os.fspath(path)
     if not path.startswith("/"):
         path = os.path.abspath(path)
+    sources = sources or Sources(({} if cache is None else cache) if check_trust else None)
     text = read_text(path, check_trust=check_trust, cache=cache)
-    return _build(stem(path), path, parse_toml(path, text), settings, text)
+    return _define(prefix + stem(path), path, parse_toml(path, text), settings, text, sources)
 
 
 def load_job(
@@ -45,19 +60,31 @@ def load_job(
 
 
 def load_named(instance: Instance, name: str, settings: Settings) -> tuple[Job, list[Job]]:
-    """A job or step in jobs.d, and all the jobs of its file."""
-    jobs = load_jobs(find_job(instance, name), settings)
+    """A job or step in jobs.d, and all the jobs of its file, or of its instance."""
+    jobs = load_jobs(find_job(instance, name), settings, prefix=prefix_of(name))
     for job in jobs:
         if job.name == name:
-            return job, jobs
+            return job, [each for each in jobs if each.instance == job.instance]
     raise no_such_job(instance, name)
+
+
+def load_path(instance: Instance, path: str, settings: Settings) -> list[Job]:
+    """The jobs of a file that someone has named, which is as good as running a script.
+
+    So only one in jobs.d is held to the rules on permissions.
+    """
+    folder, filename = os.path.split(os.path.abspath(path))
+    prefix = prefix_at(instance, folder)
+    if is_same(root_of(f"{folder}/{filename}", prefix), instance.jobs):
+        return load_jobs(f"{instance.jobs}/{prefix}{filename}", settings, prefix=prefix)
+    return load_jobs(path, settings, check_trust=False, prefix=prefix)
 
 
 def build_jobs(
     name: str, path: str | os.PathLike[str], table: Mapping[str, Any], settings: Settings
 ) -> list[Job]:
     """The jobs that a file at `path` would define if it held `table`."""
-    return _build(name, os.path.abspath(path), table, settings, "")
+    return _define(name, os.path.abspath(path), table, settings, "", Sources(None))
 
 
 def build_job(
@@ -67,12 +94,52 @@ def build_job(
     return build_jobs(name, path, table, settings)[0]
 
 
-def _build(
-    name: str, path: str, table: Mapping[str, Any], settings: Settings, text: str
+def _define(
+    name: str, path: str, table: Mapping[str, Any], settings: Settings, text: str, sources: Sources
 ) -> list[Job]:
-    problems = rules.strays(text, table)
-    if bad_name := stem_problem(name):
-        problems.append(bad_name)
+    if f"{name}.toml" == DEFAULTS and not table.keys() & {*rules.PROGRAM_KEYS, "steps", "django"}:
+        problem = "only a sub-folder has such a file. For all jobs, use [defaults] in schedd.toml"
+        raise ConfigError(path, [problem])
+    bad_name = stem_problem(name)
+    problems = [bad_name] if bad_name else []
+    try:
+        if "/" in name and not bad_name:
+            from schedd.config.defaults import settings_in
+
+            settings = settings_in(path.rpartition("/")[0], name.count("/"), settings, sources)
+        if "instances" in table:
+            from schedd.config import instances
+
+            def build_one(name: str, table: Mapping[str, Any], problems: list[str]) -> list[Job]:
+                return _build(name, path, table, settings, text, sources, problems)
+
+            jobs = instances.build(name, path, table, text, sources, build_one, problems)
+        else:
+            jobs = _build(name, path, table, settings, text, sources, problems)
+    except ConfigError as error:  # of a source
+        raise error.disabling(_is_disabled(table, error.disables, settings)) from None
+    if problems:
+        raise ConfigError(path, problems, disables=_is_disabled(table, False, settings))
+    return jobs
+
+
+def _is_disabled(table: Mapping[str, Any], by_broken_defaults: bool, settings: Settings) -> bool:
+    own = read_table(Job.KEYS, {"enabled": table.get("enabled")}, "/", [])
+    by_default = not by_broken_defaults and settings.defaults.get("enabled", True)
+    return not own.get("enabled", by_default)
+
+
+def _build(
+    name: str,
+    path: str,
+    table: Mapping[str, Any],
+    settings: Settings,
+    text: str,
+    sources: Sources,
+    problems: list[str],
+) -> list[Job]:
+    """The jobs of a file with no instances, or of one instance."""
+    problems += rules.strays(text, table)
     folder = path.rpartition("/")[0] or "/"
     serves_django = django_jobs.serves_tasks(table)
     if "steps" in table:
@@ -92,6 +159,4 @@ def _build(
             jobs += django_jobs.sweepers(jobs[0])
     if any("outbox_every" in job.values for job in jobs) and not serves_django:
         problems.append("outbox_every: only a job with django and no command or entrypoint has it")
-    if problems:
-        raise ConfigError(path, problems, disables=own.get("enabled") is False)
     return jobs

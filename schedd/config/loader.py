@@ -1,30 +1,39 @@
 """Which jobs are in force, given their files and their last good versions.
 
-The daemon, the reports and `check` all load jobs through this. A file is known by its name less
-".toml", and may define any number of jobs.
+The daemon, the reports and `check` all load jobs through this. A file may define any number of
+jobs, all with the prefix of its sub-folder.
 """
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from schedd import __version__
-from schedd.config import folder
+from schedd.config import folder, parents
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.relations import relation_problems
 from schedd.config.settings import Settings
-from schedd.config.trust import TrustCache, distrust
+from schedd.config.sources import (
+    BEING_WRITTEN,
+    Guard,
+    Sources,
+    distrust_folder_of,
+    is_unchanged,
+    stamp,
+    unstamp,
+)
+from schedd.config.trust import TrustCache
 from schedd.model import Definition
 from schedd.system.files import is_being_written, signature
 
 # Raise this when a file that was valid is refused, or means something else: stored jobs are then
 # read again.
-_RULES_REVISION = 2
+_RULES_REVISION = 3
 
-BEING_WRITTEN = "a program has it open for writing, so it is not read until that closes it"
 _NO_SLOTS = "\n  The schedule of the version in force is refused, so the job has no slots."
 
 
@@ -35,44 +44,55 @@ class Reading(NamedTuple):
     signature: str = ""
     jobs: Sequence[Job] = ()
     error: ConfigError | None = None
+    prefix: str = ""
+
+    @property
+    def file(self) -> str:
+        return self.prefix + folder.stem(self.path)
 
     @property
     def is_unfinished(self) -> bool:
         return self.error is not None and self.error.problems == [BEING_WRITTEN]
 
 
-def refusal(path: str, problem: str) -> Reading:
-    return Reading(path, error=ConfigError(path, [problem]))
+def refusal(path: str, problem: str, prefix: str = "") -> Reading:
+    return Reading(path, error=ConfigError(path, [problem]), prefix=prefix)
 
 
-def read_file(path: str, settings: Settings, trust: TrustCache | None) -> Reading:
+def read_file(
+    path: str,
+    settings: Settings,
+    trust: TrustCache | None,
+    prefix: str = "",
+    guard: Guard | None = None,
+) -> Reading:
     """Read a job file. With no `trust` it is a draft, which is judged by its content alone."""
     from schedd.config.load import load_jobs
 
-    before = signature(path)
+    before, sources = signature(path), Sources(trust, guard)
     if trust is not None and is_being_written(path):
-        return refusal(path, BEING_WRITTEN)
+        return refusal(path, BEING_WRITTEN, prefix)
+    jobs, error = [], None
     try:
-        # The file may be root's own in a sticky folder, where anyone can add links to it.
-        if trust is not None and (reason := _distrust_folder(path.rpartition("/")[0], trust)):
+        if trust is not None and (reason := distrust_folder_of(path, trust)):
             raise ConfigError(path, [f"not trusted: {reason}"])
-        jobs = load_jobs(path, settings, check_trust=trust is not None, cache=trust)
-        reading = Reading(path, before, jobs)
-    except ConfigError as error:
-        reading = Reading(path, before, error=error)
-    return reading if trust is None or signature(path) == before else refusal(path, BEING_WRITTEN)
-
-
-def _distrust_folder(path: str, trust: TrustCache) -> str | None:
-    if (key := ("folder", path)) not in trust:
-        trust[key] = distrust(path, cache=trust)
-    reason: str | None = trust[key]
-    return reason
+        is_installed = trust is not None
+        jobs = load_jobs(
+            path, settings, check_trust=is_installed, cache=trust, prefix=prefix, sources=sources
+        )
+    except ConfigError as caught:
+        error = caught
+    if trust is not None and signature(path) != before:
+        return refusal(path, BEING_WRITTEN, prefix)
+    return Reading(path, stamp(before, sources.signatures, len(jobs) or 1), jobs, error, prefix)
 
 
 def refused_names(jobs_folder: str, listing: folder.Listing) -> list[Reading]:
     """The files that are refused whatever they hold."""
-    return [refusal(f"{jobs_folder}/{file}.toml", why) for file, why in listing.clashes.items()]
+    return [
+        refusal(f"{jobs_folder}/{file}.toml", why, folder.prefix_of(file))
+        for file, why in listing.clashes.items()
+    ]
 
 
 def fingerprint(jobs_folder: str, settings: Settings) -> str:
@@ -97,24 +117,46 @@ class Loader:
         self._relations_are_stale = True
         for each in stored:
             job = Job(each.name, each.path, json.loads(each.keys)) if each.keys else None
-            self.files.setdefault(folder.stem(each.path), []).append(each.name)
+            self.files.setdefault(_file(each), []).append(each.name)
             self._index(each.name, each, job)
             if each.conflict:
                 self.conflicts[each.name] = each.conflict
 
     def file_of(self, name: str) -> str:
         """The file that defines a job, or else the one of its name."""
-        return folder.stem(self.definitions[name].path) if name in self.definitions else name
+        return _file(self.definitions[name]) if name in self.definitions else name
 
-    def is_current(self, file: str, path: str) -> bool:
+    def sources_of(self, file: str) -> dict[str, str]:
+        """The other files that this one drew on at its last reading, with their signatures."""
+        names = self.files.get(file)
+        return unstamp(self.definitions[names[0]].signature)[1] if names else {}
+
+    def is_current(self, file: str, path: str, trust: TrustCache) -> bool:
         """Whether the file is as it was read. A broken one may be mended from outside, by chmod."""
-        if file not in self.files:
+        if not (names := self.files.get(file)):
             return False
-        known = self.definitions[self.files[file][0]]
-        return not known.error and known.signature == signature(path)
+        known = self.definitions[names[0]]
+        own, sources, count = unstamp(known.signature)
+        return (
+            not known.error
+            and own == signature(path)
+            and all(is_unchanged(*source, trust) for source in sources.items())
+            # A file's jobs are stored a part at a time, and a daemon may have died between two.
+            and count == len(names)
+            and all(self.definitions[name].signature == known.signature for name in names)
+        )
 
     def gone(self, listing: folder.Listing) -> set[str]:
-        return self.files.keys() - listing.files.keys() - listing.clashes.keys()
+        unlisted = self.files.keys() - listing.files.keys() - listing.clashes.keys()
+        return {file for file in unlisted if not file.startswith(tuple(listing.unread))}
+
+    def refusals(self, jobs_folder: str, listing: folder.Listing) -> Iterator[Reading]:
+        """For the files with a bad name, and the known ones in a folder that cannot be read."""
+        yield from refused_names(jobs_folder, listing)
+        for prefix, why in listing.unread.items():
+            for file in [file for file in self.files if file.startswith(prefix)]:
+                path = f"{jobs_folder}/{file}.toml"
+                yield refusal(path, f"cannot be read: {why}", folder.prefix_of(file))
 
     def load_folder(self, jobs_folder: str, settings: Settings, now: float, *, all_: bool) -> None:
         """Follow a whole folder at once, reading `all_` its files or those that have changed."""
@@ -122,15 +164,15 @@ class Loader:
         trust: TrustCache = {}
         for file in self.gone(listing):
             self.remove(file)
-        for reading in refused_names(jobs_folder, listing):
+        for reading in self.refusals(jobs_folder, listing):
             self.apply(reading, now)
         for file, path in listing.files.items():
-            if all_ or not self.is_current(file, path):
-                self.apply(read_file(path, settings, trust), now)
+            if all_ or not self.is_current(file, path, trust):
+                self.apply(read_file(path, settings, trust, folder.prefix_of(file)), now)
 
     def apply(self, reading: Reading, now: float) -> None:
         """Put a file in force whole. If it is refused, its jobs keep their last good versions."""
-        file = folder.stem(reading.path)
+        file = reading.file
         self._refused.pop(file, None)
         self._reclaim_name(file, now)
         error = reading.error or self._name_error(file, reading)
@@ -144,15 +186,19 @@ class Loader:
                         last_good = Job(name, last_good.path, values)
                     self._keep(last_good, reading, str(error), now)
         else:
+            instances_of = cache(self._instances_of) if len(names) > 1 else self._instances_of
             for job in reading.jobs:
+                job = parents.resolved(job, self.definitions, instances_of)
                 self._define(job, reading, None, now)
         if error and not names:
             names = [file]
             self._set(
                 file, Definition(file, reading.path, reading.signature, now, error=str(error))
             )
-        for name in set(self.files.pop(file, ())).difference(names):
-            self._set(name, None)
+        kept = set(names)
+        for name in self.files.pop(file, ()):
+            if name not in kept:
+                self._set(name, None)
         if names:
             self.files[file] = names
 
@@ -178,10 +224,11 @@ class Loader:
                 self.apply(reading, now)
         if not self._relations_are_stale:
             return False
+        self.resolve_parents(now)
         involved = {name: self.jobs[name] for name in self.related}
-        parents = {parent for job in involved.values() for parent in job.depends_on}
-        if parents <= self.jobs.keys():
-            involved |= {name: self.jobs[name] for name in parents}
+        followed = {parent for job in involved.values() for parent in job.depends_on}
+        if followed <= self.jobs.keys():
+            involved |= {name: self.jobs[name] for name in followed}
         else:  # any name may be the one that was meant
             involved = self.jobs
         before, self.conflicts = self.conflicts, relation_problems(involved)
@@ -192,6 +239,20 @@ class Loader:
         self._relations_are_stale = False
         return True
 
+    def resolve_parents(self, now: float) -> None:
+        """A job or an instance that has come or gone may change what a `depends_on` stands for."""
+        instances_of = cache(self._instances_of)
+        for name in sorted(self.related) if self._relations_are_stale else ():
+            job, known = self.jobs[name], self.definitions[name]
+            if (resolved := parents.resolved(job, self.definitions, instances_of)) is not job:
+                self._define(resolved, Reading(known.path, known.signature), known.error, now)
+
+    def _instances_of(self, file: str) -> list[str]:
+        jobs = filter(None, map(self.jobs.get, self.files.get(file, ())))
+        return sorted(
+            job.name for job in jobs if job.instance and job.name == f"{file}@{job.instance}"
+        )
+
     def _other_file(self, file: str, name: str) -> str | None:
         """The path of another file that has this name for one of its jobs, or for itself."""
         is_anothers = name in self.definitions and self.file_of(name) != file
@@ -199,6 +260,9 @@ class Loader:
 
     def _name_error(self, file: str, reading: Reading) -> ConfigError | None:
         problems, seen = [], set()
+        more = len(reading.jobs) - len(self.files.get(file, ()))
+        if len(reading.jobs) > 1 and more > 0 and len(self.jobs) + more > folder.MAX_JOBS:
+            problems.append(folder.TOO_MANY.format(folder.MAX_JOBS))
         for job in reading.jobs:
             if other := self._other_file(file, job.name):
                 self._refused[file] = reading
@@ -214,14 +278,15 @@ class Loader:
         """A file has first call on its own name. Another that defined such a job becomes broken."""
         if not (path := self._other_file(file, file)):
             return
-        other, known = folder.stem(path), self.definitions[file]
+        other, known, prefix = self.file_of(file), self.definitions[file], folder.prefix_of(file)
         names = self.files[other]
         if not known.error:
-            self._refused[other] = Reading(path, known.signature, [self.jobs[n] for n in names])
+            jobs = [self.jobs[name] for name in names]
+            self._refused[other] = Reading(path, known.signature, jobs, prefix=prefix)
         wanted = self._refused.get(other)
         names.remove(file)
         self._set(file, None)
-        self.apply(refusal(path, _taken(file, f"{file}.toml")), now)
+        self.apply(refusal(path, _taken(file, f"{file}.toml"), prefix), now)
         if wanted:
             self._refused[other] = wanted
 
@@ -234,8 +299,11 @@ class Loader:
     def _define(self, job: Job, reading: Reading, error: str | None, now: float) -> None:
         name, since = job.name, now
         if job == self.jobs.get(name):
-            job, since = self.jobs[name], self.definitions[name].since
-        keys, conflict = json.dumps(job.values), self.conflicts.get(name)
+            known = self.definitions[name]
+            job, since, keys = self.jobs[name], known.since, known.keys
+        else:
+            keys = json.dumps(job.values)
+        conflict = self.conflicts.get(name)
         definition = Definition(name, reading.path, reading.signature, since, keys, error, conflict)
         self._set(name, definition, job)
 
@@ -262,6 +330,10 @@ class Loader:
             self.jobs[name] = job
             if job.is_related:
                 self.related.add(name)
+
+
+def _file(definition: Definition) -> str:
+    return folder.prefix_of(definition.name) + folder.stem(definition.path)
 
 
 def _taken(name: str, path: str) -> str:

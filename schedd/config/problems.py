@@ -25,6 +25,12 @@ class ConfigError(ScheddError):
             self.problems.append(f"and {plural(len(problems) - _MOST_PROBLEMS, 'more mistake')}")
         self.disables = disables
 
+    def disabling(self, disables: bool) -> "ConfigError":
+        """The same mistakes, for a job file that this one is a source of."""
+        error = ConfigError(self.path, [], disables=disables)
+        error.problems = self.problems
+        return error
+
     def __str__(self) -> str:
         if len(self.problems) == 1:
             return f"{printable(self.path)}: {self.problems[0]}"

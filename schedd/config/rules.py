@@ -26,7 +26,8 @@ def strays(text: str, table: Mapping[str, Any], within: str = "") -> list[str]:
         for header in ("env", "secrets")
         if isinstance(table.get(header), dict)
         for name in table[header]
-        if (name in Job.KEYS or (within and name == "after")) and _has_header(text, within + header)
+        if (name in Job.KEYS or name == ("after" if within else "instances"))
+        and _has_header(text, within + header)
     ]
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from schedd.config import rules
-from schedd.config.folder import name_problem
 from schedd.config.job import FILE_KEYS, Job
 from schedd.config.job_kinds import reserved_variables
+from schedd.config.names import name_problem
 from schedd.config.problems import shortened, shown
 from schedd.config.record import Key, Place, read_table
 from schedd.config.relations import cycles, listed

@@ -4,13 +4,18 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from schedd.config.folder import head_name, scan, stem
+from schedd.config import folder
+from schedd.config.defaults import settings_in
+from schedd.config.folder import DEFAULTS
+from schedd.config.instances import label
 from schedd.config.job import Job
 from schedd.config.loader import Loader, Reading, read_file, refused_names
+from schedd.config.problems import ConfigError
 from schedd.config.relations import listed
-from schedd.config.settings import Settings
+from schedd.config.settings import Settings, load_settings, read_settings
+from schedd.config.sources import Sources, unstamp
 from schedd.config.trust import TrustCache
 from schedd.instance import Instance
 
@@ -24,14 +29,28 @@ class Finding(NamedTuple):
 
 
 def findings_about(problems: Iterable[tuple[Job, Level, str]]) -> Iterator[Finding]:
-    """Name the steps that each problem is of. What several have from one default is told once."""
-    steps: dict[Finding, list[str]] = {}
+    """Name the instances and steps that each problem is of. What several share is told once."""
+    jobs: dict[Finding, list[Job]] = {}
     for job, level, message in problems:
-        names = steps.setdefault(Finding(level, job.path, message), [])
-        names += [job.short_name] if job.step_of else []
-    for finding, names in steps.items():
-        where = f"[steps.{names[0]}] " if len(names) == 1 else f"steps {listed(names)}: "
-        yield finding._replace(message=where + finding.message) if names else finding
+        jobs.setdefault(Finding(level, job.path, message), []).append(job)
+    for finding, those in jobs.items():
+        instances = list(dict.fromkeys(job.instance for job in those if job.instance))
+        steps = list(dict.fromkeys(job.short_name for job in those if job.step_of))
+        where = label(instances) if instances else ""
+        if steps:
+            where += f"[steps.{steps[0]}] " if len(steps) == 1 else f"steps {listed(steps)}: "
+        yield finding._replace(message=where + finding.message)
+
+
+def parts_of(instance: Instance, path: str) -> tuple[str, str | None]:
+    """A checkout's folder of jobs, and the schedd.toml beside that if it is a whole jobs.d."""
+    if os.path.isdir(inner := f"{path}/{instance.jobs.name}") and not os.path.lexists(
+        f"{path}/{DEFAULTS}"
+    ):
+        path = inner
+    above, name = os.path.split(path)
+    settings = f"{above}/{instance.settings_file.name}"
+    return path, settings if name == instance.jobs.name and os.path.lexists(settings) else None
 
 
 class Survey:
@@ -42,64 +61,132 @@ class Survey:
         self.findings: list[Finding] = []
         self._readings: dict[str, Reading] = {}  # by path
         self._folders: set[str] = set()  # those that were read whole
+        self._errors: set[Finding] = set()  # many files may have the one of their defaults
         self._trust: TrustCache = {}
 
-    def add_folder(self, folder: str) -> None:
-        listing = scan(folder)
-        self._folders.add(folder)
-        for path in listing.files.values():
-            self.add_file(path)
-        for reading in refused_names(folder, listing):
+    @classmethod
+    def of_folder(cls, instance: Instance, path: str) -> Self:
+        """The jobs of a checkout, under its own settings if it has any. Raises ConfigError."""
+        jobs, settings_file = parts_of(instance, os.path.abspath(path))
+        if settings_file in (None, str(instance.settings_file)):
+            survey = cls(instance, load_settings(instance))
+        else:
+            survey = cls(instance, read_settings(str(settings_file), check_trust=False))
+        survey.add_folder(jobs)
+        survey.check_relations()
+        return survey
+
+    def add_folder(self, path: str) -> bool:
+        """Returns whether it has a job file, valid or not."""
+        prefix = folder.prefix_at(self.instance, path)
+        root = folder.root_of(path, prefix[:-1]) if prefix else path
+        listing = folder.scan(path, prefix=prefix)
+        self._folders.add(path)
+        for inner, each in listing.folders.items():
+            try:
+                settings_in(each, inner.count("/"), self.settings, Sources(self._trust_in(root)))
+            except ConfigError as error:
+                self._add_error(error)
+        for file, each in listing.files.items():
+            self._read(each, folder.prefix_of(file), root)
+        for reading in refused_names(root, listing):
             self._add(reading)
-        for entry in listing.ignored:
-            is_folder = os.path.isdir(path := f"{folder}/{entry}")
-            why = "subfolders are not read" if is_folder else "a job file's name ends in .toml"
-            self.findings.append(Finding("warning", path, f"ignored: {why}"))
+        for inner, why in listing.unread.items():
+            self.findings.append(Finding("warning", root + f"/{inner}"[:-1], f"not read: {why}"))
+        used = {it for each in self._readings.values() for it in unstamp(each.signature)[1]}
+        used = set(map(os.path.realpath, used))
+        for each in listing.ignored:
+            if os.path.realpath(each) not in used:
+                self.findings.append(Finding("warning", each, f"ignored: {_why_ignored(each)}"))
+        return bool(listing.files or listing.clashes)
 
     def add_file(self, path: str) -> None:
-        # A draft elsewhere is judged by its content: its permissions change when it is installed.
-        is_installed = os.path.dirname(path) == str(self.instance.jobs)
-        if path not in self._readings:
-            self._add(read_file(path, self.settings, self._trust if is_installed else None))
+        prefix = folder.prefix_at(self.instance, os.path.dirname(path))
+        if prefix and folder.is_defaults(path):
+            self.add_folder(os.path.dirname(path))
+        else:
+            self._read(path, prefix, folder.root_of(path, prefix))
 
     def check_relations(self) -> None:
         """Judge these jobs against each other, their neighbours and the instance's."""
-        related = [job for job in self.jobs if job.is_related or job.name != stem(job.path)]
-        if not related:
+        paths = {job.path for job in self.jobs if job.is_related or job.name != self._file_of(job)}
+        if not paths:
             return
-        others = Survey(self.instance, self.settings)
-        folders = {os.path.dirname(job.path) for job in related} - {str(self.instance.jobs)}
-        for folder in (str(self.instance.jobs), *sorted(folders)):
-            if folder not in self._folders:
-                with contextlib.suppress(OSError):
-                    others.add_folder(folder)
-        loader = Loader()
-        readings = [*others._readings.values(), *self._readings.values()]
-        files = {stem(reading.path) for reading in readings}
-        followed_steps = defaultdict(set)
+        related = [job for job in self.jobs if job.path in paths]
+        loader = self._loader_around(related)
+        wrong: list[tuple[Job, Level, str]] = []
+        refusals = {}
         for job in related:
-            for parent in set(job.depends_on) - files:
-                followed_steps[head_name(parent)].add(parent)
+            error = loader.errors.get(loader.files[self._file_of(job)][0], "")
+            if problem := error.removeprefix(f"{job.path}:").strip():
+                refusals[job.path] = Finding("error", job.path, problem)
+            elif conflict := loader.conflicts.get(job.name):
+                wrong.append((job, "error", conflict))
+        self.findings += [*refusals.values(), *findings_about(wrong)]
+        refused = refusals.keys() | {job.path for job, _, _ in wrong}
+        jobs = (job for job in self.jobs if job.path not in refused)
+        self.jobs = [_with_full_names(job, loader) for job in jobs]
+
+    def _loader_around(self, related: list[Job]) -> Loader:
+        """One that has these jobs, and all that they could follow."""
+        installed = str(self.instance.jobs)
+        roots = {folder.root_of(job.path, job.name) for job in related}
+        # Another jobs.d takes the place of the instance's. Any other folder adds to it.
+        is_whole = all(it in self._folders and it.endswith("/jobs.d") for it in roots)
+        others = Survey(self.instance, self.settings)
+        for root in () if is_whole else (installed, *sorted(roots - {installed})):
+            if root not in self._folders:
+                with contextlib.suppress(OSError):
+                    others.add_folder(root)
+        followed = defaultdict(set)  # by the stem of each file that they could be of
+        for parent in {parent for job in related for parent in job.depends_on}:
+            last = parent.rpartition("/")[2]
+            for file in folder.other_files(last):
+                followed[file].add(last)
+        readings = [*others._readings.values(), *self._readings.values()]
+        files = {reading.file for reading in readings}
+        loader = Loader()
         for reading in readings:
             # A broken file may have a last good version: jobs that depend on it are not to blame.
-            file = stem(reading.path)
+            inner = (reading.prefix + it for it in followed.get(folder.stem(reading.path), ()))
             jobs = reading.jobs or [
-                Job(it, reading.path, {}) for it in (file, *followed_steps[file])
+                Job(name, reading.path, {}) for name in (reading.file, *set(inner) - files)
             ]
-            loader.apply(Reading(reading.path, jobs=jobs), 0)
+            loader.apply(Reading(reading.path, jobs=jobs, prefix=reading.prefix), 0)
         loader.settle(0)
-        wrong = {}
-        for job in related:
-            error = loader.errors.get(loader.files[stem(job.path)][0], "")
-            problem = error.removeprefix(f"{job.path}:").strip() or loader.conflicts.get(job.name)
-            if problem:
-                wrong[job] = Finding("error", job.path, problem)
-        refused = {job.path for job in wrong}
-        self.jobs = [job for job in self.jobs if job.path not in refused]
-        self.findings += dict.fromkeys(wrong.values())
+        return loader
+
+    def _file_of(self, job: Job) -> str:
+        return self._readings[job.path].file
+
+    def _trust_in(self, root: str) -> TrustCache | None:
+        """A draft elsewhere is judged by its content, since installing it sets its permissions."""
+        return self._trust if root == str(self.instance.jobs) else None
+
+    def _read(self, path: str, prefix: str, root: str) -> None:
+        if path not in self._readings:
+            self._add(read_file(path, self.settings, self._trust_in(root), prefix))
 
     def _add(self, reading: Reading) -> None:
         self._readings[reading.path] = reading
         self.jobs += reading.jobs
         if reading.error:
-            self.findings += [Finding("error", reading.path, it) for it in reading.error.problems]
+            self._add_error(reading.error)
+
+    def _add_error(self, error: ConfigError) -> None:
+        found = [Finding("error", error.path, problem) for problem in error.problems]
+        self.findings += [finding for finding in found if finding not in self._errors]
+        self._errors.update(found)
+
+
+def _with_full_names(job: Job, loader: Loader) -> Job:
+    resolved = loader.jobs.get(job.name, job)
+    return resolved if job.depends_on and resolved.path == job.path else job
+
+
+def _why_ignored(path: str) -> str:
+    if not os.path.isdir(path):
+        return "a job file's name ends in .toml"
+    if os.path.lexists(f"{path}/{DEFAULTS}"):
+        return "it leads back to a folder that it is in"
+    return f"a sub-folder is read only if it holds {DEFAULTS}, which may be empty"

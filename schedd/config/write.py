@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from schedd.config.folder import files_defining, files_of, head_name, no_such_job, step_names
+from schedd.config.folder import (
+    folder_problem,
+    locate,
+    names_in,
+    no_such_job,
+    prefix_of,
+    stem_problem,
+)
 from schedd.config.load import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
@@ -99,11 +106,15 @@ def write_job(
 
     Only its owner can read a file that is `private` or may hold a password.
     """
-    existing = files_of(instance, name)
-    for other in [] if existing else files_of(instance, head_name(name)):
-        if name in (step_names(other) or ()):
-            raise ScheddError(f'"{printable(name)}" is a step. Edit it in {printable(other)}.')
+    file, paths = locate(instance, name)
+    if file != name and names_in(paths[0], file):
+        what = _kind_of(name, file)
+        raise ScheddError(f'"{printable(name)}" is {what}. Edit it in {printable(paths[0])}.')
+    existing = paths if file == name else []
     path = existing[0] if existing else f"{instance.jobs}/{name}.toml"
+    with _writing(path):
+        if not stem_problem(name) and (problem := folder_problem(instance, prefix_of(name))):
+            raise ScheddError(f"{problem}. Make the folder and that file first; it may be empty.")
     draft = draft_job(name, path, table, settings or load_settings(instance))
     with _writing(path):
         if existing and not replace:
@@ -116,22 +127,32 @@ def write_job(
     return Path(path)
 
 
+def _kind_of(name: str, file: str) -> str:
+    return "a step" if ":" in name[len(file) :] else "an instance"
+
+
 def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool = False) -> None:
     """Each file appears whole, and all are on disk on return, for two syncs in all."""
     staged: list[str] = []
     with _writing(instance.jobs):
         _prepare_folder(instance)
         owner = os.stat(instance.jobs).st_uid
+    folders = {os.path.dirname(draft.path) for draft in drafts}
+    for folder in folders:
+        # The daemon may be that of the folder's owner, as when root helps a user.
+        if reason := distrust(folder, owner):
+            raise ScheddError(f"the daemon would refuse this job: {reason}")
     try:
         for draft in drafts:
-            staged.append(f"{instance.jobs}/.{os.urandom(8).hex()}.tmp")
+            staged.append(f"{os.path.dirname(draft.path)}/.{os.urandom(8).hex()}.tmp")
             with _writing(draft.path):
                 _stage(staged[-1], draft, owner)
         with _writing(instance.jobs):
             if len(staged) == 1:
                 _sync(staged[0])
             else:
-                _sync(instance.jobs, whole_file_system=True)
+                for folder in folders:
+                    _sync(folder, whole_file_system=True)
         for hidden, draft in zip(staged, drafts, strict=True):
             with _writing(draft.path):
                 _reveal(hidden, draft.path, replace)
@@ -139,8 +160,9 @@ def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool =
         for hidden in staged:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(hidden)
-    with _writing(instance.jobs):
-        _sync(instance.jobs)
+    for folder in folders:
+        with _writing(folder):
+            _sync(folder)
 
 
 @contextlib.contextmanager
@@ -159,9 +181,6 @@ def _prepare_folder(instance: Instance) -> None:
         for folder in (*reversed(instance.jobs.parents), instance.jobs):
             if not folder.exists():
                 folder.mkdir(0o755, exist_ok=True)
-    # The daemon may be that of the folder's owner, as when root helps a user.
-    if reason := distrust(instance.jobs, os.stat(instance.jobs).st_uid):
-        raise ScheddError(f"the daemon would refuse this job: {reason}")
 
 
 def _stage(path: str, draft: NewJobFile, owner: int) -> None:
@@ -195,20 +214,26 @@ def _sync(path: str | Path, *, whole_file_system: bool = False) -> None:
         os.close(descriptor)
 
 
-def remove_job(instance: Instance, name: str) -> Path:
-    """Delete the job's file; of a symlink, only the link. Its history and logs stay."""
-    paths = files_of(instance, name)
-    if not paths and (others := files_defining(instance, name)):
-        raise ScheddError(
-            f'"{printable(name)}" is a step, and has no file of its own. Delete it from '
-            f'{printable(others[0])}, or remove all of "{printable(head_name(name))}".'
-        )
+def removable(instance: Instance, name: str) -> list[str]:
+    """The paths that `remove_job` would delete. Raises if the job has no file of its own."""
+    file, paths = locate(instance, name)
     if not paths:
         raise no_such_job(instance, name)
+    if file != name:
+        raise ScheddError(
+            f'"{printable(name)}" is {_kind_of(name, file)}, and has no file of its own. Delete it '
+            f'from {printable(paths[0])}, or remove all of "{printable(file)}".'
+        )
+    return paths
+
+
+def remove_job(instance: Instance, name: str) -> Path:
+    """Delete the job's file; of a symlink, only the link. Its history and logs stay."""
+    paths = removable(instance, name)
     for path in paths:
         try:
             os.unlink(path)
-            _sync(instance.jobs)
+            _sync(os.path.dirname(path))
         except OSError as error:
             raise ScheddError(f"cannot remove {path}: {error.strerror}") from None
     return Path(paths[0])

@@ -11,7 +11,8 @@ from typing import Any
 
 from schedd.config import folder
 from schedd.config.loader import Loader
-from schedd.config.settings import Settings
+from schedd.config.problems import ConfigError
+from schedd.config.settings import Settings, load_settings
 from schedd.control.handlers import OPERATIONS
 from schedd.control.journals import follow_journals
 from schedd.control.lock import try_lock, working_on
@@ -55,10 +56,16 @@ class _Context:
         follow_journals(instance, self.engine, self._is_there)
 
     def all_jobs(self) -> list[str]:
-        files = folder.scan(self._instance.jobs).files
-        known = filter(None, map(self.engine.job, self.engine.job_names()))
-        others = (job.name for job in known if job.name not in files)
-        return [*files, *(name for name in others if folder.head_name(name) in files)]
+        """Those of the files as they stand, which the next daemon will have."""
+        loader = Loader(definitions.every(self.store.database))
+        loader.load_folder(str(self._instance.jobs), self._settings(), time.time(), all_=False)
+        return list(loader.definitions)
+
+    def _settings(self) -> Settings:
+        try:
+            return load_settings(self._instance)
+        except ConfigError:
+            return self.engine.settings
 
     def require_job(self, name: str) -> None:
         folder.find_job(self._instance, name)

@@ -1,6 +1,9 @@
 """The loader's jobs, as the database keeps them and the engine is told of them."""
 
+import math
+import time
 from collections.abc import Iterator
+from itertools import islice
 
 from schedd.config.job import Job
 from schedd.config.loader import Loader
@@ -24,13 +27,15 @@ class Catalog:
 
     @property
     def errors(self) -> dict[str, str]:
-        """Each broken file's, once. Its steps have the same one in their definitions."""
-        jobs = self.loader.jobs
-        return {
-            name: error
-            for name, error in self.loader.errors.items()
-            if not (name in jobs and jobs[name].step_of)
-        }
+        """Each broken file's, once. All its jobs have the same one in their definitions."""
+        errors = self.loader.errors
+        return {name: error for name, error in errors.items() if self._stands_for_file(name)}
+
+    def _stands_for_file(self, name: str) -> bool:
+        job = self.loader.jobs.get(name)
+        if job and job.instance:
+            return name == self.loader.files[self.loader.file_of(name)][0]
+        return not (job and job.step_of)
 
     @property
     def conflicts(self) -> dict[str, str]:
@@ -39,17 +44,27 @@ class Catalog:
     def stored_jobs(self) -> Iterator[Job]:
         return iter(self.loader.jobs.values())
 
-    def publish(self, engine: Engine, settings: Settings, *, settle: bool) -> None:
+    def publish(self, engine: Engine, settings: Settings) -> None:
+        """Check the jobs against each other, and publish all that the loader has changed."""
+        relations_changed = self.loader.settle(engine.now)
+        self.publish_part(engine, settings, math.inf)
+        if relations_changed:
+            engine.relate(self.loader.related, self.loader.conflicts)
+
+    def publish_part(self, engine: Engine, settings: Settings, until: float) -> bool:
         """Store what the loader has changed, and tell the engine, which hears of it only here.
 
-        With `settle`, the jobs are first checked against each other.
+        It stops at the monotonic time `until`, but never between a job and its steps. Returns
+        whether it got to the end.
         """
         loader = self.loader
         if settings != engine.settings:
             engine.configure(settings)
-        relations_changed = settle and loader.settle(engine.now)
         before, loader.before = loader.before, {}
-        for name, (old, old_job) in before.items():
+        for done, (name, (old, old_job)) in enumerate(before.items()):
+            if done and ":" not in name and time.monotonic() > until:
+                loader.before = dict(islice(before.items(), done, None))
+                return False
             new, job = loader.definitions.get(name), loader.jobs.get(name)
             if job is None and old_job is not None:
                 engine.undefine(name)
@@ -59,8 +74,7 @@ class Catalog:
             self._note_change(name, old, old_job)
             if new is not None:
                 self._log_problems(engine, old, new)
-        if relations_changed:
-            engine.relate(loader.related, loader.conflicts)
+        return True
 
     def _store(
         self, name: str, old: Definition | None, new: Definition | None, differs: bool, now: float
@@ -89,7 +103,7 @@ class Catalog:
         if job and job.step_of:  # its head has the same error
             return
         is_known = old and (old.error, old.signature) == (new.error, new.signature)
-        if new.error and (not is_known or name in self._unreported):
+        if new.error and (not is_known or name in self._unreported) and self._stands_for_file(name):
             self._unreported.discard(name)
             in_force = "its last good version" if job else "nothing"
             in_force += ", without its schedule" if job and job.schedule_problem else ""

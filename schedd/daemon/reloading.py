@@ -6,9 +6,10 @@ from collections.abc import Generator
 from itertools import islice
 
 from schedd.config import folder
-from schedd.config.loader import BEING_WRITTEN, Reading, fingerprint, refusal, refused_names
+from schedd.config.loader import fingerprint, refusal
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
+from schedd.config.sources import BEING_WRITTEN
 from schedd.config.trust import TrustCache, distrust
 from schedd.config.zones import forget_zones, zone_files
 from schedd.daemon.catalog import Catalog
@@ -49,6 +50,8 @@ class Reloader:
         self.watcher = Watcher()
         self._slow = SlowFiles(instance)
         self._awaited: set[str] = set()  # the files that wait for a helper's answer
+        self._unwatched: set[Tag] = set()  # those that wait only to have their sources watched
+        self._unread: dict[str, str] = {}  # the sub-folders that could not be listed, and why
         self.settings_error: str | None = None
         self.folder_error: str | None = None
         self.listeners: list[dict[str, str]] = []  # each is told of every change
@@ -71,21 +74,29 @@ class Reloader:
 
     def read_now(self, name: str) -> None:
         """A request that names a job must find a file that was written just before it."""
-        if name not in self._loader.definitions and (head := folder.head_name(name)):
-            self._read_now(head)  # it may be a new step
-        self._read_now(name)
+        loader = self._loader
+        if name not in loader.definitions:
+            for file in folder.other_files(name):  # it may be a new step or instance
+                self._read_now(file, is_known=False)
+        if name not in loader.definitions or self._pending or self.is_busy:
+            self._read_now(loader.file_of(name), is_known=name in loader.definitions)
+        if name in loader.before and loader.before[name][1] is not loader.jobs.get(name):
+            self._settle()
 
-    def _read_now(self, name: str) -> None:
-        is_known = name in self._loader.definitions
-        file = self._loader.file_of(name) if self._pending else name
-        if (file in self._pending or not is_known) and folder.stem_problem(file) is None:
+    def _read_now(self, file: str, *, is_known: bool) -> None:
+        has_changed = file in self._pending
+        # A change to a folder's defaults is not put down to its files until they are all listed.
+        may_have_changed = "/" in file and (self.is_busy or EVERYTHING in self._pending)
+        if (has_changed or may_have_changed or not is_known) and not folder.stem_problem(file):
             if lacks_descriptors():
                 raise Unavailable(
                     "The daemon has too many open files to read the job's. Try again."
                 )
             self._pending.pop(file, None)
-            self._look_at(file, {}, is_certain=not is_known, wait=True)
-            self._settle()
+            earlier = len(self._loader.before)
+            self._look_at(file, {}, is_certain=not is_known, wait=True, if_changed=not has_changed)
+            if has_changed or len(self._loader.before) != earlier:
+                self._settle()
 
     def next_look(self) -> float:
         return min(self._pending.values(), default=NEVER)
@@ -93,9 +104,11 @@ class Reloader:
     def on_change(self) -> None:
         for tag, filename, is_new in self.watcher.changes():
             if tag is FOLDER:
-                if not filename.lower().endswith(".toml") or filename.startswith((".", "#")):
+                is_toml = filename.lower().endswith(".toml")
+                if not (is_toml or os.path.islink(f"{self._jobs}/{filename}")):  # to a sub-folder
                     continue
                 tag = folder.job_name(filename) or EVERYTHING
+            self._unwatched.discard(tag)
             # A new file is announced before its writer can be seen to have it open.
             self._pending[tag] = time.monotonic() + _WRITER_POLL if is_new else 0.0
 
@@ -118,7 +131,7 @@ class Reloader:
             for tag in ripe:
                 del self._pending[tag]
                 if isinstance(tag, str):
-                    self._look_at(tag, trust, is_certain=False)
+                    self._look_at(tag, trust, is_certain=False, if_changed=tag in self._unwatched)
                 else:
                     yield from self._rescan()
                     break
@@ -126,8 +139,10 @@ class Reloader:
                     break
             # Settling looks at every member of a pool, so in a flood of changes it must be rare.
             if now < self._settle_after and self.next_look() <= now:
-                self._catalog.publish(self._engine, self._settings, settle=False)
+                yield from self._publish()
             elif ripe or self._catalog.changes:
+                self._loader.resolve_parents(self._engine.now)
+                yield from self._publish()
                 self._settle()
             yield None if ripe else self.next_look()
 
@@ -155,20 +170,24 @@ class Reloader:
         return is_recent and not is_certain
 
     def _look_at(
-        self, file: str, trust: TrustCache, *, is_certain: bool, wait: bool = False
+        self,
+        file: str,
+        trust: TrustCache,
+        *,
+        is_certain: bool,
+        if_changed: bool,
+        wait: bool = False,
     ) -> None:
         self._awaited.discard(file)
-        if (obstacle := self._slow.obstacle(self._jobs, wait=wait)) is None:
-            self._await(file)
-            return
-        if obstacle:
-            self._put_off_folder(obstacle)
+        self._unwatched.discard(file)
+        if not self._can_reach_folder(file, wait):
             return
         paths = folder.files_of(self._instance, file)
         is_new = file not in self._loader.files
         if not paths:
             self._open_since.pop(file, None)
-        if self._is_gone_for_good(file, not (paths or is_new or self.folder_error)):
+        is_hidden = self.folder_error or file.startswith(tuple(self._unread))
+        if self._is_gone_for_good(file, not (paths or is_new or is_hidden)):
             self._loader.remove(file)
         elif len(paths) > 1 or (paths and is_new and len(self._loader.files) >= folder.MAX_JOBS):
             self._later(EVERYTHING, 0)  # the listing says what is wrong
@@ -180,7 +199,30 @@ class Reloader:
                     return
                 if not self._follow_link(file, path, obstacle):
                     return
-            self._apply(file, self._slow.read(path, self._settings, trust, wait=wait), is_certain)
+            if not (if_changed and self._is_current(file, path, trust)):
+                self._read(file, path, trust, is_certain, wait)
+
+    def _can_reach_folder(self, file: str, wait: bool) -> bool:
+        """If not, the file will be looked at again."""
+        obstacle = self._slow.obstacle(self._jobs, wait=wait)
+        if obstacle:
+            self._put_off_folder(obstacle)
+        elif obstacle == "" and (prefix := folder.prefix_of(file)):
+            obstacle = self._slow.obstacle(f"{self._jobs}/{prefix}{folder.DEFAULTS}", wait=wait)
+            if obstacle:
+                self._later(EVERYTHING, _POLL_SECONDS)
+        if obstacle is None:
+            self._await(file)
+        return obstacle == ""
+
+    def _is_current(self, file: str, path: str, trust: TrustCache) -> bool:
+        """If it is, the files that it names are watched from now on."""
+        named = [it for it in self._loader.sources_of(file) if not folder.is_defaults(it)]
+        if any(self._slow.obstacle(source) != "" for source in named):
+            return False
+        for source in named:
+            self.watcher.follow(source, file)
+        return self._loader.is_current(file, path, trust)
 
     def _await(self, file: str) -> None:
         self._awaited.add(file)
@@ -195,22 +237,48 @@ class Reloader:
     def _follow_link(self, file: str, path: str, obstacle: str) -> bool:
         """Returns whether the file can be read."""
         if obstacle:
-            self._loader.apply(refusal(path, f"cannot be read: {obstacle}"), self._engine.now)
+            self._loader.apply(
+                refusal(path, f"cannot be read: {obstacle}", folder.prefix_of(file)),
+                self._engine.now,
+            )
             self._later(file, _POLL_SECONDS)
         else:
             self.watcher.follow(path, file)
         return not obstacle
 
-    def _apply(self, file: str, reading: Reading | None, is_certain: bool) -> None:
+    def _read(
+        self, file: str, path: str, trust: TrustCache, is_certain: bool, wait: bool = False
+    ) -> None:
+        reading = self._slow.read(path, folder.prefix_of(file), self._settings, trust, wait=wait)
         if reading is None:
             self._await(file)
         elif not self._waits_for_writer(file, reading.is_unfinished, is_certain):
             self._loader.apply(reading, self._engine.now)
+            self._watch_sources(file)
+
+    def _watch_sources(self, file: str) -> None:
+        for source, known in self._loader.sources_of(file).items():
+            if (obstacle := self._slow.obstacle(source)) != "":
+                self._unwatched.add(file)
+                self._later(file, _POLL_SECONDS if obstacle else _WRITER_POLL)
+                return
+            if not folder.is_defaults(source):  # those are watched with their folder
+                self.watcher.follow(source, file)
+            if signature(source) != known:  # it changed before it was watched
+                self._later(file, _WRITER_POLL)
+
+    def _publish(self) -> Task:
+        """One file may have more jobs than a turn can store."""
+        while not self._catalog.publish_part(
+            self._engine, self._settings, time.monotonic() + _TURN_SECONDS
+        ):
+            self.is_busy = True
+            yield None
 
     def _pace(self) -> Task:
         """End the turn if it has gone on for long enough."""
         if time.monotonic() > self._turn_ends:
-            self._catalog.publish(self._engine, self._settings, settle=False)
+            yield from self._publish()
             yield None
             yield from _wait_for_descriptors()
             self._turn_ends = time.monotonic() + _TURN_SECONDS
@@ -245,8 +313,7 @@ class Reloader:
     def _read_folder(self, is_certain: bool, read_everything: bool) -> Task:
         loader, jobs = self._loader, self._jobs
         try:
-            listing = folder.scan(jobs)
-            links = _links(jobs)
+            listing = yield from self._list()
         except OSError as error:
             self._set_folder_error(f"cannot read {jobs}: {error.strerror}")
             return
@@ -257,16 +324,40 @@ class Reloader:
                 yield from self._pace()
             else:
                 self._later(file, 0)
-        for reading in refused_names(jobs, listing):
+        for reading in loader.refusals(jobs, listing):
             loader.apply(reading, self._engine.now)
         trust: TrustCache = {}
         for file, path in listing.files.items():
-            if path in links and not self._follow_link(file, path, (yield from self._reach(path))):
+            is_link = path in listing.links
+            if is_link and not self._follow_link(file, path, (yield from self._reach(path))):
                 continue
-            if read_everything or not loader.is_current(file, path):
-                self._apply(file, self._slow.read(path, self._settings, trust), is_certain)
+            if read_everything or not self._is_current(file, path, trust):
+                self._read(file, path, trust, is_certain)
             if time.monotonic() > self._turn_ends:
                 yield from self._pace()
+
+    def _list(self) -> Generator[float, None, folder.Listing]:
+        """List jobs.d, and watch each sub-folder before it is listed. Raises OSError."""
+        obstacles: dict[str, str | None] = {}  # by the path of each one's defaults
+
+        def enter(path: str, prefix: str) -> str:
+            if (defaults := f"{path}/{folder.DEFAULTS}") not in obstacles:
+                obstacles[defaults] = self._slow.obstacle(defaults)
+            if (obstacle := obstacles[defaults]) == "":
+                self.watcher.watch_subfolder(path, prefix)
+            return "its mount has yet to answer" if obstacle is None else obstacle
+
+        listing = folder.scan(self._jobs, enter)
+        while awaited := [path for path, obstacle in obstacles.items() if obstacle is None]:
+            for path in awaited:
+                obstacles[path] = yield from self._reach(path)
+            listing = folder.scan(self._jobs, enter)
+        if any(obstacles.values()):  # no event will tell that a mount answers again
+            self._later(EVERYTHING, _POLL_SECONDS)
+        for prefix, why in listing.unread.items() - self._unread.items():
+            self._engine.log("warning", "a sub-folder is unreadable", folder=prefix, error=why)
+        self._unread = listing.unread
+        return listing
 
     def _put_off_folder(self, obstacle: str) -> None:
         """No event will tell that its mount answers again."""
@@ -317,9 +408,9 @@ class Reloader:
 
     def _settle(self) -> None:
         engine, changes = self._engine, self._catalog.changes
-        self._catalog.publish(engine, self._settings, settle=False)
+        self._catalog.publish_part(engine, self._settings, NEVER)
         began = time.monotonic()
-        self._catalog.publish(engine, self._settings, settle=True)
+        self._catalog.publish(engine, self._settings)
         self._settle_after = began + 10 * (time.monotonic() - began)
         if self._zone_count != len(self._catalog.zones):
             self._zone_count = len(self._catalog.zones)
@@ -342,10 +433,3 @@ def _wait_for_descriptors() -> Task:
     """Without any, a valid file or time zone would look broken."""
     while lacks_descriptors():
         yield time.monotonic() + RETRY_SECONDS
-
-
-def _links(jobs: str) -> set[str]:
-    if not os.path.isdir(jobs):
-        return set()
-    with os.scandir(jobs) as entries:
-        return {entry.path for entry in entries if entry.is_symlink()}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from schedd.config.folder import no_such_job
+from schedd.config.folder import no_such_job, other_files
 from schedd.control import restoring
 from schedd.control.stored_engine import StoredEngine
 from schedd.control.unpacking import unpack_part
@@ -165,8 +165,9 @@ class Scheduler:
         self._loop.wake_by(self.reloader.next_look())
         if self.engine.job(name):
             return
-        if name in self.catalog.errors:
-            raise Conflict(f'The file of job "{name}" is broken:\n{self.catalog.errors[name]}')
+        for file in (name, *other_files(name)):
+            if error := self.catalog.loader.errors.get(file):
+                raise Conflict(f'The file of job "{name}" is broken:\n{error}')
         if self.reloader.folder_error:
             raise ScheddError(self.reloader.folder_error)
         raise no_such_job(self.instance, name, self.catalog.loader.definitions)

@@ -5,9 +5,11 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from schedd.config.loader import Reading, read_file, refusal
+from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from schedd.config.trust import TrustCache
 from schedd.config.zones import forget_zones
@@ -29,6 +31,14 @@ class _Call:
     ended: float = math.inf
     value: Any = None
     error: Exception | None = None
+
+
+class _NoAnswerYet(Exception):
+    """From the mount of a file that a job file draws on."""
+
+
+class _TooLarge(Exception):
+    """Such a file is for a helper to read."""
 
 
 class SlowFiles:
@@ -62,20 +72,36 @@ class SlowFiles:
         return "" if has_ended else None
 
     def read(
-        self, path: str, settings: Settings, trust: TrustCache, *, wait: bool = False
+        self, path: str, prefix: str, settings: Settings, trust: TrustCache, *, wait: bool = False
     ) -> Reading | None:
         """Read a job file that has no obstacle."""
-        if not _is_large(path):
-            self._readings.pop(path, None)
-            return read_file(path, settings, trust)
+        if path not in self._readings and not _is_large(path):
+            try:
+                return read_file(path, settings, trust, prefix, partial(self._guard, wait=wait))
+            except _NoAnswerYet:
+                return None
+            except _TooLarge:
+                pass
         version = signature(path), settings
         if path not in self._readings or self._readings[path][:2] != version:
-            call = Call(_read_afresh, (path, settings), "the reading of it", lane="job files")
+            arguments = path, prefix, settings
+            call = Call(_read_afresh, arguments, "the reading of it", lane="job files")
             self._readings[path] = *version, self._submit(call, LIMIT)
         if not self._has_ended(self._readings[path][2], wait):
             return None
         answer = self._readings.pop(path)[2]
-        return refusal(path, f"cannot be read: {answer.error}") if answer.error else answer.value
+        if answer.error:
+            return refusal(path, f"cannot be read: {answer.error}", prefix)
+        reading: Reading = answer.value
+        return reading
+
+    def _guard(self, source: str, wait: bool) -> None:
+        if (obstacle := self.obstacle(source, wait=wait)) is None:
+            raise _NoAnswerYet
+        if obstacle:
+            raise ConfigError(source, [f"cannot be read: {obstacle}"])
+        if _is_large(source):
+            raise _TooLarge
 
     def _submit(self, call: Call, seconds: float, mount: str | None = None) -> _Call:
         answer = _Call(time.monotonic())
@@ -110,6 +136,6 @@ def _touch(path: str) -> None:
         os.statvfs(path)
 
 
-def _read_afresh(path: str, settings: Settings) -> Reading:
+def _read_afresh(path: str, prefix: str, settings: Settings) -> Reading:
     forget_zones()  # the helper may have outlived an update of tzdata
-    return read_file(path, settings, {})
+    return read_file(path, settings, {}, prefix)

@@ -8,6 +8,7 @@ from enum import Enum
 
 from inotify_simple import INotify, flags
 
+from schedd.config.folder import DEFAULTS, is_leftover
 from schedd.config.trust import distrust
 
 _ITSELF = flags.MOVE_SELF | flags.DELETE_SELF
@@ -19,7 +20,7 @@ _MOST_LINKS = 40
 
 class Scope(Enum):
     EVERYTHING = "everything"
-    FOLDER = "an entry of jobs.d"
+    FOLDER = "an entry of jobs.d, or of a sub-folder that counts"
 
 
 EVERYTHING, FOLDER = Scope.EVERYTHING, Scope.FOLDER
@@ -36,7 +37,7 @@ class Watcher:
         self._source = self._inotify or os.fdopen(os.eventfd(0), "rb")  # which is never readable
         # Watch -> the entry that matters ("" for the watched thing itself) -> tags.
         self._interests: dict[int, dict[str, set[Tag]]] = {}
-        self._jobs_folder = -1
+        self._prefixes: dict[int, set[str]] = {}  # of the folders that hold jobs, by their watches
 
     def fileno(self) -> int:
         return int(self._source.fileno())
@@ -46,7 +47,18 @@ class Watcher:
 
     def watch_jobs_folder(self, folder: str) -> None:
         self.follow(folder, EVERYTHING)
-        self._jobs_folder = self._add(os.path.realpath(folder), _ENTRIES, "", EVERYTHING)
+        self._watch_entries(folder, "")
+
+    def watch_subfolder(self, folder: str, prefix: str) -> None:
+        """Watch its files if it counts, and in any case for whether it does."""
+        if not os.path.isfile(folder):
+            self.follow(f"{folder}/{DEFAULTS}", EVERYTHING)
+        if os.path.lexists(f"{folder}/{DEFAULTS}"):
+            self._watch_entries(folder, prefix)
+
+    def _watch_entries(self, folder: str, prefix: str) -> None:
+        watch = self._add(os.path.realpath(folder), _ENTRIES, "", EVERYTHING)
+        self._prefixes.setdefault(watch, set()).add(prefix)
 
     def follow(self, path: str, tag: Tag, *, needs_trust: bool = True) -> None:
         """Watch each folder and link on the way to `path`, and the file at its end."""
@@ -74,17 +86,20 @@ class Watcher:
             here = reached
 
     def changes(self) -> Iterator[tuple[Tag, str, bool]]:
-        """For each: its tag, the file's name if that is FOLDER, and whether it was just created."""
+        """For each: its tag, its path in jobs.d if that is FOLDER, and whether it is new."""
         for event in self._inotify.read(timeout=0) if self._inotify else ():
             is_new = bool(event.mask & flags.CREATE)
             if event.mask & flags.Q_OVERFLOW:
                 yield EVERYTHING, "", False
-            if event.wd == self._jobs_folder and event.name:
-                yield FOLDER, event.name, is_new
+            if event.name and event.wd in self._prefixes and not is_leftover(event.name):
+                for prefix in tuple(self._prefixes[event.wd]):
+                    scope = EVERYTHING if event.mask & flags.ISDIR else FOLDER
+                    yield scope, prefix + event.name, is_new
             for tag in tuple(self._interests.get(event.wd, {}).get(event.name, ())):
                 yield tag, "", is_new
             if event.mask & flags.IGNORED:
                 self._interests.pop(event.wd, None)
+                self._prefixes.pop(event.wd, None)
 
     def _add(self, path: str, mask: int, entry: str, tag: Tag) -> int:
         if self._inotify is None:

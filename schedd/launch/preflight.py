@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from schedd.config.job import Job
 from schedd.config.problems import shown
@@ -270,6 +270,13 @@ def _cgroup_controllers() -> list[str]:
         return Path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
     except OSError:
         return []
+
+
+def script_problems(job: Job) -> Iterator[str]:
+    """Those that the job's commands would have on any host."""
+    for key, script in (("command", job.command), ("only_if", job.only_if)):
+        if isinstance(script, str):
+            yield from _syntax(cast("Spec", {"script": script, "shell": job.shell}), key)
 
 
 def _syntax(spec: Spec, key: str) -> Iterator[str]:

@@ -113,6 +113,8 @@ def own_variables(job: Job, instance: Instance, account: Account) -> dict[str, s
         "PYTHONUNBUFFERED": "1",
         "SCHEDD_JOB": job.name,
     }
+    if job.instance is not None:
+        env["SCHEDD_INSTANCE"] = job.instance
     if instance.options:  # only --home has any
         env["SCHEDD_HOME"] = str(instance.config)
     return env

@@ -117,7 +117,10 @@ def troubled(database: Database, trouble: str, now: float) -> list[tuple[str, st
     """The jobs that have one of TROUBLES, each with the reason."""
     condition = CONDITIONS[trouble]
     if trouble == "broken":
-        query = f"SELECT name, coalesce(error, conflict) FROM definitions WHERE {condition}"
+        query = (  # the first of a file's instances stands for them all
+            f"SELECT min(name), coalesce(error, conflict) FROM definitions WHERE {condition}"
+            " GROUP BY path, 2"
+        )
         return sorted(database.rows(query))
     rows = database.rows(  # CROSS fixes the order: few states match, so few are looked up
         "SELECT name, pause_reason, trouble, trouble_line, succeeded_at"

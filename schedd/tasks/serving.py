@@ -35,8 +35,9 @@ class Dispatcher:
         """What to call with the run: a coroutine function if its task is one. Raises CannotRun."""
         name = calls.task_named(run.data)
         if name not in self._functions:
-            # A step cannot be enqueued, so its tasks may name its file.
-            jobs = self._job, self._job.partition(":")[0]
+            # A step cannot be enqueued, and instances share their code: tasks may name the file.
+            head = self._job.partition(":")[0]
+            jobs = self._job, head, head.partition("@")[0]
             found = next(filter(None, (REGISTRY.get((job, name)) for job in jobs)), None)
             if found is None and self._fallback:
                 return self._fallback

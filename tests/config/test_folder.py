@@ -27,8 +27,8 @@ def test_scan(scratch):
     assert listing.files == {name[:-5]: str(scratch / name) for name in jobs}
     assert set(listing.clashes) == {"twice", "@a"}
     assert "twice.Toml and twice.toml" in listing.clashes["twice"]
-    assert listing.ignored == ["a.yaml", "old"]
-    assert scan(scratch / "missing") == ({}, {}, [])
+    assert listing.ignored == [str(scratch / name) for name in ("a.yaml", "old")]
+    assert scan(scratch / "missing") == ({}, {}, [], {}, {}, set())
 
 
 def test_jobs_past_the_limit_are_refused(home, monkeypatch):

@@ -32,11 +32,11 @@ def test_one_edit_adds_changes_and_removes_the_jobs_of_a_file():
     loader = Loader()
     load(loader, defining("etl", {"etl:a": "1", "etl:b": "1", "etl:c": "1"}), now=10)
     load(loader, defining("other", {"other": "1"}), now=10)
-    edited = {"etl:a": "1", "etl:b": "2", "sales/sync@eu": "1"}
+    edited = {"etl:a": "1", "etl:b": "2", "sync@eu": "1"}
     assert load(loader, defining("etl", edited), now=20) == edited | {"other": "1"}
     since = {name: each.since for name, each in loader.definitions.items()}
-    assert since == {"etl:a": 10, "etl:b": 20, "sales/sync@eu": 20, "other": 10}
-    assert loader.file_of("sales/sync@eu") == "etl"
+    assert since == {"etl:a": 10, "etl:b": 20, "sync@eu": 20, "other": 10}
+    assert loader.file_of("sync@eu") == "etl"
     loader.remove("etl")
     assert list(loader.definitions) == list(loader.files) == list(loader.jobs) == ["other"]
 
@@ -88,17 +88,17 @@ def test_a_file_has_first_call_on_its_own_name():
 
 def test_relations_hold_between_jobs_of_one_file_and_of_several():
     loader = Loader()
-    steps = {"etl:a": {"depends_on": ["sales/sync@eu"]}, "etl:b": {"depends_on": ["etl:a"]}}
+    steps = {"etl:a": {"depends_on": ["sync@eu"]}, "etl:b": {"depends_on": ["etl:a"]}}
     load(loader, defining("etl", steps))
     assert list(loader.conflicts) == ["etl:a"]
     assert "no such job" in loader.definitions["etl:a"].conflict
-    load(loader, defining("sync", {"sales/sync@eu": "1"}))
+    load(loader, defining("sync", {"sync@eu": "1"}))
     assert not loader.conflicts
     assert loader.definitions["etl:a"].conflict is None
 
 
 def test_whatever_the_edits_each_name_has_one_file_and_the_last_edit_settles_it():
-    rng, names = random.Random(1), ["a", "b", "c", "a:x", "s/y@1"]
+    rng, names = random.Random(1), ["a", "b", "c", "a:x", "y@1"]
     for _ in range(300):
         loader = Loader()
         for _ in range(12):
@@ -142,8 +142,8 @@ def test_no_two_names_share_a_log_or_make_a_folder_of_one(home):
     assert not logs & {folder for log in logs for folder in log.parents}
 
 
-def test_a_name_with_a_slash_reaches_no_file(home):
+def test_a_name_reaches_no_file_in_a_folder_without_defaults(home):
     (home.instance.jobs / "sales").mkdir()
     home.write_job("sales/sync", command="true")
     assert files_of(home.instance, "sales/sync") == []
-    assert 'cannot hold "/"' in home.run("add", "sales/new", "true", status=1).stderr
+    assert "holds no _defaults.toml" in home.run("add", "sales/new", "true", status=1).stderr

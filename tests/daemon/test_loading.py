@@ -172,30 +172,3 @@ def test_a_large_file_is_read_by_a_helper(home):
     assert next_slot(home, "a")
     home.write_job("a", command="false", data=data)
     assert home.ask("reload")["changed"] == ["a"]
-
-
-def test_the_jobs_of_one_file_run_and_leave_together_whatever_their_names(home):
-    """No syntax defines several jobs yet, so they are the last good versions of a broken file."""
-    names = ["etl:list", "sales/sync@eu"]
-    path = home.write_job("etl", command="echo hello")
-    home.start()
-    home.stop()
-    with closing(sqlite3.connect(home.instance.database)) as database, database:
-        for name in names:
-            database.execute(
-                "INSERT INTO definitions (name, path, signature, since, keys)"
-                " SELECT ?, path, signature, since, keys FROM definitions WHERE name = 'etl'",
-                [name],
-            )
-            database.execute("CREATE TEMP TABLE state AS SELECT * FROM job_states LIMIT 1")
-            database.execute("UPDATE state SET name = ?", [name])
-            database.execute("INSERT INTO job_states SELECT * FROM state")
-            database.execute("DROP TABLE state")
-    path.write_text("command = ")
-    home.start()
-    assert all("etl.toml" in error_of(home, name) for name in names)
-    assert home.result(home.ask("trigger", job=names[1]))["state"] == "succeeded"
-    assert "hello" in (home.instance.logs / "jobs/sales.d/sync@eu.log").read_text()
-    assert "hello" in home.run("logs", names[1]).stdout
-    path.write_text(source("true"))
-    expect(home, etl="true")

@@ -117,6 +117,8 @@ KEYS_OF_THE_PROCESS = {
 }
 # drawn_files.py gives these to some files, by their other keys.
 DERIVED_KEYS = {"per_worker", "on_calendar"}
+# The loader makes ordinary jobs of these, so the engine never meets them.
+KEYS_OF_LOADING = {"instances"}
 # test_events.py draws these, with their operations, and has a model of its own for them.
 KEYS_OF_EVENTS = {"watch", "watch_settle", "webhook"}
 OPERATIONS_OF_EVENTS = {"deliver", "run_at"}

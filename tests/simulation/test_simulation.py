@@ -29,6 +29,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
         *cases.KEYS_OF_THE_PROCESS,
         *cases.KEYS_OF_ACCESS,
         *cases.DERIVED_KEYS,
+        *cases.KEYS_OF_LOADING,
         *cases.KEYS_OF_EVENTS,
     ]
     assert sorted(listed) == sorted(FILE_KEYS), (

@@ -18,7 +18,7 @@ def steps_of(instance: Instance, job: str) -> list[str]:
     if row and row.keys:
         names: list[str] = json.loads(row.keys).get("steps", [])
         return names
-    return [it for path in folder.files_of(instance, job) for it in folder.step_names(path) or ()]
+    return [name for name in folder.names_near(instance, job) if folder.head_name(name) == job]
 
 
 def no_file_notice(instance: Instance, job: str) -> str | None:

@@ -45,5 +45,5 @@ def _alone(instance: Instance, database: Database, name: str, settings: Settings
     loader = Loader(filter(None, [definitions.get(database, name)]))
     if loader.related:  # such as a file that had steps, which may have to be removed
         return None
-    loader.apply(read_file(paths[0], settings, {}), time.time())
+    loader.apply(read_file(paths[0], settings, {}, folder.prefix_of(name)), time.time())
     return None if loader.related or loader.definitions.keys() != {name} else loader
