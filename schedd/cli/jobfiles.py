@@ -135,8 +135,11 @@ def _anchor_paths(table: dict[str, Any]) -> None:
 
     python = str(table.get("python") or "")
     is_local = "/" in python or os.path.isdir(python)
-    for key in ("workdir", "env_file", "secrets", "watch", *(["python"] if is_local else [])):
+    for key in ("workdir", "env_file", "secrets", *(["python"] if is_local else [])):
         table[key] = anchored(table.get(key))
+    if isinstance(watch := table.get("watch"), str | list):  # where a final slash has a meaning
+        patterns = [watch] if isinstance(watch, str) else watch
+        table["watch"] = anchored([f"{it}*" if str(it).endswith("/") else it for it in patterns])
     table["systemd_env_file"] = anchored(table.get("systemd_env_file"), mark="-")
 
 

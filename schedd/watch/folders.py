@@ -1,7 +1,6 @@
 """Finding the paths that match some patterns: by listing their folders, and through inotify."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -36,7 +35,6 @@ class _Folder:
         return any(_matches(name, part) for part in self.file_parts)
 
     def rests_in(self, name: str, *, is_folder: bool) -> set[Rest]:
-        """A link is followed only where a pattern names it."""
         return {
             rest if rest[0] == ANY_DEPTH else rest[1:]
             for rest in self.ways_on
@@ -80,14 +78,16 @@ class Folders:
                     problem = f"cannot list {folder.path}: {error.strerror}"
                 continue
             for name in names:
-                if name in folder.file_parts and name in folders:
+                if name in folders and name in folder.file_parts and not has_wildcard(name):
                     path = folder.path + name
                     problem = f'{path} is a folder. For its files, write "{path}/*"'
                 yield folder.path + name if folder.wants(name) else None
             named = {rest[0] for rest in folder.ways_on if not has_wildcard(rest[0])}
             for name in sorted(named | folders, reverse=True):
-                if rests := folder.rests_in(name, is_folder=name in folders):
-                    is_named = folder.is_named and name in named
+                rests = folder.rests_in(name, is_folder=name in folders)
+                is_named = folder.is_named and name in named
+                # Past a wildcard, a link may be anyone's.
+                if rests and (is_named or not os.path.islink(folder.path + name)):
                     ahead.append(_Folder(f"{folder.path}{name}/", rests, is_named))
                 yield None
         for watch in self._watched.keys() - watched.keys():
@@ -125,12 +125,3 @@ def _list(folder: _Folder) -> tuple[list[str], set[str]]:
     with os.scandir(f"{folder.path}.") as entries:
         found = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
     return sorted(found), {name for name, is_folder in found.items() if is_folder}
-
-
-def regular_file(path: str) -> os.stat_result | None:
-    """None if there is none. A link does not count: it could lead the job to any other file."""
-    try:
-        status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None

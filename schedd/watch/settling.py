@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from schedd.system.files import is_being_written
-from schedd.watch.folders import regular_file
 
 _AWAY_SECONDS = 30 * 86400  # for which the files of a folder that is not there are remembered
 
@@ -35,8 +35,26 @@ class Mark(NamedTuple):
 
 
 def _version(path: str) -> Version | None:
-    it = regular_file(path)
-    return it and Version(it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+    """None unless it is a regular file. A link could lead the job to any other file."""
+    try:
+        return _version_of(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _version_of(it: os.stat_result) -> Version | None:
+    is_file = stat.S_ISREG(it.st_mode)
+    return Version(it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) if is_file else None
+
+
+def _is_finished(path: str, version: Version) -> bool:
+    """It opens only that very file: the name may by now be a link to a device."""
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        is_same = _version_of(os.fstat(descriptor)) == version
+        return is_same and not is_being_written(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 class Files:
@@ -80,7 +98,7 @@ class Files:
                 mark = Mark(version, os.fstat(folder).st_ino)
             finally:
                 os.close(folder)
-            if _version(path) != version or is_being_written(path):
+            if not _is_finished(path, version):
                 self.look_at(path)
             else:
                 self.marks[path] = mark

@@ -25,11 +25,13 @@ def job_with(path="/etc/jobs.d/a.toml", **keys):
         ("in/**/**/*.csv", ["in/a.csv", "in/x/d.csv", "in/x/y/e.csv"]),
         ("in/x/**", ["in/x/d.csv", "in/x/y", "in/x/y/e.csv"]),
         ("in/[ab].???", ["in/a.csv", "in/b.txt"]),
+        ("*/link/*.csv", []),
+        ("*/x/*.csv", ["in/x/d.csv"]),
         ("none/*", []),
     ],
 )
 def test_a_pattern_matches_as_in_a_shell_and_its_wildcards_follow_no_link(scratch, pattern, found):
-    top = scratch / "jobs[1]"
+    top = scratch / ("jobs" if "link" in pattern else "jobs[1]")
     for name in ("a.csv", "b.txt", ".c.csv", "x/d.csv", "x/y/e.csv", ".git/f.csv"):
         (top / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (top / "in" / name).touch()

@@ -77,13 +77,14 @@ def test_any_name_is_only_data_and_no_file_counts_twice_across_crashes(home, inb
 
 
 def test_no_file_is_lost_in_an_overflow_and_an_open_one_waits(home, inbox):
-    wait = watch(home, f"{inbox}/*.csv")
+    wait = watch(home, f"{inbox}/*.csv", **({} if os.geteuid() else {"user": "nobody"}))
     (inbox / "first.csv").touch()
     home.start()
     wait(1)
     os.kill(watcher := watcher_of(home), signal.SIGSTOP)
     with (inbox / "half.csv").open("wb", buffering=0) as half:
         half.write(b"1,")
+        os.fchmod(half.fileno(), 0o644)
         for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
             (inbox / f"noise{number % 2}").touch()
         (inbox / "unheard.csv").touch()
@@ -109,6 +110,16 @@ def test_a_user_learns_no_name_that_it_could_not_list(home, inbox):
     (inbox / "open/hidden").touch()
     (inbox / "closed").chmod(0o755)
     assert names(wait(2)) == ["in closed", "in open"]
+
+
+def test_each_file_has_a_flow_of_its_own(home, inbox):
+    steps = {"read": {"command": "cat > $SCHEDD_RESULT"}, "load": {"command": "true"}}
+    home.write_job("etl", watch=f"{inbox}/", watch_settle="50ms", steps=steps)
+    home.start()
+    for name in "ab":
+        (inbox / name).touch()
+    home.wait_for("etl:load", "succeeded", count=2)
+    assert names(json.loads(run.result) for run in home.runs("etl:read")) == ["a", "b"]
 
 
 def test_a_dead_mount_holds_up_only_its_own_watch(home, inbox, scratch):
