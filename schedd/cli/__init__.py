@@ -25,6 +25,7 @@ SECTIONS = {
         ("logs", "logs", "A job's output."),
         ("why", "why", "Why a job ran at some time, or did not."),
         ("next", "upcoming", "A schedule in words, and its next times."),
+        ("plan", "plan", "What the coming days will bring: peaks, skips and waits."),
     ],
     "Write jobs": [
         ("add", "jobfiles", "Write a job file."),

@@ -9,7 +9,7 @@ import click
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
 from schedd.config import folder, patterns
-from schedd.config.advice import job_warnings, pile_up, settings_warnings
+from schedd.config.advice import PILE, job_warnings, settings_warnings
 from schedd.config.job import Job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
@@ -151,10 +151,18 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
         )
     if on_host and not paths:
         survey.findings += [Finding("warning", *each) for each in interrupted(instance)]
-    if crowd := pile_up(survey.jobs, now):
+    if crowd := _pile_up(survey, now):
         root = folder.root_of(survey.jobs[0].path, survey.jobs[0].name)
         survey.findings.append(Finding("warning", root, crowd))
     return survey
+
+
+def _pile_up(survey: Survey, now: float) -> str | None:
+    if len(survey.jobs) < PILE:
+        return None
+    from schedd.control.forecast.outlook import pile_up
+
+    return pile_up(survey.jobs, survey.settings, now)
 
 
 def _settings_findings(instance: Instance, path: str, settings: Settings) -> list[Finding]:

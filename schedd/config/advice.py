@@ -2,16 +2,13 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from schedd.config.job import Job
 from schedd.config.job_kinds import reserved_variables
-from schedd.config.pileups import Group, can_pile_up, pile_ups
 from schedd.config.settings import Settings
-from schedd.text import iso
 
-PILE = 5  # jobs at one instant
+PILE = 5  # so many jobs that start in one second are worth a warning
 
 
 def job_warnings(job: Job, now: float) -> list[str]:
@@ -46,24 +43,6 @@ def settings_warnings(settings: Settings, is_missing: Callable[[str], bool]) -> 
             if not find_spec(module)
         ),
     ]
-
-
-def pile_up(jobs: Iterable[Job], now: float) -> str | None:
-    """A warning about the most crowded of the instants that are coming."""
-    names = defaultdict(list)
-    for job in jobs:
-        if can_pile_up(job) and job.timetable:
-            names[job.timetable].append(job.name)
-    slots = ((timetable, timetable.next_after(now)) for timetable in names)
-    groups = [Group(names[timetable], slot, timetable) for timetable, slot in slots if slot]
-    slot, crowd = next(iter(pile_ups(groups)), (0, []))
-    if len(crowd) < PILE:
-        return None
-    listed = ", ".join(crowd[:PILE]) + (" and more" if len(crowd) > PILE else "")
-    return (
-        f"{len(crowd):,} jobs pile up at {iso(slot)}: {listed}. "
-        "To ease the load, give them jitter or spread, or H as the minute"
-    )
 
 
 def _surprises(job: Job) -> Iterator[str]:

@@ -1,11 +1,17 @@
 """Telling an engine what has become of its runs since the daemon last wrote."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from schedd.engine.api import Engine
 from schedd.instance import Instance
-from schedd.runner.journal import read_journal
+from schedd.runner.journal import read_journal, socket_path
 from schedd.system.processes import is_alive
+
+
+def is_listening(runner: str) -> bool:
+    """Connecting to a runner would pass for a daemon, so this only looks for its socket."""
+    return socket_path("", runner).encode() in Path("/proc/net/unix").read_bytes()
 
 
 def follow_journals(instance: Instance, engine: Engine, is_there: Callable[[str], bool]) -> None:

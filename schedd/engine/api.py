@@ -372,6 +372,16 @@ class Engine:
         for allocation in dict.fromkeys(self._state.allocations.values()):
             launches.disarm(self._state, allocation)
 
+    # For a forecast
+
+    def decide_when_due(self) -> None:
+        """Arm no slot ahead of its time. That changes no result, only how prompt a start is."""
+        self._state.arms_ahead = False
+
+    def waiting_lines(self) -> list[tuple[str, ...]]:
+        """Each resource that is waited for, followed by the jobs in the order of their turns."""
+        return sorted((*resource, *line) for resource, line in self._state.waiters.items() if line)
+
     # For a coordinator: what it needs to know
 
     def allocations(self) -> Collection[Allocation]:

@@ -13,7 +13,7 @@ _LONGEST_LEAD = 5.0
 
 def arming_time(engine: EngineState) -> float:
     due = engine.arming.first()
-    if due == float("inf"):
+    if due == float("inf") or not engine.arms_ahead:
         return due
     return due - min(_LONGEST_LEAD, _LEAD + _LEAD_A_JOB * engine.arming.crowd(due))
 

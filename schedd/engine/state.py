@@ -63,6 +63,7 @@ class EngineState:
     monotonic: float
     awake_since: float  # slots due earlier fell in downtime
     runner: str = ""  # the one that takes new work
+    arms_ahead: bool = True  # or else each slot is decided when it is due
 
     jobs: dict[str, ScheduledJob] = field(default_factory=dict)
     dormant: dict[str, JobState] = field(default_factory=dict)  # of jobs that are not in force

@@ -133,7 +133,7 @@ def warnings(
         for at, _ in changes_in_year_from(
             zone, max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY
         ):
-            if at >= now and (warning := _shifted(rule, segment_at(zone, at))):
+            if at >= now and (warning := shifted(rule, segment_at(zone, at))):
                 yield warning
 
 
@@ -157,7 +157,7 @@ def _uneven_step(field: Field) -> str | None:
     )
 
 
-def _shifted(rule: Rule, segment: Segment) -> str | None:
+def shifted(rule: Rule, segment: Segment) -> str | None:
     """What the change of clocks that begins this segment does to the rule."""
     if segment.repeated and (bits := rule.covered(segment)):
         passes = "in the first pass only" if rule.fixed else "in both passes"

@@ -1,12 +1,13 @@
 """Narrow reads of many rows, for charts and metrics."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from schedd.store.database import Database
 from schedd.store.reader import CONDITIONS
 from schedd.store.schema import HISTORY
+
+_USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots between the runs
 
 
 def spans(database: Database, job: str, since: float, limit: int) -> tuple[list[Any], float]:
@@ -25,39 +26,29 @@ def spans(database: Database, job: str, since: float, limit: int) -> tuple[list[
     return rows, max(left_out or 0.0, since)
 
 
-def last_duration(database: Database, job: str) -> float:
-    seconds = database.value(
-        "SELECT finished - started FROM job_states JOIN runs ON id = last_success WHERE name = ?",
+def usual_duration(database: Database, job: str) -> float | None:
+    """The median of the job's latest successes or, with none, of its latest attempts."""
+    rows = database.rows(
+        "SELECT state = 'succeeded', max(0, finished - started) FROM ("
+        f" SELECT state, started, finished FROM runs WHERE job = ? AND {HISTORY}"
+        "  ORDER BY id DESC LIMIT ?"
+        ") WHERE started NOTNULL AND finished NOTNULL AND state NOT IN ('skipped', 'lost')",
+        *(job, _RUNS_LOOKED_AT),
+    )
+    lengths = [length for succeeded, length in rows if succeeded] or [length for _, length in rows]
+    lengths = sorted(lengths[:_USUAL_OF])
+    return lengths[len(lengths) // 2] if lengths else None
+
+
+def usual_items(database: Database, job: str) -> int | None:
+    """How many items a job with `for_each` had in its latest flow."""
+    count: int | None = database.value(
+        "SELECT items FROM steps WHERE job = ?1"
+        f" AND flow = (SELECT flow FROM runs WHERE job = ?1 AND {HISTORY} AND +state = 'succeeded'"
+        "  ORDER BY id DESC LIMIT 1)",
         job,
     )
-    return max(seconds or 0.0, 0.0)
-
-
-def pool_members(database: Database) -> list[tuple[str, str]]:
-    """Each job that takes a turn in a `spread` pool, with the pool."""
-    return database.rows(
-        "SELECT name, json_extract(keys, '$.spread') AS pool FROM definitions"
-        " WHERE instr(keys, '\"spread\"') AND pool IS NOT NULL AND conflict IS NULL"
-        " AND json_extract(keys, '$.enabled') IS NOT 0"
-    )
-
-
-def alike(database: Database, since: float, until: float) -> list[tuple[list[str], int, str]]:
-    """Unpaused jobs that are due by then, in groups with the same times, the largest first.
-
-    Each has the names, the next slot, and the keys of one of them.
-    """
-    keys = "schedule", "timezone", "excepting", "start_at", "end_at", "jitter", "spread", "enabled"
-    paths = ", ".join(f"'$.{key}'" for key in keys)
-    rows = database.rows(
-        "SELECT json_group_array(name), next_slot, keys"
-        " FROM definitions CROSS JOIN job_states USING (name)"
-        " WHERE next_slot BETWEEN ? AND ? AND paused_at IS NULL AND keys NOTNULL"
-        f" GROUP BY next_slot, json_extract(keys, {paths})"
-        " ORDER BY count(*) DESC",
-        *(since, until),
-    )
-    return [(json.loads(names), slot, keys) for names, slot, keys in rows]
+    return count
 
 
 def figures(database: Database, *counts: Mapping[str, int]) -> list[Any]:

@@ -1,7 +1,9 @@
 """Job files as last read: for a quick restart, for last good versions, and for `why`."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 from operator import attrgetter
+from typing import Any
 
 from schedd.model import Definition
 from schedd.store.database import Database, columns, placeholders
@@ -13,6 +15,38 @@ _row = attrgetter(*DEFINITION.split(", "))
 def every(database: Database) -> Iterator[Definition]:
     for row in database.connection.execute(f"SELECT {DEFINITION} FROM definitions"):
         yield Definition(*row)
+
+
+def among(
+    database: Database, names: Collection[str] | None, *, as_stored: bool
+) -> Iterator[Definition]:
+    """These, or all. `as_stored` passes over whatever a report has assumed in their place."""
+    query = f"SELECT {DEFINITION} FROM {'main.' if as_stored else ''}definitions"
+    for row in rows_named(database, query, names):
+        yield Definition(*row)
+
+
+def rows_named(database: Database, query: str, names: Collection[str] | None) -> list[Any]:
+    if names is None:
+        return database.rows(query)
+    listed = json.dumps(list(names))
+    return database.rows(f"{query} WHERE name IN (SELECT value FROM json_each(?))", listed)
+
+
+def linked(database: Database) -> set[str]:
+    """The jobs that have a lock, a pool or a place in a flow; and perhaps a few more."""
+    keys = "lock", "spread", "depends_on", "steps", "step_of"
+    condition = " OR ".join(f"instr(keys, '\"{key}\"')" for key in keys)
+    rows = database.rows(
+        f"SELECT name, json_extract(keys, '$.depends_on') FROM definitions WHERE {condition}"
+    )
+    return {each for name, parents in rows for each in (name, *json.loads(parents or "[]"))}
+
+
+def summary(database: Database) -> tuple[int, float, float]:
+    """How many there are, and sums that change with any edit and with any pause or its end."""
+    [(count, since)] = database.rows("SELECT count(*), total(since) FROM definitions")
+    return count, since, database.value("SELECT total(paused_at) FROM job_states")
 
 
 def get(database: Database, name: str) -> Definition | None:

@@ -44,6 +44,7 @@ SECTIONS = {
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
+    "month": "forecast",
     "cluster": "cluster",
     "fleet": "cluster",
     "web": "web",

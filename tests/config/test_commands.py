@@ -9,6 +9,8 @@ import pytest
 
 from schedd.config import advice
 from schedd.config.job import Job
+from schedd.config.settings import Settings
+from schedd.control.forecast.outlook import pile_up
 
 ROOT = Path(__file__).parents[2]
 FROM_2030 = ("--after", "2030-01-01 00:00", "--timezone", "UTC")
@@ -97,8 +99,8 @@ def test_a_pile_up_counts_frequent_jobs_too():
         return [Job(f"{schedule}{n}", "", values) for n in range(count)]
 
     crowd = jobs(3, "0 3 * * *") + jobs(2, "* * * * *")
-    assert advice.pile_up(crowd, 0).startswith("5 jobs pile up at")
-    assert advice.pile_up(crowd[1:] + jobs(9, "0 3 * * *", jitter=60), 0) is None
+    assert pile_up(crowd, Settings({}), 0).startswith("5 jobs pile up at")
+    assert pile_up(crowd[1:] + jobs(9, "0 3 * * *", jitter=60), Settings({}), 0) is None
 
 
 def test_next_of_a_schedule_or_a_job(home):

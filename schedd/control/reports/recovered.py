@@ -5,18 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import astuple
-from pathlib import Path
 
 from schedd.config.job import Job
 from schedd.config.loader import Loader
 from schedd.config.settings import Settings
-from schedd.control.journals import follow_journals
+from schedd.control.journals import follow_journals, is_listening
 from schedd.control.reports.unstored import Unstored
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL
 from schedd.model import Flow, Item, JobState, RunRecord, Step
-from schedd.runner.journal import socket_path
 from schedd.store import definitions, flow_lookup, lookup, reader
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
@@ -58,9 +56,7 @@ def recover(
         store.commit()
 
         engine = Engine(store, Settings(database.fact("settings", {})), jobs.values(), now, 0.0)
-        # Connecting to a runner would pass for a daemon, so we only look for its socket.
-        sockets = Path("/proc/net/unix").read_bytes()
-        follow_journals(instance, engine, lambda it: socket_path("", it).encode() in sockets)
+        follow_journals(instance, engine, is_listening)
         engine.check_health(len(names))
         _carry_flows_on(database, engine, store, names, first_new)
         runs = list(filter(None, (store.get(run.id) for run in active)))

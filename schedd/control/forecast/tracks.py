@@ -1,0 +1,206 @@
+"""A forecast: for each group of jobs, what it does in each hour."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from schedd.config.delays import pool_shares
+from schedd.config.job import Job
+from schedd.control.forecast import groups
+from schedd.control.forecast.arrivals import Arrivals
+from schedd.control.forecast.repeats import NOTHING, Follower, Memory, Stretch, cut
+from schedd.control.forecast.scene import Scene
+from schedd.control.forecast.simulator import Event, Simulator
+from schedd.schedule.listing import HOUR
+from schedd.store.database import Database
+from schedd.store.excerpt import Excerpt
+
+_A_DELAY = 0.15  # the effort of working out one slot's jitter, where a run's is 1
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How many runs may go through the engine. One takes about a third of a millisecond."""
+
+    in_all: float
+    for_a_group: float
+    for_a_job: float = 0  # a large group may use this much for each of its jobs
+
+
+@dataclass
+class Track:
+    twins: Sequence[Sequence[str]]  # groups that all do this, job for job
+    hours: list[Stretch]  # for each hour of the forecast. The first may have begun already
+
+
+@dataclass
+class Forecast:
+    scene: Scene
+    until: float
+    tracks: list[Track] = field(default_factory=list)
+    # The jobs that took too much effort, each with the time from which it is only estimated.
+    estimated: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def hours(self) -> range:
+        """When each begins."""
+        return range(int(self.scene.now // HOUR) * HOUR, math.ceil(self.until), HOUR)
+
+    def events(self) -> Iterator[tuple[float, str, Event]]:
+        """Every event with its time and its job. Those of one job are in order."""
+        for track in self.tracks:
+            for start, stretch in zip(self.hours, track.hours, strict=True):
+                for time, event in stretch.events(start):
+                    yield from ((time, names[event.job], event) for names in track.twins)
+
+
+def follow(
+    scene: Scene,
+    until: float,
+    chosen: Sequence[list[str]],
+    effort: Effort,
+    *,
+    is_rough: bool = False,
+    takes_shortcuts: bool = True,
+) -> Forecast:
+    """Follow these groups, each as if the others did not exist."""
+    forecast = Forecast(scene, until)
+    sets = groups.twins(scene, chosen, is_rough=is_rough)
+    memories: dict[Hashable, Memory] = defaultdict(Memory)
+    left, fair_share = effort.in_all, effort.in_all / (2 * len(sets) or 1)
+    with closing(Database.in_memory()) as database:
+        for number, twins in enumerate(sets, 1):
+            names = twins[0]
+            wanted = max(effort.for_a_group, effort.for_a_job * len(names))
+            allowed = min(wanted, max(fair_share, left - fair_share * (len(sets) - number)))
+            memory = memories[groups.behaviour(scene, names)] if takes_shortcuts else None
+            hours, used, stopped_at = _follow(forecast, scene, names, memory, database, allowed)
+            forecast.tracks.append(Track(twins, hours))
+            left -= used
+            if stopped_at is not None:
+                forecast.estimated |= dict.fromkeys(chain(*twins), stopped_at)
+                _estimate(forecast, twins, stopped_at, memories, database)
+    return forecast
+
+
+def _follow(
+    forecast: Forecast,
+    scene: Scene,
+    names: Sequence[str],
+    memory: Memory | None,
+    database: Database,
+    allowed: float,
+) -> tuple[list[Stretch], float, float | None]:
+    """The group's hours, the effort that they took, and the time at which that ran out."""
+    jobs = [scene.jobs[name] for name in names if name in scene.jobs]
+    pooled = (job for job in jobs if job.enabled and job.name not in scene.conflicts)
+    pools = pool_shares((job.name, job.spread) for job in pooled if job.spread)
+    arrivals = {
+        job.name: Arrivals(job, pools.get(job.spread or "", {}).get(job.name, 0.0)) for job in jobs
+    }
+    if not _repeats_itself(jobs):
+        memory = None
+    follower = Follower(
+        lambda: Simulator(scene, names, arrivals, database),
+        memory,
+        is_idle=_is_idle(scene, names, arrivals),
+    )
+    starts = range(int(scene.now // HOUR) * HOUR, math.ceil(forecast.until), HOUR)
+    # A group with no slots still needs a pattern for each hour.
+    sources = [it for it in arrivals.values() if memory] or [Arrivals(Job("", "", {}), 0)]
+    patterns = zip(*(source.by_hour(starts[0] // HOUR) for source in sources), strict=True)
+    delayed = [place for place, source in enumerate(sources) if source.is_delayed]
+    hours, spent = [NOTHING] * (len(forecast.hours) - len(starts)), 0.0
+    follower.most_effort = allowed
+    for hour, pattern in zip(starts, patterns, strict=False):
+        if scene.now <= hour <= forecast.until - HOUR:
+            hours.append(follower.follow(hour, HOUR, pattern))
+        else:
+            first, end = max(0, scene.now - hour), min(HOUR, forecast.until - hour)
+            part = follower.follow(hour + first, end - first, cut(pattern, first, end))
+            hours.append(Stretch(part.before, part.after, (), [(first, part)]))
+        if delayed:
+            spent += _A_DELAY * sum(len(pattern[place]) for place in delayed)
+            follower.most_effort = allowed - spent
+            if spent > allowed + 1 and hour + HOUR < forecast.until:
+                follower.stopped_at = follower.stopped_at or hour + HOUR
+        if follower.stopped_at is not None:
+            _end_open_runs(hours, follower.stopped_at - hour)
+            break
+    database.connection.rollback()
+    hours += [NOTHING] * (len(forecast.hours) - len(hours))
+    return hours, spent + follower.effort, follower.stopped_at
+
+
+def _repeats_itself(jobs: Sequence[Job]) -> bool:
+    """Whether an idle group has forgotten its past. A join of different flows has not."""
+    by_name = {job.name: job for job in jobs}
+
+    def source(name: str) -> str:
+        """The job whose flows this one runs in, given that its parents all have the same."""
+        seen = set()
+        while (job := by_name.get(name)) and not job.schedule and name not in seen:
+            seen.add(name)
+            name = job.step_of or next(iter(job.depends_on), name)
+        return name
+
+    has_two_sources = any(job.schedule and job.depends_on for job in jobs)
+    joins = [job.depends_on for job in jobs if len(job.depends_on) > 1]
+    return not any(has_two_sources or len(set(map(source, parents))) > 1 for parents in joins)
+
+
+def _is_idle(scene: Scene, names: Sequence[str], arrivals: dict[str, Arrivals]) -> bool:
+    """Whether the group is known to be idle and in step, with no need to ask an engine."""
+    for name in names:
+        job, state = scene.jobs.get(name), scene.present.states.get(name)
+        if job is None or name in scene.present.rows:
+            return False
+        slot = arrivals[name].first_from(scene.now)
+        if state is None:  # a new job has no slots from before its time
+            if slot is not None and slot <= scene.now:
+                return False
+        elif job != scene.stored.get(name) or state.next_slot != slot or state.fixed_after:
+            return False
+    return len({name in scene.stored for name in names}) == 1  # or the turns in a pool change
+
+
+def _end_open_runs(hours: list[Stretch], time: float) -> None:
+    going: dict[int, int] = defaultdict(int)
+    for stretch, times in Counter(hours).items():
+        for _, event in stretch.events():
+            going[event.job] += times * event.change
+    ends = [Event(0, "end", job) for job, count in going.items() for _ in range(count)]
+    hours[-1] = Stretch(None, None, (), [(0, hours[-1]), (time, Stretch(None, None, ends))])
+
+
+def _estimate(
+    forecast: Forecast,
+    twins: Sequence[Sequence[str]],
+    since: float,
+    memories: dict[Hashable, Memory],
+    database: Database,
+) -> None:
+    """Go on with each scheduled job alone, with nothing but its slots and its duration."""
+    scene, jobs = forecast.scene, {}
+    for name in chain(*twins):
+        job, state = scene.jobs.get(name), scene.present.states.get(name)
+        if job and job.schedule and not (state and state.paused_at is not None):
+            kept = {*groups.TIMING, "enabled", "concurrency", "timeout", "shared"}
+            values = {key: job.values[key] for key in kept - {"jitter", "spread"} & set(job.values)}
+            jobs[name] = Job(name, job.path, values)
+    # A new job's first slot is one after its time.
+    alone = replace(
+        scene,
+        now=max(scene.now, since - 2**-10),
+        jobs=jobs,
+        stored={},
+        present=Excerpt(),
+        recover=None,
+    )
+    for each in groups.twins(alone, [[name] for name in jobs], is_rough=False):
+        memory = memories[groups.behaviour(alone, each[0])]
+        hours, _, _ = _follow(forecast, alone, each[0], memory, database, HOUR)
+        forecast.tracks.append(Track(each, hours))
