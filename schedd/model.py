@@ -119,6 +119,7 @@ class RunRecord:
     as_of: int | None = None  # the slot that it works on, if it is not the job's own run for it
     wait_until: float = 0.0  # when `wait_up_to` ends, once `only_if` has been unmet
     options: str | None = None  # `Options.text`
+    asked_by: str | None = None  # who triggered, enqueued or backfilled it
 
     @property
     def own(self) -> Options:

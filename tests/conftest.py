@@ -1,3 +1,4 @@
+import os
 import signal
 
 import hypothesis
@@ -11,6 +12,7 @@ pytest_plugins = ["tests.diagnosis", "tests.selection"]
 def pytest_configure():
     # The same examples every time, and no time limit that a busy machine could miss.
     hypothesis.settings.load_profile("ci")
+    os.environ.pop("SUDO_USER", None)  # or `sudo make test` would sign every pause
     # A suite that is started in the background inherits these as ignored, and would pass that on.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGQUIT, signal.SIGHUP):

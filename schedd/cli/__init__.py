@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from schedd import __version__
+from schedd.control import origin
 from schedd.errors import ScheddError
 from schedd.text import printable, suggestion
 
@@ -26,6 +27,7 @@ SECTIONS = {
         ("why", "why", "Why a job ran at some time, or did not."),
         ("next", "upcoming", "A schedule in words, and its next times."),
         ("plan", "plan", "What the coming days will bring: peaks, skips and waits."),
+        ("audit", "audit", "Who paused, triggered or cancelled what."),
     ],
     "Write jobs": [
         ("add", "jobfiles", "Write a job file."),
@@ -161,4 +163,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    origin.as_command()
     schedd(prog_name="schedd")

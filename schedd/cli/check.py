@@ -173,6 +173,9 @@ def _settings_findings(instance: Instance, path: str, settings: Settings) -> lis
             )
         except ScheddError as error:
             warnings = [str(error)]
+        preflight = Preflight(preparer, daemon_uid(instance))
+        for key in ("read_groups", "admin_groups"):
+            warnings += preflight.unknown_names(key, [f"@{it}" for it in getattr(settings, key)])
     return [Finding("warning", path, text) for text in warnings]
 
 

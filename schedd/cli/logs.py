@@ -1,6 +1,7 @@
 """schedd logs"""
 
 import json
+import os
 import re
 import sys
 import time
@@ -20,6 +21,7 @@ from schedd.cli.common import (
 from schedd.cli.labels import Labels
 from schedd.cli.tables import warn
 from schedd.control import reports
+from schedd.control.reports.log_files import log_of
 from schedd.control.reports.step_logs import no_file_notice, read_steps, steps_of
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -82,6 +84,7 @@ def logs_command(
     if follow and count is None and run is None and since is None:
         count = _LINES_BEFORE_FOLLOWING
     path = reports.log_path(instance, job)
+    log = log_of(instance, job)
     with suppress(ScheddError):  # a log can be read without the state
         if notice := no_file_notice(instance, job):
             warn(notice)
@@ -98,9 +101,9 @@ def logs_command(
             for name, line in lines
         )
     elif as_json:
-        pieces = map(_as_json, read_log(path, run=run, only=only, last=count, follow=goes_on))
+        pieces = map(_as_json, read_log(log, run=run, only=only, last=count, follow=goes_on))
     else:
-        pieces = map(_as_text, read_blocks(path, run=run, only=only, last=count, follow=goes_on))
+        pieces = map(_as_text, read_blocks(log, run=run, only=only, last=count, follow=goes_on))
     if follow:
         with suppress(KeyboardInterrupt):
             sys.stdout.writelines(pieces)
@@ -144,7 +147,7 @@ def _steps_of(instance: Instance, job: str) -> list[str]:
     try:
         return steps_of(instance, job)
     except ScheddError:  # a log can be read without the state, if it is there
-        if instance.job_log(job).exists():
+        if os.path.exists(instance.job_log(job)):
             return []
         raise
 

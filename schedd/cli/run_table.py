@@ -51,6 +51,8 @@ def remark(run: Mapping[str, Any]) -> str:
         parts.append(label)
     if run["slot"] and run["trigger"] in ("backfill", "manual"):
         parts.append(f"slot {clock(run['slot'])}")
+    if run["by"] and run["trigger"] != "enqueue":
+        parts.append(f"by {run['by']}")
     if run["item"] is not None:
         parts.append(f"item {run['item']}")
     if run["activity"]:

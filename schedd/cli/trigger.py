@@ -93,11 +93,12 @@ class _Watch:
         return see_out_flow(self._session, self.id, is_quiet=is_quiet, watch=self._steps)
 
     def streaming(self) -> queue.Report:
+        from schedd.control.reports.log_files import log_of
         from schedd.runner.logread import read_log
 
         # The run is asked for at the first look, once the log is open at its end.
         self._explain_at = time.monotonic() + _QUIET_SECONDS
-        log = self._session.instance.job_log(self._job)
+        log = log_of(self._session.instance, self._job)
         last_word = ""
         for line in read_log(log, last=0, follow=self._is_unfinished):
             if line.run != self.id:

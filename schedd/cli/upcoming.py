@@ -22,6 +22,7 @@ from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name
 from schedd.instance import Instance
 from schedd.schedule import ForeignSyntax, Schedule, ScheduleError, parse, parse_time
+from schedd.system.files import can_read
 
 
 @click.command("next")
@@ -87,6 +88,8 @@ def next_command(
 
 def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
     """The job that has the schedule, and the job or step that was named."""
+    if _is_served(instance, target) and (served := _served_jobs(instance, target)):
+        return served.get(served[target].step_of or "", served[target]), served[target]
     if files_defining(instance, target):
         named, jobs = load_named(instance, target, load_settings(instance))
         return jobs[0], named
@@ -95,6 +98,25 @@ def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
         job = load_jobs(target, load_settings(instance), check_trust=False, prefix=prefix)[0]
         return job, job
     return None
+
+
+def _is_served(instance: Instance, target: str | None = None) -> bool:
+    """Whether the jobs have to come from the daemon. A schedule or a file needs none."""
+    if can_read(instance.database):
+        return False
+    if target is None:
+        return True
+    with suppress(ScheduleError):
+        parse([target], host_zone())
+        return False
+    is_file = target.lower().endswith(".toml") and os.path.lexists(target)
+    return not (is_file or target[:1] in "@*" or " " in target or "=" in target)
+
+
+def _served_jobs(instance: Instance, name: str | None = None) -> dict[str, Job]:
+    from schedd.control.reports.schedules import schedules
+
+    return {it: Job(it, "", keys) for it, keys in schedules(instance, name).items()}
 
 
 def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
@@ -167,12 +189,17 @@ def _row(slot: int, zone: tzinfo) -> list[str]:
 def _show_all(
     instance: Instance, count: int | None, start: float, zone: tzinfo, as_json: bool
 ) -> None:
-    survey = Survey(instance, load_settings(instance))
-    survey.add_folder(str(instance.jobs))
-    survey.check_relations()
+    broken: set[str] = set()
+    if _is_served(instance):
+        jobs = list(_served_jobs(instance).values())
+    else:
+        survey = Survey(instance, load_settings(instance))
+        survey.add_folder(str(instance.jobs))
+        survey.check_relations()
+        jobs, broken = survey.jobs, {it.file for it in survey.findings if it.level == "error"}
     streams = [
         zip(itertools.islice(_slots(job.timetable, start), count or 1), itertools.repeat(job.name))
-        for job in survey.jobs
+        for job in jobs
         if job.enabled and job.timetable
     ]
     runs = list(itertools.islice(heapq.merge(*streams), count))
@@ -182,6 +209,6 @@ def _show_all(
         show(table((), ([*_row(slot, zone), name] for slot, name in runs)))
     else:
         click.echo(f"No job in {text.printable(str(instance.jobs))} has a run coming.")
-    if broken := {finding.file for finding in survey.findings if finding.level == "error"}:
+    if broken:
         left_out = text.plural(len(broken), "broken file")
         warn(f"{left_out} left out. Run: schedd {instance.options}check")

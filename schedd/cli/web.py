@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from schedd.cli.common import chosen_instance
+from schedd.control import origin
 from schedd.errors import ScheddError
 
 
@@ -58,4 +59,5 @@ def web_command(
         )
     from schedd.web.main import serve
 
+    origin.as_web()
     serve(chosen_instance(), host, port, token_file, allow_control, names)

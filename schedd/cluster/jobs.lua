@@ -70,6 +70,10 @@ function operations.pause(job, reason)
 end
 operations.resume = operations.pause
 
+function operations.audited(entry)
+  announce('audited', entry)
+end
+
 -- These two are for what 0.1.0 has left in an outbox. Returns whether the child is now to run.
 function operations.parent(child, parent, succeeded, parents)
   local key, is_complete = 'parents:' .. child, true

@@ -204,6 +204,12 @@ class Resume(NamedTuple):
     job: str
 
 
+class Audited(NamedTuple):
+    """An entry of the audit record, for the other hosts."""
+
+    entry: str  # JSON text
+
+
 class ParentEnded(NamedTuple):
     """Left by 0.1.0: count a parent's result. The result is whether the child is now to run."""
 
@@ -329,6 +335,7 @@ _WIRE_NAMES: dict[type, str] = {
     Replace: "replace",
     Pause: "pause",
     Resume: "resume",
+    Audited: "audited",
     ParentEnded: "parent",
     ForgetParents: "forget_parents",
     SaveFlow: "save_flow",

@@ -16,7 +16,7 @@ from schedd.engine.api import Engine
 from schedd.engine.events import Origin
 from schedd.lifecycle import SKIPPED, WAITING, State
 from schedd.model import RunRecord
-from schedd.store import lookup, sharing
+from schedd.store import audit, lookup, sharing
 from schedd.store.runs import RunStore
 
 _ALSO_FOR_SENDER = "lost", "abandoned", "disowned", "request"
@@ -58,6 +58,8 @@ class Mirror:
             elif kind == "cancel":  # word may come late, and is not about runs added since
                 self.cancelling[body["job"]] = float(body["at"]) + self._coordinator.skew
                 self._cancel_steps.pop(body["job"], None)
+            elif kind == "audited":
+                audit.add(self._store.database, audit.Entry(*body[: len(audit.Entry._fields)]))
             elif kind == "replace":
                 self._engine.stop_oldest(body["job"], "replaced by a later slot, on another host")
             else:

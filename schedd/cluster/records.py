@@ -41,7 +41,7 @@ def encode(
     more = run.reason_code, run.exception, run.last_line, tried, children, run.as_of, run.options
     waiting = (run.due, run.retried, run.losses, run.wait_until) if run.state in WAITING else ()
     head = name, host, run.job, run.trigger, priority
-    return _dumps([*head, *_facts(run), data, *more, *waiting])
+    return _dumps([*head, *_facts(run), data, *more, run.asked_by, *waiting])
 
 
 def children_told(row: Sequence[Any]) -> list[str] | None:
@@ -61,9 +61,9 @@ def decode(row: Sequence[Any]) -> Reported:
         has_attempt = run.attempt and state not in ("succeeded", *SKIPPED)
         return Reported(run, state, [latest_attempt(run, state)] if has_attempt else [])
     run.reason_code, run.exception, run.last_line, tried = row[_FIELDS_IN_0_1_0:_CHILDREN]
-    run.as_of, run.options = row[_CHILDREN + 1 : _CHILDREN + 3]
+    run.as_of, run.options, run.asked_by = row[_CHILDREN + 1 : _CHILDREN + 4]
     if state in WAITING:
-        run.due, run.retried, run.losses, run.wait_until = row[_CHILDREN + 3 : _CHILDREN + 7]
+        run.due, run.retried, run.losses, run.wait_until = row[_CHILDREN + 4 : _CHILDREN + 8]
     return Reported(run, state, tried and [AttemptRecord(0, *attempt) for attempt in tried])
 
 
@@ -76,7 +76,7 @@ def by_other_clock(run: RunRecord, lead: float) -> RunRecord:
 def take_row(run: RunRecord, row: RunRecord) -> None:
     """Let another host's account of a run replace this host's row for it."""
     run.id, run.state, run.key, run.owner = row.id, row.state, row.key, row.owner
-    run.flow = row.flow
+    run.flow, run.asked_by = row.flow, row.asked_by or run.asked_by
 
 
 def _code_in_0_1_0(state: str, reason: str | None) -> ReasonCode | None:

@@ -4,6 +4,7 @@ Of enqueued runs that succeeded, all hosts hear of only the last in each batch, 
 store every run. For the same reason they hear of a `for_each` step as one run.
 """
 
+import json
 import math
 from dataclasses import replace
 from typing import Literal
@@ -17,7 +18,7 @@ from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.lifecycle import FAILED, FINAL
 from schedd.model import RESULT_ELSEWHERE, Flow, RunRecord
-from schedd.store import lookup, sharing
+from schedd.store import audit, lookup, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
@@ -51,6 +52,13 @@ class Replication:
         """Whether the job is the cluster's. One that this host lacks may be."""
         job = self._engine.job(name)
         return self.coordinator.shares(job) if job else not name.startswith("@")
+
+    def share(self, entry: audit.Entry) -> None:
+        """Tell the other hosts of an action, unless it was only on jobs that are this host's."""
+        jobs = list(filter(self.is_shared, entry.jobs))
+        if entry.outcome != "refused" and (jobs or not entry.jobs):
+            told = entry._replace(host=self.coordinator.name, jobs=jobs)
+            self.coordinator.outgoing.append(messages.Audited(json.dumps(told)))
 
     def store_outgoing(self) -> None:
         """Put the messages that are not on their way yet in the outbox. Call before a commit."""

@@ -401,6 +401,12 @@ class Job(Record):
         "Other local users who may enqueue this job and wait for the runs that they added.",
         place="flow",
     )
+    operators: list[str] = _logs(
+        several(job_kinds.user_or_group),
+        [],
+        'Users, and groups as `"@name"`, who may read and steer this job without root.',
+        place="flow",
+    )
 
     # These are not keys.
     needs_daemon: bool = False  # a sandbox then leaves it the control socket

@@ -193,6 +193,23 @@ def account(value: object, folder: str) -> str:
     return typed
 
 
+@kind({"type": ["string", "integer"]})
+def group(value: object, folder: str) -> str:
+    """The "@" that `operators` needs is allowed here too."""
+    name: str = account.read(value.removeprefix("@") if isinstance(value, str) else value, folder)
+    if name[0] in "@%*":
+        raise ValueError("expected the name or the numeric id of one group")
+    return name
+
+
+@kind({"type": ["string", "integer"]})
+def user_or_group(value: object, folder: str) -> str:
+    name: str = account.read(value, folder)
+    if name[0] in "%*":
+        raise ValueError('expected a user, or "@" and a group')
+    return f"@{group.read(name, folder)}" if name[0] == "@" else name
+
+
 @kind({"type": ["string", "integer"], "pattern": "^(0o|0)?[0-7]{1,3}$"})
 def umask(value: object, folder: str) -> int:
     if isinstance(value, str) and re.fullmatch(r"(0o|0)?[0-7]{1,3}", value.strip()):

@@ -2,9 +2,12 @@
 
 import json
 import re
+from typing import TypeVar, cast
 
 from schedd.errors import ScheddError
 from schedd.text import plural, printable
+
+T = TypeVar("T")
 
 _MOST_PROBLEMS = 50
 _LONGEST_VALUE = 80
@@ -40,6 +43,15 @@ class ConfigError(ScheddError):
 def without_urls(text: str) -> str:
     """A URL often holds a password or token, even one typed under the wrong key."""
     return re.sub(r"://[^\s\"']+", "://***", text)
+
+
+def hide_urls(value: T) -> T:
+    """`without_urls`, for every text in a report."""
+    if isinstance(value, dict):
+        return cast(T, {key: hide_urls(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return cast(T, list(map(hide_urls, value)))
+    return cast(T, without_urls(value)) if isinstance(value, str) else value
 
 
 def shortened(text: str) -> str:

@@ -97,12 +97,17 @@ def current_docs(docs: Path) -> dict[Path, str]:
     blocks = _blocks()
     files = {docs / "job.schema.json": json.dumps(job_schema(), indent=2) + "\n"}
     for page in (docs / "job-files.md", docs / "settings.md", docs / "flows.md"):
-        files[page] = re.sub(
-            r"(?s)(<!-- generated: ([a-z ]+) -->).*?(<!-- end -->)",
-            lambda match: f"{match[1]}\n\n{blocks[match[2]]}\n\n{match[3]}",
-            page.read_text(encoding="utf-8"),
-        )
+        files[page] = with_blocks(page, blocks)
     return files
+
+
+def with_blocks(page: Path, blocks: dict[str, str]) -> str:
+    """The page's text, with each generated part filled in by its name."""
+    return re.sub(
+        r"(?s)(<!-- generated: ([a-z ]+) -->).*?(<!-- end -->)",
+        lambda match: f"{match[1]}\n\n{blocks[match[2]]}\n\n{match[3]}",
+        page.read_text(encoding="utf-8"),
+    )
 
 
 if __name__ == "__main__":

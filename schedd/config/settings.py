@@ -167,6 +167,15 @@ class Settings(Record):
     history_max_size: int = key(
         size("1MB"), "1GB", "How much the finished runs of all jobs may take, with their results."
     )
+    audit_max_age: float = key(duration("1s"), "365d", "How long the audit record keeps an action.")
+    read_groups: list[str] = key(
+        kinds.several(job_kinds.group),
+        [],
+        "Groups whose members may read every job's state, history and logs.",
+    )
+    admin_groups: list[str] = key(
+        kinds.several(job_kinds.group), [], "Groups whose members may also steer every job."
+    )
     defaults: dict[str, Any] = key(
         kinds.table_with(Job.KEYS, _defaults_problems), {}, "Job keys that hold for every job."
     )

@@ -19,15 +19,15 @@ class Access(Enum):
     An operator is kept to their own jobs, and an enqueuer to the runs that they added.
     """
 
-    OWNER = ()  # whatever defines a command, names a file or shows a secret
+    OWNER = frozenset[Role]()  # whatever defines a command, names a file or shows a secret
     # To change something
-    ADMIN = (Role.ADMIN,)
-    OPERATOR = (Role.ADMIN, Role.OPERATOR)
-    ENQUEUER = (Role.ADMIN, Role.OPERATOR, Role.ENQUEUER)
+    ADMIN = frozenset({Role.ADMIN})
+    OPERATOR = frozenset({Role.ADMIN, Role.OPERATOR})
+    ENQUEUER = frozenset({Role.ADMIN, Role.OPERATOR, Role.ENQUEUER})
     # To look
-    READER = (Role.ADMIN, Role.READER)
-    VIEWER = (Role.ADMIN, Role.READER, Role.OPERATOR)
-    WAITER = (Role.ADMIN, Role.READER, Role.OPERATOR, Role.ENQUEUER)
+    READER = frozenset({Role.ADMIN, Role.READER})
+    VIEWER = frozenset({Role.ADMIN, Role.READER, Role.OPERATOR})
+    WAITER = frozenset({Role.ADMIN, Role.READER, Role.OPERATOR, Role.ENQUEUER})
 
     def admits(self, role: Role) -> bool:
         return role is Role.OWNER or role in self.value

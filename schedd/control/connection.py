@@ -10,6 +10,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
+from schedd.control import origin
 from schedd.errors import DaemonDown, NoAnswer, PermissionDenied, from_code
 from schedd.instance import SYSTEM, Instance
 from schedd.system import sockets
@@ -39,6 +40,16 @@ def no_answer(instance: Instance) -> NoAnswer:
     )
 
 
+def no_entry(instance: Instance) -> PermissionDenied:
+    from schedd.system.identity import look_up
+
+    return PermissionDenied(
+        f"You ({look_up(os.geteuid(), ()).name}) may not use {instance.label}. Run this as the "
+        "daemon's user, with sudo if that is root, or ask for a place in read_groups, "
+        "admin_groups or a job's operators."
+    )
+
+
 class Connection:
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         self._instance = instance
@@ -49,10 +60,7 @@ class Connection:
         except (FileNotFoundError, ConnectionRefusedError):
             raise daemon_down(instance) from None
         except PermissionError:
-            raise PermissionDenied(
-                f"You (uid {os.geteuid()}) may not use {instance.label}. Run this as the "
-                "daemon's user, with sudo if that is root."
-            ) from None
+            raise no_entry(instance) from None
 
     def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
         """Request one of `actions.operations`."""
@@ -66,6 +74,8 @@ class Connection:
     async def ask(self, op: str, **arguments: object) -> Any:
         """`request`, for code that also serves connections which do not block."""
         is_sent = False
+        if origin.claim:
+            arguments[origin.FIELD] = origin.claim
         try:
             try:
                 await self._send({"op": op, **arguments})

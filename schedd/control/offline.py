@@ -6,25 +6,29 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from types import GeneratorType
 from typing import Any
 
 from schedd.config import folder
 from schedd.config.loader import Loader
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
+from schedd.control import origin
 from schedd.control.handlers import OPERATIONS
 from schedd.control.journals import follow_journals
 from schedd.control.lock import try_lock, working_on
 from schedd.control.owner import as_owner
+from schedd.control.performing import note_origin, perform
+from schedd.control.rights import of_owner
 from schedd.control.stored_engine import StoredEngine
 from schedd.engine.actions import Order
 from schedd.errors import NotFound, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
 from schedd.runner.link import RunnerLink
 from schedd.store import definitions
+from schedd.store.audit import Entry
 from schedd.store.database import Database, explain
 from schedd.store.runs import RunStore
+from schedd.system.identity import local_name
 
 _SEND_SECONDS = 0.3
 
@@ -38,6 +42,8 @@ class _Owner:
 
     def __init__(self) -> None:
         self.uid, self.is_owner, self.is_gone, self.batch = os.geteuid(), True, False, ""
+        self.rights = of_owner(local_name(self.uid))
+        self.by = self.via = ""
         self.on_leave: Callable[[], None] | None = None
         self.outcome: object = None
 
@@ -54,6 +60,9 @@ class _Context:
         )
         self.engine = self._stored.engine
         follow_journals(instance, self.engine, self._is_there)
+
+    def record(self, entry: Entry) -> None:
+        self._stored.record(entry)
 
     def all_jobs(self) -> list[str]:
         """Those of the files as they stand, which the next daemon will have."""
@@ -101,7 +110,8 @@ def can_carry_out(name: str) -> bool:
 def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
     """Returns the operation's reply, once its changes are on disk. Raises LockTaken."""
     operation = OPERATIONS[name]
-    arguments = operation.parameters.check(given)
+    operation.parameters.check(given)
+    note_origin(caller := _Owner(), origin.claim or None)
     if not instance.config.exists() and not instance.state.exists():  # a mistyped --home
         raise NotFound(f"There is no {instance.config}, and so no job and no run.")
     with as_owner(instance):
@@ -116,16 +126,14 @@ def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
         try:
             with lock, working_on(instance), closing(_open(instance)) as database:
                 context = _Context(instance, RunStore(database))
-                reply = operation.handler(context, _Owner(), **arguments)
-                while isinstance(reply, GeneratorType):
+                steps = perform(context, caller, operation, given, is_offline=True)
+                while True:
                     try:
-                        next(reply)
+                        next(steps)
                     except StopIteration as end:
-                        reply = end.value
-                    else:
                         context.commit()
-                context.commit()
-                return reply
+                        return end.value
+                    context.commit()
         except sqlite3.Error as error:
             raise Unavailable(str(explain(error, instance.database))) from None
 

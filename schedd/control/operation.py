@@ -20,7 +20,9 @@ from typing import (
 from schedd.config.job import Job
 from schedd.control.access import Access
 from schedd.control.parameters import Parameters
+from schedd.control.rights import Rights
 from schedd.engine.api import Allocation, Engine
+from schedd.store.audit import Entry
 from schedd.store.runs import RunStore
 
 P = ParamSpec("P")
@@ -36,6 +38,9 @@ class Caller(Protocol):
 
     uid: int
     is_owner: bool  # root or the daemon's user
+    rights: Rights
+    by: str  # the person, as the history and the audit record name them
+    via: str  # "command", "sudo", "web" or "client"
     is_gone: bool
     batch: str  # the name under which parts of an enqueue are put aside; never used again
     on_leave: Callable[[], None] | None  # drops those parts, after a refusal too
@@ -49,6 +54,7 @@ class Context(Protocol):
     def engine(self) -> Engine: ...
     @property
     def store(self) -> RunStore: ...
+    def record(self, entry: Entry) -> None: ...
     def all_jobs(self) -> list[str]: ...
     def require_job(self, name: str) -> None:
         """Look at the job's file as it is now. Raises NotFound, or Conflict if it is broken."""

@@ -19,7 +19,7 @@ _MOST_LOSSES = 20
 class Session:
     """For one thread at a time. `patience` is how long a missing daemon is waited for."""
 
-    connection_class = Connection
+    connection_class: type[Connection] = Connection
 
     def __init__(
         self,

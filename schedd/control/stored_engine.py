@@ -11,7 +11,7 @@ from schedd.engine.api import Engine
 from schedd.engine.events import FlowEnded, RunsEnded
 from schedd.instance import Instance
 from schedd.model import ONE_OFF
-from schedd.store import reader
+from schedd.store import audit, reader
 from schedd.store.runs import RunStore
 
 if TYPE_CHECKING:
@@ -59,6 +59,12 @@ class StoredEngine:
         """The runs that have become final, and the flows that have ended, since the last call."""
         ended, self._ended = self._ended, set()
         return ended
+
+    def record(self, entry: audit.Entry) -> None:
+        """Add to the audit record, here and throughout a cluster."""
+        audit.add(self._store.database, entry)
+        if self.replication:
+            self.replication.share(entry)
 
     def commit(self, ended: set[int]) -> None:
         """Store everything with one sync. `ended` is what `take_ended` last gave."""

@@ -13,7 +13,8 @@ def unpack_part(engine: Engine, database: Database, job: str | None = None) -> b
     fields = part.request.keys() & Request._fields
     request = Request(**{field: part.request[field] for field in fields})
     if request.trigger == "backfill":
-        engine.backfill(request.job, part.items, part.request["parallel"], part.first_run)
+        parallel = part.request["parallel"]
+        engine.backfill(request.job, part.items, parallel, part.first_run, request.asked_by)
     else:
         engine.submit(request, part.items, part.first_run)
     return True

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -22,6 +23,10 @@ class Catalog:
         self.enqueuers = {
             job.name: job.enqueue_users for job in self.loader.jobs.values() if job.enqueue_users
         }
+        # Each name in `operators`, with the number of jobs that have it.
+        self.operators = Counter(
+            name for job in self.loader.jobs.values() for name in job.operators
+        )
         self.zones = {job.timezone for job in self.loader.jobs.values() if job.timezone}
         self._unreported = set(self.loader.errors)  # broken before this daemon started
 
@@ -95,6 +100,11 @@ class Catalog:
         self.enqueuers.pop(name, None)
         if job is not None and job.enqueue_users:
             self.enqueuers[name] = job.enqueue_users
+        self.operators.update(job.operators if job else ())
+        for entry in old_job.operators if old_job else ():
+            self.operators[entry] -= 1
+            if not self.operators[entry]:
+                del self.operators[entry]
         if job is not None and job.timezone:
             self.zones.add(job.timezone)
 

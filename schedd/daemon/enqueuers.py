@@ -12,7 +12,7 @@ from schedd.launch.surroundings import DIRECTORY_LANE
 from schedd.system import local_accounts
 from schedd.system.helpers import LIMIT, Call
 
-_MEMORY_SECONDS = 5.0
+MEMORY_SECONDS = 5.0
 
 
 class Enqueuers:
@@ -26,6 +26,9 @@ class Enqueuers:
     def may_include(self, users: Collection[str], uid: int) -> bool:
         """False only if it is known that none of `users` has this id."""
         return any(isinstance(it, Exception) or it == uid for it in map(self._uid, users))
+
+    def surely_include(self, users: Collection[str], uid: int) -> bool:
+        return uid in map(self._uid, users)
 
     def includes(self, users: Collection[str], uid: int) -> Generator[float, None, bool]:
         """Wait until it is known. Raises Unavailable if a lookup that matters does not answer."""
@@ -55,5 +58,5 @@ class Enqueuers:
 
     def _note(self, user: str, uid: int | None, error: Exception | None) -> None:
         self._asked.remove(user)
-        self._answers[user] = time.monotonic() + _MEMORY_SECONDS, error or uid
+        self._answers[user] = time.monotonic() + MEMORY_SECONDS, error or uid
         self._loop.wake_by(0)

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from schedd import __version__
+from schedd.control.access import Access
 from schedd.control.lock import is_worked_on, try_lock
 from schedd.daemon import container, requests, requirements
 from schedd.daemon.events import EventLog
@@ -58,7 +59,9 @@ def _lock(instance: Instance) -> ExitStack:
 
 
 def _prepare_folders(instance: Instance) -> None:
-    instance.state.chmod(0o700)
+    # Whoever could reach the socket there before a restart must not be refused during it.
+    was_open = instance.runtime == instance.state and instance.state.stat().st_mode & 0o777 == 0o711
+    instance.state.chmod(0o711 if was_open else 0o700)
     if not instance.runtime.exists():
         instance.runtime.mkdir(parents=True)
         instance.runtime.chmod(0o755)
@@ -75,13 +78,14 @@ class Daemon:
         self._loop, self._systemd = Loop(), Systemd()
         self._scheduler: Scheduler | None = None
         self._fault = ""  # why there is no scheduler
-        self._was_ready = self._is_open_to_others = False
+        self._was_ready = False
+        self._is_open_to_others: bool | None = None
         self._stop_by = NEVER
         self._timer = WallTimer()
         self._timer_at = NEVER
         self._loop.watch(self._timer.fileno(), self._on_timer)
         self._catch_signals()
-        self._server = Server(instance.socket, self._loop, self._admits, self._answer)
+        self._server = Server(instance.socket, self._loop, self._admits, self._vet, self._answer)
 
     def serve(self) -> None:
         try:
@@ -121,7 +125,7 @@ class Daemon:
             if not scheduler.is_ready:
                 self._systemd.notify("EXTEND_TIMEOUT_USEC=30000000")
                 continue
-            self._admit_others(bool(scheduler.catalog.enqueuers))
+            self._admit_others(bool(scheduler.catalog.enqueuers) or scheduler.callers.are_named)
             if self._systemd.is_listening:
                 self._systemd.set_status(_summary(scheduler))
             if not is_announced:
@@ -251,8 +255,16 @@ class Daemon:
         return reply
 
     def _admits(self, uid: int) -> bool:
-        # Without a scheduler, the only answer is why there is none.
-        return self._scheduler is None or self._scheduler.admits(uid)
+        # Without a scheduler, the only answer is why there is none. Requests wait for a start.
+        if self._scheduler is None or not self._scheduler.is_ready:
+            return True
+        return self._scheduler.callers.are_named or self._scheduler.callers.may_be_enqueuer(uid)
+
+    def _vet(self, peer: Peer) -> Answer:
+        if self._scheduler is None:
+            raise Unavailable(self._fault)
+        yield from requests.identify(self._scheduler, peer, Access.WAITER)
+        peer.rights.require(Access.WAITER, "send a request of this size")
 
     def _admit_others(self, is_needed: bool) -> None:
         """With --home the socket is in the state folder, which others may then pass through."""
@@ -264,9 +276,12 @@ class Daemon:
         if self._scheduler is None:
             raise Unavailable(self._fault)
         answer = requests.answer(self._scheduler, peer, request)
-        return (
-            self._reloading(answer) if request.get("op") == "reload" and peer.is_owner else answer
-        )
+        is_reload = request.get("op") == "reload"
+        return self._answer_reload(self._scheduler, peer, answer) if is_reload else answer
+
+    def _answer_reload(self, scheduler: Scheduler, peer: Peer, answer: Answer) -> Answer:
+        yield from requests.identify(scheduler, peer, Access.ADMIN)
+        return (yield from self._reloading(answer) if peer.rights.steers_all else answer)
 
 
 def _summary(scheduler: Scheduler) -> str:

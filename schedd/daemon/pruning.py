@@ -10,7 +10,7 @@ from schedd.daemon.loop import Task
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.model import JobState
-from schedd.store import retention
+from schedd.store import audit, retention
 from schedd.store.runs import RunStore
 from schedd.system import logfile, space
 
@@ -116,6 +116,7 @@ class Pruner:
             for job in retention.jobs_with_more_than(store, 0):
                 cutoff = min(engine.now - max_age, self._counted_since(job))
                 yield from retention.by_age(store, self._state_of(job), cutoff)
+            yield from audit.prune(store.database, engine.now - engine.settings.audit_max_age)
             retention.tidy(store, engine.now, max_age)
             yield from self._forget_removed(max_age)
         self._last_by_age, self._by_age_every = time.monotonic(), _BY_AGE_EVERY

@@ -1,38 +1,55 @@
 """Answering a request in the daemon, and the two operations that are about the daemon itself."""
 
 import os
-from types import GeneratorType
 from typing import Any
 
 from schedd import __version__
-from schedd.control.access import Role
+from schedd.control import origin
+from schedd.control.access import Access
 from schedd.control.handlers import OPERATIONS
 from schedd.control.operation import Caller, DaemonContext, Steps, operation
+from schedd.control.performing import note_origin, perform
 from schedd.control.replies import Reloaded
 from schedd.daemon.loop import NEVER
 from schedd.daemon.scheduler import Scheduler
-from schedd.errors import InvalidRequest, PermissionDenied
+from schedd.daemon.server import Peer
+from schedd.errors import InvalidRequest
 
 
-def answer(scheduler: Scheduler, caller: Caller, request: dict[str, Any]) -> Steps[Any]:
+def answer(scheduler: Scheduler, caller: Peer, request: dict[str, Any]) -> Steps[Any]:
     name = request.pop("op", None)
     if (asked := OPERATIONS.get(name) if type(name) is str else None) is None:
         raise InvalidRequest(
             f"The daemon (version {__version__}) does not know {ascii(name)[:80]}. Restart it."
         )
-    if not (caller.is_owner or asked.access.admits(Role.ENQUEUER)):
-        raise PermissionDenied("Permission denied: only the daemon's user may do this. Use sudo.")
-    arguments = asked.parameters.check(request)
-    while not scheduler.is_ready and not asked.works_while_starting:
+    while not scheduler.is_ready and not (asked.works_while_starting and caller.is_owner):
         yield NEVER
         if caller.is_gone:
             return None
+    if not caller.is_owner:
+        yield from scheduler.callers.identify(caller, asked.access)
+        if caller.is_gone:
+            return None
+    note_origin(caller, request.pop(origin.FIELD, None))
     context: DaemonContext = scheduler
-    reply = asked.handler(context, caller, **arguments)
-    return (yield from reply) if isinstance(reply, GeneratorType) else reply
+    return (yield from perform(context, caller, asked, request, is_offline=False))
 
 
-@operation(is_action=False, works_while_starting=True)
+def identify(scheduler: Scheduler, caller: Peer, access: Access) -> Steps[None]:
+    """Find the caller's rights ahead of `answer`."""
+    while not (caller.is_owner or scheduler.is_ready):
+        yield NEVER
+    if not caller.is_owner:
+        yield from scheduler.callers.identify(caller, access)
+
+
+@operation(access=Access.VIEWER, is_action=False)
+def read(scheduler: Scheduler, caller: Any) -> None:
+    """Hand the connection to a process that serves the reports."""
+    scheduler.readers.take(caller)
+
+
+@operation(access=Access.READER, is_action=False, works_while_starting=True)
 def status(scheduler: Scheduler, caller: Caller) -> dict[str, Any]:
     """Report what only a live daemon knows."""
     return {
@@ -45,7 +62,7 @@ def status(scheduler: Scheduler, caller: Caller) -> dict[str, Any]:
     }
 
 
-@operation()
+@operation(access=Access.ADMIN)
 def reload(scheduler: Scheduler, caller: Caller) -> Steps[Reloaded]:
     """Read every file again, and report what changed."""
     changes = sorted((yield from scheduler.reload()).items())

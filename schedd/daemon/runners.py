@@ -28,12 +28,12 @@ class Runners:
         self._instance, self._loop, self._engine, self._store = instance, loop, engine, store
         self._links: dict[str, RunnerLink] = {}
         self._after_commit: list[Callable[[], None]] = []
-        self._helping = Helping(loop)
-        self._preparations = Preparations(instance, loop, self._helping, engine, self._end_unsent)
+        self.helping = Helping(loop)
+        self._preparations = Preparations(instance, loop, self.helping, engine, self._end_unsent)
         self._sweeper = Sweeper(
-            self._preparations.spool, loop, self._helping, store.flows, engine.active
+            self._preparations.spool, loop, self.helping, store.flows, engine.active
         )
-        self.enqueuers = Enqueuers(loop, self._helping)
+        self.enqueuers = Enqueuers(loop, self.helping)
         self._rest_until = 0.0
         self._told_to_stop: set[int] = set()
         self.unheard: set[str] = set()  # adopted, and yet to say what they have
@@ -80,7 +80,7 @@ class Runners:
             self._loop.unwatch(link.fileno())
             link.close()
         self._preparations.close()
-        self._helping.close()
+        self.helping.close()
 
     def committed(self) -> None:
         """Call after each commit, and before the actions that it covers."""

@@ -9,6 +9,7 @@ from schedd.config.folder import no_such_job, other_files
 from schedd.control import restoring
 from schedd.control.stored_engine import StoredEngine
 from schedd.control.unpacking import unpack_part
+from schedd.daemon.callers import Callers
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.erasing import Eraser
 from schedd.daemon.events import EventLog
@@ -16,6 +17,7 @@ from schedd.daemon.holding import Holds
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.daemon.presence import Presence
 from schedd.daemon.pruning import Pruner
+from schedd.daemon.readers import Readers
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
 from schedd.daemon.watches import Watches
@@ -23,6 +25,7 @@ from schedd.engine.actions import Order, StartRuns
 from schedd.errors import Conflict, ScheddError
 from schedd.instance import Instance
 from schedd.store import intake
+from schedd.store.audit import Entry
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
 from schedd.system.processes import boot_id
@@ -78,6 +81,10 @@ class Scheduler:
         self.runners = Runners(instance, loop, self.engine, self.store)
         cleanup.callback(self.runners.close)
         self.runners.adopt_all()
+        helping, enqueuers = self.runners.helping, self.runners.enqueuers
+        self.callers = Callers(loop, helping, enqueuers, self.catalog, self.engine)
+        self.readers = Readers(instance)
+        cleanup.callback(self.readers.close)
         self.holds = Holds(instance, loop, self.engine)
         self.holds.refresh()
         self.reloader = Reloader(instance, self.database, self.catalog, self.engine)
@@ -172,11 +179,8 @@ class Scheduler:
             raise ScheddError(self.reloader.folder_error)
         raise no_such_job(self.instance, name, self.catalog.loader.definitions)
 
-    def admits(self, uid: int) -> bool:
-        """Whether the user may be among the `enqueue_users` of any job. It waits for no lookup."""
-        return self.runners.enqueuers.may_include(
-            set().union(*self.catalog.enqueuers.values()), uid
-        )
+    def record(self, entry: Entry) -> None:
+        self._stored.record(entry)
 
     def may_enqueue(self, uid: int, name: str) -> Generator[float, None, bool]:
         """Whether the user is among the job's `enqueue_users`, once their ids are known."""

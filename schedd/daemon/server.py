@@ -16,14 +16,17 @@ from typing import Any
 
 from schedd.control.connection import MAX_REQUEST_BYTES
 from schedd.control.operation import Steps
+from schedd.control.rights import Rights, of_owner
 from schedd.daemon.loop import Loop, Task
 from schedd.errors import InternalError, InvalidRequest, PermissionDenied, ScheddError, Unavailable
 from schedd.store.database import Unwritable
 from schedd.system import sockets
+from schedd.system.identity import Identity, local_name
 from schedd.system.wire import LineBuffer, Outbox, frame, parse
 
 _CONNECTIONS_A_USER = 256  # other than the daemon's own
 _UNREAD_A_USER = 4 * MAX_REQUEST_BYTES  # likewise
+_STRANGERS_BYTES = 2**16  # the longest request that is parsed before its sender is known
 _SPARE_DESCRIPTORS = 32  # for the daemon's own work; or a quarter of the limit, if that is more
 _IDLE_SECONDS = 2.0  # after which a connection gives way to one that waits to be accepted
 
@@ -48,6 +51,14 @@ class Peer(Outbox):
         super().__init__(connection)
         self.uid = sockets.peer_uid(connection)
         self.is_owner = self.uid in (0, os.geteuid())
+        self.gids = () if self.is_owner else sockets.peer_gids(connection)
+        # For all but the owner, `Callers` completes these at each request.
+        self.identity = Identity(self.uid, local_name(self.uid), frozenset())
+        name = self.identity.name
+        self.rights = of_owner(name) if self.is_owner else Rights(name, ())
+        self.by, self.via = name, "client"
+        self.is_enqueuer = False
+        self.is_handed_over = False  # to a process that answers it from now on
         self.batch = f"/{next(_serials)}"
         self.unread = LineBuffer()
         self.idle_since = time.monotonic()
@@ -70,9 +81,11 @@ class Server:
         path: Path,
         loop: Loop,
         admits: Callable[[int], bool],
+        vet: Callable[[Peer], Answer],
         answer: Callable[[Peer, dict[str, Any]], Answer],
     ) -> None:
         self._path, self._loop, self._admits, self._answer = path, loop, admits, answer
+        self._vet = vet  # refuses a user who has no rights at all
         self._listener = sockets.listen(path)
         os.chmod(path, 0o666)  # who may do what is decided by the peer's credentials
         self._file = path.lstat()
@@ -143,8 +156,9 @@ class Server:
             text = f"You have more than {_CONNECTIONS_A_USER} connections to the daemon."
         else:
             text = (
-                f"Permission denied: uid {peer.uid} is not the daemon's user, and no job has it "
-                "in enqueue_users. Use sudo, or add the user there."
+                f"Permission denied: {peer.by} is not the daemon's user, and no job has it in "
+                "enqueue_users. Use sudo, or give the user a place there, in a job's operators, or "
+                "in a group of schedd.toml's read_groups or admin_groups."
             )
         _refuse(peer, PermissionDenied(text))
         peer.close()
@@ -207,6 +221,8 @@ class Server:
         op = None
         self._asking.add(peer)
         try:
+            if len(line) > _STRANGERS_BYTES and not peer.is_owner:
+                yield from self._vet(peer)
             request = _parse(line)
             op = request.get("op")
             reply = frame({"ok": (yield from self._answer(peer, request))})
@@ -222,7 +238,10 @@ class Server:
             peer.leave()  # a batch is refused whole
             reply = _error_reply(peer, error)
         self._asking.discard(peer)
-        self._replies.append((peer, reply))
+        if peer.is_handed_over:
+            self._drop(peer)
+        else:
+            self._replies.append((peer, reply))
 
     def _drop(self, peer: Peer) -> None:
         peer.is_gone = True

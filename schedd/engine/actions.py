@@ -1,6 +1,6 @@
 """What the engine is asked for, and what it asks its caller to do."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,7 @@ class Request(NamedTuple):
     flow: int | None = None
     item: int | None = None  # the number of the first
     options: str | None = None
+    asked_by: str | None = None
 
 
 @dataclass
@@ -32,9 +33,13 @@ class Retry:
     since: float = 0.0  # it leaves out what failed earlier
     from_step: str | None = None
     dry_run: bool = False
+    only: Container[str] | None = None  # the jobs that it may repeat or tell of, if not all
     runs: int = 0  # that are in no flow
     flows: dict[int, list[str]] = field(default_factory=dict)  # each with the jobs that run again
     left: list[str] = field(default_factory=list)  # why some flows could not be carried on
+
+    def may_repeat(self, job: str) -> bool:
+        return self.only is None or job in self.only
 
 
 class Reported(NamedTuple):

@@ -95,7 +95,7 @@ def new_run(engine: EngineState, request: Request, run_id: int) -> RunRecord:
     run = RunRecord(run_id, request.job, request.trigger, request.priority, request.slot)
     run.key, run.owner, run.created = request.key, request.owner, engine.now
     run.as_of, run.flow, run.item = request.as_of, request.flow, request.item
-    run.options = request.options
+    run.options, run.asked_by = request.options, request.asked_by
     run.due = request.due if request.due > engine.now else 0.0
     return run
 

@@ -48,6 +48,7 @@ from schedd.engine.events import (
 )
 from schedd.engine.flows import context, handover, joins, listeners, progress, retries, sources
 from schedd.engine.flows.loaded import LoadedFlow
+from schedd.engine.flows.rules import overall
 from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
 from schedd.engine.storage import Storage
@@ -58,7 +59,7 @@ from schedd.runner.protocol import AttemptResult, Snapshot, Start
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
-__all__ = ["Allocation", "Cancelled", "Engine"]
+__all__ = ["CANCELLED", "Allocation", "Cancelled", "Engine", "overall"]
 
 E = TypeVar("E")
 
@@ -266,10 +267,14 @@ class Engine:
         return steering.cancel_run(self._state, run, reason, origin)
 
     def cancel_job(
-        self, name: str, created_by: float = math.inf, origin: Origin = "host"
+        self,
+        name: str,
+        created_by: float = math.inf,
+        origin: Origin = "host",
+        reason: str = CANCELLED,
     ) -> Generator[None, None, Cancelled]:
         """Cancel a job's open runs, yielding between batches."""
-        return steering.cancel_job(self._state, name, created_by, origin)
+        return steering.cancel_job(self._state, name, created_by, origin, reason)
 
     def retry_run(self, run: RunRecord, retry: Retry) -> None:
         """Retry a run or, if it belongs to a flow, carry that on."""
@@ -298,9 +303,11 @@ class Engine:
         """Approve a step's run or, given a flow's first run, all that await it in the flow."""
         return progress.approve(self._state, run)
 
-    def backfill(self, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
+    def backfill(
+        self, name: str, slots: Sequence[int], parallel: int, first_id: int, by: str | None = None
+    ) -> None:
         """Ask for a run for each of these past slots. The ids were reserved before."""
-        backfill.add(self._state, name, slots, parallel, first_id)
+        backfill.add(self._state, name, slots, parallel, first_id, by)
 
     def scheduled_above(self, name: str) -> list[Job]:
         """The jobs whose slots this one works on, with the one that sets its pace first."""

@@ -11,9 +11,16 @@ from schedd.engine.state import EngineState
 from schedd.lifecycle import BACKFILL_PRIORITY
 
 
-def add(engine: EngineState, name: str, slots: Sequence[int], parallel: int, first_id: int) -> None:
+def add(
+    engine: EngineState,
+    name: str,
+    slots: Sequence[int],
+    parallel: int,
+    first_id: int,
+    by: str | None,
+) -> None:
     """Ask for a run for each slot, with consecutive ids."""
-    request = Request(name, "backfill", priority=BACKFILL_PRIORITY, due=math.inf)
+    request = Request(name, "backfill", priority=BACKFILL_PRIORITY, due=math.inf, asked_by=by)
     entry = engine.jobs.get(name)
     if entry is None or not entry.job.enabled:  # since an earlier part of the backfill
         reason = "its job was disabled" if entry else REMOVED

@@ -68,7 +68,7 @@ def cancel_run(engine: EngineState, run: RunRecord, reason: str, origin: Origin)
 
 
 def cancel_job(
-    engine: EngineState, name: str, created_by: float, origin: Origin
+    engine: EngineState, name: str, created_by: float, origin: Origin, reason: str
 ) -> Generator[None, None, Cancelled]:
     engine.emit(JobCancelled(name, origin))
     cancelled, stopped = 0, []
@@ -81,10 +81,10 @@ def cancel_job(
                     run.id not in stopped if run.id in engine.groups else not run.cancel_request
                 )
                 if is_new and run.created <= created_by:
-                    launches.stop(engine, run, CANCELLED)
+                    launches.stop(engine, run, reason)
                     stopped.append(run.id)
         waiting, has_more = engine.store.waiting(name, created_by)
-        transitions.end_unstarted(engine, "cancel", waiting, "cancel", CANCELLED)
+        transitions.end_unstarted(engine, "cancel", waiting, "cancel", reason)
         cancelled += len(waiting)
         if not has_more:
             engine.changed_backfills[name] = None

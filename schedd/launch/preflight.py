@@ -69,6 +69,15 @@ class Preflight:
                 self._preparer.account(user, None)
             except ScheddError as error:
                 yield f"enqueue_users: {error}"
+        yield from self.unknown_names("operators", job.operators)
+
+    def unknown_names(self, key: str, names: list[str]) -> Iterator[str]:
+        """A warning for each user, or "@" and a group, that this host does not know."""
+        for name in names:
+            try:
+                self._preparer.account(*((None, name[1:]) if name[0] == "@" else (name, None)))
+            except ScheddError as error:
+                yield f"{key}: {error}"
 
     def _passed_variables(self, job: Job) -> Iterator[str]:
         offered = self._preparer.daemon_variables if job.pass_env else None

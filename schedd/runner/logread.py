@@ -6,12 +6,12 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import starmap
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from schedd.system.logfile import MOST_KEPT, gap_marker
 
@@ -64,8 +64,24 @@ class Selection(NamedTuple):
 ALL = Selection()
 
 
+class LogFile(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+    def seek(self, offset: int, whence: int = ..., /) -> int: ...
+    def tell(self) -> int: ...
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """A log whose files another process opens."""
+
+    def open_newer(self, known: LogFile | None) -> list[LogFile]: ...
+
+
+Source = str | os.PathLike[str] | Log
+
+
 def read_log(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     run: int | None = None,
     only: Selection = ALL,
@@ -78,7 +94,7 @@ def read_log(
 
 
 def read_blocks(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     run: int | None = None,
     only: Selection = ALL,
@@ -86,13 +102,13 @@ def read_blocks(
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[bytes]:
     """What `read_log` gives, unparsed and many whole lines at a time."""
-    with closing(_Reader(os.fspath(path), run, only, last)) as reader:
+    with closing(_Reader(path, run, only, last)) as reader:
         for _ in _rounds(follow):
             yield from reader.blocks()
 
 
 def read_merged(
-    paths: Mapping[str, str | os.PathLike[str]],
+    paths: Mapping[str, Source],
     *,
     runs: Container[int] | None = None,
     only: Selection = ALL,
@@ -108,7 +124,7 @@ def read_merged(
     with ExitStack() as stack:
         skip_to = last if runs is None else None
         readers = {
-            key: stack.enter_context(closing(_Reader(os.fspath(path), None, only, skip_to)))
+            key: stack.enter_context(closing(_Reader(path, None, only, skip_to)))
             for key, path in paths.items()
         }
         for _ in _rounds(follow):
@@ -140,9 +156,14 @@ def _rounds(follow: Callable[[], bool] | None) -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self, path: str, run: int | None, only: Selection, last: int | None) -> None:
-        self._path, self._run, self._only = path, run, only
-        self._files = _open_newer(path, None)
+    def __init__(self, path: Source, run: int | None, only: Selection, last: int | None) -> None:
+        self._run, self._only = run, only
+        self._open_newer: Callable[[Any], Sequence[LogFile]] = (
+            partial(open_newer, os.fspath(path))
+            if isinstance(path, str | os.PathLike)
+            else path.open_newer
+        )
+        self._files = list(self._open_newer(None))
         if last is not None:
             _seek_last(self._files, self._wanted, last)
 
@@ -153,21 +174,23 @@ class _Reader:
         """What has been added since the last call."""
         files = self._files
         # Asked before reading: a file that has a successor is complete.
-        files += _open_newer(self._path, files[-1] if files else None)
+        files += self._open_newer(files[-1] if files else None)
         while files:
             yield from filter(None, map(self._wanted, _blocks(files[0])))
             if len(files) == 1:
                 break
             files.pop(0).close()
-        if files and os.fstat(files[0].fileno()).st_size < files[0].tell():
-            files[0].seek(0)  # someone has emptied it
+        if files:
+            offset = files[0].tell()
+            is_emptied = files[0].seek(0, os.SEEK_END) < offset  # by someone else
+            files[0].seek(0 if is_emptied else offset)
 
     def close(self) -> None:
         for file in self._files:
             file.close()
 
 
-def _open_newer(path: str, known: BinaryIO | None) -> list[BinaryIO]:
+def open_newer(path: str, known: BinaryIO | None) -> list[BinaryIO]:
     """The files that came after `known`, oldest first."""
     for _ in range(_TRIES):
         before = _newest_inodes(path)
@@ -209,7 +232,7 @@ def _walk(path: str, known: BinaryIO | None) -> list[BinaryIO]:
     return list(reversed(files.values()))
 
 
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
+def _blocks(file: LogFile) -> Iterator[bytes]:
     """Whole lines from here on. One that is still being written is left for later."""
     while block := file.read(_BLOCK):
         end = block.rfind(b"\n") + 1
@@ -234,7 +257,7 @@ def _of_run(block: bytes, run: int | None) -> bytes:
     return b"".join(line + b"\n" for line in lines if line.startswith(word, line.find(b" ")))
 
 
-def _seek_last(files: list[BinaryIO], wanted: Callable[[bytes], bytes], count: int) -> None:
+def _seek_last(files: list[LogFile], wanted: Callable[[bytes], bytes], count: int) -> None:
     """Leave the files so that reading on gives `count` wanted lines."""
     for file in files:
         file.seek(0, os.SEEK_END)

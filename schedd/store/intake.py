@@ -77,26 +77,25 @@ def holds_from(database: Database, job: str, first_run: int) -> bool:
     return bool(database.value(query, job, first_run))
 
 
-def owners_of_packed(database: Database, ids: range) -> list[int | None]:
-    """The owner of each accepted part that holds some of these runs and is not unpacked yet."""
-    rows = database.rows(
-        "SELECT json_extract(request, '$.owner') FROM intake"
+def owners_of_packed(database: Database, ids: range) -> list[tuple[str, int | None]]:
+    """The job and the owner of each accepted part with some of these runs, not unpacked yet."""
+    return database.rows(
+        "SELECT batch, json_extract(request, '$.owner') FROM intake"
         " WHERE first_run < ? AND first_run + size > ?",
         *(ids.stop, ids.start),
     )
-    return [owner for (owner,) in rows]
 
 
-def states(database: Database, ids: range) -> list[tuple[int, str, int | None]]:
-    """The id, the state and the owner of each of these runs that the history holds."""
-    query = "SELECT id, state, owner FROM runs WHERE id >= ? AND id < ?"
+def states(database: Database, ids: range) -> list[tuple[int, str, str, int | None]]:
+    """The id, the state, the job and the owner of each of these runs that the history holds."""
+    query = "SELECT id, state, job, owner FROM runs WHERE id >= ? AND id < ?"
     return database.rows(query, ids.start, ids.stop)
 
 
-def open_among(database: Database, ids: list[int]) -> list[tuple[int, int | None]]:
-    """The id and the owner of each of these runs that has not ended."""
+def open_among(database: Database, ids: list[int]) -> list[tuple[int, str, int | None]]:
+    """The id, the job and the owner of each of these runs that has not ended."""
     return database.rows(
-        "SELECT runs.id, owner FROM json_each(?) CROSS JOIN runs ON runs.id = value"
+        "SELECT runs.id, job, owner FROM json_each(?) CROSS JOIN runs ON runs.id = value"
         f" WHERE state NOT IN {FINAL}",
         json.dumps(ids),
     )

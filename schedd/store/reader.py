@@ -253,6 +253,23 @@ def watched(database: Database) -> list[str]:
     return [name for (name,) in database.rows(query)]
 
 
+def operators(database: Database) -> list[tuple[str, str]]:
+    """The jobs that have `operators`, each with those as JSON text."""
+    return database.rows(
+        "SELECT name, json_extract(keys, '$.operators') AS listed FROM definitions"
+        " WHERE instr(keys, '\"operators\"') AND listed NOTNULL"
+    )
+
+
+def steps_under(database: Database, files: list[str]) -> list[str]:
+    rows = database.rows(
+        "SELECT name FROM definitions WHERE instr(name, ':')"
+        " AND json_extract(keys, '$.step_of') IN (SELECT value FROM json_each(?))",
+        json.dumps(files),
+    )
+    return [name for (name,) in rows]
+
+
 def is_disabled(database: Database, name: str) -> bool:
     query = f"SELECT 1 FROM definitions WHERE name = ? AND {CONDITIONS['disabled']}"
     return bool(database.value(query, name))

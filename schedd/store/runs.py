@@ -43,17 +43,19 @@ _SAVE = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE
 _saved_row = attrgetter(*_CHANGING, "id")
 _ADD = f"INSERT INTO runs (lane, {RUN}) VALUES (?, {placeholders(RunRecord)})"
 _SAVE_STATE = f"REPLACE INTO job_states VALUES ({placeholders(JobState)})"
-_BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened", "options"]
+_BARE = [*_UNTRIED.split(", "), "in_cluster", "owner", "reopened", "options", "asked_by"]
 _bare_row = attrgetter(*_BARE)
 _ADD_BARE = f"INSERT INTO runs (lane, {', '.join(_BARE)}) VALUES (?{', ?' * len(_BARE)})"
-_REQUESTED = "job, trigger, priority, slot, state, created, waited_for, due, key, owner, options"
+_REQUESTED = (
+    "job, trigger, priority, slot, state, created, waited_for, due, key, owner, options, asked_by"
+)
 _requested = attrgetter(*_REQUESTED.split(", "))
 _ADD_LIKE = f"INSERT INTO runs (id, data, lane, {_REQUESTED})"
-_ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 13})"
-_ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 12} FROM json_each(?) AS item"
+_ADD_ONE = f"{_ADD_LIKE} VALUES (?{', ?' * 14})"
+_ADD_MANY = f"{_ADD_LIKE} SELECT ? + item.key, item.value{', ?' * 13} FROM json_each(?) AS item"
 _ADD_IN_FLOW = (
     f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
-    f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 14} FROM json_each(?) AS it"
+    f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 15} FROM json_each(?) AS it"
 )
 
 
@@ -328,8 +330,8 @@ class RunStore:
         """The runs that are next in line."""
         rows = self.database.rows(
             "SELECT id, attempt OR reopened OR flow OR as_of OR finished, trigger, priority, slot,"
-            f" data, ref, key, created, waited_for, options FROM runs WHERE {_READY} AND lane >= ?"
-            " ORDER BY lane DESC, priority DESC, id LIMIT ?",
+            f" data, ref, key, created, waited_for, options, asked_by FROM runs WHERE {_READY}"
+            " AND lane >= ? ORDER BY lane DESC, priority DESC, id LIMIT ?",
             *(job, least_lane, limit),
         )
         # A run with no past has nothing else that its life reads or writes.
@@ -356,8 +358,9 @@ class RunStore:
                 since,
                 waited,
                 options=own,
+                asked_by=asker,
             )
-            for run, has_past, by, rank, slot, data, ref, key, since, waited, own in rows
+            for run, has_past, by, rank, slot, data, ref, key, since, waited, own, asker in rows
         ]
 
     def first_ready(self, job: str, triggers: Collection[Trigger]) -> RunRecord | None:

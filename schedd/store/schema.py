@@ -164,6 +164,27 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN limit_key TEXT;
     ALTER TABLE runs ADD COLUMN digest TEXT;
     ALTER TABLE runs ADD COLUMN wait_until REAL NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN asked_by TEXT;
+
+    -- `audit.py` says what the columns hold. Entries are counted by their `place` in a `series`.
+    CREATE TABLE audit (
+        id INTEGER PRIMARY KEY,
+        series TEXT NOT NULL,
+        place INTEGER NOT NULL,
+        time REAL NOT NULL,
+        actor TEXT NOT NULL,
+        account TEXT NOT NULL,
+        via TEXT NOT NULL,
+        is_offline INTEGER NOT NULL,
+        host TEXT,
+        action TEXT NOT NULL,
+        jobs TEXT NOT NULL,
+        run INTEGER,
+        details TEXT NOT NULL,
+        outcome TEXT NOT NULL
+    );
+    CREATE INDEX audit_series ON audit (series, place);
+    CREATE INDEX audit_times ON audit (time);
 
     -- Every attempt that did not succeed. One that did is its run's last, and is in `runs`.
     CREATE TABLE attempts (

@@ -39,3 +39,14 @@ def _is_local(descriptor: int) -> bool:
     with open("/proc/self/mountinfo", "rb") as mounts:
         remote = (b" - nfs", b" - cifs", b" - smb")
         return not any(wanted in line and any(kind in line for kind in remote) for line in mounts)
+
+
+def can_read(path: os.PathLike[str]) -> bool:
+    """One that is known to be missing counts too."""
+    try:
+        os.stat(path)
+    except PermissionError:
+        return False
+    except OSError:
+        return True
+    return os.access(path, os.R_OK, effective_ids=True)

@@ -220,7 +220,7 @@ class Helpers:
         """
         if self._parent is None or self._parent[0].poll() is not None:
             self._end_parent()
-            self._parent = _start_parent()
+            self._parent = start_parent("schedd.system.helper_process")
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(ours)
@@ -244,25 +244,29 @@ class Helpers:
 
     def _end_parent(self) -> None:
         if self._parent:
-            (process, orders), self._parent = self._parent, None
-            orders.close()
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            parent, self._parent = self._parent, None
+            end_parent(*parent)
 
 
 def _no_answer(request: Request) -> GivenUp:
     return GivenUp(f"{request.call.what} did not answer within {request.seconds:g}s")
 
 
-def _start_parent() -> tuple[subprocess.Popen[bytes], socket.socket]:
+def end_parent(process: subprocess.Popen[bytes], orders: socket.socket) -> None:
+    orders.close()
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def start_parent(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Start the process that forks helpers. The caller may have threads, and so cannot."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs, ExitStack() as on_failure:
         on_failure.enter_context(ours).setblocking(False)
         arguments = str(theirs.fileno()), *filter(os.path.isabs, sys.path)
         process = subprocess.Popen(
-            scope.python_command("schedd.system.helper_process", *arguments),
+            scope.python_command(module, *arguments),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

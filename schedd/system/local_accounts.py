@@ -5,6 +5,7 @@ The C library may ask a directory server, which may never answer. Reading these 
 
 import functools
 import os
+from collections.abc import Collection
 from typing import NamedTuple
 
 from schedd.system.files import signature
@@ -33,6 +34,15 @@ def user(name_or_id: str) -> LocalUser | None:
 
 def has_group(name_or_id: str) -> bool:
     return name_or_id in _rows(_GROUPS, signature(_GROUPS))
+
+
+def groups_of(user: str, gids: Collection[str]) -> list[str]:
+    """The names and the ids of the user's groups, and of the groups with these ids."""
+    own = _rows(_USERS, signature(_USERS)).get(user, [])
+    gids = {*gids, *own[3:4]}
+    rows = (row for key, row in _rows(_GROUPS, signature(_GROUPS)).items() if key == row[0])
+    found = (row for row in rows if row[2] in gids or user in "".join(row[3:4]).split(","))
+    return [key for row in found for key in (row[0], row[2])]
 
 
 @functools.lru_cache(2)

@@ -3,8 +3,11 @@
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 _LONGEST_ADDRESS = 107
+_SO_PEERGROUPS = 59
+_LONGEST_OPTION = 1024  # that Python reads
 _BACKLOG = 65535  # the kernel lowers it to net.core.somaxconn
 
 
@@ -32,6 +35,14 @@ def peer_pid(connection: socket.socket) -> int:
 
 def _peer(connection: socket.socket) -> memoryview:
     return memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)).cast("I")
+
+
+def peer_gids(connection: socket.socket) -> tuple[int, ...]:
+    """The groups that the peer's process had when it connected. Of very many, only its first."""
+    ids = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[8:]
+    with suppress(OSError):
+        ids += connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _LONGEST_OPTION)
+    return tuple(memoryview(ids).cast("I"))
 
 
 def has_input(connection: socket.socket) -> bool:

@@ -9,12 +9,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from schedd.config.data import encode_data
 from schedd.config.enqueue import MAX_PRIORITY
 from schedd.config.periods import period
-from schedd.config.problems import without_urls
+from schedd.config.problems import hide_urls
 from schedd.control import actions, handlers, queue, reports
 from schedd.control.handlers.targets import RunId
 from schedd.control.operation import Operation, Route
@@ -32,7 +32,6 @@ from schedd.store import activity
 from schedd.system.coroutines import finish
 from schedd.units import parse_duration
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., object])
 
 JOBS_A_PAGE = 50
@@ -84,7 +83,7 @@ def _operation(path: str = "", *, is_control: bool = False) -> Callable[[F], F]:
 @_operation("/status")
 def status(instance: Instance) -> types.Status:
     """The daemon, trouble, queues and hosts."""
-    return _hide_urls(reports.health(instance, _LONGEST_LIST))
+    return hide_urls(reports.health(instance, _LONGEST_LIST))
 
 
 @_operation("/jobs")
@@ -100,7 +99,7 @@ def jobs(
     page = reports.list_jobs(
         instance, match=match, only=only, offset=offset, limit=limit, in_words=True
     )
-    page["faults"] = _hide_urls(page["faults"])
+    page["faults"] = hide_urls(page["faults"])
     return page
 
 
@@ -109,8 +108,8 @@ def job(instance: Instance, *, job: JobName) -> types.JobDetail:
     """One job in full."""
     report = reports.show_job(instance, job, in_words=True)
     # The report has hidden what is known to be secret. A command's URL may be, too.
-    report["keys"], report["daemon"] = _hide_urls(report["keys"]), _hide_urls(report["daemon"])
-    report["faults"] = _hide_urls(report["faults"])
+    report["keys"], report["daemon"] = hide_urls(report["keys"]), hide_urls(report["daemon"])
+    report["faults"] = hide_urls(report["faults"])
     return report
 
 
@@ -305,11 +304,3 @@ def _end_of_log(instance: Instance, job: str, lines: int, run: int | None = None
         while len(kept) > lines or size > _MOST_LOG_CHARACTERS:
             size, is_cut = size - len(kept.popleft()["text"]), True
     return {"lines": list(kept), "truncated": is_cut}
-
-
-def _hide_urls(value: T) -> T:
-    if isinstance(value, dict):
-        return cast(T, {key: _hide_urls(item) for key, item in value.items()})
-    if isinstance(value, list):
-        return cast(T, list(map(_hide_urls, value)))
-    return cast(T, without_urls(value)) if isinstance(value, str) else value

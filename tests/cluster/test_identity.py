@@ -163,3 +163,21 @@ def test_a_host_that_returns_drops_its_retry_of_a_slot_that_was_mended(group, se
     assert a.result(run.id)["host"] == "b"
     assert [it.host for it in group.starts("pay") if it.slot == run.slot] == ["a", "b"]
     assert [it.id for it in a.runs("pay") if it.slot == run.slot] == [run.id]
+
+
+def test_every_host_knows_who_asked(group, line):
+    a, b = group
+    group.job("pay", "true", operators=[str(NOBODY)])
+    with as_user(NOBODY):
+        a.ask("trigger", job="pay")
+        a.ask("pause", job="pay")
+    assert b.wait_for("pay", "succeeded")[0].asked_by == "nobody"
+    until(lambda: b.json("status", "pay")["pause_reason"] == "paused by nobody")
+    b.stop()
+    b.run("cancel", "pay")
+    b.start()
+    expected = [("b", "root", "cancel"), ("a", "nobody", "pause"), ("a", "nobody", "trigger")]
+    for host in group:
+        until(lambda host=host: len(host.json("audit", "pay")) == 3)
+        record = host.json("audit", "pay")
+        assert [(it["host"], it["by"], it["action"]) for it in record] == expected

@@ -125,6 +125,7 @@ USUAL = [
     ('log_to = "journal"', ["journal"]),
     ('pass_env = ["TZ", "http_proxy"]', ["TZ", "http_proxy"]),
     ("log_keep = 0", 0),
+    ('operators = ["ann", "@ops"]', ["ann", "@ops"]),
     ('enqueue_users = ["www-data", 33]', ["www-data", "33"]),
 ]
 TOLERATED = [

@@ -87,7 +87,7 @@ def test_no_arguments_can_hurt_the_daemon(home, connect):
     accepted = set()
     with Connection(home.instance) as connection:
         for _ in range(2000):
-            op = chance.choice(sorted(OPERATIONS))
+            op = chance.choice(sorted(OPERATIONS.keys() - {"read"}))  # it hands the connection on
             arguments = {
                 name: chance.choice(odd) if chance.random() < 0.2 else value
                 for name, value in good.items()

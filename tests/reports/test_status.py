@@ -195,11 +195,12 @@ def test_another_user_is_told_which_instance_is_closed_to_them(home, mode):
     # The checkout may be closed to that user too, so all is imported first.
     script = (
         "import os, schedd.cli as c, schedd.cli.status, schedd.cli.logs, schedd.cli.why, shlex;"
-        "import locale; os.setuid(65534); c.main()"
+        "import locale, schedd.control.reports.asking, schedd.system.identity;"
+        "os.setuid(65534); c.main()"
     )
     for command in (["status"], ["list"], ["history"], ["logs", "job"], ["why", "job"]):
         done = subprocess.run(
             [sys.executable, "-c", script, *command], env=home.env, capture_output=True, text=True
         )
-        assert done.returncode == 1 and "may not read" in done.stderr, done.stderr
-        assert str(home.path) in done.stderr
+        assert done.returncode == 1 and "read_groups" in done.stderr, done.stderr
+        assert "nobody" in done.stderr and (mode == 0o711 or str(home.path) in done.stderr)

@@ -122,8 +122,8 @@ KEYS_OF_LOADING = {"instances"}
 # test_events.py draws these, with their operations, and has a model of its own for them.
 KEYS_OF_EVENTS = {"watch", "watch_settle", "webhook"}
 OPERATIONS_OF_EVENTS = {"deliver", "run_at"}
-# This decides whose request is heard, and nothing about a run once it is.
-KEYS_OF_ACCESS = {"enqueue_users"}
+# These decide whose request is heard, and nothing about a run once it is.
+KEYS_OF_ACCESS = {"enqueue_users", "operators"}
 
 
 def draw_case(seed, hosts=1):
@@ -424,3 +424,4 @@ OPERATIONS = {
     "wait_for_reports": ["wait"],
 }
 OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows", "get_runs", "wait_for_any"}
+OPERATIONS_THAT_ONLY_READ |= {"read"}

@@ -63,3 +63,5 @@ def test_through_the_api_with_the_daemon_down_and_up(home, monkeypatch):
         web.post("/api/jobs/job/stamp", 400, times=0)
         web.post("/api/jobs/none/stamp", 404)
         assert web.post("/api/jobs/job/stamp", 409, times=7) == {"error": "There is no ink left."}
+    recorded = [(it["by"], it["action"], it["offline"]) for it in home.json("audit", "job")]
+    assert recorded == [("web", "stamp", False), ("web", "stamp", True)]

@@ -58,7 +58,7 @@ def enqueue(
     added with the last one or not at all.
     """
     engine, store, database = context.engine, context.store, context.store.database
-    if caller.is_owner:
+    if is_steering := caller.rights.steers(job):
         _require_job(context, job)
     else:
         yield from _require_right(context, caller, job)
@@ -66,7 +66,7 @@ def enqueue(
             return None
     if not 0 < len(items) <= MAX_ITEMS:
         raise InvalidRequest(f"One request holds 1 to {MAX_ITEMS} items.")
-    owner = None if caller.is_owner else caller.uid
+    owner = None if is_steering else caller.uid
     own = _DEFAULTS
     if unique or (debounce, limit_key, per_key, task, retries, retry_delay, timeout) != _NO_OPTIONS:
         own = check_options(
@@ -87,7 +87,15 @@ def enqueue(
     )
     options = own.text() if own != _DEFAULTS else None
     request = Request(
-        job, "enqueue", None, priority, checked.due or 0.0, key, owner, options=options
+        job,
+        "enqueue",
+        None,
+        priority,
+        checked.due or 0.0,
+        key,
+        owner,
+        options=options,
+        asked_by=caller.by,
     )
     count = len(items) + (intake.size_of(database, caller.batch) if caller.on_leave else 0)
     if key is not None:
@@ -97,7 +105,7 @@ def enqueue(
     first = intake.receipt(database, sender, serial) if sender else None
     if first is None:
         if key is not None and (holder := store.with_key(job, key)):
-            if not may_see(caller, [holder.owner]):
+            if not may_see(caller, [(job, holder.owner)]):
                 raise PermissionDenied(f"Permission denied: {KEY_OF_ANOTHER_USER}.")
             return {"first": holder.id, "added": False, "state": shown_state(holder.state)}
         if own.unique and (equal := engine.join_equal(request, items[0])):
@@ -137,7 +145,7 @@ def enqueue(
 
 # A daemon of 0.1.0 passes over arguments that it does not know, and would start a bare run in place
 # of one with a slot or data. It refuses the alias.
-@operation(alias="trigger_with")
+@operation(access=Access.OPERATOR, alias="trigger_with")
 def trigger(
     context: DaemonContext,
     caller: Caller,
@@ -155,7 +163,7 @@ def trigger(
         return known
     refuse_built_in(job)
     context.require_job(job)
-    engine.check(request := Request(job, "manual"))
+    engine.check(request := Request(job, "manual", asked_by=caller.by))
     if not (data is None or isinstance(data, str)):
         raise InvalidRequest('"data" is a string that holds JSON.')
     if data is not None:
@@ -208,9 +216,7 @@ def _require_right(context: DaemonContext, caller: Caller, job: str) -> Steps[No
         else:
             if (yield from context.may_enqueue(caller.uid, job)):
                 return
-    raise PermissionDenied(
-        f'Permission denied: no job "{job}" has uid {caller.uid} in its enqueue_users.'
-    )
+    raise caller.rights.refusal(Access.ENQUEUER, "use enqueue on", job)
 
 
 def require_space(context: Context, needs: int, use: float) -> None:

@@ -1,9 +1,10 @@
 """Letting a step with `approve = true` start."""
 
+from schedd.control.access import Access
 from schedd.control.handlers.targets import RunId, find_run, required
 from schedd.control.operation import Caller, Context, Route, operation
 from schedd.control.replies import Approved
-from schedd.errors import Conflict, NotFound
+from schedd.errors import Conflict, NotFound, PermissionDenied
 from schedd.model import RunRecord, awaits_approval
 
 _MOST_NAMED = 10
@@ -12,33 +13,43 @@ _MOST_NAMED = 10
 @operation(
     Route("approve", "/jobs/{job}/approve", "Approve the one run of a job that awaits it"),
     Route("approve_run", "/runs/{run}/approve", "Approve a run, or all that await it in a flow"),
+    access=Access.OPERATOR,
     works_offline=True,
 )
 def approve(
     context: Context, caller: Caller, *, run: RunId | None = None, job: str | None = None
 ) -> Approved:
     """`run` may be a flow's id, and `job` a step's short name."""
-    if run is None and (named := context.store.flows.select("ref = ?", required(job))):
+    steers = caller.rights.steers
+    named = context.store.flows.select("ref = ?", required(job)) if run is None else []
+    if named and steers(named[0].job):
         run = named[0].id  # its SCHEDD_FLOW_ID, in a cluster
-    record = _only_one_of(context, required(job)) if run is None else find_run(context, run)
+    record = _only_one_of(context, caller, required(job)) if run is None else find_run(context, run)
     flow = context.store.flows.get(record.id)
+    is_whole = flow is None or all(map(steers, flow.nodes))
+    if flow and flow.is_copy and not is_whole:
+        raise Conflict(f"Flow {flow.id} has others' jobs too. Give the command on {flow.host}.")
+    chosen = [record]
     if not (awaits_approval(record) or (flow and flow.is_copy)):
-        others = context.store.flows.awaiting_approval(record.flow or 0)
+        awaiting = context.store.flows.awaiting_approval(record.flow or 0)
+        others = [it for it in awaiting if steers(it.job)]
+        chosen = chosen if is_whole else others
         if not others or record.id != record.flow:
             step = context.store.flows.step(record.flow or 0, record.job)
             is_late = step and step.is_approved
             why = "has been approved already" if is_late else "does not await approval"
             hint = f" In its flow, these do: {_listed(others)}." if others else ""
             raise Conflict(f"Run {record.id} {why}.{hint}")
-    runs = context.engine.approve(record)
+    runs = [it for each in chosen for it in context.engine.approve(each)]
     return {"approved": [{"id": it.id, "job": it.job, "flow": it.flow or 0} for it in runs]}
 
 
-def _only_one_of(context: Context, name: str) -> RunRecord:
+def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
     """The run that awaits approval in the job, in a flow that it began, or in a step so named."""
-    awaiting = context.store.flows.all_awaiting_approval()
+    steers = caller.rights.steers
+    awaiting = [run for run in context.store.flows.all_awaiting_approval() if steers(run.job)]
     found = [run for run in awaiting if run.job == name]
-    if not found and context.engine.job(name):
+    if not found and steers(name) and context.engine.job(name):
         begun = {it.id for it in context.store.flows.select("state = 'running' AND job = ?", name)}
         found = [run for run in awaiting if run.flow in begun or run.job.startswith(f"{name}:")]
     elif not found:
@@ -49,8 +60,9 @@ def _only_one_of(context: Context, name: str) -> RunRecord:
         raise Conflict(f"Several runs await approval, so give an id: {_listed(found)}.")
     try:
         context.require_job(name)
-    except NotFound:
-        if not any(known.endswith(f":{name}") for known in context.engine.job_names()):
+    except (NotFound, PermissionDenied):
+        names = caller.rights.steered(context.engine.job_names())
+        if not any(known.endswith(f":{name}") for known in names):
             raise
     hint = f" These do: {_listed(awaiting)}." if awaiting else ""
     if context.engine.settings.cluster:

@@ -7,6 +7,7 @@ from typing import Annotated
 from schedd.config.enqueue import refuse_built_in
 from schedd.config.job import Job
 from schedd.config.slots import past_range
+from schedd.control.access import Access
 from schedd.control.handlers.adding import check_backlog, require_space
 from schedd.control.operation import Caller, DaemonContext, Route, Steps, operation
 from schedd.control.parameters import About
@@ -31,7 +32,8 @@ _TURN_SECONDS = 0.01
         "/jobs/{job}/backfill",
         "Run a job for past slots",
         ["start", "end", "all", "parallel", "dry_run"],
-    )
+    ),
+    access=Access.OPERATOR,
 )
 def backfill(
     context: DaemonContext,
@@ -177,11 +179,11 @@ def _add(
         require_space(context, needs * len(slots), space.FOR_ENQUEUES)
     first = store.reserve(len(slots))
     if len(slots) <= _SLOTS_A_PART:
-        context.engine.backfill(job, slots, parallel, first)
+        context.engine.backfill(job, slots, parallel, first, caller.by)
     else:
         for part in _parts(slots):
             intake.put_aside(store.database, caller.batch, part, needs * len(part))
-        request = {"job": job, "trigger": "backfill", "parallel": parallel}
+        request = {"job": job, "trigger": "backfill", "parallel": parallel, "asked_by": caller.by}
         intake.accept(store, caller.batch, first, request)
         context.is_unpacking = True
     return first if slots else None

@@ -3,14 +3,18 @@
 import sys
 from collections.abc import Iterable
 
-from schedd.control.access import Access
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, may_see
+from schedd.control.access import Access, Role
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
 from schedd.control.operation import Caller, Context, Route, Steps, operation
+from schedd.control.performing import signature
 from schedd.control.replies import Cancelled
+from schedd.control.rights import Rights
 from schedd.control.unpacking import unpack_part
+from schedd.engine.api import CANCELLED
 from schedd.errors import Conflict, PermissionDenied
 from schedd.lifecycle import FINAL
 from schedd.model import is_delivery
+from schedd.text import printable
 
 
 @operation(
@@ -30,15 +34,16 @@ def cancel(
     """Cancel a run, or every waiting and running run of a job."""
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
-    if not caller.is_owner:
-        _require_own(context, caller, run)
+    rights, reason = caller.rights, CANCELLED + signature(caller)
+    if not rights.steers_all:
+        _require_own(context, caller, run, None if all else job)
     if run is not None:
         record = find_run(context, run)
         flows = [record.flow] if record.flow and record.item is None else []
         steps = _OpenSteps(context, flows, but_run=run)
-        cancelled["waiting"], cancelled["running"] = engine.cancel_run(record)
+        cancelled["waiting"], cancelled["running"] = engine.cancel_run(record, reason)
         steps.add_to(cancelled)
-        return cancelled
+        return _own_part(context, rights, cancelled, run)
     # Otherwise the rest of a large backfill or batch would be added after the cancel.
     while (all or job) and unpack_part(engine, context.store.database, None if all else job):
         yield None
@@ -46,21 +51,37 @@ def cancel(
     if engine.settings.cluster:  # any job may have runs on other hosts
         names = sorted({*names, *engine.job_names()})
     for name in jobs_with_runs(context, job, all, names):
-        if not (all and is_delivery(name)):
+        if rights.steers(name) and not (all and is_delivery(name)):
             steps = _OpenSteps(context, context.store.flows.begun_with(name), but_job=name)
-            waiting, running = yield from engine.cancel_job(name)
+            waiting, running = yield from engine.cancel_job(name, reason=reason)
             cancelled["waiting"] += waiting
             cancelled["running"] += running
             steps.add_to(cancelled)
-    return cancelled
+    return _own_part(context, rights, cancelled, None)
 
 
-def _require_own(context: Context, caller: Caller, run: int | None) -> None:
+def _require_own(context: Context, caller: Caller, run: int | None, job: str | None) -> None:
+    rights = caller.rights
+    if run is None and (rights.steers(job) if job else Role.OPERATOR in rights.roles):
+        return
     record = context.store.get(run or 0)
-    if record is None or not may_see(caller, [record.owner]):
-        raise PermissionDenied("Permission denied: you can cancel only runs that you enqueued.")
-    if record.state in FINAL:  # the jobs that follow it are not the caller's
+    if record is None or not (record.owner == caller.uid or rights.steers(record.job)):
+        what = f"run {run}" if run else f'"{printable(job)}"' if job else "all jobs"
+        refusal = rights.refusal(Access.OPERATOR, f"use cancel on {what}")
+        raise PermissionDenied(f"{refusal} Otherwise you can cancel only runs that you enqueued.")
+    flow = context.store.flows.get(record.id)
+    if record.state in FINAL and not (flow and all(map(rights.steers, flow.nodes))):
+        # The jobs that follow it are not the caller's.
         raise Conflict(f"Run {record.id} has already ended: {record.state}.")
+
+
+def _own_part(context: Context, rights: Rights, cancelled: Cancelled, run: int | None) -> Cancelled:
+    if not rights.sees_all:
+        going = filter(None, map(context.store.get, cancelled["running"]))
+        cancelled["running"] = [it.id for it in going if it.id == run or rights.sees(it.job)]
+        if spared := [*filter(rights.sees, cancelled.pop("spared", ()))]:
+            cancelled["spared"] = spared
+    return cancelled
 
 
 class _OpenSteps:

@@ -34,6 +34,7 @@ def run_at(context: Context, caller: Caller, *, at: float, keys: object, client:
     if engine.job(ONE_OFF) is None:
         engine.define(one_off.built_in_job(engine.settings))
     # As a manual run it starts at most once. An enqueued one would be repeated after a crash.
-    run = engine.submit(Request(ONE_OFF, "manual", due=due or 0.0, options=options), [data])
+    request = Request(ONE_OFF, "manual", due=due or 0.0, options=options, asked_by=caller.by)
+    run = engine.submit(request, [data])
     intake.give_receipt(database, sender, 0, run.id, engine.now)
     return run.id

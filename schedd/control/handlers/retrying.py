@@ -4,6 +4,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
+from schedd.control.access import Access
 from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
 from schedd.control.operation import OPERATIONS, Caller, Context, Route, Steps, operation
 from schedd.control.parameters import About
@@ -25,6 +26,7 @@ _FLOWS_A_REPLY = 100
         "retry", "/jobs/{job}/retry", "Retry a job's failed runs", ["since", "dry_run", "from_step"]
     ),
     Route("retry_run", "/runs/{run}/retry", "Retry a run, or its flow", ["dry_run", "from_step"]),
+    access=Access.OPERATOR,
 )
 def retry_runs(
     context: Context,
@@ -43,7 +45,8 @@ def retry_runs(
         raise InvalidRequest(
             f'"since" chooses among the runs of a job, so it does not go with {other}.'
         )
-    taken = Retry(since or 0.0, from_step, dry_run)
+    rights = caller.rights
+    taken = Retry(since or 0.0, from_step, dry_run, None if rights.steers_all else rights.jobs)
     if run is not None:
         _retry_run(context, run, taken)
     elif not all:
@@ -56,7 +59,9 @@ def retry_runs(
     if taken.flows:
         some = islice(taken.flows.items(), _FLOWS_A_REPLY)
         reply["flow_count"] = len(taken.flows)
-        reply["flows"] = [it for flow, steps in some if (it := _described(context, flow, steps))]
+        reply["flows"] = [
+            it for flow, steps in some if (it := _described(context, taken, flow, steps))
+        ]
     if taken.left:
         reply["left"] = list(dict.fromkeys(taken.left))
     return reply
@@ -64,7 +69,7 @@ def retry_runs(
 
 # A daemon of 0.1.0 passes over arguments that it does not know, and would carry out a dry run. So
 # only its own client uses this name.
-@operation()
+@operation(access=Access.OPERATOR)
 def retry(
     context: Context,
     caller: Caller,
@@ -83,7 +88,7 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
     record = find_run(context, run)
     if flow := context.store.flows.get(record.flow or 0):
         _read_again(context, record.job)  # which may be a step that the file no longer has
-        context.require_job(flow.job)
+        context.require_job(flow.job if taken.may_repeat(flow.job) else record.job)
     elif record.job != ONE_OFF and not (record.ref and record.trigger == "enqueue"):
         # The one needs no file, and any host of a cluster may run the other.
         context.require_job(record.job)
@@ -91,7 +96,7 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
 
 
 def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
-    (name,) = jobs_with_runs(context, job, False, context.store.jobs_with_failures())
+    (name,) = jobs_with_runs(context, job, False, _with_failures(context, taken))
     _read_again(context, name)
     if context.engine.job(name) or _has_shared_failures(context, name):
         yield from context.engine.retry_job(name, taken)
@@ -101,7 +106,7 @@ def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
 
 def _retry_all(context: Context, taken: Retry) -> Steps[None]:
     """A job that is refused keeps no others from their retry."""
-    failed = filter(None, map(context.engine.job, context.store.jobs_with_failures()))
+    failed = filter(None, map(context.engine.job, _with_failures(context, taken)))
     # The commands of `at` were meant for one moment, so each must be asked for.
     for name in dict.fromkeys(job.step_of or job.name for job in failed if job.name != ONE_OFF):
         try:
@@ -109,6 +114,10 @@ def _retry_all(context: Context, taken: Retry) -> Steps[None]:
                 yield from context.engine.retry_job(name, taken)
         except Conflict as error:
             taken.left.append(str(error))
+
+
+def _with_failures(context: Context, taken: Retry) -> list[str]:
+    return [*filter(taken.may_repeat, context.store.jobs_with_failures())]
 
 
 def _read_again(context: Context, name: str) -> None:
@@ -122,9 +131,10 @@ def _has_shared_failures(context: Context, job: str) -> bool:
     return any(run.ref for run in context.store.failed_enqueued(job, 0).runs)
 
 
-def _described(context: Context, number: int, steps: list[str]) -> RetriedFlow | None:
+def _described(context: Context, taken: Retry, number: int, steps: list[str]) -> RetriedFlow | None:
     if (flow := context.store.flows.get(number)) is None:
         return None
     job = context.engine.job(flow.job)
     slot = iso(flow.slot, job.zone if job else None) if flow.slot else None
-    return {"id": flow.id, "job": flow.job, "slot": slot, "steps": steps}
+    name = next(filter(taken.may_repeat, flow.nodes), "")
+    return {"id": flow.id, "job": name, "slot": slot, "steps": [*filter(taken.may_repeat, steps)]}

@@ -3,9 +3,11 @@
 import time
 from typing import Annotated
 
+from schedd.control.access import Access
 from schedd.control.handlers.targets import required
 from schedd.control.operation import Caller, Context, DaemonContext, Route, Steps, operation
 from schedd.control.parameters import About
+from schedd.control.performing import signature
 from schedd.control.replies import as_changed
 from schedd.errors import InvalidRequest, NotFound
 from schedd.model import is_delivery
@@ -17,7 +19,9 @@ _SETTLE_SECONDS = 10
 
 
 @operation(
-    Route("pause", "/jobs/{job}/pause", "Pause a job", ["reason"], as_changed), works_offline=True
+    Route("pause", "/jobs/{job}/pause", "Pause a job", ["reason"], as_changed),
+    access=Access.OPERATOR,
+    works_offline=True,
 )
 def pause(
     context: Context,
@@ -31,11 +35,14 @@ def pause(
     if job and job.startswith("@"):
         why = "alerts must go out" if is_delivery(job) else "cancel its runs instead"
         raise InvalidRequest(f'"{job}" is built in, and cannot be paused: {why}.')
-    text = f"paused: {reason}" if reason else "paused"
+    text = f"paused{signature(caller)}" + (f": {reason}" if reason else "")
     return [name for name in _jobs(context, job, all) if context.engine.pause(name, text)]
 
 
-@operation(Route("resume", "/jobs/{job}/resume", "Resume a job", present=as_changed))
+@operation(
+    Route("resume", "/jobs/{job}/resume", "Resume a job", present=as_changed),
+    access=Access.OPERATOR,
+)
 def resume(
     context: Context, caller: Caller, *, job: str | None = None, all: bool = False
 ) -> Steps[list[str]]:
@@ -50,7 +57,7 @@ def resume(
     return resumed
 
 
-@operation()
+@operation(is_action=False)
 def hold(
     context: DaemonContext, caller: Caller, *, pid: int, concurrency: int
 ) -> Steps[str | None]:

@@ -33,5 +33,7 @@ def jobs_with_runs(context: Context, job: str | None, every: bool, names: list[s
     return [name]
 
 
-def may_see(caller: Caller, owners: Iterable[int | None]) -> bool:
-    return caller.is_owner or all(owner == caller.uid for owner in owners)
+def may_see(caller: Caller, runs: Iterable[tuple[str, int | None]]) -> bool:
+    """Each run is given as its job and its `owner`."""
+    rights = caller.rights
+    return rights.sees_all or all(owner == caller.uid or job in rights.jobs for job, owner in runs)

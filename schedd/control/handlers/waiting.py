@@ -9,6 +9,7 @@ from schedd.control.access import Access
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
 from schedd.control.handlers.targets import may_see
 from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
+from schedd.control.own_flows import own_part
 from schedd.control.parameters import LARGEST, About
 from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
 from schedd.control.reports.runs import run_report
@@ -62,7 +63,7 @@ def _reports(context: Context, caller: Caller, ids: list[int]) -> list[dict[str,
     database, size = context.store.database, 0
     host, reports = reader.host_name(database), list[dict[str, Any] | None]()
     for run in map(context.store.get, ids[:_REPORTS_A_REPLY]):
-        if run is None or not may_see(caller, [run.owner]):
+        if run is None or not may_see(caller, [(run.job, run.owner)]):
             reports.append(None)
             continue
         reports.append(_report(database, host, run))
@@ -83,7 +84,7 @@ def wait_for_any(
         raise InvalidRequest(f'"ids" must be a list of up to {MAX_ITEMS} ids of runs.')
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
     rows = intake.open_among(context.store.database, ids)
-    unfinished = {run for run, owner in rows if may_see(caller, [owner])}
+    unfinished = {run for run, job, owner in rows if may_see(caller, [(job, owner)])}
     ended = [run for run in ids if run not in unfinished]
     while not ended and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
@@ -105,7 +106,7 @@ def _wait(
 ) -> Steps[Awaited]:
     database, deadline = context.store.database, time.monotonic() + min(timeout, _LONGEST_WAIT)
     rows = yield from _own_runs(context, caller, ids)
-    unfinished = {run for run, state, _ in rows if state not in FINAL}
+    unfinished = {run for run, state, *_ in rows if state not in FINAL}
     while unfinished and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
         unfinished -= unfinished & context.just_closed
@@ -116,7 +117,7 @@ def _wait(
     for run in intake.records(database, ids):
         if size > _BYTES_A_REPLY or len(runs) == most:
             return {"unfinished": 0, "runs": runs, "count": run.id - ids[0]}
-        _require_own(caller, [run.owner])
+        _require_own(caller, [(run.job, run.owner)])
         if run.state not in FINAL:  # it was retried a moment after it ended
             return {"unfinished": 1, "runs": [], "count": len(ids)}
         runs.append(describe(run))
@@ -160,9 +161,10 @@ def wait_for_flows(
         for run in intake.records(store.database, ended, with_results=False)
     }
     reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
-    if with_steps and caller.is_owner and (run := store.get(first)):
+    if with_steps and (run := store.get(first)) and caller.rights.sees(run.job):
         flow = store.flows.get(run.flow or 0)
-        reply["steps"] = _steps(context, flow) if flow else []
+        steps = _steps(context, flow) if flow else []
+        reply["steps"] = [step for step in steps if caller.rights.sees(step["job"])]
     return reply
 
 
@@ -184,8 +186,12 @@ def _is_awaited(context: DaemonContext, own: int, other: int | None) -> bool:
 
 
 def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult:
-    """How the flow of this run has ended. Only an admin learns of the jobs that follow the run."""
-    flow = context.store.flows.get(run.flow or 0)
+    """How the flow of this run has ended. An operator is told of their own part of it."""
+    flow, sees = context.store.flows.get(run.flow or 0), caller.rights.sees
+    if flow and sees(run.job) and not all(map(sees, flow.nodes)):
+        flow, step = own_part(flow, context.store.flows.steps(flow.id), sees)
+    else:
+        step = context.engine.deciding_step(flow) if flow and flow.state != "succeeded" else None
     job, slot = (flow.job, flow.slot) if flow else (run.job, run.slot or run.as_of)
     defined = context.engine.job(job)
     result: FlowResult = {
@@ -198,10 +204,9 @@ def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult
     }
     if result["state"] == "succeeded":
         return result
-    step = context.engine.deciding_step(flow) if flow else None
     if step is None or step.run == run.id:
         result["reason"], result["exit_code"] = step.reason if step else run.reason, run.exit_code
-    elif caller.is_owner:
+    elif sees(step.job):
         telling = context.store.get(step.run or 0)
         result["reason"] = ": ".join(dict.fromkeys(filter(None, (step.cause, step.reason))))
         result["exit_code"] = telling.exit_code if telling else None
@@ -230,18 +235,18 @@ def _steps(context: Context, flow: Flow) -> list[StepProgress]:
 
 def _own_runs(
     context: DaemonContext, caller: Caller, ids: range
-) -> Steps[list[tuple[int, str, int | None]]]:
+) -> Steps[list[tuple[int, str, str, int | None]]]:
     """As `intake.states`. It refuses runs that were never added, or that are not the caller's."""
     database = context.store.database
     if ids[0] < 1 or ids[-1] >= context.store.next_run:
-        _require_own(caller, [None])
+        _require_own(caller, [("", None)])
         raise NotFound(f"There is no run {ids[0] if ids[0] < 1 else ids[-1]}.")
     # A run that has its id and no row yet must not be taken for one that was pruned.
     while context.is_unpacking and (owners := intake.owners_of_packed(database, ids)):
         _require_own(caller, owners)
         yield None
     rows = intake.states(database, ids)
-    _require_own(caller, (owner for _, _, owner in rows))
+    _require_own(caller, (row[2:] for row in rows))
     return rows
 
 
@@ -279,6 +284,7 @@ def _as_in_0_1_0(run: RunRecord) -> dict[str, Any]:
     }
 
 
-def _require_own(caller: Caller, owners: Iterable[int | None]) -> None:
-    if not may_see(caller, owners):
-        raise PermissionDenied("Permission denied: you can wait only for runs that you enqueued.")
+def _require_own(caller: Caller, runs: Iterable[tuple[str, int | None]]) -> None:
+    if not may_see(caller, runs):
+        hint = " Otherwise you can wait only for runs that you enqueued."
+        raise PermissionDenied(f"{caller.rights.refusal(Access.VIEWER, 'see that run')}{hint}")

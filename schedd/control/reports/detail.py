@@ -8,10 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from schedd.control.access import Access
 from schedd.control.reports.backfills import backfill_report
 from schedd.control.reports.flows import flow_report
 from schedd.control.reports.jobs import summaries
 from schedd.control.reports.overview import daemon_report
+from schedd.control.reports.registry import served
 from schedd.control.reports.runs import newest, run_report, run_reports
 from schedd.control.reports.steps import Steps, awaited_parents, current_flow
 from schedd.control.reports.view import BUILT_IN, View, look, moment
@@ -47,6 +49,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
 }
 
 
+@served(Access.VIEWER)
 def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.JobDetail:
     """The job's summary, and more. `file` is None for a job that is built in or was removed."""
     with look(instance, ask=True) as view:
@@ -64,7 +67,7 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
         return {
             **summary,
             "file": row.path or None,
-            "keys": _shown_keys(json.loads(row.keys or "{}")),
+            "keys": _shown_keys(json.loads(row.keys or "{}"), is_owner=view.rights is None),
             "log": str(instance.job_log(name)),
             "paused_at": moment(state.paused_at),
             "pause_reason": state.pause_reason or None,
@@ -122,9 +125,10 @@ def _failure(view: View, run_id: int) -> types.Run | None:
     return run_report(failed, attempts, view.host)
 
 
-def _shown_keys(values: dict[str, Any]) -> dict[str, Any]:
+def _shown_keys(values: dict[str, Any], *, is_owner: bool) -> dict[str, Any]:
     """The keys that are set, with *** for whatever may be a password."""
     from schedd.config.job import Job
+    from schedd.config.problems import hide_urls
 
     shown: dict[str, Any] = {}
     for name, key in Job.KEYS.items():
@@ -135,7 +139,7 @@ def _shown_keys(values: dict[str, Any]) -> dict[str, Any]:
             shown[name] = dict.fromkeys(value, "***") if isinstance(value, dict) else "***"
         else:
             shown[name] = moment(value) if name in ("start_at", "end_at") else value
-    return shown
+    return shown if is_owner else hide_urls(shown)
 
 
 def as_typed(key: str, value: Any) -> str:

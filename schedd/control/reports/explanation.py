@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from math import floor
 from typing import TYPE_CHECKING
 
+from schedd.control.access import Access
 from schedd.control.reports import linked
+from schedd.control.reports.registry import served
 from schedd.control.reports.runs import find_run, newest, run_reports
 from schedd.control.reports.sentences import Explainer, Explanation
 from schedd.control.reports.view import BUILT_IN, Report, look, moment
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from schedd.config.job import Job
 
 
+@served(Access.VIEWER)
 def why(
     instance: Instance, job: str, when: str | float | None = None, *, run: int | None = None
 ) -> Report:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from schedd.control.access import Access
+from schedd.control.reports.registry import served
 from schedd.control.reports.runs import find_run
 from schedd.control.reports.steps import Steps
 from schedd.control.reports.view import View, look, moment
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _LONGEST_ID = 30
 
 
+@served(Access.VIEWER)
 def show_flow(instance: Instance, flow: int | str) -> types.Flow:
     """`flow` is the id of any of its runs, or its name as in SCHEDD_FLOW_ID."""
     with look(instance) as view:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from schedd.control.access import Access
+from schedd.control.reports.registry import served
 from schedd.control.reports.view import LARGEST, View, bounded, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -24,6 +26,7 @@ FILTERS = tuple(reader.CONDITIONS)
 _STATE_OF = {letter: state for state, letter in LETTERS.items()}
 
 
+@served(Access.VIEWER)
 def list_jobs(
     instance: Instance,
     *,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from schedd.control.access import Access
+from schedd.control.reports.registry import served
 from schedd.control.reports.runs import run_reports
 from schedd.control.reports.view import DELIVERIES, LARGEST, View, look, moment
 from schedd.control.reports.waiting import held_by
@@ -22,6 +24,7 @@ _ONE_OFF_SECONDS = 86400
 _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 
 
+@served(Access.VIEWER)
 def health(instance: Instance, limit: int | None = None) -> types.Status:
     """`limit` shortens each list. `counts` covers everything even so."""
     with look(instance, ask=True) as view:

@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from schedd.control.access import Access
+from schedd.control.reports.registry import served
 from schedd.control.reports.steps import activity
-from schedd.control.reports.view import LARGEST, STATES, View, bounded, look, moment, require_access
+from schedd.control.reports.view import LARGEST, STATES, View, bounded, look, moment
 from schedd.control.reports.waiting import waiting_for
 from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
@@ -25,12 +27,18 @@ if TYPE_CHECKING:
 
 def run_reports(view: View, runs: list[RunRecord]) -> list[types.Run]:
     attempts = view.attempts(runs)
-    return [
+    found = [
         run_report(
             run, attempts.get(run.id, []), view.host, waiting_for(view, run), activity(view, run)
         )
         for run in runs
     ]
+    if view.rights:
+        from schedd.config.problems import hide_urls
+
+        for report in found:
+            report["label"] = hide_urls(report["label"])  # it may be a command
+    return found
 
 
 def run_report(
@@ -78,6 +86,7 @@ def run_report(
         "held_back": run.reason_code == "held_back",
         "awaits_approval": awaits_approval(run),
         "activity": doing,
+        "by": run.asked_by,
     }
 
 
@@ -107,6 +116,7 @@ def _attempt_report(attempt: AttemptRecord, this_host: str) -> types.Attempt:
     }
 
 
+@served(Access.VIEWER)
 def list_runs(
     instance: Instance,
     job: str | None = None,
@@ -154,13 +164,17 @@ def newest(
     return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
 
 
+@served(Access.VIEWER)
 def show_run(instance: Instance, run_id: int) -> types.Run:
     """`run_report`, and the run's own `data` for as long as that is kept."""
     with look(instance) as view:
         run = find_run(view, run_id)
-        return {**run_reports(view, [view.current(run)])[0], "data": decode_output(run.data)}
+        # The data of a built-in job is a command or a message, which may hold a secret.
+        data = None if view.rights and run.job.startswith("@") else decode_output(run.data)
+        return {**run_reports(view, [view.current(run)])[0], "data": data}
 
 
+@served(Access.VIEWER)
 def last_run(instance: Instance, job: str) -> int:
     """The id of the job's run that started last."""
     with look(instance) as view:
@@ -173,6 +187,8 @@ def last_run(instance: Instance, job: str) -> int:
 
 def find_run(view: View, run_id: int) -> RunRecord:
     run = lookup.by_id(view.database, run_id)
+    if run is None and view.operator:
+        raise view.operator.refusal(Access.VIEWER, f"see run {run_id}, if there is one")
     if run is None:
         raise NotFound(
             f"There is no run {run_id} in the history of {view.instance.label}. It may have been "
@@ -182,10 +198,10 @@ def find_run(view: View, run_id: int) -> RunRecord:
 
 
 def log_path(instance: Instance, job: str) -> Path:
-    """For `runner.logread.read_log`. The file may not be there yet."""
-    require_access(instance, instance.logs, "logs")
+    """Where the job's log is, if there is such a job. The file may not be there yet."""
     path = instance.job_log(job)
     if "/" in job or not os.path.exists(path):
-        with look(instance) as view:
-            view.require(job)
+        from schedd.control.reports.log_files import require_job
+
+        require_job(instance, job)
     return path

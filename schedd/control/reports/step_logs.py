@@ -5,15 +5,20 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from schedd.config import folder
-from schedd.control.reports.view import look
+from schedd.control.access import Access
+from schedd.control.reports.log_files import log_of
+from schedd.control.reports.registry import served
+from schedd.control.reports.view import bounded, look
 from schedd.instance import Instance
 from schedd.runner.logread import ALL, LogLine, Selection, read_merged
 from schedd.store import reader
 
 
+@served(Access.VIEWER)
 def steps_of(instance: Instance, job: str) -> list[str]:
     """The full names of the job's steps. Empty if it has none."""
     with look(instance) as view:
+        view.require_right(job)
         row = reader.job(view.database, job)
     if row and row.keys:
         names: list[str] = json.loads(row.keys).get("steps", [])
@@ -21,6 +26,7 @@ def steps_of(instance: Instance, job: str) -> list[str]:
     return [name for name in folder.names_near(instance, job) if folder.head_name(name) == job]
 
 
+@served(Access.VIEWER)
 def no_file_notice(instance: Instance, job: str) -> str | None:
     """Where the job's output goes, if that is not to a file."""
     with look(instance) as view:
@@ -45,10 +51,17 @@ def read_steps(
     """As `read_log`, with the job that each line is of. A `run` stands for its whole flow."""
     # The job's own log is from a time when it had no steps.
     paths = {
-        name: instance.job_log(name) for name in (job, *steps) if not folder.name_problem(name)
+        name: log_of(instance, name) for name in (job, *steps) if not folder.name_problem(name)
     }
     runs = None if run is None else _RunsOfFlow(instance, run)
     return read_merged(paths, runs=runs, only=only, last=last, follow=follow)
+
+
+@served(Access.VIEWER)
+def runs_in_flow_of(instance: Instance, run: int, after: int) -> tuple[int, list[int]]:
+    """The highest id of any run, and the ids above `after` in this run's flow."""
+    with look(instance) as view:
+        return reader.runs_in_flow_of(view.database, bounded(run), bounded(after))
 
 
 class _RunsOfFlow:
@@ -60,8 +73,7 @@ class _RunsOfFlow:
 
     def __contains__(self, run: object) -> bool:
         if isinstance(run, int) and run > self._known_to:  # a run is stored before it prints
-            with look(self._instance) as view:
-                newest, added = reader.runs_in_flow_of(view.database, self._run, self._known_to)
+            newest, added = runs_in_flow_of(self._instance, self._run, self._known_to)
             self._found.update(added)
             self._known_to = max(run, newest)
         return run in self._found

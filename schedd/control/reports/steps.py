@@ -77,6 +77,8 @@ class Steps:
             return "the cluster to agree on its parents' results"
         if parents := self.unended_parents(name):
             return f"{listed([self.short(parent, name) for parent in parents])} to end"
+        if self.view.operator and (unseen := {*self.plan[name].parents} - self.records.keys()):
+            return f"{listed(sorted(unseen))} to end"
         group = self.plan[name].group
         if group and self.progress(group).state == "waiting":
             return f"{group} to start"

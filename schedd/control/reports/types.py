@@ -64,6 +64,7 @@ class Run(TypedDict):
     held_back: bool
     awaits_approval: bool
     activity: str | None  # of a file of steps that is running: what its steps are doing
+    by: str | None  # who triggered, enqueued or backfilled it
     data: NotRequired[Any]  # only when one run is asked for
 
 
@@ -277,6 +278,20 @@ class Status(TypedDict):
     running: list[Run]
     queues: list[Queue]
     next: list[NextSlot]
+
+
+class Action(TypedDict):
+    time: Time
+    by: str
+    user: str  # that the request came from: root, for a person who used sudo
+    via: str
+    offline: bool
+    host: str
+    action: str
+    jobs: list[str]
+    run: int | None
+    details: dict[str, Any]
+    outcome: str
 
 
 class LogEntry(TypedDict):

@@ -7,17 +7,23 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from schedd.control.access import Access
 from schedd.control.connection import Connection
+from schedd.control.reports.registry import viewer
 from schedd.control.reports.unstored import Unstored
-from schedd.errors import DaemonDown, PermissionDenied, ScheddError
+from schedd.errors import DaemonDown, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
 from schedd.model import ALWAYS, ONE_OFF, AttemptRecord, Flow, JobState, Period, RunRecord, Step
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
+from schedd.system.files import can_read
 from schedd.text import iso
+
+if TYPE_CHECKING:
+    from schedd.control.rights import Rights
 
 Report = dict[str, Any]
 
@@ -26,6 +32,7 @@ DELIVERIES = ("@notify", "@ping")
 BUILT_IN = (*DELIVERIES, ONE_OFF)
 LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
+_FAULT = "The daemon has a fault, which only readers and admins are shown."
 
 
 class Standing(NamedTuple):
@@ -38,6 +45,13 @@ class View:
     def __init__(self, instance: Instance, database: Database, daemon: Report) -> None:
         self.instance, self.database, self.daemon = instance, database, daemon
         self.now = time.time()
+        self.rights = viewer.get()
+        # Set if only their jobs are in `database`.
+        self.operator = self.rights if self.rights and not self.rights.sees_all else None
+        if self.rights:
+            from schedd.config.problems import hide_urls
+
+            self.daemon = hide_urls(_without_jobs(daemon, self.rights) if self.operator else daemon)
         self.is_current = daemon["state"] in ("running", "starting")
         # The runs that the database says a runner has, each in the state that it is really in.
         # With no daemon, the runs of files of steps that this has a bearing on are here too.
@@ -123,7 +137,12 @@ class View:
     def flow(self, number: int | None) -> Flow | None:
         if number is None:
             return None
-        return self.unstored.flows.get(number) or flow_lookup.by_id(self.database, number)
+        flow = self.unstored.flows.get(number) or flow_lookup.by_id(self.database, number)
+        if flow and self.operator and not all(map(self.operator.sees, flow.nodes)):
+            from schedd.control.own_flows import own_part
+
+            return own_part(flow, flow_lookup.steps(self.database, number), self.operator.sees)[0]
+        return flow
 
     def steps(self, flow: Flow) -> dict[str, Step]:
         """Every step of the flow, in the order of its plan."""
@@ -154,13 +173,19 @@ class View:
     def follow_files(self, name: str | None = None) -> list[str]:
         """See the job files as the next daemon will. Returns what is wrong besides the jobs."""
         if self.is_current:
-            return [*filter(None, [self.database.fact("settings_error")])]
+            error = self.database.fact("settings_error")
+            return [_FAULT if self.operator else error] if error else []
         from schedd.control.reports.unread import read_files
 
         return read_files(self.instance, self.database, name)
 
+    def require_right(self, name: str) -> None:
+        if self.operator and not self.operator.sees(name):
+            raise self.operator.refusal(Access.VIEWER, "see", name)
+
     def require(self, name: str) -> None:
         """A job can be asked about if it has a file, ever had one, or has runs here."""
+        self.require_right(name)
         if name in BUILT_IN or (
             name == name.encode(errors="replace").decode()
             and (
@@ -179,10 +204,17 @@ class View:
 @contextmanager
 def look(instance: Instance, *, ask: bool = False) -> Iterator[View]:
     """Unless `ask` is set, a daemon that takes a connection is presumed to be well."""
-    require_access(instance, instance.database, "state")
-    daemon = _daemon(instance, ask)
+    if not can_read(instance.database):
+        raise PermissionDenied(
+            f"You (uid {os.geteuid()}) may not read the state of {instance.label}. Run this as "
+            "the daemon's user, with sudo if that is root."
+        )
+    daemon, rights = _daemon(instance, ask), viewer.get()
+    if rights and daemon["state"] not in ("running", "starting"):
+        # The rest would come from the job files and the runners' journals, which are everyone's.
+        raise Unavailable("The daemon cannot take requests for now. Ask its admin.")
     try:
-        with closing(Database(instance.database, writer=False)) as database:
+        with closing(_open(instance, rights)) as database:
             # Temporary tables hold job definitions, which must not spill into /tmp.
             database.connection.executescript("PRAGMA temp_store = MEMORY; BEGIN")
             yield View(instance, database, daemon)
@@ -190,19 +222,21 @@ def look(instance: Instance, *, ask: bool = False) -> Iterator[View]:
         raise explain(error, instance.database) from None
 
 
-def require_access(instance: Instance, path: os.PathLike[str], what: str) -> None:
-    try:
-        os.stat(path)
-        is_allowed = os.access(path, os.R_OK, effective_ids=True)
-    except FileNotFoundError:
-        is_allowed = True
-    except PermissionError:
-        is_allowed = False
-    if not is_allowed:
-        raise PermissionDenied(
-            f"You (uid {os.geteuid()}) may not read the {what} of {instance.label}. Run this as "
-            "the daemon's user, with sudo if that is root."
-        )
+def _open(instance: Instance, rights: "Rights | None") -> Database:
+    if rights is None or rights.sees_all:
+        return Database(instance.database, writer=False)
+    from schedd.store.restricted import RestrictedDatabase
+
+    return RestrictedDatabase(instance.database, rights.jobs)
+
+
+def _without_jobs(daemon: Report, rights: "Rights") -> Report:
+    """The daemon's own report, less all that may tell of others' jobs."""
+    shown = daemon | {"faults": [_FAULT] * bool(daemon["faults"])}
+    if cluster := daemon.get("cluster"):
+        differing = [*filter(rights.sees, cluster["differing"])]
+        shown["cluster"] = cluster | {"differing": differing, "warnings": []}
+    return shown
 
 
 def _daemon(instance: Instance, ask: bool) -> Report:

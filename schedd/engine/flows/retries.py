@@ -1,6 +1,6 @@
 """`schedd retry` and `schedd cancel`, for runs that may belong to a flow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from schedd.engine import plans, steering
@@ -90,7 +90,8 @@ def _take(engine: EngineState, run: RunRecord, retry: Retry) -> None:
 def _retry_if_failed(engine: EngineState, flow: Flow, retry: Retry) -> None:
     if flow.id in retry.flows:
         return
-    has_failed = any(step.state in FAILED for step in LoadedFlow(engine, flow).steps.values())
+    steps = LoadedFlow(engine, flow).steps.values()
+    has_failed = any(step.state in FAILED and retry.may_repeat(step.job) for step in steps)
     if not has_failed or flow.is_cleared or (flow.finished or engine.now) < retry.since:
         return
     try:
@@ -111,8 +112,16 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
     if flow.state != "running" and (entry := engine.jobs.get(flow.job)):
         flow = replace(flow, plan=plans.text_for(engine, entry.job))
     loaded = LoadedFlow(engine, flow)
-    chosen = _named(loaded, from_step) if from_step is not None else []
+    chosen = _named(loaded, from_step, retry.may_repeat) if from_step is not None else []
     repeated = {*chosen, *(name for name, it in loaded.steps.items() if it.is_unfinished)}
+    if not all(map(retry.may_repeat, loaded.plan)):
+        if flow.is_copy:  # its host would repeat all that has failed
+            raise Conflict(f"Flow {flow.id} has others' jobs too. Give the command on {flow.host}.")
+        if not (repeated := {*filter(retry.may_repeat, repeated)}):
+            raise Conflict(
+                f"No job of yours has failed or was cancelled in flow {flow.id}. "
+                "To repeat a step that succeeded, add --from STEP."
+            )
     if not repeated:
         state = "is still going" if flow.state == "running" else f"has ended as {flow.state}"
         raise Conflict(
@@ -124,7 +133,8 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         is_going = loaded.steps[name].state in ("open", "joining")
         is_stopping = flow.cancels or loaded.steps[name].cancels
         if is_going and (name in following or name in repeated or is_stopping):
-            raise Conflict(f"{name} is still going in flow {flow.id}. Wait for it, or cancel it.")
+            which = name if retry.may_repeat(name) else "Another's job"
+            raise Conflict(f"{which} is still going in flow {flow.id}. Wait for it, or cancel it.")
     if first := engine.store.get(flow.id):
         steering.check_key(engine, first)
         if handover.is_part(loaded) and not repeated.isdisjoint(_named(loaded, flow.job)):
@@ -148,10 +158,11 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         _reset(loaded, repeated - following, following, chosen)
 
 
-def _named(loaded: LoadedFlow, typed: str) -> list[str]:
+def _named(loaded: LoadedFlow, typed: str, is_known: Callable[[str], bool] = bool) -> list[str]:
     """The step with this full or short name. A group stands for all its steps."""
-    short = {name.removeprefix(f"{node.group}:"): name for name, node in loaded.plan.items()}
-    if (name := typed if typed in loaded.plan else short.get(typed)) is None:
+    plan = {name: node for name, node in loaded.plan.items() if is_known(name)}
+    short = {name.removeprefix(f"{node.group}:"): name for name, node in plan.items()}
+    if (name := typed if typed in plan else short.get(typed)) is None:
         raise NotFound(f'Flow {loaded.flow.id} has no step "{typed}".{suggestion(typed, short)}')
     return [name, *loaded.plan[name].members]
 

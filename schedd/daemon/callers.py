@@ -1,0 +1,111 @@
+"""Who is at the other end of a connection, and their rights, found without holding up the loop."""
+
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from schedd.config.job import Job
+from schedd.control import rights
+from schedd.control.access import Access, Role
+from schedd.control.rights import Rights
+from schedd.daemon.catalog import Catalog
+from schedd.daemon.enqueuers import MEMORY_SECONDS, Enqueuers
+from schedd.daemon.helping import Helping
+from schedd.daemon.loop import NEVER, Loop
+from schedd.engine.api import Engine
+from schedd.system import identity
+from schedd.system.helpers import LIMIT, Call
+from schedd.system.identity import Identity
+
+if TYPE_CHECKING:
+    from schedd.daemon.server import Peer
+
+# An application that only enqueues must not wait for a directory server that it has no need of.
+_ENQUEUER_PATIENCE = 0.25
+_LANE = "groups"  # not that of the jobs' lookups, which callers could then crowd out
+
+_Key = tuple[int, tuple[int, ...]]
+
+
+@dataclass(slots=True)
+class _Operated:
+    """The jobs that list one of `names` in `operators` as they stand, and their steps."""
+
+    jobs: Mapping[str, Job]
+    names: frozenset[str]
+
+    def __contains__(self, name: object) -> bool:
+        job = self.jobs.get(str(name))
+        head = self.jobs.get(job.step_of) if job and job.step_of else job
+        return head is not None and not self.names.isdisjoint(head.operators)
+
+
+class Callers:
+    def __init__(
+        self, loop: Loop, helping: Helping, enqueuers: Enqueuers, catalog: Catalog, engine: Engine
+    ) -> None:
+        self._loop, self._helping, self._enqueuers = loop, helping, enqueuers
+        self._catalog, self._engine = catalog, engine
+        self._known: dict[_Key, tuple[float, Identity]] = {}  # until when
+        self._asked_at: dict[_Key, float] = {}
+
+    @property
+    def are_named(self) -> bool:
+        """Whether any readers, admins or operators are."""
+        settings = self._engine.settings
+        return bool(settings.read_groups or settings.admin_groups or self._catalog.operators)
+
+    def may_be_enqueuer(self, uid: int) -> bool:
+        """Whether the user may be among the `enqueue_users` of any job. It waits for no lookup."""
+        return self._enqueuers.may_include(self._named(), uid)
+
+    def _named(self) -> set[str]:
+        return set().union(*self._catalog.enqueuers.values())
+
+    def identify(self, peer: "Peer", access: Access) -> Generator[float, None, None]:
+        """Bring the peer's identity and rights up to date, for a request that needs `access`."""
+        peer.is_enqueuer = peer.is_enqueuer or self.may_be_enqueuer(peer.uid)
+        if self.are_named:
+            peer.identity = yield from self._look_up(peer, access)
+        peer.rights = self._rights(peer, peer.identity)
+
+    def _rights(self, peer: "Peer", user: Identity) -> Rights:
+        catalog = self._catalog
+        return rights.of_user(
+            user,
+            self._engine.settings,
+            _Operated(catalog.loader.jobs, user.names),
+            is_operator=not catalog.operators.keys().isdisjoint(user.names),
+            is_enqueuer=peer.is_enqueuer,
+        )
+
+    def _look_up(self, peer: "Peer", access: Access) -> Generator[float, None, Identity]:
+        key = peer.uid, peer.gids
+        until, known = self._known.get(key, (0.0, peer.identity))
+        if time.monotonic() < until:
+            return known
+        local = identity.look_up_locally(*key)
+        if Role.ADMIN in self._rights(peer, local).roles:  # no other group could add to that
+            return local
+        if key not in self._asked_at:
+            self._asked_at[key] = time.monotonic()
+            call = Call(identity.look_up, key, f"the lookup of uid {peer.uid}", _LANE)
+            self._helping.submit(call, LIMIT, partial(self._note, key))
+        deadline = NEVER
+        if access.admits(Role.ENQUEUER) and self._enqueuers.surely_include(self._named(), peer.uid):
+            deadline = self._asked_at[key] + _ENQUEUER_PATIENCE
+        while key in self._asked_at:
+            if time.monotonic() >= deadline:
+                return local._replace(is_whole=False)
+            yield deadline
+        return self._known.get(key, (0.0, local))[1]
+
+    def _note(self, key: _Key, found: Identity | None, _: Exception | None) -> None:
+        now = time.monotonic()
+        del self._asked_at[key]
+        self._known = {other: it for other, it in self._known.items() if it[0] > now}
+        user = found or identity.look_up_locally(*key)._replace(is_whole=False)
+        self._known[key] = now + MEMORY_SECONDS, user
+        self._loop.wake_by(0)

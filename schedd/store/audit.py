@@ -1,0 +1,63 @@
+"""The audit record: who asked for what."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from schedd.store.database import Database
+
+# Each person's entries for each action are bounded apart, so that nobody can push out another's.
+MOST_ENTRIES, MOST_REFUSALS = 10_000, 100
+_JOBS_AN_ENTRY = 20  # one that names more counts as several
+
+Outcome = Literal["done", "refused", "failed", "unfinished"]
+
+
+class Entry(NamedTuple):
+    time: float
+    actor: str
+    account: str  # that the request came from: root, for a person who used sudo
+    via: str
+    is_offline: bool
+    host: str | None  # None for this one
+    action: str
+    jobs: list[str]
+    run: int | None  # by that host's ids
+    details: dict[str, Any]
+    outcome: Outcome
+
+
+_COLUMNS = ", ".join(Entry._fields)
+
+
+def add(database: Database, entry: Entry) -> int:
+    """Returns the entry's id."""
+    is_refusal = entry.outcome == "refused"
+    series = json.dumps([entry.actor, entry.action, is_refusal])
+    place = database.value("SELECT max(place) FROM audit WHERE series = ?", series) or 0
+    most = MOST_REFUSALS if is_refusal else MOST_ENTRIES
+    place += min(1 + len(entry.jobs) // _JOBS_AN_ENTRY, most // 10)
+    database.write("DELETE FROM audit WHERE series = ? AND place <= ?", series, place - most)
+    row = (json.dumps(it) if isinstance(it, list | dict) else it for it in entry)
+    cursor = database.write(
+        f"INSERT INTO audit (series, place, {_COLUMNS}) VALUES (?, ?{', ?' * len(entry)})",
+        *(series, place, *row),
+    )
+    return cursor.lastrowid or 0
+
+
+def remove(database: Database, entry: int) -> None:
+    database.write("DELETE FROM audit WHERE id = ?", entry)
+
+
+def prune(database: Database, before: float) -> Iterator[None]:
+    oldest = "SELECT id FROM audit WHERE time < ? LIMIT 1000"
+    while database.value(oldest, before):
+        database.write(f"DELETE FROM audit WHERE id IN ({oldest})", before)
+        yield
+
+
+def newest(database: Database, since: float, until: float) -> Iterator[Entry]:
+    query = f"SELECT {_COLUMNS} FROM audit WHERE time BETWEEN ? AND ? ORDER BY time DESC, id DESC"
+    for row in map(Entry._make, database.connection.execute(query, (since, until))):
+        yield row._replace(jobs=json.loads(str(row.jobs)), details=json.loads(str(row.details)))

@@ -1,0 +1,56 @@
+"""The database as an operator sees it: each table is hidden by a view of their jobs' rows."""
+
+import json
+import re
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from schedd.model import parse_plan
+from schedd.store.database import Database
+
+# The rows that are shown. A table that is not here goes by its column `job`, or else is empty.
+_ROWS = {
+    **dict.fromkeys(("definitions", "past_definitions", "job_states"), "is_own(name)"),
+    **dict.fromkeys(("facts", "uptimes"), "1"),  # no report shows a fact as it is
+    "attempts": "EXISTS (SELECT 1 FROM runs WHERE runs.id = attempts.run)",
+    "flows": "has_own(plan)",
+    "intake": "is_own(batch)",
+    "audit": "own_of(jobs) != '[]' OR jobs = '[]' AND json_extract(details, '$.all')",
+}
+_BROKEN = "its file has a mistake, which only readers and admins are shown"
+_COLUMNS = {
+    ("flows", "data"): "NULL",
+    ("audit", "jobs"): "own_of(jobs)",
+    # A file of instances has those of others too, and its error may quote them.
+    ("definitions", "error"): f"iif(error NOTNULL AND instr(name, '@'), '{_BROKEN}', error)",
+    ("definitions", "conflict"): "without_suggestion(conflict)",
+}
+# A view has no index of its own, and a query must not reach past it.
+_DIRECT = re.compile(r"\bINDEXED BY \w+|\bNOT INDEXED\b|\bmain\.")
+
+
+class RestrictedDatabase(Database):
+    def __init__(self, path: Path, jobs: Container[str]) -> None:
+        super().__init__(path, writer=False)
+        connection, is_own = self.connection, jobs.__contains__
+        for name, function in {
+            "is_own": is_own,
+            "has_own": lambda plan: any(map(is_own, parse_plan(plan))),
+            "own_of": lambda names: json.dumps([*filter(is_own, json.loads(names))]),
+            "without_suggestion": lambda text: text and text.partition(" Did you mean")[0],
+        }.items():
+            connection.create_function(name, 1, function, deterministic=True)
+        connection.execute("PRAGMA temp_store = MEMORY")  # to set it later would drop the views
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        for (table,) in self.rows(tables):
+            names = [row[1] for row in self.rows(f"PRAGMA table_info({table})")]
+            shown = (f"{_COLUMNS.get((table, it), f'[{it}]')} AS [{it}]" for it in names)
+            condition = _ROWS.get(table, "is_own(job)" if "job" in names else "0")
+            connection.execute(
+                f"CREATE TEMP VIEW {table} AS"
+                f" SELECT {', '.join(shown)} FROM main.{table} WHERE {condition}"
+            )
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        return super().rows(_DIRECT.sub("", query), *values)

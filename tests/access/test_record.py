@@ -1,0 +1,58 @@
+"""What the audit record keeps, and the names in the settings."""
+
+import math
+from contextlib import closing
+
+import pytest
+
+from schedd.config.job import Job
+from schedd.config.record import read_table
+from schedd.config.settings import Settings
+from schedd.store import audit
+from schedd.store.database import Database
+
+
+@pytest.fixture
+def database():
+    with closing(Database.in_memory()) as database:
+        yield database
+
+
+def entry(time, actor="ann", action="pause", outcome="done"):
+    return audit.Entry(time, actor, actor, "command", False, None, action, ["a"], None, {}, outcome)
+
+
+def kept(database):
+    return list(audit.newest(database, -math.inf, math.inf))[::-1]
+
+
+def test_a_flood_pushes_out_only_its_own_kind(database, monkeypatch):
+    monkeypatch.setattr(audit, "MOST_ENTRIES", 20)
+    others = [entry(1, "bob", "trigger"), entry(2), entry(3, action="trigger", outcome="refused")]
+    flood = [entry(time, action="trigger") for time in range(10, 60)]
+    for each in others + flood:
+        audit.add(database, each)
+    assert kept(database) == others + flood[-20:]
+
+
+def test_old_entries_go(database):
+    for time in range(1500):
+        audit.add(database, entry(time))
+    list(audit.prune(database, 1498))
+    assert [it.time for it in kept(database)] == [1498, 1499]
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "read"),
+    [
+        ("operators", "ann", ["ann"]),
+        ("operators", ["@ops", 1000, "ann@example.org"], ["@ops", "1000", "ann@example.org"]),
+        ("read_groups", ["@ops", 27, "domain users"], ["ops", "27", "domain users"]),
+        *(("operators", typed, None) for typed in ("ann,bob", "%ops", "@", "*", "")),
+        *(("admin_groups", typed, None) for typed in ("a,b", "%ops", "@", True)),
+    ],
+)
+def test_names_as_people_type_them(key, typed, read):
+    problems = []
+    assert read_table({**Job.KEYS, **Settings.KEYS}, {key: typed}, "/", problems).get(key) == read
+    assert bool(problems) == (read is None)
