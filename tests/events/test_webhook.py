@@ -28,6 +28,9 @@ def site():
         home.write_job("other", command="true", webhook={"secret_file": str(folder / "other")})
         home.write_job("unfiled", command="true", webhook={"secret_file": str(folder / "none")})
         home.write_job("plain", command="true")
+        (sales := home.instance.jobs / "sales").mkdir(mode=0o700)
+        (sales / "_defaults.toml").touch(mode=0o600)
+        home.write_job("sales/sync", command="true", webhook=hook, instances=["a", "b"])
         home.start()
         with serving(home) as home.web:
             yield home
@@ -71,6 +74,12 @@ def test_the_body_is_the_data(site, body, media_type, data):
     _, reply = post(site, "bodies", body, BEARER | {"Content-Type": media_type})
     site.result(reply["id"])
     assert site.web.get(f"/api/runs/{reply['id']}")["result"] == data
+
+
+def test_an_instance_in_a_folder_has_a_hook_of_its_own(site):
+    _, reply = post(site, "sales/sync@a", "", BEARER)
+    assert site.result(reply["id"])["job"] == "sales/sync@a" and not site.runs("sales/sync@b")
+    assert post(site, "sales/sync", "", BEARER)[0] == 401
 
 
 def test_every_refusal_of_an_outsider_is_the_same_and_adds_nothing(site):
