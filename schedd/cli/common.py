@@ -33,8 +33,12 @@ def period_options(what: str) -> Callable[[_Command], _Command]:
 
 
 def chosen_period(since: str | None, until: str | None) -> "Period":
-    from schedd.config.periods import period
     from schedd.errors import InvalidRequest
+    from schedd.model import ALWAYS
+
+    if since is None and until is None:
+        return ALWAYS
+    from schedd.config.periods import period
 
     try:
         return period(since, until)

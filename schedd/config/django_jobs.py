@@ -12,7 +12,7 @@ _SWEEP_TIMEOUT = 600.0
 _INHERITED = (
     *("django", "python", "user", "group", "workdir", "umask", "nice", "enabled"),
     *("env", "env_file", "systemd_env_file", "secrets", "notify", "log_max_size", "log_keep"),
-    *("sandbox", "writable", "network", "io_priority", "open_files_max"),
+    *("sandbox", "writable", "network", "io_priority", "open_files_max", "pass_env", "log_to"),
 )
 
 

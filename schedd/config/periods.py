@@ -6,15 +6,13 @@ import time
 from contextlib import suppress
 
 from schedd.errors import InvalidRequest, ScheddError
-from schedd.model import ALWAYS, Period
+from schedd.model import Period
 from schedd.text import iso
 from schedd.units import parse_duration
 
 
 def period(since: str | None, until: str | None, now: float | None = None) -> Period:
     """Both ends are included, and so is the whole of a date or a second that ends it."""
-    if since is None and until is None:
-        return ALWAYS
     now = time.time() if now is None else now
     start = -math.inf if since is None else _instant("since", since, now)
     end = math.inf if until is None else _instant("until", until, now, is_end=True)
