@@ -319,6 +319,8 @@ class JobState:
     trouble_line: str = ""  # the last telling line of that failure's output
     backfill_parallel: int = 0  # how many flows of its backfill may go at once; 0 with none
     backfill_slots: int = 0  # how many its latest backfill has
+    counted_from: float = 0.0  # with "after each run", the end of the last run; otherwise 0
+    run_slot: int = 0  # the slot that follows from that; 0 while a run is under way
 
     def awaited(self, parents: list[str]) -> list[str]:
         """Those of the parents that have yet to succeed."""

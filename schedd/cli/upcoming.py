@@ -4,9 +4,9 @@ import heapq
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 
 import click
 
@@ -20,6 +20,7 @@ from schedd.config.load import load_jobs, load_named
 from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name
+from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.schedule import ForeignSyntax, Schedule, ScheduleError, parse, parse_time
 from schedd.system.files import can_read
@@ -68,7 +69,8 @@ def next_command(
     target = " ".join(words)
     if meant := _job_meant(instance, target):
         job, named = meant
-        timetable, notes = job.timetable, _notes(job) + _step_notes(named)
+        timetable, notes = _timetables(instance, [job]).get(job.name), _notes(job)
+        notes += _step_notes(named)
         zone = zone or job.zone
     else:
         zone = zone or host_zone()
@@ -80,10 +82,25 @@ def next_command(
         return
     if timetable:
         notes.insert(0, f"{timetable.describe()} ({timetable.zone})")
+        notes += _kind_notes(timetable)
     rows = (_row(slot, zone) for slot in slots)
     show([*(line for note in notes for line in wrap(note)), *table((), rows)])
     for warning in timetable.warnings(start) if timetable else []:
         warn(warning)
+
+
+def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
+    """With the next slot of "after each run", which is in the state and not in the file."""
+    found = {job.name: job.timetable for job in jobs if job.timetable}
+    if texts := {it.name: it.schedule for it in jobs if it.timetable and it.timetable.after_run}:
+        from schedd.control import reports
+
+        with suppress(ScheddError, OSError):
+            for row in reports.list_jobs(instance, match="" if jobs[1:] else jobs[0].name)["jobs"]:
+                if row["next"] and row["schedule"] == "; ".join(texts.get(row["name"], ())):
+                    slot = int(datetime.fromisoformat(row["next"]).timestamp())
+                    found[row["name"]] = found[row["name"]].with_counted(slot)
+    return found
 
 
 def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
@@ -165,6 +182,16 @@ def _notes(job: Job) -> list[str]:
     return notes
 
 
+def _kind_notes(timetable: Schedule) -> list[str]:
+    notes = []
+    if timetable.after_run:
+        notes.append("Each such time is known only once the run before it has ended.")
+    if holidays := timetable.holidays:
+        less = ", less the job's holidays" if holidays.months or holidays.yearly else ""
+        notes.append(f"Business days are Monday to Friday{less}.")
+    return notes
+
+
 def _step_notes(job: Job) -> list[str]:
     if not job.step_of:
         return []
@@ -198,9 +225,8 @@ def _show_all(
         survey.check_relations()
         jobs, broken = survey.jobs, {it.file for it in survey.findings if it.level == "error"}
     streams = [
-        zip(itertools.islice(_slots(job.timetable, start), count or 1), itertools.repeat(job.name))
-        for job in jobs
-        if job.enabled and job.timetable
+        zip(itertools.islice(_slots(timetable, start), count or 1), itertools.repeat(name))
+        for name, timetable in _timetables(instance, [job for job in jobs if job.enabled]).items()
     ]
     runs = list(itertools.islice(heapq.merge(*streams), count))
     if as_json:

@@ -62,7 +62,8 @@ class Flows:
 
     def _copy(self, head: dict[str, Any], first_name: str, told: list[dict[str, Any]]) -> None:
         flows, flow = self._store.flows, Flow(**head)
-        if flow.state == "succeeded" and flow.slot and self._engine.job(flow.job):
+        job = self._engine.job(flow.job)
+        if flow.state == "succeeded" and flow.slot and job and not job.is_counted(flow.slot):
             flows.note_success(flow.job, flow.slot, flow.previous_slot)
         if (first := self._queue.row_named(flow.job, first_name)) is None:
             return

@@ -151,6 +151,8 @@ class Lease:
             return math.inf
         ends = now + _MOST_DAYS_KEPT * _DAY
         schedule = self._engine.timetable(source)
+        if schedule and schedule.after_run:  # were the run to end now
+            schedule = schedule.with_counted(int(now + _CLAIM_SECONDS) + schedule.after_run)
         if schedule and (slot := schedule.next_after(max(own_slot, now + _CLAIM_SECONDS))):
             ends = min(ends, slot - _CLAIM_SECONDS)
         if job.timeout:  # by then it has ended anyway, and a dead host's run can be called lost

@@ -55,6 +55,11 @@ def _surprises(job: Job) -> Iterator[str]:
         )
     if both := sorted(set(job.success_codes) & set(job.no_retry_codes)):
         yield f"no_retry_codes: {both[0]} has no effect, because it is one of success_codes"
+    if job.holidays and not (job.step_of or (job.timetable and job.timetable.holidays)):
+        yield (
+            "holidays: has no effect, because the schedule has no business days. Write one such as "
+            '"at 09:00 on business days" or "on the last business day"'
+        )
     if not job.schedule:
         if job.data and job.data.startswith("{") and "schedule" in json.loads(job.data):
             yield "data.schedule: if it is the job's schedule, move it above the [data] header"

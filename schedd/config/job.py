@@ -130,7 +130,8 @@ class Job(Record):
     schedule: list[str] = _when(
         several(job_kinds.schedule),
         [],
-        "A cron expression, interval, phrase or date; or a list, to run at the times of each.",
+        "A cron expression, interval, phrase, date, or wait after each run or boot; or a list, to "
+        "run at the times of each.",
         unset="on demand",
         personal=True,
     )
@@ -151,8 +152,13 @@ class Job(Record):
     excepting: list[str] = _when(
         several(job_kinds.exception),
         [],
-        "Dates or schedules to leave out, such as holidays.",
+        "Dates or schedules to leave out.",
         name="except",
+    )
+    holidays: list[str] = _when(  # loading puts a file's dates in place of its path
+        job_kinds.holidays,
+        [],
+        "The days that are no business days: a list of dates, or a file of them.",
     )
     start_at: float | None = _when(job_kinds.moment, None, "No slot falls before this time.")
     end_at: float | None = _when(
@@ -503,6 +509,15 @@ class Job(Record):
     def slot_before(self, slot: int | None) -> int | None:
         return self.timetable.previous(slot - 1) if slot and self.timetable else None
 
+    @property
+    def limits_catching_up(self) -> bool:
+        """Whether `catch_up_within` is set, and so applies to a slot that counts from a run too."""
+        return "catch_up_within" in self.values
+
+    def is_counted(self, slot: int) -> bool:
+        """Whether the slot came from the end of a run, so that no backfill can ask for it."""
+        return bool(self.timetable and self.timetable.after_run and not self.timetable.has(slot))
+
     def _parsed(self) -> "Schedule | str":
         try:
             return self._timetable
@@ -518,6 +533,7 @@ class Job(Record):
                 excepting=self.excepting,
                 start=self.start_at,
                 end=self.end_at,
+                holidays=self.holidays,
             )
         except ScheddError as error:
             parsed = str(error)

@@ -11,6 +11,7 @@ from schedd.config import kinds
 from schedd.config.data import encode_data
 from schedd.config.kinds import STRING, kind, string, word
 from schedd.config.zones import zone_name
+from schedd.errors import ScheddError
 
 ON_CALENDAR = "OnCalendar="
 _ARGUMENTS = {"type": "array", "items": kinds.argument.schema}
@@ -162,6 +163,31 @@ def exception(value: object, folder: str) -> str:
     if isinstance(value, date):
         return value.isoformat()
     return string(value, "a date such as 2027-12-25, or a schedule in quotes").strip()
+
+
+@kind(STRING)
+def _holiday(value: object, folder: str) -> str:
+    from schedd.schedule.holidays import read_holiday
+
+    typed = (
+        value.isoformat() if isinstance(value, date) else word(value, "a date, such as 2027-12-25")
+    )
+    read_holiday(typed)
+    return typed
+
+
+_holiday_list = kinds.several(_holiday)
+
+
+@kind(_holiday_list.schema)
+def holidays(value: object, folder: str) -> str | list[str]:
+    """A list of days, or the path of a file. One day need not be in a list."""
+    if isinstance(value, str):
+        with contextlib.suppress(ScheddError):
+            return [_holiday.read(value, folder)]
+        if not re.fullmatch(r"[\d\s,./-]+", value):  # which is a date with a mistake
+            return str(kinds.path.read(value, folder))
+    return list(_holiday_list.read(value, folder))
 
 
 @kind(STRING)

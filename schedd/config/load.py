@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config import django_jobs, rules
+from schedd.config import django_jobs, holidays, rules
 from schedd.config.folder import (
     DEFAULTS,
     find_job,
@@ -146,11 +146,13 @@ def _build(
         from schedd.config import steps
 
         own = steps.read_top(table, folder, problems)
+        holidays.resolve(own, settings.defaults, sources, problems)
         jobs = steps.build(name, path, table, own, settings, text, problems)
     else:
         if serves_django:
             table = django_jobs.completed(table)
         own = read_table(Job.KEYS, table, folder, problems)
+        holidays.resolve(own, settings.defaults, sources, problems)
         values = rules.process_values(table, own, settings.defaults, problems)
         if serves_django:
             django_jobs.admit_own_user(values)

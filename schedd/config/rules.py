@@ -97,6 +97,8 @@ def finish(
         problems += _fix_parents(table, values)
     if "start_at" in values or "end_at" in values:
         problems += _fix_window(values)
+    if not values.get("holidays"):
+        values.pop("holidays", None)
     if events := values.pop("on_calendar", None):
         values["schedule"] = list(dict.fromkeys([*values.get("schedule", ()), *events]))
     runs_tasks = "tasks" in table or values.get("entrypoint") == DJANGO_TASKS
@@ -204,6 +206,12 @@ def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     if job.schedule_problem:
         return _blame(job) or [f"schedule: {job.schedule_problem}"]
     timetable = job.timetable
+    is_counted = timetable and timetable.after_run
+    if is_counted and job.shared and (job.concurrency > 1 or job.overlap == "allow"):
+        return [
+            'schedule: in a cluster, "after each run" needs one run at a time to count from. Set '
+            'concurrency = 1 and overlap = "skip", or run_on = "all"'
+        ]
     schedule_is_broken = (table.get("schedule") or table.get("on_calendar")) and not job.schedule
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
@@ -218,6 +226,8 @@ def _blame(job: Job) -> list[str]:
     problems = (
         f"{name} = {problem}"
         for name, texts in (("schedule", job.schedule), ("except", job.excepting))
-        for problem in text_problems(texts, job.zone, job.seed, covering=name == "except")
+        for problem in text_problems(
+            texts, job.zone, job.seed, covering=name == "except", holidays=job.holidays
+        )
     )
     return [re.sub(f'^schedule = "{ON_CALENDAR}', 'on_calendar = "', it) for it in problems]

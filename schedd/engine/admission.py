@@ -42,7 +42,8 @@ def submit(
     rule, entry = TRIGGERS[request.trigger], engine.jobs.get(request.job)
     is_replacing = False
     check(engine, request)
-    if entry is not None and rule.paused == "skip" and entry.state.paused_at is not None:
+    is_skipped = rule.paused == "skip" and request.due <= engine.now  # a pause may end before then
+    if entry is not None and is_skipped and entry.state.paused_at is not None:
         return record_skipped(engine, entry, request, "skip", "paused", entry.state.pause_reason)
     if rule.overlap == "policy" and entry is not None:
         job = entry.job

@@ -19,6 +19,7 @@ from schedd.engine import (
     backlog,
     capacity,
     clock,
+    counting,
     downtime,
     eventlog,
     health,
@@ -45,6 +46,7 @@ from schedd.engine.events import (
     RunsClaimed,
     RunsEnded,
     RunsStarted,
+    RunsWaiting,
 )
 from schedd.engine.flows import context, handover, joins, listeners, progress, retries, sources
 from schedd.engine.flows.loaded import LoadedFlow
@@ -68,7 +70,8 @@ _STEPS = 200
 
 # In this order: a pause follows from the count of failures that `health` keeps.
 _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
-    RunsClaimed: (listeners.on_claimed,),
+    RunsClaimed: (listeners.on_claimed, counting.on_activity),
+    RunsWaiting: (counting.on_activity,),
     RunsStarted: (eventlog.on_started, health.on_started),
     RunsEnded: (
         eventlog.on_ended,
@@ -77,6 +80,7 @@ _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
         listeners.on_ended,
         backfill.on_ended,
         keys.on_ended,
+        counting.on_ended,
     ),
     GroupStopped: (listeners.on_group_stopped,),
     JobCancelled: (listeners.on_job_cancelled,),
@@ -132,10 +136,12 @@ class Engine:
         # Waiting runs go first: they asked for capacity before any slot that is due now.
         self.advance_flows()
         backlog.dispatch(state, _STEPS)
+        timing.recount(state)
         slots.serve(state, _STEPS)
         if state.changed_flows:  # so that a flow's first steps start with the same commit
             self.advance_flows()
             backlog.dispatch(state, _STEPS)
+        timing.recount(state)
         self.check_health(_STEPS)
 
     def advance_flows(self, most_flows: int = _STEPS) -> None:
@@ -155,6 +161,8 @@ class Engine:
         """The wall time of the next tick: infinity if only a command can bring work."""
         state = self._state
         if state.ready or state.freed or state.changed_flows or state.changed_backfills:
+            return state.now
+        if state.recounts:
             return state.now
         timers = state.deciding.first(), state.delays.first(), state.checkups.first()
         return min(slots.arming_time(state), *timers)

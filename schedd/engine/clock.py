@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from schedd.engine import health, launches, timing
+from schedd.engine import booting, counting, health, launches, timing
 from schedd.engine.state import EngineState
 from schedd.text import duration
 
@@ -22,8 +22,18 @@ def advance(engine: EngineState, now: float, monotonic: float) -> None:
     if leap > _NOISE:
         engine.awake_since = now
         engine.log("warning", "clock jumped forward", by=duration(leap))
+        _keep_waits(engine, leap)
     if seen and now - seen > _DAY:
         clock.doubted_until = now + _DAY
+
+
+def _keep_waits(engine: EngineState, step: float) -> None:
+    """A wait after a run or a boot is a length of time, whatever the clock shows."""
+    for entry in engine.jobs.values():
+        if entry.state.counted_from:
+            counting.follow_clock(engine, entry, step)
+        if entry.has_waiting:
+            booting.follow_clock(engine, entry.job)
 
 
 def _set_back(engine: EngineState, step: float) -> None:
@@ -35,6 +45,7 @@ def _set_back(engine: EngineState, step: float) -> None:
     clock.doubted_until = min(clock.doubted_until, engine.now + _DAY)
     engine.awake_since = min(engine.awake_since, engine.now)
     engine.log("warning", "clock was set back", by=duration(step))
+    _keep_waits(engine, -step)
     for name in engine.store.jobs_with_open_runs():
         engine.store.shift_retries(name, -step)
         engine.mark_ready(name)

@@ -1,6 +1,6 @@
 """Slots that passed unseen: `catch_up` and `catch_up_within`. The work is bounded."""
 
-from schedd.engine import admission, capacity, timing, transitions
+from schedd.engine import admission, capacity, counting, timing, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import Event
@@ -33,7 +33,8 @@ def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
     chosen: list[int] = []
     slot: int | None = last
     while slot and slot > state.cursor and len(chosen) < wanted:
-        if now - _due(engine, entry, slot) > job.catch_up_within:
+        is_too_old = now - _due(engine, entry, slot) > job.catch_up_within
+        if is_too_old and not counting.never_expires(engine, entry, slot):
             break
         chosen.append(slot)
         slot = schedule.previous(slot - 1)

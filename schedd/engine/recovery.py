@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from schedd.config.job import Job
 from schedd.config.limits import resources
 from schedd.engine import (
-    admission,
+    booting,
     capacity,
     clock,
     downtime,
@@ -16,7 +16,7 @@ from schedd.engine import (
     timing,
     transitions,
 )
-from schedd.engine.actions import Order, Request
+from schedd.engine.actions import Order
 from schedd.engine.state import Allocation, EngineState
 from schedd.lifecycle import TRIGGERS
 from schedd.model import RunRecord
@@ -59,6 +59,7 @@ def end_downtime(engine: EngineState) -> None:
     for name in engine.store.jobs_with_open_runs():
         if entry := engine.jobs.get(name):
             downtime.expire_waiting(engine, entry, down_since)
+            booting.follow_clock(engine, entry.job)
 
 
 def write_off(engine: EngineState, alive: Collection[int], reason: str) -> None:
@@ -76,12 +77,7 @@ def write_off(engine: EngineState, alive: Collection[int], reason: str) -> None:
 
 def start_boot_jobs(engine: EngineState) -> None:
     for entry in engine.jobs.values():
-        job = entry.job
-        # Looking at the text first spares parsing every schedule.
-        might = job.enabled and any("@" in text for text in job.schedule)
-        in_window = (job.start_at or 0) <= engine.now <= (job.end_at or engine.now)
-        if might and in_window and job.timetable and job.timetable.at_boot:
-            admission.submit(engine, Request(job.name, "boot"))
+        booting.start(engine, entry.job)
 
 
 def reconcile(engine: EngineState, runner: str, snapshot: Snapshot, *, is_final: bool) -> None:

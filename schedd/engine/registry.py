@@ -4,7 +4,17 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, downtime, health, launches, plans, timing, transitions
+from schedd.engine import (
+    booting,
+    capacity,
+    counting,
+    downtime,
+    health,
+    launches,
+    plans,
+    timing,
+    transitions,
+)
 from schedd.engine.actions import Order
 from schedd.engine.events import JobChanged
 from schedd.engine.state import EngineState, ScheduledJob
@@ -15,7 +25,9 @@ from schedd.schedule import SEARCH_STEP
 REMOVED = "the job was removed"
 _SETTLING = 60.0  # after a start, the slots that are due go before searches for distant ones
 
-_slot_keys = attrgetter("schedule", "timezone", "excepting", "start_at", "end_at", "enabled")
+_slot_keys = attrgetter(
+    "schedule", "timezone", "excepting", "start_at", "end_at", "holidays", "enabled"
+)
 _ENDED_BY_REMOVAL = [trigger for trigger, rule in TRIGGERS.items() if rule.removed == "cancel"]
 
 
@@ -31,6 +43,8 @@ def restore(engine: EngineState, job: Job) -> None:
             engine.deciding.set(job.name, max(state.cursor + SEARCH_STEP, engine.now + _SETTLING))
     else:
         timing.plan(engine, entry)
+    if state.counted_from:
+        engine.recounts[job.name] = None
     if job.expect_success_within or state.trouble or state.overdue:
         health.plan_checkup(engine, entry)
 
@@ -38,6 +52,7 @@ def restore(engine: EngineState, job: Job) -> None:
 def define(engine: EngineState, job: Job) -> None:
     """Add or replace a job. No slot from before its schedule existed counts."""
     entry = engine.jobs.get(job.name)
+    before = entry.job if entry else None
     engine.plans.clear()
     engine.retired.discard(job.name)
     if entry is None:
@@ -63,6 +78,8 @@ def define(engine: EngineState, job: Job) -> None:
         if entry.has_waiting:
             engine.mark_ready(job.name)
     engine.emit(JobChanged(job.name))
+    if before is None or _slot_keys(job) != _slot_keys(before):
+        booting.redefine(engine, job, before)
     timing.plan(engine, entry)
     health.plan_checkup(engine, entry)
 
@@ -152,4 +169,5 @@ def _close_schedule(engine: EngineState, entry: ScheduledJob, reason: str) -> No
     else:
         downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
     timing.advance_cursor(state, engine.now)
+    counting.forget(entry)
     state.skipped_range = 0

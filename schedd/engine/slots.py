@@ -1,6 +1,6 @@
 """What becomes of a slot: it is claimed if nothing is in its way, and submitted otherwise."""
 
-from schedd.engine import admission, capacity, downtime, launches, timing, transitions
+from schedd.engine import admission, capacity, counting, downtime, launches, timing, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import RunRecord
@@ -97,6 +97,9 @@ def _decide(engine: EngineState, entry: ScheduledJob) -> None:
         downtime.catch_up(engine, entry)
     elif _is_clear(engine, entry):
         _claim(engine, entry, None)
+        return
+    elif counting.gives_way(engine, entry):
+        timing.plan(engine, entry)
         return
     elif state.paused_at is not None or engine.coordinator.permit(
         job, overlapping=job.overlap == "allow"

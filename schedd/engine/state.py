@@ -27,6 +27,7 @@ class ScheduledJob:
     disarmed_slot: int | None = None  # not to be armed again
     has_waiting: bool = False  # False only if it is certain that no run waits
     conflicted: bool = False  # its `depends_on` or `spread` is in error, and so is ignored
+    boot_run: int = 0  # the run after the boot that this engine has added for a new schedule
     pace: float = 1.0  # seconds that a run took lately
     starts: deque[float] | None = None  # recent ones, under a rate limit
 
@@ -83,6 +84,7 @@ class EngineState:
     ready: dict[str, None] = field(default_factory=dict)  # jobs whose waiting runs might start
     changed_flows: dict[int, None] = field(default_factory=dict)
     changed_backfills: dict[str, None] = field(default_factory=dict)
+    recounts: dict[str, None] = field(default_factory=dict)  # jobs whose `run_slot` may be stale
     cancelling: list[str] = field(default_factory=list)  # jobs between two steps of a cancel
 
     arming: Timers = field(default_factory=Timers)  # slots, to be seen to ahead of time

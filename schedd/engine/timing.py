@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from schedd.config.delays import pool_shares, slot_delay
+from schedd.engine import counting
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import JobState
 from schedd.schedule import SEARCH_STEP, Schedule
@@ -14,8 +15,8 @@ GRACE = 10.0
 def timetable(entry: ScheduledJob) -> Schedule | None:
     schedule = entry.job.timetable if entry.job.enabled else None
     if schedule is not None and entry.state.fixed_after > entry.state.cursor:
-        return schedule.without_fixed_until(entry.state.fixed_after)
-    return schedule
+        schedule = schedule.without_fixed_until(entry.state.fixed_after)
+    return schedule and schedule.with_counted(entry.state.run_slot)
 
 
 def plan(engine: EngineState, entry: ScheduledJob) -> None:
@@ -28,11 +29,23 @@ def plan(engine: EngineState, entry: ScheduledJob) -> None:
     state = entry.state
     if state.era != engine.store.clock.era:
         _follow_clock_back(engine, entry)
+    counting.settle(engine, entry)
     schedule = timetable(entry)
     state.next_slot = schedule.next_after(state.cursor) if schedule else None
     wake_for_next_slot(engine, entry)
     if schedule and state.next_slot is None and schedule.gives_up_after(state.cursor):
         engine.deciding.set(state.name, state.cursor + SEARCH_STEP)
+
+
+def recount(engine: EngineState) -> None:
+    """Plan again for the jobs whose runs have moved their next slot."""
+    names, engine.recounts = engine.recounts, {}
+    for entry in filter(None, map(engine.jobs.get, names)):
+        if entry.claim is None:
+            counting.settle(engine, entry)
+            schedule, state = timetable(entry), entry.state
+            if schedule and schedule.next_after(state.cursor) != state.next_slot:
+                plan(engine, entry)
 
 
 def search_on(engine: EngineState, entry: ScheduledJob) -> None:

@@ -2,12 +2,13 @@
 
 `parsing` has `cron`, `phrases` and `on_calendar` turn text into rules. A `rule` is a set of `days`
 and a set of `times`; `zones` cuts time into segments in which the wall clock runs evenly; a
-`Schedule` is the union of its rules, and `search` finds its slots with bounded `effort`.
+`Schedule` is the union of its rules, and `search` finds its slots with bounded `effort`. `delays`
+reads the waits after a boot or a run, which the engine turns into times.
 """
 
 from schedd.schedule.errors import ForeignSyntax, ScheduleError
 from schedd.schedule.moments import parse_time
-from schedd.schedule.parsing import parse, text_problems
+from schedd.schedule.parsing import has_business_days, parse, text_problems
 from schedd.schedule.schedule import SEARCH_STEP, Schedule
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "ForeignSyntax",
     "Schedule",
     "ScheduleError",
+    "has_business_days",
     "parse",
     "parse_time",
     "text_problems",

@@ -3,12 +3,15 @@
 from calendar import monthrange
 from collections.abc import Callable
 from datetime import date
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 from schedd.schedule.fields import ANY, MONTH, MONTH_DAY, WEEKDAY, YEAR, Field
 from schedd.schedule.zones import date_of, day_of
 
+BUSINESS_DAY, ANY_BUSINESS_DAY = "business day", "any business day"  # the first has positions
+MONDAY_TO_FRIDAY = Field(WEEKDAY, "mon-fri", 0b111110)
 _SIX_WEEKS = sum(1 << 7 * week for week in range(6))
 _MEASURES: dict[str, Callable[[date], int]] = {
     "day": day_of,
@@ -23,6 +26,20 @@ _MEASURES: dict[str, Callable[[date], int]] = {
 }
 
 
+class Holidays:
+    """The days from Monday to Friday that are no business days. Compared by identity."""
+
+    def __init__(self, months: dict[int, int], yearly: tuple["Days", ...]) -> None:
+        self.months, self.yearly = months, yearly
+        self.cost = sum(days.cost for days in yearly)
+
+    def of_month(self, month: int) -> int:
+        return reduce(or_, (it.of_month(month) for it in self.yearly), self.months.get(month, 0))
+
+
+NO_HOLIDAYS = Holidays({}, ())
+
+
 class Filter(NamedTuple):
     """A condition on the day that cron has no field for."""
 
@@ -30,6 +47,7 @@ class Filter(NamedTuple):
     measure: str
     values: frozenset[int] = frozenset({0})
     every: int = 0  # if set, the measure is taken modulo this
+    holidays: Holidays | None = None  # for a measure of business days
 
 
 class Days(NamedTuple):
@@ -56,6 +74,7 @@ class Days(NamedTuple):
     def cost(self) -> int:
         """The effort that `of_month` takes."""
         filtering = sum(8 + len(condition.values) // 32 for condition in self.filters)
+        filtering += sum(it.holidays.cost for it in self.filters if it.holidays)
         return 2 + filtering + len(self.month_days.moving) + len(self.weekdays.moving)
 
     def has(self, day: int) -> bool:
@@ -116,9 +135,21 @@ def days_in(field: Field, month: int) -> int:
 
 @lru_cache(maxsize=1024)
 def days_passing(condition: Filter, month: int) -> int:
+    if condition.holidays:
+        return _business_days(condition, month, condition.holidays.of_month(month))
     values, every = condition.values, condition.every
     measured = enumerate(_measured(condition.measure, month), 1)
     return sum(1 << day for day, value in measured if (value % every if every else value) in values)
+
+
+def _business_days(condition: Filter, month: int, holidays: int) -> int:
+    """A position that holidays push past the month's end falls on its last business day."""
+    weekdays = days_in(MONDAY_TO_FRIDAY, month)
+    if condition.measure == ANY_BUSINESS_DAY or not weekdays & ~holidays:
+        return weekdays & ~holidays
+    days = [1 << day for day in range(32) if (weekdays & ~holidays) >> day & 1]
+    ranks = (rank for rank in condition.values if rank <= weekdays.bit_count())
+    return sum({days[rank if rank < 0 else min(rank, len(days)) - 1] for rank in ranks})
 
 
 @lru_cache(maxsize=4096)

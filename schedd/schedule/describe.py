@@ -9,7 +9,7 @@ from schedd.schedule.fields import MONTHS, WEEKDAY, WEEKDAYS, Field
 from schedd.schedule.rule import Rule
 from schedd.schedule.times import ALL_DAY, Times
 from schedd.schedule.zones import DAY, FOREVER, date_of, segment_at
-from schedd.text import to_datetime
+from schedd.text import plural, to_datetime
 
 _MOST_LISTED_TIMES = 8
 
@@ -62,6 +62,14 @@ def every(seconds: int) -> str:
         u for u in ((3600, "hour"), (60, "minute"), (1, "second")) if not seconds % u[0]
     )
     return f"every {name}" if seconds == unit else f"every {seconds // unit} {name}s"
+
+
+def wait(seconds: int) -> str:
+    parts = []
+    for unit, name in ((DAY, "day"), (3600, "hour"), (60, "minute"), (1, "second")):
+        count, seconds = divmod(seconds, unit)
+        parts += [plural(count, name)] if count else []
+    return " ".join(parts)
 
 
 def listed(items: Iterable[str]) -> str:
@@ -161,6 +169,11 @@ def day_field(field: Field) -> str:
         return listed(plain + parts) + " of the month" * bool(parts)
     plain = [f"the {_runs(field.values, ordinal)}"] if field.bits else []
     return f"{listed(plain + parts)} of the month"
+
+
+def dates(bits: int) -> str:
+    """Some days of one month."""
+    return f"the {_runs([day for day in range(32) if bits >> day & 1], ordinal)}"
 
 
 def _moving(item: str) -> str:

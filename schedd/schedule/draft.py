@@ -2,7 +2,7 @@
 
 from datetime import tzinfo
 
-from schedd.schedule.days import Days, Filter, make_days
+from schedd.schedule.days import ANY_BUSINESS_DAY, BUSINESS_DAY, Days, Filter, Holidays, make_days
 from schedd.schedule.describe import clock
 from schedd.schedule.errors import MOST_RULES, ScheduleError, too_many_rules
 from schedd.schedule.fields import (
@@ -31,12 +31,12 @@ _FIRST_DAYS = {
     MONTH: {MONTH_DAY: "1"},
     YEAR: {MONTH_DAY: "1", MONTH: "1"},
 }
-_DAY_MEASURES = {"date", "day of the year", "day from the end"}
+_DAY_MEASURES = {"date", "day of the year", "day from the end", BUSINESS_DAY, ANY_BUSINESS_DAY}
 
 
 class Draft:
-    def __init__(self, zone: tzinfo, covering: bool) -> None:
-        self.zone = zone
+    def __init__(self, zone: tzinfo, covering: bool, holidays: Holidays) -> None:
+        self.zone, self.holidays = zone, holidays
         self.covering = covering  # an exception, which covers all that it does not narrow down
         self.fields: dict[str, Field] = {}
         self.period: str | None = None  # the unit of an interval of days or more
@@ -121,8 +121,9 @@ class Draft:
             period = MONTH if MONTH in fields else YEAR if YEAR in fields else None
             if WEEKDAY not in fields and any(name.startswith("week") for name in measures):
                 raise ScheduleError('it names a week but no day; add one such as "on monday".')
+        self._check_business_day()
         if MONTH_DAY in fields or WEEKDAY in fields or measures & _DAY_MEASURES:
-            self._check_period(bool(measures))
+            self._check_period(bool(measures - {ANY_BUSINESS_DAY}))
         elif period:
             fields = {
                 name: field(name, text) for name, text in _FIRST_DAYS[period].items()
@@ -132,6 +133,15 @@ class Draft:
         )
         days = make_days(month_days, months, weekdays, years, False)
         return days._replace(filters=tuple(self.filters)) if self.filters else days
+
+    def _check_business_day(self) -> None:
+        """Refuse "the 3rd business day after the 15th", which would be read as both at once."""
+        measures = [it.measure for it in self.filters if it.measure not in (MONTH, YEAR)]
+        if BUSINESS_DAY in measures and (measures[1:] or self.fields.keys() & {MONTH_DAY, WEEKDAY}):
+            raise ScheduleError(
+                "a business day is counted within its month, and a further condition on the day "
+                'would drop it. Join two schedules with "also".'
+            )
 
     def _check_period(self, has_dates: bool) -> None:
         """Refuse "every month on monday" and the like, which would not run once in the period."""

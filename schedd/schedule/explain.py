@@ -4,7 +4,16 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 
 from schedd.schedule import describe
-from schedd.schedule.days import Days, days_in, days_passing, locate
+from schedd.schedule.days import (
+    BUSINESS_DAY,
+    MONDAY_TO_FRIDAY,
+    Days,
+    Filter,
+    Holidays,
+    days_in,
+    days_passing,
+    locate,
+)
 from schedd.schedule.effort import Effort, OutOfEffort
 from schedd.schedule.fields import LIMITS, MONTH_DAY, MONTHS, WEEKDAYS, Field
 from schedd.schedule.rule import Rule
@@ -89,7 +98,7 @@ def _wrong_day(days: Days, day: int) -> str:
         return _no_match(days.months, MONTHS[when.month - 1].title())
     for condition in days.filters:
         if not days_passing(condition, month) >> number & 1:
-            return f"it runs only {condition.words}, and {when} is not such a day"
+            return f"it runs only {condition.words}, and {when} is {_kind_of_day(condition, day)}"
     weekday = WEEKDAYS[when.isoweekday() % 7].title()
     if days.weekdays.moving:
         weekday += f" {when}"
@@ -98,6 +107,28 @@ def _wrong_day(days: Days, day: int) -> str:
         for field, value in ((days.month_days, number), (days.weekdays, weekday))
         if not days_in(field, month) >> number & 1
     )
+
+
+def _kind_of_day(condition: Filter, day: int) -> str:
+    """What a day is that does not meet the condition."""
+    if condition.holidays is None:
+        return "not such a day"
+    month, number = locate(day)
+    off = condition.holidays.of_month(month) & days_in(MONDAY_TO_FRIDAY, month)
+    kind = "a holiday" if off >> number & 1 else "not such a day"
+    if condition.measure == BUSINESS_DAY and (days := days_passing(condition, month)):
+        kind += f": in that month it runs on {describe.dates(days)}"
+        kind += f", given the holidays on {describe.dates(off)}" if off else ""
+    return kind
+
+
+def holiday_warnings(holidays: Holidays, today: int) -> Iterator[str]:
+    month = locate(today)[0]
+    if holidays.months and max(holidays.months) // 12 < month // 12:
+        yield f"its holidays have no date after {max(holidays.months) // 12}; add this year's"
+    for ahead in range(month, min(month + 13, locate(FOREVER // DAY)[0])):
+        if not days_in(MONDAY_TO_FRIDAY, ahead) & ~holidays.of_month(ahead):
+            yield f"its holidays leave {MONTHS[ahead % 12].title()} {ahead // 12} no business day"
 
 
 def _no_match(field: Field, value: object) -> str:

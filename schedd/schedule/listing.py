@@ -22,11 +22,12 @@ def slots_by_hour(schedule: Schedule, first_hour: int) -> Iterator[tuple[int, ..
 
 def clock_changes(schedule: Schedule, since: float, until: float) -> Iterator[tuple[int, str]]:
     """Each change of the clocks that moves, drops or repeats a time of day, and what it does."""
-    for at, _ in changes_in_year_from(schedule.zone, int(since // DAY)):
-        for rule in schedule.rules if since <= at < until else ():
-            if not rule.step and rule.times.hours.text[0] != "*":
+    for rule in schedule.rules:
+        zone = rule.zone or schedule.zone
+        for at, _ in changes_in_year_from(zone, int(since // DAY)):
+            if since <= at < until and not rule.step and rule.times.hours.text[0] != "*":
                 bounded = rule.within(schedule.start, schedule.end)
-                if effect := shifted(bounded, segment_at(schedule.zone, at)):
+                if effect := shifted(bounded, segment_at(zone, at)):
                     yield at, effect
 
 
@@ -36,7 +37,7 @@ def _day_of_bits(schedule: Schedule, midnight: int) -> int:
     while instant < end:
         segment, bits = segment_at(schedule.zone, instant), 0
         for rule in schedule.rules:
-            bits |= rule.slots(segment)
+            bits |= rule.slots_within(segment)
         if bits:
             bits = bits >> instant - segment.midnight & span(0, min(segment.end, end) - instant)
             found |= bits << instant - midnight

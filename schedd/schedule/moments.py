@@ -1,6 +1,7 @@
 """Single dates and times of day, as people type them."""
 
 import re
+import unicodedata
 from datetime import date, datetime, timedelta, tzinfo
 from math import floor
 from typing import Literal
@@ -40,7 +41,13 @@ _OTHER_ISO = re.compile(
 )
 _WEEKDAY_AND_DATE = re.compile(rf"({'|'.join(WEEKDAY_NUMBERS)}),? (({DATE}).*)", re.ASCII)
 _WITH_ZONE_NAME = re.compile(rf"({DATE}) (\d\d:\d\d(?::\d\d)?) (?!utc|gmt)([a-z]{{3,5}})", re.ASCII)
+_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
 _YEARS = range(1970, 9999)
+
+
+def with_plain_characters(text: str) -> str:
+    """Without the dashes, blanks and wide forms that word processors put in."""
+    return unicodedata.normalize("NFKC", text).translate(_DASHES)
 
 
 def refuse_capital_m(text: str) -> None:

@@ -12,16 +12,18 @@ from typing import NamedTuple
 
 from schedd.schedule import search
 from schedd.schedule.cron import read_cron
-from schedd.schedule.days import EVERY_DAY
+from schedd.schedule.days import EVERY_DAY, NO_HOLIDAYS, Holidays
+from schedd.schedule.delays import Delay, by_origin, read_delays
 from schedd.schedule.effort import ALLOWANCE, Effort, OutOfEffort
 from schedd.schedule.errors import MOST_RULES, ForeignSyntax, ScheduleError, quoted, too_many_rules
 from schedd.schedule.fields import MAYBE_HASHED, MONTH_NUMBERS
 from schedd.schedule.foreign import SYSTEMD, recognise
-from schedd.schedule.moments import refuse_capital_m, with_plain_iso
+from schedd.schedule.moments import refuse_capital_m, with_plain_characters, with_plain_iso
 from schedd.schedule.phrases import read_phrase
 from schedd.schedule.rule import Rule
 from schedd.schedule.schedule import Schedule
 from schedd.schedule.times import bits_of
+from schedd.schedule.words import BUSINESS
 from schedd.schedule.zones import FOREVER
 
 _LONGEST_TEXT = 4096
@@ -33,7 +35,6 @@ _PHRASE = re.compile(
     r"[a-z]{2}|@every |\d{4}-\d\d?-|\d+(?::|st|nd|rd|th| ?[ap]\.?m)"
     rf"|\d+ (?:of )?(?:{'|'.join(MONTH_NUMBERS)})\b"
 )
-_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—−", "-"))
 _RANGE_OR_STEP = re.compile(r"\b\w+ ?(?:[-/~]|to |thr[a-z]+ |until ) ?\w+(?:/\d+)?")
 
 
@@ -41,8 +42,17 @@ class _Texts(NamedTuple):
     """What a list of texts comes to."""
 
     rules: tuple[Rule, ...]
-    at_boot: bool
+    delays: tuple[Delay, ...]
     errors: tuple[ScheduleError, ...]
+
+
+class _Context(NamedTuple):
+    """All that the meaning of a text depends on."""
+
+    zone: tzinfo
+    seed: str
+    holidays: Holidays
+    covering: bool = False  # it is an exception
 
 
 def parse(
@@ -53,27 +63,28 @@ def parse(
     excepting: Sequence[str] = (),
     start: float | None = None,
     end: float | None = None,
+    holidays: Sequence[str] = (),
 ) -> Schedule:
     """The union of `texts`, less `excepting`, from `start` through `end`. `seed` picks H and ~."""
     if not texts and not isinstance(texts, str):
         raise ScheduleError('the list of schedules is empty; expected one such as "30 2 * * *".')
     texts = (texts,) if isinstance(texts, str) else tuple(texts)
     excepting = tuple(excepting)
-    seed = _seed_of(texts + excepting, seed)
-    return _parse(texts, zone, seed, excepting, start, end, _own_zones(texts))
+    context = _Context(zone, _seed_of(texts + excepting, seed), _holidays(holidays))
+    return _parse(texts, context, excepting, start, end, _own_zones(texts))
 
 
 @lru_cache(maxsize=2048)
 def _parse(
     texts: tuple[str, ...],
-    zone: tzinfo,
-    seed: str,
+    context: _Context,
     excepting: tuple[str, ...],
     start: float | None,
     end: float | None,
     own_zones: tuple[tzinfo | None, ...],
 ) -> Schedule:
-    rules, at_boot = _valid(_read(texts, zone, seed, covering=False))
+    rules, delays = _valid(_read(texts, context))
+    zone, waits = context.zone, by_origin(delays)
     if any(own_zones):
         rules, zone = _in_common_zone(rules, zone, has_exceptions=bool(excepting))
     first = 0 if start is None else ceil(max(start, 0))
@@ -83,12 +94,37 @@ def _parse(
     if rules and (first or last < FOREVER):
         cause = "none of its times is between its start and end"
         rules = _surviving(rules, zone, first, last, Effort(), cause)
-    if rules and excepting:
-        exceptions, _ = _valid(_read(excepting, zone, seed, covering=True))
-        narrowed = search.with_exceptions(rules, exceptions)
-        rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
+    allowed = None
+    if excepting and (rules or any(waits.values())):
+        exceptions, _ = _valid(_read(excepting, context._replace(zone=zone, covering=True)))
+        if rules:
+            narrowed = search.with_exceptions(rules, exceptions)
+            rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
+        if any(waits.values()):
+            allowed = Rule().less(exceptions)
+            _surviving([allowed], zone, first, last, Effort(), _ALL_REMOVED)
+            search.check_cost([allowed], zone, first, last)
     search.check_cost(rules, zone, first, last)
-    return Schedule(rules, zone, at_boot, first, last)
+    return Schedule(
+        *(rules, zone, "boot" in waits, first, last),
+        boot_delay=waits.get("boot", 0),
+        after_run=waits.get("run", 0),
+        allowed=allowed,
+        holidays=context.holidays if has_business_days(texts + excepting) else None,
+    )
+
+
+def has_business_days(texts: Sequence[str]) -> bool:
+    whole = unicodedata.normalize("NFKC", " ".join(texts)).lower()
+    return any(word in whole for word in BUSINESS)
+
+
+def _holidays(texts: Sequence[str]) -> Holidays:
+    if not texts:
+        return NO_HOLIDAYS
+    from schedd.schedule.holidays import read_holidays
+
+    return read_holidays(tuple(texts))
 
 
 def _own_zones(texts: Sequence[str]) -> tuple[tzinfo | None, ...]:
@@ -115,15 +151,21 @@ def _in_common_zone(
     return tuple(it._replace(zone=None) if str(it.zone) == str(zone) else it for it in rules), zone
 
 
-def text_problems(texts: Sequence[str], zone: tzinfo, seed: str, *, covering: bool) -> list[str]:
+def text_problems(
+    texts: Sequence[str], zone: tzinfo, seed: str, *, covering: bool, holidays: Sequence[str] = ()
+) -> list[str]:
     """What is wrong with each schedule or, if `covering`, each exception, taken alone."""
-    return list(map(str, _read(texts, zone, seed, covering).errors))
+    try:
+        context = _Context(zone, seed, _holidays(holidays), covering)
+    except ScheduleError:  # which is no fault of these texts
+        return []
+    return list(map(str, _read(texts, context).errors))
 
 
-def _valid(texts: _Texts) -> tuple[tuple[Rule, ...], bool]:
+def _valid(texts: _Texts) -> tuple[tuple[Rule, ...], tuple[Delay, ...]]:
     if texts.errors:
         raise copy(texts.errors[0])  # a cached error would gather tracebacks
-    return texts.rules, texts.at_boot
+    return texts.rules, texts.delays
 
 
 def _surviving(
@@ -134,8 +176,9 @@ def _surviving(
     return live
 
 
-def _read(texts: Sequence[str], zone: tzinfo, seed: str, covering: bool) -> _Texts:
-    return _read_all(tuple(texts), zone, _seed_of(texts, seed), covering, _own_zones(texts))
+def _read(texts: Sequence[str], context: _Context) -> _Texts:
+    context = context._replace(seed=_seed_of(texts, context.seed))
+    return _read_all(tuple(texts), context, _own_zones(texts))
 
 
 def _seed_of(texts: Sequence[str], seed: str) -> str:
@@ -147,12 +190,10 @@ def _seed_of(texts: Sequence[str], seed: str) -> str:
 
 
 @lru_cache(maxsize=2048)  # enough for every minute of the day
-def _read_all(
-    texts: tuple[str, ...], zone: tzinfo, seed: str, covering: bool, own_zones: object
-) -> _Texts:
+def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _Texts:
     rules: list[Rule] = []
     errors: list[ScheduleError] = []
-    at_boot = False
+    delays: list[Delay] = []
     reading, searching = Effort(4 * ALLOWANCE), Effort(2 * ALLOWANCE)
     expanded: set[str] = set()
     for text in texts:
@@ -162,12 +203,12 @@ def _read_all(
             ranges = set(_RANGE_OR_STEP.findall(tidy)) - expanded
             reading.spend(20 + 2 * len(tidy) + 150 * len(ranges))
             expanded.update(ranges)
-            if (event := _EVENT.match(text)) and not covering:
-                rules.append(_read_event(text[event.end() :], zone, searching))
+            if (event := _EVENT.match(text)) and not context.covering:
+                rules.append(_read_event(text[event.end() :], context.zone, searching))
             else:
-                more, boots = _read_or_recognise(tidy, zone, seed, covering, searching)
+                more, waits = _read_or_recognise(tidy, context, searching)
                 rules += more
-                at_boot |= boots
+                delays += waits
             if len(rules) > MOST_RULES:
                 raise too_many_rules()
         except OutOfEffort:
@@ -177,16 +218,16 @@ def _read_all(
         is_exhausted = bool(errors) and min(reading.left, searching.left) < 0
         if len(errors) == _MOST_ERRORS or len(rules) > MOST_RULES or is_exhausted:
             break
-    return _Texts(tuple(rules), at_boot, tuple(errors))
+    return _Texts(tuple(rules), tuple(delays), tuple(errors))
 
 
 def _tidy(text: str) -> str:
     if len(text) <= _LONGEST_TEXT and not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_DASHES)
+        text = with_plain_characters(text)
     if len(text) > _LONGEST_TEXT:
         raise ScheduleError(f"a schedule may have at most {_LONGEST_TEXT:,} characters.")
     text = " ".join(text.split())
-    if "M" in text and "every" in text.lower():
+    if "M" in text and re.search("every|boot|run", text.lower()):
         refuse_capital_m(text)
     return with_plain_iso(text.lower())
 
@@ -194,17 +235,17 @@ def _tidy(text: str) -> str:
 def _read_event(text: str, zone: tzinfo, effort: Effort) -> Rule:
     from schedd.schedule.on_calendar import read_event
 
-    rule = read_event(unicodedata.normalize("NFKC", text).translate(_DASHES))
+    rule = read_event(with_plain_characters(text))
     _check_fires(rule, zone, effort)
     return rule
 
 
 def _read_or_recognise(
-    text: str, zone: tzinfo, seed: str, covering: bool, effort: Effort
-) -> tuple[Sequence[Rule], bool]:
+    text: str, context: _Context, effort: Effort
+) -> tuple[Sequence[Rule], Sequence[Delay]]:
     """A refusal names the system that the text is for, in place of the word at fault."""
     try:
-        return _read_text(text, zone, seed, covering, effort)
+        return _read_text(text, context, effort)
     except ScheduleError:
         if re.match(r"(cron_)?tz ?=", text):
             raise ScheduleError('a time zone goes in the "timezone" key.') from None
@@ -213,42 +254,44 @@ def _read_or_recognise(
     system, spelling = found
     hint = 'Write a cron expression such as "30 2 * * *", or a phrase such as "every 10 minutes".'
     with suppress(ScheduleError):
-        if spelling and _read_text(with_plain_iso(spelling), zone, seed, covering, effort):
+        if spelling and _read_text(with_plain_iso(spelling), context, effort):
             hint = f"Here, write {quoted(spelling)}."
-    if system == SYSTEMD and not covering:
+    if system == SYSTEMD and not context.covering:
         system += ', which goes in the "on_calendar" key'
     raise ForeignSyntax(f"this is {system}. {hint}")
 
 
 def _read_text(
-    text: str, zone: tzinfo, seed: str, covering: bool, effort: Effort
-) -> tuple[Sequence[Rule], bool]:
+    text: str, context: _Context, effort: Effort
+) -> tuple[Sequence[Rule], Sequence[Delay]]:
     """As in Later.js, all that follows the first "except" is an exception to all before it."""
     wanted, *unwanted = _split(text, "except")
     parts = _split(wanted, "also")
-    at_boot = "@reboot" in parts and not covering
-    rules = [
-        rule
-        for part in parts
-        if not (at_boot and part == "@reboot")
-        for rule in _read_part(part, zone, seed, covering)
-    ]
+    rules: list[Rule] = []
+    delays: list[Delay] = []
+    for part in parts:
+        if not context.covering and (waits := read_delays(part)):
+            delays += waits
+        else:
+            rules += _read_part(part, context)
     if len(rules) > MOST_RULES:
         raise too_many_rules()
     for rule in rules:
-        _check_fires(rule, zone, effort)
+        _check_fires(rule, context.zone, effort)
     if unwanted:
-        if at_boot:
+        if any(delay.seconds for delay in delays):
+            raise ScheduleError('the exceptions to such a wait go in the "except" key.')
+        if delays:
             raise ScheduleError("@reboot has no times to make an exception to.")
         exceptions = tuple(
             rule
             for clause in unwanted
             for part in _split(clause, "also")
-            for rule in _read_part(part, zone, seed, covering=True)
+            for rule in _read_part(part, context._replace(covering=True))
         )
         narrowed = search.with_exceptions(rules, exceptions)
-        return _surviving(narrowed, zone, 0, FOREVER, effort, _ALL_REMOVED), False
-    return rules, at_boot
+        return _surviving(narrowed, context.zone, 0, FOREVER, effort, _ALL_REMOVED), ()
+    return rules, delays
 
 
 def _split(text: str, word: str) -> list[str]:
@@ -260,14 +303,14 @@ def _split(text: str, word: str) -> list[str]:
     return parts
 
 
-def _read_part(text: str, zone: tzinfo, seed: str, covering: bool) -> list[Rule]:
+def _read_part(text: str, context: _Context) -> list[Rule]:
     if not text:
         raise ScheduleError('it is empty; expected a schedule such as "30 2 * * *" or "every 5m".')
-    if text == "@reboot":
-        raise ScheduleError("@reboot has no times, so it cannot be an exception.")
+    if read_delays(text):
+        raise ScheduleError(f"{text} has no times, so it cannot be an exception.")
     if _PHRASE.match(text):
-        return read_phrase(text.removeprefix("@"), zone, covering)
-    return [read_cron(text, seed, covering)]
+        return read_phrase(text.removeprefix("@"), context.zone, context.covering, context.holidays)
+    return [read_cron(text, context.seed, context.covering)]
 
 
 def _check_fires(rule: Rule, zone: tzinfo, effort: Effort) -> None:

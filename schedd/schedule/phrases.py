@@ -2,14 +2,14 @@
 
 from datetime import tzinfo
 
-from schedd.schedule.days import Filter
+from schedd.schedule.days import NO_HOLIDAYS, Filter, Holidays
 from schedd.schedule.draft import Draft
 from schedd.schedule.errors import ScheduleError
 from schedd.schedule.fields import MINUTE, MONTH_NUMBERS, field
 from schedd.schedule.moments import SECONDS, UNITS, read_clock, read_date, read_moment
 from schedd.schedule.positions import Positions
 from schedd.schedule.rule import Rule
-from schedd.schedule.words import DAY_NAMES, THROUGH, Words
+from schedd.schedule.words import BUSINESS, DAY_NAMES, THROUGH, Words
 from schedd.schedule.zones import DAY, instant_of
 
 _ROUGH_SECONDS = SECONDS | {"month": 30 * DAY, "year": 365 * DAY}
@@ -19,8 +19,10 @@ _ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "calendar week"}
 _ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
 
 
-def read_phrase(text: str, zone: tzinfo, covering: bool) -> list[Rule]:
-    phrase = _Phrase(Words(text), Draft(zone, covering))
+def read_phrase(
+    text: str, zone: tzinfo, covering: bool, holidays: Holidays = NO_HOLIDAYS
+) -> list[Rule]:
+    phrase = _Phrase(Words(text), Draft(zone, covering, holidays))
     while phrase.words.peek():
         opener = phrase.words.peek()
         phrase.clause()
@@ -93,12 +95,12 @@ class _Phrase:
         if unit := UNITS.get(words.peek(1)):  # "every 3rd hour of the day" may well be a rate
             is_no_rate = unit == "day" and words.peek()[:2].isdigit() and words.peek() != "10th"
             return is_no_rate and words.peek(2) == "of"
-        return "of" in (words.peek(1), words.peek(2))
+        return "of" in (words.peek(1), words.peek(2 + (words.peek(1) in BUSINESS)))
 
     def _is_nth_weekday(self) -> bool:
         following = self.words.peek(1)
         return self.words.peek() == "second" and any(
-            following in names for names in (DAY_NAMES, UNITS, MONTH_NUMBERS)
+            following in names for names in (DAY_NAMES, UNITS, MONTH_NUMBERS, BUSINESS)
         )
 
     def _interval(self, count: int) -> None:

@@ -1,7 +1,7 @@
 """The clauses that name positions in the calendar: days, months, years, "the 2nd ..."."""
 
-from schedd.schedule.days import Filter
-from schedd.schedule.describe import ordinal
+from schedd.schedule.days import ANY_BUSINESS_DAY, BUSINESS_DAY, Filter
+from schedd.schedule.describe import listed, ordinal
 from schedd.schedule.draft import Draft
 from schedd.schedule.errors import ScheduleError
 from schedd.schedule.fields import (
@@ -20,7 +20,7 @@ from schedd.schedule.fields import (
     field_of,
 )
 from schedd.schedule.moments import UNITS
-from schedd.schedule.words import DAY_NAMES, LAST, THROUGH, Words
+from schedd.schedule.words import BUSINESS, DAY_NAMES, LAST, THROUGH, Words
 
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _COUNTED = {"day of the year": 366, "week of the year": 53, "week of the month": 6}
@@ -30,6 +30,7 @@ _LAST_OF = {
     _NTH: Filter("in the last 7 days of the month", "day from the end", frozenset(range(1, 8))),
 }
 _CLOCK_FIELDS = (SECOND, MINUTE, HOUR)
+_MOST_BUSINESS_DAYS = 23
 _Ranges = list[tuple[int, int]]
 
 
@@ -48,6 +49,8 @@ class Positions:
             words.position += 1
         if words.peek() in DAY_NAMES:
             self._set(WEEKDAY, self._weekdays())
+        elif words.peek() in BUSINESS:
+            self._business_days("on business days", ANY_BUSINESS_DAY, set())
         elif self._is_yearly_date(0):
             self._yearly_dates()
         elif words.peek() in MONTH_NUMBERS:
@@ -160,7 +163,10 @@ class Positions:
     def _ranks(self, ranges: _Ranges, has_first: bool) -> None:
         words, start = self.words, self.words.position
         name = MONTH_DAY
-        if words.take(("weekday",)):
+        if words.peek() in BUSINESS:
+            self._nth_business_days(ranges)
+            start += 1  # its name is two words
+        elif words.take(("weekday",)):
             if not set(ranges) <= {(1, 1), (LAST, LAST)}:
                 raise ScheduleError('expected "the first weekday" or "the last weekday".')
             self._set(MONTH_DAY, ["lw" if first == LAST else "1w" for first, _ in ranges])
@@ -179,6 +185,29 @@ class Positions:
             self._of_the("month")
         if words.position == start + 1 and words.peek() in ("of", "in", "during"):
             self._check_whole(name)
+
+    def _nth_business_days(self, ranges: _Ranges) -> None:
+        if self.words.peek(-1).isdigit():
+            raise ScheduleError('expected a position, as in "on the 3rd business day".')
+        ranks, names = set[int](), []
+        for first, last in ranges:
+            highest = _MOST_BUSINESS_DAYS if last == LAST else last
+            if not (first == last == LAST or 1 <= first <= highest <= _MOST_BUSINESS_DAYS):
+                raise ScheduleError(
+                    'expected the 1st to 23rd, or the "last", business day, the lower one first.'
+                )
+            ranks.update([LAST] if first == LAST else range(first, highest + 1))
+            ends = ("last" if rank == LAST else ordinal(rank) for rank in (first, last))
+            names.append(" through ".join(dict.fromkeys(ends)))
+        self._business_days(
+            f"on the {listed(names)} business day of the month", BUSINESS_DAY, ranks
+        )
+
+    def _business_days(self, name: str, measure: str, ranks: set[int]) -> None:
+        self.words.position += 1
+        self.words.expect(("day", "days"), '"day"')
+        condition = Filter(name, measure, frozenset(ranks), holidays=self.draft.holidays)
+        self.draft.filters.append(condition)
 
     def _check_whole(self, name: str) -> None:
         """Refuse "the last day of 2028" and "the 2nd week of march", which would be misread."""

@@ -7,6 +7,7 @@ from math import floor
 from typing import NamedTuple
 
 from schedd.schedule import describe, explain
+from schedd.schedule.days import Holidays
 from schedd.schedule.effort import ALLOWANCE, SEARCH, Effort, OutOfEffort
 from schedd.schedule.rule import Rule
 from schedd.schedule.search import nearest
@@ -43,6 +44,11 @@ class Schedule:
     start: int = 0
     end: int = FOREVER  # inclusive
     fixed_from: int = 0  # fixed times and one-offs before this have had their turn
+    boot_delay: int = 0  # with `at_boot`
+    after_run: int = 0  # the wait from the end of each run to the next slot
+    counted: int = 0  # that slot, which only the engine knows
+    allowed: Rule | None = None  # the seconds that `except` leaves to those two waits
+    holidays: Holidays | None = None  # if it has business days
     # The latest costly search, for all the jobs that have this schedule.
     _gaps: list[_Gap] = field(default_factory=list, init=False, compare=False, repr=False)
 
@@ -100,7 +106,8 @@ class Schedule:
             return 0, True
         rules = self._live_rules()
         gap, rule = self.interval, rules[0]
-        if gap and (rule.step or _OFFSET_GRAIN % gap == 0) and not (rule.fixed or rule.exceptions):
+        is_even = gap and not (rule.fixed or rule.exceptions or self.counted)
+        if gap and is_even and (rule.step or _OFFSET_GRAIN % gap == 0):
             return (min(last, rule.end) - slot) // gap + 1, True
         total, effort = 0, Effort(2 * ALLOWANCE)
         with suppress(OutOfEffort):
@@ -125,6 +132,23 @@ class Schedule:
         """For a clock that was set back: no fixed time or one-off at or before `t`."""
         return replace(self, fixed_from=max(self.fixed_from, _second(t) + 1))
 
+    def with_counted(self, slot: int) -> "Schedule":
+        """With the slot that follows from the end of a run."""
+        return replace(self, counted=slot) if slot and self.after_run else self
+
+    def first_allowed(self, instant: int) -> int | None:
+        """The second at which a wait that would end at this one does end."""
+        first: int | None = max(instant, self.start)
+        if first and self.allowed:
+            try:
+                first = self.allowed.seek(self.zone, first, 1, Effort(SEARCH), self.end)
+            except OutOfEffort:
+                return None
+        return first if first and first <= self.end else None
+
+    def has(self, slot: int) -> bool:
+        return self.next_after(slot - 1) == slot
+
     @property
     def interval(self) -> int | None:
         """The gap between slots by the wall clock, if it is constant but for exceptions."""
@@ -139,19 +163,25 @@ class Schedule:
         return seconds if days == 1 else None
 
     def describe(self) -> str:
-        words = ["at boot"] if self.at_boot else []
+        window = describe.bounds(self.start, self.end, self.zone)
+        waits = ((self.boot_delay, "boot"), (self.after_run, "the end of each run"))
+        words = ["at boot"] if self.at_boot and not self.boot_delay else []
+        if delays := " and ".join(f"{describe.wait(n)} after {it}" for n, it in waits if n):
+            if self.allowed:
+                left_out = describe.rules(self.allowed.exceptions, self.zone, covering=True)
+                delays += f", except {left_out}"
+            words.append(", ".join(filter(None, (delays, window))))
         if self.rules:
-            window = describe.bounds(self.start, self.end, self.zone)
             words.append(", ".join(filter(None, (describe.rules(self.rules, self.zone), window))))
         return "; also ".join(words)
 
     def why_not(self, t: float) -> str | None:
         """None if the second that holds `t` is a slot; otherwise what rules it out."""
         instant = _second(t)
-        if self.next_after(instant - 1) == instant:
+        if self.has(instant):
             return None
         if not self.rules:
-            return "it runs only at boot"
+            return f"it runs only {self.describe()}"
         if instant < self.start:
             return f"the schedule starts at {describe.moment(self.start, self.zone)}"
         if instant > self.end:
@@ -171,14 +201,17 @@ class Schedule:
                 rule, rule.zone or self.zone, instant, self.start, self.end, effort
             )
         ]
+        if self.holidays and 0 <= instant <= FOREVER:
+            found += explain.holiday_warnings(self.holidays, instant // DAY)
         if self.gives_up_after(now):
             found.append("its next time is too far off to find yet; the daemon goes on looking")
         return list(dict.fromkeys(found))
 
     def _live_rules(self) -> tuple[Rule, ...]:
-        if not self.fixed_from:
-            return self.rules
-        return tuple(
-            rule.within(self.fixed_from, FOREVER) if rule.fixed or rule.is_one_off else rule
-            for rule in self.rules
-        )
+        rules = self.rules
+        if self.fixed_from:
+            rules = tuple(
+                rule.within(self.fixed_from, FOREVER) if rule.fixed or rule.is_one_off else rule
+                for rule in rules
+            )
+        return (*rules, Rule(start=self.counted, end=self.counted)) if self.counted else rules

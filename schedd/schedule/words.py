@@ -16,15 +16,18 @@ THROUGH = ("-", "through", "thru", "to", "until")
 DAY_NAMES = {name: str(number) for name, number in WEEKDAY_NUMBERS.items()}
 DAY_NAMES |= {"weekday": "1-5", "weekend": "6,0"}
 DAY_NAMES |= {f"{name}s": days for name, days in DAY_NAMES.items() if len(name) > 5}
+BUSINESS = ("business", "working")
 RANKS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
 _KEYWORDS = (
     *("every", "at", "on", "of", "in", "the", "after", "before", "between", "from", "starting"),
     *("and", "also", "except", "other", "noon", "midnight", "through", "until"),
     *("hourly", "daily", "weekly", "monthly", "yearly"),
 )
-_VOCABULARY = {*_KEYWORDS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS}
+_VOCABULARY = {*_KEYWORDS, *BUSINESS, *UNITS, *DAY_NAMES, *MONTH_NUMBERS, *RANKS}
 _HINTS = {
     "and": ' Join two schedules with "also".',
+    "quarter": ' Name the months, as in "on the last business day of mar, jun, sep and dec".',
+    **dict.fromkeys(("holiday", "holidays"), ' Write "on business days", and set "holidays".'),
     "ms": " The shortest interval is 1 second.",
     **dict.fromkeys(
         ("utc", "gmt", "z", "tz", "cet", "cest", "bst", "est", "edt", "cst", "pst", "pdt", "ist"),

@@ -350,6 +350,8 @@ MIGRATIONS = [
     ALTER TABLE job_states RENAME COLUMN stretch TO skipped_range;
     ALTER TABLE job_states ADD COLUMN backfill_parallel INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE job_states ADD COLUMN backfill_slots INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE job_states ADD COLUMN counted_from REAL NOT NULL DEFAULT 0;
+    ALTER TABLE job_states ADD COLUMN run_slot INTEGER NOT NULL DEFAULT 0;
     INSERT INTO joins
     SELECT s.name, json_object('arrivals', json_group_object(p.value, json_object(
         'flow', '', 'source', p.value, 'slot', r.slot, 'previous_slot', NULL,

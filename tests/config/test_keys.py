@@ -54,6 +54,7 @@ USUAL = [
     ('description = "日次"', "日次"),
     ("enabled = false", False),
     ('schedule = "@daily"', ["@daily"]),
+    ('holidays = ["2027-12-25", "jan 1"]', ["2027-12-25", "jan 1"]),
     ('on_calendar = "daily"', []),  # it is moved into schedule
     ('timezone = "america/new york"', "America/New_York"),
     ('except = ["2027-12-25", "on sunday"]', ["2027-12-25", "on sunday"]),

@@ -116,7 +116,7 @@ KEYS_OF_THE_PROCESS = {
     *("django", "outbox_every"),  # the second only sets the interval of one more plain job
 }
 # drawn_files.py gives these to some files, by their other keys.
-DERIVED_KEYS = {"per_worker", "on_calendar"}
+DERIVED_KEYS = {"per_worker", "on_calendar", "holidays"}
 # The loader makes ordinary jobs of these, so the engine never meets them.
 KEYS_OF_LOADING = {"instances"}
 # test_events.py draws these, with their operations, and has a model of its own for them.

@@ -1,6 +1,6 @@
 """Keeping a drawn job file valid, whichever of its keys an edit adds or shrinking takes away."""
 
-from tests.simulation.model.schedules import EVENTS
+from tests.simulation.model.schedules import EVENTS, INTERVALS, after_run
 
 
 def made_valid(keys):
@@ -11,9 +11,13 @@ def made_valid(keys):
         keys["steps"] = {}
         for name, own in sorted(steps.items()):
             keys["steps"][name] = _valid_step(own, keys["steps"])
+    if keys.get("schedule") not in INTERVALS or keys.keys() & {"spread", "start_at", "end_at"}:
+        keys.pop("holidays", None)
+    if after_run(keys) > 3 and (keys.get("overlap") == "allow" or "concurrency" in keys):
+        keys = made_valid({k: it for k, it in keys.items() if k not in ("overlap", "concurrency")})
     # Some files give their times as a calendar event. The models go on reading "schedule".
     keys.pop("on_calendar", None)
-    if keys.get("schedule") in EVENTS and "notify" in keys:
+    if keys.get("schedule") in EVENTS and "notify" in keys and "holidays" not in keys:
         keys["on_calendar"] = EVENTS[keys["schedule"]]
     return keys
 

@@ -155,6 +155,8 @@ class Player:
         table = _with_program(keys)
         if "on_calendar" in table:
             del table["schedule"]
+        if "holidays" in table:
+            table["schedule"] += f" {schedules.BUSINESS_DAY}"
         if "steps" in keys:
             table["steps"] = {name: _with_program(own) for name, own in keys["steps"].items()}
         for host in self.world.hosts:

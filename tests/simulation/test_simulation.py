@@ -5,6 +5,7 @@ from schedd.control.operation import OPERATIONS
 from schedd.daemon import requests  # noqa: F401 (it registers the last of the operations)
 from tests.cluster.servers import Server
 from tests.simulation import cases
+from tests.simulation.drawn_waits import draw_waits
 from tests.simulation.player import ClusterPlayer
 from tests.simulation.shrinking import check
 from tests.soak.sizes import size
@@ -46,6 +47,7 @@ def test_each_operation_is_drawn_or_only_reads():
 def test_the_seeds_in_use_reach_every_key_and_step():
     drawn = [cases.draw_case(seed, hosts) for hosts in (1, 2) for seed in range(40)]
     drawn += map(cases.draw_flows, range(40))
+    drawn += map(draw_waits, range(20))
     steps = [step for case in drawn for step in case.steps]
     written = {key for step in steps if step[1] == "write" for key in step[3]}
     assert written == {*cases.DRAWN_KEYS, *cases.DERIVED_KEYS}
@@ -68,6 +70,22 @@ def test_one_host_keeps_the_promises(seeds):
 def test_one_host_carries_flows_on(seeds):
     for seed in seeds:
         check(cases.draw_flows(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(20, 2000), 20)
+def test_one_host_counts_from_runs_and_boots(seeds):
+    for seed in seeds:
+        check(draw_waits(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
+@batches(size(5, 500), 5)
+def test_a_cluster_counts_from_runs_and_boots(server, seeds):
+    for seed in seeds:
+        check(draw_waits(seed, hosts=2 + seed % 2), server)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What a forecast goes on from: the jobs, what is open now, and how long runs take."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Scene:
     items: dict[str, int] = field(default_factory=dict)  # likewise, for those with `for_each`
     # With no daemon running, this tells an engine what has become of its runs meanwhile.
     recover: Callable[[Engine], None] | None = None
+    booted: float = 0.0  # when the machine did
 
 
 def present_scene(view: View, around: Collection[str] | None = None) -> Scene:
@@ -52,7 +54,7 @@ def present_scene(view: View, around: Collection[str] | None = None) -> Scene:
         loader.jobs[ONE_OFF] = stored.jobs[ONE_OFF] = one_off.built_in_job(settings)
     known = {name: job for name, job in stored.jobs.items() if name in present.states}
     scene = Scene(view.now, settings, loader.jobs, loader.conflicts, known, stored.conflicts)
-    scene.present = present
+    scene.present, scene.booted = present, view.now - time.monotonic()
     if not view.is_current:
         scene.recover = lambda engine: follow_journals(instance, engine, is_listening)
     return scene

@@ -84,7 +84,7 @@ class Simulator:
         self._store = store = CopiedStore(self._database, scene.present, names)
         stored = [scene.stored[name] for name in names if name in scene.stored]
         began = scene.now if scene.recover else scene.now - _LATEST_SLOT
-        self._engine = engine = Engine(store, scene.settings, stored, began, began)
+        self._engine = engine = Engine(store, scene.settings, stored, began, began - scene.booted)
         engine.decide_when_due()
         engine.relate([job.name for job in stored if job.is_related], scene.stored_conflicts)
         for run in filter(lookup.is_running_group, store.active()):
@@ -96,7 +96,7 @@ class Simulator:
         if scene.recover:
             scene.recover(engine)
             engine.end_downtime()
-        engine.advance(scene.now, scene.now)
+        self._advance(scene.now)
         self._adopt_runs()
         for job in stored:
             if job.name not in scene.jobs:
@@ -136,7 +136,7 @@ class Simulator:
                 end = time
                 break
             self.now = self.busy_until = time
-            engine.advance(time, time)
+            self._advance(time)
             while self._next_end() <= time:
                 self._end(heapq.heappop(self._ends)[2])
             engine.tick()
@@ -153,11 +153,14 @@ class Simulator:
         self._going = {run: (it, a + by, b + by) for run, (it, a, b) in self._going.items()}
         self._ends = [(end + by, order, run) for end, order, run in self._ends]
         self._store.postpone_waiting(by)
-        self._engine.advance(time, time)
+        self._advance(time)
         for name in self._arrivals:
             state = self._engine.job_state(name)
             if state and state.next_slot is not None and state.next_slot < time:
                 self._engine.replan(name, self._before_next_slot(name, time))
+
+    def _advance(self, time: float) -> None:
+        self._engine.advance(time, time - self._scene.booted)
 
     def _before_next_slot(self, name: str, time: float) -> float:
         slot = self._arrivals[name].first_from(time) if name in self._arrivals else None

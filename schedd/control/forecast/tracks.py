@@ -13,7 +13,7 @@ from schedd.control.forecast import groups
 from schedd.control.forecast.arrivals import Arrivals
 from schedd.control.forecast.repeats import NOTHING, Follower, Memory, Stretch, cut
 from schedd.control.forecast.scene import Scene
-from schedd.control.forecast.simulator import Event, Simulator
+from schedd.control.forecast.simulator import Event, Simulator, duration_of
 from schedd.schedule.listing import HOUR
 from schedd.store.database import Database
 from schedd.store.excerpt import Excerpt
@@ -137,6 +137,8 @@ def _follow(
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
     """Whether an idle group has forgotten its past. A join of different flows has not."""
+    if any(job.timetable and (job.timetable.after_run or job.timetable.boot_delay) for job in jobs):
+        return False  # only the engine knows their times
     by_name = {job.name: job for job in jobs}
 
     def source(name: str) -> str:
@@ -190,6 +192,8 @@ def _estimate(
         if job and job.schedule and not (state and state.paused_at is not None):
             kept = {*groups.TIMING, "enabled", "concurrency", "timeout", "shared"}
             values = {key: job.values[key] for key in kept - {"jitter", "spread"} & set(job.values)}
+            if job.timetable and (wait := job.timetable.after_run):
+                values["schedule"] = [f"every {math.ceil(wait + duration_of(scene, job))}s"]
             jobs[name] = Job(name, job.path, values)
     # A new job's first slot is one after its time.
     alone = replace(

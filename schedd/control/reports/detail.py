@@ -30,10 +30,18 @@ if TYPE_CHECKING:
 
 _RUNS = 5
 _MOST_FLOWS = 100
+_MOST_HOLIDAYS = 12
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
     *("expect_success_within", "worker_idle", "wait_up_to", "watch_settle"),
 )
+
+
+def _abridged(items: list[str]) -> str:
+    more = len(items) - _MOST_HOLIDAYS
+    return ", ".join(items[:_MOST_HOLIDAYS]) + (f" and {more:,} more" if more > 0 else "")
+
+
 # How to show the keys whose stored form is not the typed one.
 _FORMS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(_DURATIONS, duration),
@@ -43,6 +51,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
         ("command", "only_if"), lambda it: it if isinstance(it, str) else shlex.join(it)
     ),
     "schedule": "; ".join,
+    "holidays": _abridged,
     **dict.fromkeys(("enabled", "approve"), lambda flag: str(flag).lower()),
     "umask": "{:03o}".format,
     "rate_limit": lambda rate: f"{rate[0]}/{duration(rate[1])}",

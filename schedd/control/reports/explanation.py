@@ -41,6 +41,8 @@ def why(
             explanation = explainer.of_run(record, when)
         elif when is None:
             when, explanation = _latest(explainer, versions, latest)
+            if (counted := explainer.counted_slot(latest.timetable)) not in explanation.details:
+                explanation = explanation.adding(counted)
             explanation = (
                 explanation.adding(*explainer.present())
                 if explanation.answer != "daemon_down"
@@ -86,6 +88,8 @@ def _slots_by(
     job = _job(name, reader.version_at(versions, end))
     if job.timetable:
         yield job.timetable.previous(end) or 0
+    if job.timetable and job.timetable.after_run:
+        yield _last_counted(explainer, end)
     if run := lookup.last_as_of(view.database, name, start, end):
         yield run.as_of or 0
     if flow := flow_lookup.of_slots(view.database, name, start, end):
@@ -108,6 +112,11 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
         slot = (record.last_slot or record.slot) if record else None
+    if timetable and (timetable.after_run or timetable.boot_delay):
+        run = next(iter(newest(view, job.name, 1)), None)
+        if run and run.trigger == "boot" and run.created > (slot or 0):
+            return run.created, explainer.of_run(run, run.created)
+        slot = max(slot or 0, _last_counted(explainer, now)) if timetable.after_run else slot
     if slot:
         explanation = _at(explainer, versions, slot)
         if in_flow and (in_flow.run is None or in_flow.run.slot is None):
@@ -117,12 +126,20 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
         return in_flow.run.created if in_flow.run else now, in_flow
     if run := next(iter(newest(view, job.name, 1)), None):
         return run.created, explainer.of_run(run, run.created)
-    if timetable and timetable.rules:
+    if timetable and (timetable.rules or timetable.after_run):
         text = f"{job.name} has had no slot since {explainer.at(versions[-1].since)}."
         return now, Explanation("not_due", text).adding(*explainer.neighbours(timetable, now, now))
-    how = "at boot" if timetable else "when it is triggered or enqueued"
+    how = timetable.describe() if timetable else "when it is triggered or enqueued"
     how += ", or for a watched file" * bool(job.watch) + ", or for a webhook" * bool(job.webhook)
     return now, Explanation("not_due", f"{job.name} has no run in its history. It runs only {how}.")
+
+
+def _last_counted(explainer: Explainer, now: float) -> int:
+    """The latest slot of a job that counts from its runs, with or without a record."""
+    database, name = explainer.view.database, explainer.name
+    state, record = reader.job_state(database, name), lookup.last_with_slot(database, name)
+    slots = [state and state.run_slot, record and (record.last_slot or record.slot)]
+    return max((slot for slot in slots if slot and slot <= now), default=0)
 
 
 def _follows(job: "Job") -> bool:
@@ -133,7 +150,8 @@ def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanati
     """What became of the job at that time, and of the slot that the time may be."""
     slot = floor(when)
     job = _job(explainer.name, reader.version_at(versions, when) or next(iter(versions), None))
-    if _follows(job) and not (job.timetable and job.timetable.why_not(slot) is None):
+    timetable = explainer.with_counted(job.timetable, slot)
+    if _follows(job) and not (timetable and timetable.has(slot)):
         return linked.of_slot(explainer, slot) or _by_the_clock(explainer, versions, when)
     return linked.with_other_runs(explainer, _by_the_clock(explainer, versions, when), slot)
 
@@ -158,7 +176,7 @@ def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) ->
     view, name, second = explainer.view, explainer.name, floor(when)
     version = reader.version_at(versions, when)
     job = _job(name, version)
-    timetable = job.timetable
+    timetable = explainer.with_counted(job.timetable, second)
     why_not = timetable.why_not(second) if timetable else "it has no schedule"
     if version and job.enabled and why_not is None:
         record = next((r for r in view.active if r.job == name and r.slot == second), None)

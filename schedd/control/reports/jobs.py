@@ -109,7 +109,7 @@ def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
     if view.is_current:
         return row.next_slot
     timetable = _timetable(row, keys)
-    return timetable.next_after(view.now) if timetable else None
+    return timetable.with_counted(row.next_slot or 0).next_after(view.now) if timetable else None
 
 
 def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:

@@ -9,7 +9,7 @@ from schedd.control.reports.view import View
 from schedd.control.reports.waiting import waiting_for
 from schedd.lifecycle import SKIPPED, shown_state
 from schedd.model import RunRecord, failure_text
-from schedd.store import reader, sharing
+from schedd.store import lookup, reader, sharing
 from schedd.store.database import BACKUP_FACT, RESTORED_FACT, RESTORED_REASON
 from schedd.text import duration, plural, wall_time
 
@@ -57,12 +57,36 @@ class Explainer(NamedTuple):
         return wall_time(instant, self.zone)
 
     def neighbours(self, timetable: "Schedule", when: float, since: float) -> list[str]:
+        if timetable.after_run and not timetable.rules:
+            return [f"Its schedule: {timetable.describe()}.", self.counted_slot(timetable)]
         before, after = timetable.previous(when), timetable.next_after(when)
         return [
             f"Its schedule: {timetable.describe()}.",
             f"The slot before: {self.at(before)}." if before and before > since else "",
             f"The next slot: {self.at(after)}." if after else "It has no later slot.",
         ]
+
+    def counted_slot(self, timetable: "Schedule | None") -> str:
+        """When "after each run" has the job due next."""
+        state = reader.job_state(self.view.database, self.name)
+        if not (timetable and timetable.after_run and state and state.counted_from):
+            return ""
+        wait = duration(timetable.after_run)
+        if state.run_slot:
+            return f"Its wait of {wait} ends at {self.at(state.run_slot)}."
+        if timetable.first_allowed(int(self.view.now) + timetable.after_run) is None:
+            return "It has no later slot."
+        return f"Its wait of {wait} begins when its present run has ended."
+
+    def with_counted(self, timetable: "Schedule | None", second: int) -> "Schedule | None":
+        """The schedule with this second as a slot, if the end of a run has made it one."""
+        if timetable is None or not timetable.after_run:
+            return timetable
+        state = reader.job_state(self.view.database, self.name)
+        record = lookup.of_slot(self.view.database, self.name, second)
+        is_recorded = record is not None and second in (record.slot, record.last_slot)
+        is_slot = is_recorded or (state is not None and state.run_slot == second)
+        return timetable.with_counted(second) if is_slot else timetable
 
     def of_run(self, run: RunRecord, when: float) -> Explanation:
         if run.state in SKIPPED:
@@ -145,6 +169,8 @@ class Explainer(NamedTuple):
             return Explanation("daemon_down", text).adding(fate)
         if state.paused_at is not None and state.paused_at < slot:
             fate = f"The next daemon will record the slot as skipped: {state.pause_reason}."
+        elif job.catch_up != "none" and job.is_counted(slot) and not job.limits_catching_up:
+            fate = "The next daemon will catch it up."
         elif job.catch_up == "none" or view.now - slot > job.catch_up_within:
             fate = "The next daemon will record the slot as missed."
         else:

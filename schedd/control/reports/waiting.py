@@ -43,6 +43,8 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         left = duration(max(1, round(run.due - view.now)))
         if run.reason_code == "snoozed":
             return f"its snooze to end in {left}"
+        if run.trigger == "boot" and not run.attempt:
+            return f"its time after the boot, in {left}"
         return f"its retry in {left}" if run.attempt else f"a delay that ends in {left}"
     if run.in_cluster and not run.ref:
         return "Redis to have memory free"

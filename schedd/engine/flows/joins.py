@@ -181,4 +181,6 @@ def _timetable(engine: EngineState, name: str) -> "Schedule | None":
     """The schedule that sets the job's pace, which may be that of a job further up."""
     entries = map(engine.jobs.get, sorted(sources(engine, name)))
     schedules = [entry.job.timetable if entry else None for entry in entries] or [None]
+    # Slots that count from a run belong to no round, so such a parent is like one on demand.
+    schedules = [None if it and it.after_run else it for it in schedules]
     return rounds.slowest(schedules, engine.now) if schedules[1:] else schedules[0]

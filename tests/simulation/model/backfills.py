@@ -24,6 +24,7 @@ class BackfillRules:
             run.as_of, run.parallel = self.slot_in(self.records[run.id]), options.get("parallel", 1)
         wanted = [it for it in slots if options.get("all") or it not in job.good_slots]
         left = {run.as_of for run in going}  # one that is being run may be left to that run
+        left |= {slot.time for slot in job.slots if slot.decided is None}  # in its jitter or spread
         got = [run.as_of for run in runs]
         is_right = got == [it for it in wanted if it in got or it not in left]
         self.require(is_right, "a backfill takes each wanted slot once", f"{what}: {got}, {wanted}")

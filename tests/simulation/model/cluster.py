@@ -13,6 +13,7 @@ from tests.simulation.model import schedules
 from tests.simulation.model.cluster_flows import ClusterFlowRules
 from tests.simulation.model.common import EQUAL, NEWS, OPEN, ROUNDING, Model, rate_of
 from tests.simulation.model.files import file_of, group_of, jobs_of
+from tests.simulation.model.waits import check_rested
 
 LEASE = 10
 _OF_SLOTS = ("schedule", "catch_up")
@@ -230,6 +231,10 @@ class ClusterModel(ClusterFlowRules, Model):
             self.check_is_slot(job, process.slot, self.history[job])
             is_due = process.started >= process.slot or self.stepped > process.slot - 60
             self.require(is_due, "never early", what)
+            is_first = process.attempt == 1 and (job, process.slot) not in self.tried
+            is_plain = self.is_shared(job) and self.changed[job] < process.slot - NEWS
+            if is_first and is_plain and self.is_calm_since(self.began):
+                check_rested(self, process, keys, self.changed[job] + NEWS, NEWS)
         if trigger == "enqueue" and process.data in self.enqueued and self.stepped < self.began:
             self.require(
                 self.now >= self.enqueued[process.data][3] - ROUNDING, "a delay holds", what
@@ -331,6 +336,9 @@ class ClusterModel(ClusterFlowRules, Model):
         if self.trigger_of(process) == "schedule" and "lock" not in keys and process.attempt == 1:
             until = process.ends + keys.get("kill_after", 10) + NEWS
             has_successor = schedules.slots(keys, process.slot, until)
+            has_successor = (
+                has_successor or 0 < schedules.after_run(keys) < until - process.slot + LEASE
+            )
             is_edited = self.changed[process.job] > process.began - NEWS
             rule = "a scheduled run outlasts a lost lease"
             self.require(has_successor or is_edited or self.stepped > self.began, rule, what)

@@ -163,5 +163,5 @@ class Model:
         return starts[-limit].began + period if len(starts) >= limit else -math.inf
 
     def check_is_slot(self, job, slot, versions):
-        is_real = any(schedules.is_slot(keys, slot) for keys in versions)
+        is_real = any(schedules.is_slot(it, slot) or schedules.after_run(it) for it in versions)
         self.require(is_real, "only real slots", f"{job} has no slot at {self.clock(slot)}")

@@ -71,6 +71,7 @@ class Job:
     file: dict | None = None
     history: list = field(default_factory=list)  # all that were ever in force
     changed: float = -math.inf
+    idle_since: float = math.inf  # with a schedule that counts from its runs
     is_paused: bool = False
     paused_by_failure: float = -math.inf
     failures: int = 0

@@ -35,10 +35,12 @@ from tests.simulation.model.joins import JoinRules
 from tests.simulation.model.operations import OperationRules
 from tests.simulation.model.reports import ReportRules
 from tests.simulation.model.slots import SlotRules
+from tests.simulation.model.waits import WaitRules
 
 _LINKING = (
     "schedule",
     "except",
+    "holidays",
     "start_at",
     "end_at",
     "timezone",
@@ -51,7 +53,15 @@ _LONGEST_BETWEEN_TRIES = 60
 
 
 class HostModel(
-    SlotRules, OperationRules, ReportRules, HeadRules, FlowRules, JoinRules, BackfillRules, Model
+    SlotRules,
+    OperationRules,
+    ReportRules,
+    HeadRules,
+    FlowRules,
+    JoinRules,
+    BackfillRules,
+    WaitRules,
+    Model,
 ):
     def __init__(self, world, settings, ignored):
         super().__init__(world, ignored)
@@ -68,7 +78,7 @@ class HostModel(
         self.first_attempts = {}
         self.free_since = {}  # (job, trigger) -> since when nothing has been in its way
         self.owed = {}  # (job, what) -> since when
-        self.boots_unused = set()
+        self.boots_unused, self.booted = set(), self.host.booted
         self._open = {}
         self.files_seen = defaultdict(list)  # job -> its keys, as soon as they are noted
         self.tried = set()  # runs
@@ -120,6 +130,7 @@ class HostModel(
         waiting = [run for run in self.open_runs() if "waiting" in run.states]
         for job in self.jobs.values():
             self._follow_slots(job, until, waiting)
+            self._follow_waits(job, until)
         if not self.is_working:
             self.free_since = {}
             self.owed = dict.fromkeys(self.owed, until)
@@ -226,6 +237,7 @@ class HostModel(
         job.lately += [job.keys] if job.keys else []
         job.awaits_recovery = False
         self.owed = {key: since for key, since in self.owed.items() if key[0] != job.name}
+        self._expect_boot_run(job, is_new_boot=False)
 
     def _close_waiting(self, run, state):
         if "waiting" in run.states:
@@ -252,6 +264,8 @@ class HostModel(
                 self._doubt_results(job)
         self._read_files()
         for job in self.jobs.values():
+            if self.is_new_boot:
+                self._expect_boot_run(job, is_new_boot=True)
             if self.is_new_boot and job.keys and job.keys.get("schedule") == "@reboot":
                 self.boots_unused.add(job.name)
                 if job.keys["enabled"] and not job.keys.keys() & {"start_at", "end_at"}:
@@ -277,7 +291,7 @@ class HostModel(
         run.earliest, run.latest = -math.inf, math.inf
 
     def on_lost_power(self, host):
-        self.is_new_boot = True
+        self.is_new_boot, self.booted = True, self.now
         self.on_lost_runners(host)
         for run in self.open_runs():
             if "waiting" in run.states and run.trigger != "enqueue" and run.earliest <= self.now:
@@ -381,6 +395,7 @@ class HostModel(
         elif trigger == "boot":
             self.require(job.name in self.boots_unused, "@reboot runs once a boot", run)
             self.boots_unused.discard(job.name)
+            self._time_boot_run(run, job)
         else:
             is_asked_for = trigger == "enqueue" and "unanswered enqueue" in self.recent
             self.require(is_asked_for, "no run comes from nowhere", run)
@@ -429,6 +444,7 @@ class HostModel(
     def _check_start(self, process, job, run, what):
         if run.slot:
             self._check_slot(process, what)
+        self._check_wait(process, job, run)
         self.require(not self.is_stopped(run), "a cancelled flow starts nothing", what)
         self.require("waiting" in run.states, "only a waiting run starts", f"{what}: {run.states}")
         hold = self._hold_on(job, run)

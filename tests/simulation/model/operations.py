@@ -77,7 +77,7 @@ class OperationRules:
         keys = None if name.startswith("@") or ":" in name else self.job(name).keys
         should_refuse = not (keys and keys["enabled"])
         if slot and not should_refuse and not schedules.is_slot(keys, slot):
-            is_timed = keys.get("schedule", "@reboot") != "@reboot"
+            is_timed = keys.get("schedule", "@reboot") not in ("@reboot", *schedules.WAITS)
             should_refuse = is_timed or (
                 None if keys["depends_on"] or "schedule" in keys else False
             )

@@ -24,8 +24,28 @@ EVENTS = {
     "30 1,2,3 * * *": "Mon..Sun 1..3:30",
     "0,10,20,30,40,50 0-5 * * *": "*-*-* 0..5:0/10",
 }
+# The seconds after a boot, and after each run.
+WAITS = {
+    "3s after each run": (0, 3),
+    "8s after each run": (0, 8),
+    "45s after each run": (0, 45),
+    "6s after boot": (6, 0),
+    "20s after boot and 4s after each run": (20, 4),
+    "5m after boot and 45s after each run": (300, 45),
+}
+# A job with `holidays` keeps its interval to this day, which the second list moves to the next.
+BUSINESS_DAY = "on the 5th business day"
+HOLIDAYS = [["2030-01-05", "2030-01-21"], ["2030-01-21"], ["2030-01-03"]]
 EXCEPTION = "*/3 * * * *"
 UNKNOWN = object()
+
+
+def after_boot(keys):
+    return WAITS.get(keys.get("schedule"), (0, 0))[0]
+
+
+def after_run(keys):
+    return WAITS.get(keys.get("schedule"), (0, 0))[1]
 
 
 def is_fixed_time(keys):
@@ -57,7 +77,7 @@ def before(keys, slot):
 
 def pace(keys):
     """The seconds between its slots, if they are all the same. None if it has no schedule."""
-    if keys.keys() & {"except", "start_at", "end_at"}:
+    if keys.keys() & {"except", "holidays", "start_at", "end_at"}:
         return UNKNOWN
     return (INTERVALS | {"* * * * *": 60, None: None}).get(keys.get("schedule"), UNKNOWN)
 
@@ -76,6 +96,8 @@ def _is_slot(keys, slot):
     local = datetime.fromtimestamp(slot, zone)
     if "except" in keys and local.minute % 3 == 0:
         return False
+    if "holidays" in keys and not _is_fifth_business_day(local.date(), keys["holidays"]):
+        return False
     if keys["schedule"] in INTERVALS:
         return True
     times = [local]
@@ -86,6 +108,11 @@ def _is_slot(keys, slot):
         times = [] if local.fold else [local, *(local - timedelta(minutes=it) for it in skipped)]
     minutes, hours = CRON[keys["schedule"]]
     return any(it.minute in minutes and it.hour in hours for it in times)
+
+
+def _is_fifth_business_day(today, holidays):
+    days = (today.replace(day=day) for day in range(1, today.day + 1))
+    return [it for it in days if it.weekday() < 5 and str(it) not in holidays][4:] == [today]
 
 
 @cache
