@@ -105,8 +105,8 @@ def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
 
 def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
     """The job that has the schedule, and the job or step that was named."""
-    if _is_served(instance, target) and (served := _served_jobs(instance, target)):
-        return served.get(served[target].step_of or "", served[target]), served[target]
+    if not can_read(instance.database) and (served := _served_job(instance, target)):
+        return served
     if files_defining(instance, target):
         named, jobs = load_named(instance, target, load_settings(instance))
         return jobs[0], named
@@ -117,17 +117,21 @@ def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
     return None
 
 
-def _is_served(instance: Instance, target: str | None = None) -> bool:
-    """Whether the jobs have to come from the daemon. A schedule or a file needs none."""
-    if can_read(instance.database):
-        return False
-    if target is None:
-        return True
+def _served_job(instance: Instance, target: str) -> tuple[Job, Job] | None:
+    """`_job_meant`, from the daemon. A schedule or a file needs neither it nor any right."""
     with suppress(ScheduleError):
         parse([target], host_zone())
-        return False
-    is_file = target.lower().endswith(".toml") and os.path.lexists(target)
-    return not (is_file or target[:1] in "@*" or " " in target or "=" in target)
+        return None
+    if target.lower().endswith(".toml") and os.path.lexists(target):
+        return None
+    try:
+        jobs = _served_jobs(instance, target)
+    except ScheddError:
+        if set(target).isdisjoint(" =*") and target[:1] != "@":
+            raise
+        return None  # it is more likely a schedule with a mistake
+    named = jobs.get(target)
+    return (jobs.get(named.step_of or "", named), named) if named else None
 
 
 def _served_jobs(instance: Instance, name: str | None = None) -> dict[str, Job]:
@@ -217,7 +221,7 @@ def _show_all(
     instance: Instance, count: int | None, start: float, zone: tzinfo, as_json: bool
 ) -> None:
     broken: set[str] = set()
-    if _is_served(instance):
+    if not can_read(instance.database):
         jobs = list(_served_jobs(instance).values())
     else:
         survey = Survey(instance, load_settings(instance))

@@ -43,7 +43,7 @@ def perform(
     note = _Note(context, caller, asked, is_offline) if asked.is_action and not is_traffic else None
     try:
         if not caller.is_owner:
-            caller.rights.require(asked.access, f"use {asked.name}")
+            caller.rights.require(asked.access, _verb(asked))
         arguments = asked.parameters.check(given)
         if note and not note.begin(arguments):
             note = None
@@ -61,6 +61,12 @@ def perform(
     return reply
 
 
+def _verb(asked: Operation) -> str:
+    if asked.name == "read":
+        return "read the jobs, their history or their logs"
+    return f"use {_COMMANDS.get(asked.name, asked.name)}"
+
+
 def _is_as_operator(rights: Rights, asked: Operation, arguments: dict[str, Any]) -> bool:
     if asked.access is Access.ENQUEUER:
         return "run" not in arguments and arguments.get("job", "") in rights.jobs
@@ -74,8 +80,8 @@ def _own_context(
     if "run" in arguments:
         run = context.store.get(arguments["run"])
         if run is None or not rights.steers(run.job):
-            raise rights.refusal(Access.OPERATOR, f"use {asked.name} on run {arguments['run']}")
-    return cast(Context, _OwnJobs(context, rights, f"use {asked.name} on"))
+            raise rights.refusal(Access.OPERATOR, f"{_verb(asked)} on run {arguments['run']}")
+    return cast(Context, _OwnJobs(context, rights, f"{_verb(asked)} on"))
 
 
 class _OwnJobs:
@@ -144,7 +150,8 @@ class _Note:
                 until = next(steps)
             except StopIteration as end:
                 return end.value
-            self._draft = self._draft or audit.add(self._context.store.database, self._entry)
+            if not self._draft and self._context.store.has_changes:
+                self._draft = audit.add(self._context.store.database, self._entry)
             yield until
 
     def end(self, reply: Any) -> None:

@@ -86,6 +86,11 @@ class RunStore:
             "UPDATE uptimes SET until = ?, clean = 1 WHERE id = ?", now, self._uptime
         )
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether the next commit has anything to store."""
+        return bool(self.database.connection.in_transaction or self._changed or self.totals)
+
     def commit(self) -> None:
         """Put all changes on disk, with one sync."""
         database = self.database

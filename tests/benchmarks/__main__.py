@@ -44,6 +44,7 @@ SECTIONS = {
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
+    "readers": "access",
     "month": "forecast",
     "cluster": "cluster",
     "fleet": "cluster",

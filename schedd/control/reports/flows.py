@@ -51,7 +51,9 @@ def _find(view: View, typed: str) -> Flow:
 def flow_report(view: View, flow: Flow) -> types.Flow:
     steps = [*map(Steps(view, flow).report, flow.nodes)]
     is_ahead = steps[0]["state"] == "waiting" and not (steps[0]["started"] or flow.generation)
-    is_unfinished = any(it["state"] in (*FAILED, "cancelled", "held_back") for it in steps)
+    # What holds back an operator's job is either one of these, or not theirs to retry.
+    unfinished = (*FAILED, "cancelled", *["held_back"] * (view.operator is None))
+    is_unfinished = any(it["state"] in unfinished for it in steps)
     has_ended = flow.state != "running"
     return {
         "id": flow.id,
