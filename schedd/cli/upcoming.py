@@ -90,9 +90,9 @@ def next_command(
 
 
 def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
-    """With the next slot of "after each run", which is in the state and not in the file."""
+    """With the end of a wait after a run or the boot, which is in the state and not in the file."""
     found = {job.name: job.timetable for job in jobs if job.timetable}
-    if texts := {it.name: it.schedule for it in jobs if it.timetable and it.timetable.after_run}:
+    if texts := {it.name: it.schedule for it in jobs if it.timetable and it.timetable.has_wait}:
         from schedd.control import reports
 
         with suppress(ScheddError, OSError):

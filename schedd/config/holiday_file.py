@@ -2,9 +2,11 @@
 
 import re
 from functools import lru_cache
+from itertools import takewhile
 
 from schedd.config.problems import shown
 from schedd.schedule import ScheduleError
+from schedd.schedule.fields import MONTH_NUMBERS
 from schedd.schedule.holidays import MOST_DAYS, MOST_YEARLY, read_holiday, tidied, too_many
 from schedd.schedule.moments import DATE
 
@@ -16,7 +18,8 @@ _DATES = re.compile(rf"(?<![\d-])({DATE})(?!\d){_MIDNIGHT}(?:{_THROUGH}({DATE})(
 _NO_NAME = re.compile(
     rf"\0(?:[t ,;]+\d\d?(?::\d| ?[ap]m\b)|{_THROUGH}\d+\b| (?:to|through|thru|until) )"
 )
-_HEADING = re.compile(r"\b(?:dates?|datum|fecha|holidays?)\b")
+_HEADING = re.compile(r"\b(?:dates?|datum|fecha|holidays?)\b|^sep=.$")
+_OF_A_DAY = re.compile(rf"\d|\b(?:{'|'.join(MONTH_NUMBERS)})\b")
 
 
 @lru_cache(maxsize=16)  # many jobs may name one file
@@ -28,11 +31,10 @@ def read_lines(lines: tuple[tuple[int, str], ...]) -> tuple[list[str], list[str]
         return [], ["it is an iCalendar file; expected a date such as 2027-12-25 on each line"]
     if len(lines) > MOST_DAYS:
         return [], [f"expected at most {MOST_DAYS:,} lines"]
-    first = lines[0][1].lower() if lines else ""
-    has_heading, phrases = bool(_HEADING.search(first)) and not re.search(r"\d", first), 0
-    for number, line in lines[has_heading:]:
+    headings, phrases = list(takewhile(_is_heading, (line for _, line in lines))), 0
+    for number, line in lines[len(headings) :]:
         try:
-            for item in _items(line, is_table=has_heading):
+            for item in _items(line, is_table=bool(headings)):
                 phrases += not isinstance(read_holiday(item)[0], range)
                 if phrases > MOST_YEARLY or len(holidays) == MOST_DAYS:
                     return [], [f"line {number}: {too_many()}"]
@@ -46,10 +48,16 @@ def read_lines(lines: tuple[tuple[int, str], ...]) -> tuple[list[str], list[str]
     return list(dict.fromkeys(holidays)), problems
 
 
+def _is_heading(line: str) -> bool:
+    """A title such as "Holidays 2027", or the names of a table's columns."""
+    text = re.sub(r"(?<!\S)20\d\d(?!\S)", "", line.lower())
+    return bool(_HEADING.search(text)) and not _OF_A_DAY.search(text)
+
+
 def _items(line: str, is_table: bool) -> list[str]:
     if len(line) > _LONGEST_LINE:
         raise ScheduleError("it is too long; expected a date on each line.")
-    text = tidied(line)
+    text = re.sub(r"\b(\d{4})([./])(\d\d?)\2(\d\d?)\b", r"\1-\3-\4", tidied(line))
     if not text.strip(",;\"' "):  # an empty row of a table
         return []
     if not (dates := _DATES.findall(text)):

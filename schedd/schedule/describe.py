@@ -28,7 +28,7 @@ def rules(union: Sequence[Rule], zone: tzinfo, covering: bool = False) -> str:
 
 
 def own_zone(rule: Rule) -> str:
-    return f" ({rule.zone})" if rule.zone else ""
+    return f", by the clock of {rule.zone}" if rule.zone else ""
 
 
 def moment(instant: int, zone: tzinfo) -> str:

@@ -133,8 +133,12 @@ class Schedule:
         return replace(self, fixed_from=max(self.fixed_from, _second(t) + 1))
 
     def with_counted(self, slot: int) -> "Schedule":
-        """With the slot that follows from the end of a run."""
-        return replace(self, counted=slot) if slot and self.after_run else self
+        """With the slot at which one of its waits ends."""
+        return replace(self, counted=slot) if slot and self.has_wait else self
+
+    @property
+    def has_wait(self) -> bool:
+        return bool(self.after_run or self.boot_delay)
 
     def first_allowed(self, instant: int) -> int | None:
         """The second at which a wait that would end at this one does end."""

@@ -222,6 +222,13 @@ def has_succeeded(database: Database, job: str, slot: int | None) -> bool:
     return bool(database.value(query, job, slot))
 
 
+def boot_run_due(database: Database, job: str, now: float) -> int | None:
+    """The second at which the job's wait after the boot ends, if that is ahead."""
+    condition = f"job = ? AND {WAITING} AND in_cluster = 0 AND due > ? AND lane > 0"
+    run = _last(database, f"{condition} AND trigger = 'boot' AND NOT attempt", job, now)
+    return int(run.due) if run and run.state == "delayed" else None
+
+
 def last_with_slot(database: Database, job: str) -> RunRecord | None:
     return _last(database, f"job = ? AND {HISTORY} AND slot NOTNULL", job)
 

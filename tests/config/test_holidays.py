@@ -30,6 +30,7 @@ def save(home):
         "2027-01-01\n2027-01-05\n2027-01-01",
         "2027-01-01\r2027-01-05\r",
         "2027-01-01, 2027-01-05",
+        "sep=;\nPublic holidays 2027\nDate;Name\n2027/01/01;Bank holiday\n2027.01.05;",
         "2027-01-01 New Year's Day\n2027-01-05\t12th Night",
         "2027-01-01 - 1st of the year\n2027-01-05: Tomorrow's eve",
         'Date,Name\n"2027-01-01","New Year, again"\n,\n2027-01-05 00:00:00,Día\n',
@@ -53,6 +54,8 @@ def test_a_file_may_have_ranges_and_phrases(load, save):
     [
         ("", "it has no date"),
         ("2027-01-01\n03/04/2027", 'line 2: expected whole days.*"03/04/2027"'),
+        ("03/04/2027 Bank holiday\n2027-01-01", "line 1"),
+        ("last monday of may, a holiday\n2027-01-01", "line 1"),
         ("2027-02-30", "line 1: there is no date"),
         ("2027-12-24 12:00", "line 1: expected one date"),
         ("2027-12-24 to 26", "line 1: expected one date"),

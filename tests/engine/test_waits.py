@@ -147,6 +147,8 @@ def test_after_boot_runs_once_a_boot_and_comes_before_the_other_wait(host):
     host.run_to(80)
     booted = reboot(host, down=100)
     assert "waits for its time after the boot, in 3m20s" in why(host)
+    assert host.job("a")["next"] == "2030-01-07T12:06:20+00:00"
+    assert "12:06:20" in host.command("next", "a").output
     host.down_for(50)
     host.run_to(booted + 375)
     assert host.started("a") == [61, booted + 300, booted + 370]

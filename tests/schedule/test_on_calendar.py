@@ -83,8 +83,8 @@ def test_events_in_several_zones_merge_with_a_schedule():
     assert found[:3] == [at(f"2027-03-{it}") for it in ("20 01:30", "20 12:00", "21 01:30")]
     assert both.count(start, found[-1]) == (40, True)
     assert [both.previous(slot - 1) for slot in found[1:]] == found[:-1]
-    assert "at 21:00 every day (Asia/Tokyo)" in both.describe()
-    assert "(21) does not match 19 (Asia/Tokyo)" in both.why_not(at(MONDAY))
+    assert "at 21:00 every day, by the clock of Asia/Tokyo" in both.describe()
+    assert "(21) does not match 19, by the clock of Asia/Tokyo" in both.why_not(at(MONDAY))
 
 
 def test_exceptions_are_read_in_the_zone_of_the_events():

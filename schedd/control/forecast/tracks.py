@@ -137,7 +137,7 @@ def _follow(
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
     """Whether an idle group has forgotten its past. A join of different flows has not."""
-    if any(job.timetable and (job.timetable.after_run or job.timetable.boot_delay) for job in jobs):
+    if any(job.timetable and job.timetable.has_wait for job in jobs):
         return False  # only the engine knows their times
     by_name = {job.name: job for job in jobs}
 

@@ -112,7 +112,7 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
         slot = (record.last_slot or record.slot) if record else None
-    if timetable and (timetable.after_run or timetable.boot_delay):
+    if timetable and timetable.has_wait:
         run = next(iter(newest(view, job.name, 1)), None)
         if run and run.trigger == "boot" and run.created > (slot or 0):
             return run.created, explainer.of_run(run, run.created)

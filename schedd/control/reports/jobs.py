@@ -14,7 +14,7 @@ from schedd.control.reports.view import LARGEST, View, bounded, look, moment
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.model import LETTERS, failure_text, overdue_text
-from schedd.store import reader
+from schedd.store import lookup, reader
 from schedd.store.reader import JobRow
 from schedd.text import printable
 
@@ -106,10 +106,14 @@ def _trouble(row: JobRow, now: float) -> str | None:
 def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
     if row.paused_at is not None or keys.get("enabled") is False:
         return None
-    if view.is_current:
-        return row.next_slot
-    timetable = _timetable(row, keys)
-    return timetable.with_counted(row.next_slot or 0).next_after(view.now) if timetable else None
+    slot = row.next_slot
+    if not view.is_current:
+        timetable = _timetable(row, keys)
+        slot = timetable.with_counted(slot or 0).next_after(view.now) if timetable else None
+    if view.waiting.get(row.name) and "boot" in str(keys.get("schedule")).lower():
+        after_boot = lookup.boot_run_due(view.database, row.name, view.now)
+        slot = min(filter(None, (slot, after_boot)), default=None)
+    return slot
 
 
 def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:
