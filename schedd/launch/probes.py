@@ -16,6 +16,14 @@ def is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
+def inode_of(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return "none"
+    return f"{status.st_dev}:{status.st_ino}"
+
+
 def probe(path: str, account: Account, test: Callable[[str], T]) -> T:
     """Return `test(path)`, once the mount has shown that it answers the job's user."""
     try:

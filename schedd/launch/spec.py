@@ -80,6 +80,7 @@ def _sandbox(job: Job, instance: Instance, account: Account, found: Found) -> Sa
         control=control,
         config=str(instance.config),
         jobs=str(instance.jobs),
+        inodes=list(found.inodes),
     )
 
 

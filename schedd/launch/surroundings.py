@@ -14,7 +14,7 @@ from schedd.config.job import DEFAULT_PATH, Job
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import Account, look_up
-from schedd.launch.probes import is_program, probe
+from schedd.launch.probes import inode_of, is_program, probe
 from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file
 from schedd.system import local_accounts
 from schedd.system.files import signature
@@ -47,6 +47,7 @@ class Found(NamedTuple):
     python: str | None
     overrides: dict[str, str]  # from the env files of systemd's kind
     writable: tuple[str, ...] = ()
+    inodes: tuple[str, ...] = ()  # of what a sandbox mounts, for a worker that keeps those mounts
 
     def environment(self, job: Job) -> dict[str, str]:
         return self.variables | job.env | self.overrides | self.secrets
@@ -108,7 +109,7 @@ class Surroundings:
         if job.variable_files:
             yield from self._read_files(job, account, found)
         if job.sandbox:
-            found = found._replace(writable=(yield from self._sandbox_paths(job, account)))
+            found = yield from self._with_sandbox(job, account, found)
         search_path = found.environment(job).get("PATH", DEFAULT_PATH)
         if job.python:
             python = yield from self._interpreter(job.python, search_path, found.workdir, account)
@@ -129,13 +130,15 @@ class Surroundings:
             return account.home if has_home else "/"
         return (yield from self._answering("workdir", job.workdir, account))
 
-    def _sandbox_paths(self, job: Job, account: Account) -> Steps[tuple[str, ...]]:
-        """The writable ones. A look at a path also has an automounter mount it."""
+    def _with_sandbox(self, job: Job, account: Account, found: Found) -> Steps[Found]:
+        """A look at a path also has an automounter mount it, which it cannot do in the sandbox."""
         yield from self._test("the home folder", account.home, account, bool)
-        paths = []
+        paths, inodes = [], []
         for path in job.writable:
             paths.append((yield from self._answering("writable", path, account)))
-        return tuple(paths)
+        for path in (found.workdir, *paths, "/etc/resolv.conf") if job.worker != "fresh" else ():
+            inodes.append((yield from self._test("the path", path, account, inode_of)))
+        return found._replace(writable=tuple(paths), inodes=tuple(inodes))
 
     def _answering(self, key: str, path: str, account: Account) -> Steps[str]:
         """The path with its `~` expanded, once its mount has answered."""
@@ -193,13 +196,12 @@ class Surroundings:
                 return path
         return None
 
-    def _test(
-        self, what: str, path: str, account: Account, test: Callable[[str], bool]
-    ) -> Steps[bool]:
+    def _test(self, what: str, path: str, account: Account, test: Callable[[str], T]) -> Steps[T]:
         if (mount := self.mounts.unsafe_mount(path)) is None:
             return test(path)
         call = Call(probe, (path, account, test), f"{what} {path}", mount)
-        return bool((yield from self._remembered(call, (path, account.uid, test))))
+        answer: T = yield from self._remembered(call, (path, account.uid, test))
+        return answer
 
     def _remembered(self, call: Call, key: object) -> Steps[Any]:
         if value := self._recent.get(key):

@@ -44,6 +44,7 @@ class Sandbox(TypedDict):
     control: list[str]  # of what lies in those, the socket: `writable` may name it
     config: str  # this folder and the next are never writable
     jobs: str
+    inodes: list[str]  # only for a worker's digest, so that it keeps no mount of a replaced path
 
 
 class Spec(TypedDict):

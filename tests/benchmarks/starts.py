@@ -195,6 +195,11 @@ def _in_sandbox(count, keys):
     return figures
 
 
+class _Sandboxed(Schedd):
+    def load(self, jobs):
+        super().load(jobs, sandbox=True, writable=str(self.arena.path))
+
+
 def sandbox(plan):
     count = plan.slots // 2
     table = Table(
@@ -205,6 +210,11 @@ def sandbox(plan):
     table.fill("no sandbox", _in_sandbox, count, {})
     table.fill("`sandbox = true`", _in_sandbox, count, {"sandbox": True})
     table.fill("and `network = false`", _in_sandbox, count, {"sandbox": True, "network": False})
+    yield table
+    count = plan.size(300)
+    table = Table(f"{count:,} sandboxed jobs due at once", "", {"dropped": [Limit(0)]})
+    for name, kind in {"no sandbox": Schedd, "`sandbox = true`": _Sandboxed}.items():
+        table.fill(name, _burst, plan, kind, count, 0)
     yield table
 
 

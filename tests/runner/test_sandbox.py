@@ -219,17 +219,44 @@ def test_steps_have_their_flows_files_and_no_others(home, worker):
     assert [item.result for item in home.runs(f"{worker}:item")] == ["1"] * 6
 
 
+def sandbox_of(runner):
+    places = {"closed": [], "control": [], "config": "/none", "jobs": "/none"}
+    return {"writable": [], "readable": [str(runner.path), *OWN_CODE], "network": True, **places}
+
+
 def test_a_batch_hands_back_the_attempts_of_other_flows(host, runner):
     (runner.path / "app.py").write_text("def main():\n    pass\n")
-    places = {"closed": [], "control": [], "config": "/none", "jobs": "/none"}
-    readable = [str(runner.path), *OWN_CODE]
-    sandbox = {"writable": [], "readable": readable, "network": True, **places}
+    sandbox = sandbox_of(runner)
     flows = [FlowPaths(name, f"/srv/{name}/scratch", f"/srv/{name}/in.json") for name in "aba"]
     attempts = [[run, 1, "", None, "", flow, None] for run, flow in enumerate(flows)]
     spec = make_spec(runner.path, entrypoint="app:main", warm="1", per_worker=3, sandbox=sandbox)
     runner.send("launch", {"at": None, "spec": spec, "attempts": attempts})
     outcomes = [runner.result(run).outcome for run in range(3)]
     assert outcomes == ["succeeded", "unstarted", "succeeded"]
+
+
+@pytest.mark.parametrize("worker", ["warm", "forked"])
+def test_a_worker_follows_a_deploy_in_a_hidden_place(home, worker):
+    top = Path("/home/other", worker)
+    for release in "12":
+        (top / release).mkdir(parents=True)
+        (top / release / "app.py").write_text(f"def main(run):\n    return {release}\n")
+    (top / "current").symlink_to("1")
+    keys = {"entrypoint": "app:main", "worker": worker, "workdir": str(top / "current")}
+    assert result(home, "deployed", **keys) == 1
+    (top / "next").symlink_to("2")
+    (top / "next").rename(top / "current")
+    until(lambda: home.result(home.enqueue("deployed"))["result"] == "2", "the new code")
+
+
+@pytest.mark.parametrize("program", [{"script": "true"}, {"argv": ["true"]}, {"entrypoint": "a:b"}])
+def test_the_sandbox_is_ready_before_the_gate_opens(host, runner, program):
+    run = runner.launch(at=time.time() + 3600, sandbox=sandbox_of(runner), **program)
+    [pid] = until(runner.children)
+    until(lambda: "NoNewPrivs:\t1" in Path(f"/proc/{pid}/status").read_text(), "the sandbox")
+    assert os.listdir(f"/proc/{pid}/root/home") != os.listdir("/home")
+    runner.send("disarm", [run])
+    assert runner.result(run).outcome == "unstarted"
 
 
 def test_no_job_sees_the_results_or_the_tmp_of_another(home):
