@@ -10,13 +10,16 @@ class Timers:
         self._times: dict[str, float] = {}
         self._heap: list[tuple[float, str]] = []  # may hold times that were since changed
         self._by_second: Counter[int] = Counter()
+        self._weights: dict[str, int] = {}  # those other than 1
 
-    def set(self, name: str, at: float) -> None:
+    def set(self, name: str, at: float, weight: int = 1) -> None:
         if self._times.get(name) == at:
             return
         self.clear(name)
         self._times[name] = at
-        self._by_second[int(at)] += 1
+        self._by_second[int(at)] += weight
+        if weight != 1:
+            self._weights[name] = weight
         heapq.heappush(self._heap, (at, name))
         if len(self._heap) > 2 * len(self._times) + 64:
             self._heap = sorted((time, job) for job, time in self._times.items())
@@ -28,7 +31,7 @@ class Timers:
     def clear(self, name: str) -> None:
         if (at := self._times.pop(name, None)) is not None:
             second = int(at)
-            self._by_second[second] -= 1
+            self._by_second[second] -= self._weights.pop(name, 1)
             if not self._by_second[second]:
                 del self._by_second[second]
 
@@ -39,7 +42,7 @@ class Timers:
         return heap[0][0] if heap else math.inf
 
     def crowd(self, at: float) -> int:
-        """How many are set within the same second."""
+        """The weight of all that are set within the same second."""
         return self._by_second[int(at)]
 
     def pop(self, until: float, limit: int) -> list[str]:

@@ -11,6 +11,8 @@ from schedd.schedule import SEARCH_STEP, Schedule
 # A slot later than this was not just slow to be served: the daemon was frozen, which is downtime.
 GRACE = 10.0
 
+_SANDBOX_WEIGHT = 3  # a sandboxed job takes as long to arm as so many others
+
 
 def timetable(entry: ScheduledJob) -> Schedule | None:
     schedule = entry.job.timetable if entry.job.enabled else None
@@ -65,7 +67,7 @@ def wake_for_next_slot(engine: EngineState, entry: ScheduledJob) -> None:
         return
     entry.due = due_time(engine, entry, state.next_slot)
     if engine.coordinator.reserve_slot(entry.job, state, entry.due):
-        engine.arming.set(name, entry.due)
+        engine.arming.set(name, entry.due, _SANDBOX_WEIGHT if entry.job.sandbox else 1)
 
 
 def advance_cursor(state: JobState, until: float) -> None:

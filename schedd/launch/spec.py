@@ -50,7 +50,7 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     if job.open_files_max:
         spec["open_files_max"] = job.open_files_max
     if job.sandbox:
-        spec["sandbox"] = _sandbox(job, instance, account, found)
+        spec["sandbox"] = _sandbox(job, instance, found)
     if job.notify or job.ping or job.step_of:
         spec["tail"] = _TAIL_BYTES
     if job.worker != "fresh":
@@ -65,7 +65,7 @@ def _only_if(job: Job, command: str | list[str], spec: Spec, python: str | None)
     return OnlyIf(command=command, shell=job.shell, search_path=search_path)
 
 
-def _sandbox(job: Job, instance: Instance, account: Account, found: Found) -> Sandbox:
+def _sandbox(job: Job, instance: Instance, found: Found) -> Sandbox:
     control = [str(instance.socket)]
     writable = [*found.writable, *(control if job.needs_daemon else ())]
     if instance.runtime != instance.state:
@@ -74,7 +74,7 @@ def _sandbox(job: Job, instance: Instance, account: Account, found: Found) -> Sa
     folders = (instance.state, instance.logs, instance.runtime, instance.spool)
     return Sandbox(
         writable=writable,
-        readable=[account.home, found.workdir, *own_python],
+        readable=[*found.readable, *own_python],
         network=job.network,
         closed=list(map(str, folders)),
         control=control,

@@ -47,6 +47,7 @@ class Found(NamedTuple):
     python: str | None
     overrides: dict[str, str]  # from the env files of systemd's kind
     writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()  # the home, the workdir and any virtualenv
     inodes: tuple[str, ...] = ()  # of what a sandbox mounts, for a worker that keeps those mounts
 
     def environment(self, job: Job) -> dict[str, str]:
@@ -108,13 +109,13 @@ class Surroundings:
             found.variables.update({it: offered[it] for it in job.pass_env if it in offered})
         if job.variable_files:
             yield from self._read_files(job, account, found)
-        if job.sandbox:
-            found = yield from self._with_sandbox(job, account, found)
         search_path = found.environment(job).get("PATH", DEFAULT_PATH)
         if job.python:
             python = yield from self._interpreter(job.python, search_path, found.workdir, account)
             found = found._replace(python=python)
             search_path = f"{os.path.dirname(python)}:{search_path}"
+        if job.sandbox:
+            found = yield from self._with_sandbox(job, account, found)
         # The job's process finds these itself. If one hung there, the run would never end.
         for what, name in _programs(job):
             if (key := (name, search_path, found.workdir, account.uid)) not in self._recent:
@@ -136,9 +137,14 @@ class Surroundings:
         paths, inodes = [], []
         for path in job.writable:
             paths.append((yield from self._answering("writable", path, account)))
-        for path in (found.workdir, *paths, "/etc/resolv.conf") if job.worker != "fresh" else ():
+        readable = [account.home, found.workdir]
+        if found.python:
+            root = os.path.dirname(os.path.dirname(found.python))
+            if (yield from self._test("python", f"{root}/pyvenv.cfg", account, os.path.isfile)):
+                readable.append(root)
+        for path in (*readable, *paths, "/etc/resolv.conf") if job.worker != "fresh" else ():
             inodes.append((yield from self._test("the path", path, account, inode_of)))
-        return found._replace(writable=tuple(paths), inodes=tuple(inodes))
+        return found._replace(writable=tuple(paths), readable=tuple(readable), inodes=tuple(inodes))
 
     def _answering(self, key: str, path: str, account: Account) -> Steps[str]:
         """The path with its `~` expanded, once its mount has answered."""

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from tests.django.environments import on_django6
+from tests.django.environments import CHECKOUT, on_django6
 from tests.support import until
 
 KILL_AFTER_THE_DAEMON_HAS_IT = """
@@ -117,6 +117,15 @@ def test_a_commit_with_the_daemon_down_returns_and_the_job_file_alone_runs_the_t
     site.home.start()
     assert site.web(f"say(ended(mark.get_result({result_id!r})).return_value)") == [7]
     assert site.marks() == ["later"]
+
+
+@on_django6
+def test_a_sandboxed_sweep_reaches_the_daemon(site):
+    writable = [str(site.path), site.postgres.host, str(CHECKOUT)]  # which may be in /tmp
+    site.write_job(sandbox=True, network=False, writable=writable)
+    site.web('mark.enqueue("confined")')
+    site.home.start()
+    assert site.all_marks() == ["confined"]
 
 
 def test_a_web_process_that_lives_hands_over_by_itself_after_a_stop_or_a_freeze(site):

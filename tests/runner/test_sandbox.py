@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,10 +17,11 @@ import pytest
 
 from schedd.runner.protocol import FlowPaths
 from schedd.system.confinement import landlock_version
+from schedd.timers import Timers
 from tests.hanging import dead_mount, private_mounts, replaced, user_at_home_in
 from tests.runner import sandbox_probe as probe
 from tests.runner.harness import make_spec
-from tests.support import SCHEDD, is_alive, need, new_home, only_at, scratch_folder, until
+from tests.support import SCHEDD, is_alive, need, new_home, scratch_folder, until
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +71,7 @@ def host():
             "beside": "/srv/beside",
             "own_home": "/home/far",
             "other_home": "/home/other",
-            "in_tmp": str(scratch),
+            "in_tmp": stack.enter_context(tempfile.NamedTemporaryFile(dir="/tmp")).name,
             "in_run": "/run/service.sock",
             "port": server.getsockname()[1],
             "neighbour": neighbour.pid,
@@ -165,22 +167,23 @@ def test_the_exit_status_and_the_signals_are_the_jobs_own(home):
 def test_a_slot_with_a_secret_and_a_condition_outlives_a_restart(home):
     secret = home.path / "state" / "secret"  # which the job could not read for itself
     secret.write_text("hunter2-hunter2")
-    home.write_job(
+    file = home.write_job(
         "slot",
-        schedule=only_at(time.time() + 2),
-        timezone="UTC",
+        schedule="every 1s",
         only_if=f"! touch /srv/beside/condition && touch {OUT}/condition",
         command=f"echo $KEY; touch {OUT}/began; {home.held_until('go')}; echo after; exit 7",
         secrets={"KEY": str(secret)},
         sandbox=True,
         writable=str(OUT),
     )
-    until(lambda: (OUT / "began").exists() or home.runs("slot", "missed"))
+    until((OUT / "began").exists)
     home.stop()
     home.start()
     (home.path / "go").touch()
-    assert home.wait_for("slot")[0].exit_code == 7
-    log = home.run("logs", "slot").stdout
+    first = home.wait_for("slot", "failed", "lost")[0]
+    log = home.run("logs", "slot", "--run", first.id).stdout
+    file.unlink()
+    assert first.exit_code == 7
     assert "***" in log and "after" in log and "hunter2" not in log
 
 
@@ -251,12 +254,22 @@ def test_a_worker_follows_a_deploy_in_a_hidden_place(home, worker):
 
 @pytest.mark.parametrize("program", [{"script": "true"}, {"argv": ["true"]}, {"entrypoint": "a:b"}])
 def test_the_sandbox_is_ready_before_the_gate_opens(host, runner, program):
+    runner.run(script="true")  # before its first shell, a runner has a child of its own
     run = runner.launch(at=time.time() + 3600, sandbox=sandbox_of(runner), **program)
     [pid] = until(runner.children)
     until(lambda: "NoNewPrivs:\t1" in Path(f"/proc/{pid}/status").read_text(), "the sandbox")
     assert os.listdir(f"/proc/{pid}/root/home") != os.listdir("/home")
     runner.send("disarm", [run])
     assert runner.result(run).outcome == "unstarted"
+
+
+def test_a_crowd_of_sandboxed_jobs_counts_for_more():
+    timers = Timers()
+    timers.set("plain", 10.1)
+    timers.set("sandboxed", 10.2, 3)
+    assert timers.crowd(10) == 4
+    timers.set("sandboxed", 11)
+    assert (timers.crowd(10), timers.crowd(11)) == (1, 1)
 
 
 def test_no_job_sees_the_results_or_the_tmp_of_another(home):
