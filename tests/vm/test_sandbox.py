@@ -53,6 +53,8 @@ def test_what_is_forbidden_fails_and_what_is_allowed_works(vm):
         vm.write_job("hog", command=script, sandbox=True, **limits)
         start(vm)
         vm.run("for job in root alice hog; do schedd trigger $job; done")
+        # Far cheaper to repeat under emulation than `history` is.
+        vm.until("[ $(grep -lE 'succeeded|failed' /var/log/schedd/jobs/*.log | wc -l) = 3 ]")
         root, alice, hog = (finished(vm, job) for job in ("root", "alice", "hog"))
     finally:
         vm.run(CLEAN_UP, status=None)
