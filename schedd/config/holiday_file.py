@@ -19,7 +19,7 @@ _NO_NAME = re.compile(
     rf"\0(?:[t ,;]+\d\d?(?::\d| ?[ap]m\b)|{_THROUGH}\d+\b| (?:to|through|thru|until) )"
 )
 _HEADING = re.compile(r"\b(?:dates?|datum|fecha|holidays?)\b|^sep=.$")
-_OF_A_DAY = re.compile(rf"\d|\b(?:{'|'.join(MONTH_NUMBERS)})\b")
+_OF_A_DAY = re.compile(rf"\d|\b(?:{'|'.join(MONTH_NUMBERS)})\b(?!=)")
 
 
 @lru_cache(maxsize=16)  # many jobs may name one file
