@@ -4,7 +4,7 @@ A run's *ref* stays the same all its life. It is "HOST/ID" or one of these:
 
     s/JOB/SLOT  a slot
     x/ENTRY     a run from the inbox
-    k/JOB/KEY   the first run with a key
+    k/JOB/KEY   the first run with a key; k//JOB//KEY if the job is in a sub-folder
     u/HOST/ID   a run with a key that a cancelled run had before; or a `unique` one
     p/HOST/ID   one of those, until Redis has said which ref it has; known to its host alone
     f/FLOW/HOST/ID        a run of a flow, other than its first
@@ -24,6 +24,8 @@ def slot_ref(job: str, slot: int) -> str:
 
 
 def key_ref(run: RunRecord) -> str:
+    if "/" in run.job:  # or the key "sync/1" of "sales" would be the key "1" of "sales/sync"
+        return f"k//{run.job}//{run.key}"
     return f"k/{run.job}/{run.key}"
 
 

@@ -249,10 +249,11 @@ end
 -- A request can be late, if Redis or the daemon was down. It then spares the runs added since.
 function operations.cancel(job, at)
   local is_late = type(at) == 'number' and at < now - LATE
+  local slash = string.find(job, '/', 1, true) and '//' or '/'  -- as in names.key_ref
   scan('HSCAN', 'runs:' .. job, is_late and '*' or '[kurx]/*', function(name, body)
     if is_late and created_of(body) > at then return end
     local key = string.find(name, '^[kurx]/') and cjson.decode(string.match(body, '[^!].*'))[3]
-    if type(key) == 'string' then free_key('k/' .. job .. '/' .. key, name) end
+    if type(key) == 'string' then free_key('k' .. slash .. job .. slash .. key, name) end
     if is_late then
       for _, hash in ipairs({ 'runs:', 'tried:' }) do call('HDEL', hash .. job, name) end
     end

@@ -8,6 +8,7 @@ from flask import Blueprint, Response, jsonify, request
 
 from schedd.web import openapi
 from schedd.web.channel import BackendClient, Refusal
+from schedd.web.job_urls import rule_for
 from schedd.web.metrics import Exposition
 from schedd.web.operations import OPERATIONS
 
@@ -26,7 +27,7 @@ def api_routes(channel: BackendClient) -> Blueprint:
 
     for name, operation in OPERATIONS.items():
         if operation.path:
-            rule = "/api" + operation.path.replace("{", "<").replace("}", ">")
+            rule = "/api" + rule_for(operation.path)
             method = "POST" if operation.is_control else "GET"
             routes.add_url_rule(rule, name, partial(call, name), methods=[method])
 

@@ -24,7 +24,7 @@ from flask.json.provider import DefaultJSONProvider
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from schedd.web import display
+from schedd.web import display, job_urls
 from schedd.web.access import ROOT, Access
 from schedd.web.api import api_routes
 from schedd.web.channel import BackendClient, Refusal
@@ -62,6 +62,7 @@ class _App(Flask):
         if root := ROOT.match(environ["PATH_INFO"]):
             environ["SCRIPT_NAME"] = root[0]
             environ["PATH_INFO"] = environ["PATH_INFO"][root.end() :]
+        job_urls.mark_end_of_name(environ)
         return super().wsgi_app(environ, start_response)
 
 
@@ -69,6 +70,7 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
     app = _App(__name__, static_folder=None)
     app.json = _Json(app)
     app.config["MAX_FORM_MEMORY_SIZE"] = None  # the server limits the whole body
+    app.url_map.converters["job"] = job_urls.LastInPath
     app.register_blueprint(api_routes(channel))
     app.register_blueprint(page_routes(channel))
     app.register_blueprint(hook_routes(channel))

@@ -51,7 +51,7 @@ def page_routes(channel: BackendClient) -> Blueprint:
     def runs() -> str:
         return render_template("runs.html", **history(None))
 
-    @routes.get("/jobs/<job>")
+    @routes.get("/jobs/<job:job>")
     def job(job: str) -> str:
         report = ask("job", job=job)
         ended = ask("runs", job=job, state="succeeded,failed,timed_out", limit=_CHARTED_RUNS)
@@ -72,7 +72,7 @@ def page_routes(channel: BackendClient) -> Blueprint:
         log = ask("run_log", run=run)
         return render_template("run.html", run=report, flow=flow_of(report), log=log)
 
-    @routes.post("/jobs/<job>/<action>")
+    @routes.post("/jobs/<path:job>/<action>")
     def steer_job(job: str, action: str) -> ResponseReturnValue:
         if action not in ("trigger", "enqueue", "pause", "resume", "cancel", "retry"):
             abort(404)
