@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.choosing import Turns, choose
+from schedd.cli.common import jobs_argument, json_option, print_json
 from schedd.cli.following import flow_line, tally, with_progress
 from schedd.cli.outcome import INTERRUPTED, note, open_session
 from schedd.control import queue
@@ -22,7 +23,7 @@ _FAILURES_SHOWN = 20
 
 
 @click.command("backfill")
-@job_argument()
+@jobs_argument(required=True)
 @click.option("--from", "start", metavar="TIME", required=True, help="The first date or time.")
 @click.option("--to", "end", metavar="TIME", required=True, help="The last one, which is included.")
 @click.option("--all", "every", is_flag=True, help="Repeat the slots that have succeeded too.")
@@ -31,7 +32,7 @@ _FAILURES_SHOWN = 20
 @click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
 @json_option
 def backfill_command(
-    job: str,
+    jobs: tuple[str, ...],
     start: str,
     end: str,
     every: bool,
@@ -51,30 +52,38 @@ def backfill_command(
       schedd backfill etl --from "last monday" --to yesterday --dry-run
     """
     with open_session() as session:
-        schedd, name = f"schedd {session.instance.options}", shlex.quote(job)
-        try:
+        chosen, turns = choose(session.instance, jobs), Turns()
+        schedd, failures = f"schedd {session.instance.options}", {}
+
+        def add(job: str) -> "Backfilled":
             reply = finish(
                 queue.backfill(
                     session, job, start, end, all=every, parallel=parallel, dry_run=dry_run
                 )
             )
-            report: dict[str, Any] = {**reply}
             if not as_json:
                 _print_plan(reply, dry_run)
-            _warn(reply, parallel, f"{schedd}resume {name}")
-            failures: list[FlowResult] = []
-            if wait and not dry_run:
-                report["states"], failures = _see_out(session, reply, is_quiet=as_json)
-                report["unsuccessful"] = failures
+            _warn(reply, parallel, f"{schedd}resume {shlex.quote(job)}")
+            return reply
+
+        try:
+            replies = turns.of(chosen, add)
+            reports: dict[str, dict[str, Any]] = {job: {**it} for job, it in replies.items()}
+            for job, report in reports.items() if wait and not dry_run else ():
+                report["states"], failures[job] = _see_out(session, replies[job], is_quiet=as_json)
+                report["unsuccessful"] = failures[job]
         except KeyboardInterrupt:
             if not dry_run:
-                note(f"what was added goes on. To stop it: {schedd}cancel {name}")
+                note(f"what was added goes on. To stop it: {schedd}cancel {shlex.join(jobs)}")
             sys.exit(INTERRUPTED)
     if as_json:
-        print_json(report)
-    elif report.get("states"):
-        _print_summary(report["states"], failures, f"{schedd}retry {name}", every)
-    sys.exit(1 if failures else 0)
+        print_json(chosen.shaped(reports.values()))
+    for job, report in () if as_json else reports.items():
+        if report.get("states"):
+            click.echo(printable(f"{job}: ") * chosen.is_several, nl=False)
+            retry = f"{schedd}retry {shlex.quote(job)}"
+            _print_summary(report["states"], failures[job], retry, every)
+    sys.exit(1 if any(failures.values()) else turns.status)
 
 
 def _print_plan(reply: "Backfilled", dry_run: bool) -> None:

@@ -90,14 +90,8 @@ def _paths_of(instance: Instance, target: str) -> list[str]:
 
 
 def _files_matching(instance: Instance, pattern: str) -> list[str]:
-    """A file that is too broken to name its jobs goes by its own name, or as instances of that."""
-    paths = {
-        name: path
-        for file, path in folder.scan(instance.jobs).files.items()
-        for name in folder.names_in(path, file) or (file, f"{file}@")
-    }
-    steps = {name: folder.head_name(name) in paths for name in paths}
-    return [paths[name] for name in patterns.choose([pattern], steps)]
+    jobs = folder.jobs_on_disk(instance)
+    return [jobs.paths[jobs.files[it]] for it in patterns.choose([pattern], jobs.steps)]
 
 
 def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Survey:

@@ -72,6 +72,12 @@ def job_argument(name: str = "job", **options: Any) -> Callable[[_Command], _Com
     return click.argument(name, shell_complete=complete_job, **options)
 
 
+def jobs_argument(*, required: bool = False) -> Callable[[_Command], _Command]:
+    """Names and patterns, for `choosing.choose`."""
+    metavar = "JOB..." if required else "[JOB]..."
+    return job_argument("jobs", metavar=metavar, nargs=-1, required=required)
+
+
 def name_broken(job: str, reason: str) -> str:
     """A job's error, with the job's name unless the error starts with the path of its file."""
     return reason if reason.startswith("/") else f"{job}: {reason}"

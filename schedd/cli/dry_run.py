@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from schedd.cli.common import print_json
 from schedd.config.job import Job
 from schedd.instance import Instance
 from schedd.launch import accounts, spec
@@ -61,25 +60,17 @@ def step_plan(step: Job, launch: Plan | str) -> Plan:
     }
 
 
-def print_job(plan: Plan, as_json: bool) -> None:
-    if as_json:
-        return print_json(plan)
-    _print_rows(plan)
-
-
-def print_flow(head: Job, steps: list[Plan], as_json: bool) -> None:
-    if as_json:
-        return print_json({"job": head.name, "file": head.path, "steps": steps})
-    _print_rows({"flow": head.name, "file": head.path})
+def print_flow(head: Job, steps: list[Plan]) -> None:
+    print_rows({"flow": head.name, "file": head.path})
     for step in steps:
         click.echo()
         after = ", ".join(step["after"]) or "the start of the flow"
         when = step["when"] != "success" and step["when"]
         at_once = step["for_each"] and step["concurrency"]
-        _print_rows(step | {"after": after, "when": when, "concurrency": at_once, "file": None})
+        print_rows(step | {"after": after, "when": when, "concurrency": at_once, "file": None})
 
 
-def _print_rows(plan: Plan) -> None:
+def print_rows(plan: Plan) -> None:
     if "user" in plan:
         plan["user"] += f" (uid {plan.pop('uid')}, gid {plan.pop('gid')})"
         plan["timeout"] = plan["timeout"] and duration(plan["timeout"])

@@ -10,21 +10,22 @@ from typing import Any
 import click
 
 from schedd.cli import following
-from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.choosing import Turns, choose
+from schedd.cli.common import jobs_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
 from schedd.system.coroutines import finish
-from schedd.text import plural
+from schedd.text import plural, printable
 
 _FAILURES_SHOWN = 10
 _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
 
 
 @click.command("enqueue")
-@job_argument()
+@jobs_argument(required=True)
 @click.option("--data", metavar="JSON", help="The run's data.")
 @click.option(
     "--from",
@@ -51,7 +52,7 @@ _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
 @click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
 @json_option
 def enqueue_command(
-    job: str,
+    jobs: tuple[str, ...],
     data: str | None,
     source: str | None,
     delay: str | None,
@@ -67,6 +68,8 @@ def enqueue_command(
     as_json: bool,
 ) -> None:
     """Add runs to a job's queue, and print their ids once they are on disk.
+
+    Each of several jobs gets the same runs.
 
     \b
     Examples:
@@ -84,39 +87,46 @@ def enqueue_command(
         check_data(data)
     items = _read_lines(source) if source else [data]
     with open_session() as session:
-        ids, blocked_by = finish(
-            queue.enqueue(
-                session, job, items, priority=priority, key=key, options=options, **timing
+        chosen, turns = choose(session.instance, jobs, may_be_unseen=True), Turns()
+
+        def add(job: str) -> tuple[range, dict[str, Any]]:
+            ids, blocked_by = finish(
+                queue.enqueue(
+                    session, job, items, priority=priority, key=key, options=options, **timing
+                )
             )
-        )
-        del items
-        report: dict[str, Any] = (
-            {"first": ids[0] if ids else None, "count": len(ids)}
-            if source
-            else {"id": ids[0], "added": not blocked_by}
-        )
-        if blocked_by:
-            report["state"] = blocked_by
-        if not as_json:
-            _print_ids(ids)
-            if blocked_by and key is None:
-                note(f"nothing was added: run {ids[0]} is equal, and still waits")
-            elif blocked_by:
-                state = blocked_by.replace("_", " ")
-                note(f"nothing was added: run {ids[0]} already has this id ({state})")
-        status = 0
+            if not as_json:
+                _print_ids(ids, f" {printable(job)}" * chosen.is_several)
+                _note_if_blocked(ids, blocked_by, key)
+            report: dict[str, Any] = {"job": job} if chosen.is_several else {}
+            if source:
+                report |= {"first": ids[0] if ids else None, "count": len(ids)}
+            else:
+                report |= {"id": ids[0], "added": not blocked_by}
+            return ids, report | ({"state": blocked_by} if blocked_by else {})
+
+        added, status = turns.of(chosen, add), 0
+        items.clear()
+        see_out = _see_out_batch if source else _see_out
+        if wait_flow:
+            see_out = _see_out_flows if source else _see_out_flow
         try:
-            if wait_flow:
-                see_out = _see_out_flows if source else _see_out_flow
-                status = see_out(session, ids, report, as_json)
-            elif wait:
-                status = (_see_out_batch if source else _see_out)(session, ids, report, as_json)
+            for ids, report in added.values() if wait or wait_flow else ():
+                ended_with = see_out(session, ids, report, as_json)
+                status = status or ended_with
         except KeyboardInterrupt:
             note("no longer waiting; nothing was cancelled")
             status = INTERRUPTED
     if as_json:
-        print_json(report)
-    sys.exit(status)
+        print_json(chosen.shaped(report for _, report in added.values()))
+    sys.exit(status or turns.status)
+
+
+def _note_if_blocked(ids: range, state: str | None, key: str | None) -> None:
+    if state and key is None:
+        note(f"nothing was added: run {ids[0]} is equal, and still waits")
+    elif state:
+        note(f"nothing was added: run {ids[0]} already has this id ({state.replace('_', ' ')})")
 
 
 def _timing(delay: str | None, at: str | None) -> dict[str, Any]:
@@ -167,11 +177,11 @@ def _read_lines(source: str) -> list[str | None]:
     return items
 
 
-def _print_ids(ids: range) -> None:
+def _print_ids(ids: range, job: str) -> None:
     if len(ids) > 1 and sys.stdout.isatty():
-        click.echo(f"Added {plural(len(ids), 'run')}, with ids {ids[0]} to {ids[-1]}.")
+        click.echo(f"Added {plural(len(ids), 'run')}, with ids {ids[0]} to {ids[-1]}.{job}")
     elif ids:
-        sys.stdout.writelines(f"{run}\n" for run in ids)
+        sys.stdout.writelines(f"{run}{job}\n" for run in ids)
         sys.stdout.flush()
     else:
         note("nothing was added: there are no lines")

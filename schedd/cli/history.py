@@ -2,10 +2,11 @@
 
 import click
 
+from schedd.cli.choosing import named
 from schedd.cli.common import (
     chosen_instance,
     chosen_period,
-    job_argument,
+    jobs_argument,
     json_option,
     period_options,
     print_json,
@@ -20,7 +21,7 @@ _MOST_SINCE = 1000
 
 
 @click.command("history")
-@job_argument(required=False)
+@jobs_argument()
 @click.option(
     "-n",
     "count",
@@ -41,7 +42,7 @@ _MOST_SINCE = 1000
 @click.option("--flow", metavar="ID", help="Show a flow as a tree, given any of its runs.")
 @json_option
 def history_command(
-    job: str | None,
+    jobs: tuple[str, ...],
     count: int | None,
     since: str | None,
     until: str | None,
@@ -50,7 +51,7 @@ def history_command(
     flow: str | None,
     as_json: bool,
 ) -> None:
-    """Show the runs of one job or of all, newest first.
+    """Show the runs of some jobs or of all, newest first.
 
     Slots that were skipped or missed are here too, with the reason.
 
@@ -64,19 +65,25 @@ def history_command(
     period = chosen_period(since, until)
     is_chosen = bool(states) or before is not None or period != ALWAYS
     if flow is not None:
-        if job is not None or is_chosen:
+        if jobs or is_chosen:
             raise click.UsageError(
                 "--flow shows one whole flow: give no JOB, --state, --before, --since or --until."
             )
         return _show_flow(flow, as_json)
     limit = count or (_USUAL if since is None else _MOST_SINCE)
+    instance = chosen_instance()
+    job = named(instance, jobs)
     runs = reports.list_runs(
-        chosen_instance(), job, states=states, before=before, limit=limit, period=period
+        instance, job, states=states, before=before, limit=limit, period=period
     )
     if as_json:
         print_json(runs)
     elif runs:
-        show(runs_table(runs, "job" if job is None else "trigger", is_dated=period != ALWAYS))
+        show(
+            runs_table(
+                runs, "trigger" if isinstance(job, str) else "job", is_dated=period != ALWAYS
+            )
+        )
     else:
         click.echo("No such runs." if is_chosen else "No runs yet.")
     if count is None and len(runs) == _MOST_SINCE:

@@ -9,13 +9,16 @@ from typing import Any
 import click
 
 from schedd.cli.check import examine, print_findings
-from schedd.cli.common import chosen_instance, complete_job, job_argument
+from schedd.cli.common import chosen_instance, complete_job, jobs_argument
+from schedd.config import patterns
 from schedd.config.data import check_data
+from schedd.config.folder import jobs_on_disk, locate
 from schedd.config.job import Job
 from schedd.config.record import read_table
 from schedd.config.survey import Finding
-from schedd.config.write import JobExists, remove_job, write_job
+from schedd.config.write import JobExists, removable, remove_job, write_job
 from schedd.errors import ScheddError
+from schedd.instance import Instance
 from schedd.text import iso, printable
 
 
@@ -144,14 +147,31 @@ def _anchor_paths(table: dict[str, Any]) -> None:
 
 
 @click.command("remove")
-@job_argument("name")
-def remove_command(name: str) -> None:
-    """Delete a job's file.
+@jobs_argument(required=True)
+def remove_command(jobs: tuple[str, ...]) -> None:
+    """Delete jobs' files.
 
-    A run in progress finishes, and the job's history and logs stay.
+    A run in progress finishes, and the job's history and logs stay. A file with instances goes by
+    its own name, or by a pattern that matches them all.
 
     \b
-    Example:
+    Examples:
       schedd remove backup
+      schedd remove 'sales/*'
     """
-    click.echo(f"Removed {printable(str(remove_job(chosen_instance(), name)))}")
+    instance = chosen_instance()
+    files = list(dict.fromkeys(file for word in jobs for file in _files_meant(instance, word)))
+    for file in files:  # so that a mistake in one removes none
+        removable(instance, file)
+    for file in files:
+        click.echo(f"Removed {printable(str(remove_job(instance, file)))}")
+
+
+def _files_meant(instance: Instance, word: str) -> list[str]:
+    """A step or an instance stays as it is unless all of its file is meant, and is refused."""
+    if not patterns.is_pattern(word) or locate(instance, word)[1]:
+        return [word]
+    jobs = jobs_on_disk(instance)
+    chosen = dict.fromkeys(patterns.choose([word], jobs.steps))
+    spared = {file for job, file in jobs.files.items() if not (job in chosen or jobs.steps[job])}
+    return [job if jobs.files[job] in spared else jobs.files[job] for job in chosen]

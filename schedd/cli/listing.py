@@ -24,7 +24,7 @@ MARKS = {
 
 
 @click.command("list")
-@job_argument("match", metavar="[TEXT]", default="")
+@job_argument("match", metavar="[TEXT|PATTERN]...", nargs=-1)
 @click.option(
     "--only",
     metavar="KIND",
@@ -32,7 +32,7 @@ MARKS = {
     help=f"Only jobs of one kind: {', '.join(FILTERS)}.",
 )
 @json_option
-def list_command(match: str, only: str | None, as_json: bool) -> None:
+def list_command(match: tuple[str, ...], only: str | None, as_json: bool) -> None:
     """List the jobs, with their next slots and latest results.
 
     With TEXT, only those whose names hold it. RECENT has a mark for each of the last ten results,
@@ -42,9 +42,15 @@ def list_command(match: str, only: str | None, as_json: bool) -> None:
     Examples:
       schedd list
       schedd list backup --only failing
+      schedd list 'sales/*'
     """
+    from schedd.config.patterns import is_pattern, no_match
+
     instance = chosen_instance()
     listing = reports.list_jobs(instance, match=match, only=only)
+    for word in filter(is_pattern, match):
+        if not reports.list_jobs(instance, match=word, limit=1)["total"]:
+            raise no_match(word)
     jobs = listing["jobs"]
     if as_json:
         print_json(jobs)

@@ -7,14 +7,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import click
 
+from schedd.cli.choosing import Chosen, choose
 from schedd.cli.common import (
     chosen_instance,
     chosen_period,
-    job_argument,
+    jobs_argument,
     json_option,
     period_options,
 )
@@ -22,8 +24,8 @@ from schedd.cli.labels import Labels
 from schedd.cli.tables import warn
 from schedd.control import reports
 from schedd.control.reports.log_files import log_of
-from schedd.control.reports.step_logs import no_file_notice, read_steps, steps_of
-from schedd.errors import ScheddError
+from schedd.control.reports.step_logs import no_file_notice, read_logs, steps_of
+from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
 from schedd.runner.logread import ALL, LogLine, Selection, read_blocks, read_log
 from schedd.system.shortage import allow_all_descriptors
@@ -35,7 +37,7 @@ _HARMLESS = bytes(range(32, 127)) + b"\t\n"
 
 
 @click.command("logs")
-@job_argument(required=False)
+@jobs_argument()
 @click.option("-f", "--follow", is_flag=True, help="Go on as the log grows, or until --run ends.")
 @click.option(
     "--run", "which", metavar="ID|last", help="Only this run. With an id, JOB may be left out."
@@ -48,7 +50,7 @@ _HARMLESS = bytes(range(32, 127)) + b"\t\n"
 @click.option("-n", "count", metavar="N", type=click.IntRange(0), help="Only the last N lines.")
 @json_option
 def logs_command(
-    job: str | None,
+    jobs: tuple[str, ...],
     follow: bool,
     which: str | None,
     since: str | None,
@@ -62,7 +64,7 @@ def logs_command(
 
     Each line has the time, the run's id and the stream. -f starts with the last ten lines, or
     with all of --run or --since; with --json it prints one object a line, not a list. A file of
-    steps shows the lines of all its steps.
+    steps shows the lines of all its steps, and several jobs are merged in the same way.
 
     \b
     Examples:
@@ -73,16 +75,29 @@ def logs_command(
       schedd logs backup --since yesterday --grep 'denied|full'
     """
     instance = chosen_instance()
-    if job is None and which in (None, "last"):
+    if not jobs and which in (None, "last"):
         raise click.UsageError("Name a JOB, or a run with --run ID.")
     period = chosen_period(since, until)
     only = Selection(*period, None if grep is None else _pattern(grep), only_stderr)
+    if follow and count is None and which is None and since is None:
+        count = _LINES_BEFORE_FOLLOWING
+    chosen = choose(instance, jobs)
+    if chosen.is_several:
+        goes_on = _until_end(instance, None, period.end) if follow else None
+        runs = _runs_among(instance, chosen, which)
+        if runs and follow:
+            goes_on = partial(_any_goes_on, [_until_end(instance, it, period.end) for it in runs])
+        names = [name for job, steps in chosen.steps.items() for name in (job, *steps)]
+        allow_all_descriptors()
+        lines = read_logs(instance, names, runs=runs, only=only, last=count, follow=goes_on)
+        if not _write(_labelled(lines, names, "", as_json), follow, as_json) and count != 0:
+            _say_empty("The logs of these jobs hold", which, only, as_json)
+        return
+    job = next(iter(jobs), None)
     run = _run_named(instance, job, which)
     if run is not None and (job is None or follow):
         job = _job_of(instance, run, job)
     assert job is not None
-    if follow and count is None and run is None and since is None:
-        count = _LINES_BEFORE_FOLLOWING
     path = reports.log_path(instance, job)
     log = log_of(instance, job)
     with suppress(ScheddError):  # a log can be read without the state
@@ -92,35 +107,69 @@ def logs_command(
     pieces: Iterator[str]
     if steps := _steps_of(instance, job):
         allow_all_descriptors()
-        lines = read_steps(instance, job, steps, run=run, only=only, last=count, follow=goes_on)
-        label = Labels(name.removeprefix(f"{job}:") for name in steps)
-        pieces = (
-            _as_json(line, job=name)
-            if as_json
-            else _as_text(f"{label(name.removeprefix(f'{job}:'))}{line.raw}\n".encode())
-            for name, line in lines
-        )
+        runs = None if run is None else [run]
+        lines = read_logs(instance, [job, *steps], runs=runs, only=only, last=count, follow=goes_on)
+        pieces = _labelled(lines, steps, f"{job}:", as_json)
     elif as_json:
         pieces = map(_as_json, read_log(log, run=run, only=only, last=count, follow=goes_on))
     else:
         pieces = map(_as_text, read_blocks(log, run=run, only=only, last=count, follow=goes_on))
-    if follow:
-        with suppress(KeyboardInterrupt):
-            sys.stdout.writelines(pieces)
-    else:
+    if not follow:
         first = next(pieces, "")
         if not first and run is not None:
             _job_of(instance, run, job)
-        if not first and not as_json and count != 0:
-            what = "any run" if run is None else f"run {run}"
-            where = f"The logs of the steps of {job} hold" if steps else f"{path} holds"
-            notice = f"{where} nothing of {what}{'' if only == ALL else ' that fits'}."
-            click.echo(printable(notice), err=True)
+        pieces = chain([first], pieces)
+    if not _write(pieces, follow, as_json) and count != 0:
+        where = f"The logs of the steps of {job} hold" if steps else f"{path} holds"
+        _say_empty(where, run, only, as_json)
+
+
+def _labelled(
+    lines: Iterator[tuple[str, LogLine]], jobs: list[str], prefix: str, as_json: bool
+) -> Iterator[str]:
+    label = Labels(name.removeprefix(prefix) for name in jobs)
+    for name, line in lines:
         if as_json:
-            sys.stdout.writelines(chain(["[", first], (f",{piece}" for piece in pieces), ["]\n"]))
+            yield _as_json(line, job=name)
         else:
-            sys.stdout.writelines(chain([first], pieces))
+            yield _as_text(f"{label(name.removeprefix(prefix))}{line.raw}\n".encode())
+
+
+def _write(pieces: Iterator[str], follow: bool, as_json: bool) -> bool:
+    """Returns False if there was nothing, and nothing was waited for."""
+    first = "" if follow else next(pieces, "")
+    if follow:
+        with suppress(KeyboardInterrupt):
+            sys.stdout.writelines(pieces)
+    elif as_json:
+        sys.stdout.writelines(chain(["[", first], (f",{piece}" for piece in pieces), ["]\n"]))
+    else:
+        sys.stdout.writelines(chain([first], pieces))
     sys.stdout.flush()  # here, where a closed pipe ends the command quietly
+    return follow or bool(first)
+
+
+def _say_empty(where: str, run: int | str | None, only: Selection, as_json: bool) -> None:
+    what = "any run" if run is None else "the last runs" if run == "last" else f"run {run}"
+    if not as_json:
+        notice = f"{where} nothing of {what}{'' if only == ALL else ' that fits'}."
+        click.echo(printable(notice), err=True)
+
+
+def _runs_among(instance: Instance, chosen: Chosen, which: str | None) -> list[int] | None:
+    if which != "last":
+        run = _run_named(instance, None, which)
+        return None if run is None else [run]
+    runs = []
+    for job in chosen.names:
+        with suppress(NotFound):  # it has never run
+            runs.append(reports.last_run(instance, job))
+    return runs
+
+
+def _any_goes_on(each: list[Callable[[], bool]]) -> bool:
+    each[:] = [goes_on for goes_on in each if goes_on()]
+    return bool(each)
 
 
 def _run_named(instance: Instance, job: str | None, which: str | None) -> int | None:

@@ -5,17 +5,18 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import click
 
 from schedd.cli import approval, dry_run
+from schedd.cli.choosing import Turns
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
-from schedd.config import folder
+from schedd.config import folder, patterns
 from schedd.config.data import check_data
 from schedd.config.followers import has_followers
 from schedd.config.job import Job
@@ -48,7 +49,7 @@ class _Request(NamedTuple):
 
 
 @click.command("run-once")
-@job_argument("target", metavar="[JOB|FILE]", required=False)
+@job_argument("targets", metavar="[JOB|FILE]...", nargs=-1)
 @click.option("--step", metavar="NAME", help="Of a file of steps, run only this one.")
 @click.option("--instance", "which", metavar="NAME", help="Of a file with instances, run this one.")
 @click.option("--data", metavar="JSON", help="The run's data, or the item of a for_each.")
@@ -60,7 +61,7 @@ class _Request(NamedTuple):
 @click.option("--as-me", is_flag=True, help="Run as yourself, not as the job's user.")
 @json_option
 def run_once_command(
-    target: str | None,
+    targets: tuple[str, ...],
     step: str | None,
     which: str | None,
     data: str | None,
@@ -74,7 +75,8 @@ def run_once_command(
 
     It needs no daemon, shows the job's output, and exits with its status: 124 after its timeout,
     128+n after signal n, 75 if only_if is not met. There is no history, retry or notification.
-    With no argument, it lists the jobs. --json is for that list and for --dry-run.
+    Several jobs run one after another. With no argument, it lists the jobs. --json is for that
+    list and for --dry-run.
 
     \b
     Examples:
@@ -84,7 +86,7 @@ def run_once_command(
       schedd run-once etl --step report --inputs '{"load": 120}'
     """
     instance = chosen_instance()
-    if target is None:
+    if not targets:
         if step is not None:
             raise click.UsageError("Name the JOB or FILE that has the step.")
         return _list_jobs(instance, as_json)
@@ -93,22 +95,64 @@ def run_once_command(
     if data is not None:
         check_data(data)
     settings = load_settings(instance)
-    job, jobs = _load(instance, settings, target, which)
-    if step is not None:
-        job = _step_named(jobs, step)
-    request = _Request(instance, settings, jobs, _slot_named(jobs[0], slot), data, **flags)
+    chosen, work = _chosen(instance, targets), {}
+    for target in chosen:  # so that a mistake in one runs none
+        job, jobs = _load(instance, settings, target, which)
+        request = _Request(instance, settings, jobs, _slot_named(jobs[0], slot), data, **flags)
+        job = job if step is None else _step_named(jobs, step)
+        work[target] = partial(_carry_out, request, job, inputs, is_dry)
+    if len(targets) == 1 and chosen[0] == targets[0]:
+        plan = work[targets[0]](as_json)
+        return print_json(plan) if as_json else None
+    turns = Turns()
+    done = [it for _, it in turns.each(work, lambda name: _take_turn(name, work[name], as_json))]
+    if as_json:
+        print_json([plan for _, plan in done])
+    sys.exit(next((status for status, _ in done if status), turns.status))
+
+
+def _chosen(instance: Instance, words: Sequence[str]) -> list[str]:
+    """Among the files, since those are what it runs."""
+    if not any(map(patterns.is_pattern, words)):
+        return list(dict.fromkeys(words))
+    jobs = folder.jobs_on_disk(instance).steps
+    return patterns.choose(
+        words, jobs, lambda it: os.path.isfile(it) or bool(folder.locate(instance, it)[1])
+    )
+
+
+def _take_turn(name: str, work: Callable[[bool], object], as_json: bool) -> tuple[int, object]:
+    """Returns its exit status, and its plan if that is all that was asked for."""
+    if not as_json:
+        note(f"== {name}")
+    try:
+        return 0, work(as_json)
+    except SystemExit as end:
+        status = int(end.code or 0)
+    sys.stdout.flush()
+    if status - 128 in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        sys.exit(status)
+    if status:
+        note(f"{name} ended with status {status}")
+    return status, None
+
+
+def _carry_out(
+    request: _Request, job: Job, inputs: str | None, is_dry: bool, as_json: bool
+) -> object:
+    """A run ends in SystemExit. A dry run returns its plan, which it prints unless `as_json`."""
     if not job.steps:
         return _run_alone(request, job, _read_results(inputs), is_dry, as_json)
     if inputs is not None:
         raise click.UsageError("In a whole flow, the steps make the inputs. Add --step NAME.")
     if is_dry:
         return _show_flow(request, as_json)
-    _run_flow(request)
+    return _run_flow(request)
 
 
 def _run_alone(
     request: _Request, job: Job, results: str | None, is_dry: bool, as_json: bool
-) -> None:
+) -> object:
     instance, head = request.instance, request.jobs[0]
     with Preparer(instance) as preparer:
         account = _account_of(preparer, request, job)
@@ -120,7 +164,10 @@ def _run_alone(
     if results is not None and not (job.step_of or job.depends_on):
         raise click.UsageError(f'"{printable(job.name)}" has no parents, and so takes no --inputs.')
     if is_dry:
-        return dry_run.print_job(dry_run.job_plan(instance, job, account, built, data), as_json)
+        plan = dry_run.job_plan(instance, job, account, built, data)
+        if not as_json:
+            dry_run.print_rows(plan)
+        return plan
     if job.for_each and request.data is None:
         raise click.UsageError(f'"{printable(job.name)}" runs once an item. Give one with --data.')
     if job.approve and not request.approve:
@@ -187,7 +234,7 @@ def _until_met(run: Callable[[], AttemptResult], built: Spec, wait_up_to: float)
             return result._replace(outcome="failed", reason=reason)
 
 
-def _run_flow(request: _Request) -> None:
+def _run_flow(request: _Request) -> NoReturn:
     from schedd.cli.run_flow import run_flow
     from schedd.control.trial_attempt import Setting
 
@@ -206,7 +253,7 @@ def _run_flow(request: _Request) -> None:
     sys.exit(status)
 
 
-def _show_flow(request: _Request, as_json: bool) -> None:
+def _show_flow(request: _Request, as_json: bool) -> object:
     instance, (head, *steps) = request.instance, request.jobs
     plans = []
     with Preparer(instance) as preparer:
@@ -221,7 +268,9 @@ def _show_flow(request: _Request, as_json: bool) -> None:
                 except ScheddError as error:  # an earlier step may yet make what is missing
                     launch = str(error)
             plans.append(dry_run.step_plan(step, launch))
-    dry_run.print_flow(head, plans, as_json)
+    if not as_json:
+        dry_run.print_flow(head, plans)
+    return {"job": head.name, "file": head.path, "steps": plans}
 
 
 def _hold(stack: ExitStack, request: _Request, job: Job) -> int | None:
@@ -245,9 +294,7 @@ def _require_approval(job: Job) -> None:
 
 
 def _list_jobs(instance: Instance, as_json: bool) -> None:
-    names: list[str] = []
-    for file, path in folder.scan(instance.jobs).files.items():
-        names += (it for it in folder.names_in(path, file) or [file] if ":" not in it[len(file) :])
+    names = [name for name, is_step in folder.jobs_on_disk(instance).steps.items() if not is_step]
     if as_json:
         print_json(names)
     elif names:

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from schedd import __version__
-from schedd.cli.common import chosen_instance, job_argument, json_option, name_broken, print_json
+from schedd.cli.choosing import choose
+from schedd.cli.common import chosen_instance, jobs_argument, json_option, name_broken, print_json
 from schedd.cli.listing import next_slot
 from schedd.cli.run_table import remark
 from schedd.cli.tables import Cell, clock, paint, relative, seconds_since, show, table, wrap
@@ -26,10 +27,10 @@ _TROUBLES = {
 
 
 @click.command("status")
-@job_argument(required=False)
+@jobs_argument()
 @json_option
-def status_command(job: str | None, as_json: bool) -> None:
-    """Show what is wrong, what is running and what is next; or one job in full.
+def status_command(jobs: tuple[str, ...], as_json: bool) -> None:
+    """Show what is wrong, what is running and what is next; or some jobs in full.
 
     Exits 1 if the daemon is down, does not answer, or cannot start jobs.
 
@@ -41,22 +42,32 @@ def status_command(job: str | None, as_json: bool) -> None:
     """
     instance = chosen_instance()
     report: Mapping[str, Any]
-    if job is None:
-        report = reports.health(instance, None if as_json else _MOST_ROWS)
+    if jobs:
+        report = _show_jobs(instance, jobs, as_json)
+    elif as_json:
+        print_json(report := reports.health(instance, None))
     else:
-        report = reports.show_job(instance, job)
-    if as_json:
-        print_json(report)
-    elif job is None:
+        report = reports.health(instance, _MOST_ROWS)
         show([*_daemon(instance, report["daemon"]), *_health(instance, report)])
+    if not report["daemon"]["running"]:
+        raise SystemExit(1)
+
+
+def _show_jobs(instance: Instance, words: Sequence[str], as_json: bool) -> Mapping[str, Any]:
+    """Returns the last one's report."""
+    chosen = choose(instance, words)
+    found = [reports.show_job(instance, name) for name in chosen.names]
+    last = found[-1]
+    if as_json:
+        print_json(chosen.shaped(found))
     else:
         from schedd.cli.job_status import job_lines
 
-        is_well = report["daemon"]["state"] == "running"
-        daemon = [] if is_well else ["", *_daemon(instance, report["daemon"])]
-        show([*job_lines(report, instance.options), *_faults(report), *daemon])
-    if not report["daemon"]["running"]:
-        raise SystemExit(1)
+        lines = [line for report in found for line in ("", *job_lines(report, instance.options))]
+        is_well = last["daemon"]["state"] == "running"
+        daemon = [] if is_well else ["", *_daemon(instance, last["daemon"])]
+        show([*lines[1:], *_faults(last), *daemon])
+    return last
 
 
 def _daemon(instance: Instance, daemon: Mapping[str, Any]) -> Iterator[str]:

@@ -1,27 +1,34 @@
 """schedd pause, resume, cancel, approve, retry and reload"""
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
+from schedd.cli.choosing import Turns, named
 from schedd.cli.common import (
     chosen_instance,
     chosen_period,
     complete_job,
     job_argument,
+    jobs_argument,
     json_option,
     name_broken,
     print_json,
 )
 from schedd.control import actions
+from schedd.errors import Conflict
 from schedd.instance import Instance
 from schedd.text import plural, printable
 
 if TYPE_CHECKING:
-    from schedd.control.replies import Retried
+    from schedd.control.replies import Cancelled, Retried
 
 _MOST_NAMES = 20
+_Target = TypeVar("_Target")
+_Reply = TypeVar("_Reply")
 
 _all_option = click.option("--all", "every", is_flag=True, help="Every job.")
 _job_option = click.option(
@@ -34,22 +41,24 @@ _run_option = click.option("--run", metavar="ID", type=int, help="A run.")
 
 
 @click.command("pause")
-@job_argument(required=False)
+@jobs_argument()
 @_all_option
 @click.option("--reason", metavar="TEXT", help="Why, for `status` and `why` to show.")
 @json_option
-def pause_command(job: str | None, every: bool, reason: str | None, as_json: bool) -> None:
+def pause_command(jobs: tuple[str, ...], every: bool, reason: str | None, as_json: bool) -> None:
     """Start no more runs of a job until it is resumed.
 
     Its slots are skipped, enqueued runs wait, and what is running goes on. The pause outlasts a
     restart, and can be set while the daemon is down.
 
     \b
-    Example:
+    Examples:
       schedd pause backup --reason "moving the database"
+      schedd pause 'sales/*'
     """
-    _require_one("a job or --all", job, every)
-    paused = actions.pause(chosen_instance(), job, reason)
+    _require_one("a job or --all", jobs or None, every)
+    instance = chosen_instance()
+    paused = actions.pause(instance, named(instance, jobs), reason)
     if as_json:
         print_json({"paused": paused})
     else:
@@ -57,18 +66,19 @@ def pause_command(job: str | None, every: bool, reason: str | None, as_json: boo
 
 
 @click.command("resume")
-@job_argument(required=False)
+@jobs_argument()
 @_all_option
 @json_option
-def resume_command(job: str | None, every: bool, as_json: bool) -> None:
+def resume_command(jobs: tuple[str, ...], every: bool, as_json: bool) -> None:
     """End a pause. Slots that fell in it are not caught up.
 
     \b
     Example:
       schedd resume backup
     """
-    _require_one("a job or --all", job, every)
-    resumed = actions.resume(chosen_instance(), job)
+    _require_one("a job or --all", jobs or None, every)
+    instance = chosen_instance()
+    resumed = actions.resume(instance, named(instance, jobs))
     if as_json:
         print_json({"resumed": resumed})
     else:
@@ -76,13 +86,13 @@ def resume_command(job: str | None, every: bool, as_json: bool) -> None:
 
 
 @click.command("cancel")
-@job_argument("word", metavar="[RUN|JOB]", required=False)
+@job_argument("words", metavar="[RUN|JOB]...", nargs=-1)
 @_run_option
 @_job_option
 @_all_option
 @json_option
 def cancel_command(
-    word: str | None, run: int | None, job: str | None, every: bool, as_json: bool
+    words: tuple[str, ...], run: int | None, job: str | None, every: bool, as_json: bool
 ) -> None:
     """Cancel a run or a flow, or every waiting and running run of a job.
 
@@ -95,10 +105,16 @@ def cancel_command(
       schedd cancel send-mail
     """
     instance = chosen_instance()
-    cancelled = actions.cancel(instance, _target(instance, word, run, job, every))
+    targets = _targets(instance, words, run, job, every)
+    cancelled, status = _ask(targets, partial(actions.cancel, instance))
     if as_json:
         print_json(cancelled)
-        return
+    else:
+        _print_cancelled(cancelled)
+    sys.exit(status)
+
+
+def _print_cancelled(cancelled: "Cancelled") -> None:
     lines = []
     if flows := cancelled.get("flows"):
         lines.append(f"Cancelled {_numbered('flow', flows)}.")
@@ -114,11 +130,13 @@ def cancel_command(
 
 
 @click.command("approve")
-@job_argument("word", metavar="[RUN|JOB]", required=False)
+@job_argument("words", metavar="[RUN|JOB]...", nargs=-1)
 @_run_option
 @_job_option
 @json_option
-def approve_command(word: str | None, run: int | None, job: str | None, as_json: bool) -> None:
+def approve_command(
+    words: tuple[str, ...], run: int | None, job: str | None, as_json: bool
+) -> None:
     """Let a step with approve = true start. To refuse it, use `cancel`.
 
     A flow's id approves all that await it there. The name of a job or a step will do if only one
@@ -129,20 +147,31 @@ def approve_command(word: str | None, run: int | None, job: str | None, as_json:
       schedd approve 1042
       schedd approve etl:publish
     """
-    _require_one("a run's id or a job", word, run, job)
+    _require_one("a run's id or a job", words or None, run, job)
     instance = chosen_instance()
-    target = _target(instance, word, run, job, every=False)
-    assert target is not None
-    reply = actions.approve(instance, target)
+    targets: list[int | str] = []
+    for target in _targets(instance, words, run, job, every=False):
+        assert target is not None
+        targets += _awaiting_approval(instance, target) if isinstance(target, list) else [target]
+    reply, status = _ask(targets, partial(actions.approve, instance))
     if as_json:
         print_json(reply)
-        return
-    for each in reply["approved"]:
+    for each in () if as_json else reply["approved"]:
         click.echo(f"Approved {printable(each['job'])}: run {each['id']}, in flow {each['flow']}.")
+    sys.exit(status)
+
+
+def _awaiting_approval(instance: Instance, names: list[str]) -> list[str]:
+    from schedd.control import reports
+
+    counts = {job["name"]: job["approvals"] for job in reports.list_jobs(instance)["jobs"]}
+    if found := [name for name in names if counts.get(name)]:
+        return found
+    raise Conflict(f"No run of {_listed(names)} awaits approval.")
 
 
 @click.command("retry")
-@job_argument("word", metavar="[RUN|JOB]", required=False)
+@job_argument("words", metavar="[RUN|JOB]...", nargs=-1)
 @_run_option
 @_job_option
 @_all_option
@@ -151,7 +180,7 @@ def approve_command(word: str | None, run: int | None, job: str | None, as_json:
 @click.option("--dry-run", is_flag=True, help="Say what it would take, and retry none.")
 @json_option
 def retry_command(
-    word: str | None,
+    words: tuple[str, ...],
     run: int | None,
     job: str | None,
     every: bool,
@@ -172,14 +201,16 @@ def retry_command(
       schedd retry send-mail --since yesterday --dry-run
     """
     instance = chosen_instance()
-    target = _target(instance, word, run, job, every)
+    targets = _targets(instance, words, run, job, every)
     earliest = None if since is None else chosen_period(since, None).start
-    reply = actions.retry(instance, target, earliest, dry_run, from_step)
+    reply, status = _ask(
+        targets, lambda it: actions.retry(instance, it, earliest, dry_run, from_step)
+    )
     if as_json:
         print_json(reply)
     else:
         _print_retried(reply, dry_run)
-    sys.exit(1 if "left" in reply else 0)
+    sys.exit(1 if "left" in reply else status)
 
 
 def _print_retried(reply: "Retried", dry_run: bool) -> None:
@@ -238,19 +269,36 @@ def _require_one(expected: str, *choices: object) -> None:
         raise click.UsageError(f"Give either {expected}.")
 
 
-def _target(
-    instance: Instance, word: str | None, run: int | None, job: str | None, every: bool
-) -> int | str | None:
-    _require_one("a run's id, a job or --all", word, run, job, every)
-    if word is None:
-        return job if run is None else run
-    if not (word.isascii() and word.isdigit() and len(word) < 16):
-        return word
-    from schedd.config.folder import files_of
+def _targets(
+    instance: Instance, words: Sequence[str], run: int | None, job: str | None, every: bool
+) -> list[actions.Target]:
+    """What each request is for: there is one for each run, and one for all the jobs."""
+    _require_one("a run's id, a job or --all", words or None, run, job, every)
+    if not words:
+        return [run if job is None else named(instance, [job])]
+    ids = [word for word in words if word.isascii() and word.isdigit() and len(word) < 16]
+    for word in ids:
+        from schedd.config.folder import files_of
 
-    if files_of(instance, word):
-        raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
-    return int(word)
+        if files_of(instance, word):
+            raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
+    jobs = named(instance, [word for word in words if word not in ids])
+    return [*dict.fromkeys(map(int, ids)), *([] if jobs is None else [jobs])]
+
+
+def _ask(targets: Sequence[_Target], request: Callable[[_Target], _Reply]) -> tuple[_Reply, int]:
+    """The replies as one, with their counts added up and their lists joined; the exit status."""
+    if len(targets) == 1:
+        return request(targets[0]), 0
+    turns = Turns()
+    total: dict[str, Any] = {}
+    labelled = {_listed(it) if isinstance(it, list) else str(it): it for it in targets}
+    for _, reply in turns.each(labelled, lambda label: request(labelled[label])):
+        for key, value in cast("dict[str, Any]", reply).items():
+            total[key] = total[key] + value if key in total else value
+    if not total:
+        sys.exit(turns.status)
+    return cast(_Reply, total), turns.status
 
 
 def _numbered(noun: str, ids: list[int]) -> str:

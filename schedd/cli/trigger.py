@@ -2,18 +2,20 @@
 
 import sys
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from schedd.cli.common import job_argument, json_option, print_json
+from schedd.cli.choosing import Turns, choose
+from schedd.cli.common import jobs_argument, json_option, print_json
 from schedd.cli.following import LOOK_SECONDS, FlowWatch, flow_line, flow_status, see_out_flow
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
 from schedd.system.coroutines import finish
+from schedd.text import printable
 
 if TYPE_CHECKING:
     from schedd.control.replies import FlowResult
@@ -23,35 +25,46 @@ _QUIET_SECONDS = 2
 
 
 @click.command("trigger")
-@job_argument()
+@jobs_argument(required=True)
 @click.option("--slot", metavar="TIME", help="Run it as of this past slot, or a date with one.")
 @click.option("--data", metavar="JSON", help="The run's data.")
 @click.option("--wait", is_flag=True, help="Show its output, and exit with its status.")
 @click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
 @json_option
 def trigger_command(
-    job: str, slot: str | None, data: str | None, wait: bool, wait_flow: bool, as_json: bool
+    jobs: tuple[str, ...],
+    slot: str | None,
+    data: str | None,
+    wait: bool,
+    wait_flow: bool,
+    as_json: bool,
 ) -> None:
     """Have the daemon run a job now, and print the run's id.
 
     The run is recorded and retried like any other. It waits for the job's concurrency and lock,
     but not for a pause. For a file of steps, --wait shows the steps as they end. With --json, the
-    record of the run or the flow is printed in place of all that.
+    record of the run or the flow is printed in place of all that. Several jobs start together,
+    and --wait then shows how each has ended.
 
     \b
     Examples:
       schedd trigger backup --wait
       schedd trigger etl --slot "last tuesday" --wait
+      schedd trigger 'sync@*'
     """
     if data is not None:
         from schedd.config.data import check_data
 
         check_data(data)
     with open_session() as session:
+        chosen = choose(session.instance, jobs)
+        job = chosen.names[0]
 
-        def ask() -> int:
-            return finish(queue.trigger(session, job, slot, data))
+        def ask(name: str = job) -> int:
+            return finish(queue.trigger(session, name, slot, data))
 
+        if chosen.is_several:
+            sys.exit(_trigger_several(session, chosen.names, ask, wait, wait_flow, as_json))
         if not (wait or wait_flow):
             run_id = ask()
             print_json({"id": run_id} if as_json else run_id)
@@ -70,6 +83,43 @@ def trigger_command(
     elif (flow or run)["state"] != "succeeded":
         note(flow_line(flow) if flow else result_line(run["id"], run["state"], run["reason"]))
     sys.exit(flow_status(flow) if flow else exit_status(run["state"], run["exit_code"]))
+
+
+def _trigger_several(
+    session: Session,
+    jobs: list[str],
+    ask: Callable[[str], int],
+    wait: bool,
+    wait_flow: bool,
+    as_json: bool,
+) -> int:
+    """Returns the exit status."""
+    turns, ids = Turns(), {}
+    for job, run in turns.each(jobs, ask):
+        ids[job] = run
+        if not as_json:
+            click.echo(f"{run} {printable(job)}")
+
+    def see_out(job: str) -> Mapping[str, Any]:
+        if wait_flow:
+            return see_out_flow(session, ids[job], is_quiet=True)
+        return _Watch(session, job, lambda: ids[job], is_whole=False).quietly()
+
+    records: dict[str, Mapping[str, Any]] = {job: {"id": it, "job": job} for job, it in ids.items()}
+    try:
+        for job, ended in turns.each(ids if wait or wait_flow else (), see_out):
+            records[job] = ended
+            turns.status |= ended["state"] != "succeeded"
+            if not as_json and wait_flow:
+                note(f"{job}: {flow_line(cast('FlowResult', ended))}")
+            elif not as_json:
+                note(f"{job}: {result_line(ended['id'], ended['state'], ended['reason'])}")
+    except KeyboardInterrupt:
+        note("no longer waiting; nothing was cancelled")
+        return INTERRUPTED
+    if as_json:
+        print_json(list(records.values()))
+    return turns.status
 
 
 class _Watch:

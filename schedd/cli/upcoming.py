@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +14,8 @@ import click
 from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.tables import relative, show, table, warn, wrap
-from schedd.config.folder import files_defining, no_such_job, prefix_at
+from schedd.config import patterns
+from schedd.config.folder import files_defining, files_of, no_such_job, prefix_at
 from schedd.config.job import Job
 from schedd.config.job_kinds import ON_CALENDAR
 from schedd.config.load import load_jobs, load_named
@@ -25,9 +27,11 @@ from schedd.instance import Instance
 from schedd.schedule import ForeignSyntax, Schedule, ScheduleError, parse, parse_time
 from schedd.system.files import can_read
 
+_CRON_FIELD = re.compile(r"[\dH*?/,:~()-]+")
+
 
 @click.command("next")
-@job_argument("words", metavar="[JOB|FILE|SCHEDULE]", nargs=-1)
+@job_argument("words", metavar="[JOB...|FILE|SCHEDULE]", nargs=-1)
 @click.option(
     "-n", "count", metavar="N", type=click.IntRange(1, 100_000), help="How many times to show."
 )
@@ -47,8 +51,8 @@ def next_command(
 ) -> None:
     """Show a schedule in words, and its next times.
 
-    With no argument, it shows the next run of each job; or, with -n, the next N runs of them all.
-    It reads the job files, so it knows nothing of pauses.
+    With no argument, several jobs or a pattern, it shows the next run of each job; or, with -n, the
+    next N runs of them all. It reads the job files, so it knows nothing of pauses.
 
     \b
     Examples:
@@ -62,9 +66,9 @@ def next_command(
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--timezone") from None
     instance = chosen_instance()
-    if not words:
+    if not words or _are_jobs(instance, words):
         zone = zone or host_zone()
-        _show_all(instance, count, _start(after, zone), zone, as_json)
+        _show_all(instance, words, count, _start(after, zone), zone, as_json)
         return
     target = " ".join(words)
     if meant := _job_meant(instance, target):
@@ -101,6 +105,24 @@ def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
                     slot = int(datetime.fromisoformat(row["next"]).timestamp())
                     found[row["name"]] = found[row["name"]].with_counted(slot)
     return found
+
+
+def _are_jobs(instance: Instance, words: tuple[str, ...]) -> bool:
+    """Whether they are several jobs or a pattern, and not one job, a file or a schedule."""
+    target = " ".join(words)
+    if not (words[1:] or patterns.is_pattern(target)) or files_of(instance, target):
+        return False
+    with suppress(ScheddError):
+        _schedule_meant(instance, target, host_zone())
+        return False
+    # What starts like a schedule is to be told of its mistake, though it has stars.
+    if target != "*" and (_CRON_FIELD.fullmatch(words[0]) or re.search("[ =]", words[0])):
+        return False
+    if any(map(patterns.is_pattern, words)):
+        return True
+    if not can_read(instance.database):
+        return not _served_jobs(instance).keys().isdisjoint(words)
+    return any(files_defining(instance, word) for word in words)
 
 
 def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
@@ -217,8 +239,24 @@ def _row(slot: int, zone: tzinfo) -> list[str]:
     return [text.wall_time(slot, zone), relative(text.iso(slot))]
 
 
+def _chosen(instance: Instance, words: Sequence[str], jobs: list[Job]) -> list[Job]:
+    """Among the valid `jobs`. A step has the times of its file."""
+    by_name = {job.name: job for job in jobs}
+    names = patterns.choose(words, {job.name: bool(job.step_of) for job in jobs})
+    for name in names:
+        if name not in by_name and not files_defining(instance, name):
+            raise no_such_job(instance, name, by_name)
+    heads = (by_name[name].step_of or name for name in names if name in by_name)
+    return [by_name[name] for name in dict.fromkeys(heads)]
+
+
 def _show_all(
-    instance: Instance, count: int | None, start: float, zone: tzinfo, as_json: bool
+    instance: Instance,
+    words: Sequence[str],
+    count: int | None,
+    start: float,
+    zone: tzinfo,
+    as_json: bool,
 ) -> None:
     broken: set[str] = set()
     if not can_read(instance.database):
@@ -228,6 +266,8 @@ def _show_all(
         survey.add_folder(str(instance.jobs))
         survey.check_relations()
         jobs, broken = survey.jobs, {it.file for it in survey.findings if it.level == "error"}
+    if words:
+        jobs = _chosen(instance, words, jobs)
     streams = [
         zip(itertools.islice(_slots(timetable, start), count or 1), itertools.repeat(name))
         for name, timetable in _timetables(instance, [job for job in jobs if job.enabled]).items()
@@ -237,6 +277,8 @@ def _show_all(
         print_json([{"job": name, "time": text.iso(slot, zone)} for slot, name in runs])
     elif runs:
         show(table((), ([*_row(slot, zone), name] for slot, name in runs)))
+    elif words:
+        click.echo("None of these jobs has a run coming.")
     else:
         click.echo(f"No job in {text.printable(str(instance.jobs))} has a run coming.")
     if broken:

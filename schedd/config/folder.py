@@ -247,6 +247,19 @@ def names_in(path: str, file: str) -> list[str] | None:
     return names or None
 
 
+class JobsOnDisk(NamedTuple):
+    files: dict[str, str]  # by job
+    paths: dict[str, str]  # by file
+    steps: dict[str, bool]  # by job, as `patterns` takes them
+
+
+def jobs_on_disk(instance: Instance) -> JobsOnDisk:
+    """Valid or not. A file that is too broken to name its jobs goes by its own name."""
+    paths = scan(instance.jobs).files
+    files = {job: file for file, path in paths.items() for job in names_in(path, file) or [file]}
+    return JobsOnDisk(files, paths, {job: ":" in job[len(file) :] for job, file in files.items()})
+
+
 def names_near(instance: Instance, name: str) -> Iterator[str]:
     """The jobs of the files that might define this one."""
     for file in (name, *other_files(name)):

@@ -26,8 +26,12 @@ def choose(
         elif found := matching(word, jobs):
             names += found
         else:
-            raise NotFound(f'No job matches "{printable(word)}".')
+            raise no_match(word)
     return list(dict.fromkeys(names))
+
+
+def no_match(pattern: str) -> NotFound:
+    return NotFound(f'No job matches "{printable(pattern)}".')
 
 
 def matching(pattern: str, jobs: Mapping[str, bool]) -> list[str]:

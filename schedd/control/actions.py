@@ -88,7 +88,8 @@ def frozen(instance: Instance) -> DaemonDown:
     return DaemonDown(f"The daemon of {instance.label} does not answer. Nothing was done.")
 
 
-# In these, a target is a run's id, a job's name, or None for every job.
+# A run's id, a job's name, several names, or None for every job.
+Target = int | str | list[str] | None
 
 
 def reload(instance: Instance) -> "Reloaded":
@@ -103,7 +104,7 @@ def trigger_request(job: str, slot: str | None, data: str | None) -> tuple[str, 
     return "trigger_with", {"job": job, "slot": slot, "data": data}
 
 
-def pause(instance: Instance, job: str | None, reason: str | None = None) -> list[str]:
+def pause(instance: Instance, job: str | list[str] | None, reason: str | None = None) -> list[str]:
     """Returns the jobs that were not paused before."""
     return call(instance, operations.pause, reason=pause_reason(reason), **naming(job))
 
@@ -112,18 +113,18 @@ def pause_reason(typed: str | None) -> str:
     return printable(typed or "")[:_LONGEST_REASON]
 
 
-def resume(instance: Instance, job: str | None) -> list[str]:
+def resume(instance: Instance, job: str | list[str] | None) -> list[str]:
     """Returns the jobs that were paused."""
     return call(instance, operations.resume, **naming(job))
 
 
-def cancel(instance: Instance, target: int | str | None) -> "Cancelled":
+def cancel(instance: Instance, target: Target) -> "Cancelled":
     return call(instance, operations.cancel, **naming(target))
 
 
 def retry(
     instance: Instance,
-    target: int | str | None,
+    target: Target,
     since: float | None = None,
     dry_run: bool = False,
     from_step: str | None = None,
@@ -138,7 +139,9 @@ def approve(instance: Instance, target: int | str) -> "Approved":
     return call(instance, operations.approve, **naming(target))
 
 
-def naming(target: int | str | None) -> dict[str, Any]:
+def naming(target: Target) -> dict[str, Any]:
     if target is None:
         return {"all": True}
+    if isinstance(target, list):
+        return {"jobs": target}
     return {"run" if isinstance(target, int) else "job": target}

@@ -53,6 +53,7 @@ class _Context:
 
     def __init__(self, instance: Instance, store: RunStore) -> None:
         self._instance, self.store = instance, store
+        self._found: set[str] = set()
         settings = Settings(store.database.fact("settings", {}))
         jobs = Loader(definitions.every(store.database)).jobs.values()
         self._stored = StoredEngine(
@@ -77,7 +78,9 @@ class _Context:
             return self.engine.settings
 
     def require_job(self, name: str) -> None:
-        folder.find_job(self._instance, name)
+        if name not in self._found:
+            folder.find_job(self._instance, name)
+            self._found.update(folder.names_near(self._instance, name))  # of many instances
 
     def commit(self) -> None:
         """Store the changes, and have runs stopped. The next daemon repeats a lost order."""

@@ -12,7 +12,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from schedd.config.settings import Settings
 from schedd.control import plan, rights  # noqa: F401
 from schedd.control.parameters import LONGEST_TEXT
-from schedd.control.reports import actions_taken, log_files, schedules, step_logs  # noqa: F401
+from schedd.control.reports import actions_taken, choice, log_files, schedules, step_logs  # noqa: F401
 from schedd.control.reports.registry import REPORTS, viewer
 from schedd.control.rights import Rights
 from schedd.errors import InvalidRequest

@@ -33,15 +33,20 @@ class Choice(NamedTuple):
     only: str | None = None  # one of CONDITIONS
     match: str = ""
     held_back: Collection[str] = ()  # those that are, which the database alone may not know
+    among: Collection[str] | None = None  # only these, in place of `match`
 
     @property
     def condition(self) -> str:
         kind = CONDITIONS[self.only] if self.only else 1
-        return f"(?1 = '' OR instr(lower(name), lower(?1))) AND ?2 NOTNULL AND ({kind})"
+        named = "?1 = '' OR instr(lower(name), lower(?1))"
+        if self.among is not None:
+            named = "name IN (SELECT value FROM json_each(?1))"
+        return f"({named}) AND ?2 NOTNULL AND ({kind})"
 
     @property
     def values(self) -> tuple[str, str]:
-        return self.match, json.dumps(list(self.held_back))
+        named = self.match if self.among is None else json.dumps(list(self.among))
+        return named, json.dumps(list(self.held_back))
 
 
 class JobRow(NamedTuple):
@@ -84,6 +89,10 @@ def jobs(database: Database, choice: Choice, offset: int, limit: int) -> list[Jo
     page = _jobs(database, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
     by_name = {row.name: row for row in page}
     return [by_name[name] for name in names]
+
+
+def names(database: Database) -> list[str]:
+    return [name for (name,) in database.rows("SELECT name FROM definitions")]
 
 
 def job(database: Database, name: str) -> JobRow | None:

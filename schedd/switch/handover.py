@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from schedd.config.folder import scan
+from schedd.config.folder import prefix_of, scan
 from schedd.config.job import Job
-from schedd.config.load import load_job
+from schedd.config.load import load_jobs
 from schedd.config.settings import load_settings
 from schedd.control import actions
 from schedd.control.connection import ask
@@ -195,7 +195,7 @@ class Handover:
     def _runnable_job(self, move: Move) -> Job:
         if move.job not in self._paths:
             raise ScheddError("its job file is gone")
-        job = load_job(self._paths[move.job], self._settings)
+        job = load_jobs(self._paths[move.job], self._settings, prefix=prefix_of(move.job))[0]
         if job.user and os.geteuid() not in (0, uid_of(job.user)):
             raise ScheddError(f'only a daemon that runs as root can run a job as "{job.user}"')
         return job

@@ -39,7 +39,7 @@ _LONGEST_LIST = 20
 _MOST_LOG_CHARACTERS = 2**21
 _IS_UP_SECONDS = 1.0
 
-_NAME = About(pattern=r"^[^/\x00.][^/\x00]*$")
+_NAME = About(pattern=r"^[^/\x00.][^/\x00]*(/[^/\x00.][^/\x00]*)*$")
 JobName = Annotated[str, _NAME]
 Lines = Annotated[int, About("How many lines, counted from the end.", minimum=1, maximum=10_000)]
 Match = Annotated[str, About("Only jobs whose names hold this text.")]
@@ -283,7 +283,8 @@ def _end_of_log(instance: Instance, job: str, lines: int, run: int | None = None
     """A file of steps has the logs of its steps."""
     path = reports.log_path(instance, job)
     if steps := step_logs.steps_of(instance, job):
-        found = step_logs.read_steps(instance, job, steps, run=run, last=lines + 1)
+        runs = None if run is None else [run]
+        found = step_logs.read_logs(instance, [job, *steps], runs=runs, last=lines + 1)
     else:
         found = ((job, line) for line in read_log(path, run=run, last=lines + 1))
     kept: deque[types.LogEntry] = deque()

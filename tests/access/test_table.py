@@ -18,8 +18,10 @@ JOB, RUN = object(), object()
 
 # Requests on someone else's job or run, for all that admits an operator or an enqueuer.
 ON_ANOTHERS = {
-    **{name: [{"job": JOB}] for name in ("trigger", "pause", "resume")},
-    **{it: [{"job": JOB}, {"run": RUN}] for it in ("approve", "cancel", "retry", "retry_runs")},
+    "trigger": [{"job": JOB}],
+    **{name: [{"job": JOB}, {"jobs": ["own", JOB]}] for name in ("pause", "resume")},
+    **{it: [{"job": JOB}, {"run": RUN}] for it in ("approve", "retry")},
+    **{it: [{"job": JOB}, {"run": RUN}, {"jobs": ["own", JOB]}] for it in ("cancel", "retry_runs")},
     **{name: [{"first": RUN}] for name in ("wait", "wait_for_flows", "wait_for_reports")},
     "backfill": [{"job": JOB, "start": "yesterday", "end": "today"}],
     "enqueue": [{"job": JOB, "items": [None]}],
@@ -28,6 +30,7 @@ READS_ON_ANOTHERS = {
     **{name: [JOB] for name in ("show_job", "why", "list_runs", "last_run", "steps_of")},
     **{name: [JOB] for name in ("require_job", "schedules")},
     **{name: [RUN] for name in ("show_run", "show_flow")},
+    "choose_jobs": [["own", JOB]],
     "log_files": [JOB, []],
     "log_bytes": [JOB, 1, 0, 100],
 }
@@ -128,6 +131,16 @@ def test_anothers_job_is_refused_like_one_that_does_not_exist(home, person):
     assert [run.state for run in home.runs("payroll")] == ["failed"]
 
 
+def test_a_pattern_matches_only_what_the_caller_may_see(home):
+    def read(report, *args, **kwargs):
+        return answer(home, OPERATOR, report, {"args": args, "kwargs": kwargs}, is_report=True)
+
+    assert read("choose_jobs", ["*"]) == {"own": []}
+    assert str(read("choose_jobs", ["pay*"])) == 'No job matches "pay*".'
+    assert [job["name"] for job in read("list_jobs", match=["*"])["jobs"]] == ["own"]
+    assert type(read("list_runs", ["own", "payroll"])) is PermissionDenied
+
+
 def test_the_rest_says_nothing_of_it(home):
     requests = [(op, it, False) for op, it in SILENT.items()]
     requests += [(op, {"args": it, "kwargs": {}}, True) for op, it in SILENT_READS.items()]
@@ -140,7 +153,7 @@ def test_the_rest_says_nothing_of_it(home):
 @pytest.mark.parametrize(
     ("name", "args", "kwargs"),
     [
-        ("list_runs", [["own"]], {}),
+        ("list_runs", [[["own"]]], {}),
         ("list_runs", [], {"period": [0, "1 OR 1"]}),
         ("list_jobs", [], {"instance": "/"}),
         ("show_job", ["x" * 2000], {}),

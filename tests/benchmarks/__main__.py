@@ -30,6 +30,7 @@ SECTIONS = {
     "startup": "loading",
     "edit": "loading",
     "scale": "loading",
+    "instances": "loading",
     "queue": "queues",
     "backlog": "pressure",
     "steps": "flows",

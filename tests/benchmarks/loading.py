@@ -11,6 +11,7 @@ from tests.benchmarks.report import Limit, Ratio, Table
 from tests.benchmarks.starts import delays, schedulers
 
 FIRST, RESTART, MEMORY = "first start, ms", "restart, ms", "memory, MB"
+ADDED = "one more, ms"
 GAP = "longest watchdog gap, s"
 
 
@@ -61,6 +62,45 @@ def scale(plan):
     )
     for count in (many, few):
         table.fill(f"{count:,} jobs", _loading, Schedd, count)
+    yield table
+
+
+def _customers(count, as_files):
+    with Arena() as arena:
+        schedd, names = Schedd(arena), [f"customer{n}" for n in range(count)]
+        keys = {"command": "true", "schedule": "H H * * *"}
+
+        def add(new):
+            for name in new if as_files else ():
+                schedd.write_job(f"sync@{name}", **keys)
+            with (schedd.jobs / "customers.txt").open("a") as file:
+                file.writelines(f"{name}\n" for name in new)
+
+        add(names)
+        if not as_files:
+            schedd.write_job("sync", instances="customers.txt", **keys)
+        watched = {"WATCHDOG_USEC": "200000"}
+        first, fed = schedd.start(watched), schedd.fed
+        schedd.stop()
+        restart = schedd.start(watched)
+        gap = max(b - a for pings in (fed, schedd.fed) for a, b in pairwise(pings))
+        log, began = schedd.home / "logs/schedd.log", time.monotonic()
+        add(["new"])
+        arena.until(lambda: "sync@new" in log.read_text(), "the new job")
+        added = time.monotonic() - began
+        return {FIRST: first * 1000, RESTART: restart * 1000, ADDED: added * 1000, GAP: gap}
+
+
+def instances(plan):
+    count = plan.size(10_000)
+    files = f"{count:,} files"
+    table = Table(
+        f"One file with {count:,} instances",
+        "The names are in a file of their own. One more is timed until the daemon logs it.",
+        {FIRST: [Ratio(1, files)], RESTART: [Ratio(1, files)], ADDED: [], GAP: [Limit(30)]},
+    )
+    table.fill(f"{count:,} instances", _customers, count, False, rounds=plan.rounds)
+    table.fill(files, _customers, count, True, rounds=plan.rounds)
     yield table
 
 

@@ -17,7 +17,7 @@ def routes(job, run, flow=1):
     app = build_app(BackendClient([]), Access("", [], 0), True)
     for rule in app.url_map.iter_rules():
         if rule.endpoint not in ("api.healthz", "hooks.deliver", "login", "static"):
-            path = re.sub(r"<(int:)?run>", str(run), rule.rule.replace("<job>", job))
+            path = re.sub(r"<(int:)?run>", str(run), re.sub(r"<\w+:job>", job, rule.rule))
             path = re.sub(r"<(\w+:)?flow>", str(flow), path)
             path = re.sub(r"<any.*>", "retry", path.replace("<action>", "trigger"))
             yield ("POST" if "POST" in rule.methods else "GET"), path

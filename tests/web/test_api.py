@@ -192,7 +192,8 @@ def test_a_flood_of_output_gives_a_bounded_reply(site, web, add_job):
     [
         ("/api/jobs/bakup", 404, 'Did you mean "backup"?'),
         ("/api/jobs/bakup/log", 404, "no job"),
-        ("/api/jobs/..%2F..%2Fschedd/log", 404, "not found"),
+        ("/api/jobs/..%2F..%2Fschedd/log", 400, "cannot be a job"),
+        ("/api/jobs/a/../../schedd/log", 400, "cannot be a job"),
         ("/api/jobs/%ff%00", 400, "cannot be a job"),
         (f"/api/jobs/{'x' * 900}/log", 404, "no job"),
         ("/api/runs/99999999", 404, "no run"),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from schedd.control.access import Access, Role
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, several
 from schedd.control.operation import Caller, Context, Route, Steps, operation
 from schedd.control.performing import signature
 from schedd.control.replies import Cancelled
@@ -29,14 +29,16 @@ def cancel(
     *,
     run: RunId | None = None,
     job: str | None = None,
+    jobs: list[str] | None = None,
     all: bool = False,
 ) -> Steps[Cancelled]:
-    """Cancel a run, or every waiting and running run of a job."""
+    """Cancel a run, or every waiting and running run of a job, or of those `jobs` that have any."""
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
     rights, reason = caller.rights, CANCELLED + signature(caller)
-    if not rights.steers_all:
-        _require_own(context, caller, run, None if all else job)
+    named = [None] if all else several(jobs) if jobs else [job]
+    for each in () if rights.steers_all else named:
+        _require_own(context, caller, run, each)
     if run is not None:
         record = find_run(context, run)
         flows = [record.flow] if record.flow and record.item is None else []
@@ -45,12 +47,15 @@ def cancel(
         steps.add_to(cancelled)
         return _own_part(context, rights, cancelled, run)
     # Otherwise the rest of a large backfill or batch would be added after the cancel.
-    while (all or job) and unpack_part(engine, context.store.database, None if all else job):
-        yield None
+    for each in named:
+        while (all or each) and unpack_part(engine, context.store.database, each):
+            yield None
     names = context.store.jobs_with_open_runs()
     if engine.settings.cluster:  # any job may have runs on other hosts
         names = sorted({*names, *engine.job_names()})
-    for name in jobs_with_runs(context, job, all, names):
+    if jobs and not all:
+        names = sorted({*names} & {*jobs})
+    for name in jobs_with_runs(context, job, all or bool(jobs), names):
         if rights.steers(name) and not (all and is_delivery(name)):
             steps = _OpenSteps(context, context.store.flows.begun_with(name), but_job=name)
             waiting, running = yield from engine.cancel_job(name, reason=reason)

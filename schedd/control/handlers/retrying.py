@@ -5,12 +5,12 @@ from itertools import islice
 from typing import Annotated
 
 from schedd.control.access import Access
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs
+from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, several
 from schedd.control.operation import OPERATIONS, Caller, Context, Route, Steps, operation
 from schedd.control.parameters import About
 from schedd.control.replies import Retried, RetriedFlow
 from schedd.engine.actions import Retry
-from schedd.errors import Conflict, InvalidRequest, ScheddError
+from schedd.errors import Conflict, InvalidRequest, NotFound, ScheddError
 from schedd.model import ONE_OFF
 from schedd.text import iso
 
@@ -34,6 +34,7 @@ def retry_runs(
     *,
     run: RunId | None = None,
     job: str | None = None,
+    jobs: list[str] | None = None,
     all: bool = False,
     since: Since | None = None,
     from_step: FromStep | None = None,
@@ -49,6 +50,8 @@ def retry_runs(
     taken = Retry(since or 0.0, from_step, dry_run, None if rights.steers_all else rights.jobs)
     if run is not None:
         _retry_run(context, run, taken)
+    elif jobs is not None and not all:
+        yield from _retry_several(context, several(jobs), taken)
     elif not all:
         yield from _retry_job(context, job, taken)
     elif from_step is None:
@@ -97,11 +100,28 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
 
 def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:
     (name,) = jobs_with_runs(context, job, False, _with_failures(context, taken))
+    yield from _take_failures(context, name, taken)
+    if taken.left and not (taken.runs or taken.flows):
+        raise Conflict(taken.left[0])
+
+
+def _take_failures(context: Context, name: str, taken: Retry) -> Steps[None]:
     _read_again(context, name)
     if context.engine.job(name) or _has_shared_failures(context, name):
         yield from context.engine.retry_job(name, taken)
-    if taken.left and not (taken.runs or taken.flows):
-        raise Conflict(taken.left[0])
+
+
+def _retry_several(context: Context, names: list[str], taken: Retry) -> Steps[None]:
+    """A job that is refused keeps no others from their retry."""
+    failed = _with_failures(context, taken)
+    for name in names:
+        with suppress(Conflict):  # its file has never been valid, so it has nothing to retry
+            jobs_with_runs(context, name, False, failed)
+    for name in names:
+        try:
+            yield from _take_failures(context, name, taken)
+        except (Conflict, NotFound) as error:
+            taken.left.append(str(error))
 
 
 def _retry_all(context: Context, taken: Retry) -> Steps[None]:

@@ -1,15 +1,16 @@
 """Pausing and resuming jobs, and capacity for a `run-once`."""
 
 import time
+from contextlib import suppress
 from typing import Annotated
 
 from schedd.control.access import Access
-from schedd.control.handlers.targets import required
+from schedd.control.handlers.targets import required, several
 from schedd.control.operation import Caller, Context, DaemonContext, Route, Steps, operation
 from schedd.control.parameters import About
 from schedd.control.performing import signature
 from schedd.control.replies import as_changed
-from schedd.errors import InvalidRequest, NotFound
+from schedd.errors import Conflict, InvalidRequest, NotFound
 from schedd.model import is_delivery
 
 Reason = Annotated[str, About("A note to show with the pause.")]
@@ -28,15 +29,17 @@ def pause(
     caller: Caller,
     *,
     job: str | None = None,
+    jobs: list[str] | None = None,
     all: bool = False,
     reason: Reason | None = None,
 ) -> list[str]:
     """Returns the jobs that were not paused before."""
-    if job and job.startswith("@"):
-        why = "alerts must go out" if is_delivery(job) else "cancel its runs instead"
-        raise InvalidRequest(f'"{job}" is built in, and cannot be paused: {why}.')
+    for name in (job or "", *several(jobs or [])):
+        if name.startswith("@"):
+            why = "alerts must go out" if is_delivery(name) else "cancel its runs instead"
+            raise InvalidRequest(f'"{name}" is built in, and cannot be paused: {why}.')
     text = f"paused{signature(caller)}" + (f": {reason}" if reason else "")
-    return [name for name in _jobs(context, job, all) if context.engine.pause(name, text)]
+    return [name for name in _jobs(context, job, jobs, all) if context.engine.pause(name, text)]
 
 
 @operation(
@@ -44,11 +47,16 @@ def pause(
     access=Access.OPERATOR,
 )
 def resume(
-    context: Context, caller: Caller, *, job: str | None = None, all: bool = False
+    context: Context,
+    caller: Caller,
+    *,
+    job: str | None = None,
+    jobs: list[str] | None = None,
+    all: bool = False,
 ) -> Steps[list[str]]:
     """Returns the jobs that were paused."""
     resumed, turn_ends = [], time.monotonic() + _TURN_SECONDS
-    for name in _jobs(context, job, all):
+    for name in _jobs(context, job, jobs, all):
         if context.engine.job(name) and context.engine.resume(name):  # it may be removed by now
             resumed.append(name)
         if time.monotonic() > turn_ends:  # each one searches its schedule
@@ -77,8 +85,13 @@ def hold(
     return obstacle
 
 
-def _jobs(context: Context, job: str | None, every: bool) -> list[str]:
+def _jobs(context: Context, job: str | None, jobs: list[str] | None, every: bool) -> list[str]:
     if every:  # but not the built-in jobs: alerts must still go out
         return [name for name in context.all_jobs() if not name.startswith("@")]
+    if jobs is not None:
+        for name in (names := several(jobs)):
+            with suppress(Conflict):  # one broken file must not keep a whole folder running
+                context.require_job(name)
+        return names
     context.require_job(name := required(job))
     return [name]

@@ -23,6 +23,15 @@ def required(job: str | None) -> str:
     return job
 
 
+def several(jobs: list[str]) -> list[str]:
+    """The argument `jobs`, which has exact names: a command expands its patterns first."""
+    if not all(
+        type(name) is str and name == name.encode(errors="replace").decode() for name in jobs
+    ):
+        raise InvalidRequest('"jobs" must be a list of names.')
+    return list(dict.fromkeys(jobs))
+
+
 def jobs_with_runs(context: Context, job: str | None, every: bool, names: list[str]) -> list[str]:
     """All of `names`, or the one job. Runs outlast a job's file, so it need not have one."""
     if every:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from schedd.control.access import Access
+from schedd.control.reports.choice import jobs_to_match
 from schedd.control.reports.registry import served
 from schedd.control.reports.view import LARGEST, View, bounded, look, moment
 from schedd.errors import ScheddError
@@ -30,7 +31,7 @@ _STATE_OF = {letter: state for state, letter in LETTERS.items()}
 def list_jobs(
     instance: Instance,
     *,
-    match: str = "",
+    match: str | Sequence[str] = "",
     only: str | None = None,
     offset: int = 0,
     limit: int | None = None,
@@ -38,16 +39,17 @@ def list_jobs(
 ) -> types.JobPage:
     """The jobs whose names hold `match` and that pass one of FILTERS, in order of name.
 
-    The steps of a file follow it, in its order.
+    `match` may be a pattern, or several. The steps of a file follow it, in its order.
 
     `in_words` adds each schedule in words, at the cost of parsing it.
     """
     if only is not None and only not in FILTERS:
         raise ScheddError(f'There is no filter "{printable(only)}": use {", ".join(FILTERS)}.')
-    match = match.encode(errors="replace").decode()
+    typed = [match] if isinstance(match, str) else match
+    words = [word.encode(errors="replace").decode() for word in typed] or [""]
     with look(instance) as view:
         faults = view.follow_files()
-        choice, most = view.choose(only, match), LARGEST if limit is None else bounded(limit)
+        choice, most = _choice(view, only, words), LARGEST if limit is None else bounded(limit)
         rows = reader.jobs(view.database, choice, bounded(offset), most)
         is_all = not offset and limit is None
         return {
@@ -56,6 +58,20 @@ def list_jobs(
             "faults": faults,
             "jobs": list(summaries(view, rows, in_words)),
         }
+
+
+def _choice(view: View, only: str | None, words: list[str]) -> reader.Choice:
+    from schedd.config import patterns
+
+    if len(words) == 1 and not patterns.is_pattern(words[0]):
+        return view.choose(only, words[0])
+    jobs, found = jobs_to_match(view), set()
+    for word in words:
+        # Text that a name holds goes before a pattern, as an exact name does elsewhere.
+        named = [name for name in jobs if word.lower() in name.lower()]
+        for name in named or patterns.matching(word, jobs):
+            found.update([name, *view.steps_of_files.get(name, ())])
+    return view.choose(only)._replace(among=found)
 
 
 def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[types.Job]:

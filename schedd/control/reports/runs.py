@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -119,7 +119,7 @@ def _attempt_report(attempt: AttemptRecord, this_host: str) -> types.Attempt:
 @served(Access.VIEWER)
 def list_runs(
     instance: Instance,
-    job: str | None = None,
+    job: str | Sequence[str] | None = None,
     *,
     states: Collection[str] = (),
     before: int | None = None,
@@ -132,9 +132,13 @@ def list_runs(
             hint = suggestion(state, STATES) or f" The states are {', '.join(STATES)}."
             raise InvalidRequest(f'There is no state "{printable(state)}".{hint}')
     with look(instance) as view:
-        if job is not None:
-            view.require(job)
-        return run_reports(view, newest(view, job, limit, states, before, period))
+        runs: list[RunRecord] = []
+        for name in [job] if job is None or isinstance(job, str) else dict.fromkeys(job):
+            if name is not None:
+                view.require(name)
+            runs += newest(view, name, limit, states, before, period)
+            runs = sorted(runs, key=lambda run: run.id, reverse=True)[: bounded(limit)]
+        return run_reports(view, runs)
 
 
 def newest(

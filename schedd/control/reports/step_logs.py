@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
 from schedd.config import folder
 from schedd.control.access import Access
@@ -38,23 +38,34 @@ def no_file_notice(instance: Instance, job: str) -> str | None:
     return f'"{job}" keeps no log file, since it has log_to = {json.dumps(places)}.{hint}'
 
 
-def read_steps(
+def read_logs(
     instance: Instance,
-    job: str,
-    steps: list[str],
+    jobs: Iterable[str],
     *,
-    run: int | None = None,
+    runs: Collection[int] | None = None,
     only: Selection = ALL,
     last: int | None = None,
     follow: Callable[[], bool] | None = None,
 ) -> Iterator[tuple[str, LogLine]]:
-    """As `read_log`, with the job that each line is of. A `run` stands for its whole flow."""
-    # The job's own log is from a time when it had no steps.
+    """As `read_log`, with the job that each line is of. Each of `runs` stands for its whole flow.
+
+    Name a file of steps along with those: its own log is from a time when it had none.
+    """
     paths = {
-        name: log_of(instance, name) for name in (job, *steps) if not folder.name_problem(name)
+        name: log_of(instance, name)
+        for name in jobs
+        if not folder.name_problem(name.removeprefix("@"))
     }
-    runs = None if run is None else _RunsOfFlow(instance, run)
-    return read_merged(paths, runs=runs, only=only, last=last, follow=follow)
+    wanted = None if runs is None else _AnyOf([_RunsOfFlow(instance, run) for run in runs])
+    return read_merged(paths, runs=wanted, only=only, last=last, follow=follow)
+
+
+class _AnyOf:
+    def __init__(self, parts: list[Container[int]]) -> None:
+        self._parts = parts
+
+    def __contains__(self, run: object) -> bool:
+        return any(run in part for part in self._parts)
 
 
 @served(Access.VIEWER)
