@@ -90,7 +90,8 @@ def _changed_keys(old: Job, new: Job) -> list[str]:
         return was != becomes and repr(was) not in moved
 
     keys = filter(has_changed, {*old.values, *new.values})
-    return sorted(Job.KEYS[key].name if key in Job.KEYS else key for key in keys)
+    names = {key.attribute: name for name, key in Job.KEYS.items()}
+    return sorted(names.get(key, key) for key in keys)
 
 
 def _report(figures: Figures, faults: list[str]) -> Report:

@@ -12,11 +12,11 @@ from schedd.model import is_delivery
 # A key that is in none of these topics, as a new one may be, is taken to matter.
 _UNSEEN_TOPICS = "What to run", "The process", "Logs and access"
 _UNSEEN = {"instance"} | {
-    name
+    key.attribute
     for name, key in Job.KEYS.items()
     if key.topic in _UNSEEN_TOPICS and name not in ("enabled", "worker", "per_worker")
 }
-TIMING = {name for name, key in Job.KEYS.items() if key.topic == "When"}
+TIMING = {key.attribute for key in Job.KEYS.values() if key.topic == "When"}
 
 
 def groups_of(scene: Scene) -> list[list[str]]:
