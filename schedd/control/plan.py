@@ -75,7 +75,7 @@ def _scene(instance: Instance, seconds: float, others: Sequence[Job]) -> tuple[S
         raise InvalidRequest("A plan looks from 1s to 366d ahead.")
     with look(instance) as view:
         faults = view.follow_files()
-        scene = present_scene(view)
+        scene = present_scene(view, coming=others)
         add_history(view, scene, ({job.name: job for job in others} | dict(scene.jobs)).values())
     return scene, faults
 

@@ -98,12 +98,13 @@ class CopiedStore(RunStore):
                 values = ", ".join("?" * len(rows[0]))
                 database.write_many(f"REPLACE INTO {table} VALUES ({values})", rows)
         super().__init__(database)
-        self._states = {name: excerpt.states[name] for name in names if name in excerpt.states}
+        self._states = {it: copy(excerpt.states[it]) for it in names if it in excerpt.states}
 
     def job_states(self) -> list[JobState]:
-        return list(map(copy, self._states.values()))
+        return list(self._states.values())
 
     def add_state(self, state: JobState) -> JobState:
+        self._states[state.name] = state
         return state
 
     def jobs_with_open_runs(self) -> list[str]:
@@ -123,8 +124,12 @@ class CopiedStore(RunStore):
             limit,
         )
 
-    def postpone_waiting(self, seconds: float) -> None:
-        """Make it as if each waiting run had been asked for so much later."""
+    def postpone(self, seconds: float) -> None:
+        """Make it as if each waiting run and each wait after a run had begun so much later."""
+        for state in self._states.values():
+            if state.counted_from:
+                state.counted_from += seconds
+                state.run_slot += int(seconds) if state.run_slot else 0
         self.database.write(
             f"UPDATE runs INDEXED BY queue SET created = created + ? WHERE {WAITING}", seconds
         )

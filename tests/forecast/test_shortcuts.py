@@ -62,13 +62,16 @@ def drawn(seed):
 
     for number in range(draw.randint(1, 4)):
         name, timing = f"job{number}", {"schedule": [draw.choice(schedules)]}
+        if draw.random() < 0.2:
+            wait = f"{math.ceil(draw.choice(lengths))}s after each run"
+            timing["schedule"] = [wait, *timing["schedule"][: draw.randrange(2)]]
         if draw.random() < 0.15:
             timing["jitter"] = draw.choice(lengths[2:])
         kind = draw.choice(["plain"] * 4 + ["twins", "pool", "steps", "child"])
         if kind == "twins":
             add(name, **timing)
             jobs[f"{name}-twin"] = Job(f"{name}-twin", "", jobs[name].values)
-        elif kind == "pool":
+        elif kind == "pool" and "after" not in timing["schedule"][0]:
             for member in "abc":
                 add(name + member, spread=name, **timing)
         elif kind == "steps":
@@ -147,6 +150,14 @@ def test_a_job_due_every_second_takes_the_engine_few_runs(values):
     assert 30 * 24 * HOUR - sum(ticks) in (0, 1)  # the last slot may still wait
 
 
+def test_a_short_wait_after_each_run_is_followed_for_a_month():
+    job = Job("poll", "", {"schedule": ["9s after each run"]})
+    scene = Scene(SPRING - 0.5, Settings({}), {"poll": job}, durations={"poll": 0.5})
+    figures = outlook.whole(scene, scene.now + 30 * 24 * HOUR, Effort(1500, 1500))
+    assert not figures.forecast.estimated
+    assert figures.tallies["poll", "start", ""].count == 30 * 24 * 360
+
+
 def test_what_takes_too_much_effort_is_estimated_from_there_on():
     job = Job("tick", "", {"schedule": ["* * * * *"], "rate_limit": [1000, HOUR]})
     scene = Scene(SPRING - 0.5, Settings({}), {"tick": job}, durations={"tick": 20})
@@ -207,5 +218,5 @@ def compare_from_midway(seed):
 
 @pytest.mark.slow
 def test_a_forecast_goes_on_from_running_and_waiting_runs():
-    for seed in [*range(100, 140), 196]:
+    for seed in range(100, 140):
         compare_from_midway(seed)

@@ -25,14 +25,12 @@ def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
         for name, started in scene.present.running_since.items()
         if started + scene.durations.get(name, 0) < scene.now - 1 and not is_delivery(name)
     ]
-    counted = (job.name for job in jobs if job.timetable and job.timetable.after_run)
     unsized = (job.name for job in jobs if job.for_each and job.name not in scene.items)
     for text, names in (
         (
             "A run that has gone on for longer than usual, or has no history, is taken to end now",
             late,
         ),
-        ("Each wait after a run is taken to follow a run of the usual length", counted),
         ("only_if is taken to be met", (job.name for job in jobs if job.only_if)),
         ("Approval is taken to be given at once", (job.name for job in jobs if job.approve)),
         ("With no history, a for_each is taken to have one item", unsized),

@@ -86,6 +86,6 @@ def twins(scene: Scene, groups: Iterable[list[str]], *, is_rough: bool) -> list[
         else:
             timing = repr([item for item in job.values.items() if item[0] in TIMING])
             slots = None if is_rough and not is_new else job.timetable
-            upcoming = state and (state.next_slot, state.fixed_after)
+            upcoming = state and (state.next_slot, state.fixed_after, state.run_slot)
             found[behaviour(scene, names), timing, slots, is_new, upcoming].append(names)
     return list(found.values())

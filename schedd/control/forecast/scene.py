@@ -36,10 +36,11 @@ class Scene:
     booted: float = 0.0  # when the machine did
 
 
-def present_scene(view: View, around: Collection[str] | None = None) -> Scene:
+def present_scene(view: View, around: Collection[str] | None = None, coming: Iterable[Job] = ()) -> Scene:
     """The instance as a view that has followed its files shows it, with no history yet.
 
     With `around`, it has little more than those jobs and all that may have a bearing on them.
+    `coming` are jobs that may take the place of those in force.
     """
     database, instance = view.database, view.instance
     names = None if around is None else {*around, *definitions.linked(database)}
@@ -49,7 +50,7 @@ def present_scene(view: View, around: Collection[str] | None = None) -> Scene:
         loader = Loader(definitions.among(database, names, as_stored=False))
         with suppress(ConfigError):  # which following the files has told
             settings = load_settings(instance)
-    present = excerpt.take(database, runs_that_count(loader.jobs.values()), names)
+    present = excerpt.take(database, runs_that_count([*loader.jobs.values(), *coming]), names)
     if ONE_OFF in present.rows and ONE_OFF in present.states:
         loader.jobs[ONE_OFF] = stored.jobs[ONE_OFF] = one_off.built_in_job(settings)
     known = {name: job for name, job in stored.jobs.items() if name in present.states}
@@ -61,11 +62,13 @@ def present_scene(view: View, around: Collection[str] | None = None) -> Scene:
 
 
 def runs_that_count(jobs: Iterable[Job]) -> dict[str, int]:
-    """How many past runs of a job the engine may look at, for a `rate_limit` or a join."""
+    """How many past runs of a job the engine may look at, for a limit, a join or a wait."""
     counts: dict[str, int] = {}
     for job in jobs:
         if job.rate_limit:
             counts[job.name] = job.rate_limit[0] + _LOOKED_BACK
+        if any("after" in text.lower() for text in job.schedule):  # which spares parsing it
+            counts.setdefault(job.name, _LOOKED_BACK)
         if len(job.depends_on) > 1 and not job.step_of:
             for name in (job.name, *job.depends_on):
                 counts.setdefault(name, _LOOKED_BACK)

@@ -66,6 +66,11 @@ class Simulator:
         self._places = {name: place for place, name in enumerate(names)}
         self._jobs = [scene.jobs[name] for name in names if name in scene.jobs]
         self._has_flows = any(job.depends_on or job.steps for job in self._jobs)
+        self._waits = {  # after each run
+            job.name: job.timetable.after_run
+            for job in self._jobs
+            if job.enabled and job.timetable and job.timetable.after_run
+        }
         self._needs_approval = any(job.approve for job in self._jobs)
         self._events: list[Event] = []
         self._going: dict[int, tuple[RunRecord, float, float]] = {}  # with its start and its end
@@ -152,11 +157,11 @@ class Simulator:
             return
         self._going = {run: (it, a + by, b + by) for run, (it, a, b) in self._going.items()}
         self._ends = [(end + by, order, run) for end, order, run in self._ends]
-        self._store.postpone_waiting(by)
+        self._store.postpone(by)
         self._advance(time)
         for name in self._arrivals:
             state = self._engine.job_state(name)
-            if state and state.next_slot is not None and state.next_slot < time:
+            if name in self._waits or (state and (state.next_slot or math.inf) < time):
                 self._engine.replan(name, self._before_next_slot(name, time))
 
     def _advance(self, time: float) -> None:
@@ -164,7 +169,7 @@ class Simulator:
 
     def _before_next_slot(self, name: str, time: float) -> float:
         slot = self._arrivals[name].first_from(time) if name in self._arrivals else None
-        return time if slot is None else min(time, slot - 1)
+        return min(math.ceil(time), slot or math.inf) - 1
 
     def _next_end(self) -> float:
         while self._ends and self._ends[0][2] not in self._going:
@@ -178,7 +183,8 @@ class Simulator:
         for name, arrivals in self._arrivals.items():
             state, job = self._engine.job_state(name), self._scene.jobs[name]
             assert state is not None
-            if state.next_slot != arrivals.first_from(self.now) or state.fixed_after > state.cursor:
+            slots = filter(None, (arrivals.first_from(self.now), state.run_slot))
+            if state.next_slot != min(slots, default=None) or state.fixed_after > state.cursor:
                 return False
             has_old_turn = (state.next_slot or math.inf) <= self._scene.now
             if job.spread and self._pools_changed and has_old_turn:
@@ -191,11 +197,11 @@ class Simulator:
         if self._remembers_until > now or (self._has_flows and self._going):
             return None
         waiting = self._store.all_waiting(_MOST_WAITING)
-        if not (waiting or self._going):
+        if not (waiting or self._going or self._waits):
             self.busy_until = max(self.busy_until, self._remembers_until)
             return IDLE
         is_plain = all(row[1:3] == ("schedule", "ready") for row in waiting)
-        if self._has_flows or not is_plain or len(waiting) == _MOST_WAITING:
+        if (waiting and self._has_flows) or not is_plain or len(waiting) == _MOST_WAITING:
             return None
         if any(run.flow or run.trigger != "schedule" for run, _, _ in self._going.values()):
             return None
@@ -206,7 +212,14 @@ class Simulator:
                 for job, _, _, created, obstacle in waiting
             ),
             tuple(self._engine.waiting_lines()),
+            tuple(map(self._wait_after_run, self._waits)),
         )
+
+    def _wait_after_run(self, name: str) -> Hashable:
+        """Its slot is a whole second, so the part of a second that has passed counts too."""
+        state = self._engine.job_state(name)
+        left = state.run_slot - self.now if state and state.run_slot else None
+        return self._waits[name], left, self.now % 1
 
     # The runner
 

@@ -137,8 +137,8 @@ def _follow(
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
     """Whether an idle group has forgotten its past. A join of different flows has not."""
-    if any(job.timetable and job.timetable.has_wait for job in jobs):
-        return False  # only the engine knows their times
+    if any(map(_waits_unevenly, jobs)):
+        return False
     by_name = {job.name: job for job in jobs}
 
     def source(name: str) -> str:
@@ -154,11 +154,20 @@ def _repeats_itself(jobs: Sequence[Job]) -> bool:
     return not any(has_two_sources or len(set(map(source, parents))) > 1 for parents in joins)
 
 
+def _waits_unevenly(job: Job) -> bool:
+    """Whether its wait after a run depends on when that run ends."""
+    if not (job.timetable and job.timetable.after_run):
+        return False
+    return bool(job.jitter or job.spread or job.excepting or job.start_at or job.end_at)
+
+
 def _is_idle(scene: Scene, names: Sequence[str], arrivals: dict[str, Arrivals]) -> bool:
     """Whether the group is known to be idle and in step, with no need to ask an engine."""
     for name in names:
         job, state = scene.jobs.get(name), scene.present.states.get(name)
         if job is None or name in scene.present.rows:
+            return False
+        if job.timetable and (job.timetable.after_run or job.timetable.boot_delay):
             return False
         slot = arrivals[name].first_from(scene.now)
         if state is None:  # a new job has no slots from before its time
