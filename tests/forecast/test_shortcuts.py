@@ -150,6 +150,14 @@ def test_a_job_due_every_second_takes_the_engine_few_runs(values):
     assert 30 * 24 * HOUR - sum(ticks) in (0, 1)  # the last slot may still wait
 
 
+def test_an_hour_that_repeats_is_not_leapt_over_while_a_rate_limit_remembers():
+    job = Job("a", "", {"schedule": ["*/10 * * * *"], "rate_limit": [1, 900]})
+    scene = Scene(SPRING + 930.5, Settings({}), {"a": job}, durations={"a": 30})
+    until = scene.now + 8 * HOUR
+    quick = outlook.whole(scene, until, Effort(40, 40)).forecast
+    assert (events(quick), quick.estimated) == (events(plainly(scene, until)), {})
+
+
 def test_a_short_wait_after_each_run_is_followed_for_a_month():
     job = Job("poll", "", {"schedule": ["9s after each run"]})
     scene = Scene(SPRING - 0.5, Settings({}), {"poll": job}, durations={"poll": 0.5})

@@ -143,22 +143,40 @@ class Follower:
 
 
 def _catch_up(simulator: Simulator, path: Sequence[tuple[float, Stretch]], end: float) -> None:
-    """Take the engine along these stretches, which follow each other up to `end`."""
+    """Take the engine along these stretches up to `end`. It leaps only in a recognised state."""
     last_reached = {stretch.after: index for index, (_, stretch) in enumerate(path)}
+    last_repeated = {stretch: index for index, (_, stretch) in enumerate(path)}
     index = 0
     while index < len(path):
         start, stretch = path[index]
-        if last_reached.get(stretch.before, -1) >= index:
+        if _is_recognised(stretch.before) and last_reached.get(stretch.before, -1) >= index:
             index = last_reached[stretch.before] + 1
             continue
+        starts = [start]
+        if last_repeated[stretch] > index and _has_a_recognised_state(stretch):
+            # Its parts lead to that state, and from there the engine leaps into the last repeat.
+            index = last_repeated[stretch]
+            starts.append(path[index][0])
         index += 1
         until = path[index][0] if index < len(path) else end
         if stretch.parts:
-            _catch_up(simulator, [(start + at, part) for at, part in stretch.parts], until)
+            parts = [(each + at, part) for each in starts for at, part in stretch.parts]
+            _catch_up(simulator, parts, until)
         else:
             simulator.leap_to(start)
             simulator.run_until(until, math.inf)
     simulator.leap_to(end)
+
+
+def _is_recognised(state: Hashable) -> bool:
+    return type(state) is not object
+
+
+def _has_a_recognised_state(stretch: Stretch) -> bool:
+    """Whether one of its parts begins in such a state."""
+    return any(
+        _is_recognised(part.before) or _has_a_recognised_state(part) for _, part in stretch.parts
+    )
 
 
 def cut(pattern: Pattern, start: float, end: float) -> Pattern:

@@ -36,7 +36,9 @@ class Scene:
     booted: float = 0.0  # when the machine did
 
 
-def present_scene(view: View, around: Collection[str] | None = None, coming: Iterable[Job] = ()) -> Scene:
+def present_scene(
+    view: View, around: Collection[str] | None = None, coming: Iterable[Job] = ()
+) -> Scene:
     """The instance as a view that has followed its files shows it, with no history yet.
 
     With `around`, it has little more than those jobs and all that may have a bearing on them.
