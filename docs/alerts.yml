@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: "schedd does not answer on {{ $labels.instance }}"
 
+      - alert: ScheddDrained
+        expr: schedd_drained == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is drained, and starts no job: run schedd undrain"
+
       - alert: ScheddJobFailing
         expr: schedd_job_failing == 1
         labels: {severity: warning}

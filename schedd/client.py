@@ -244,6 +244,25 @@ class Requests:
         """Returns False if it was not paused."""
         return bool(await self._act("resume", job))
 
+    async def drain(self, duration: Duration | None = None, *, wait: bool = False) -> bool:
+        """Start nothing new on this host, for so long or until `undrain`.
+
+        Returns False if it was drained already. With `wait` it returns once nothing runs, and
+        raises Conflict if the drain ends before that.
+        """
+        from schedd.control import quiet
+
+        seconds = None if duration is None else _seconds(duration)
+        reply = await self._link.act("drain", {"duration": seconds})
+        watch = quiet.Watch()
+        while wait and not await self._link.on_files(watch.is_quiet):
+            pass
+        return bool(reply["changed"])
+
+    async def undrain(self) -> bool:
+        """Returns False if the host was not drained."""
+        return bool((await self._link.act("undrain", {}))["changed"])
+
     async def history(
         self,
         job: str | None = None,
@@ -411,6 +430,8 @@ class Client:
     retry = _blocking(Requests.retry)
     pause = _blocking(Requests.pause)
     resume = _blocking(Requests.resume)
+    drain = _blocking(Requests.drain)
+    undrain = _blocking(Requests.undrain)
     history = _blocking(Requests.history)
     flow = _blocking(Requests.flow)
     add = _blocking(Requests.add)

@@ -22,6 +22,10 @@ ONE_OFF = "@at"  # the built-in job of `schedd at`
 # The reason of another host's successful `for_each`, whose record has come without its result.
 RESULT_ELSEWHERE = "its result is over 1 MiB, and only its own host has it"
 
+DRAINED = "the host was drained"
+# How a pause's reason begins if `resume --all` ends it. Hosts share a pause by its reason alone.
+PAUSED_WITH_ALL = "paused with --all"
+
 # What kind of cause a run's `reason` puts into words.
 ReasonCode = Literal[
     "attempt",  # how its latest attempt ended
@@ -29,6 +33,7 @@ ReasonCode = Literal[
     "removed",  # its job's file was removed, or its schedule changed
     "overlap",
     "paused",
+    "drained",
     "downtime",
     "elsewhere",  # another host had it, and has not said what became of it
     "held_back",  # something further up its flow failed or was cancelled
@@ -317,10 +322,16 @@ class JobState:
     alert_level: float = 0.0  # rises with each alert and sinks with time
     alerted: int = 0  # 1 if the present trouble was told
     trouble_line: str = ""  # the last telling line of that failure's output
+    warned_at: float = 0.0  # when `warn_after` last told of a run
+    held_at: float = 0.0  # when it was last told that only a drain keeps it from being overdue
     backfill_parallel: int = 0  # how many flows of its backfill may go at once; 0 with none
     backfill_slots: int = 0  # how many its latest backfill has
     counted_from: float = 0.0  # with "after each run", the end of the last run; otherwise 0
     run_slot: int = 0  # the slot that follows from that; 0 while a run is under way
+
+    @property
+    def is_paused_with_all(self) -> bool:
+        return self.pause_reason.startswith(PAUSED_WITH_ALL)
 
     def awaited(self, parents: list[str]) -> list[str]:
         """Those of the parents that have yet to succeed."""
@@ -351,6 +362,22 @@ class Clock:
     step: float = 0.0  # by how much, the last time
     correction_era: int = 0  # the last era that began with a step of three hours or more
     doubted_until: float = 0.0  # after a leap forward, age is no reason to prune
+
+
+class Drain(NamedTuple):
+    """The latest time in which this host was to start nothing."""
+
+    since: float = 0.0
+    until: float | None = 0.0  # None if only `undrain` ends it
+    is_on: bool = False  # until an engine has seen its end
+
+    @property
+    def ends(self) -> float:
+        """When it is yet to end by itself, or infinity."""
+        return self.until if self.is_on and self.until else math.inf
+
+    def covers(self, instant: float) -> bool:
+        return self.since <= instant < (math.inf if self.until is None else self.until)
 
 
 @dataclass(slots=True)

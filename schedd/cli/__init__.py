@@ -47,6 +47,8 @@ SECTIONS = {
         ("retry", "steer", "Try failed runs again, or carry a flow on."),
         ("pause", "steer", "Start no more runs of a job for now."),
         ("resume", "steer", "End a pause."),
+        ("drain", "drain", "Start nothing new on this host, as before a reboot."),
+        ("undrain", "drain", "End a drain."),
         ("reload", "steer", "Read every file again, and report what changed."),
     ],
     "Serve": [
@@ -70,6 +72,8 @@ _OTHER_NAMES = {
     "start": "trigger",
     "disable": "pause",
     "enable": "resume",
+    "cordon": "drain",
+    "uncordon": "undrain",
     "validate": "check",
     "tail": "logs",
     "import": "import-crontab",

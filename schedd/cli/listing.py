@@ -65,6 +65,8 @@ def list_command(match: tuple[str, ...], only: str | None, as_json: bool) -> Non
         warn(fault)
     if not as_json and any(job["error"] for job in jobs):
         warn(f"To see what is wrong with the broken files: schedd {instance.options}check")
+    if not as_json and listing["drained"]:
+        warn(f"This host is drained, and starts nothing until: schedd {instance.options}undrain")
     if not as_json and not listing["daemon_running"]:
         warn(str(daemon_down(instance)))
 

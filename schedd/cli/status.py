@@ -64,7 +64,7 @@ def _show_jobs(instance: Instance, words: Sequence[str], as_json: bool) -> Mappi
         from schedd.cli.job_status import job_lines
 
         lines = [line for report in found for line in ("", *job_lines(report, instance.options))]
-        is_well = last["daemon"]["state"] == "running"
+        is_well = last["daemon"]["state"] == "running" and not last["daemon"]["drain"]
         daemon = [] if is_well else ["", *_daemon(instance, last["daemon"])]
         show([*lines[1:], *_faults(last), *daemon])
     return last
@@ -92,6 +92,11 @@ def _daemon(instance: Instance, daemon: Mapping[str, Any]) -> Iterator[str]:
     else:
         problem = "cannot start jobs" if state == "stalled" else "does not answer"
         yield paint(printable(f"The daemon of {instance.label} {problem}."), "red")
+    if drain := daemon["drain"]:
+        yield paint("This host is drained, so nothing new starts.", "yellow")
+        end = f", and ends {relative(drain['until'])}" if drain["until"] else ""
+        undrain = printable(f"schedd {instance.options}undrain")
+        yield f"That began {relative(drain['since'])}{end}. To end it: {undrain}"
 
 
 def _faults(report: Mapping[str, Any]) -> Iterator[str]:
@@ -170,6 +175,7 @@ def _cluster(cluster: Mapping[str, Any]) -> Iterator[str]:
             "alive" if host["is_alive"] else ("silent", "red"),
             f"last contact {relative(host['last_contact'])}",
             f"schedd {host['version']}",
+            ("drained" if host.get("is_drained") else "", "yellow"),
         ]
         for host in cluster["hosts"]
     ]

@@ -72,6 +72,8 @@ def pause_command(jobs: tuple[str, ...], every: bool, reason: str | None, as_jso
 def resume_command(jobs: tuple[str, ...], every: bool, as_json: bool) -> None:
     """End a pause. Slots that fell in it are not caught up.
 
+    --all undoes only `pause --all`. A job that was paused by name, or after failures, stays paused.
+
     \b
     Example:
       schedd resume backup
@@ -81,8 +83,18 @@ def resume_command(jobs: tuple[str, ...], every: bool, as_json: bool) -> None:
     resumed = actions.resume(instance, named(instance, jobs))
     if as_json:
         print_json({"resumed": resumed})
-    else:
+        return
+    left = _paused_jobs(instance) if every else []
+    if resumed or not left:
         click.echo(f"Resumed {_listed(resumed)}." if resumed else "Nothing was paused.")
+    if left:
+        click.echo(f"Still paused, since `pause --all` did not pause them: {_listed(left)}.")
+
+
+def _paused_jobs(instance: Instance) -> list[str]:
+    from schedd.control import reports
+
+    return [job["name"] for job in reports.list_jobs(instance, only="paused")["jobs"]]
 
 
 @click.command("cancel")

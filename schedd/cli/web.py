@@ -28,7 +28,7 @@ from schedd.errors import ScheddError
     help="Read the token from FILE, not from web-token in the state folder.",
 )
 @click.option(
-    "--allow-control", is_flag=True, help="Allow run now, enqueue, cancel, retry, pause and resume."
+    "--allow-control", is_flag=True, help="Allow run now, enqueue, cancel, retry, pause and drain."
 )
 @click.option(
     "--allow-host",

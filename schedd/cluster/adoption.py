@@ -55,7 +55,7 @@ class Adoption:
     def questions(self) -> list[Message]:
         if not self.arriving:
             has_orphans, self._has_orphans = self._has_orphans, False
-            return [Adopt()] if has_orphans else []
+            return [Adopt()] if has_orphans and not self._engine.is_drained else []
         refs = [ref for ref in self.arriving if not self._is_still_stopping(ref)]
         return [ReadFlow(ref, len(self._inputs.get(ref, ()))) for ref in refs[:_FLOWS_AT_ONCE]]
 

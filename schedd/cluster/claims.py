@@ -1,18 +1,21 @@
 """Winning slots. All hosts ask for each one, and the first to ask has it."""
 
+import math
 from typing import Any
 
-from schedd.cluster.coordinator import RedisCoordinator
+from schedd.cluster.coordinator import LOOK_DELAY, RedisCoordinator
 from schedd.cluster.messages import ClaimSlot, DisownSlot, Message, RestoreCursors
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.model import RunRecord
-from schedd.store import sharing
+from schedd.store import lookup, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
 _JOBS_AN_EXCHANGE = 2000
 _RECOVERY_SECONDS = 0.25
+_LOOK_AGAIN_SECONDS = 10.0
+_UNTAKEN = "it is drained, and no other host has taken the slot yet"
 _DOUBTFUL = "Redis lost its record of which slots had run, and another host may have run them"
 
 
@@ -32,16 +35,16 @@ class Claims:
             if state and schedule and (slot := state.next_slot):
                 if slot < engine.now:  # after downtime, all that passed at once
                     slot = max(slot, schedule.previous(engine.now) or 0)
-                claims.append(ClaimSlot(name, slot, int(state.cursor), state.next_slot))
+                cursor = int(state.cursor)
+                claims.append(ClaimSlot(name, slot, cursor, state.next_slot, engine.is_drained))
                 self.asked.add(name)
         return claims
 
-    def apply(self, name: str, slot: int, result: dict[str, Any]) -> None:
+    def apply(self, claim: ClaimSlot, result: dict[str, Any]) -> None:
+        name, slot = claim.job, claim.slot
         self.asked.discard(name)
         if name in self._in_outage:
-            self._in_outage.remove(name)
-            self._noted_until.pop(name, None)
-            sharing.forget_outage(self._store, f"o/{name}")
+            self._settle_note(claim, is_untaken=claim.only_looks and result["cursor"] < claim.first)
         job, state = self._engine.job(name), self._engine.job_state(name)
         if not (job and state and self._coordinator.shares(job)) or state.owned_until:
             if result.get("won"):
@@ -56,7 +59,10 @@ class Claims:
         elif result.get("won"):
             state.owned_until = slot
         self._engine.replan(name, known_until)
-        if result.get("must_wait"):  # for the other hosts to restore their cursors
+        if claim.only_looks:
+            if self._engine.is_drained and (state.next_slot or math.inf) <= slot:
+                self._note_untaken(name)
+        elif result.get("must_wait"):  # for the other hosts to restore their cursors
             self._coordinator.claiming.set(name, self._engine.now + _RECOVERY_SECONDS)
         elif state.paused_at is None:
             if result.get("won") and state.cursor < self._restored:  # Redis may be as old a copy
@@ -91,6 +97,8 @@ class Claims:
 
     def _record_overtaken(self, name: str, slot: int) -> None:
         """Account for a slot that this host learns it has won only after the schedule changed."""
+        if lookup.of_slot(self._store.database, name, slot):  # as one that no host took in a drain
+            return
         now, host = self._engine.now, self._coordinator.name
         run = RunRecord(self._store.reserve(1), name, "schedule", slot=slot, created=now, host=host)
         run.finished, run.reason_code = now, "removed"
@@ -101,10 +109,35 @@ class Claims:
         states = map(self._engine.job_state, self._engine.job_names())
         return [state.name for state in states if state and state.owned_until]
 
-    def _note(self, name: str, reason: str) -> None:
-        now, schedule = self._engine.now, self._engine.timetable(name)
+    def _settle_note(self, claim: ClaimSlot, *, is_untaken: bool) -> None:
+        """Drop the stand-in for the job's slots once a true record of them is sure to come."""
+        ref, state = f"o/{claim.job}", self._engine.job_state(claim.job)
+        run = sharing.with_refs(self._store, [ref]).get(ref)
+        is_of_drain = run is not None and (run.reason or "").endswith(_UNTAKEN)
+        if run and state and is_of_drain and (run.last_slot or 0) <= state.cursor:
+            reason = "no host that had the job took work before its schedule was changed"
+            sharing.keep_outage(self._store, run, reason)
+        elif is_untaken:
+            return
+        else:
+            sharing.forget_outage(self._store, ref)
+        self._in_outage.remove(claim.job)
+        self._noted_until.pop(claim.job, None)
+
+    def _note_untaken(self, name: str) -> None:
+        now = self._engine.now
+        if name not in self._in_outage:  # the cursor may have moved since a look that noted nothing
+            self._noted_until.pop(name, None)
+        self._note(name, _UNTAKEN, LOOK_DELAY)
+        self._coordinator.claiming.bring_forward(name, now + _LOOK_AGAIN_SECONDS)
+
+    def _note(self, name: str, reason: str, delay: float = 0.0) -> None:
+        now, schedule = self._engine.now - delay, self._engine.timetable(name)
         if schedule is None or (state := self._engine.job_state(name)) is None:
             return
+        if name in self._in_outage and name not in self._noted_until:  # by an earlier daemon
+            known = sharing.with_refs(self._store, [f"o/{name}"]).values()
+            self._noted_until[name] = max([state.cursor, *(run.last_slot or 0 for run in known)])
         after = self._noted_until.setdefault(name, state.cursor)
         if (first := schedule.next_after(after)) and first <= now:
             run = RunRecord(0, name, "schedule", slot=first, state="missed", created=now)
@@ -115,4 +148,4 @@ class Claims:
             self._in_outage.add(name)
             self._noted_until[name] = now
         if following := schedule.next_after(max(now, after)):
-            self._coordinator.claiming.set(name, following)
+            self._coordinator.claiming.set(name, following + delay)

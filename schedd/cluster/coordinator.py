@@ -20,6 +20,7 @@ from schedd.timers import Timers
 # Hosts claim a slot this long before it is due; the one whose turn it is, sooner.
 _CLAIM_LEAD = 0.5
 _HEAD_START = 0.3
+LOOK_DELAY = 2.0  # a drained host looks this long after a slot whether another has taken it
 
 
 class RedisCoordinator(Coordinator):
@@ -56,14 +57,15 @@ class RedisCoordinator(Coordinator):
         is_shared = allocation.job is None or self.shares(allocation.job)
         return is_shared or any(run.ref for run in allocation.runs.values())
 
-    def reserve_slot(self, job: Job, state: JobState, due: float) -> bool:
+    def reserve_slot(self, job: Job, state: JobState, due: float, is_drained: bool) -> bool:
         if (state.next_slot or 0) > state.owned_until:
             self.release_slots(state)
         if state.owned_until or not self.shares(job):
             self.claiming.clear(job.name)
             return True
         lead = _CLAIM_LEAD + _HEAD_START * self._has_turn(f"{job.name}@{state.next_slot}")
-        self.claiming.set(job.name, due - lead + min(0.0, self.skew))
+        at = due + LOOK_DELAY if is_drained else due - lead + min(0.0, self.skew)
+        self.claiming.set(job.name, at)
         return False
 
     def release_slots(self, state: JobState) -> None:

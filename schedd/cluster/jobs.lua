@@ -31,10 +31,11 @@ function operations.restore(cursors, peers, was_in_touch)
   write('versions', 'recovery', recovery)
 end
 
-function operations.claim(job, slot, own_cursor, first)
+function operations.claim(job, slot, own_cursor, first, only_looks)
   local cursor, owner = cursor_of(job)
   cursor = cursor or own_cursor
   local result = { cursor = cursor, host = owner }
+  if only_looks == true then return result end
   -- A host whose clock has just leapt ahead must not take the slots up to there.
   if cursor >= slot or slot > now + EARLIEST_CLAIM then return result end
   local lost_until = recovery and math.floor(recovery.since + USUAL_LEAD) or 0
@@ -64,7 +65,13 @@ end
 -- Pauses, chains and lists of jobs
 
 function operations.pause(job, reason)
-  if reason then call('HSETNX', 'pauses', job, reason) else call('HDEL', 'pauses', job) end
+  local function is_with_all(text) return string.find(text, 'paused with --all', 1, true) == 1 end
+  local before = call('HGET', 'pauses', job)
+  if not reason then
+    call('HDEL', 'pauses', job)
+  elseif not before or is_with_all(before) and not is_with_all(reason) then
+    call('HSET', 'pauses', job, reason)
+  end
   call('HSET', 'versions', 'pauses', stamp)
   ring = true
 end

@@ -126,6 +126,7 @@ class Member:
             about = {"name": self._coordinator.name, "version": __version__}
             about["zone"] = f"{time.timezone} {time.altzone}"
             terms = {"lease": self._settings.lease, "protocol": _PROTOCOL}
+            terms["is_drained"] = self._engine.is_drained
             terms["key_lifetime"] = self._engine.settings.history_max_age
             self._was_in_touch = self._lease.is_granted and self._lease.is_fresh()
             question = {
@@ -291,13 +292,13 @@ class Member:
         if "pauses" in reply:
             before, position.pauses = position.pauses, messages.as_pairs(reply["pauses"])
             self._pause_version = reply["pause_version"]
-            changed = before.keys() ^ position.pauses.keys()
+            changed = {name for name, _ in before.items() ^ position.pauses.items()}
             pauses.follow(engine, self._coordinator, position.pauses, changed)
 
     def _apply_result(self, message: Message, result: Any) -> None:
         match message:
-            case messages.ClaimSlot(job, slot):
-                self._claims.apply(job, slot, result)
+            case messages.ClaimSlot():
+                self._claims.apply(message, result)
             case messages.Acquire():
                 if result.get("is_unknown") and message.start:
                     self._flows.renew(message.start["flow"])

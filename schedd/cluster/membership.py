@@ -61,9 +61,8 @@ class Membership:
 
     def speaks_for(self, job: str) -> bool:
         """Whether this host sends the alerts for what all hosts notice, as an overdue job."""
-        has_it = (
-            it for it in self._coordinator.hosts if job in self._lists.get(self._jobs_of(it), ())
-        )
+        hosts = sorted(self._coordinator.hosts, key=self._is_drained)  # those notice less
+        has_it = (it for it in hosts if job in self._lists.get(self._jobs_of(it), ()))
         return next(has_it, self._coordinator.me) == self._coordinator.me
 
     def all_speak(self, protocol: int) -> bool:
@@ -76,6 +75,9 @@ class Membership:
         return any(
             not it["expired"] and it.get("protocol", 1) < protocol for it in self._hosts.values()
         )
+
+    def _is_drained(self, host: str) -> bool:
+        return bool(self._hosts[host].get("is_drained"))
 
     def _jobs_of(self, host: str) -> str:
         return str(self._hosts[host]["jobs"])
@@ -104,6 +106,7 @@ class Membership:
                 "id": host_id,
                 "last_contact": iso(host["seen"]),
                 "is_alive": not host["expired"],
+                "is_drained": self._is_drained(host_id),
                 "version": host["version"],
             }
             for host_id, host in self._hosts.items()

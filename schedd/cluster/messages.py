@@ -17,6 +17,7 @@ class ClaimSlot(NamedTuple):
     slot: int
     own_cursor: int
     first: int = 0  # the first slot after `own_cursor`
+    only_looks: bool = False  # a drained host takes nothing, and asks who has
 
 
 class RestoreCursors(NamedTuple):

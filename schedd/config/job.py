@@ -383,6 +383,16 @@ class Job(Record):
         'What to tell. There are also `"success"`, and `"output"` for any run that prints.',
         place="flow",
     )
+    alert_after: int = _failure(
+        integer(1), 1, "How many runs in a row must fail before that is told.", place="flow"
+    )
+    warn_after: float | None = _failure(
+        duration("1s"),
+        None,
+        "Tells of a run that is still going after this long, and lets it go on.",
+        unset="never",
+        place="flow",
+    )
     expect_success_within: float | None = _failure(
         duration("1s"), None, "With no success for this long, the job is overdue.", place="flow"
     )

@@ -5,15 +5,18 @@ import math
 import os
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from schedd.config.job import DEFAULT_PATH, Job
 from schedd.engine.actions import Notice, Request
 from schedd.engine.api import Engine
+from schedd.engine.events import JobChanged
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL, WAITING
-from schedd.model import RunRecord
+from schedd.model import RunRecord, failure_text
+from schedd.notify import grouping
 from schedd.notify.channels import find_sendmail, network_variables
 from schedd.notify.lanes import LONGEST_RETRY_DELAY, Lanes
 from schedd.notify.message import Message
@@ -74,6 +77,13 @@ class _Deliveries:
     def get(self, run: int) -> RunRecord | None:
         return self._store.get(run)
 
+    def set_data(self, run: RunRecord, data: object) -> None:
+        run.data = json.dumps(data)
+        self._store.rewrite(run)
+
+    def wake_at(self, at: float) -> None:
+        self._engine.wake(self._name, at)
+
     def hold(self, run: RunRecord) -> None:
         self._engine.reschedule(run, math.inf)
 
@@ -103,6 +113,9 @@ class NoticeQueue:
         self._engine, self._store, self._instance = engine, store, instance
         self._messages = _Deliveries(engine, store, instance, "@notify")
         self._lanes = Lanes(self._messages)
+        self._grouper = grouping.Grouper(self._messages)
+        self._users: Counter[str] = Counter()  # jobs by channel; counted when it is needed
+        engine.subscribe(JobChanged, lambda _: self._users.clear())
         for run, data, due in self._messages.take_over():
             self._lanes.add(_destination(data["channel"]), run.id, due)
 
@@ -132,6 +145,8 @@ class NoticeQueue:
         self._advance()
 
     def _advance(self) -> None:
+        for channel, run in self._grouper.advance():
+            self._lanes.add(_destination(channel), run)
         self._lanes.advance()
         for job, memory in self._pacer.advance().items():
             if memory:
@@ -140,13 +155,23 @@ class NoticeQueue:
                 self._store.database.write("DELETE FROM facts WHERE name = ?", PING_FACT + job)
 
     def _queue_messages(self, notice: Notice) -> None:
-        message = _message(notice, self._instance, self._engine.now)._asdict()
+        message = _message(notice, self._instance, self._engine.now)
         for channel in dict.fromkeys(notice.job.notify):
             if why := _reason_to_drop(self._store, notice, channel):
                 self._engine.log("warning", "message dropped", job=notice.job.name, reason=why)
+            elif notice.event in grouping.EVENTS and self._is_shared(channel):
+                last_line = notice.run.last_line if notice.run else None
+                self._grouper.add(channel, message, failure_text(notice.text, last_line))
             else:
-                run = self._messages.add_held({"channel": channel, "message": message})
+                run = self._messages.add_held(grouping.data_of(channel, message))
                 self._lanes.add(_destination(channel), run)
+
+    def _is_shared(self, channel: str) -> bool:
+        """Whether several jobs tell this channel. If not, an alert has none to wait for."""
+        if not self._users:
+            jobs = filter(None, map(self._engine.job, self._engine.job_names()))
+            self._users.update(each for job in jobs for each in set(job.notify))
+        return self._users[channel] > 1
 
     def _end_pings(self, runs: set[int]) -> None:
         """Queue the end ping of each run that ended with no notice, as a cancelled one does."""
@@ -185,6 +210,9 @@ def _message(notice: Notice, instance: Instance, now: float) -> Message:
     message = message._replace(run_id=run.id, slot=iso(slot, job.zone) if slot else None)
     if notice.event == "approval":
         return message._replace(approve=f"{schedd}approve {run.id}")
+    logs = f"{schedd}logs {shlex.quote(job.name)} --run {run.id}"
+    if notice.event == "slow":
+        return message._replace(attempt=run.attempt, logs=logs)
     if run.started is None or run.finished is None:
         return message
     return message._replace(
@@ -192,5 +220,5 @@ def _message(notice: Notice, instance: Instance, now: float) -> Message:
         exit_code=run.exit_code,
         duration=round(max(0.0, run.finished - run.started), 3),
         output=notice.output or "",
-        logs=f"{schedd}logs {shlex.quote(job.name)} --run {run.id}",
+        logs=logs,
     )

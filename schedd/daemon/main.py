@@ -288,6 +288,8 @@ def _summary(scheduler: Scheduler) -> str:
     """For `systemctl status`. It leaves out what changes with every run."""
     catalog = scheduler.catalog
     parts = [plural(len(catalog.loader.definitions), "job"), *scheduler.faults()]
+    if scheduler.engine.is_drained:
+        parts.insert(0, "drained")
     if scheduler.reloader.settings_error:
         parts.append("broken: schedd.toml")
     for broken in filter(None, (catalog.errors, catalog.conflicts)):

@@ -103,7 +103,9 @@ class Notice(NamedTuple):
     """Something for a job's `notify` channels or its `ping`, already filtered and throttled."""
 
     to: Literal["notify", "ping"]
-    event: Literal["start", "success", "failure", "recovery", "overdue", "output", "approval"]
+    event: Literal[
+        "start", "success", "failure", "recovery", "overdue", "output", "approval", "slow", "held"
+    ]
     job: Job
     run: RunRecord | None = None
     text: str = ""

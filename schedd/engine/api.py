@@ -21,6 +21,7 @@ from schedd.engine import (
     clock,
     counting,
     downtime,
+    draining,
     eventlog,
     health,
     imports,
@@ -31,6 +32,7 @@ from schedd.engine import (
     recovery,
     registry,
     slots,
+    slow,
     steering,
     timing,
 )
@@ -72,7 +74,7 @@ _STEPS = 200
 _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
     RunsClaimed: (listeners.on_claimed, counting.on_activity),
     RunsWaiting: (counting.on_activity,),
-    RunsStarted: (eventlog.on_started, health.on_started),
+    RunsStarted: (eventlog.on_started, health.on_started, slow.on_started),
     RunsEnded: (
         eventlog.on_ended,
         health.on_ended,
@@ -133,6 +135,7 @@ class Engine:
     def tick(self) -> None:
         """Do what is due."""
         state = self._state
+        draining.end_if_due(state)
         # Waiting runs go first: they asked for capacity before any slot that is due now.
         self.advance_flows()
         backlog.dispatch(state, _STEPS)
@@ -152,10 +155,13 @@ class Engine:
             backfill.go_on(self._state)
 
     def check_health(self, most_jobs: int) -> None:
-        """Notice overdue jobs, and send alerts that were held back."""
+        """Notice overdue jobs and slow runs, and send alerts that were held back."""
         state = self._state
+        draining.end_if_due(state)
         for name in state.checkups.pop(state.now, most_jobs):
             health.check_up(state, state.jobs[name])
+        for name in state.warnings.pop(state.now, most_jobs):
+            slow.check(state, state.jobs[name])
 
     def deadline(self) -> float:
         """The wall time of the next tick: infinity if only a command can bring work."""
@@ -165,7 +171,8 @@ class Engine:
         if state.recounts:
             return state.now
         timers = state.deciding.first(), state.delays.first(), state.checkups.first()
-        return min(slots.arming_time(state), *timers)
+        others = state.warnings.first(), state.store.drain.ends
+        return min(slots.arming_time(state), *timers, *others)
 
     # Effects
 
@@ -262,6 +269,18 @@ class Engine:
     def resume(self, name: str, origin: Origin = "host") -> bool:
         """Resume a job. Returns False if it was not paused."""
         return steering.resume(self._state, name, origin)
+
+    @property
+    def is_drained(self) -> bool:
+        return self._state.store.drain.is_on
+
+    def drain(self, until: float | None = None) -> bool:
+        """Start nothing more here. Returns False if the host was drained already."""
+        return draining.drain(self._state, until)
+
+    def undrain(self) -> bool:
+        """Returns False if the host was not drained."""
+        return draining.undrain(self._state)
 
     def cancel_run(
         self, run: RunRecord, reason: str = CANCELLED, origin: Origin = "host"
@@ -421,7 +440,8 @@ class Engine:
         return backlog.appetite(self._state, self._state.jobs[name])
 
     def waiting_slots(self, name: str) -> int:
-        state, entry = self._state, self._state.jobs.get(name)
+        """Those that a drain holds do not count, or they would keep other hosts' from running."""
+        state, entry = self._state, None if self.is_drained else self._state.jobs.get(name)
         kinds = capacity.waiting_slots, capacity.slots_awaiting_condition
         return sum(len(slots_of(state, entry)) for slots_of in kinds) if entry else 0
 

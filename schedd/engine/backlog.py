@@ -44,7 +44,7 @@ def appetite(engine: EngineState, entry: ScheduledJob) -> int:
     is_held = held_by(
         "enqueue", enabled=entry.job.enabled, paused=entry.state.paused_at is not None
     )
-    if is_held or capacity.obstacle(engine, entry.job):
+    if is_held or engine.is_held_by_drain(entry.job.name) or capacity.obstacle(engine, entry.job):
         return 0
     return (
         0 if capacity.next_start_allowed(engine, entry) > engine.now else _batch_size(engine, entry)
@@ -89,6 +89,8 @@ def _release_due(engine: EngineState, name: str) -> float | None:
 def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> str:
     """Start the job's next run or batch, or arrange to be called again. Returns what it lacks."""
     job = entry.job
+    if engine.is_held_by_drain(job.name):
+        return ""
     runs, overlapping = _next_runs(engine, entry)
     if not runs:
         is_held = entry.state.paused_at is not None or not job.enabled

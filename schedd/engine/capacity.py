@@ -135,6 +135,10 @@ def _count_processes(engine: EngineState, allocation: Allocation, change: int) -
 def release(engine: EngineState, allocation: Allocation) -> None:
     if allocation.per_worker > 1:
         _count_processes(engine, allocation, -1)
+        # An armed slot may be all that keeps the worker, and a run that waits can call that back.
+        line = engine.waiters.get(HOST)
+        if line and any(other.at for other in holders(engine, ("job", allocation.name))):
+            engine.ready[next(iter(line))] = None
     for resource in allocation.resources:
         held = engine.holders[resource]
         del held[allocation]

@@ -44,6 +44,9 @@ def _set_back(engine: EngineState, step: float) -> None:
         clock.correction_era = clock.era
     clock.doubted_until = min(clock.doubted_until, engine.now + _DAY)
     engine.awake_since = min(engine.awake_since, engine.now)
+    if (drain := engine.store.drain).since:
+        until = drain.until if drain.is_on else min(drain.until or 0.0, engine.now)
+        engine.store.set_drain(drain._replace(since=min(drain.since, engine.now), until=until))
     engine.log("warning", "clock was set back", by=duration(step))
     _keep_waits(engine, -step)
     for name in engine.store.jobs_with_open_runs():
@@ -56,3 +59,5 @@ def _set_back(engine: EngineState, step: float) -> None:
             entry.starts = deque(start - step for start in entry.starts)
         timing.plan(engine, entry)
         health.plan_checkup(engine, entry)
+        if entry.job.warn_after:
+            engine.warnings.set(name, engine.now)

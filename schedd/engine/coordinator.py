@@ -40,7 +40,7 @@ class Coordinator:
 
     # Slots
 
-    def reserve_slot(self, job: Job, state: JobState, due: float) -> bool:
+    def reserve_slot(self, job: Job, state: JobState, due: float, is_drained: bool) -> bool:
         """Whether the job's next slot is this engine's to run. Called whenever that changes."""
         return True
 

@@ -1,10 +1,12 @@
-"""Slots that passed unseen: `catch_up` and `catch_up_within`. The work is bounded."""
+"""Slots that passed unseen or in a drain: `catch_up` and `catch_up_within`. The work is bounded."""
+
+import math
 
 from schedd.engine import admission, capacity, counting, timing, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import Event
-from schedd.model import ReasonCode
+from schedd.model import DRAINED, ReasonCode
 from schedd.text import duration
 
 
@@ -39,25 +41,41 @@ def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
         chosen.append(slot)
         slot = schedule.previous(slot - 1)
     if len(chosen) < wanted:
-        why = f"{cause}; older than catch_up_within ({duration(job.catch_up_within)})"
+        why = f"older than catch_up_within ({duration(job.catch_up_within)})"
     else:
-        why = f'{cause}; catch_up is "{job.catch_up}"'
+        why = f'catch_up is "{job.catch_up}"'
+    # A drain is planned, so a slot that the job itself asks to have dropped is no trouble.
+    in_drain: Event = "skip" if len(chosen) == wanted and job.catch_up != "all" else "miss"
+    drain = engine.store.drain
     if chosen:
         waiting = capacity.waiting_slots(engine, entry)
         superseded = waiting[: max(0, len(waiting) + len(chosen) - wanted)]
-        transitions.end_unstarted(engine, "miss", superseded, "downtime", why)
-    account(engine, entry, slot or 0, "downtime", why)
+        if drain.is_on or any(drain.covers(run.created) for run in superseded):
+            transitions.end_unstarted(engine, in_drain, superseded, "drained", f"{DRAINED}; {why}")
+        else:
+            transitions.end_unstarted(engine, "miss", superseded, "downtime", f"{cause}; {why}")
+    until, drained_until = slot or 0, math.inf if drain.is_on else drain.until or 0.0
+    if entry.due < drained_until and drain.since <= _due(engine, entry, until or last):
+        if entry.due < drain.since:
+            account(engine, entry, min(until, drain.since), "downtime", f"{cause}; {why}")
+        account(engine, entry, min(until, drained_until), "drained", f"{DRAINED}; {why}", in_drain)
+    account(engine, entry, until, "downtime", f"{cause}; {why}")
     for slot in reversed(chosen):
         admission.submit(engine, Request(job.name, "catch_up", slot))
     timing.advance_cursor(state, last)
 
 
 def account(
-    engine: EngineState, entry: ScheduledJob, until: float, code: ReasonCode, reason: str
+    engine: EngineState,
+    entry: ScheduledJob,
+    until: float,
+    code: ReasonCode,
+    reason: str,
+    event: Event = "miss",
 ) -> None:
     """Record that no slot from the cursor to `until` ran, and move the cursor there.
 
-    Slots that fell in a pause are skipped, and all others are missed.
+    Slots that fell in a pause are always skipped.
     """
     state = entry.state
     until = min(until, engine.coordinator.horizon(entry.job, state))
@@ -72,7 +90,7 @@ def account(
         count, is_exact = schedule.count(after, until)
         reason += "" if is_exact else " (too many slots to count them all)"
         request, last = Request(state.name, "schedule", first), schedule.previous(until)
-        event: Event = "skip" if code == "paused" else "miss"
+        event = "skip" if code == "paused" else event
         admission.record_skipped(engine, entry, request, event, code, reason, last, count)
     timing.advance_cursor(state, until)
 

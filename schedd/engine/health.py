@@ -8,7 +8,7 @@ from schedd.engine.actions import Notice
 from schedd.engine.events import RangeExtended, RunsEnded, RunsStarted
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import FAILED
-from schedd.model import RunRecord, overdue_text
+from schedd.model import DRAINED, RunRecord, overdue_text
 from schedd.text import plural
 
 # Trouble that goes on is told again this often. New trouble is told at once, but a job that
@@ -60,7 +60,13 @@ def check_up(engine: EngineState, entry: ScheduledJob) -> None:
     """Notice that the job is overdue, or send an alert that was held back."""
     job, state = entry.job, entry.state
     speaks = engine.coordinator.speaks_for(job)
-    if _overdue_time(entry) <= engine.now:
+    if _held_time(engine, entry) <= engine.now:
+        state.held_at = engine.now
+        text = overdue_text(state.succeeded_at, engine.now).replace("overdue:", f"{DRAINED}:")
+        engine.log("warning", "job held by the drain", job=job.name, reason=text)
+        if speaks and job.notify and "overdue" in job.notify_on:
+            engine.emit(Notice("notify", "held", job, None, text))
+    if _overdue_time(engine, entry) <= engine.now:
         state.overdue, text = 1, overdue_text(state.succeeded_at, engine.now)
         engine.log("error", "job overdue", job=job.name, reason=text)
         state.alerted |= _Health(engine, entry, not speaks).tell("overdue", None, text, None)
@@ -73,14 +79,15 @@ def check_up(engine: EngineState, entry: ScheduledJob) -> None:
 def plan_checkup(engine: EngineState, entry: ScheduledJob) -> None:
     """Set the time of the next `check_up`. A success only makes it later, and need not call."""
     state = entry.state
-    if max(state.alerted_at, state.succeeded_at) > engine.now:  # the clock was set back
+    if max(state.alerted_at, state.succeeded_at, state.held_at) > engine.now:  # a clock set back
+        state.held_at = min(state.held_at, engine.now)
         state.alerted_at = min(state.alerted_at, engine.now)
         state.succeeded_at = min(state.succeeded_at, engine.now)
     if state.overdue and engine.now < _deadline(entry):  # the job file now asks for less
         state.overdue = 0
         state.alerted = state.alerted if state.trouble else 0
     (engine.troubled.add if state.trouble or state.overdue else engine.troubled.discard)(state.name)
-    at = _overdue_time(entry)
+    at = min(_overdue_time(engine, entry), _held_time(engine, entry))
     if _has_untold_failure(entry):
         at = min(at, _next_alert_time(entry, is_news=True))
     if at == math.inf:
@@ -121,14 +128,16 @@ class _Health(NamedTuple):
 
     def note_failure(self, run: RunRecord, output: str | None) -> None:
         """Count a run that has failed with no retry left."""
-        state = self.entry.state
+        job, state = self.entry.job, self.entry.state
         state.last_failure = run.id
         state.failures += 1
         text = f"run {run.id} {run.state.replace('_', ' ')}: {run.reason}"
-        if state.failures == self.entry.job.pause_after_failures:
+        if state.failures == job.pause_after_failures:
             text += "; the job is now paused"
             state.alerted_at = state.alert_level = 0.0  # no later run will bring a reminder
-        is_news = state.failures == 1  # even if a missed slot has just been told
+        is_news = state.failures == _failures_to_tell(
+            job
+        )  # even if a missed slot has just been told
         if not self.note_trouble(text, run, output, is_news=is_news) and output:
             self.tell("output", run, text, output)
 
@@ -153,7 +162,7 @@ class _Health(NamedTuple):
         if not self.is_silent:
             self.engine.log("error", "job failed", job=run.job, run=run.id, reason=text)
         self.ping("failure", run, text)
-        return self.alert(run, output, is_news=is_news)
+        return not _is_tolerated(self.entry) and self.alert(run, output, is_news=is_news)
 
     def alert(self, run: RunRecord | None, output: str | None, *, is_news: bool) -> bool:
         """Tell of the job's trouble now if the throttle allows, and later otherwise."""
@@ -197,12 +206,36 @@ def _deadline(entry: ScheduledJob) -> float:
     return entry.state.succeeded_at + within if within and entry.job.enabled else math.inf
 
 
-def _overdue_time(entry: ScheduledJob) -> float:
-    return math.inf if entry.state.overdue else _deadline(entry)
+def _overdue_time(engine: EngineState, entry: ScheduledJob) -> float:
+    """The time in the latest drain does not count."""
+    drain, deadline = engine.store.drain, math.inf if entry.state.overdue else _deadline(entry)
+    if deadline <= drain.since:
+        return deadline
+    if drain.is_on:
+        return math.inf
+    return deadline + max(0.0, (drain.until or 0.0) - max(drain.since, entry.state.succeeded_at))
+
+
+def _held_time(engine: EngineState, entry: ScheduledJob) -> float:
+    """When to tell that only a drain keeps the job from being overdue: it may be forgotten."""
+    drain, deadline = engine.store.drain, _deadline(entry)
+    is_untold = drain.is_on and deadline > max(drain.since, entry.state.held_at)
+    return deadline if is_untold and not entry.state.overdue else math.inf
+
+
+def _failures_to_tell(job: Job) -> int:
+    return min(job.alert_after, job.pause_after_failures or job.alert_after)
+
+
+def _is_tolerated(entry: ScheduledJob) -> bool:
+    """Whether the job's trouble is a failed run, and `alert_after` asks for more of them."""
+    is_failed_run = entry.state.trouble.startswith("run ")
+    return is_failed_run and max(1, entry.state.failures) < _failures_to_tell(entry.job)
 
 
 def _has_untold_failure(entry: ScheduledJob) -> bool:
-    return tells_failures(entry.job) and bool(entry.state.trouble) and not entry.state.alerted
+    is_untold = bool(entry.state.trouble) and not entry.state.alerted
+    return is_untold and tells_failures(entry.job) and not _is_tolerated(entry)
 
 
 def tells_failures(job: Job) -> bool:

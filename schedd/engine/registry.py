@@ -47,6 +47,8 @@ def restore(engine: EngineState, job: Job) -> None:
         engine.recounts[job.name] = None
     if job.expect_success_within or state.trouble or state.overdue:
         health.plan_checkup(engine, entry)
+    if job.warn_after:
+        engine.warnings.set(job.name, engine.now)
 
 
 def define(engine: EngineState, job: Job) -> None:
@@ -82,6 +84,8 @@ def define(engine: EngineState, job: Job) -> None:
         booting.redefine(engine, job, before)
     timing.plan(engine, entry)
     health.plan_checkup(engine, entry)
+    if job.warn_after:
+        engine.warnings.set(job.name, engine.now)
 
 
 def undefine(engine: EngineState, name: str) -> None:
@@ -126,7 +130,7 @@ def _remove(engine: EngineState, name: str) -> None:
                 engine.changed_flows[run.flow] = None
         engine.store.save(list(allocation.runs.values()))
     engine.coordinator.release_slots(entry.state)
-    for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups):
+    for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups, engine.warnings):
         timers.clear(name)
     engine.troubled.discard(name)
     engine.dormant[name] = engine.jobs.pop(name).state

@@ -65,6 +65,7 @@ def _is_clear(engine: EngineState, entry: ScheduledJob) -> bool:
     job, overlapping = entry.job, entry.job.overlap == "allow"
     if (
         entry.state.paused_at is not None
+        or engine.store.drain.is_on
         or capacity.obstacle(engine, job, overlapping=overlapping)
         or capacity.next_start_allowed(engine, entry) > engine.now
         or (not overlapping and capacity.waiting_slots(engine, entry))

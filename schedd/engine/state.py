@@ -12,7 +12,7 @@ from schedd.engine.actions import Action, Log, Notice
 from schedd.engine.coordinator import Coordinator
 from schedd.engine.events import RunsWaiting
 from schedd.engine.storage import Storage
-from schedd.model import JobState, RunRecord
+from schedd.model import JobState, RunRecord, is_delivery
 from schedd.timers import Timers
 
 
@@ -91,6 +91,7 @@ class EngineState:
     deciding: Timers = field(default_factory=Timers)  # slots, to be seen to when due
     delays: Timers = field(default_factory=Timers)
     checkups: Timers = field(default_factory=Timers)
+    warnings: Timers = field(default_factory=Timers)  # runs that may have become slow
 
     actions: list[Action] = field(default_factory=list)
     listeners: dict[type, list[Callable[[Any], None]]] = field(default_factory=dict)
@@ -106,6 +107,9 @@ class EngineState:
         """The job's state, whether or not it is in force."""
         entry = self.jobs.get(name)
         return entry.state if entry else self.dormant.get(name)
+
+    def is_held_by_drain(self, name: str) -> bool:
+        return self.store.drain.is_on and not is_delivery(name)
 
     def mark_ready(self, name: str) -> None:
         """Note that the job may have a run that can start."""

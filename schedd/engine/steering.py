@@ -10,7 +10,7 @@ from schedd.engine.events import JobCancelled, JobPaused, JobResumed, Origin, Ru
 from schedd.engine.state import Allocation, EngineState
 from schedd.errors import Conflict
 from schedd.lifecycle import FAILED, WAITING, shown_state
-from schedd.model import JobState, RunRecord
+from schedd.model import PAUSED_WITH_ALL, JobState, RunRecord
 from schedd.text import plural
 
 CANCELLED = "cancelled on request"
@@ -25,12 +25,17 @@ def pause(engine: EngineState, name: str, reason: str, origin: Origin = "host") 
     if (state := engine.state_of(name)) is None:  # no daemon has read its file yet
         new = JobState(name, engine.now, era=engine.store.clock.era)
         state = engine.dormant[name] = engine.store.add_state(new)
-    if state.paused_at is not None:
-        return False
-    state.paused_at, state.pause_reason = engine.now, reason
+    if not (is_new := state.paused_at is None):
+        # A pause of the job's own takes the place of one by `pause --all`, so as to outlast it.
+        is_firmer = state.is_paused_with_all and not reason.startswith(PAUSED_WITH_ALL)
+        if reason == state.pause_reason or not (is_firmer or origin == "cluster"):
+            return False
+        if reason == "paused" and origin != "cluster":  # it has no note, so the old one stays
+            reason += state.pause_reason.removeprefix(PAUSED_WITH_ALL)
+    state.paused_at, state.pause_reason = state.paused_at or engine.now, reason
     launches.disarm_job(engine, name)
     engine.emit(JobPaused(name, reason, origin))
-    return True
+    return is_new
 
 
 def pause_after_failures(engine: EngineState, event: RunsEnded) -> None:

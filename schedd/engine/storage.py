@@ -5,7 +5,7 @@ from typing import Protocol
 
 from schedd.config.job import Job
 from schedd.lifecycle import State, Trigger
-from schedd.model import AttemptRecord, Batch, Clock, Flow, Item, JobState, RunRecord, Step
+from schedd.model import AttemptRecord, Batch, Clock, Drain, Flow, Item, JobState, RunRecord, Step
 
 
 class FlowStorage(Protocol):
@@ -56,9 +56,12 @@ class FlowStorage(Protocol):
 
 class Storage(Protocol):
     clock: Clock
+    drain: Drain
 
     @property
     def flows(self) -> FlowStorage: ...
+
+    def set_drain(self, drain: Drain) -> None: ...
 
     # Every change to a state from either of these is stored with the next commit.
     def job_states(self) -> list[JobState]: ...

@@ -66,7 +66,7 @@ def wake_for_next_slot(engine: EngineState, entry: ScheduledJob) -> None:
         engine.coordinator.release_slots(state)
         return
     entry.due = due_time(engine, entry, state.next_slot)
-    if engine.coordinator.reserve_slot(entry.job, state, entry.due):
+    if engine.coordinator.reserve_slot(entry.job, state, entry.due, engine.store.drain.is_on):
         engine.arming.set(name, entry.due, _SANDBOX_WEIGHT if entry.job.sandbox else 1)
 
 
@@ -81,7 +81,11 @@ def rewind_cursor(state: JobState, until: float) -> None:
 
 
 def is_timely(engine: EngineState, entry: ScheduledJob, due: float) -> bool:
-    """Whether a slot that is due at this time falls after the job's latest downtime."""
+    """Whether a slot that is due at this time falls after the job's latest downtime or drain."""
+    drain = engine.store.drain
+    is_held = due <= engine.now if drain.is_on else drain.covers(due)
+    if is_held and entry.state.paused_at is None:
+        return False
     since = max(engine.awake_since, engine.coordinator.available_since(entry.job))
     if since <= entry.due < engine.now - GRACE:  # a freeze, which lasted until now
         since = engine.now

@@ -90,6 +90,7 @@ def _command(command: str | list[str], message: Message) -> None:
         f"SCHEDD_{name.upper()}": "" if value is None else printable(str(value))
         for name, value in facts.items()
     }
+    variables["SCHEDD_JOBS"] = printable(" ".join(message.names))
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     _run("the command", argv, f"{message.subject}\n\n{message.body()}".encode(), variables)
 

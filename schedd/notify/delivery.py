@@ -31,20 +31,33 @@ def notify(run: Delivery) -> str:
     from schedd.notify import channels
 
     name, message = run.data["channel"], Message(**run.data["message"])
-    what = f"{message.event} of {message.job} to {name}"
+    others = f" and {len(message.jobs) - 1:,} more" if message.jobs else ""
+    what = f"{message.event} of {message.job}{others} to {name}"
     with _delivering(what) as database:
         channel = channels.find_channel(Settings(database.fact("settings", {})), name)
-        query = "SELECT trouble != '' OR overdue FROM job_states WHERE name = ?"
-        trouble = database.value(query, message.job)
-        # Retries can change the order of messages, and the last one read must not mislead.
-        if message.event in ("failure", "overdue") and trouble == 0:
-            message = message._replace(since="it has since recovered")
-        elif message.event == "recovery" and trouble:
-            message = message._replace(since="it is failing again")
-        elif message.event == "approval" and not _is_pending(database, message.run_id):
-            message = message._replace(since="it has since been approved or cancelled")
-        channels.send(channel, message)
+        channels.send(channel, _brought_up_to_date(database, message))
     return f"sent {what}"
+
+
+def _brought_up_to_date(database: Database, message: Message) -> Message:
+    """Retries can change the order of messages, and the last one read must not mislead."""
+    if not message.jobs:
+        return message._replace(since=_change(database, message, message.job))
+    changes = ((job, why, _change(database, message, job)) for job, why in message.jobs)
+    return message._replace(
+        jobs=[(job, f"{why} ({it})" if it else why) for job, why, it in changes]
+    )
+
+
+def _change(database: Database, message: Message, job: str) -> str:
+    trouble = database.value("SELECT trouble != '' OR overdue FROM job_states WHERE name = ?", job)
+    if message.event in ("failure", "overdue") and trouble == 0:
+        return "it has since recovered"
+    if message.event == "recovery" and trouble:
+        return "it is failing again"
+    if message.event == "approval" and not _is_pending(database, message.run_id):
+        return "it has since been approved or cancelled"
+    return ""
 
 
 def ping(run: Delivery) -> str:

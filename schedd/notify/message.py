@@ -1,7 +1,7 @@
 """What a notification says."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from schedd.text import duration, printable
@@ -17,6 +17,8 @@ _VERBS = {
     "success": "succeeded",
     "output": "wrote output",
     "approval": "awaits approval",
+    "slow": "is still running",
+    "held": "is held by a drain",
     "test": "works",
 }
 
@@ -38,12 +40,21 @@ class Message(NamedTuple):
     logs: str = ""  # the command that shows all of it
     approve: str = ""  # the command that approves the run, on `host`
     since: str = ""  # what has changed while the message waited
+    # If it tells of several jobs: the name and the reason of each. All else is of the first.
+    jobs: Sequence[Sequence[str]] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.jobs] or [self.job]
 
     @property
     def subject(self) -> str:
         """Nothing that a job wrote goes in here: it becomes a mail header."""
         since = f" ({self.since})" if self.since else ""
-        return printable(f"[schedd] {self.job} {_VERBS[self.event]} on {self.host}{since}")
+        who, verb = self.job, _VERBS[self.event]
+        if self.jobs:
+            who, verb = f"{len(self.jobs):,} jobs", verb.replace("is ", "are ")
+        return printable(f"[schedd] {who} {verb} on {self.host}{since}")
 
     def fitted(self, fits: Callable[[str], bool]) -> str:
         """The longest body that fits. It loses the output's start, then the reason's end."""
@@ -51,6 +62,8 @@ class Message(NamedTuple):
             return whole
         if self.output and fits(self.body(keep=0)):
             return _longest(len(self.output), self.body, fits)
+        if self.jobs:
+            return self._fitted_list(fits)
 
         def with_reason(length: int) -> str:
             reason = self.reason[:length] + "…" * (length < len(self.reason))
@@ -59,6 +72,18 @@ class Message(NamedTuple):
         if fits(shortest := with_reason(_LEAST_REASON)):
             return _longest(len(self.reason), with_reason, fits)
         return start_of(shortest, fits)
+
+    def _fitted_list(self, fits: Callable[[str], bool]) -> str:
+        """It loses the facts of the first job, then the reasons, and then names."""
+
+        def with_names(count: int) -> str:
+            rest = [f"and {len(self.jobs) - count:,} more"] * (count < len(self.jobs))
+            return printable(", ".join([*self.names[:count], *rest])) + "\n"
+
+        return self._list() if fits(self._list()) else _longest(len(self.jobs), with_names, fits)
+
+    def _list(self) -> str:
+        return "".join(printable(f"{name}: {reason}") + "\n" for name, reason in self.jobs)
 
     def body(self, keep: int | None = None) -> str:
         """The facts and the output, or only its last `keep` characters."""
@@ -80,6 +105,8 @@ class Message(NamedTuple):
             for name, value in rows.items()
             if value not in (None, "")
         )
+        if self.jobs:
+            facts = f"{self._list()}\nThe first of them:\n{facts}"
         if not self.output:
             return facts
         output = self.output.removesuffix("\n")

@@ -19,6 +19,8 @@ _TYPES = {
     "failure": "failure",
     "overdue": "warning",
     "approval": "warning",
+    "slow": "warning",
+    "held": "warning",
     "recovery": "success",
     "success": "success",
 }

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from schedd import lifecycle
 from schedd.lifecycle import FAILED, TRIGGERS, Trigger
-from schedd.model import AttemptRecord, Batch, Clock, JobState, RunRecord
+from schedd.model import AttemptRecord, Batch, Clock, Drain, JobState, RunRecord
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
 from schedd.store.flows import FlowStore, is_made_good
@@ -63,6 +63,7 @@ class RunStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.clock = Clock(*database.fact("clock", ()))
+        self.drain = Drain(*database.fact("drain", ()))
         # Ids of deleted runs are never used again: logs still hold them.
         self._stored_next_run: int = database.fact("next_run", 1)
         self.next_run = max(
@@ -90,6 +91,10 @@ class RunStore:
     def has_changes(self) -> bool:
         """Whether the next commit has anything to store."""
         return bool(self.database.connection.in_transaction or self._changed or self.totals)
+
+    def set_drain(self, drain: Drain) -> None:
+        self.drain = drain
+        self.database.set_fact("drain", drain)
 
     def commit(self) -> None:
         """Put all changes on disk, with one sync."""

@@ -348,6 +348,8 @@ MIGRATIONS = [
 
     ALTER TABLE job_states ADD COLUMN trouble_line TEXT NOT NULL DEFAULT '';
     ALTER TABLE job_states RENAME COLUMN stretch TO skipped_range;
+    ALTER TABLE job_states ADD COLUMN warned_at REAL NOT NULL DEFAULT 0;
+    ALTER TABLE job_states ADD COLUMN held_at REAL NOT NULL DEFAULT 0;
     ALTER TABLE job_states ADD COLUMN backfill_parallel INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE job_states ADD COLUMN backfill_slots INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE job_states ADD COLUMN counted_from REAL NOT NULL DEFAULT 0;

@@ -42,7 +42,7 @@ def api_routes(channel: BackendClient) -> Blueprint:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        text = exposition.render(channel.ask("is_up"), channel.ask("figures"))
+        text = exposition.render(channel.ask("is_up"), **channel.ask("figures"))
         return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
     return routes

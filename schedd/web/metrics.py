@@ -73,7 +73,7 @@ class Exposition:
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], list[bytes]] = {}
 
-    def render(self, is_up: bool, rows: Iterable[list[Any]]) -> bytes:
+    def render(self, is_up: bool, rows: Iterable[list[Any]], is_drained: bool = False) -> bytes:
         known = self._known
         jobs = {row: known.get(row, []) for row in map(tuple, rows)}
         metrics = {
@@ -89,5 +89,8 @@ class Exposition:
 
         up = Metric("schedd_daemon_up", "1 if the daemon answers.", "gauge")
         up.add_sample(up.name, {}, is_up)
+        drained = Metric("schedd_drained", "1 while this host is drained.", "gauge")
+        drained.add_sample(drained.name, {}, is_drained)
+        of_host = (generate_latest(_Collected(metric)) for metric in (up, drained))
         by_metric = map(b"".join, zip(headers, *jobs.values(), strict=True))
-        return b"".join([generate_latest(_Collected(up)), *by_metric])
+        return b"".join([*of_host, *by_metric])

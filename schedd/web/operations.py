@@ -179,7 +179,8 @@ def figures(instance: Instance) -> object:
     with look(instance) as view:
         held_back = dict.fromkeys(view.held_back, 1)
         approvals = {each.job: each.runs for each in view.approvals}
-        return activity.figures(view.database, view.running, view.waiting, held_back, approvals)
+        rows = activity.figures(view.database, view.running, view.waiting, held_back, approvals)
+        return {"is_drained": view.drain is not None, "rows": rows}
 
 
 @_operation()

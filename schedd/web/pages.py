@@ -81,6 +81,11 @@ def page_routes(channel: BackendClient) -> Blueprint:
         after = url_for(".run", run=reply["id"]) if "id" in reply else url_for(".job", job=job)
         return redirect(after, 303)
 
+    @routes.post("/undrain")
+    def undrain() -> ResponseReturnValue:
+        ask("undrain")
+        return redirect(url_for(".overview"), 303)
+
     @routes.post("/runs/<int:run>/<any(approve, cancel, retry):action>")
     def steer_run(run: int, action: str) -> ResponseReturnValue:
         ask(f"{action}_run", run=run)

@@ -70,3 +70,14 @@ def test_an_interrupted_slot_does_not_start_again(world):
     write([host], **SHARED, schedule="1 12 * * *")
     world.run_for(200)
     assert len(world.starts) == 1
+
+
+def test_an_armed_slot_keeps_no_worker_from_a_run_that_waits(world):
+    host = world.add_host(max_running=1)
+    world.behave = taking(9.4)
+    keys = {"entrypoint": "tasks:work", "worker": "warm", "concurrency": 2, "per_worker": 2}
+    host.write("shared", schedule="every 10s", **keys)
+    host.write("other")
+    host.call("trigger", "shared"), host.call("trigger", "other")
+    host.run_to(11)
+    assert host.started("other") == [9.9]

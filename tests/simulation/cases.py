@@ -117,6 +117,9 @@ KEYS_OF_THE_PROCESS = {
 }
 # drawn_files.py gives these to some files, by their other keys.
 DERIVED_KEYS = {"per_worker", "on_calendar", "holidays"}
+# test_drains.py adds these to drawn cases: the values of the keys, and the operations.
+KEYS_OF_ALERTS = {"alert_after": [None, None, 2, 3], "warn_after": [None, 1, 5]}
+OPERATIONS_OF_DRAINS = {"drain", "undrain"}
 # The loader makes ordinary jobs of these, so the engine never meets them.
 KEYS_OF_LOADING = {"instances"}
 # test_events.py draws these, with their operations, and has a model of its own for them.

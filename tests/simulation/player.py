@@ -6,12 +6,12 @@ from contextlib import suppress
 from itertools import cycle
 
 from schedd import ScheddError
-from schedd.control import actions
+from schedd.control import actions, reports
 from schedd.engine.flows import fanout
 from tests.simulation.drawn_files import made_valid
 from tests.simulation.model import schedules
 from tests.simulation.model.cluster import LEASE, ClusterModel
-from tests.simulation.model.common import EQUAL, NEWS, ORPHAN_SECONDS
+from tests.simulation.model.common import EQUAL, NEWS, ORPHAN_SECONDS, ROUNDING
 from tests.simulation.model.host import HostModel
 from tests.simulation.network import Network
 from tests.simulation.runner import Behaviour
@@ -54,7 +54,8 @@ class Player:
     def __init__(self, world, case, ignored):
         self.world, self.case = world, case
         self.files, self.removed, self._versions = {}, {}, {}
-        self.settings = case.settings
+        self.settings, self._drained = case.settings, set()
+        self._ever_paused = set()
         self._attempts, self._serial = Counter(), 0
         self._behaviours, self._usual_seconds = case.behaviours, 0.4
         world.behave = world.answer = self._behave
@@ -102,13 +103,14 @@ class Player:
         self._behaviours, self._usual_seconds = {}, 0.01
         for number in range(len(self.world.hosts)):
             self.take(number, "start")
+            self.take(number, "end_drain")
         for job in sorted(self.files | self.removed):
             self.take(0, "write", job, {})
-        self.take(0, "resume", None)
-        self.drain()
+        self.take(0, "resume_each")
+        self.see_out()
         self.model.check_drained()
 
-    def drain(self):
+    def see_out(self):
         self.take(0, "pass_time", 12 * 3600)
         while self._awaiting_approval():
             self.take(0, "approve", 0, False)
@@ -270,11 +272,36 @@ class Player:
             self.host.run_once(job, seconds, spec, *limits)
 
     def pause(self, job):
+        self._ever_paused.add(job)
         self._note("paused", job, self._steer("pause", job))
 
     def resume(self, job):
         if self.host.is_up:
             self._note("resumed", job, self._steer("resume", job))
+
+    def resume_each(self):
+        self.resume(None)
+        paused = self.host.report(reports.list_jobs, only="paused")["jobs"]
+        steps = {job for job in self._ever_paused if job and ":" in job}  # listed or not
+        for job in sorted({it["name"] for it in paused} | steps):
+            self.resume(job)
+
+    def drain(self, seconds=None):
+        self._drained.add(self.host)
+        self._note("drained", True, self.host.call("drain", seconds))
+
+    def drain_for(self, seconds):
+        self.drain(seconds)
+        self.world.run_for(seconds - ROUNDING / 2)
+        self._note("drained", False, None)
+        self.world.run_for(ROUNDING)
+
+    def undrain(self):
+        self._note("drained", False, self.host.call("undrain"))
+
+    def end_drain(self):
+        if self.host in self._drained:
+            self.undrain()
 
     def cancel(self, job):
         self._note("cancelled_job", job, self._steer("cancel", job))
@@ -374,12 +401,12 @@ class ClusterPlayer(Player):
         self.take(0, "recover", LEASE + NEWS)
         super().finish()
 
-    def drain(self):
+    def see_out(self):
         """A pause that a host had yet to pass on may come after the `resume`."""
         before, stills = None, 0
         while stills < 10:
             for number in range(len(self.world.hosts)):
-                self.take(number, "resume", None)
+                self.take(number, "resume_each")
                 for _ in self._awaiting_approval():
                     self.take(number, "approve", 0, False)
             self.take(0, "pass_time", LEASE)

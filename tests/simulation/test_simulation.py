@@ -30,6 +30,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
         *cases.KEYS_OF_THE_PROCESS,
         *cases.KEYS_OF_ACCESS,
         *cases.DERIVED_KEYS,
+        *cases.KEYS_OF_ALERTS,
         *cases.KEYS_OF_LOADING,
         *cases.KEYS_OF_EVENTS,
     ]
@@ -40,7 +41,7 @@ def test_each_key_is_drawn_or_cannot_affect_a_decision():
 
 def test_each_operation_is_drawn_or_only_reads():
     names = {operation.name for operation in OPERATIONS.values()}
-    names -= cases.OPERATIONS_OF_EVENTS
+    names -= cases.OPERATIONS_OF_EVENTS | cases.OPERATIONS_OF_DRAINS
     assert sorted([*cases.OPERATIONS, *cases.OPERATIONS_THAT_ONLY_READ]) == sorted(names)
 
 

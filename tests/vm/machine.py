@@ -72,8 +72,8 @@ class Machine:
             self.port.close()
             self.process = None
 
-    def shut_down(self):
-        self._send("systemctl poweroff", b"", PATIENCE)
+    def shut_down(self, command="systemctl poweroff"):
+        self._send(command, b"", PATIENCE)
         self.process.wait(PATIENCE)
         self.cut_power()
 

@@ -75,6 +75,7 @@ def test_promtool_accepts_the_metrics(web):
 def test_each_alert_rule_fires_on_a_metric_that_exists(web, tmp_path):
     cases = {
         "ScheddDown": ("schedd_daemon_up", "0x90"),
+        "ScheddDrained": ("schedd_drained", "1x90"),
         "ScheddJobFailing": ("schedd_job_failing", "1x90"),
         "ScheddJobOverdue": ("schedd_job_overdue", "1x90"),
         "ScheddJobFileBroken": ("schedd_job_broken", "1x90"),

@@ -5,6 +5,7 @@ from schedd.control.handlers.approving import approve
 from schedd.control.handlers.backfilling import backfill
 from schedd.control.handlers.cancelling import cancel
 from schedd.control.handlers.delivering import deliver
+from schedd.control.handlers.draining import drain, undrain
 from schedd.control.handlers.one_off import run_at
 from schedd.control.handlers.retrying import retry, retry_runs
 from schedd.control.handlers.steering import hold, pause, resume
@@ -23,6 +24,7 @@ __all__ = [
     "backfill",
     "cancel",
     "deliver",
+    "drain",
     "enqueue",
     "get_runs",
     "hold",
@@ -32,6 +34,7 @@ __all__ = [
     "retry_runs",
     "run_at",
     "trigger",
+    "undrain",
     "wait",
     "wait_for_any",
     "wait_for_flows",

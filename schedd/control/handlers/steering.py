@@ -11,7 +11,7 @@ from schedd.control.parameters import About
 from schedd.control.performing import signature
 from schedd.control.replies import as_changed
 from schedd.errors import Conflict, InvalidRequest, NotFound
-from schedd.model import is_delivery
+from schedd.model import PAUSED_WITH_ALL, is_delivery
 
 Reason = Annotated[str, About("A note to show with the pause.")]
 
@@ -38,7 +38,8 @@ def pause(
         if name.startswith("@"):
             why = "alerts must go out" if is_delivery(name) else "cancel its runs instead"
             raise InvalidRequest(f'"{name}" is built in, and cannot be paused: {why}.')
-    text = f"paused{signature(caller)}" + (f": {reason}" if reason else "")
+    text = (PAUSED_WITH_ALL if all else "paused") + signature(caller)
+    text += f": {reason}" if reason else ""
     return [name for name in _jobs(context, job, jobs, all) if context.engine.pause(name, text)]
 
 
@@ -54,10 +55,11 @@ def resume(
     jobs: list[str] | None = None,
     all: bool = False,
 ) -> Steps[list[str]]:
-    """Returns the jobs that were paused."""
+    """Returns the jobs that were paused. With `all`, it ends only pauses that were set so."""
     resumed, turn_ends = [], time.monotonic() + _TURN_SECONDS
     for name in _jobs(context, job, jobs, all):
-        if context.engine.job(name) and context.engine.resume(name):  # it may be removed by now
+        state = context.engine.job(name) and context.engine.job_state(name)  # it may be removed
+        if state and (state.is_paused_with_all or not all) and context.engine.resume(name):
             resumed.append(name)
         if time.monotonic() > turn_ends:  # each one searches its schedule
             yield None

@@ -8,6 +8,7 @@ from schedd.control.reports.explanation import why
 from schedd.control.reports.flows import show_flow
 from schedd.control.reports.jobs import list_jobs
 from schedd.control.reports.overview import health
+from schedd.control.reports.remaining import remaining
 from schedd.control.reports.runs import last_run, list_runs, log_path, show_run
 from schedd.control.reports.view import STATES
 
@@ -18,6 +19,7 @@ __all__ = [
     "list_jobs",
     "list_runs",
     "log_path",
+    "remaining",
     "show_flow",
     "show_job",
     "show_run",

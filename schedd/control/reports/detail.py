@@ -33,7 +33,7 @@ _MOST_FLOWS = 100
 _MOST_HOLIDAYS = 12
 _DURATIONS = (
     *("timeout", "kill_after", "jitter", "catch_up_within", "retry_delay", "retry_max_delay"),
-    *("expect_success_within", "worker_idle", "wait_up_to", "watch_settle"),
+    *("expect_success_within", "worker_idle", "wait_up_to", "watch_settle", "warn_after"),
 )
 
 

@@ -55,6 +55,7 @@ def list_jobs(
         return {
             "total": len(rows) if is_all else reader.count_jobs(view.database, choice),
             "daemon_running": view.is_current,
+            "drained": view.drain is not None,
             "faults": faults,
             "jobs": list(summaries(view, rows, in_words)),
         }
@@ -123,7 +124,7 @@ def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
     if row.paused_at is not None or keys.get("enabled") is False:
         return None
     slot = row.next_slot
-    if not view.is_current:
+    if not view.is_current or (view.drain and (slot or view.now) < view.now):
         timetable = _timetable(row, keys)
         slot = timetable.with_counted(slot or 0).next_after(view.now) if timetable else None
     if view.waiting.get(row.name) and "boot" in str(keys.get("schedule")).lower():

@@ -35,10 +35,11 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
         running.sort(key=lambda run: run.started or 0)
         queues = [name for name, _ in view.waiting.most_common() if name not in DELIVERIES]
         deliveries = [*filter(None, (_deliveries(view, name) for name in DELIVERIES))]
-        coming = reader.coming(database, _COMING) if view.is_current else []
+        coming = reader.coming(database, _COMING) if view.is_current and not view.drain else []
         is_troubled = faults or any(troubles[kind] for kind in ("broken", "failing", "overdue"))
+        is_working = view.is_current and not view.drain
         return {
-            "ok": view.is_current and not is_troubled and not any(d["error"] for d in deliveries),
+            "ok": is_working and not is_troubled and not any(d["error"] for d in deliveries),
             "instance": instance.label,
             "daemon": daemon_report(view),
             "faults": faults,
@@ -113,7 +114,14 @@ def daemon_report(view: View) -> types.Daemon:
         "running": view.is_current,
         "last_seen": moment(last.until) if last and is_down else None,
         "stopped_cleanly": bool(last.clean) if last and is_down else None,
+        "drain": drain_report(view),
     }
+
+
+def drain_report(view: View) -> types.Drain | None:
+    if (drain := view.drain) is None:
+        return None
+    return {"since": iso(drain.since), "until": moment(drain.until), "running": len(view.at_work)}
 
 
 def queue_report(view: View, name: str) -> types.Queue:

@@ -41,6 +41,7 @@ def recover(
     with closing(Database.in_memory()) as copy:
         first_new = RunStore(database).next_run
         copy.set_fact("clock", database.fact("clock", ()))
+        copy.set_fact("drain", database.fact("drain", ()))
         copy.set_fact("next_run", first_new)
         store = RunStore(copy)
         for run in (*active, *(run for run in others if run.state in FINAL)):

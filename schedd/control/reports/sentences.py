@@ -156,6 +156,10 @@ class Explainer(NamedTuple):
             if state and state.era:
                 text = f"{text[:-1]}, or the clock was set back past it."
             return Explanation("pruned", text).adding(self._downtime(slot))
+        if view.is_current and view.drain:
+            text = f"{name} was due at {at}, and this host is drained."
+            fate = "Unless another host takes the slot, its catch_up decides whether it runs later."
+            return Explanation("due", text).adding(fate)
         if view.is_current:
             delay = "is starting, or about to be recorded"
             if job.spread:
@@ -180,7 +184,7 @@ class Explainer(NamedTuple):
         explanation = Explanation(
             "daemon_down", f"{name} was due at {at}, and the daemon was down."
         )
-        return explanation.adding(self._downtime(slot), fate)
+        return explanation.adding(self._downtime(slot), fate, self._drain())
 
     def present(self) -> list[str]:
         """What stands in the job's way now."""
@@ -190,11 +194,18 @@ class Explainer(NamedTuple):
             reader.job(view.database, self.name),
         )
         notes = [] if view.is_current else ["The daemon is not running now."]
+        notes += filter(None, [self._drain()])
         if state and state.paused_at is not None:
             notes.append(f"Since {self.at(state.paused_at)} the job is {state.pause_reason}.")
         if row and row.error and row.keys:
             notes.append("Its file is broken, so its last good version is in force.")
         return notes
+
+    def _drain(self) -> str:
+        if (drain := self.view.drain) is None:
+            return ""
+        end = self.at(drain.until) if drain.until else "`schedd undrain`"
+        return f"Since {self.at(drain.since)} this host is drained, and starts nothing until {end}."
 
     def _downtime(self, instant: float) -> str:
         """Empty if a daemon ran at the time."""

@@ -148,6 +148,7 @@ class Job(TypedDict):
 class JobPage(TypedDict):
     total: int
     daemon_running: bool
+    drained: bool
     faults: list[str]
     jobs: list[Job]
 
@@ -157,6 +158,7 @@ class Host(TypedDict):
     id: str
     last_contact: Time
     is_alive: bool
+    is_drained: bool
     version: str
 
 
@@ -168,6 +170,24 @@ class Cluster(TypedDict):
     warnings: list[str]
 
 
+class Drain(TypedDict):
+    since: Time
+    until: Time | None  # when it ends by itself
+    running: int  # the runs that a reboot would cut short
+
+
+class RunName(TypedDict):
+    job: str
+    id: int
+
+
+class Remaining(TypedDict):
+    drain: Drain | None
+    runs: list[RunName]  # the first hundred that have a process
+    is_delivering: bool  # whether a message or a ping has yet to be tried
+    has_open_flows: bool
+
+
 class Daemon(TypedDict):
     state: str
     pid: int | None
@@ -177,6 +197,7 @@ class Daemon(TypedDict):
     running: bool
     last_seen: Time | None
     stopped_cleanly: bool | None
+    drain: Drain | None
 
 
 class FailedSlot(TypedDict):

@@ -16,7 +16,17 @@ from schedd.control.reports.unstored import Unstored
 from schedd.errors import DaemonDown, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
-from schedd.model import ALWAYS, ONE_OFF, AttemptRecord, Flow, JobState, Period, RunRecord, Step
+from schedd.model import (
+    ALWAYS,
+    ONE_OFF,
+    AttemptRecord,
+    Drain,
+    Flow,
+    JobState,
+    Period,
+    RunRecord,
+    Step,
+)
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.system.files import can_read
@@ -67,6 +77,18 @@ class View:
     @cached_property
     def host(self) -> str:
         return reader.host_name(self.database)
+
+    @cached_property
+    def drain(self) -> Drain | None:
+        """The one in force."""
+        drain = Drain(*self.database.fact("drain", ()))
+        return drain if drain.is_on and self.now < drain.ends else None
+
+    @property
+    def at_work(self) -> list[RunRecord]:
+        """The runs that have a process, or are about to. Deliveries outlast a reboot."""
+        going = (run for run in self.active if run.state in ACTIVE and run.runner)
+        return [run for run in going if run.job not in DELIVERIES]
 
     @cached_property
     def running(self) -> Counter[str]:

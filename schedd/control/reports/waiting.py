@@ -1,7 +1,7 @@
 """What a waiting run waits for."""
 
 from schedd import lifecycle
-from schedd.control.reports.view import BUILT_IN, View
+from schedd.control.reports.view import BUILT_IN, DELIVERIES, View
 from schedd.model import RunRecord, awaits_approval
 from schedd.store import lookup
 from schedd.text import duration, printable
@@ -46,8 +46,12 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         if run.trigger == "boot" and not run.attempt:
             return f"its time after the boot, in {left}"
         return f"its retry in {left}" if run.attempt else f"a delay that ends in {left}"
+    if view.drain and not run.in_cluster and run.job not in DELIVERIES:
+        return "this host to be undrained"
     if run.in_cluster and not run.ref:
         return "Redis to have memory free"
+    if run.in_cluster and view.drain:
+        return "another host to run it or to report its end, since this one is drained"
     if run.in_cluster:
         return "a host of the cluster to run it, or to report its end"
     return state.blocked_by or "its turn"

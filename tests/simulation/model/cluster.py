@@ -11,7 +11,7 @@ from schedd import ScheddError
 from tests.simulation.host import instant
 from tests.simulation.model import schedules
 from tests.simulation.model.cluster_flows import ClusterFlowRules
-from tests.simulation.model.common import EQUAL, NEWS, OPEN, ROUNDING, Model, rate_of
+from tests.simulation.model.common import BATCH_SECONDS, EQUAL, NEWS, OPEN, ROUNDING, Model, rate_of
 from tests.simulation.model.files import file_of, group_of, jobs_of
 from tests.simulation.model.waits import check_rested
 
@@ -27,6 +27,7 @@ class Member:
         self.obstacles = set()  # to its being in contact with Redis
         self.disturbed = -math.inf  # when it last had one
         self.last_full = -math.inf
+        self.is_drained, self.drain_changed = False, -math.inf
         self.records = {}
         self.troubles = []  # (from, until) of each time with an obstacle
         self.in_contact = now  # the last time by which it has surely told Redis all
@@ -193,6 +194,10 @@ class ClusterModel(ClusterFlowRules, Model):
         for name in [job] if job else self.history:
             self.paused.pop(name, None)
 
+    def on_drained(self, host, is_drained, reply):
+        member = self.members[host]
+        member.is_drained, member.drain_changed = is_drained, self.now
+
     def on_cancelled_job(self, host, job, reply):
         self.cancelled |= {job} if job else self.history.keys()
 
@@ -216,6 +221,8 @@ class ClusterModel(ClusterFlowRules, Model):
             self.check_step(process, keys, what)
         if "only_if" in keys and not process.is_condition:
             return self._note_work(process, what)  # it has its condition's permit
+        is_in_hand = "warm" in process.spec and self.now < member.drain_changed + BATCH_SECONDS
+        self.require(is_in_hand or not member.is_drained, "a drained host starts nothing", what)
         if group_of(job):  # its flow keeps its command, and its limits are the current ones
             keys = member.jobs.get(job) or self.history[job][-1]
         else:
@@ -378,7 +385,9 @@ class ClusterModel(ClusterFlowRules, Model):
         if self._has_other_results(job):
             return False
         is_settled = self.is_calm_since(since) and self.changed[job] < since - NEWS
-        has_room = all(member.last_full < since for member in self.members.values())
+        members = self.members.values()
+        has_room = all(max(it.last_full, it.drain_changed + NEWS) < since for it in members)
+        has_room &= any(job in it.jobs and not it.is_drained for it in members)
         is_idle = not any(
             it.ends >= since and it.began <= until
             for it in self.starts_of[job] + self.tries_of[job]

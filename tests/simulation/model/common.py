@@ -13,6 +13,7 @@ FAILED = {"failed", "timed_out", "lost"}
 OPEN = {"waiting", "running"}
 ROUNDING = 0.002  # reports give times to the millisecond
 ORPHAN_SECONDS = 0.11  # a daemon sees this soon that a process with no runner has ended
+BATCH_SECONDS = 0.101  # a warm worker begins the runs that it holds within this time
 NEWS = 3  # a host in contact hears within this time of what another has done
 EQUAL = "equal"  # the data of each run that is enqueued with `unique` or `debounce`
 

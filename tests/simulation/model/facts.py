@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 PROMPT = 0.05  # what may start must do so within this time
-PATIENCE = {"message": 1, "ping": 70}  # deliveries take turns, and pings are paced
+# Alerts wait for those of other jobs, deliveries take turns, and pings are paced.
+PATIENCE = {"message": 13, "ping": 70}
 ARMED_AHEAD = 0.3
 CORRECTION = 3 * 3600
 REMINDER = 3600
@@ -40,6 +41,7 @@ class Run:
     parallel: int = 0  # of its backfill
     flow: object = None
     item: int | None = None
+    is_tolerated: bool = False  # it failed, and `alert_after` asks for more failures
     is_concluded: bool = False  # its flow has ended it
     is_kept_item: bool = False  # its result counts, unless the retry of its flow comes to it
 
@@ -73,6 +75,7 @@ class Job:
     changed: float = -math.inf
     idle_since: float = math.inf  # with a schedule that counts from its runs
     is_paused: bool = False
+    is_paused_with_all: bool = False
     paused_by_failure: float = -math.inf
     failures: int = 0
     is_unsure: bool = False  # of the last three
@@ -80,6 +83,7 @@ class Job:
     was_cancelled: bool = False  # since the last check with the daemon up
     succeeded: float = -math.inf
     alerted: float = -math.inf
+    was_slow: bool = False  # and that was told
     awaits_recovery: bool = False
     is_retired: bool = False  # a step that its file no longer has
     lately: list = field(default_factory=list)  # the keys in force since flows were last judged

@@ -12,6 +12,7 @@ from tests.simulation.model import schedules
 from tests.simulation.model.backfills import BackfillRules
 from tests.simulation.model.common import (
     ACTS,
+    BATCH_SECONDS,
     FAILED,
     OPEN,
     ORPHAN_SECONDS,
@@ -19,6 +20,7 @@ from tests.simulation.model.common import (
     Model,
     rate_of,
 )
+from tests.simulation.model.drains import DrainRules
 from tests.simulation.model.facts import (
     ARMED_AHEAD,
     PATIENCE,
@@ -61,6 +63,7 @@ class HostModel(
     JoinRules,
     BackfillRules,
     WaitRules,
+    DrainRules,
     Model,
 ):
     def __init__(self, world, settings, ignored):
@@ -79,6 +82,7 @@ class HostModel(
         self.free_since = {}  # (job, trigger) -> since when nothing has been in its way
         self.owed = {}  # (job, what) -> since when
         self.boots_unused, self.booted = set(), self.host.booted
+        self.drains = []  # [since, until or None]
         self._open = {}
         self.files_seen = defaultdict(list)  # job -> its keys, as soon as they are noted
         self.tried = set()  # runs
@@ -136,10 +140,22 @@ class HostModel(
             self.owed = dict.fromkeys(self.owed, until)
             return
         self._check_progress(waiting, until)
+        self._owe_warnings(until)
         for (name, what), since in self.owed.items():
             rule = "alerts go out" if " " in what else f"{what} runs appear"
             patience = PATIENCE.get(what.split()[-1], PROMPT)
             self.require(until < since + patience, rule, f"{name} is owed a {what}")
+
+    def _owe_warnings(self, until):
+        for process in self.alive if self.clock_stepped < self.began else ():
+            job, run = self.job(process.job), self.runs.get(process.run)
+            if not (run and job.keys and "warn_after" in job.keys) or job.was_slow:
+                continue
+            is_plain = not (process.is_condition or "warm" in process.spec or run.accidents)
+            is_told = run.trigger != "backfill" and all("notify" in it for it in job.history)
+            at = max(self.now, process.began + job.keys["warn_after"])
+            if is_plain and is_told and at < until - PROMPT:
+                self.owed.setdefault((job.name, "slow message"), at)
 
     def _check_progress(self, waiting, until):
         before, self.free_since, free = self.free_since, {}, {}
@@ -164,6 +180,8 @@ class HostModel(
             return "removed"
         if not job.keys["enabled"]:
             return "disabled"
+        if self.is_drained:
+            return "drained"
         return "paused" if job.is_paused and run.trigger != "manual" else None
 
     def _limit_on(self, run):
@@ -450,6 +468,8 @@ class HostModel(
         hold = self._hold_on(job, run)
         if hold == "paused" and (job.is_unsure or self.now < job.paused_by_failure + ARMED_AHEAD):
             hold = None
+        if hold == "drained" and "warm" in process.spec:
+            hold = hold if self.now > self.drains[-1][0] + BATCH_SECONDS else None
         self.require(not hold, f"a {hold} job starts nothing", what)
         if process.is_head:
             self.require("steps" in job.keys, "a run starts as its file says", what)
@@ -628,10 +648,15 @@ class HostModel(
             job.awaits_recovery = False
         elif run.states <= FAILED:
             job.failures, job.is_failing = job.failures + 1, True
-            if self.now > job.alerted + REMINDER and self.clock_stepped < self.began:
+            most = job.keys.get("pause_after_failures", math.inf)
+            is_enough = job.failures >= min(job.keys.get("alert_after", 1), most)
+            run.is_tolerated = not (is_enough or job.is_unsure or run.is_reopened or run.flow)
+            is_sure = is_enough and not (job.is_unsure and "alert_after" in job.keys)
+            if is_sure and self.now > job.alerted + REMINDER and self.clock_stepped < self.began:
                 self._owe_alert(job, "failure")
-            if not job.is_paused and job.failures >= job.keys.get("pause_after_failures", math.inf):
+            if (not job.is_paused or job.is_paused_with_all) and job.failures >= most:
                 job.is_paused, job.paused_by_failure = True, self.now
+                job.is_paused_with_all = False
                 job.is_unsure |= not self.is_working
 
     def _owe_alert(self, job, event):
@@ -645,20 +670,33 @@ class HostModel(
         is_ping = process.job == "@ping"
         told = process.data if is_ping else process.data.get("message") if process.data else None
         self.require(told, "built-in jobs run only to deliver", self.describe(process))
-        if told:
-            job, event = self.job(told["job"]), told["event"]
+        if told and not is_ping and process.attempt == 1:
+            self._check_message(told, process)
+        for name, _ in (told.get("jobs") or [(told["job"], "")]) if told else ():
+            job, event = self.job(name), told["event"]
             if event != "start":
                 self.owed.pop((job.name, "result ping" if is_ping else f"{event} message"), None)
-            if not is_ping and process.attempt == 1:
-                self._check_message(told, process)
+            job.was_slow |= event == "slow"
             if event == "failure" and not is_ping:
-                job.alerted, job.awaits_recovery = self.now, bool(job.is_failing)
+                # The message may be of trouble that has ended while it waited.
+                is_current = job.succeeded < instant(told["time"]) - self.offset
+                job.alerted, job.awaits_recovery = self.now, bool(job.is_failing and is_current)
 
     def _check_message(self, told, process):
         run, what = self.runs.get(told["run_id"]), f"{told['event']}: {told['reason']}"
         if run is None or told["event"] in ("overdue", "approval"):
             return
         self.require(run.trigger != "backfill", "a backfill sends no alerts", what)
+        job = self.job(run.job)
+        if told["event"] == "slow" and self.clock_stepped < self.began and not run.accidents:
+            least = min(keys.get("warn_after", math.inf) for keys in job.history)
+            is_slow = any(
+                min(it.ends, self.now) - it.began >= least - ROUNDING for it in run.processes
+            )
+            self.require(is_slow or run.flow, "only a slow run is told as such", what)
+        if told["event"] == "failure" and told["reason"].startswith("run ") and not run.is_reopened:
+            is_early = run.is_tolerated and job.changed < run.ended
+            self.require(not is_early, "alert_after holds an alert back", what)
         if run.flow and told["event"] == "failure":
             key = run, told["attempt"], run.flow.retried_at, told["reason"]
             first = self.alerts.setdefault(key, process.run)

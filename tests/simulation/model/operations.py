@@ -88,6 +88,7 @@ class OperationRules:
         for job in self.named(name):
             if job.file:
                 self._check_refusal(reply, False, f"pause {name}")
+                job.is_paused_with_all = not name and (job.is_paused_with_all or not job.is_paused)
                 job.is_paused, job.paused_by_failure = True, -math.inf
             elif job.keys:  # its file has gone, and no daemon has seen that
                 job.is_unsure = True
@@ -96,7 +97,7 @@ class OperationRules:
         for job in self.named(name):
             if job.is_retired:
                 job.is_unsure |= job.is_paused
-            elif job.keys and job.is_paused:
+            elif job.keys and job.is_paused and (name or job.is_paused_with_all):
                 job.is_paused, job.failures = False, 0
 
     def on_cancelled_job(self, host, name, reply):

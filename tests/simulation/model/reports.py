@@ -39,6 +39,7 @@ class ReportRules:
         for summary in listed:
             if summary["name"] in self.jobs:
                 self._check_summary(self.jobs[summary["name"]], summary)
+        self.check_drain_shows()
         if self.is_up:
             self.judge_flows()
             for job in self.jobs.values():
@@ -115,6 +116,8 @@ class ReportRules:
         has_waited = allowed & {"waiting", "cancelled"} and not (run.attempts or run.is_cancelled)
         if run.slot and has_waited and "downtime" in self.recent:
             allowed.add("missed")
+        if has_waited:
+            allowed |= self.fates_of_held(run)
         if run.is_tentative:
             allowed |= {"waiting", "skipped", "missed"}
         if state in ("skipped", "missed"):
@@ -172,10 +175,15 @@ class ReportRules:
             self.require(summary[state] == states.count(state), f"counts are right{down}", detail)
         if job.is_unsure and self.is_up:
             job.is_paused, job.is_unsure = summary["paused"], False
-            job.failures = self.host.job(job.name)["failures_in_a_row"]
+            details = self.host.job(job.name)
+            job.failures = details["failures_in_a_row"]
+            job.is_paused_with_all = "with --all" in (details["pause_reason"] or "")
         if not job.is_unsure:
             self.require(summary["paused"] == job.is_paused, f"pauses are right{down}", job.name)
-        if job.is_failing:
+        # Flows that end with no daemon are concluded by their ids, and not in the order of time.
+        head = self.job(file_of(job.name)).keys or {}
+        is_unordered = not self.is_up and "steps" in head and head["concurrency"] > 1
+        if job.is_failing and not is_unordered:
             self.require(summary["trouble"], f"a failure shows{down}", job.name)
         elif job.is_failing is False and self.is_up and not summary["overdue"]:
             self.require(not summary["trouble"], "a success ends trouble", summary["trouble"])
@@ -212,9 +220,12 @@ class ReportRules:
         )
         if self.clock_stepped > self.began or any("for_each" in it for it in job.history):
             return
+        latest = max(job.succeeded, job.changed) + self.time_drained()
         if self.now < job.succeeded + within - ROUNDING or within == math.inf:
             self.require(not summary["overdue"], "overdue only without a success", job.name)
-        elif self.now > max(job.succeeded, job.changed) + within + ROUNDING and not self.recent:
+        elif self.is_drained:
+            self.check_not_overdue_in_drain(job, summary, within)
+        elif self.now > latest + within + ROUNDING and not self.recent:
             self.require(summary["overdue"], "overdue shows", job.name)
             age = _seconds_in(summary["trouble"].rpartition("no success for ")[2])
             least = self.now - max(job.succeeded, job.changed)

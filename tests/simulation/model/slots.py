@@ -39,7 +39,8 @@ class SlotRules:
     def _circumstances(self, job, waiting, first_undecided):
         own = [process for process in self.alive if process.job == job.name]
         running = sum(self.trigger_of(process) != "backfill" for process in own)
-        waiting = [run for run in waiting if not run.is_testing]
+        # One whose condition has passed waits again if a warm worker gives it back.
+        waiting = [run for run in waiting if not (run.is_testing and run.processes[-1] in own)]
         waiting = [run for run in waiting if run.job == job.name and run.is_waiting_slot]
         sure = [run for run in waiting if run.states == {"waiting"} and not run.accidents]
         sure = [run for run in sure if not run.processes]  # between two tries, it counts as running
@@ -48,6 +49,7 @@ class SlotRules:
         facts = {
             "down": not self.is_working,
             "paused": job.is_paused and not job.is_unsure,
+            "drained": self.is_drained,
             "unsure": job.is_unsure,
             "full": running >= limit,
             "crowded": running + slots >= limit or self.now < self.unaware_until,
@@ -106,7 +108,12 @@ class SlotRules:
         if self.runs[record["id"]].accidents:  # its claim may have been lost before it was due
             return
         what = f"{what} is {state} ({record['trigger']}: {record['reason']})"
-        if state == "skipped" and not self.runs[record["id"]].processes:
+        is_near_drain = self.was_drained_since(slot.time - self.offset - ROUNDING)
+        if "drained" in constant and not seen & {"paused", "down"}:
+            self.check_held_slot(slot, record, what)
+        elif is_near_drain and ("drained" in seen or "drained" in (record["reason"] or "")):
+            pass
+        elif state == "skipped" and not self.runs[record["id"]].processes:
             is_in_the_way = (
                 overlap != "allow" and ("crowded" if overlap == "skip" else "queued") in seen
             )
