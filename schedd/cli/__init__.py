@@ -35,6 +35,7 @@ SECTIONS = {
         ("check", "check", "Find mistakes in job files and settings."),
         ("run-once", "run_once", "Try a job in this terminal, as the daemon would run it."),
         ("import-crontab", "import_crontab", "Turn a crontab into job files."),
+        ("import-timers", "import_timers", "Turn systemd's timers into job files."),
         ("notify-test", "notify_test", "Send a test message to a channel."),
     ],
     "Steer": [

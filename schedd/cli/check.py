@@ -23,6 +23,7 @@ from schedd.launch.blocking import Preparer
 from schedd.launch.inspection import is_missing
 from schedd.launch.preflight import Preflight, script_problems
 from schedd.switch.moves import interrupted
+from schedd.systemd.doubles import doubled as doubled_by_timers
 from schedd.text import plural, printable
 
 
@@ -138,7 +139,8 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
     )
     if on_host:
         survey.findings += _launch_findings(instance, survey.jobs)
-        survey.findings += (Finding("warning", job.path, it) for job, it in doubled(survey.jobs))
+        doubles = *doubled(survey.jobs), *doubled_by_timers(survey.jobs)
+        survey.findings += (Finding("warning", job.path, text) for job, text in doubles)
     else:
         survey.findings += findings_about(
             (job, "warning", text) for job in survey.jobs for text in script_problems(job)

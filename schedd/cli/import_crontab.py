@@ -2,12 +2,12 @@
 
 import os
 import shlex
-import time
 from contextlib import ExitStack
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, json_option
+from schedd.cli.importing import finish, finish_undo, say, show_draft, wait
 from schedd.config.write import publish
 from schedd.crontab import host
 from schedd.crontab.installed import Crontabs
@@ -85,7 +85,7 @@ def import_crontab_command(
         if (drafts := [each.draft for each in outcomes if each.draft]) and not dry_run:
             publish(instance, drafts)
         if record:
-            handover = Handover(instance, record, crontabs, report, sleep=_wait)
+            handover = Handover(instance, record, crontabs, report, sleep=wait)
             handover.switch([each.move for each in outcomes if each.move])
             handover.release(each.job for each in outcomes if each.job and each.is_free)
 
@@ -93,23 +93,23 @@ def import_crontab_command(
     steps = [_switch_command(instance)] if in_cron and not record else []
     if as_json:
         found = [_facts(outcome) for outcome in outcomes if outcome.job]
-        return _finish(report, {"jobs": found, "switch_off": steps, "switched": report.moved})
+        return finish(report, {"jobs": found, "switch_off": steps, "switched": report.moved})
     if dry_run:
         _show_files(outcomes)
     elif sources:
         _show_added(instance, outcomes)
     if record:
-        _say(f"Switched {plural(len(report.moved), 'job')} from cron to schedd.")
-        _say(*(f"The crontab as it was is in {path}" for path in report.backups))
+        say(f"Switched {plural(len(report.moved), 'job')} from cron to schedd.")
+        say(*(f"The crontab as it was is in {path}" for path in report.backups))
     elif in_cron and dry_run:
-        _say(f"# Cron still runs {len(in_cron):,} of these. --switch turns them off there.")
+        say(f"# Cron still runs {len(in_cron):,} of these. --switch turns them off there.")
     elif in_cron:
-        _say(
+        say(
             f"Cron still runs {len(in_cron):,} of these entries, so their new jobs are disabled.",
             "To turn the entries off and the jobs on, with the daemon running:",
             f"  {steps[0]}",
         )
-    _finish(report)
+    finish(report)
 
 
 def _read_all(
@@ -138,16 +138,11 @@ def _undo(
         report.moved = [move.job for move in chosen]
     elif chosen:
         with moves.locked(instance, crontabs.name) as record:
-            handover = Handover(instance, record, crontabs, report, sleep=_wait)
+            handover = Handover(instance, record, crontabs, report, sleep=wait)
             handover.undo([move for move in record.moves.values() if _is_of(move, files)])
     if report.moved and not host.daemon():
         report.warnings.append("no running cron was found: start it, or nothing runs these entries")
-    if as_json:
-        return _finish(report, {"undone": report.moved})
-    _say(*(f"back to cron: {job}" for job in report.moved))
-    verb = "Would switch" if dry_run else "Switched"
-    _say(f"{verb} {plural(len(report.moved), 'job')} back to cron.")
-    _finish(report)
+    finish_undo(report, "cron", dry_run=dry_run, as_json=as_json)
 
 
 def _is_of(move: moves.Move, files: tuple[str, ...]) -> bool:
@@ -159,11 +154,6 @@ def _is_of(move: moves.Move, files: tuple[str, ...]) -> bool:
     )
 
 
-def _wait(seconds: float) -> None:
-    click.echo(f"Waiting {seconds:.0f} s, until no slot is near.", err=True)
-    time.sleep(seconds)
-
-
 def _switch_command(instance: Instance) -> str:
     given = click.get_current_context().params
     words = [file if file == "-" else os.path.abspath(file) for file in given["files"]]
@@ -172,24 +162,6 @@ def _switch_command(instance: Instance) -> str:
         words += [f"--{option.replace('_', '-')}", given[option]] if given[option] else []
     command = f"schedd {instance.options}import-crontab {shlex.join(words)} --switch"
     return f"# give the same input to: {command}" if "-" in given["files"] else command
-
-
-def _finish(report: Report, facts: dict[str, object] | None = None) -> None:
-    """Print the warnings and errors, as JSON if there are `facts`, and set the exit status."""
-    if facts is not None:
-        lists = {"backups": report.backups, "warnings": report.warnings, "errors": report.errors}
-        print_json(facts | lists)
-    else:
-        for kind, texts in (("warning", report.warnings), ("error", report.errors)):
-            for text in texts:
-                click.echo(f"{kind}: {printable(text)}", err=True)
-    if report.errors:
-        raise SystemExit(1)
-
-
-def _say(*lines: str) -> None:
-    if lines:
-        click.echo("\n".join(map(printable, lines)))
 
 
 def _location(outcome: Outcome) -> str:
@@ -204,8 +176,7 @@ def _facts(outcome: Outcome) -> dict[str, object]:
 def _show_files(outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         if outcome.draft:
-            lines = f"# {outcome.draft.path}\n{outcome.draft.content.decode()}".split("\n")
-            click.echo("\n".join("\t".join(map(printable, line.split("\t"))) for line in lines))
+            show_draft(outcome.draft)
         elif outcome.job:
             click.echo(
                 printable(f"# {_location(outcome)} is already imported as {outcome.job}") + "\n"
@@ -219,4 +190,4 @@ def _show_added(instance: Instance, outcomes: list[Outcome]) -> None:
         if each.job
     ]
     added = sum(outcome.draft is not None for outcome in outcomes)
-    _say(*lines, f"Added {plural(added, 'job')} to {instance.jobs}.")
+    say(*lines, f"Added {plural(added, 'job')} to {instance.jobs}.")

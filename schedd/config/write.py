@@ -25,6 +25,7 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.text import printable
 
+_SCRIPT_KEYS = ("command", "only_if")
 _PRIVATE_KEYS = ("env", "ping")  # may hold passwords or tokens
 
 
@@ -61,11 +62,20 @@ def _render(table: Mapping[str, Any], within: tuple[str, ...]) -> str:
                     tables.append(under_header(name, key, value=item))
                 else:
                     lines.append(f"{name}.{text}")
+        elif name in _SCRIPT_KEYS and _is_plain_script(value):
+            lines.append(f"{name} = '''\n{value}'''\n")
         elif (text := tomli_w.dumps({name: value})).startswith("["):
             tables.append(under_header(name, value=value))
         else:
             lines.append(text)
     return "\n".join(["".join(lines), *tables])
+
+
+def _is_plain_script(value: object) -> bool:
+    """Whether it has several lines, which can stand in the file just as they are."""
+    if not isinstance(value, str) or not value.endswith("\n") or "'''" in value:
+        return False
+    return value.replace("\n", "").isprintable()
 
 
 class NewJobFile(NamedTuple):

@@ -14,9 +14,9 @@ from schedd.crontab.lines import Entry
 from schedd.errors import ScheddError
 from schedd.launch.accounts import uid_of
 from schedd.notify.channels import find_sendmail
+from schedd.switch.cautions import of_defaults, of_user
 
 _MAIL_HEADERS = ("MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING")
-_HARMLESS_DEFAULTS = ("notify", "notify_on", "log_max_size", "log_keep", "kill_after", "worker")
 
 
 def table_for(entry: Entry, inherited: dict[str, str], settings: Settings) -> dict[str, Any]:
@@ -83,11 +83,8 @@ def cautions(
     entry: Entry, table: dict[str, Any], settings: Settings, is_debian: bool
 ) -> Iterator[str]:
     """They depend on nothing but the entry's user and variables."""
-    variables, uid = entry.variables, uid_of(entry.user)
-    if uid is None:
-        yield f'there is no user "{entry.user}" on this host, so runs will fail until there is'
-    elif os.geteuid() not in (0, uid):
-        yield f'only a daemon that runs as root can run a job as "{entry.user}"'
+    variables = entry.variables
+    yield from of_user(entry.user)
     if "HOME" in variables and not os.path.isdir(variables["HOME"]):
         yield f"there is no folder {variables['HOME']} (HOME), so runs will fail until there is"
     if table["notify"] and not find_sendmail():
@@ -96,6 +93,4 @@ def cautions(
         yield f"{name} has no effect on schedd's mail"
     for name in filter(variables.get, ("CRON_TZ", "RANDOM_DELAY") if is_debian else ()):
         yield f"{name} now takes effect, as under cronie. Debian's cron ignored it"
-    unset = (key for key in settings.defaults if table.get(key) is None)
-    if applying := [key for key in unset if key not in _HARMLESS_DEFAULTS]:
-        yield f"[defaults] in schedd.toml also apply: {', '.join(applying)}"
+    yield from of_defaults(table, settings)

@@ -4,16 +4,15 @@ A comment in each file marks the entry that it came from. So the entry is known 
 job is edited or renamed, and whether the crontab is read from its file or from a pipe.
 """
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from schedd.config.folder import MAX_JOBS, scan
 from schedd.config.problems import ConfigError
 from schedd.config.settings import load_settings
-from schedd.config.tomlfile import read_text
 from schedd.config.write import NewJobFile, draft_job
 from schedd.crontab import jobs
 from schedd.crontab.host import Cron
@@ -24,6 +23,7 @@ from schedd.crontab.sources import STDIN, Source
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.switch import jobfile
+from schedd.switch.cautions import SYSTEMD_MARK
 from schedd.switch.moves import Move
 
 _MARK = re.compile(r"^# import-crontab (\w+)-(\w+)-(\w+)", re.MULTILINE)
@@ -58,7 +58,7 @@ class Plan:
         # Earlier imports, until an entry claims them: (entry, variables) -> job -> source.
         self._earlier: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         self._moves: dict[str, str] = {}  # job -> the switch that turned it on
-        for name, text in _texts(listing.files):
+        for name, text in jobfile.texts(listing.files):
             if match := _MARK.search(text):
                 self._earlier[match[2], match[3]][name] = match[1]
             if move := jobfile.move_of(text):
@@ -149,6 +149,9 @@ class Plan:
         if entry.stdin is not None:
             text = f'the command of "{name}" ends at a %, and the rest is its input, as under cron'
             self.warnings[text] = f"{source.path}, line {entry.line}"
+        if SYSTEMD_MARK in entry.command and os.path.isdir(SYSTEMD_MARK):
+            text = f'"{name}" may leave its work to a timer while systemd runs: see import-timers'
+            self.warnings[text] = f"{source.path}, line {entry.line}"
         if (entry.user, mark.variables) not in self._cautioned:
             self._cautioned.add((entry.user, mark.variables))
             for text in jobs.cautions(entry, table, self._settings, self._is_debian):
@@ -168,9 +171,3 @@ def _with_move(outcome: Outcome, job: str, original: Original) -> Outcome:
 
 def _mark(source: Source, entry: Entry) -> Mark:
     return Mark(digest(source[:2]), entry.identity, digest(entry.variables))
-
-
-def _texts(files: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for name, path in files.items():
-        with suppress(ConfigError):
-            yield name, read_text(path, check_trust=False)

@@ -17,10 +17,10 @@ def read(path: str) -> str:
         raise ScheddError(f"cannot read {path}: {error.strerror}") from None
 
 
-def replace(path: str, text: str, *, expected: str | None = None) -> None:
+def replace(path: str, text: str, *, expected: str | None = None, mode: int = 0o600) -> None:
     """Write the file whole and durably, keeping its owner, mode and labels, and any link to it.
 
-    A new file is private. With `expected`, a file that no longer holds that text is left alone.
+    A new file has `mode`. With `expected`, a file that no longer holds that text is left alone.
     """
     real = os.path.realpath(path)
     folder = os.path.dirname(real)
@@ -28,6 +28,7 @@ def replace(path: str, text: str, *, expected: str | None = None) -> None:
         descriptor, draft = tempfile.mkstemp(prefix=".", suffix=".tmp", dir=folder)
         try:
             with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, mode)
                 if os.path.exists(real):
                     old = os.stat(real)
                     os.fchown(descriptor, old.st_uid, old.st_gid)

@@ -28,7 +28,7 @@ from schedd.switch.moves import Move, Originals, Phase, Record
 from schedd.system.processes import boot_id
 from schedd.text import iso
 
-_LONGEST_WAIT = 90
+LONGEST_WAIT = 90
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
@@ -173,6 +173,7 @@ class Handover:
             for stuck in {move.id for move in moves} - {move.id for move in done}:
                 self._record.moves[stuck].phase = "switched"
             try:
+                self._reload()  # or a slot that falls just now could be run by both
                 self._originals.turn_on(location, done)
             except ScheddError:
                 states = self._originals.states(location, done)
@@ -230,14 +231,17 @@ class Handover:
             yield
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        with suppress(DaemonDown):  # then it reads the files when it starts
-            actions.reload(self._instance)
+        self._reload()
         for move in moves:
-            if (slot := _latest_slot(move, began, time.time())) is not None:
+            if (slot := latest_slot(move, began, time.time())) is not None:
                 self._report.warnings.append(
                     f'"{move.job}" was due at {iso(slot)}, while it was being switched: '
                     "see whether it ran"
                 )
+
+    def _reload(self) -> None:
+        with suppress(DaemonDown):  # then it reads the files when it starts
+            actions.reload(self._instance)
 
     def _wait_for_quiet(self, jobs: list[Job]) -> float:
         with_jitter = timing.quiet_moment(jobs, time.time()) is not None
@@ -250,7 +254,7 @@ class Handover:
             moment = timing.quiet_moment(jobs, now, with_jitter=with_jitter)
             if moment is None or moment == now:
                 return now
-            if moment - now > _LONGEST_WAIT:
+            if moment - now > LONGEST_WAIT:
                 raise ScheddError(
                     f"a slot may still be waiting out its random delay: try again at {iso(moment)}"
                 )
@@ -259,7 +263,9 @@ class Handover:
     def _make_up(self, move: Move, within: float | None) -> None:
         """Run the job once for the time in which both sides were off, if that is recent."""
         now, timetable = time.time(), _original(move).timetable
-        slot = _latest_slot(move, move.since, now)
+        slot = latest_slot(move, move.served or move.since, now)
+        move.served = None
+        self._record.save()
         if timetable and timetable.at_boot and move.boot != boot_id():
             slot = now - time.clock_gettime(time.CLOCK_BOOTTIME)
         if slot is None:
@@ -279,7 +285,7 @@ def _original(move: Move) -> Job:
     return Job(move.job, "", move.times)
 
 
-def _latest_slot(move: Move, after: float, until: float) -> float | None:
+def latest_slot(move: Move, after: float, until: float) -> float | None:
     timetable = _original(move).timetable
     slot = timetable.previous(until) if timetable else None
     return slot if slot is not None and slot > after else None

@@ -2,14 +2,24 @@
 
 import re
 import tomllib
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from schedd.config.problems import ConfigError
+from schedd.config.tomlfile import read_text
 from schedd.errors import ScheddError
 from schedd.switch import files
 
 _LINE = re.compile(r"""^[ \t]*["']?enabled["']?[ \t]*=[^\r\n]*""", re.MULTILINE)
 _HELD = "until the import is run with --switch"
 _SWITCHED = re.compile(r"# switch (\w+), which --undo reverses")
+
+
+def texts(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each of these jobs whose file can be read."""
+    for name, path in paths.items():
+        with suppress(ConfigError):
+            yield name, read_text(path, check_trust=False)
 
 
 def held(text: str) -> str:

@@ -34,6 +34,8 @@ class Move:
     phase: Phase = "switching"
     boot: str = ""
     since: float = 0
+    # If the original can tell: it has run the slots up to here, and a later one may be owed.
+    served: float | None = None
 
 
 class Originals(Protocol):

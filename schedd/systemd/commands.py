@@ -1,0 +1,190 @@
+"""A service's command lines, as a job's `command`: a list where that will do, or else a script."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from schedd.config.job import DEFAULT_PATH
+from schedd.errors import ScheddError
+from schedd.launch.systemd_envfile import NAME
+from schedd.systemd import syntax
+from schedd.systemd.syntax import Unmatched
+from schedd.systemd.units import Unit
+
+Command = str | list[str]
+
+_PREFIXES = "-@:+!|"
+_REFERENCE = re.compile(r"\$(\$|\{[^}:]*\})")
+_SYSTEMDS_OWN = ("INVOCATION_ID", "JOURNAL_STREAM", "MAINPID", "SYSTEMD_EXEC_PID", "TRIGGER_UNIT")
+# The statuses of sysexits.h, from 64, and those of init scripts, from 0.
+_STATUSES = {
+    name: status
+    for first, names in (
+        (0, "SUCCESS FAILURE INVALIDARGUMENT NOTIMPLEMENTED NOPERMISSION NOTINSTALLED"),
+        (6, "NOTCONFIGURED NOTRUNNING"),
+        (64, "USAGE DATAERR NOINPUT NOUSER NOHOST UNAVAILABLE SOFTWARE OSERR OSFILE CANTCREAT"),
+        (74, "IOERR TEMPFAIL PROTOCOL NOPERM CONFIG"),
+    )
+    for status, name in enumerate(names.split(), first)
+}
+# A shell's own splitting would keep the quotes in a value such as: --name "a b"
+_WORDS = r"""words() {  # splits a value as systemd does, and quotes the words for eval
+  rest=$1 open=
+  while [ "$rest" ]; do
+    c=${rest%"${rest#?}"}; rest=${rest#?}
+    case $open$c in
+      [[:space:]]) printf ' '; continue ;;
+      \" | \') open=$c; printf "''"; continue ;;
+      \"\" | \'\') open=; continue ;;
+      *\\) c=${rest%"${rest#?}"}; rest=${rest#?} ;;
+    esac
+    case $c in \') printf '"%s"' "$c" ;; *) printf "'%s'" "$c" ;; esac
+  done
+}"""
+# The service's processes are not the run's, so a cancel or a timeout has to be passed on.
+_STARTING = """\
+unit={unit}
+began=$(date +%s.%6N)
+trap 'trap "" TERM INT; systemctl stop -- "$unit"' TERM INT HUP
+systemctl start {wait}-- "$unit" &
+wait $!
+status=$?
+journalctl --sync
+journalctl --quiet --all --output=cat --unit="$unit" --since="@$began"
+[ $status = 0 ] && exit
+code=$(systemctl show --value --property=ExecMainStatus -- "$unit")
+exit $((code ? code : status))
+"""
+
+
+class Line(NamedTuple):
+    key: str
+    prefixes: str
+    argv: list[str]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it needs no shell, since it has no variable and its status counts."""
+        has_variable = ":" not in self.prefixes and any(map(_has_variable, self.argv[1:]))
+        return "-" not in self.prefixes and not has_variable
+
+    @property
+    def plain_argv(self) -> list[str]:
+        if ":" in self.prefixes:
+            return self.argv
+        return [self.argv[0], *(word.replace("$$", "$") for word in self.argv[1:])]
+
+
+def lines(service: Unit, key: str) -> list[Line]:
+    """Raises ScheddError for a line that systemd would refuse too."""
+    found = []
+    for setting in service.take(key):
+        try:
+            groups = _split(setting.value)
+        except UnicodeError:
+            raise Unmatched(f"{key}= with bytes that are not UTF-8") from None
+        except ValueError as error:
+            raise ScheddError(f"{setting.where}: {error}") from None
+        for first, *arguments in groups:
+            bare = first.lstrip(_PREFIXES)
+            with service.reading(setting):
+                program, *arguments = map(service.expand, (bare, *arguments))
+            if not program.startswith("/") and ("/" in program or not program):
+                raise ScheddError(f"{setting.where}: the program needs a full path")
+            # systemd does not look in the service's PATH, and runs no builtin of a shell.
+            program = shutil.which(program, path=DEFAULT_PATH) or program
+            found.append(Line(key, first.removesuffix(bare), [program, *arguments]))
+    return found
+
+
+def _split(value: str) -> list[list[str]]:
+    groups: list[list[str]] = [[]]
+    for word in syntax.typed_words(value):
+        if word == ";":
+            groups.append([])
+        else:
+            groups[-1].append(";" if word == r"\;" else syntax.unquote(word, is_strict=False))
+    return [group for group in groups if group]
+
+
+def statuses(service: Unit, key: str) -> list[int]:
+    words = service.words(key)
+    if unknown := [it for it in words if not it.isdecimal() and it not in _STATUSES]:
+        raise Unmatched(f"{key}={' '.join(unknown)}")
+    return [int(word) if word.isdecimal() else _STATUSES[word] for word in words]
+
+
+def command(found: list[Line], fixed: Mapping[str, str] | None, good: list[int]) -> Command:
+    """Run the lines in turn until one fails.
+
+    `fixed` has the variables unless a file may change them, and `good` the statuses besides 0 at
+    which to go on.
+    """
+    if len(found) == 1 and found[0].is_plain and not good:
+        return found[0].plain_argv
+    texts = []
+    for line in found:
+        ending = " || allow $?" if good and line.key.startswith("Exec") else ""
+        ending = " || true" if "-" in line.prefixes else ending
+        is_last = line is found[-1] and not ending
+        texts.append(_shell_line(line, fixed, "exec " if is_last else "") + ending)
+    head = ["set -ef"]
+    if good:
+        head.append(
+            f'allow() {{ case $1 in {"|".join(map(str, good))}) ;; *) exit "$1" ;; esac; }}'
+        )
+    if any(text.startswith("eval ") for text in texts):
+        head.append(_WORDS)
+    return "\n".join([*head, *texts, ""])
+
+
+def starting(unit: str, *, must_wait: bool) -> str:
+    """A script that starts the unit, copies its output, and ends as it did."""
+    return _STARTING.format(unit=shlex.quote(unit), wait="--wait " * must_wait)
+
+
+def _has_variable(word: str) -> bool:
+    return _split_name(word) is not None or any(it != "$" for it in _REFERENCE.findall(word))
+
+
+def _split_name(word: str) -> str | None:
+    """Of a word such as $OPTIONS, which stands for any number of words, all after the $."""
+    return word[1:] if word.startswith("$") and not word.startswith(("${", "$$")) else None
+
+
+def _shell_line(line: Line, fixed: Mapping[str, str] | None, opening: str) -> str:
+    if line.is_plain or ":" in line.prefixes:
+        return opening + shlex.join(line.plain_argv)
+    words, to_split = [opening + shlex.quote(line.argv[0])], set()
+    for word in line.argv[1:]:
+        if (name := _split_name(word)) is None:
+            words.append(_shell_word(line, word))
+        elif _is_variable(line, name):
+            if fixed is None or re.search(r"""["'\\]""", fixed.get(name, "")):
+                to_split.add(len(words))
+            words.append(f"${name}")
+    if not to_split:
+        return " ".join(words)
+    return "eval " + " ".join(
+        f'"$(words "{word}")"' if index in to_split else shlex.quote(word)
+        for index, word in enumerate(words)
+    )
+
+
+def _shell_word(line: Line, word: str) -> str:
+    text = ""
+    for index, piece in enumerate(_REFERENCE.split(word)):
+        if index % 2 == 0 or piece == "$":
+            text += shlex.quote(piece) if piece else ""
+        elif _is_variable(line, piece[1:-1]):
+            text += f'"${piece}"'
+    return text or "''"
+
+
+def _is_variable(line: Line, name: str) -> bool:
+    """To systemd, any other name is that of a variable which is not set."""
+    if name in _SYSTEMDS_OWN:
+        raise Unmatched(f"${name} in {line.key}=")
+    return bool(NAME.fullmatch(name))
