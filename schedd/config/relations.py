@@ -11,12 +11,13 @@ from schedd.text import duration, suggestion
 # A suggestion compares the mistake with every name, so with many jobs only the first few get one.
 _LETTERS_TO_COMPARE = 50_000
 _MOST_PROBLEMS = 10  # for one job
+MAX_JOINED = 1000  # the work of a join grows with the square of the number of parents
 
 
 def relation_problems(jobs: Mapping[str, Job]) -> dict[str, str]:
     """What is wrong with each job's `depends_on` or `spread`, by the job's name."""
     found = defaultdict(list)
-    for check in (_unknown_parents, _cycles, _uneven_pools):
+    for check in (_unknown_parents, _wide_joins, _cycles, _uneven_pools):
         for name, problem in check(jobs):
             found[name].append(problem)
     return {name: "; ".join(problems) for name, problems in found.items()}
@@ -31,6 +32,16 @@ def _unknown_parents(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
             others = (other for other in jobs if other != name)
             nearest = suggestion(parent, others) if budget >= 0 else ""
             yield name, f"depends_on = {shown(parent)}: there is no such job.{nearest}"
+
+
+def _wide_joins(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:
+    for name, job in jobs.items():
+        if job.parents_as_typed and len(job.depends_on) > MAX_JOINED:
+            yield (
+                name,
+                f"depends_on: with their instances these are {len(job.depends_on):,} jobs, and the "
+                f"limit is {MAX_JOINED:,}. Give this job a schedule, or use one flow with for_each",
+            )
 
 
 def _cycles(jobs: Mapping[str, Job]) -> Iterator[tuple[str, str]]:

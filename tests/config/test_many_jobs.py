@@ -6,7 +6,7 @@ import os
 import pytest
 
 from schedd.cli.check import _paths_of, examine
-from schedd.config import folder, instances
+from schedd.config import folder, instances, relations
 from schedd.config.followers import has_followers
 from schedd.config.loader import Loader
 from schedd.config.settings import load_settings
@@ -292,6 +292,13 @@ def test_an_instance_follows_its_like_and_a_plain_job_follows_them_all(home, fol
     follow({"names": "q\nr"})
     assert jobs["all"].depends_on == ["etl@q", "etl@r"]
     assert loader.conflicts.keys() == {"mail@p", "loop@p"}
+
+
+def test_a_job_cannot_follow_too_many_instances(follow, monkeypatch):
+    monkeypatch.setattr(relations, "MAX_JOINED", 2)
+    files = {"s.toml": RUN + 'instances = "names"', "all.toml": RUN + 'depends_on = "s"'}
+    assert not follow(files | {"names": "p\nq"}).conflicts
+    assert "3 jobs, and the limit is 2" in follow({"names": "p\nq\nr"}).conflicts["all"]
 
 
 def test_files_are_written_and_removed_by_such_names(home, follow):

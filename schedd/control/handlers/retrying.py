@@ -19,6 +19,7 @@ DryRun = Annotated[bool, About("Count the runs, and retry none.")]
 FromStep = Annotated[str, About("Repeat this step of the flow too, and all that follows it.")]
 
 _FLOWS_A_REPLY = 100
+_JOBS_A_TURN = 200
 
 
 @operation(
@@ -117,7 +118,9 @@ def _retry_several(context: Context, names: list[str], taken: Retry) -> Steps[No
     for name in names:
         with suppress(Conflict):  # its file has never been valid, so it has nothing to retry
             jobs_with_runs(context, name, False, failed)
-    for name in names:
+    for count, name in enumerate(names, 1):
+        if count % _JOBS_A_TURN == 0:
+            yield None
         try:
             yield from _take_failures(context, name, taken)
         except (Conflict, NotFound) as error:
