@@ -129,3 +129,15 @@ def test_a_dead_mount_behind_a_folder_or_a_file_of_names_stops_no_job(home, scra
         shutil.copytree(scratch / "aside", dead, dirs_exist_ok=True)
         until(lambda: not error_of(home, "a/x") and not error_of(home, "s@p"))
         assert in_force(home).keys() == {"a/x", "s@p"}
+
+
+def test_each_instance_serves_the_tasks_of_its_file(home, scratch):
+    code = 'import os, schedd\n@schedd.task(job="a/shop")\n'
+    code += 'def who(): return os.environ["SCHEDD_INSTANCE"]'
+    write_tree(scratch, {"shop.py": code})
+    job = f'tasks = "shop"\nworkdir = "{scratch}"\ninstances = ["p", "q"]'
+    write_tree(home.instance.jobs, {"a/_defaults.toml": "", "a/shop.toml": job})
+    home.start()
+    for name in "pq":
+        call = '{"task": "shop.who"}'
+        assert home.json("enqueue", f"a/shop@{name}", "--data", call, "--wait")["result"] == name
