@@ -25,7 +25,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
         elif run.reason_code == "condition":
             if not _is_routine(run):
                 engine.log("info", "run skipped", job=run.job, run=run.id, reason=run.reason)
-        elif run.state == "skipped" and run.slot is not None:
+        elif run.state == "skipped" and run.slot is not None and run.reason_code != "drained":
             engine.log(
                 "warning", "slot skipped", job=run.job, slot=iso(run.slot), reason=run.reason
             )

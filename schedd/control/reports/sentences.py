@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _CAUSES = {
     "schedule": "was due at {}",
-    "catch_up": "was due at {}, and that slot was caught up later",
+    "catch_up": "was due at {}, and that slot was put off, to be caught up",
     "boot": "was due at boot, at {}",
     "manual": "was triggered by hand at {}",
     "enqueue": "was enqueued at {}",
