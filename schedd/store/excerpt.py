@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
-from schedd.model import JobState, parse_plan
+from schedd.model import Drain, JobState, parse_plan
 from schedd.store.database import Database
 from schedd.store.definitions import rows_named
 from schedd.store.runs import JOB_STATE, RunStore
@@ -24,6 +24,7 @@ class Excerpt:
     states: dict[str, JobState] = field(default_factory=dict)
     facts: list[Any] = field(default_factory=list)
     next_run: int = 1
+    drain: Drain = field(default_factory=Drain)
     # By job and then by table. A flow's rows are with its first job.
     rows: dict[str, dict[str, list[Any]]] = field(default_factory=lambda: defaultdict(dict))
     flows: list[Collection[str]] = field(default_factory=list)  # the jobs of each open one
@@ -48,6 +49,7 @@ def take(
         {row[0]: JobState(*row) for row in states},
         database.rows("SELECT * FROM facts"),
         max(database.fact("next_run", 1), highest + 1),
+        Drain(*database.fact("drain", ())),
     )
     # A forecast has no use for a run's data, which may be large.
     names = [row[1] for row in database.rows("PRAGMA table_info(runs)")]
@@ -98,6 +100,7 @@ class CopiedStore(RunStore):
                 values = ", ".join("?" * len(rows[0]))
                 database.write_many(f"REPLACE INTO {table} VALUES ({values})", rows)
         super().__init__(database)
+        self.drain = excerpt.drain
         self._states = {it: copy(excerpt.states[it]) for it in names if it in excerpt.states}
 
     def job_states(self) -> list[JobState]:

@@ -3,6 +3,7 @@ import os
 import pty
 import shutil
 import subprocess
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -13,6 +14,8 @@ from schedd.control import plan as plans
 from schedd.control.forecast import outlook
 from schedd.control.reports import view
 from schedd.control.timeline import timeline
+from schedd.model import Drain
+from schedd.store.database import Database
 from tests.forecast.history import write_history
 from tests.support import SCHEDD
 
@@ -104,6 +107,25 @@ def test_skips_waits_clock_changes_and_gaps(home, at_noon):
     [lane] = timeline(home.instance, 3 * 3600, "slow", 0, 5)["lanes"]
     coming = [(a - NOON + 10, b - a) for a, b, state, *_ in lane["marks"] if state == "coming"]
     assert coming == [(1200, 1500), (3600, 1500), (6000, 1500)]
+
+
+def test_a_drain_holds_the_latest_slot_and_skips_those_before(home, at_noon):
+    job(home, "tick", "*/10 * * * *")
+    write_history(home.instance, {"tick": 1})
+    for end, runs in ((None, 0), (NOON - 10 + 3 * 3600 + 300, 6)):
+        with closing(Database(home.instance.database, writer=True)) as database:
+            database.set_fact("drain", Drain(NOON - 1, end, is_on=True))
+            database.commit()
+        report = plans.plan(home.instance, 4 * 3600 - 60)
+        [skip] = report["skips"]
+        assert (report["runs"], skip["count"], offset(skip["first"])) == (
+            runs,
+            17 if end else 22,
+            600,
+        )
+        assert "drained" in skip["reason"] and "drained" in " ".join(report["assumptions"])
+        waits = [(it["reason"], it["longest"]) for it in report["waits"]]
+        assert waits == ([("the drain", 300)] if end else [])
 
 
 def test_a_folder_is_compared_with_what_is_in_force(home, at_noon):

@@ -19,6 +19,7 @@ from schedd.control.forecast.groups import groups_of
 from schedd.control.forecast.scene import Scene, runs_that_count
 from schedd.control.forecast.simulator import Simulator
 from schedd.control.forecast.tracks import Effort, follow
+from schedd.model import Drain
 from schedd.schedule import parse
 from schedd.schedule.listing import HOUR, slots_by_hour
 from schedd.store import excerpt
@@ -228,3 +229,31 @@ def compare_from_midway(seed):
 def test_a_forecast_goes_on_from_running_and_waiting_runs():
     for seed in range(100, 140):
         compare_from_midway(seed)
+
+
+def compare_drained(seed):
+    """A forecast sees to a drain's slots all at once, so only their records' times may differ."""
+    scene, until = drawn(seed)
+    draw = random.Random(seed)
+    end = draw.choice([None, *[scene.now + (until - scene.now) // 4 * part for part in (1, 3)]])
+    scene.present.drain = Drain(scene.now - 1, end, is_on=True)
+    for job in scene.jobs.values():
+        job.values["catch_up"] = draw.choice(["latest", "latest", "none"])
+    quick, plain = outlook.whole(scene, until, ENDLESS), Figures(plainly(scene, until))
+    found, right = (
+        sorted(it[:3] for it in events(each.forecast).elements() if it[2] != "skip")
+        for each in (quick, plain)
+    )
+    assert found == right, seed
+    assert all(end and time >= end for time, _, _ in found)
+    skipped, rightly_skipped = Counter(), Counter()
+    for counts, figures in ((skipped, quick), (rightly_skipped, plain)):
+        for (job, kind, _), tally in figures.tallies.items():
+            counts[job] += tally.count * (kind == "skip")
+    assert skipped == rightly_skipped, seed
+
+
+@pytest.mark.slow
+def test_a_drain_holds_everything_until_it_ends():
+    for seed in range(200, 225):
+        compare_drained(seed)

@@ -15,6 +15,9 @@ def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
     jobs = [job for name, job in scene.jobs.items() if name in starting]
     if scene.recover:
         yield "The daemon is not running. This is what it would do if it started now."
+    if (drain := scene.present.drain).is_on and drain.ends > scene.now:
+        end = wall_time(drain.until) if drain.until else "`schedd undrain`"
+        yield f"This host is drained, so nothing starts until {end}."
     if scene.settings.cluster:
         yield (
             "This host is taken to run every shared slot, with no other host holding a lock or "

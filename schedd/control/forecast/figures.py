@@ -174,7 +174,7 @@ def _edges(stretch: Stretch) -> dict[int, tuple[list[float], list[float]]]:
 def _sums(stretch: Stretch) -> _Sums:
     sums = _Sums()
     for time, event in stretch.events():
-        _, kind, job, cause, amount = event
+        _, kind, job, cause, amount, late = event
         if change := event.change:
             sums.changes[time] += change
         if kind == "start":
@@ -185,5 +185,5 @@ def _sums(stretch: Stretch) -> _Sums:
                 tally = sums.tallies.setdefault((job, "wait", cause), Tally(time - amount))
                 tally.count, tally.longest = tally.count + 1, max(tally.longest, amount)
         elif kind in ("skip", "stopped"):
-            sums.tallies.setdefault((job, kind, cause), Tally(time)).count += int(amount)
+            sums.tallies.setdefault((job, kind, cause), Tally(time - late)).count += int(amount)
     return sums

@@ -46,7 +46,7 @@ def for_a_page(view: View, reach: float, shown: Collection[str]) -> tuple[Figure
         add_history(view, scene, scene.jobs.values())
         figures = whole(scene, until, QUICK)
         return figures, figures.peaks(_PEAKS_ON_A_PAGE)
-    key = view.instance.database, reach, summary
+    key = view.instance.database, reach, summary, *view.database.fact("drain", ())
     since, end, peaks = _kept_peaks.get(key, (0.0, 0.0, []))
     if not since <= view.now < end:
         scene = present_scene(view)

@@ -75,6 +75,8 @@ class Follower:
     def follow(self, start: float, length: float, pattern: Pattern) -> Stretch:
         if self.stopped_at is not None:
             return NOTHING
+        if not self._is_in_step and self._simulator and self._simulator.rest(start + length):
+            return NOTHING
         if self._memory is None:
             return self._simulate(start, length)
         key = self._state, length, pattern

@@ -38,6 +38,7 @@ class Event(NamedTuple):
     job: int  # its place in the group
     cause: str = ""  # why it is skipped or stopped, or what it waited for
     amount: float = 0  # the seconds that it waited, or the number of slots that are skipped
+    late: float = 0  # how long ago the first of those slots was
 
     @property
     def change(self) -> int:
@@ -61,7 +62,9 @@ class Simulator:
         names: Sequence[str],
         arrivals: Mapping[str, Arrivals],
         database: Database,
+        rests_until: float = 0.0,
     ) -> None:
+        """Until `rests_until`, a drain holds every slot, so the engine may see to them all then."""
         self._scene, self._arrivals, self._database = scene, arrivals, database
         self._places = {name: place for place, name in enumerate(names)}
         self._jobs = [scene.jobs[name] for name in names if name in scene.jobs]
@@ -71,6 +74,7 @@ class Simulator:
             for job in self._jobs
             if job.enabled and job.timetable and job.timetable.after_run
         }
+        self._rests_until = 0.0 if self._waits else rests_until  # a skip begins the next wait
         self._needs_approval = any(job.approve for job in self._jobs)
         self._events: list[Event] = []
         self._going: dict[int, tuple[RunRecord, float, float]] = {}  # with its start and its end
@@ -96,7 +100,7 @@ class Simulator:
             self._events.append(Event(scene.now, "is_open", self._places[run.job]))
         engine.subscribe(RunsClaimed, self._on_claimed)
         engine.subscribe(RunsEnded, self._on_ended)
-        engine.subscribe(RangeExtended, lambda it: self._note_skip(it.record, it.added.count))
+        engine.subscribe(RangeExtended, lambda it: self._note_skip(it.record, it.added))
         store.clock.seen = min(store.clock.seen, scene.now)  # a commit may be newer than the look
         if scene.recover:
             scene.recover(engine)
@@ -136,7 +140,7 @@ class Simulator:
     def run_until(self, end: float, most_effort: float) -> list[Event]:
         """Do all that falls before `end`. If the effort runs out first, `now` is left earlier."""
         engine = self._engine
-        while (time := max(self.now, min(engine.deadline(), self._next_end()))) < end:
+        while (time := max(self.now, self._next_work())) < end:
             if self.effort >= most_effort and time > self.now:
                 end = time
                 break
@@ -149,6 +153,19 @@ class Simulator:
         self.now = end
         events, self._events = self._events, []
         return events
+
+    def rest(self, end: float) -> bool:
+        """Go on to `end` if a drain leaves nothing to do before it."""
+        is_resting = end <= self._rests_until and end <= self._next_work() and not self._events
+        if is_resting:
+            self.now = end
+        return is_resting
+
+    def _next_work(self) -> float:
+        deadline = self._engine.deadline()
+        if deadline > self._engine.now:
+            deadline = max(deadline, self._rests_until)
+        return min(deadline, self._next_end())
 
     def leap_to(self, time: float) -> None:
         """Pass over a stretch that ends in the same `state` as it begins."""
@@ -180,6 +197,8 @@ class Simulator:
 
     def is_in_step(self) -> bool:
         """Whether the past has ceased to bear on when slots are due, so that `Arrivals` knows."""
+        if self._engine.is_drained:
+            return False
         for name, arrivals in self._arrivals.items():
             state, job = self._engine.job_state(name), self._scene.jobs[name]
             assert state is not None
@@ -273,10 +292,17 @@ class Simulator:
             # An enqueued run or a retry is meant to wait.
             is_prompt = run.trigger in ("enqueue", "backfill") or run.attempt > 1
             cause = "" if is_prompt else self._cause_of_wait(run.job, run.waited_for)
-            waited = self.now - run.created if cause else 0
+            since = run.created
+            if not is_prompt and self._was_held(run):
+                cause, since = "the drain", min(since, run.slot or since)
+            waited = self.now - since if cause else 0
             place = self._places[run.job]
             kind: Literal["opens", "start"] = "opens" if job.steps else "start"
             self._events.append(Event(self.now, kind, place, cause if waited else "", waited))
+
+    def _was_held(self, run: RunRecord) -> bool:
+        drain = self._scene.present.drain
+        return drain.is_on and run.created < drain.ends
 
     def _cause_of_wait(self, name: str, first_obstacle: str | None) -> str:
         state = self._engine.job_state(name)
@@ -287,14 +313,17 @@ class Simulator:
             if run.flow and run.attempt and run.runner is None:
                 self._events.append(Event(self.now, "closes", self._places[run.job]))
             elif run.state in ("skipped", "missed", "cancelled") and not run.attempt:
-                self._note_skip(run, run.count)
+                self._note_skip(run, run)
 
-    def _note_skip(self, record: RunRecord, count: int) -> None:
+    def _note_skip(self, record: RunRecord, slots: RunRecord) -> None:
         self.effort += 1
         cause = _without_ids(record.reason or "")
         if record.reason_code == "paused":
             cause = "paused"
-        self._events.append(Event(self.now, "skip", self._places[record.job], cause, count))
+        is_past = slots.count > 1 or record.reason_code in ("drained", "downtime")
+        late = self.now - slots.slot if is_past and slots.slot else 0
+        place = self._places[record.job]
+        self._events.append(Event(self.now, "skip", place, cause, slots.count, late))
 
 
 def _without_ids(reason: str, other_run: str = "an earlier run") -> str:

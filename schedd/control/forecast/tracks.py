@@ -19,6 +19,8 @@ from schedd.store.database import Database
 from schedd.store.excerpt import Excerpt
 
 _A_DELAY = 0.15  # the effort of working out one slot's jitter, where a run's is 1
+_AN_INSTANT = 2**-10
+_BEFORE_UNDRAIN = 60  # by when the slots that a drain holds are to be in line
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Forecast:
     tracks: list[Track] = field(default_factory=list)
     # The jobs that took too much effort, each with the time from which it is only estimated.
     estimated: dict[str, float] = field(default_factory=dict)
+    rests_until: float = 0.0  # as for `Simulator`
 
     @property
     def hours(self) -> range:
@@ -68,6 +71,8 @@ def follow(
 ) -> Forecast:
     """Follow these groups, each as if the others did not exist."""
     forecast = Forecast(scene, until)
+    if takes_shortcuts and (drain := scene.present.drain).is_on:
+        forecast.rests_until = min(drain.ends - _BEFORE_UNDRAIN, until - _AN_INSTANT)
     sets = groups.twins(scene, chosen, is_rough=is_rough)
     memories: dict[Hashable, Memory] = defaultdict(Memory)
     left, fair_share = effort.in_all, effort.in_all / (2 * len(sets) or 1)
@@ -104,7 +109,7 @@ def _follow(
     if not _repeats_itself(jobs):
         memory = None
     follower = Follower(
-        lambda: Simulator(scene, names, arrivals, database),
+        lambda: Simulator(scene, names, arrivals, database, forecast.rests_until),
         memory,
         is_idle=_is_idle(scene, names, arrivals),
     )
@@ -165,7 +170,7 @@ def _is_idle(scene: Scene, names: Sequence[str], arrivals: dict[str, Arrivals]) 
     """Whether the group is known to be idle and in step, with no need to ask an engine."""
     for name in names:
         job, state = scene.jobs.get(name), scene.present.states.get(name)
-        if job is None or name in scene.present.rows:
+        if job is None or name in scene.present.rows or scene.present.drain.is_on:
             return False
         if job.timetable and (job.timetable.after_run or job.timetable.boot_delay):
             return False
@@ -196,6 +201,11 @@ def _estimate(
 ) -> None:
     """Go on with each scheduled job alone, with nothing but its slots and its duration."""
     scene, jobs = forecast.scene, {}
+    if (
+        scene.present.drain.is_on
+        and (since := max(since, scene.present.drain.ends)) >= forecast.until
+    ):
+        return
     for name in chain(*twins):
         job, state = scene.jobs.get(name), scene.present.states.get(name)
         if job and job.schedule and not (state and state.paused_at is not None):
@@ -207,7 +217,7 @@ def _estimate(
     # A new job's first slot is one after its time.
     alone = replace(
         scene,
-        now=max(scene.now, since - 2**-10),
+        now=max(scene.now, since - _AN_INSTANT),
         jobs=jobs,
         stored={},
         present=Excerpt(),
