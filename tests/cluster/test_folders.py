@@ -17,7 +17,7 @@ def test_slots_flows_and_keys_of_such_names_are_shared_and_kept_apart(group, ser
         "a/etl.toml": f'instances = ["p", "q"]\nschedule = "every 2s"\n[steps.one]\n{source(say)}',
         "a/mail.toml": source(say, instances=["p"], depends_on="etl"),
     }
-    one, other = group.add(server.url), group.add(server.url)
+    one, other = group.add(server.url, lease=60), group.add(server.url, lease=60)
     for host in group:
         write_tree(host.instance.jobs, files)
     group.start()

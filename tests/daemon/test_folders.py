@@ -87,7 +87,7 @@ def test_instances_follow_their_file_of_names_and_each_other(home, scratch):
         assert lines_of(out)[-1] == f"a/mail@{name} {name} ops"
     names.unlink()
     until(lambda: "names.txt: cannot be read" in (error_of(home, "a/mail@r") or ""))
-    assert home.json("status")["counts"]["broken"] == 2
+    until(lambda: home.json("status")["counts"]["broken"] == 2, "one fault for each file")
     write_tree(scratch, {"lists/names.txt": "s\n"})
     until(lambda: in_force(home).keys() == {"a/etl@s", "a/etl@s:one", "a/mail@s"})
 

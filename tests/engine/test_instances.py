@@ -31,3 +31,14 @@ def test_a_change_between_their_slots_leaves_no_day_unaccounted_for(host, hours,
     assert [day_and_time(it.started) for it in starts(host, "report")] == times
     for it in starts(host, "report"):
         assert it.inputs["results"].keys() == {f"sync@{name}" for name in hours}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hours", [0, 13.5, 14.5, 16])
+def test_a_trigger_of_them_all_reaches_their_follower_at_any_time_of_day(host, hours):
+    host.run_for(hours * HOUR)
+    write_sync(host, a=1, b=3)
+    host.write("report", depends_on="sync")
+    assert host.command("trigger", "sync@*").exit_code == 0
+    host.run_for(60)
+    assert [run["state"] for run in host.runs("report")] == ["succeeded"]
