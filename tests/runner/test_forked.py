@@ -1,6 +1,5 @@
 """Runs that are forked from a template."""
 
-import gzip
 import json
 import os
 import signal
@@ -90,7 +89,8 @@ def test_the_template_is_replaced_as_a_warm_worker_is(runner):
     [
         "shared.write('kept')",
         "global left; left = open('left', 'w'); left.write('kept')",
-        "import gzip; global left; left = gzip.open('left', 'wt'); left.write('kept')",
+        "class Late:\n def __del__(self, write=os.write): write(self.file, b'kept')\n"
+        "global left; left = Late(); left.file = os.open('left', os.O_WRONLY | os.O_CREAT)",
         "import threading; threading.Timer(0.2, shared.write, ['kept']).start()",
         "atexit.register(shared.write, 'kept')",
     ],
@@ -101,7 +101,7 @@ def test_what_a_fork_has_left_unwritten_is_written_as_it_exits(runner, code):
     first = importer(runner)
     assert json.loads(serve(runner, code).result)[0] == first
     path = runner.path / ("left" if "left" in code else "shared")
-    assert (gzip.decompress if "gzip" in code else bytes)(path.read_bytes()) == b"kept"
+    assert path.read_bytes() == b"kept"
 
 
 def test_a_killed_template_costs_no_run(runner):

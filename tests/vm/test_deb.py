@@ -94,7 +94,7 @@ def test_an_upgrade_disturbs_no_run_and_no_slot_and_keeps_settings(host):
         started = sorted(more_slots(host, "tick"))
         return {later - earlier for earlier, later in itertools.pairwise(started)}
 
-    host.until(lambda: gaps() == {3}, "every slot to have started once", timeout=60)
+    host.until(lambda: gaps() == {3}, "every slot to have started once")
     assert not {"missed", "skipped", "lost"} & {run["state"] for run in history(host, "tick")}
 
 
