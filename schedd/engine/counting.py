@@ -7,6 +7,7 @@ host, is followed by one a whole wait later, so that the job never depends on he
 
 import math
 
+from schedd.config.job import Job
 from schedd.engine import capacity, launches
 from schedd.engine.events import RunsClaimed, RunsEnded, RunsWaiting
 from schedd.engine.state import EngineState, ScheduledJob
@@ -84,11 +85,11 @@ def follow_clock(engine: EngineState, entry: ScheduledJob, step: float) -> None:
     engine.recounts[state.name] = None
 
 
-def never_expires(engine: EngineState, entry: ScheduledJob, slot: int) -> bool:
+def never_expires(engine: EngineState, job: Job, slot: int | None) -> bool:
     """Such a slot belongs to no time of day, so it is still worth running however late."""
-    if slot != entry.state.run_slot or entry.job.limits_catching_up:
+    if slot is None or job.limits_catching_up or not job.is_counted(slot):
         return False
-    schedule, now = entry.job.timetable, math.floor(engine.now)
+    schedule, now = job.timetable, math.floor(engine.now)
     return schedule is not None and schedule.first_allowed(now) == now
 
 

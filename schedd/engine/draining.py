@@ -1,6 +1,6 @@
 """A drain: this host starts nothing but deliveries, and its slots wait as `catch_up` says."""
 
-from schedd.engine import capacity, launches, timing, transitions
+from schedd.engine import capacity, counting, launches, timing, transitions
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import DRAINED, Drain
 from schedd.text import duration, iso
@@ -58,8 +58,6 @@ def _expire_held_slots(engine: EngineState, entry: ScheduledJob) -> None:
         waiting = capacity.waiting_slots(engine, entry)
         oldest = engine.now - within
         late = [run for run in waiting if timing.due_time(engine, entry, run.slot or 0) < oldest]
-        schedule = entry.job.timetable
-        if schedule and schedule.after_run and not entry.job.limits_catching_up:
-            late = [run for run in late if schedule.has(run.slot or 0)]  # the others never expire
+        late = [run for run in late if not counting.never_expires(engine, entry.job, run.slot)]
         reason = f"{DRAINED}; older than catch_up_within ({duration(within)})"
         transitions.end_unstarted(engine, "miss", late, "drained", reason)

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, conditions, keys, launches, slots, timing, transitions
+from schedd.engine import capacity, conditions, counting, keys, launches, slots, timing, transitions
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
@@ -208,7 +208,8 @@ def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
     """Whether a slot's run is too old to start, for no cause but a stalled daemon or runner."""
     has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
     is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.finished)
-    return is_fresh_slot and run.created < engine.now - job.catch_up_within
+    is_old = is_fresh_slot and run.created < engine.now - job.catch_up_within
+    return is_old and not counting.never_expires(engine, job, run.slot)
 
 
 def _fail(

@@ -205,3 +205,16 @@ def test_why_and_next_explain_the_wait(host):
     assert host.job("a")["next"] == "2030-01-07T12:02:11+00:00"
     host.run_for(9999)
     assert "The next daemon will catch it up." in why(host)
+
+
+def test_a_drain_holds_both_waits_through_a_boot_and_loses_neither(host):
+    host.write("a", schedule=MINUTE)
+    host.write("b", schedule=BOTH)
+    assert host.command("drain").exit_code == 0
+    host.run_to(1000)
+    reboot(host, down=5000)
+    host.run_to(10000)
+    assert not host.starts
+    assert host.command("undrain").exit_code == 0
+    host.run_to(10075)
+    assert host.started("a") == host.started("b") == [10000, 10070]
