@@ -2,7 +2,7 @@
 
 from schedd.config.delays import fraction
 from schedd.config.job import Job
-from schedd.engine import admission, transitions
+from schedd.engine import admission, capacity, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState
 from schedd.model import RunRecord
@@ -18,6 +18,11 @@ def start(engine: EngineState, job: Job) -> None:
     transitions.end_unstarted(engine, "cancel", stale, "removed", reason)
     if len(stale) == len(waiting) and (due := _due(engine, job)) is not None:
         admission.submit(engine, Request(job.name, "boot", due=due))
+    if _waiting(engine, job):
+        slots = capacity.waiting_slots(engine, engine.jobs[job.name])
+        counted = [run for run in slots if run.slot and job.is_counted(run.slot)]
+        reason = "the run after the boot takes its place"
+        transitions.end_unstarted(engine, "skip", counted, "downtime", reason)
 
 
 def redefine(engine: EngineState, job: Job, before: Job | None) -> None:

@@ -73,6 +73,8 @@ class WaitRules:
         for run in self.open_runs(job.name):
             if run.trigger == "boot" and "waiting" in run.states and not run.attempts:
                 run.states, run.latest = run.states | {"cancelled"}, math.inf
+            elif wait and is_new_boot and run.is_waiting_slot:  # the boot's run takes its place
+                run.states, run.latest = run.states | {"skipped"}, math.inf
 
     def _time_boot_run(self, run, job):
         if job.keys and (wait := schedules.after_boot(job.keys)):
