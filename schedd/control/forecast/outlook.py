@@ -33,7 +33,7 @@ def whole(scene: Scene, until: float, effort: Effort) -> Figures:
     groups = groups_of(scene)
     figures = Figures(follow(scene, until, groups, effort))
     most = max(hour.most_at_once for hour in figures.hours)
-    if most > scene.settings.max_running and len(groups) > 1:
+    if most >= scene.settings.max_running and len(groups) > 1:
         return Figures(follow(scene, until, [sorted(chain(*groups))], effort))
     return figures
 
