@@ -41,6 +41,7 @@ from schedd.engine.coordinator import Coordinator, Limit
 from schedd.engine.events import (
     GroupStopped,
     JobCancelled,
+    JobChanged,
     JobPaused,
     JobResumed,
     Origin,
@@ -84,6 +85,7 @@ _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
         keys.on_ended,
         counting.on_ended,
     ),
+    JobChanged: (joins.on_job_changed,),
     GroupStopped: (listeners.on_group_stopped,),
     JobCancelled: (listeners.on_job_cancelled,),
     RangeExtended: (health.on_extended,),

@@ -241,3 +241,24 @@ def test_a_child_that_is_added_while_its_parent_runs_follows_it(host, work):
     host.write("child", depends_on="top")
     host.run_for(5)
     assert order(host) == ["top", "child"]
+
+
+@pytest.mark.parametrize(
+    ("a", "parents", "is_recorded"),
+    [
+        ("at 01:00", ["a"], True),
+        ("at 01:00", ["b"], True),
+        ("at 01:00", [], True),
+        ("at 01:00", ["b", "a"], False),  # the round goes on
+        ("every hour", ["a"], False),  # the slower parent had begun no round
+    ],
+)
+def test_a_round_that_an_edit_cuts_short_is_recorded(host, a, parents, is_recorded):
+    write_join(host, a, "at 11:00")
+    host.run_for(14 * HOUR)
+    assert host.runs("child") == []
+    for description in ("one", "two"):
+        host.write("child", depends_on=parents, description=description)
+        host.run_for(1)
+    reason = "superseded: its depends_on was changed while it waited"
+    assert [run["reason"] for run in host.runs("child")] == [reason] * is_recorded

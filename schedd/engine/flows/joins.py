@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from schedd.engine import admission, transitions
 from schedd.engine.actions import Request
+from schedd.engine.events import JobChanged
 from schedd.engine.flows import rounds, rules
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.flows.rounds import Arrival, Join, Verdict
@@ -35,10 +36,7 @@ def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | Non
     if (verdict := _take_turn(loaded, step, present)) is None:
         return None
     if verdict.dropped and step.job in engine.jobs:
-        slot, cause = verdict.dropped
-        request = Request(step.job, "dependency", as_of=slot)
-        run = admission.new_run(engine, request, engine.store.reserve(1))
-        transitions.end_unstarted(engine, "skip", [run], "superseded", f"superseded: {cause}")
+        _record_dropped(engine, step.job, *verdict.dropped)
     if verdict.kind == "look_back":
         return _look_back(loaded, step, present, 0.0)
     if verdict.decision is None:
@@ -50,6 +48,30 @@ def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | Non
     return Decision(*verdict.decision)
 
 
+def on_job_changed(engine: EngineState, event: JobChanged) -> None:
+    """Record a round that was half done, if an edit has left nothing to complete it."""
+    entry = engine.jobs.get(child := event.job)
+    if entry is None or not entry.state.parents_awaited:
+        return
+    join, parents = Join.parse(engine.store.flows.join(child)), entry.job.depends_on
+    if len(parents) > 1 and any(it in parents for it in join.unused()):
+        return
+    former = [*{**join.arrivals, **entry.state.awaited_slots()}]
+    if len(former) < 2:  # a flow from before an earlier edit has arrived since
+        return
+    dropped = rounds.abandon(join, _timetables(engine, former), engine.now)
+    engine.store.flows.set_join(child, join.text())
+    entry.state.parents_awaited = ""
+    if dropped:
+        _record_dropped(engine, child, dropped[0], "its depends_on was changed while it waited")
+
+
+def _record_dropped(engine: EngineState, child: str, slot: int | None, cause: str) -> None:
+    request = Request(child, "dependency", as_of=slot)
+    run = admission.new_run(engine, request, engine.store.reserve(1))
+    transitions.end_unstarted(engine, "skip", [run], "superseded", f"superseded: {cause}")
+
+
 def settle(engine: EngineState, child: str, state: str) -> None:
     """Store the state of the child's join, and wake the flows that wait to enter it."""
     flows, join = engine.store.flows, Join.parse(state)
@@ -57,8 +79,7 @@ def settle(engine: EngineState, child: str, state: str) -> None:
     engine.changed_flows.update({step.flow: None for step in flows.joining(child)})
     if (entry := engine.jobs.get(child)) and entry.job.depends_on:  # it may have been edited
         missing = rounds.missing(join, _timetables(engine, entry.job.depends_on), engine.now)
-        is_open = not all(arrival.is_used for arrival in join.arrivals.values())
-        entry.state.parents_awaited = json.dumps(missing) if is_open else ""
+        entry.state.parents_awaited = json.dumps(missing) if join.unused() else ""
 
 
 def agree(engine: EngineState, child: str, state: str, counted: list[str]) -> None:

@@ -56,10 +56,13 @@ class Join:
     def text(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
 
+    def unused(self) -> list[str]:
+        """The parents whose latest result is of a round that is not over."""
+        return [name for name, it in self.arrivals.items() if not it.is_used]
+
     def counted(self) -> list[str]:
         """The parents with a success that the child has not used."""
-        unused = {name: it for name, it in self.arrivals.items() if not it.is_used}
-        return [name for name, it in unused.items() if it.outcome.state == "succeeded"]
+        return [name for name in self.unused() if self.arrivals[name].outcome.state == "succeeded"]
 
     def note_seen(self, key: str, bearer: str) -> None:
         self.seen = dict([*self.seen.items(), (key, bearer)][-_KEYS_KEPT:])
@@ -101,6 +104,15 @@ def arrive(
     held.update(new)
     verdict = _complete(held, timetables, leaders, when, has_leader=lead is not None)
     return verdict._replace(dropped=dropped)
+
+
+def abandon(join: Join, timetables: Timetables, now: float) -> tuple[int | None, str] | None:
+    """End the open round. Returns what `Verdict.dropped` holds."""
+    names = join.unused()
+    dropped = _drop(join.arrivals, names, _leaders(timetables, now)) if names else None
+    for name in names:
+        join.arrivals[name].is_used = True
+    return dropped
 
 
 def missing(join: Join, timetables: Timetables, now: float) -> dict[str, int | None]:
