@@ -170,6 +170,7 @@ class _Watch:
         sys.stdout.flush()
         if not self.id:
             self.id = self._ask()
+            self._explain_at = self._explain_at and time.monotonic() + _QUIET_SECONDS
             self._steps = FlowWatch(self._session, self.id, is_whole=self._is_whole)
         unfinished, runs = finish(queue.look(self._session, range(self.id, self.id + 1), seconds))
         if not unfinished and not runs[0]:

@@ -3,19 +3,21 @@
 from types import GeneratorType
 from typing import Any, cast
 
+from schedd.config.folder import MAX_JOBS
 from schedd.control.access import Access
 from schedd.control.operation import Caller, Context, Operation, Steps
+from schedd.control.parameters import LONGEST_TEXT
 from schedd.control.rights import Rights
 from schedd.errors import PermissionDenied, ScheddError
 from schedd.store import audit, intake
 from schedd.text import printable
 
 # The texts that the record keeps. Any other may be a run's data or a command, and hold a secret.
-_KEPT_TEXTS = ("reason", "slot", "start", "end", "from_step")
+_KEPT_TEXTS = ("reason", "slot", "start", "end", "from_step", "duration")
 _NOT_KEPT = ("run", "serial", "data", "at")
 _COMMANDS = {"retry_runs": "retry", "run_at": "at"}
 _LONGEST_NAME = 300
-_MOST_NAMED = 100
+_MOST_REFUSED = 10  # names in the entry of a refusal, which anyone can cause
 
 
 def note_origin(caller: Caller, claim: object) -> None:
@@ -133,13 +135,13 @@ class _Note:
             if intake.receipt(store.database, sender, arguments.get("serial", 0)) is not None:
                 return False
         run = store.get(arguments.get("run", 0))
-        jobs = [run.job] if run else _named(arguments)
+        jobs = [run.job] if run else _named(arguments, MAX_JOBS)
         if arguments.get("all") and not jobs and not caller.rights.steers_all:
             jobs = caller.rights.steered(self._context.all_jobs())
         details = {
             name: it
             for name, it in arguments.items()
-            if it and name not in _NOT_KEPT and (name in _KEPT_TEXTS or isinstance(it, int | float))
+            if it and name not in _NOT_KEPT and _is_kept(name, it)
         }
         self._entry = self._entry._replace(jobs=jobs, run=arguments.get("run"), details=details)
         return True
@@ -169,7 +171,7 @@ class _Note:
     def fail(self, error: ScheddError, given: dict[str, Any]) -> None:
         entry = self._entry
         if isinstance(error, PermissionDenied):
-            jobs = _named(given)[:_MOST_NAMED] or entry.jobs[:1] * bool(entry.run)
+            jobs = _named(given, _MOST_REFUSED) or entry.jobs[:1] * bool(entry.run)
             self._store(entry._replace(outcome="refused", jobs=jobs))
         elif self._draft:
             self._store(entry._replace(outcome="failed"))
@@ -180,8 +182,14 @@ class _Note:
         self._context.record(entry)
 
 
-def _named(arguments: dict[str, Any]) -> list[str]:
+def _is_kept(name: str, value: object) -> bool:
+    is_text = isinstance(value, str) and len(value) <= LONGEST_TEXT
+    return isinstance(value, int | float) or (is_text and name in _KEPT_TEXTS)
+
+
+def _named(arguments: dict[str, Any], most: int) -> list[str]:
     """The jobs that a request names. It may not have been checked."""
     several = arguments.get("jobs")
-    names = [arguments.get("job"), *(several if isinstance(several, list) else ())]
-    return [printable(name[:_LONGEST_NAME]) for name in names if isinstance(name, str)]
+    names = [arguments.get("job"), *(several[:most] if isinstance(several, list) else ())]
+    texts = dict.fromkeys(name[:_LONGEST_NAME] for name in names if isinstance(name, str))
+    return list(map(printable, texts))

@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -154,6 +156,24 @@ def test_an_operator_steers_and_each_action_is_recorded(home):
     assert "ann (sudo)" in home.run("audit", "other").stdout
 
 
+def test_patterns_and_a_drain_without_root(home):
+    home.write_settings(**SETTINGS)
+    home.write_job("a", command="echo mine", instances=["x", "y"], **OWN)
+    home.write_job("a payroll", command="echo salaries")
+    home.start()
+    flow_of(home, "a payroll")
+    lines = ["trigger a* --wait", "logs *", "status *", "history *", "why *", "next *", "list a*"]
+    lines += ["pause *", "cancel *", "retry *", "resume *", "audit a@x --action pause --json"]
+    seen = commands(home, OPERATOR, lines)
+    assert not THEIRS.search(str(seen)) and {status for status, _ in seen.values()} == {0}, seen
+    assert seen["logs *"][1].count(" out mine") == 2
+    assert [it["jobs"] for it in json.loads(seen[lines[-1]][1])] == [["a@x", "a@y"]]
+    seen = commands(home, ADMIN, ["drain --wait --for 1h", "undrain"])
+    assert {status for status, _ in seen.values()} == {0}, seen
+    (drain,) = home.json("audit", "--action", "drain")
+    assert (drain["by"], drain["details"]) == (ADMIN.name, {"duration": "1h"})
+
+
 def test_check_warns_of_names_that_the_host_does_not_know(home):
     home.write_settings(read_groups=["daemon", "no-readers"], admin_groups="no-admins")
     home.write_job("own", command="true", operators=["nobody", "no-one", "@bin", "@no-team"])
@@ -247,3 +267,19 @@ def test_a_group_lookup_that_hangs_holds_up_only_that_user(home, scratch):
                 with acting_as(person):
                     home.enqueue("open")
             assert "lookup of their groups did not answer" in waiting._wire.receive()["error"]
+
+
+def test_a_report_that_takes_too_long_is_ended_with_a_message():
+    code = """
+import socket, sqlite3, sys
+from schedd.daemon import reader_process
+reader_process.REPORT_SECONDS = 0.1
+with reader_process._time_limit(socket.socket(fileno=int(sys.argv[1]))):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    sqlite3.connect(":memory:").execute(endless)
+"""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        command = [sys.executable, "-c", code, str(theirs.fileno())]
+        assert subprocess.run(command, pass_fds=[theirs.fileno()], timeout=60).returncode == 1
+        assert "which is the limit" in json.loads(ours.recv(1000))["error"]

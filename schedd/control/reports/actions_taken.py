@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -12,7 +13,7 @@ from schedd.control.reports.registry import served
 from schedd.control.reports.view import View, bounded, look
 from schedd.instance import Instance
 from schedd.model import ALWAYS, Period
-from schedd.store import audit
+from schedd.store import audit, reader
 from schedd.text import iso
 
 if TYPE_CHECKING:
@@ -41,15 +42,21 @@ def list_actions(
         )
 
     with look(instance) as view:
+        # As in other commands, a job's very name wins over the pattern that it may also be.
+        jobs = [glob.escape(it) if _is_job(view, it) else it for it in jobs]
         found = filter(is_wanted, audit.newest(view.database, *period))
         return [_report(view, entry) for entry in islice(found, bounded(limit))]
+
+
+def _is_job(view: View, name: str) -> bool:
+    return bool(reader.job_state(view.database, name.encode(errors="replace").decode()))
 
 
 def _bears_on(entry: audit.Entry, jobs: Collection[str]) -> bool:
     if not entry.jobs:
         return bool(entry.details.get("all"))
     names = (it for name in entry.jobs for it in (name, name.rpartition(":")[0]) if it)
-    return any(name == job or fnmatchcase(name, job) for name in names for job in jobs)
+    return any(fnmatchcase(name, job) for name in names for job in jobs)
 
 
 def _report(view: View, entry: audit.Entry) -> types.Action:
