@@ -123,7 +123,7 @@ def test_the_shortcuts_change_nothing(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seeds", [range(4, 24), range(24, 44), [76, 333]])
+@pytest.mark.parametrize("seeds", [range(4, 24), range(24, 44), [76, 333, 489]])
 def test_the_shortcuts_change_nothing_for_many_seeds(seeds):
     for seed in seeds:
         compare(seed)

@@ -79,6 +79,7 @@ class Simulator:
         self._events: list[Event] = []
         self._going: dict[int, tuple[RunRecord, float, float]] = {}  # with its start and its end
         self._ends: list[tuple[float, int, int]] = []  # a heap: time, order of starts, run
+        self._stopping: list[int] = []
         self._starts = 0
         self._remembers_until = -math.inf  # a `rate_limit` counts past starts
         self._results = _results(scene, self._jobs)
@@ -255,8 +256,12 @@ class Simulator:
                 self._remember_start(action.job)
             elif isinstance(action, Order) and action.kind == "stop":
                 assert isinstance(action.payload, list)
-                for number in self._going.keys() & action.payload[0]:
-                    self._end(number, is_stopped=True)
+                self._stopping += action.payload[0]
+        # A real process takes a moment to stop, in which the engine does all else that is due.
+        if self._stopping and engine.deadline() > self.now:
+            for number in filter(self._going.__contains__, self._stopping):
+                self._end(number)
+            self._stopping.clear()
 
     def _remember_start(self, job: Job) -> None:
         if job.rate_limit:
@@ -268,10 +273,10 @@ class Simulator:
         self._starts += 1
         heapq.heappush(self._ends, (end, self._starts, run.id))
 
-    def _end(self, number: int, *, is_stopped: bool = False) -> None:
+    def _end(self, number: int) -> None:
         run, start, _ = self._going.pop(number)
-        if is_stopped or run.cancel_request:
-            cause = _without_ids(run.cancel_request or "", "a later run")
+        if run.cancel_request:
+            cause = _without_ids(run.cancel_request, "a later run")
             self._events.append(Event(self.now, "stopped", self._places[run.job], cause, 1))
             result = AttemptResult(number, "stopped", start, self.now)
         else:
