@@ -62,7 +62,8 @@ def pause_command(jobs: tuple[str, ...], every: bool, reason: str | None, as_jso
     if as_json:
         print_json({"paused": paused})
     else:
-        click.echo(f"Paused {_listed(paused)}." if paused else "Nothing was left to pause.")
+        nothing = "Nothing was left to pause." + " The reason is saved." * bool(reason and jobs)
+        click.echo(f"Paused {_listed(paused)}." if paused else nothing)
 
 
 @click.command("resume")

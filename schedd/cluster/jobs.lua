@@ -66,10 +66,11 @@ end
 
 function operations.pause(job, reason)
   local function is_with_all(text) return string.find(text, 'paused with --all', 1, true) == 1 end
+  local function has_note(text) return string.find(text, ': ', 1, true) end
   local before = call('HGET', 'pauses', job)
   if not reason then
     call('HDEL', 'pauses', job)
-  elseif not before or is_with_all(before) and not is_with_all(reason) then
+  elseif not before or (is_with_all(before) or has_note(reason)) and not is_with_all(reason) then
     call('HSET', 'pauses', job, reason)
   end
   call('HSET', 'versions', 'pauses', stamp)

@@ -264,9 +264,11 @@ class Engine:
     def start_boot_jobs(self) -> None:
         recovery.start_boot_jobs(self._state)
 
-    def pause(self, name: str, reason: str, origin: Origin = "host") -> bool:
-        """Pause a job. Returns False if it was paused already."""
-        return steering.pause(self._state, name, reason, origin)
+    def pause(
+        self, name: str, reason: str, origin: Origin = "host", has_note: bool = False
+    ) -> bool:
+        """Pause a job. Returns False if it was paused already: a reason with a note is taken."""
+        return steering.pause(self._state, name, reason, origin, has_note)
 
     def resume(self, name: str, origin: Origin = "host") -> bool:
         """Resume a job. Returns False if it was not paused."""

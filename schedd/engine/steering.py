@@ -21,14 +21,16 @@ class Cancelled(NamedTuple):
     running: list[int]  # told to stop, and not yet ended
 
 
-def pause(engine: EngineState, name: str, reason: str, origin: Origin = "host") -> bool:
+def pause(
+    engine: EngineState, name: str, reason: str, origin: Origin = "host", has_note: bool = False
+) -> bool:
     if (state := engine.state_of(name)) is None:  # no daemon has read its file yet
         new = JobState(name, engine.now, era=engine.store.clock.era)
         state = engine.dormant[name] = engine.store.add_state(new)
     if not (is_new := state.paused_at is None):
         # A pause of the job's own takes the place of one by `pause --all`, so as to outlast it.
         is_firmer = state.is_paused_with_all and not reason.startswith(PAUSED_WITH_ALL)
-        if reason == state.pause_reason or not (is_firmer or origin == "cluster"):
+        if reason == state.pause_reason or not (is_firmer or has_note or origin == "cluster"):
             return False
         if reason == "paused" and origin != "cluster":  # it has no note, so the old one stays
             reason += state.pause_reason.removeprefix(PAUSED_WITH_ALL)

@@ -37,6 +37,10 @@ def placeholders(record: type) -> str:
     return ", ".join("?" * len(fields(record)))
 
 
+class Unreadable(ScheddError):
+    """The file is damaged, or is no database that this release can use."""
+
+
 class Unwritable(ScheddError):
     """A fault that may pass, such as a full disk."""
 
@@ -44,7 +48,7 @@ class Unwritable(ScheddError):
 def explain(error: sqlite3.Error, path: Path) -> ScheddError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith("no such "):
-        return ScheddError(
+        return Unreadable(
             f"{path} is damaged ({error}) and was left as it is. Use `schedd restore`, or "
             f"move {path.name}* aside to start again without history, pauses and waiting runs."
         )
@@ -273,9 +277,9 @@ def check_format(connection: sqlite3.Connection, path: Path) -> int:
         " FROM pragma_user_version, pragma_application_id"
     ).fetchone()
     if (tables or version) and application != schema.APPLICATION_ID:
-        raise ScheddError(f"{path} belongs to another program. Move it aside.")
+        raise Unreadable(f"{path} belongs to another program. Move it aside.")
     if version > schema.VERSION:
-        raise ScheddError(
+        raise Unreadable(
             f"{path} was written by a newer schedd (format {version}; this one reads up "
             f"to {schema.VERSION}) and was left as it is. Install the newer schedd again."
         )

@@ -163,6 +163,30 @@ def ended(
     return _select(database, rest, job, state, ids.start, ids.stop, limit)
 
 
+def page(
+    database: Database,
+    job: str | None,
+    folder: str | None,
+    state: str,
+    ids: range,
+    limit: int,
+    period: Period = ALWAYS,
+) -> list[RunRecord]:
+    """The first runs in the order of `ids`, which may run either way, that wait or have ended.
+
+    `state` is "waiting" or a final one. `folder` has no slash at its end.
+    """
+    if not _total(database, "open" if state == "waiting" else state, job) or not ids:
+        return []
+    terms = [WAITING if state == "waiting" else f"{HISTORY} AND state = ?1", _within(period)]
+    terms += [NOTABLE] * (state not in ("waiting", "succeeded"))
+    terms += ["job = ?2"] * (job is not None)
+    terms += ["job > ?3 || '/' AND job < ?3 || '0'"] * (folder is not None)  # 0 follows /
+    chosen = f"SELECT id FROM runs WHERE {' AND '.join(terms)} AND id BETWEEN ?4 AND ?5"
+    rest = f"WHERE id IN ({chosen} ORDER BY id {'ASC' if ids.step > 0 else 'DESC'} LIMIT ?6)"
+    return _select(database, rest, state, job, folder, *sorted((ids[0], ids[-1])), limit)
+
+
 def _total(database: Database, kind: str | None, job: str | None = None) -> float:
     query = "SELECT total(count) FROM totals WHERE kind = ?"
     return float(

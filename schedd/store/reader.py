@@ -27,6 +27,9 @@ CONDITIONS["trouble"] = " OR ".join(f"({CONDITIONS[name]})" for name in (*TROUBL
 _JOBS = "definitions LEFT JOIN job_states USING (name)"
 
 
+_LONGEST_MATCH = 4096  # no name is longer, and SQLite limits a pattern
+
+
 class Choice(NamedTuple):
     """Which jobs are asked for."""
 
@@ -38,15 +41,24 @@ class Choice(NamedTuple):
     @property
     def condition(self) -> str:
         kind = CONDITIONS[self.only] if self.only else 1
-        named = "?1 = '' OR instr(lower(name), lower(?1))"
+        named = "?1 = '**' OR name GLOB ?1"
         if self.among is not None:
             named = "name IN (SELECT value FROM json_each(?1))"
         return f"({named}) AND ?2 NOTNULL AND ({kind})"
 
     @property
     def values(self) -> tuple[str, str]:
-        named = self.match if self.among is None else json.dumps(list(self.among))
+        pattern = "".join(map(_in_any_case, self.match[:_LONGEST_MATCH]))
+        named = f"*{pattern}*" if self.among is None else json.dumps(list(self.among))
         return named, json.dumps(list(self.held_back))
+
+
+def _in_any_case(character: str) -> str:
+    """As a GLOB. SQLite's `lower` and LIKE know only ASCII."""
+    forms = {it for it in (character, character.lower(), character.upper()) if len(it) == 1}
+    if len(forms) > 1 or character in "*?[":
+        return f"[{''.join(sorted(forms))}]"
+    return character.replace("\0", "\ufffd")  # which would end the pattern
 
 
 class JobRow(NamedTuple):

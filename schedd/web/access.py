@@ -10,8 +10,10 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from flask import Request, Response
 
@@ -26,10 +28,28 @@ _SAFE_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|(.+\.)?localhost")
 ROOT = re.compile(r"/~[\w-]+(?=/)", re.ASCII)
 
 
-class Login(NamedTuple):
+class Outcome(NamedTuple):
+    """What came of a form."""
+
+    text: str
+    is_refusal: bool = False
+    typed: Mapping[str, str] = {}  # to put back in its fields
+
+
+@dataclass
+class Login:
     root: str
     csrf: str
     ends: float
+    browser: str  # the same for all the sessions that one browser has begun
+    _outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+    def leave(self, address: str, outcome: Outcome) -> None:
+        """Keep an outcome for the next view of a page."""
+        self._outcomes[unquote(address).rstrip("/")] = outcome
+
+    def take(self, path: str) -> Outcome | None:
+        return self._outcomes.pop(path.rstrip("/"), None)
 
 
 def _same(given: str, known: str) -> bool:
@@ -69,7 +89,7 @@ class Access:
         session = self._sessions.get(request.cookies.get(self._cookie, ""))
         if (
             not session
-            or session.ends < time.time()
+            or (session.ends < time.time() and request.path != "/logout")
             or not _same(request.script_root, session.root)
         ):
             raise Refusal(401, 'Log in, or send the header "Authorization: Bearer TOKEN".')
@@ -77,25 +97,38 @@ class Access:
             raise Refusal(403, "This form is not from your session. Reload its page and try again.")
         return session
 
-    def log_in(self, request: Request, target: str) -> Response:
+    def log_in(self, request: Request, target: str, outcome: Outcome | None = None) -> Response:
         """Begin a session, and redirect to `target` under its root."""
         self._check_token(request.form.get("token", ""))
         key, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
         root = f"/~{secrets.token_urlsafe(16)}"
+        # This cookie admits nobody. It lets a logout in one tab end the sessions of the others.
+        browser = request.cookies.get(f"{self._cookie}-browser", "")[:64] or secrets.token_hex(16)
+        session = Login(root, csrf, time.time() + _SESSION_SECONDS, browser)
+        if outcome:
+            session.leave(target, outcome)
         with self._lock:
-            self._sessions[key] = Login(root, csrf, time.time() + _SESSION_SECONDS)
+            self._sessions[key] = session
             if len(self._sessions) > _MOST_SESSIONS:
                 del self._sessions[next(iter(self._sessions))]
         is_tls = request.headers.get("Origin", "").startswith("https:")
         response = Response(status=303, headers={"Location": root + target})
-        response.set_cookie(
-            self._cookie, key, path=f"{root}/", httponly=True, samesite="Lax", secure=is_tls
-        )
+        for suffix, value, path in (("", key, f"{root}/"), ("-browser", browser, "/login")):
+            response.set_cookie(
+                self._cookie + suffix,
+                value,
+                path=path,
+                httponly=True,
+                samesite="Lax",
+                secure=is_tls,
+            )
         return response
 
     def log_out(self, request: Request, response: Response) -> None:
         with self._lock:
-            self._sessions.pop(request.cookies.get(self._cookie, ""), None)
+            if own := self._sessions.get(request.cookies.get(self._cookie, "")):
+                sessions = self._sessions.items()
+                self._sessions = {key: it for key, it in sessions if it.browser != own.browser}
         response.delete_cookie(self._cookie, path=f"{request.script_root}/")
 
     def _check_token(self, given: str) -> None:

@@ -1,7 +1,8 @@
 """What programs call: the JSON API, /healthz and /metrics."""
 
 import json
-from functools import partial
+import time
+from functools import lru_cache, partial
 from typing import Any
 
 from flask import Blueprint, Response, jsonify, request
@@ -15,6 +16,11 @@ from schedd.web.operations import OPERATIONS
 
 def api_routes(channel: BackendClient) -> Blueprint:
     routes, exposition = Blueprint("api", __name__), Exposition()
+
+    @lru_cache(1)
+    def is_up_in(second: int) -> bool:
+        """Anyone can ask for /healthz, so an answer serves for the rest of its second."""
+        return bool(channel.ask("is_up"))
 
     def call(name: str, /, **named: str) -> Response:
         given: Any = request.args.to_dict()
@@ -37,7 +43,7 @@ def api_routes(channel: BackendClient) -> Blueprint:
 
     @routes.get("/healthz")
     def healthz() -> tuple[Response, int]:
-        is_up = channel.ask("is_up")
+        is_up = is_up_in(int(time.monotonic()))
         return jsonify(ok=is_up), 200 if is_up else 503
 
     @routes.get("/metrics")

@@ -25,9 +25,10 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from schedd.web import display, job_urls
-from schedd.web.access import ROOT, Access
+from schedd.web.access import ROOT, Access, Outcome
 from schedd.web.api import api_routes
 from schedd.web.channel import BackendClient, Refusal
+from schedd.web.forms import form_routes, typed
 from schedd.web.hooks import DELIVER, hook_routes
 from schedd.web.pages import page_routes
 
@@ -41,6 +42,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_NOT_SENT = "Your session had ended, so nothing was done. Your text is kept: send it again."
 _FILE_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 # The libraries import these at first use, when Python may be out of the HTTP user's reach.
@@ -73,10 +75,11 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
     app.url_map.converters["job"] = job_urls.LastInPath
     app.register_blueprint(api_routes(channel))
     app.register_blueprint(page_routes(channel))
+    app.register_blueprint(form_routes(channel))
     app.register_blueprint(hook_routes(channel))
     _guard(app, access)
     app.register_error_handler(Refusal, lambda refusal: _error(refusal.status, str(refusal)))
-    app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
+    app.register_error_handler(HTTPException, _http_error)
     app.register_error_handler(RecursionError, lambda _: _error(400, "data is nested too deeply"))
 
     display.install(app.jinja_env)
@@ -100,8 +103,8 @@ def _guard(app: Flask, access: Access) -> None:
         if request.endpoint not in ("api.healthz", DELIVER):
             access.check_source(request)
             if request.endpoint not in ("login", "static"):
-                session = access.admit(request)
-                g.admitted, g.csrf = True, session.csrf if session else ""
+                g.session = access.admit(request)
+                g.admitted, g.csrf = True, g.session.csrf if g.session else ""
 
     @app.after_request
     def add_headers(response: Response) -> Response:
@@ -116,11 +119,12 @@ def _guard(app: Flask, access: Access) -> None:
         if not re.fullmatch(r"/(?!/)[!-\[\]-~]*", target):  # browsers read \ as /
             target = "/"
         if request.method != "POST":
-            return render_template("login.html", target=target)
+            return render_template("login.html", target=target, finds_session=True)
+        outcome = Outcome(_NOT_SENT, is_refusal=True, typed=typed()) if typed() else None
         try:
-            return access.log_in(request, target)
+            return access.log_in(request, target, outcome)
         except Refusal as refusal:
-            return render_template("login.html", problem=str(refusal)), refusal.status
+            return _login_again(target, str(refusal))
 
     @app.post("/logout")
     def logout() -> Response:
@@ -129,14 +133,27 @@ def _guard(app: Flask, access: Access) -> None:
         return response
 
 
+def _login_again(target: str, problem: str) -> ResponseReturnValue:
+    return render_template("login.html", target=target, problem=problem, typed=typed()), 401
+
+
+def _http_error(error: HTTPException) -> Response:
+    response = make_response(_error(error.code or 500, error.description or error.name))
+    response.headers.extend(it for it in error.get_headers() if it[0] != "Content-Type")
+    return response
+
+
 def _error(status: int, problem: str) -> ResponseReturnValue:
     if request.path.startswith(("/api/", "/hooks/")) or request.path in ("/metrics", "/healthz"):
         return jsonify(error=problem), status
     if status == 401 and request.headers.get("Authorization", "")[:6].lower() != "bearer":
         root = request.script_root
-        wanted = (
-            request.environ["REQUEST_URI"].removeprefix(root) if request.method == "GET" else "/"
-        )
+        wanted = request.environ["REQUEST_URI"].removeprefix(root)
+        if request.path == "/logout":
+            wanted = "/"
+        elif request.method == "POST":  # a form's address is that of its page, and an action
+            page = wanted.rpartition("/")[0] or "/"
+            return _login_again(page, "Your session has ended, so nothing was done.")
         query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
         return redirect(f"{root}/login{query}", 303)
     return render_template("error.html", title=HTTPStatus(status).phrase, problem=problem), status

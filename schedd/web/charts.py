@@ -1,5 +1,6 @@
 """The arithmetic of the charts. Positions are percentages, so that they fit any width."""
 
+import math
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -57,11 +58,23 @@ class Axis:
 
 
 def pace(runs: list[dict[str, Any]]) -> float | None:
-    """Runs a second, over those of these that ended in the last few minutes."""
-    now = time.time()
-    starts = [
-        datetime.fromisoformat(run["started"]).timestamp()
+    """Runs a second, over those of these that ended lately. Time with none to run is left out."""
+    spans = sorted(
+        (_instant(run["started"]), _instant(run["finished"]), _ready(run))
         for run in runs
-        if datetime.fromisoformat(run["finished"]).timestamp() > now - _PACE_SECONDS
-    ]
-    return len(starts) / (now - min(starts)) if len(starts) > 1 and min(starts) < now else None
+        if _instant(run["finished"]) > time.time() - _PACE_SECONDS
+    )
+    busy, until = 0.0, -math.inf
+    for started, finished, ready in spans:
+        begins = until if ready <= until else max(started, until)
+        until = max(finished, until)
+        busy += until - begins
+    return len(spans) / busy if len(spans) > 1 and busy > 0 else None
+
+
+def _ready(run: dict[str, Any]) -> float:
+    return max(map(_instant, filter(None, (run["created"], run["due"]))), default=math.inf)
+
+
+def _instant(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()

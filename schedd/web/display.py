@@ -1,6 +1,7 @@
 """How the templates show values."""
 
 import json
+import secrets
 import time
 from datetime import datetime
 from functools import lru_cache
@@ -15,12 +16,15 @@ from schedd.config.problems import shortened
 from schedd.control.reports.detail import as_typed
 from schedd.runner.masking import escaped
 from schedd.web.operations import JOBS_A_PAGE
+from schedd.web.terminal import rendered
 
 # Each state has a sign as well as a colour.
 SIGNS = {
     **dict.fromkeys(("succeeded", "ok"), "✓"),
     **dict.fromkeys(("failed", "failing"), "✕"),
-    **dict.fromkeys(("missed", "overdue", "broken"), "!"),
+    "missed": "!",
+    "overdue": "◷",
+    "broken": "⚠\ufe0e",  # as text, not as an emoji
     **dict.fromkeys(("cancelled", "disabled"), "–"),
     **dict.fromkeys(("waiting", "new"), "○"),
     "timed_out": "T",
@@ -37,10 +41,18 @@ def install(environment: Environment) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.finalize = _as_text
     environment.globals.update(
-        SIGNS=SIGNS, JOBS_A_PAGE=JOBS_A_PAGE, here=_here, as_typed=as_typed, clock=clock
+        SIGNS=SIGNS,
+        JOBS_A_PAGE=JOBS_A_PAGE,
+        as_typed=as_typed,
+        clock=clock,
+        here=here,
+        nonce=secrets.token_urlsafe,
+        zone=lambda: clock(int(time.time()), "%Z"),
     )
     environment.filters.update(
         age=_age,
+        as_on_a_terminal=rendered,
+        date=lambda moment: clock(datetime.fromisoformat(moment).timestamp(), "%a %F %T"),
         conditions=_conditions,
         duration=lambda seconds: text.duration(max(seconds, 0)),
         job_url=lambda name: f"{request.script_root}/jobs/{quote(name, safe='')}",
@@ -61,7 +73,7 @@ def _as_text(value: object) -> object:
     return escaped(value.encode(errors="backslashreplace").decode())
 
 
-def _here(**changes: object) -> str:
+def here(**changes: object) -> str:
     """This page's address with another query."""
     query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
     return f"{request.script_root}{quote(request.path)}?{urlencode(query)}".removesuffix("?")

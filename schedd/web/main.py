@@ -2,6 +2,7 @@
 
 import gc
 import ipaddress
+import json
 import logging
 import os
 import pwd
@@ -11,14 +12,16 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, cast
 
 from flask import Flask
+from waitress.channel import HTTPChannel
 from waitress.server import create_server
+from waitress.task import ErrorTask
 
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.text import printable
+from schedd.text import printable, size
 from schedd.web import token
 from schedd.web.access import Access
 from schedd.web.app import build_app
@@ -30,6 +33,19 @@ _LONGEST_BODY = 4 * 2**20
 _STOPPING = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger(__name__)
+
+
+class _JsonErrorTask(ErrorTask):
+    """Answers a request that waitress refuses before the application sees it."""
+
+    def execute(self) -> None:
+        error = cast(Any, self.request).error  # the stubs take the request for its error
+        limit = f"The body is over the limit of {size(_LONGEST_BODY)}."
+        body = json.dumps({"error": limit if error.code == 413 else error.body}).encode()
+        self.status, self.content_length = f"{error.code} {error.reason}", len(body)
+        self.response_headers = [("Content-Type", "application/json"), ("Connection", "close")]
+        self.close_on_finish = True
+        self.write(body)
 
 
 def serve(
@@ -116,6 +132,7 @@ def _speak_http(
             os.setuid(account.pw_uid)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         threading.Thread(target=end_with_backend, daemon=True).start()
+        HTTPChannel.error_task_class = _JsonErrorTask
         create_server(
             app,
             sockets=[listener],

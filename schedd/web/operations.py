@@ -4,11 +4,9 @@ The reports are defined here. The control operations come from their registry, b
 """
 
 import inspect
-import threading
-import time
 from collections import deque
 from collections.abc import Callable
-from functools import cache
+from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from schedd.config.data import encode_data
@@ -22,12 +20,13 @@ from schedd.control.parameters import About, Parameters
 from schedd.control.replies import Added
 from schedd.control.reports import STATES, step_logs, types
 from schedd.control.reports.jobs import FILTERS
-from schedd.control.reports.view import look
+from schedd.control.reports.overview import daemon_report
+from schedd.control.reports.view import BUILT_IN, look
 from schedd.control.session import Session
 from schedd.control.timeline import timeline as draw_timeline
 from schedd.errors import InvalidRequest, ScheddError
 from schedd.instance import Instance
-from schedd.runner.logread import read_log
+from schedd.runner.logread import Selection, read_log
 from schedd.store import activity
 from schedd.system.coroutines import finish
 from schedd.units import parse_duration
@@ -37,11 +36,10 @@ F = TypeVar("F", bound=Callable[..., object])
 JOBS_A_PAGE = 50
 _LONGEST_LIST = 20
 _MOST_LOG_CHARACTERS = 2**21
-_IS_UP_SECONDS = 1.0
 
 _NAME = About(pattern=r"^[^/\x00.][^/\x00]*(/[^/\x00.][^/\x00]*)*$")
 JobName = Annotated[str, _NAME]
-Lines = Annotated[int, About("How many lines, counted from the end.", minimum=1, maximum=10_000)]
+Lines = Annotated[int, About("How many lines.", minimum=1, maximum=10_000)]
 Match = Annotated[str, About("Only jobs whose names hold this text.")]
 Offset = Annotated[int, About("How many jobs to pass over.", minimum=0, maximum=10**6)]
 Limit = Annotated[int, About("The most to give.", minimum=1, maximum=1000)]
@@ -116,7 +114,7 @@ def job(instance: Instance, *, job: JobName) -> types.JobDetail:
 @_operation("/jobs/{job}/log")
 def job_log(instance: Instance, *, job: JobName, lines: Lines = 1000) -> types.Log:
     """The end of a job's log."""
-    return _end_of_log(instance, job, lines)
+    return _part_of_log(instance, job, lines)
 
 
 @_operation("/runs")
@@ -124,7 +122,13 @@ def runs(
     instance: Instance,
     *,
     job: Annotated[JobName, About("Only this job's runs.")] | None = None,
+    folder: Annotated[str, About("Only the runs of jobs in this sub-folder of jobs.d.")]
+    | None = None,
     state: States | None = None,
+    after: Annotated[
+        int, About("The runs that follow this id: give the first id of a page.", minimum=0)
+    ]
+    | None = None,
     before: Annotated[RunId, About("Only lower ids: give the last id of a page.")] | None = None,
     since: Annotated[str, About("Only runs that were under way then or later.")] | None = None,
     until: Annotated[str, About("Only runs that had begun by then.")] | None = None,
@@ -132,8 +136,16 @@ def runs(
 ) -> list[types.Run]:
     """A page of runs, newest first."""
     states = state.split(",") if state else ()
-    when = period(since, until)
-    return reports.list_runs(instance, job, states=states, before=before, limit=limit, period=when)
+    return reports.list_runs(
+        instance,
+        job,
+        folder=(folder or "").strip("/") or None,
+        states=states,
+        before=before,
+        after=after,
+        limit=limit,
+        period=period(since, until),
+    )
 
 
 @_operation("/runs/{run}")
@@ -143,12 +155,20 @@ def run(instance: Instance, *, run: RunId) -> types.Run:
 
 
 @_operation("/runs/{run}/log")
-def run_log(instance: Instance, *, run: RunId, lines: Lines = 1000) -> types.Log:
-    """The end of a run's log."""
+def run_log(
+    instance: Instance,
+    *,
+    run: RunId,
+    lines: Lines = 1000,
+    stderr: Annotated[bool, About("Only what the job wrote to stderr.")] = False,
+    skip: Annotated[int, About("Read from the start, after this many lines.", minimum=0)]
+    | None = None,
+) -> types.Log:
+    """A part of a run's log, by default its end."""
     report = reports.show_run(instance, run)
     if report["attempt"] == 0:  # it has not started: spare the search through every file
         return {"lines": [], "truncated": False}
-    return _end_of_log(instance, report["job"], lines, run)
+    return _part_of_log(instance, report["job"], lines, run, stderr, skip)
 
 
 @_operation("/flows/{flow}")
@@ -184,9 +204,33 @@ def figures(instance: Instance) -> object:
 
 
 @_operation()
+def daemon(instance: Instance) -> object:
+    """How the daemon stands."""
+    with look(instance) as view:
+        return hide_urls({"daemon": daemon_report(view), "faults": view.daemon["faults"]})
+
+
+@_operation()
+def is_defined(instance: Instance, *, job: JobName) -> bool:
+    """Whether a definition of the job is in force."""
+    with look(instance) as view:
+        return job in BUILT_IN or view.standing(job).has_file
+
+
+@_operation()
+def no_file_notice(instance: Instance, *, job: JobName) -> str | None:
+    """Where the job's output goes, if that is not to a file."""
+    return step_logs.no_file_notice(instance, job)
+
+
+@_operation()
 def is_up(instance: Instance) -> bool:
     """Whether the daemon answers."""
-    return _probe_of(instance).is_up()
+    try:
+        with look(instance) as view:
+            return view.is_current
+    except ScheddError:
+        return False
 
 
 @_operation("/jobs/{job}/enqueue", is_control=True)
@@ -258,39 +302,27 @@ OPERATIONS.update(
 )
 
 
-class _Probe:
-    """Asks whether the daemon answers, once a second at most: anyone can ask for /healthz."""
-
-    def __init__(self, instance: Instance) -> None:
-        self._instance, self._asking = instance, threading.Lock()
-        self._is_up, self._known_until = False, 0.0
-
-    def is_up(self) -> bool:
-        with self._asking:
-            if time.monotonic() >= self._known_until:
-                try:
-                    with look(self._instance, ask=True) as view:
-                        self._is_up = view.is_current
-                except ScheddError:
-                    self._is_up = False
-                self._known_until = time.monotonic() + _IS_UP_SECONDS
-            return self._is_up
-
-
-_probe_of = cache(_Probe)
-
-
-def _end_of_log(instance: Instance, job: str, lines: int, run: int | None = None) -> types.Log:
-    """A file of steps has the logs of its steps."""
+def _part_of_log(
+    instance: Instance,
+    job: str,
+    lines: int,
+    run: int | None = None,
+    only_stderr: bool = False,
+    skip: int | None = None,
+) -> types.Log:
+    """The last lines, or those after `skip`. A file of steps has the logs of its steps."""
     path = reports.log_path(instance, job)
+    only, last = Selection(only_stderr=only_stderr), lines + 1 if skip is None else None
     if steps := step_logs.steps_of(instance, job):
         runs = None if run is None else [run]
-        found = step_logs.read_logs(instance, [job, *steps], runs=runs, last=lines + 1)
+        found = step_logs.read_logs(instance, [job, *steps], runs=runs, only=only, last=last)
     else:
-        found = ((job, line) for line in read_log(path, run=run, last=lines + 1))
+        found = ((job, line) for line in read_log(path, run=run, only=only, last=last))
     kept: deque[types.LogEntry] = deque()
     size, is_cut = 0, False
-    for writer, (at, by, stream, text, end, _) in found:
+    for writer, (at, by, stream, text, end, _) in islice(found, skip, None):
+        if skip is not None and (len(kept) == lines or size + len(text) > _MOST_LOG_CHARACTERS):
+            return {"lines": list(kept), "truncated": True}
         kept.append(
             {
                 "time": at or None,

@@ -1,33 +1,33 @@
-"""The pages, and the forms on them."""
+"""The pages."""
 
-from flask import Blueprint, abort, redirect, render_template, request, url_for
+from typing import Any
+
+from flask import Blueprint, g, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from schedd.lifecycle import FINAL
 from schedd.web import charts
-from schedd.web.api import parse_json
 from schedd.web.channel import BackendClient, Refusal
+from schedd.web.history import FILTERS, destination, page_of_runs, query
 from schedd.web.operations import JOBS_A_PAGE
 
-_RUNS_A_PAGE = 20
+_RUNS_A_PAGE = 50
+_RUNS_ON_A_JOB_PAGE = 20
 _CHARTED_RUNS = 60
+_LINES_A_PAGE = 1000
 _LINES_ON_A_JOB_PAGE = 50
-
-
-def _query(*names: str) -> dict[str, str]:
-    return {name: request.args.get(name, "").strip() for name in names}
 
 
 def page_routes(channel: BackendClient) -> Blueprint:
     routes, ask = Blueprint("pages", __name__), channel.ask
 
-    def history(job: str | None) -> dict[str, object]:
-        # Unless asked for, waiting runs are left out: a long queue would bury what has happened.
-        state = request.args.get("state") or ",".join(("running", *FINAL))
-        runs = ask("runs", job=job, state=state, limit=_RUNS_A_PAGE + 1, **_query("before"))
-        return {"runs": runs[:_RUNS_A_PAGE], "has_older": len(runs) > _RUNS_A_PAGE}
+    def show(template: str, report: dict[str, Any] | None = None, /, **values: object) -> str:
+        """Every page tells how the daemon stands. A `report` that has this spares the question."""
+        report = report or ask("daemon")
+        is_refresh = "X-Refresh" in request.headers  # which may be another tab's
+        g.outcome = g.session.take(request.path) if g.session and not is_refresh else None
+        return render_template(template, daemon=report["daemon"], faults=report["faults"], **values)
 
-    def flow_of(run: dict[str, object]) -> object:
+    def flow_of(run: dict[str, object]) -> Any:
         try:
             return run["flow"] and ask("flow", flow=str(run["id"]))
         except Refusal as refusal:
@@ -37,58 +37,56 @@ def page_routes(channel: BackendClient) -> Blueprint:
 
     @routes.get("/")
     def overview() -> str:
-        page = ask("jobs", limit=JOBS_A_PAGE, **_query("match", "only", "offset"))
-        return render_template("overview.html", status=ask("status"), page=page)
+        page = ask("jobs", limit=JOBS_A_PAGE, **query("match", "only", "offset"))
+        status = ask("status")
+        return show("overview.html", status, status=status, page=page)
 
     @routes.get("/timeline")
     def timeline() -> str:
-        page = ask("timeline", **_query("hours", "match", "offset"))
-        return render_template(
-            "timeline.html", page=page, axis=charts.Axis(page), is_up=ask("is_up")
-        )
+        page = ask("timeline", **query("hours", "match", "offset"))
+        return show("timeline.html", page=page, axis=charts.Axis(page))
 
     @routes.get("/runs")
-    def runs() -> str:
-        return render_template("runs.html", **history(None))
+    def runs() -> ResponseReturnValue:
+        filters = query(*FILTERS)
+        try:
+            if wanted := query("to")["to"]:
+                return redirect(destination(channel, wanted, filters), 303)
+            return show("runs.html", history=page_of_runs(channel, _RUNS_A_PAGE, filters))
+        except Refusal as refusal:
+            if refusal.status not in (400, 404):
+                raise
+            return show("runs.html", problem=str(refusal)), refusal.status
 
     @routes.get("/jobs/<job:job>")
     def job(job: str) -> str:
         report = ask("job", job=job)
         ended = ask("runs", job=job, state="succeeded,failed,timed_out", limit=_CHARTED_RUNS)
         timed = [run for run in reversed(ended) if run["duration"] is not None]
-        return render_template(
+        return show(
             "job.html",
+            report,
             job=report,
             timed=timed,
             pace=charts.pace(timed),
             log=ask("job_log", job=job, lines=_LINES_ON_A_JOB_PAGE),
-            **history(job),
+            history=page_of_runs(channel, _RUNS_ON_A_JOB_PAGE, {"job": job}),
         )
 
     @routes.get("/runs/<int:run>")
     def run(run: int) -> str:
         # In this order, a run that is shown as ended has its whole log.
         report = ask("run", run=run)
-        log = ask("run_log", run=run)
-        return render_template("run.html", run=report, flow=flow_of(report), log=log)
-
-    @routes.post("/jobs/<path:job>/<action>")
-    def steer_job(job: str, action: str) -> ResponseReturnValue:
-        if action not in ("trigger", "enqueue", "pause", "resume", "cancel", "retry"):
-            abort(404)
-        text = request.form.get("data", "").strip()
-        reply = ask(action, job=job, **{"data": parse_json(text, "The data")} if text else {})
-        after = url_for(".run", run=reply["id"]) if "id" in reply else url_for(".job", job=job)
-        return redirect(after, 303)
-
-    @routes.post("/undrain")
-    def undrain() -> ResponseReturnValue:
-        ask("undrain")
-        return redirect(url_for(".overview"), 303)
-
-    @routes.post("/runs/<int:run>/<any(approve, cancel, retry):action>")
-    def steer_run(run: int, action: str) -> ResponseReturnValue:
-        ask(f"{action}_run", run=run)
-        return redirect(url_for(".run", run=run), 303)
+        log = ask("run_log", run=run, lines=_LINES_A_PAGE, **query("stderr", "skip"))
+        flow = flow_of(report)
+        return show(
+            "run.html",
+            run=report,
+            flow=flow,
+            log=log,
+            lines_a_page=_LINES_A_PAGE,
+            is_defined=ask("is_defined", job=(flow or report)["job"]),
+            no_file=not log["lines"] and ask("no_file_notice", job=report["job"]),
+        )
 
     return routes

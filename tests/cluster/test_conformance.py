@@ -161,6 +161,10 @@ def test_pause_and_resume(group):
         until(lambda host=host: sum(it.count for it in host.runs("held", "skipped")) >= 3)
         assert host.runs("held", "skipped")[-1].reason == "paused: repairs"
     assert all(start.slot and start.slot < since + 1 for start in group.starts("held"))
+    group[-1].ask("pause", job="held", reason="more repairs")
+    for host in group:
+        query = "SELECT pause_reason FROM job_states WHERE name = 'held'"
+        until(lambda host=host, query=query: host.rows(query) == [("paused: more repairs",)])
     group[-1].ask("resume", job="held")
     await_pause(group, "held", False)
     assert group[-1].result(run)["state"] == "succeeded"

@@ -41,6 +41,12 @@ def test_every_way_through_the_indexes_pages_like_a_sorted_list(
             shown = (r for r in runs if not states or shown_state(r.state) in states)
             wanted = (run for run in shown if job in (None, run.job))
             assert found == [run.id for run in wanted], (job, states, limit)
+            back = []
+            while page := reports.list_runs(
+                past.instance, job, states=states, after=back[0] if back else 0, limit=limit
+            ):
+                back[:0] = [run["id"] for run in page]
+            assert back == found, (job, states, limit)
 
 
 def test_a_run_has_its_measures_and_this_host(home):

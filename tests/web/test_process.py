@@ -103,7 +103,7 @@ def test_it_outlasts_the_daemon_and_says_so(home):
         assert "The daemon is down" in web.get("/") and "The daemon is down" in web.get(
             "/jobs/nightly"
         )
-        assert "does not answer" in web.get("/timeline")
+        assert "The daemon is down" in web.get("/timeline")
         assert "schedd_daemon_up 0.0" in web.get("/metrics")
         assert "not running" in web.post("/api/jobs/nightly/trigger", 503)["error"]
         assert web.post("/api/jobs/nightly/pause") == {"changed": True}

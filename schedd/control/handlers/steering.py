@@ -40,7 +40,8 @@ def pause(
             raise InvalidRequest(f'"{name}" is built in, and cannot be paused: {why}.')
     text = (PAUSED_WITH_ALL if all else "paused") + signature(caller)
     text += f": {reason}" if reason else ""
-    return [name for name in _jobs(context, job, jobs, all) if context.engine.pause(name, text)]
+    names, has_note = _jobs(context, job, jobs, all), bool(reason) and not all
+    return [name for name in names if context.engine.pause(name, text, has_note=has_note)]
 
 
 @operation(

@@ -125,20 +125,52 @@ def list_runs(
     before: int | None = None,
     limit: int = 20,
     period: Period = ALWAYS,
+    folder: str | None = None,
+    after: int | None = None,
 ) -> list[types.Run]:
-    """Newest first. For the next page, give the last id as `before`."""
+    """Newest first. For the next page, give the last id as `before`.
+
+    For the page before, give the first id as `after`. `folder` includes its sub-folders.
+    """
     for state in states:
         if state not in STATES:
             hint = suggestion(state, STATES) or f" The states are {', '.join(STATES)}."
             raise InvalidRequest(f'There is no state "{printable(state)}".{hint}')
     with look(instance) as view:
+        ids = range(bounded(after or 0) + 1, LARGEST if before is None else bounded(before))
+        ids, limit = ids[::-1] if after is None else ids, bounded(limit)
         runs: list[RunRecord] = []
         for name in [job] if job is None or isinstance(job, str) else dict.fromkeys(job):
             if name is not None:
                 view.require(name)
-            runs += newest(view, name, limit, states, before, period)
-            runs = sorted(runs, key=lambda run: run.id, reverse=True)[: bounded(limit)]
-        return run_reports(view, runs)
+            if folder is None and after is None:
+                runs += newest(view, name, limit, states, before, period)
+            else:
+                runs += _page(view, name, folder, states, ids, limit, period)
+            runs = sorted(runs, key=lambda run: run.id * ids.step)[:limit]
+        return run_reports(view, sorted(runs, key=lambda run: run.id, reverse=True))
+
+
+def _page(
+    view: View,
+    job: str | None,
+    folder: str | None,
+    states: Collection[str],
+    ids: range,
+    limit: int,
+    period: Period,
+) -> list[RunRecord]:
+    """The first `limit` runs in the order of `ids`, and maybe more."""
+    states = set(states or STATES)
+    found = [
+        run
+        for run in view.going(job, LARGEST if "running" in states else 0, period=period)
+        if run.id in ids and shown_state(run.state) in states and not lookup.is_armed(run)
+        if folder is None or run.job.startswith(f"{folder}/")
+    ]
+    for state in states - {"running"}:
+        found += lookup.page(view.database, job, folder, state, ids, limit, period)
+    return found
 
 
 def newest(

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +44,9 @@ BUILT_IN = (*DELIVERIES, ONE_OFF)
 LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
 _FAULT = "The daemon has a fault, which only readers and admins are shown."
+
+# Set by a server that has just called `ask_daemon`, so that its reports need not ask again.
+known_daemon: ContextVar[Report | None] = ContextVar("known_daemon", default=None)
 
 
 class Standing(NamedTuple):
@@ -231,7 +235,7 @@ def look(instance: Instance, *, ask: bool = False) -> Iterator[View]:
             f"You (uid {os.geteuid()}) may not read the state of {instance.label}. Run this as "
             "the daemon's user, with sudo if that is root."
         )
-    daemon, rights = _daemon(instance, ask), viewer.get()
+    daemon, rights = known_daemon.get() or _daemon(instance, ask), viewer.get()
     if rights and daemon["state"] not in ("running", "starting"):
         # The rest would come from the job files and the runners' journals, which are everyone's.
         raise Unavailable("The daemon cannot take requests for now. Ask its admin.")
@@ -261,12 +265,18 @@ def _without_jobs(daemon: Report, rights: "Rights") -> Report:
     return shown
 
 
+def ask_daemon(instance: Instance) -> Report:
+    return _daemon(instance, True)
+
+
 def _daemon(instance: Instance, ask: bool) -> Report:
     daemon: Report = {"state": "down", "pid": None, "version": None, "since": None, "faults": []}
     try:
         connection = Connection(instance, _PATIENCE)
     except DaemonDown:
         return daemon
+    except BlockingIOError:  # its backlog is full of calls that it has not taken
+        return daemon | {"state": "unresponsive"}
     with connection:
         try:
             reply = connection.request("status") if ask else {"ready": True, "since": None}

@@ -1,0 +1,130 @@
+"""The forms that steer. Each acts once, and leads to a page that says what came of it."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from flask import Blueprint, abort, g, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+
+from schedd.text import plural
+from schedd.web.access import Outcome
+from schedd.web.api import parse_json
+from schedd.web.channel import BackendClient, Refusal
+
+_MOST_REMEMBERED = 1000
+_FIELDS = ("data", "reason")
+
+
+def typed() -> dict[str, str]:
+    """What the user has typed into the form that was sent."""
+    fields = {name: request.form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
+    return {name: text for name, text in fields.items() if text.strip()}
+
+
+class _Once:
+    """A double click sends a form twice. The second gets the reply to the first."""
+
+    def __init__(self) -> None:
+        self._replies: dict[object, Future[Any]] = {}
+        self._lock = threading.Lock()
+
+    def carry_out(self, key: object, act: Callable[[], Any]) -> Any:
+        own: Future[Any] = Future()
+        with self._lock:
+            reply = self._replies.setdefault(key, own)
+            if len(self._replies) > _MOST_REMEMBERED:
+                del self._replies[next(iter(self._replies))]
+        if reply is own:
+            try:
+                own.set_result(act())
+            except Exception as error:
+                own.set_exception(error)
+                with self._lock:
+                    self._replies.pop(key, None)
+        return reply.result()
+
+
+def form_routes(channel: BackendClient) -> Blueprint:
+    routes, once = Blueprint("forms", __name__), _Once()
+
+    def steer(operation: str, page: str, **target: object) -> ResponseReturnValue:
+        fields = typed()
+
+        def act() -> Any:
+            arguments: dict[str, object] = dict(fields)
+            if "data" in fields:
+                arguments["data"] = parse_json(fields["data"], "The data")
+            return channel.ask(operation, **target, **arguments)
+
+        try:
+            if mark := request.form.get("once"):
+                reply = once.carry_out(hash((g.csrf, mark, request.path, *fields.items())), act)
+            else:
+                reply = act()
+        except Refusal as refusal:
+            if not g.session:
+                raise
+            outcome = Outcome(str(refusal), is_refusal=True, typed=fields)
+        else:
+            outcome = Outcome(_done(operation.removesuffix("_run"), reply, fields))
+            page = url_for("pages.run", run=reply["id"]) if "id" in reply else page
+        if g.session:
+            g.session.leave(page.removeprefix(request.script_root), outcome)
+        return redirect(page, 303)
+
+    @routes.post("/jobs/<path:job>/<action>")
+    def steer_job(job: str, action: str) -> ResponseReturnValue:
+        if action not in ("trigger", "enqueue", "pause", "resume", "cancel", "retry"):
+            abort(404)
+        return steer(action, url_for("pages.job", job=job), job=job)
+
+    @routes.post("/runs/<int:run>/<any(approve, cancel, retry):action>")
+    def steer_run(run: int, action: str) -> ResponseReturnValue:
+        return steer(f"{action}_run", url_for("pages.run", run=run), run=run)
+
+    @routes.post("/undrain")
+    def undrain() -> ResponseReturnValue:
+        return steer("undrain", url_for("pages.overview"))
+
+    return routes
+
+
+def _done(action: str, reply: dict[str, Any], fields: dict[str, str]) -> str:
+    match action:
+        case "trigger":
+            return f"Added run #{reply['id']}, to start now."
+        case "enqueue":
+            return f"Added run #{reply['id']} to the queue."
+        case "pause" if reply["changed"]:
+            return "Paused the job. What is running goes on."
+        case "pause":
+            return "Saved the reason." if fields else "The job was paused already."
+        case "resume":
+            return "Resumed the job." if reply["changed"] else "The job was not paused."
+        case "undrain":
+            return "Ended the drain." if reply["changed"] else "The host was not drained."
+        case "approve":
+            return f"Approved {', '.join(run['job'] for run in reply['approved']) or 'nothing'}."
+        case "retry":
+            return _retried(reply)
+    return _cancelled(reply)
+
+
+def _retried(reply: dict[str, Any]) -> str:
+    flows = reply.get("flow_count", 0)
+    runs = reply["retried"] - flows
+    said = [f"Retrying {plural(runs, 'run')}."] * bool(runs)
+    said += [f"Carrying on {plural(flows, 'flow')}."] * bool(flows)
+    return " ".join([*(said or ["There was nothing to retry."]), *reply.get("left", ())])
+
+
+def _cancelled(reply: dict[str, Any]) -> str:
+    counts = (
+        ("Cancelled {}.", reply["waiting"], "waiting run"),
+        ("Told {} to stop.", len(reply["running"]), "running run"),
+        ("Stopped {}.", len(reply.get("flows", ())), "flow"),
+    )
+    said = [words.format(plural(count, noun)) for words, count, noun in counts if count]
+    return " ".join(said) or "There was nothing to cancel."
