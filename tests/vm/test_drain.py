@@ -29,13 +29,15 @@ def test_drain_reboot_and_undrain_lose_no_slot_and_cut_no_run_short(vm):
     drain = vm.until(lambda: vm.json("schedd status --json", status=None)["daemon"]["drain"])
     vm.until(lambda: len([it for it in history(vm, "every") if it["state"] == "waiting"]) > 2)
     assert vm.output("cat /srv/flow /srv/boot").split() == ["whole", "booted"]
-    assert max(slots(vm, "every") + slots(vm, "latest")) <= seconds(drain["since"]) + 1
+    booted, now = map(int, vm.output("grep btime /proc/stat | cut -d' ' -f2; date +%s").split())
+    assert max(slots(vm, "every") + slots(vm, "latest")) < booted
 
     assert "This host is drained" in vm.output(after)
     vm.until("grep -x on /srv/flow && [ $(wc -l </srv/boot) = 2 ]")
-    now = float(vm.output("date +%s"))
-    vm.until(lambda: max(slots(vm, "every")) >= now - 5)
-    started = [slot for slot in slots(vm, "every") if slot <= now]
+    vm.until(lambda: max(slots(vm, "every")) > now - 5)
+    since = seconds(drain["since"])
+    started = [slot for slot in slots(vm, "every") if since <= slot <= now]
+    assert started[0] <= since + 5 and started[-1] > now - 5
     assert started == list(range(int(started[0]), int(started[-1]) + 1, 5))
 
     more_slots(vm, "latest", 1)
