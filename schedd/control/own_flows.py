@@ -20,5 +20,5 @@ def own_part(
         part.trigger = "dependency"
     if flow.state == "running" and not all(step.has_ended for step in own):
         return part, None
-    part.state, deciding = overall(own, {name: node.when for name, node in nodes.items()})
-    return part, deciding
+    state, deciding = overall(own, {name: node.when for name, node in nodes.items()})
+    return replace(part, state=state), deciding
