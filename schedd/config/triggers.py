@@ -1,5 +1,6 @@
 """The values of `watch` and `webhook`, and how they bear on a job's other keys."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,23 @@ def has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
+def _escaped(path: str) -> str:
+    return re.sub(r"[*?[]", r"[\g<0>]", path)
+
+
+def resolved(pattern: str) -> str:
+    """The pattern with no `..`, so that a file has one path however the pattern is spelt.
+
+    It looks at the disk, since above a link lies the parent of its target.
+    """
+    while "/../" in pattern:
+        head, _, rest = pattern.partition("/../")
+        folder = re.sub(r"\[([*?[])\]", r"\1", head)
+        above = os.path.dirname(os.path.realpath(folder) if os.path.islink(folder) else folder)
+        pattern = f"{_escaped(above).rstrip('/')}/{rest}"
+    return pattern
+
+
 @kind(STRING)
 def pattern(value: object, folder: str) -> str:
     """A full path, in which `**` is always a whole part and is followed by another kind."""
@@ -25,8 +43,10 @@ def pattern(value: object, folder: str) -> str:
         raise ValueError('braces are not expanded: write a list, such as ["/in/*.a", "/in/*.b"]')
     if any(ANY_DEPTH in part and part != ANY_DEPTH for part in typed.split("/")):
         raise ValueError('"**" stands for folders, between slashes: write "/in/**/*.csv"')
+    if has_wildcard(f"{typed}/".rpartition("/../")[0]):
+        raise ValueError('".." cannot follow a wildcard: name the folder that it leads to')
     typed += "*" * typed.endswith("/")
-    full: str = kinds.path.read(typed, re.sub(r"[*?[]", r"[\g<0>]", folder))
+    full: str = kinds.path.read(typed, _escaped(folder))
     full = re.sub(r"(/\*\*)+", "/**", full)
     return f"{full.rstrip('/')}/*" if full.endswith(("/", ANY_DEPTH)) else full
 

@@ -3,7 +3,7 @@
 import os
 from itertools import takewhile
 
-from schedd.config.triggers import has_wildcard
+from schedd.config.triggers import has_wildcard, resolved
 from schedd.errors import ScheddError
 from schedd.launch import inspection
 from schedd.launch.accounts import Account
@@ -14,7 +14,8 @@ _SHORTEST_SECRET = 16
 
 def folder_of(pattern: str) -> str:
     """The part of a pattern that has no wildcard, less the file's name."""
-    return "/".join(takewhile(lambda it: not has_wildcard(it), pattern.split("/")[:-1])) or "/"
+    parts = resolved(pattern).split("/")[:-1]
+    return "/".join(takewhile(lambda it: not has_wildcard(it), parts)) or "/"
 
 
 def watch_problem(pattern: str, account: Account) -> str | None:

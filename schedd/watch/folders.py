@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from inotify_simple import INotify, flags
 
-from schedd.config.triggers import ANY_DEPTH, has_wildcard
+from schedd.config.triggers import ANY_DEPTH, has_wildcard, resolved
 
 # What is left of a pattern at a folder, as its parts between slashes.
 Rest = tuple[str, ...]
@@ -46,7 +46,7 @@ class Folders:
     """Whatever inotify does not report, for its limits or a network's sake, the next scan finds."""
 
     def __init__(self, patterns: list[str]) -> None:
-        self._rests = {tuple(pattern.split("/")[1:]) for pattern in patterns}
+        self._patterns = patterns
         self._watched: dict[int, dict[str, _Folder]] = {}  # links can give a folder several paths
         self.inotify: INotify | None = None
         self.needs_scan = True
@@ -63,7 +63,8 @@ class Folders:
                 self.inotify = INotify(nonblocking=True)
         self.needs_scan, problem = False, None
         watched: dict[int, dict[str, _Folder]] = {}
-        ahead = [_Folder("/", self._rests, is_named=True)]
+        whole = {tuple(resolved(pattern).split("/")[1:]) for pattern in self._patterns}
+        ahead = [_Folder("/", whole, is_named=True)]
         while ahead:
             folder = ahead.pop()
             if (watch := self._watch(folder)) is not None:  # first, or an arrival could go unseen

@@ -41,9 +41,21 @@ def test_a_pattern_matches_as_in_a_shell_and_its_wildcards_follow_no_link(scratc
         assert folders.problem is None
 
 
+@pytest.mark.parametrize("folder", ["etc/jobs", "etc/jobs[1]", "link"])
+def test_a_file_has_one_path_however_its_folder_is_spelt(scratch, folder):
+    for name in ("etc/jobs", "etc/jobs[1]", "etc/in", "in"):
+        (scratch / name).mkdir(parents=True)
+        (scratch / name / "a").touch()
+    (scratch / "link").symlink_to("etc/jobs")
+    patterns = ["../in/*", "../../etc/in/../in/a", f"{scratch}/etc/in/", f"/..{scratch}/etc/in/a"]
+    with closing(Folders(job_with(scratch / folder / "a.toml", watch=patterns).watch)) as folders:
+        assert [it for it in folders.scan() if it] == [f"{scratch}/etc/in/a"]
+
+
 @pytest.mark.parametrize(
     "keys, words",
     [
+        ({"watch": "/in/*/../a"}, "cannot follow a wildcard"),
         ({"watch": "/in/*.{a,b}"}, "braces are not expanded"),
         ({"watch": "/in/**.csv"}, "between slashes"),
         ({"watch": "~/in/*"}, "not expanded"),
