@@ -179,10 +179,13 @@ def _launch_findings(instance: Instance, jobs: Collection[Job]) -> Iterator[Find
     with Preparer(instance) as preparer:
         preflight = Preflight(preparer, daemon_uid(instance))
         installed = f"{instance.jobs}/"
+        flows = {job.name: job for job in jobs if job.steps}
         yield from findings_about(
             (job, *problem)
             for job in jobs
-            for problem in preflight.problems(job, is_installed=job.path.startswith(installed))
+            for problem in preflight.problems(
+                job, is_installed=job.path.startswith(installed), flow=flows.get(job.step_of or "")
+            )
         )
     if count := preflight.partly_checked:
         text = (

@@ -35,10 +35,18 @@ class Preflight:
         self._preparer, self._daemon_uid = preparer, daemon_uid
         self.partly_checked = 0  # jobs whose user we could not stand in for
 
-    def problems(self, job: Job, *, is_installed: bool = True) -> list[Problem]:
-        """A draft may be meant for another daemon, so this one's rights do not count for it."""
+    def problems(
+        self, job: Job, *, is_installed: bool = True, flow: Job | None = None
+    ) -> list[Problem]:
+        """A draft may be meant for another daemon, so this one's rights do not count for it.
+
+        A step's `flow` is its file's job, whose watched files go to the first step.
+        """
+        watch = [] if job.steps else job.watch
+        if flow and flow.steps[0] == job.name:
+            watch = flow.watch
         found = [Problem("warning", text) for text in self._enqueuers(job)]
-        found += (Problem("warning", text) for text in self._events(job) if text)
+        found += (Problem("warning", text) for text in self._events(job, watch) if text)
         if job.steps:  # it starts no process of its own
             return found
         try:
@@ -46,16 +54,16 @@ class Preflight:
             if is_installed:
                 found += (Problem("warning", text) for text in self._passed_variables(job))
                 found += (Problem("warning", text) for text in self._privileges(job, account))
-            for problem in self._launch(job, account):
+            for problem in self._launch(job, account, watch):
                 found.append(problem)
         except ScheddError as error:
             found.append(Problem("error" if isinstance(error, TooLong) else "warning", str(error)))
         return list(dict.fromkeys(found))
 
-    def _events(self, job: Job) -> Iterator[str | None]:
+    def _events(self, job: Job, watch: list[str]) -> Iterator[str | None]:
         call, uid = self._preparer.call, self._daemon_uid
         try:
-            for pattern in job.watch:
+            for pattern in watch:
                 account = self._preparer.account(job.user or str(uid), job.group)
                 yield call("watch", pattern, event_checks.watch_problem, pattern, account)
             if path := job.webhook and job.webhook["secret_file"]:
@@ -95,7 +103,7 @@ class Preflight:
         if (job.io_priority or "").startswith("realtime"):
             yield f"io_priority: the daemon runs as {own.name}, and only root can have realtime"
 
-    def _launch(self, job: Job, account: Account) -> Iterator[Problem]:
+    def _launch(self, job: Job, account: Account, watch: list[str]) -> Iterator[Problem]:
         is_exact = os.geteuid() == 0 or account.is_ours
         if not is_exact:
             self.partly_checked += 1
@@ -123,7 +131,7 @@ class Preflight:
             paths = _Paths(self._preparer, program, account, is_exact, knows_env)
             messages = list(paths.problems(job, key))
             if "sandbox" in spec and is_exact and os.geteuid() in (0, self._daemon_uid):
-                messages += paths.in_sandbox()
+                messages += paths.in_sandbox(watch)
             for message in (*messages, *_limits(spec), *_syntax(program, key)):
                 yield Problem("warning", message)
 
@@ -174,11 +182,15 @@ class _Paths:
         self._is_exact, self._knows_env = is_exact, knows_env
         self._found: list[str] = []
 
-    def in_sandbox(self) -> Iterator[str]:
-        """Whether it can be set up, and shows the paths that `problems` has found in order."""
+    def in_sandbox(self, watch: list[str]) -> Iterator[str]:
+        """Whether it can be set up, and shows the watched folders and what `problems` has found."""
         arguments = self._spec["sandbox"], self._spec.get("credentials")
         for path in self._found or ["/"]:
             if text := self._preparer.call("sandbox", "/", sandbox_trial.problem, *arguments, path):
+                yield f"sandbox: {text}"
+        for pattern in watch:
+            trial = sandbox_trial.watch_problem
+            if text := self._preparer.call("watch", pattern, trial, *arguments, pattern):
                 yield f"sandbox: {text}"
 
     def problems(self, job: Job, key: str) -> Iterator[str]:

@@ -2,25 +2,50 @@
 
 import os
 import signal
+from collections.abc import Callable
 from functools import partial
 
+from schedd.launch.event_checks import folder_of
 from schedd.runner import sandbox
 from schedd.runner.protocol import Sandbox
 from schedd.runner.sandbox_view import SandboxError
 from schedd.runner.spawn import become_user
 from schedd.system.helpers import LIMIT
 
+Credentials = tuple[int, int, list[int]] | None
 
-def problem(
-    wanted: Sandbox, credentials: tuple[int, int, list[int]] | None, path: str
-) -> str | None:
+
+def problem(wanted: Sandbox, credentials: Credentials, path: str) -> str | None:
     """Why the sandbox cannot be set up, or that it hides `path`, which exists outside."""
+    complaint = f"it hides {path} from the job. Move that, or make its folder the workdir"
+    return _ask(wanted, credentials, partial(os.path.exists, path), complaint)
+
+
+def watch_problem(wanted: Sandbox, credentials: Credentials, pattern: str) -> str | None:
+    """Likewise for a watched folder. The sandbox may have an empty one in its place."""
+    folder = folder_of(pattern)
+    try:
+        outside = os.stat(folder)
+    except OSError:
+        return None  # which is told of the watch itself
+
+    def is_shown() -> bool:
+        return os.path.exists(folder) and os.path.samestat(os.stat(folder), outside)
+
+    complaint = f"it hides the watched folder {folder} from the job. Add that to writable"
+    return _ask(wanted, credentials, is_shown, complaint)
+
+
+def _ask(
+    wanted: Sandbox, credentials: Credentials, is_shown: Callable[[], bool], complaint: str
+) -> str | None:
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_REAL, LIMIT)
-            os.write(writing, os.fsencode(_try(wanted, credentials, path)))
+            answer = _enter(wanted, credentials) or ("" if is_shown() else complaint)
+            os.write(writing, os.fsencode(answer))
         finally:
             os._exit(0)
     os.close(writing)
@@ -31,11 +56,9 @@ def problem(
     return answer or None
 
 
-def _try(wanted: Sandbox, credentials: tuple[int, int, list[int]] | None, path: str) -> str:
+def _enter(wanted: Sandbox, credentials: Credentials) -> str | None:
     try:
         sandbox.enter(wanted, partial(become_user, credentials), [], [])
     except (SandboxError, OSError) as error:
         return f"runs will fail, as it cannot be set up: {error}"
-    if os.path.exists(path):
-        return ""
-    return f"it hides {path} from the job. Move that, or make its folder the workdir"
+    return None

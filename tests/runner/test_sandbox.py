@@ -328,6 +328,23 @@ def test_a_run_fails_with_the_cause_and_check_has_told_it(home):
     assert "it hides /home/other/tool from the job" in lines
 
 
+def test_check_warns_of_a_watched_folder_that_the_sandbox_hides(home, scratch):
+    plain = 'command = "true"\nsandbox = true\n'
+    drafts = {
+        "shown": f'{plain}watch = "/srv/beside/*"',
+        "let-in": f'{plain}watch = "/home/work/*"\nwritable = "/home/work"',
+        "homes": f'{plain}watch = "/home/*/in/*"',
+        "flow": f'watch = "/home/other/*"\n[steps.load]\n{plain}',
+    }
+    for name, text in drafts.items():
+        (scratch / f"{name}.toml").write_text(text)
+    report = home.json("check", *(scratch / f"{name}.toml" for name in drafts))
+    warnings = {Path(it["file"]).stem: it["message"] for it in report["warnings"]}
+    assert warnings.keys() == {"homes", "flow"}
+    assert "hides the watched folder /home from" in warnings["homes"]
+    assert "hides the watched folder /home/other from" in warnings["flow"]
+
+
 def test_root_without_the_capability_is_refused_and_run_once_is_confined(home):
     script = f"touch {OUT}/once; touch /srv/beside/once; exit 3"
     home.write_job("once", command=script, sandbox=True, writable=str(OUT))
