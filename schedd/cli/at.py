@@ -1,5 +1,6 @@
 """schedd at"""
 
+import json
 import os
 import time
 from typing import Any
@@ -8,10 +9,16 @@ import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.outcome import note
+from schedd.config import one_off
+from schedd.config.settings import load_settings
 from schedd.config.zones import host_zone
 from schedd.control import actions
 from schedd.control.connection import Connection, daemon_down
-from schedd.errors import DaemonDown
+from schedd.control.owner import daemon_uid
+from schedd.errors import DaemonDown, ScheddError
+from schedd.instance import Instance
+from schedd.launch.blocking import Preparer
+from schedd.launch.preflight import Preflight
 from schedd.schedule import parse_time
 from schedd.text import duration, iso
 
@@ -77,7 +84,20 @@ def at_command(
         click.echo(run)
         wait = f"at {iso(int(due))}, in {duration(round(due - now))}" if due >= now + 1 else "now"
         note(f"run {run} is due {wait}")
+    for problem in _problems(instance, keys):
+        note(f"warning: {problem}")
     try:
         Connection(instance).close()
     except DaemonDown:
         note(f"the run is stored, and waits for the daemon. {daemon_down(instance)}")
+
+
+def _problems(instance: Instance, keys: dict[str, Any]) -> list[str]:
+    """What `check` would say of a job with these keys. Nobody is there when the run fails."""
+    try:
+        built_in = one_off.built_in_job(load_settings(instance))
+        job = one_off.job_of_run(built_in, json.dumps(one_off.check_keys(keys)))
+        with Preparer(instance) as preparer:
+            return [it.message for it in Preflight(preparer, daemon_uid(instance)).problems(job)]
+    except ScheddError as error:  # the run is stored, so the command has not failed
+        return [f"the run could not be checked: {error}"]

@@ -53,6 +53,19 @@ def test_a_run_is_stored_listed_logged_and_cancelled_with_no_job_file(home, scra
 
 
 @pytest.mark.slow
+def test_what_would_fail_later_is_told_at_once(home):
+    assert "warning" not in home.run("at", "in 1h", "--", "cd / && true").stderr
+    for words, cause in (
+        (["--user", "no-such-user", "--", "true"], "no-such-user"),
+        (["--workdir", "/no/such", "--", "true"], "there is no folder /no/such"),
+        (["--", "no-such-program", "now"], "there is no program"),
+        (["--", "echo 'open"], "cannot read it"),
+    ):
+        done = home.run("at", "in 1h", *words)
+        assert done.stdout.strip().isdecimal() and cause in done.stderr
+
+
+@pytest.mark.slow
 def test_a_run_has_its_own_user_and_timeout(home):
     need_root()
     home.start()
