@@ -147,6 +147,7 @@ def test_after_boot_runs_once_a_boot_and_comes_before_the_other_wait(host):
     host.run_to(80)
     booted = reboot(host, down=100)
     assert "waits for its time after the boot, in 3m20s" in why(host)
+    assert "was due after the boot, and its run was added at" in why(host)
     assert host.job("a")["next"] == "2030-01-07T12:06:20+00:00"
     assert "12:06:20" in host.command("next", "a").output
     host.down_for(50)
@@ -188,6 +189,12 @@ def test_files_and_pauses_count_until_the_time_after_the_boot(host):
     started = {name: times for name in "abcdefg" if (times := host.started(name))}
     assert started == {"a": [120.5], "d": [300.5], "e": [300.5], "f": [300.5]}
     assert len(host.runs("e")) == 1
+
+
+def test_why_names_what_a_job_with_no_schedule_waits_for(host):
+    host.write("a", watch=f"{host.world.folder}/in/*", webhook={"secret_file": "/none"})
+    host.run_to(10)
+    assert "or for a watched file, or for a webhook" in why(host, "now")
 
 
 def test_why_and_next_explain_the_wait(host):

@@ -130,7 +130,7 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
         text = f"{job.name} has had no slot since {explainer.at(versions[-1].since)}."
         return now, Explanation("not_due", text).adding(*explainer.neighbours(timetable, now, now))
     how = timetable.describe() if timetable else "when it is triggered or enqueued"
-    how += ", or for a watched file" * bool(job.watch) + ", or for a webhook" * bool(job.webhook)
+    how += _events(job)
     return now, Explanation("not_due", f"{job.name} has no run in its history. It runs only {how}.")
 
 
@@ -178,6 +178,8 @@ def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) ->
     job = _job(name, version)
     timetable = explainer.with_counted(job.timetable, second)
     why_not = timetable.why_not(second) if timetable else "it has no schedule"
+    if not timetable and (events := _events(job)):
+        why_not = f"it runs only when it is triggered or enqueued{events}"
     if version and job.enabled and why_not is None:
         record = next((r for r in view.active if r.job == name and r.slot == second), None)
         record = record or lookup.of_slot(view.database, name, second)
@@ -216,6 +218,10 @@ def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) ->
         else ""
     )
     return explainer.of_run(view.current(run), when).adding(also)
+
+
+def _events(job: "Job") -> str:
+    return ", or for a watched file" * bool(job.watch) + ", or for a webhook" * bool(job.webhook)
 
 
 def _absence(explainer: Explainer, versions: list[Version], when: float) -> Explanation:

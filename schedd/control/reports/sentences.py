@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CAUSES = {
     "schedule": "was due at {}",
     "catch_up": "was due at {}, and that slot was put off, to be caught up",
-    "boot": "was due at boot, at {}",
+    "boot": "was due after the boot, and its run was added at {}",
     "manual": "was triggered by hand at {}",
     "enqueue": "was enqueued at {}",
     "dependency": "was due at {}, after what it follows",
