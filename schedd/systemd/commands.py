@@ -167,20 +167,23 @@ def _shell_line(line: Line, fixed: Mapping[str, str] | None, opening: str) -> st
             words.append(f"${name}")
     if not to_split:
         return " ".join(words)
-    return "eval " + " ".join(
-        f'"$(words "{word}")"' if index in to_split else shlex.quote(word)
+    # In double quotes, since single ones would be unreadable around words that have their own.
+    quoted = (
+        f'$(words "{word}")' if index in to_split else re.sub(r'[\\"$`]', r"\\\g<0>", word)
         for index, word in enumerate(words)
     )
+    return f'eval "{" ".join(quoted)}"'
 
 
 def _shell_word(line: Line, word: str) -> str:
-    text = ""
+    text = literal = ""
     for index, piece in enumerate(_REFERENCE.split(word)):
         if index % 2 == 0 or piece == "$":
-            text += shlex.quote(piece) if piece else ""
+            literal += piece
         elif _is_variable(line, piece[1:-1]):
-            text += f'"${piece}"'
-    return text or "''"
+            text += (literal and shlex.quote(literal)) + f'"${piece}"'
+            literal = ""
+    return text + shlex.quote(literal) if literal or not text else text
 
 
 def _is_variable(line: Line, name: str) -> bool:

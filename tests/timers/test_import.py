@@ -22,6 +22,13 @@ def test_the_commands_get_what_systemd_gave_them(units):
     assert (units.folder / "seen").read_text() == samples.SEEN
 
 
+def test_a_script_that_splits_a_variable_can_still_be_read(units):
+    line = r"""ExecStart=/bin/sh -c 'printf "[%%s]" "$$@" `echo x` \\\\' sh $A ${A}"""
+    table, _ = units.imported(f"""Environment='A="a b" c'\n{line}""")
+    assert "'\"'\"'" not in table["command"].splitlines()[-1]
+    assert units.home.run("run-once", "sample").stdout == '[a b][c]["a b" c][x][\\]'
+
+
 @pytest.mark.parametrize(
     ("service", "status", "printed"),
     [
