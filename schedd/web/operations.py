@@ -29,7 +29,9 @@ from schedd.instance import Instance
 from schedd.runner.logread import Selection, read_log
 from schedd.store import activity
 from schedd.system.coroutines import finish
+from schedd.text import iso
 from schedd.units import parse_duration
+from schedd.web.starts import delayed_starts
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -208,6 +210,13 @@ def daemon(instance: Instance) -> object:
     """How the daemon stands."""
     with look(instance) as view:
         return hide_urls({"daemon": daemon_report(view), "faults": view.daemon["faults"]})
+
+
+@_operation()
+def starts(instance: Instance, *, jobs: list[str]) -> dict[str, str]:
+    """When the next runs of these jobs start, for those that do not start at their slots."""
+    with look(instance) as view:
+        return {name: iso(start) for name, start in delayed_starts(view, jobs).items()}
 
 
 @_operation()

@@ -27,6 +27,12 @@ def page_routes(channel: BackendClient) -> Blueprint:
         g.outcome = g.session.take(request.path) if g.session and not is_refresh else None
         return render_template(template, daemon=report["daemon"], faults=report["faults"], **values)
 
+    def put_starts_for_slots(jobs: list[dict[str, Any]]) -> None:
+        if names := [job["name"] for job in jobs if job["next"]]:
+            starts = ask("starts", jobs=names)
+            for job in jobs:
+                job["next"] = starts.get(job["name"], job["next"])
+
     def flow_of(run: dict[str, object]) -> Any:
         try:
             return run["flow"] and ask("flow", flow=str(run["id"]))
@@ -38,6 +44,7 @@ def page_routes(channel: BackendClient) -> Blueprint:
     @routes.get("/")
     def overview() -> str:
         page = ask("jobs", limit=JOBS_A_PAGE, **query("match", "only", "offset"))
+        put_starts_for_slots(page["jobs"])
         status = ask("status")
         return show("overview.html", status, status=status, page=page)
 
@@ -61,6 +68,7 @@ def page_routes(channel: BackendClient) -> Blueprint:
     @routes.get("/jobs/<job:job>")
     def job(job: str) -> str:
         report = ask("job", job=job)
+        put_starts_for_slots([report])
         ended = ask("runs", job=job, state="succeeded,failed,timed_out", limit=_CHARTED_RUNS)
         timed = [run for run in reversed(ended) if run["duration"] is not None]
         return show(

@@ -4,11 +4,14 @@ import http.client
 import json
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from schedd.control.timeline import timeline
+from schedd.text import iso
 from tests.support import until
 from tests.web.server import serving
 
@@ -94,6 +97,19 @@ def test_output_that_has_rotated_away_is_said_to_have(site, web, add_job):
     assert "no longer holds this run" in web.get(f"/runs/{runs[0]}")
     assert "has been rotated out" in web.get(f"/runs/{runs[1]}")
     assert "rotated" not in web.get(f"/runs/{site.run_of['backup']}")
+
+
+def test_the_next_run_is_the_start_that_the_timeline_shows(site, web, add_job):
+    daily = {"command": "true", "timezone": "UTC"}
+    daily["schedule"] = f"0 {time.gmtime(time.time() + 3 * 3600).tm_hour} * * *"
+    for name in "abc":
+        site.write_job(f"apart-{name}", spread="apart", **daily)
+    add_job("apart-jitter", jitter="1h", **daily)
+    lanes = timeline(site.instance, 2 * 86400, "apart-", 0, 50)["lanes"]
+    starts = [iso(lane["marks"][0][0]) for lane in lanes]
+    assert len(set(starts[:3])) == 3
+    assert re.findall(r'datetime="(.*?)"[^>]*>in ', web.get("/?match=apart-")) == starts
+    assert f'datetime="{starts[2]}"' in web.get("/jobs/apart-c")
 
 
 def test_errors_of_http_itself_are_as_the_manual_says(web):
