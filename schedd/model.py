@@ -58,6 +58,7 @@ class Options(NamedTuple):
     unique: str | None = None  # whose equal runs it stands for: "all" is every admin's
     debounces: bool = False
     label: str | None = None  # the file or the delivery that it is for, or the command of `at`
+    alias: str | None = None  # in a cluster, a second key: an earlier run with either stands for it
 
     def text(self) -> str | None:
         given = {

@@ -94,6 +94,7 @@ class KeyedEntry(NamedTuple):
     body: str
     how: Literal["keyed"]
     own_ref: str  # for the case that a cancelled run had the key
+    alias: str = ""  # if an earlier run had this, its key is taken in place of `key_ref`
 
 
 class Put(NamedTuple):

@@ -77,9 +77,9 @@ end
 -- Keys. The first run with a key has the key's name, "k/JOB/KEY", as its ref. Once that run has
 -- been cancelled, `key:NAME` holds the ref of the run that has the key, or is empty.
 
-local function give_key(key, ref)
-  call('SET', 'key:' .. key, ref, 'EX', math.ceil(math.min(self.key_lifetime, 100 * JOB_LIFETIME)))
-end
+local function key_seconds() return math.ceil(math.min(self.key_lifetime, 100 * JOB_LIFETIME)) end
+
+local function give_key(key, ref) call('SET', 'key:' .. key, ref, 'EX', key_seconds()) end
 
 local function free_key(key, name)
   if (call('GET', 'key:' .. key) or key) == ref_of(name) then give_key(key, '') end
@@ -95,6 +95,14 @@ local function take_key(key, own_ref, is_refusing)
   if is_refusing then return false, false end
   if holder then give_key(key, own_ref) else call('ZADD', 'keys', now, key) end
   return holder and own_ref or key, true
+end
+
+-- As `take_key`. `alias:NAME` holds the key of the first run that had that alias.
+local function take_key_or_alias(key, own_ref, alias, is_refusing)
+  if not alias or alias == '' then return take_key(key, own_ref, is_refusing) end
+  local ref, is_new = take_key(call('GET', 'alias:' .. alias) or key, own_ref, is_refusing)
+  if is_new then call('SET', 'alias:' .. alias, key, 'NX', 'EX', key_seconds()) end
+  return ref, is_new
 end
 
 -- Those of the runs that have ended.
@@ -129,7 +137,7 @@ local function put(job, runs, is_refusing)
       if equal and name ~= asked and rules.debounces then put_off(job, equal, run[3]) end
       notes[#notes + 1] = { asked, name, name == asked }
     elseif how == 'keyed' then
-      name, is_new = take_key(name, run[6], is_refusing)
+      name, is_new = take_key_or_alias(name, run[6], run[7], is_refusing)
       -- After lost writes a host puts a run again, and may find that very run there.
       local found = name and not is_new and call('HGET', 'runs:' .. job, name)
       local is_own = is_new or found and created_of(found) == created_of(body)

@@ -88,6 +88,9 @@ class Queue:
                 self._hold_back([run] if run.state in WAITING else [])
             elif run.own.unique and not is_own:
                 self._merge(run, ref)
+            elif run.own.alias and not is_own and ref != names.key_ref(run):
+                sharing.drop_key(self._store.database, run)  # which another run may yet have
+                self._merge(run, ref)
             elif is_own or run.owner is None:
                 run.ref = ref
                 sharing.set_ref(self._store.database, run)
@@ -387,7 +390,8 @@ def queue_entry(run: RunRecord, due: float, how: Literal["new", "back"]) -> Queu
 
 def _new_entry(run: RunRecord, due: float, own_ref: str) -> QueueEntry | KeyedEntry:
     if run.key:
-        return KeyedEntry(names.key_ref(run), run.priority, due, _body(run), "keyed", own_ref)
+        entry_ref, alias = names.key_ref(run), run.own.alias or ""
+        return KeyedEntry(entry_ref, run.priority, due, _body(run), "keyed", own_ref, alias)
     entry = queue_entry(run, due, "new")
     return entry._replace(name=own_ref) if run.own.unique else entry
 

@@ -169,9 +169,10 @@ class Watches:
         self._loop.want(watch.process.fileno(), read=not watch.messages)
         watch.due = now + (_RETRY_SECONDS if watch.messages else _SILENCE)
 
-    def _store_file(self, job: str, path: str, mark: str | None, identity: str = "") -> None:
-        if identity:
-            add_for_event(self._context, job, _data(path), printable(path), f"{identity}{path!a}")
+    def _store_file(self, job: str, path: str, mark: str | None, *identities: str) -> None:
+        if identities:
+            with_path = (f"{it}{path!a}" for it in identities)
+            add_for_event(self._context, job, _data(path), printable(path), *with_path)
         arrivals.set_mark(self._database, job, path, mark)
 
     def _set_fault(self, watch: _Watch, problem: str | None) -> None:

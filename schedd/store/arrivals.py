@@ -25,6 +25,14 @@ def set_mark(database: Database, job: str, path: str, mark: str | None) -> None:
         database.write("REPLACE INTO watched_files VALUES (?, ?, ?)", *place, mark)
 
 
+def has_alias(database: Database, alias: str) -> bool:
+    return bool(database.value("SELECT 1 FROM watched_aliases WHERE alias = ?", alias))
+
+
+def add_alias(database: Database, job: str, alias: str, now: float) -> None:
+    database.write("REPLACE INTO watched_aliases VALUES (?, ?, ?)", alias, job, now)
+
+
 def run_of_delivery(database: Database, job: str, name: str, body: str | None) -> int | None:
     """The run of an earlier delivery with this name or this body. Both are digests."""
     run: int | None = database.value(

@@ -158,6 +158,8 @@ def tidy(store: RunStore, now: float, max_age: float) -> None:
     database, cutoff = store.database, now - max_age
     for table, condition, time in (
         ("past_definitions", "until < ?", cutoff),
+        # These must outlast their copies in Redis, which an outage may have held up.
+        ("watched_aliases", "seen < ?", cutoff - max_age),
         ("receipts", "created < ?", now - _RECEIPT_SECONDS),
         ("uptimes", "until < ? AND id < (SELECT max(id) FROM uptimes)", cutoff),
     ):

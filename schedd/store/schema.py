@@ -285,6 +285,12 @@ MIGRATIONS = [
         mark TEXT NOT NULL,
         PRIMARY KEY (job, path)
     ) WITHOUT ROWID;
+    -- In a cluster, the files that this host has seen, also those that have gone since.
+    CREATE TABLE watched_aliases (
+        alias TEXT PRIMARY KEY,
+        job TEXT NOT NULL,
+        seen REAL NOT NULL
+    ) WITHOUT ROWID;
     CREATE TABLE deliveries (
         job TEXT NOT NULL,
         number INTEGER NOT NULL,

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import struct
 import time
 from collections.abc import Iterable, Mapping
 
@@ -32,6 +33,8 @@ _IOPRIO_SET = {
 }
 _IO_CLASSES = {"realtime": 1, "best-effort": 2, "idle": 3}
 _IOPRIO_WHO_PROCESS = 1
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STATX = struct.Struct("=I76xqI164x")  # the mask, and the seconds and nanoseconds of the birth
 
 
 def _checked(result: int) -> int:
@@ -60,6 +63,17 @@ def call_number(numbers: Mapping[str, tuple[int, int]]) -> int | None:
         if os.uname().machine.startswith(prefixes):
             return numbers[machine][ctypes.sizeof(ctypes.c_void_p) == 8]
     return None
+
+
+def birth_time(path: str) -> int | None:
+    """In nanoseconds. None unless the file system keeps one, and the C library can ask for it."""
+    answer = ctypes.create_string_buffer(_STATX.size)
+    try:
+        call("statx", _AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
+    except (OSError, AttributeError):
+        return None
+    mask, seconds, nanoseconds = _STATX.unpack(answer.raw)
+    return seconds * 10**9 + nanoseconds if mask & _STATX_BTIME else None
 
 
 def set_io_priority(priority: str) -> None:

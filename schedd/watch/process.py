@@ -4,9 +4,11 @@ A dead mount or a flood of events holds up this process alone. It stores nothing
 at any time. It speaks in lines of JSON. The daemon first sends [patterns, settle, user, group],
 then pages of [path, mark], and then an empty page. It hangs up to end the process, and hears:
 
-    ["ready", path, mark, identity]   a file needs a run; other hosts give it the same identity
-    ["mark", path, mark or null]      this is what to remember of a file from now on
-    ["state", problem or null]        after each scan, and every few seconds
+    ["ready", path, mark, identity, inode]   a file needs a run
+    ["mark", path, mark or null]             this is what to remember of a file from now on
+    ["state", problem or null]               after each scan, and every few seconds
+
+Other hosts give a file the same `identity` until a chmod, and the same `inode` if their mounts do.
 """
 
 import json
@@ -22,6 +24,7 @@ from itertools import islice
 from schedd.errors import ScheddError
 from schedd.launch.accounts import look_up
 from schedd.launch.variables import file_rights_of
+from schedd.system.kernel import birth_time
 from schedd.system.wire import BlockingConnection, frame
 from schedd.watch.folders import Folders
 from schedd.watch.settling import Files, Mark, Version
@@ -129,7 +132,8 @@ class _Watch:
     def _report(self, path: str, mark: Mark | None, is_ready: bool) -> None:
         text = mark and json.dumps(mark, separators=(",", ":"))
         if mark and is_ready:
-            _, *identity = mark.version
-            self._unsent += frame(["ready", path, text, str(identity)])
+            number, size, modified, changed = mark.version
+            identity, inode = [size, modified, changed], [size, modified, number, birth_time(path)]
+            self._unsent += frame(["ready", path, text, str(identity), str(inode)])
         else:
             self._unsent += frame(["mark", path, text])

@@ -1,8 +1,10 @@
 """Files, deliveries and one-off commands, drawn together with accidents and edits."""
 
+import itertools
 import math
 import os
 import random
+import shutil
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,12 +13,13 @@ import pytest
 from schedd import ScheddError
 from schedd.control import actions
 from schedd.store import arrivals
+from schedd.watch import process
 from tests.cluster.servers import Server
 from tests.simulation.host import instant
 from tests.simulation.network import Network
 from tests.simulation.world import World, taking
 from tests.soak.sizes import size
-from tests.support import scratch_folder
+from tests.support import scratch_folder, until
 
 _SETTLES = (0.2, 1, 3)
 _RATE, _PERIOD = 3, 10
@@ -299,4 +302,68 @@ def test_hosts_that_see_one_file_or_delivery_share_its_run_unless_it_runs_on_all
         world.run_for(20)
         copies = 1 if run_on == "one" else 2
         assert sorted(str(it.data) for it in world.starts) == sorted(expected * copies)
+        assert not [run for host in hosts for run in host.runs(None, "waiting")]
+
+
+def _change(file, change):
+    """Repeat the change until the file system's coarse clock shows it."""
+    before = file.stat().st_ctime_ns
+    until(lambda: change() or file.stat().st_ctime_ns != before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mounts", ["alike", "with their own inodes"])
+def test_a_late_host_runs_no_file_again_and_one_that_comes_back_is_run(
+    scratch, mounts, monkeypatch
+):
+    server = Server(scratch / "redis", "appendonly no")
+    if mounts != "alike":
+        births = itertools.count()
+        monkeypatch.setattr(process, "birth_time", lambda path: next(births))
+    with World(scratch) as world:
+        world.cleanup.callback(server.close)
+        world.behave, network = taking(0.01), Network(world, server)
+        hosts = [world.add_host(it, cluster={"url": network.url, "host": it}) for it in "abc"]
+        (folder := scratch / "in").mkdir()
+        file, aside = folder / "file", scratch / "aside"
+        for host in hosts:
+            host.write("job", watch=f"{folder}/*")
+
+        def runs():
+            world.run_for(8)
+            return len(world.starts)
+
+        def come_back():
+            file.rename(aside)
+            runs()
+            _change(aside, lambda: aside.chmod(0o600))
+            aside.rename(file)
+
+        def deliver_again():
+            os.link(file, scratch / f"kept{len(world.starts)}")  # so that its inode is not reused
+            shutil.copy2(file, aside)
+            _change(aside, lambda: aside.chmod(0o600))
+            aside.rename(file)
+
+        first, second, third = hosts
+        second.stop()
+        third.stop()
+        file.write_text("rows")
+        assert runs() == 1
+        if mounts == "alike":
+            _change(file, lambda: file.chmod(0o640))
+        second.start()
+        assert runs() == 1
+        come_back()
+        assert runs() == 2
+        deliver_again()
+        assert runs() == 3
+        first.stop()
+        second.stop()
+        deliver_again()  # which only a host that never saw the file is there to see
+        third.start()
+        assert runs() == 4
+        first.start()
+        second.start()
+        assert runs() == 4
         assert not [run for host in hosts for run in host.runs(None, "waiting")]
