@@ -17,6 +17,8 @@ from schedd.schedule.zones import DAY, FOREVER, segment_at
 _MOST_COUNTED_DAYS = 400
 _OFFSET_GRAIN = 900  # zones and their changes are whole quarters of an hour
 _WORTH_KEEPING = 500  # the effort of a search whose result is kept
+_SLOTS_FOR_A_PACE = 10
+_SURROUNDINGS_KEPT = 4
 # A search that gives up has shown that a whole day has no slot. So this long has none, counted from
 # any instant in the first half of that day.
 SEARCH_STEP = DAY // 2
@@ -28,6 +30,14 @@ class _Gap(NamedTuple):
     first: int
     last: int
     slot: int | None
+
+
+class Surroundings(NamedTuple):
+    """The slots on either side of some time."""
+
+    previous: int | None  # at or before it
+    following: int | None
+    pace: float | None  # the usual time between slots about then. None if there are no two
 
 
 def _second(t: float) -> int:
@@ -51,6 +61,8 @@ class Schedule:
     holidays: Holidays | None = None  # if it has business days
     # The latest costly search, for all the jobs that have this schedule.
     _gaps: list[_Gap] = field(default_factory=list, init=False, compare=False, repr=False)
+    # A job that follows hundreds of others asks about the slots of each whenever one of them ends.
+    _around: list[Surroundings] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def next_after(self, t: float) -> int | None:
         """The first slot strictly after `t`. None if there is none, or the search gives up."""
@@ -73,6 +85,18 @@ class Schedule:
             return self._nearest(min(_second(t), self.end), -1, self.start, Effort(SEARCH))
         except OutOfEffort:
             return None
+
+    def around(self, t: float) -> Surroundings:
+        for kept in self._around:
+            if kept.previous and kept.following and kept.previous <= t < kept.following:
+                return kept
+        slots = [previous] if (previous := self.previous(t)) else []
+        while len(slots) <= _SLOTS_FOR_A_PACE and (slot := self.next_after([t, *slots][-1])):
+            slots.append(slot)
+        pace = (slots[-1] - slots[0]) / (len(slots) - 1) if len(slots) > 1 else None
+        found = Surroundings(previous, next((it for it in slots if it > t), None), pace)
+        self._around[:] = [found, *self._around][:_SURROUNDINGS_KEPT]
+        return found
 
     def _following(self, t: float) -> int | None:
         instant = max(_second(t) + 1, self.start)

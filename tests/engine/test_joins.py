@@ -2,6 +2,7 @@
 
 import pytest
 
+from schedd.schedule import Schedule
 from tests.engine.flows import DAY, HOUR, day_and_time, ok, order, refusal, starts, states
 from tests.simulation.host import instant
 
@@ -262,3 +263,15 @@ def test_a_round_that_an_edit_cuts_short_is_recorded(host, a, parents, is_record
         host.run_for(1)
     reason = "superseded: its depends_on was changed while it waited"
     assert [run["reason"] for run in host.runs("child")] == [reason] * is_recorded
+
+
+def test_a_wide_join_does_not_search_every_schedule_for_each_parent_that_ends(host, monkeypatch):
+    parents = [f"p{number}" for number in range(20)]
+    for minute, parent in enumerate(parents):
+        host.write(parent, schedule=f"{minute} 4 * * *")
+    host.write("child", depends_on=parents)
+    searches, search = [], Schedule._nearest
+    monkeypatch.setattr(Schedule, "_nearest", lambda *given: searches.append(1) or search(*given))
+    host.run_for(DAY)
+    assert states(host, "child") == ["succeeded"]
+    assert len(searches) < 100 * len(parents)

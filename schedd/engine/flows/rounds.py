@@ -7,7 +7,7 @@ only turns one state into the next, so that the hosts of a cluster can take turn
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -17,7 +17,6 @@ from schedd.engine.flows.rules import Decision, Outcome
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
-_SLOTS_FOR_A_PACE = 10
 _SAME_PACE = 1.5  # weekdays, at 1.4 days a slot, go with every day
 _A_SHORT_DAY = 20 * 3600
 _KEYS_KEPT = 50
@@ -54,7 +53,7 @@ class Join:
         return cls(arrivals, stored.get("seen", {}))
 
     def text(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return json.dumps(self, default=vars, separators=(",", ":"))
 
     def unused(self) -> list[str]:
         """The parents whose latest result is of a round that is not over."""
@@ -137,7 +136,7 @@ def missing(join: Join, timetables: Timetables, now: float) -> dict[str, int | N
 
 def matching_slot(own: "Schedule | None", slot: int, other: "Schedule") -> int | None:
     """The other parent's slot that goes with this one."""
-    paces = own and _pace(own, slot), _pace(other, slot)
+    paces = own and own.around(slot).pace, other.around(slot).pace
     if own and paces[0] and paces[1] and max(paces[0] / paces[1], paces[1] / paces[0]) < _SAME_PACE:
         nearest = _nearest(other, slot)
         return next((it for it in nearest if slot in _nearest(own, it)), nearest[0])
@@ -229,7 +228,8 @@ def _order(timetables: Timetables, name: str, own: Arrival, other_name: str, oth
 
 def _nearest(schedule: "Schedule", instant: int) -> list[int]:
     """The nearest slot, or the two that are equally near."""
-    slots = [it for it in (schedule.previous(instant), schedule.next_after(instant)) if it]
+    around = schedule.around(instant)
+    slots = [it for it in (around.previous, around.following) if it]
     if len(slots) < 2:
         return slots or [0]
     times = [slots[0], instant, slots[1]]
@@ -243,7 +243,7 @@ def _nearest(schedule: "Schedule", instant: int) -> list[int]:
 
 
 def _leaders(timetables: Timetables, at: float) -> list[str]:
-    paces = {name: _pace(it, at) if it else None for name, it in timetables.items()}
+    paces = {name: it.around(at).pace if it else None for name, it in timetables.items()}
     if unscheduled := [name for name, pace in paces.items() if not pace]:
         return unscheduled
     slowest = max(filter(None, paces.values()))
@@ -254,11 +254,3 @@ def slowest(schedules: list["Schedule | None"], at: float) -> "Schedule | None":
     """The one that sets the pace of a job which follows them all."""
     timetables = {str(number): schedule for number, schedule in enumerate(schedules)}
     return timetables[_leaders(timetables, at)[0]]
-
-
-def _pace(schedule: "Schedule", at: float) -> float | None:
-    """The usual time between its slots at about that time. None if it has no two."""
-    slots = [first] if (first := schedule.previous(at)) else []
-    while len(slots) <= _SLOTS_FOR_A_PACE and (slot := schedule.next_after([at, *slots][-1])):
-        slots.append(slot)
-    return (slots[-1] - slots[0]) / (len(slots) - 1) if len(slots) > 1 else None
