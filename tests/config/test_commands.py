@@ -101,6 +101,10 @@ def test_a_pile_up_counts_frequent_jobs_too():
     crowd = jobs(3, "0 3 * * *") + jobs(2, "* * * * *")
     assert pile_up(crowd, Settings({}), 0).startswith("5 jobs pile up at")
     assert pile_up(crowd[1:] + jobs(9, "0 3 * * *", jitter=60), Settings({}), 0) is None
+    # Of 300 jobs in an hour, some minute has five. H is already what the warning would advise.
+    assert pile_up(jobs(300, "H 4 * * *"), Settings({}), 0) is None
+    assert pile_up(crowd + jobs(300, "H 4 * * *"), Settings({}), 0).startswith("5 jobs pile up at")
+    assert pile_up(jobs(100, "0 H * * *"), Settings({}), 0)
 
 
 def test_next_of_a_schedule_or_a_job(home):
@@ -166,3 +170,8 @@ def test_non_latin_names_in_an_ascii_locale(home):
     home.env |= {"PYTHONUTF8": "0"}
     assert home.json("check")["jobs"] == ["plain", "резерв"]
     assert home.run("check", encoding="utf-8").stderr.count("there is no folder /日本") == 2
+
+
+def test_status_names_the_variables_of_pass_env(home):
+    home.write_job("a", command="true", pass_env=["SHOP_NAME"])
+    assert "SHOP_NAME" in home.run("status", "a", status=1).stdout

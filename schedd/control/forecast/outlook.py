@@ -11,6 +11,7 @@ from schedd.control.forecast.groups import groups_of
 from schedd.control.forecast.scene import Scene, add_history, present_scene
 from schedd.control.forecast.tracks import Effort, follow
 from schedd.control.reports.view import View
+from schedd.schedule.fields import MAYBE_HASHED
 from schedd.schedule.zones import DAY
 from schedd.store import definitions
 from schedd.text import iso
@@ -72,6 +73,7 @@ def _pile_ups(scene: Scene, until: float, groups: Iterable[list[str]], most: int
 
 def pile_up(jobs: Collection[Job], settings: Settings, now: float) -> str | None:
     """A warning about the most crowded of the instants that are coming, for new jobs."""
+    jobs = [_unless_scattered(job) for job in jobs]
     scene = Scene(now, settings, {job.name: job for job in jobs})
     schedules = {job.timetable for job in jobs if job.timetable and job.enabled}
     firsts = filter(None, (schedule.next_after(now) for schedule in schedules))
@@ -85,6 +87,16 @@ def pile_up(jobs: Collection[Job], settings: Settings, now: float) -> str | None
         f"{len(crowd):,} jobs pile up at {iso(peaks[0].time)}: {listed}. "
         "To ease the load, give them jitter or spread, or H as the minute"
     )
+
+
+def _unless_scattered(job: Job) -> Job:
+    """The job without its slots if H picks their minute.
+
+    Which of those meet is chance, differs from host to host, and is not for the user to mend.
+    """
+    if job.schedule and all(MAYBE_HASHED.search(it.lower().split()[0]) for it in job.schedule):
+        return Job(job.name, job.path, {**job.values, "schedule": []})
+    return job
 
 
 def _jobs(scene: Scene, names: Iterable[str]) -> Iterable[Job]:

@@ -144,7 +144,8 @@ def _shown_keys(values: dict[str, Any], *, is_owner: bool) -> dict[str, Any]:
         value = values.get(key.attribute)
         if value is None:
             continue
-        if key.kind.secret or name in ("stdin", "data"):
+        # A valid pass_env holds only names.
+        if (key.kind.secret and name != "pass_env") or name in ("stdin", "data"):
             shown[name] = dict.fromkeys(value, "***") if isinstance(value, dict) else "***"
         else:
             shown[name] = moment(value) if name in ("start_at", "end_at") else value
