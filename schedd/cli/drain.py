@@ -51,6 +51,9 @@ def drain_command(wait: bool, duration: str | None, as_json: bool) -> None:
 
 
 def _wait(instance: Instance) -> None:
+    from schedd.control.reports.asking import keep_session
+
+    keep_session(instance)  # an admin without root asks the daemon, which may be restarted
     watch, told = quiet.Watch(), ""
     try:
         while not watch.is_quiet(instance):

@@ -174,6 +174,26 @@ def test_patterns_and_a_drain_without_root(home):
     assert (drain["by"], drain["details"]) == (ADMIN.name, {"duration": "1h"})
 
 
+def test_an_admins_wait_for_a_drain_outlasts_a_restart(home, scratch):
+    home.write_settings(**SETTINGS)
+    home.write_job("slow", command=home.held_until("go"))
+    home.start()
+    home.ask("trigger", job="slow")
+    home.wait_for("slow", "running")
+    command = [*program(ADMIN, "schedd.cli.main()"), "drain", "--wait"]
+    with (scratch / "out").open("w") as out:
+        waiter = subprocess.Popen(command, env=home.env, stdout=out, stderr=subprocess.STDOUT)
+    try:
+        until(lambda: "schedd: waiting for slow" in lines_of(scratch / "out"))
+        home.stop()
+        home.start()
+        (home.path / "go").touch()
+        assert waiter.wait(60) == 0, lines_of(scratch / "out")
+    finally:
+        waiter.kill()
+        waiter.wait()
+
+
 def test_check_warns_of_names_that_the_host_does_not_know(home):
     home.write_settings(read_groups=["daemon", "no-readers"], admin_groups="no-admins")
     home.write_job("own", command="true", operators=["nobody", "no-one", "@bin", "@no-team"])
