@@ -40,10 +40,9 @@ def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
             break
         chosen.append(slot)
         slot = schedule.previous(slot - 1)
+    why = too_many = f'catch_up is "{job.catch_up}"'
     if len(chosen) < wanted:
         why = f"older than catch_up_within ({duration(job.catch_up_within)})"
-    else:
-        why = f'catch_up is "{job.catch_up}"'
     # A drain is planned, so a slot that the job itself asks to have dropped is no trouble.
     in_drain: Event = "skip" if len(chosen) == wanted and job.catch_up != "all" else "miss"
     drain = engine.store.drain
@@ -51,9 +50,11 @@ def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
         waiting = capacity.waiting_slots(engine, entry)
         superseded = waiting[: max(0, len(waiting) + len(chosen) - wanted)]
         if drain.is_on or any(drain.covers(run.created) for run in superseded):
-            transitions.end_unstarted(engine, in_drain, superseded, "drained", f"{DRAINED}; {why}")
+            reason = f"{DRAINED}; {too_many}"
+            transitions.end_unstarted(engine, in_drain, superseded, "drained", reason)
         else:
-            transitions.end_unstarted(engine, "miss", superseded, "downtime", f"{cause}; {why}")
+            reason = f"{cause}; {too_many}"
+            transitions.end_unstarted(engine, "miss", superseded, "downtime", reason)
     until, drained_until = slot or 0, math.inf if drain.is_on else drain.until or 0.0
     if entry.due < drained_until and drain.since <= _due(engine, entry, until or last):
         if entry.due < drain.since:

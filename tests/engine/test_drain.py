@@ -46,6 +46,15 @@ def test_held_slots_follow_catch_up(world, host, is_rebooted, keys, run, fate):
     assert events(world) == (["failure", "recovery"] if fate == "missed" else [])
 
 
+def test_a_slot_that_is_one_too_many_to_hold_is_not_called_too_old(host, monkeypatch):
+    monkeypatch.setattr("schedd.engine.admission.MOST_WAITING_SLOTS", 3)
+    host.write("a", schedule="* * * * *", catch_up="all")
+    host.call("drain")
+    host.run_to(310)
+    missed = [run["reason"] for run in host.runs("a") if run["state"] == "missed"]
+    assert set(missed) == {'the host was drained; catch_up is "all"'}
+
+
 def test_slots_before_and_after_a_drain_fell_in_downtime(host):
     host.write("a", schedule="* * * * *")
     host.kill()
