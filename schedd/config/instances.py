@@ -117,7 +117,7 @@ def _read_names(name: str, path: str, sources: Sources) -> list[str]:
     for number, line in sources.lines(path):
         names.append(line)
         if _NOT_ONE_NAME.search(line):
-            problem = "expected one name a line, with no quotes, commas or columns"
+            problem = "expected one name a line, with no quotes, brackets, commas or columns"
         else:
             problem = _name_problem(name, line) or ""
         if problem:
