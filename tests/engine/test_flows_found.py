@@ -1,6 +1,9 @@
 """Faults of flows that the simulation found, each cut down to its cause."""
 
+import pytest
+
 from tests.engine.flows import order, starts, states
+from tests.simulation.runner import Behaviour
 
 
 def test_a_first_step_that_was_approved_has_the_flow_s_data(host, work):
@@ -97,3 +100,19 @@ def test_a_retry_joins_anew_if_the_step_now_needs_more_of_its_parents(host, work
     host.call("retry", run)
     host.run_for(10)
     assert len(host.started("child")) == 1 and host.job("child")["held_back"]
+
+
+@pytest.mark.parametrize("failing", ["slow", "quick"])
+def test_flows_that_end_with_no_daemon_count_in_the_order_of_their_ends(world, host, failing):
+    host.write("etl", steps={"load": {"concurrency": 2}}, concurrency=2)
+    for name, seconds in (("slow", 20), ("quick", 10)):
+        outcome = "failed" if name == failing else "succeeded"
+        world.behave = lambda _, it=Behaviour(seconds, outcome, "it broke"): it  # noqa: B008
+        host.call("enqueue", "etl")
+        host.run_for(1)
+    host.stop()
+    host.run_for(30)
+    assert bool(host.job("etl")["trouble"]) == (failing == "slow")
+    host.start()
+    host.run_for(1)
+    assert bool(host.job("etl")["trouble"]) == (failing == "slow")

@@ -83,6 +83,10 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
         step = flows.step(flow, event.job)
         if step is None or step.state != "open":
             continue
+        if step.next_item >= step.items:
+            # It goes last, so that after downtime flows end in the order of time.
+            engine.changed_flows.pop(flow, None)
+            engine.changed_flows[flow] = None
         if runs[0].item is not None:
             _end_items(engine, step, runs, event.outputs.get(runs[0].id))
         elif runs[0].id == step.run:

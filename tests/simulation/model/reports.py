@@ -180,10 +180,7 @@ class ReportRules:
             job.is_paused_with_all = "with --all" in (details["pause_reason"] or "")
         if not job.is_unsure:
             self.require(summary["paused"] == job.is_paused, f"pauses are right{down}", job.name)
-        # Flows that end with no daemon are concluded by their ids, and not in the order of time.
-        head = self.job(file_of(job.name)).keys or {}
-        is_unordered = not self.is_up and "steps" in head and head["concurrency"] > 1
-        if job.is_failing and not is_unordered:
+        if job.is_failing:
             self.require(summary["trouble"], f"a failure shows{down}", job.name)
         elif job.is_failing is False and self.is_up and not summary["overdue"]:
             self.require(not summary["trouble"], "a success ends trouble", summary["trouble"])
