@@ -50,6 +50,13 @@ def _counts(run: RunRecord) -> bool:
     return run.trigger != "backfill" and run.item is None
 
 
+def _fails_another_flow(engine: EngineState, step: ScheduledJob, flow: int | None) -> bool:
+    """Whether the step's last failure is in another flow, which has yet to end."""
+    failed = engine.store.get(step.state.last_failure)
+    other = engine.store.flows.get(failed.flow) if failed and failed.flow else None
+    return other is not None and other.id != flow and other.state == "running"
+
+
 def on_extended(engine: EngineState, event: RangeExtended) -> None:
     record = event.record
     if record.reason_code == "overlap" and (entry := engine.jobs.get(record.job)):
@@ -117,7 +124,8 @@ class _Health(NamedTuple):
             state.overdue = state.alerted = 0
             plan_checkup(engine, self.entry)
         for step in filter(None, map(engine.jobs.get, job.steps)):
-            if step.state.trouble:  # one with when = "failure" may not run again for long
+            # One with when = "failure" may not run again for long.
+            if step.state.trouble and not _fails_another_flow(engine, step, run.flow):
                 step.state.trouble, step.state.trouble_line, step.state.failures = "", "", 0
                 plan_checkup(engine, step)
         if "success" in job.notify_on:

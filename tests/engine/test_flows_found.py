@@ -103,16 +103,18 @@ def test_a_retry_joins_anew_if_the_step_now_needs_more_of_its_parents(host, work
 
 
 @pytest.mark.parametrize("failing", ["slow", "quick"])
-def test_flows_that_end_with_no_daemon_count_in_the_order_of_their_ends(world, host, failing):
+@pytest.mark.parametrize("way", [1, -1])
+def test_flows_that_end_with_no_daemon_count_in_the_order_of_their_ends(world, host, failing, way):
     host.write("etl", steps={"load": {"concurrency": 2}}, concurrency=2)
-    for name, seconds in (("slow", 20), ("quick", 10)):
+    for name, seconds in (("slow", 20), ("quick", 10))[::way]:
         outcome = "failed" if name == failing else "succeeded"
         world.behave = lambda _, it=Behaviour(seconds, outcome, "it broke"): it  # noqa: B008
         host.call("enqueue", "etl")
         host.run_for(1)
     host.stop()
     host.run_for(30)
-    assert bool(host.job("etl")["trouble"]) == (failing == "slow")
+    wanted = [failing == "slow"] * 2
+    assert [bool(host.job(it)["trouble"]) for it in ("etl", "etl:load")] == wanted
     host.start()
     host.run_for(1)
-    assert bool(host.job("etl")["trouble"]) == (failing == "slow")
+    assert [bool(host.job(it)["trouble"]) for it in ("etl", "etl:load")] == wanted
