@@ -11,6 +11,8 @@ import pytest
 from tests.client.helpers import NOBODY, Gate, as_nobody, background
 from tests.support import SCHEDD, need_root
 
+pytestmark = pytest.mark.slow
+
 
 def test_data_arrives_on_stdin_and_nowhere_else(home):
     seen = home.path / "seen"

@@ -11,6 +11,8 @@ from schedd.store.budget import Budget
 from tests.control.helpers import STEPS, refusal, slots
 from tests.simulation.world import taking
 
+pytestmark = pytest.mark.slow
+
 WEEK = "--from", "2030-01-01", "--to", "2030-01-07"
 
 

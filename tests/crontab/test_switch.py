@@ -18,6 +18,8 @@ from schedd.switch.timing import quiet_moment
 from tests.hanging import private_mounts
 from tests.support import lines_of, need, until
 
+pytestmark = pytest.mark.slow
+
 USER = subprocess.getoutput("id -un")
 HOUR = (time.localtime().tm_hour + 12) % 24  # so that no slot is near
 BACKUP = f"0 {HOUR} * * * {USER} /srv/backup"
@@ -236,7 +238,6 @@ def failing(monkeypatch, home, step, error, *arguments):
     return next(count) > step
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("error", [Killed(), OSError(errno.ENOSPC, "No space left on device")])
 @pytest.mark.parametrize("first", ["--switch", "--undo"])
 def test_no_interruption_leaves_both_on_and_either_command_mends_it(

@@ -16,6 +16,8 @@ from schedd.system.space import FOR_TRIGGERS, disk_of
 from tests.hanging import private_mounts
 from tests.support import lines_of, need, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def small_disk():
@@ -117,7 +119,6 @@ def cramped(home, small_disk):
     assert "no job can start" not in home.stderr()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("count", "size"), [(250_000, 0), (10_000, 2100), (30, 10**6)])
 def test_a_batch_that_does_not_fit_is_refused_and_gone(home, cramped, count, size):
     home.write_job("a", command="true")
@@ -127,7 +128,6 @@ def test_a_batch_that_does_not_fit_is_refused_and_gone(home, cramped, count, siz
     assert cramped.wait(cramped.enqueue("a"), 30)["state"] == "succeeded"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("count", "size"), [(6000, 0), (100, 2100), (1, 10**6)])
 def test_a_queue_that_fills_its_disk_can_be_cancelled_and_retried(home, cramped, count, size):
     home.write_job("a", command="true")
@@ -150,7 +150,6 @@ def work(run):
 """
 
 
-@pytest.mark.slow
 def test_results_and_logs_stop_short_of_the_reserve(home, cramped):
     (home.path / "greedy.py").write_text(GREEDY)
     home.write_job("a", entrypoint="greedy:work", workdir=str(home.path), concurrency=2)
@@ -161,7 +160,6 @@ def test_results_and_logs_stop_short_of_the_reserve(home, cramped):
     assert cramped.wait(cramped.trigger("tick"), 30)["state"] == "succeeded"
 
 
-@pytest.mark.slow
 def test_results_that_no_daemon_takes_stop_short_of_the_reserve(home, cramped):
     (home.path / "held.py").write_text(
         f"import os\ndef work(run):\n os.system({home.held_until('go')!r})\n return 'r' * 10**6"
@@ -204,7 +202,6 @@ def test_a_journal_that_fills_its_disk_keeps_nothing_of_the_writes_that_failed(s
         assert journal.error and disk_of(folder).free == free
 
 
-@pytest.mark.slow
 def test_failed_attempts_stop_short_of_the_reserve(home, cramped):
     home.write_job(
         "a", command="printf %02000d 0 >&2; exit 1", retries=2, retry_delay="1s", concurrency=4
@@ -220,7 +217,6 @@ def test_failed_attempts_stop_short_of_the_reserve(home, cramped):
     assert not home.rows("SELECT 1 FROM attempts")
 
 
-@pytest.mark.slow
 def test_a_batch_that_was_accepted_is_acknowledged_though_the_disk_fails_after(home):
     home.write_job("a", command="true")
     pid = home.start().pid
@@ -234,7 +230,6 @@ def test_a_batch_that_was_accepted_is_acknowledged_though_the_disk_fails_after(h
     until(lambda: home.rows("SELECT count(*) FROM runs") == [(len(added),)])
 
 
-@pytest.mark.slow
 def test_a_backup_that_does_not_fit_leaves_the_earlier_one(home, scratch, small_disk):
     small_disk(folder := scratch / "backups", "1m")
     home.write_job("a", command="true")

@@ -10,6 +10,8 @@ import pytest
 from schedd.runner.logread import read_log
 from tests.support import is_alive, lines_of, only_at, until, usage
 
+pytestmark = pytest.mark.slow
+
 STOPS = pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["stop", "kill"])
 
 

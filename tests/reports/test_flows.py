@@ -14,6 +14,8 @@ from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import World
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 
 

@@ -11,6 +11,8 @@ import pytest
 from schedd.schedule import ScheduleError, parse
 from tests.schedule.helpers import at
 
+pytestmark = pytest.mark.slow
+
 MINUTE = timedelta(minutes=1)
 CHANGES = [
     ("UTC", "2028-02-29"),
