@@ -43,6 +43,11 @@ _WORDS = r"""words() {  # splits a value as systemd does, and quotes the words f
     case $c in \') printf '"%s"' "$c" ;; *) printf "'%s'" "$c" ;; esac
   done
 }"""
+# To systemd 255 is no answer, and fails the service. To `only_if`, 126 is such a status.
+_ANSWER = """answer() {
+  [ "$1" = 255 ] || exit "$1"
+  echo 'ExecCondition= ended with status 255' >&2; exit 126
+}"""
 # The service's processes are not the run's, so a cancel or a timeout has to be passed on.
 _STARTING = """\
 unit={unit}
@@ -122,19 +127,20 @@ def command(found: list[Line], fixed: Mapping[str, str] | None, good: list[int])
     `fixed` has the variables unless a file may change them, and `good` the statuses besides 0 at
     which to go on.
     """
-    if len(found) == 1 and found[0].is_plain and not good:
+    has_condition = any(line.key == "ExecCondition" for line in found)
+    if len(found) == 1 and found[0].is_plain and not good and not has_condition:
         return found[0].plain_argv
     texts = []
     for line in found:
-        ending = " || allow $?" if good and line.key.startswith("Exec") else ""
+        ending = " || answer $?" if line.key == "ExecCondition" else ""
+        ending = " || allow $?" if good and line.key.startswith("Exec") else ending
         ending = " || true" if "-" in line.prefixes else ending
         is_last = line is found[-1] and not ending
         texts.append(_shell_line(line, fixed, "exec " if is_last else "") + ending)
-    head = ["set -ef"]
+    head = ["set -ef", *[_ANSWER] * has_condition]
     if good:
-        head.append(
-            f'allow() {{ case $1 in {"|".join(map(str, good))}) ;; *) exit "$1" ;; esac; }}'
-        )
+        allowed, end = "|".join(map(str, good)), "answer" if has_condition else "exit"
+        head.append(f'allow() {{ case $1 in {allowed}) ;; *) {end} "$1" ;; esac; }}')
     if any(text.startswith("eval ") for text in texts):
         head.append(_WORDS)
     return "\n".join([*head, *texts, ""])

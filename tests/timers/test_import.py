@@ -147,6 +147,22 @@ def test_what_differs_is_named_in_the_report_and_in_the_file(units):
     assert len(report["warnings"]) == 4
 
 
+@pytest.mark.parametrize(
+    ("service", "status"),
+    [
+        ("ExecCondition=sh -c 'exit 254'", 75),
+        ("ExecCondition=sh -c 'exit 255'", 126),
+        ("ExecCondition=sh -c 'kill -9 $$$$'", 137),
+        ("SuccessExitStatus=3\nExecCondition=sh -c 'exit 255'\nExecCondition=true", 126),
+        ("ExecCondition=-sh -c 'exit 255'", 0),
+    ],
+)
+@pytest.mark.slow
+def test_a_condition_that_gives_no_answer_fails_the_run(units, service, status):
+    units.imported(service)
+    assert units.home.run("run-once", "sample", status=None).returncode == status
+
+
 def test_a_condition_skips_the_run_and_an_assertion_fails_it(units):
     unit = f"ConditionPathExists={units.folder}/a\nAssertPathIsDirectory={units.folder}/b"
     table, _ = units.imported(unit=unit)
