@@ -18,7 +18,7 @@ from schedd.engine import (
 from schedd.engine.actions import Order
 from schedd.engine.events import JobChanged
 from schedd.engine.state import EngineState, ScheduledJob
-from schedd.lifecycle import TRIGGERS
+from schedd.lifecycle import TRIGGERS, Event
 from schedd.model import JobState
 from schedd.schedule import SEARCH_STEP
 
@@ -169,7 +169,9 @@ def _withdraw(engine: EngineState, entry: ScheduledJob) -> None:
 def _close_schedule(engine: EngineState, entry: ScheduledJob, reason: str) -> None:
     state = entry.state
     if state.paused_at is None:
-        downtime.account(engine, entry, engine.now, "removed", reason)
+        # A slot that was still in its jitter delay is not late, so nothing has gone wrong.
+        event: Event = "skip" if entry.due > engine.now else "miss"
+        downtime.account(engine, entry, engine.now, "removed", reason, event)
     else:
         downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
     timing.advance_cursor(state, engine.now)

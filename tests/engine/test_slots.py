@@ -138,6 +138,22 @@ def test_jitter_is_the_same_after_a_reload_or_a_restart_during_the_delay(world, 
     assert host.runs("a")[0]["trigger"] == "schedule"
 
 
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize("change", [None, {"schedule": "0 14 * * *"}, {"enabled": False}])
+def test_a_slot_that_an_edit_ends_in_its_jitter_delay_is_no_failure(host, change, is_restarted):
+    keys = {"schedule": "0 13 * * *", "jitter": "30m"}
+    host.write("a", **keys)
+    host.run_to(3601)
+    if is_restarted:
+        host.stop()
+    host.write("a", **keys | change) if change else host.remove("a")
+    if is_restarted:
+        host.start()
+    host.run_to(6000)
+    assert summary(host, "a") == [("skipped", 3600, 1)]
+    assert not host.log.events("error") and not host.failing()
+
+
 def test_jitter_longer_than_the_interval_loses_no_slot(world, host):
     world.behave = taking(0.001)
     host.write("a", schedule="every 10s", jitter="1h")
