@@ -57,6 +57,12 @@ def prune(database: Database, before: float) -> Iterator[None]:
         yield
 
 
+def names(database: Database) -> dict[str, bool]:
+    """Each job that an entry names, and whether any action on it was carried out."""
+    query = "SELECT DISTINCT jobs, outcome = 'done' FROM audit ORDER BY 2"
+    return {name: bool(done) for jobs, done in database.rows(query) for name in json.loads(jobs)}
+
+
 def newest(database: Database, since: float, until: float) -> Iterator[Entry]:
     query = f"SELECT {_COLUMNS} FROM audit WHERE time BETWEEN ? AND ? ORDER BY time DESC, id DESC"
     for row in map(Entry._make, database.connection.execute(query, (since, until))):

@@ -8,8 +8,10 @@ import pytest
 from schedd.config.job import Job
 from schedd.config.record import read_table
 from schedd.config.settings import Settings
+from schedd.control.reports.actions_taken import list_actions
 from schedd.store import audit
 from schedd.store.database import Database
+from tests.simulation.world import World
 
 
 @pytest.fixture
@@ -56,3 +58,26 @@ def test_names_as_people_type_them(key, typed, read):
     problems = []
     assert read_table({**Job.KEYS, **Settings.KEYS}, {key: typed}, "/", problems).get(key) == read
     assert bool(problems) == (read is None)
+
+
+@pytest.mark.parametrize(
+    ("word", "found"),
+    [
+        ("a[b]", ["a[b]"]),
+        ("a*", ["a[b]", "ab"]),
+        ("flow", ["flow:load"]),
+        ("f*", ["flow:load"]),
+        ("*:load", ["flow:load"]),
+        ("none*", []),
+    ],
+)
+def test_the_jobs_of_the_record_are_chosen_as_in_other_commands(scratch, word, found):
+    with World(scratch) as world:
+        host = world.add_host()
+        host.stop()
+        with host.acting(), closing(Database(host.instance.database, writer=True)) as database:
+            for time, name in enumerate(["a[b]", "ab", "flow:load"]):  # all long removed
+                audit.add(database, entry(time)._replace(jobs=[name]))
+            audit.add(database, entry(9, outcome="refused")._replace(jobs=["a*"]))
+            database.commit()
+        assert [it["jobs"][0] for it in host.report(list_actions, [word])][::-1] == found

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Collection
-from fnmatch import fnmatchcase
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.view import View, bounded, look
+from schedd.errors import NotFound
 from schedd.instance import Instance
 from schedd.model import ALWAYS, Period
-from schedd.store import audit, reader
+from schedd.store import audit
 from schedd.text import iso
 
 if TYPE_CHECKING:
@@ -38,25 +38,41 @@ def list_actions(
             by in (None, entry.actor, entry.account)
             and (not actions or entry.action in actions)
             and (not only_refused or entry.outcome == "refused")
-            and (not jobs or _bears_on(entry, jobs))
+            and (not jobs or _bears_on(entry, chosen))
         )
 
     with look(instance) as view:
-        # As in other commands, a job's very name wins over the pattern that it may also be.
-        jobs = [glob.escape(it) if _is_job(view, it) else it for it in jobs]
+        chosen = _chosen(view, jobs)
         found = filter(is_wanted, audit.newest(view.database, *period))
         return [_report(view, entry) for entry in islice(found, bounded(limit))]
 
 
-def _is_job(view: View, name: str) -> bool:
-    return bool(reader.job_state(view.database, name.encode(errors="replace").decode()))
+def _chosen(view: View, words: Collection[str]) -> set[str]:
+    """The jobs that the words stand for, among those of today and those that the record names."""
+    from schedd.config.patterns import choose, is_pattern
+    from schedd.control.reports.choice import is_job, jobs_to_match
+
+    if not any(map(is_pattern, words)):
+        return set(words)
+    recorded = audit.names(view.database)
+    # A request that was not carried out may have named anything, such as the pattern itself.
+    names = (name for name, is_done in recorded.items() if is_done or name not in words)
+    jobs = {it: False for name in names for it in _with_flow(name)} | jobs_to_match(view)
+    chosen: set[str] = set()
+    for word in words:
+        with suppress(NotFound):
+            chosen.update(choose([word], jobs, lambda name: is_job(view, name)))
+    return chosen
 
 
-def _bears_on(entry: audit.Entry, jobs: Collection[str]) -> bool:
+def _with_flow(name: str) -> list[str]:
+    return [it for it in (name, name.rpartition(":")[0]) if it]
+
+
+def _bears_on(entry: audit.Entry, jobs: set[str]) -> bool:
     if not entry.jobs:
         return bool(entry.details.get("all"))
-    names = (it for name in entry.jobs for it in (name, name.rpartition(":")[0]) if it)
-    return any(fnmatchcase(name, job) for name in names for job in jobs)
+    return any(it in jobs for name in entry.jobs for it in _with_flow(name))
 
 
 def _report(view: View, entry: audit.Entry) -> types.Action:

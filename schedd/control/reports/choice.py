@@ -17,7 +17,7 @@ def choose_jobs(instance: Instance, words: Sequence[str]) -> dict[str, list[str]
     with look(instance) as view:
         view.follow_files()
         jobs = jobs_to_match(view)
-        names = choose(words, jobs, lambda name: _is_job(view, name))
+        names = choose(words, jobs, lambda name: is_job(view, name))
         for name in names:
             if name not in jobs:
                 view.require(name)
@@ -30,7 +30,7 @@ def jobs_to_match(view: View) -> dict[str, bool]:
     return {name: name in steps for name in reader.names(view.database)}
 
 
-def _is_job(view: View, name: str) -> bool:
+def is_job(view: View, name: str) -> bool:
     """Whether a job has had this very name, or has a file that the daemon has yet to read."""
     from schedd.config.folder import files_of
 
