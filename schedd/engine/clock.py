@@ -55,6 +55,8 @@ def _set_back(engine: EngineState, step: float) -> None:
     for name, entry in engine.jobs.items():
         if entry.claim is not None:
             launches.disarm_job(engine, name)
+        if entry.job.rate_limit:
+            engine.store.move_starts_back(name, step, engine.now - entry.job.rate_limit[1])
         if entry.starts:
             entry.starts = deque(start - step for start in entry.starts)
         timing.plan(engine, entry)

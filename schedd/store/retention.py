@@ -7,7 +7,7 @@ from contextlib import closing
 from schedd.lifecycle import FAILED, FINAL
 from schedd.model import JobState
 from schedd.store.budget import RUN_BYTES
-from schedd.store.runs import RunStore
+from schedd.store.runs import STARTS_FACT, RunStore
 from schedd.store.schema import HISTORY
 
 # Whoever waits for a run gets this long to read its result, however busy the job is.
@@ -195,7 +195,8 @@ def forget(store: RunStore, job: str, *, keep_state: bool) -> None:
         database.write(f"DELETE FROM {table} WHERE job = ?", job)
     for key in [key for key in store.totals if key[0] == job]:
         del store.totals[key]
-    database.write("DELETE FROM facts WHERE name IN (?, ?)", PING_FACT + job, f"cluster/{job}")
+    for fact in (PING_FACT, STARTS_FACT, "cluster/"):
+        database.write("DELETE FROM facts WHERE name = ?", fact + job)
     if not keep_state:
         database.write("DELETE FROM job_states WHERE name = ?", job)
 

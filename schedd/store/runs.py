@@ -57,6 +57,7 @@ _ADD_IN_FLOW = (
     f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
     f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 15} FROM json_each(?) AS it"
 )
+STARTS_FACT = "starts/"  # and the name of a job
 
 
 class RunStore:
@@ -403,6 +404,20 @@ class RunStore:
         return due
 
     def starts_since(self, job: str, since: float) -> list[float]:
+        """The job's starts, in order, by the clock as it is set now."""
+        outdated, moved = self.database.fact(STARTS_FACT + job, ((), ()))
+        later = Counter(self._stored_starts(job, since)) - Counter(outdated)
+        return sorted([*later.elements(), *(at for at in moved if at > since)])
+
+    def move_starts_back(self, job: str, step: float, since: float) -> None:
+        """Follow a clock that was set back, for the starts that then lie after `since`.
+
+        The history keeps the times that the clock showed, so those are noted as outdated.
+        """
+        moved = [at - step for at in self.starts_since(job, since + step)]
+        self.database.set_fact(STARTS_FACT + job, (self._stored_starts(job, since), moved))
+
+    def _stored_starts(self, job: str, since: float) -> list[float]:
         """When each of the job's attempts began, or was found to have failed to."""
         tried = (
             f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} UNION ALL"

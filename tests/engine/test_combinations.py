@@ -250,6 +250,28 @@ def test_a_rate_limit_outlasts_pruning_and_a_restart(world):
     assert len(host.starts) == 10
 
 
+@pytest.mark.parametrize("is_down", [False, True])
+@pytest.mark.parametrize(("asked", "gap"), [(10, 30), (110, 110)])
+def test_a_rate_limit_keeps_true_time_after_a_step_back_and_a_restart(
+    world, host, asked, gap, is_down
+):
+    host.write("a", rate_limit="1/30s")
+    host.call("trigger", "a")
+    host.run_for(5)
+    if is_down:
+        host.stop()
+    host.step_clock(-100)
+    if is_down:
+        host.start()
+    host.run_for(asked - 6)
+    host.down_for(1)
+    host.call("trigger", "a")
+    host.run_for(60)
+    first, second = (it.began for it in world.starts)
+    # A daemon that is down cannot measure the step, only how far it is behind its last look.
+    assert gap - 0.1 <= second - first <= gap + (6 if is_down else 0.1)
+
+
 def test_overlapping_catch_ups_go_in_order_and_hold_up_no_live_slot(world, host):
     world.behave = taking(25)
     host.write("a", schedule="every 10s", overlap="allow", catch_up="all")
