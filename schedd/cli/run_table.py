@@ -19,13 +19,24 @@ COLOURS = {
 def runs_table(
     runs: Sequence[Mapping[str, Any]], second: str, indent: int = 0, *, is_dated: bool = False
 ) -> list[str]:
-    header = ("RUN", "FLOW", second.upper(), "WHEN", "STATE", "TOOK", "CPU", "MEMORY", "NOTE")
-    return table(
-        header, (_row(run, second, is_dated) for run in runs), right=(0, 1, 5, 6, 7), indent=indent
+    header = (
+        "RUN",
+        "FLOW",
+        second.upper(),
+        "WHEN",
+        "STATE",
+        "TOOK",
+        "CPU",
+        "MEMORY",
+        "HOST",
+        "NOTE",
     )
+    with_host = len({run["host"] for run in runs}) > 1
+    rows = (_row(run, second, is_dated, with_host) for run in runs)
+    return table(header, rows, right=(0, 1, 5, 6, 7), indent=indent)
 
 
-def _row(run: Mapping[str, Any], second: str, is_dated: bool) -> list[Cell]:
+def _row(run: Mapping[str, Any], second: str, is_dated: bool, with_host: bool) -> list[Cell]:
     when = run["started"] or run["last_slot"] or _own_slot(run) or run["created"]
     took = seconds_since(run["started"]) if run["state"] == "running" else run["duration"]
     return [
@@ -37,6 +48,7 @@ def _row(run: Mapping[str, Any], second: str, is_dated: bool) -> list[Cell]:
         "" if took is None else text.duration(max(0, took)),
         "" if run["cpu"] is None else text.duration(run["cpu"]),
         "" if run["memory"] is None else text.size(run["memory"]),
+        run["host"] if with_host else "",
         remark(run),
     ]
 

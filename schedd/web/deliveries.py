@@ -18,7 +18,7 @@ from urllib.parse import unquote_plus
 from schedd.config.data import check_data, encode_data
 from schedd.config.folder import name_problem
 from schedd.config.triggers import Webhook
-from schedd.control.actions import operations
+from schedd.control.actions import frozen, operations
 from schedd.control.session import Session
 from schedd.errors import Conflict, InvalidRequest, ScheddError
 from schedd.instance import Instance
@@ -28,6 +28,7 @@ from schedd.store.database import Database
 from schedd.system.coroutines import finish
 from schedd.text import printable
 from schedd.web.channel import Refusal
+from schedd.web.liveness import Liveness, is_frozen
 
 _REFUSED = "This needs the signature or the Bearer token of a job that has a webhook."
 _REFUSAL_SECONDS = 0.02  # each takes this long, whatever its cause
@@ -49,8 +50,8 @@ class Delivery(NamedTuple):
 
 
 class Deliveries:
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, instance: Instance, liveness: Liveness) -> None:
+        self._instance, self._liveness = instance, liveness
         self._reading: dict[str, threading.Lock] = defaultdict(threading.Lock)  # by file
         self._logged: dict[str, float] = {}
 
@@ -68,6 +69,8 @@ class Deliveries:
         except InvalidRequest as error:
             raise Refusal(400, f"The body cannot be a run's data: {error}") from None
         try:
+            if is_frozen(self._liveness.report()):
+                raise frozen(self._instance)
             with Session(self._instance, _PATIENCE) as session:
                 asking = session.call(
                     operations.deliver,

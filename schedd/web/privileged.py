@@ -37,7 +37,8 @@ _STATUSES: dict[type[Exception], int] = {
 class PrivilegedBackend:
     def __init__(self, instance: Instance, allow_control: bool) -> None:
         self._instance, self._allow_control = instance, allow_control
-        self._deliveries, self._liveness = Deliveries(instance), Liveness(instance)
+        self._liveness = Liveness(instance)
+        self._deliveries = Deliveries(instance, self._liveness)
 
     def carry_out(self, name: object, given: object) -> object:
         """Check a request for one of OPERATIONS, and return its reply. Raises Refusal."""

@@ -101,3 +101,14 @@ def test_extreme_numbers_and_unknown_states(past, home):
     assert reports.list_jobs(home.instance, offset=2**70, limit=2**70)["jobs"] == []
     with pytest.raises(ScheddError, match='Did you mean "failed"'):
         reports.list_runs(home.instance, states=["faild"])
+
+
+def test_hosts_are_named_only_if_there_are_several(home, past):
+    past.state("job")
+    past.run("job", "succeeded", started=1e9, host="db1")
+    past.store.commit()
+    assert "db1" not in home.run("history").stdout
+    past.run("job", "succeeded", started=1e9, host="db2")
+    past.store.commit()
+    header, *rows = home.run("history").stdout.splitlines()
+    assert [line.split()[-1] for line in (header, *rows)] == ["HOST", "db2", "db1"]

@@ -123,7 +123,10 @@ def test_errors_of_http_itself_are_as_the_manual_says(web):
 
 
 def test_a_daemon_that_is_frozen_then_down_and_then_its_database_damaged(home):
-    home.write_job("nightly", command="true", schedule="0 0 1 1 *")
+    (secret := home.path / "secret").write_text("a secret of some length")
+    secret.chmod(0o600)
+    hook = {"secret_file": str(secret)}
+    home.write_job("nightly", command="true", schedule="0 0 1 1 *", webhook=hook)
     home.write_job("late", command=f"{home.held_until('go')}; exit 1")
     home.start()
     run = home.ask("trigger", job="late")
@@ -137,6 +140,8 @@ def test_a_daemon_that_is_frozen_then_down_and_then_its_database_damaged(home):
             with ThreadPoolExecutor(len(paths)) as pool:
                 for reply in pool.map(lambda path: web.post(path, 503), paths):
                     assert "Nothing was done" in reply["error"]
+            bearer = {"Authorization": f"Bearer {secret.read_text()}"}
+            assert web.send("POST", "/hooks/nightly", "{}", **bearer).status == 503
             assert web.send("GET", "/healthz").status == 503
             assert web.get("/api/jobs")["daemon_running"] is False
             assert all("The daemon is unresponsive" in web.get(path) for path in pages)
