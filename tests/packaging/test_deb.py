@@ -136,7 +136,8 @@ def test_the_settings_file_sets_nothing_and_is_right_when_uncommented(root, tmp_
     edited.write_text(re.sub(r"(?m)^#(?=\S)", "", shipped.read_text()))
     settings = read_settings(str(edited), check_trust=False)
     assert len(settings.values) == len(Settings.KEYS)
-    for name in ("max_running", "history_max_age", "history_max_runs", "history_max_size"):
+    ages = ("history_max_age", "audit_max_age")
+    for name in ("max_running", "history_max_runs", "history_max_size", *ages):
         assert getattr(settings, name) == getattr(Settings, name)
 
 
