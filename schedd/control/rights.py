@@ -51,6 +51,8 @@ class Rights(NamedTuple):
         keys = " or ".join(it.value for it in (Role.OPERATOR, Role.ENQUEUER) if access.admits(it))
         place = f", or a place in the job's {keys}" if keys else ""
         doubt = "" if self.is_sure else " The lookup of their groups did not answer."
+        if job is not None and not self.sees(job):
+            doubt = f" Or there is no such job.{doubt}"
         return PermissionDenied(
             f"{text} That takes a group in schedd.toml's {groups}{place}.{doubt}"
         )

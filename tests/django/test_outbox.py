@@ -251,7 +251,8 @@ def test_a_refused_task_stays_blocks_no_other_and_fails_the_sweep(site):
     sweep = site.home.ask("trigger", job="site:outbox")
     assert site.marks(1) == ["taken"]
     (failed,) = site.home.wait_for("site:outbox", "retrying", "failed")
-    assert "Refused tasks in the outbox: 1" in failed.reason and 'no job "mail"' in failed.reason
+    assert "Refused tasks in the outbox: 1" in failed.reason
+    assert 'enqueue on "mail"' in failed.reason and "no such job" in failed.reason
     site.home.ask("cancel", job="site:outbox")
     site.home.result(sweep)
     site.write_job("mail", outbox_every=0)
