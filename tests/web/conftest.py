@@ -1,7 +1,12 @@
-import pytest
+import shutil
 
-from tests.support import new_home, scratch_folder
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import need_program, new_home, scratch_folder
 from tests.web.server import serving
+
+expect.set_options(timeout=30_000)
 
 # Were any of this taken for markup, it would change the title or add a <u>.
 MARKUP = "<u>x<img src=x onerror=\"document.title='run'\">'&amp;"
@@ -64,3 +69,28 @@ def add_job(site):
         return name
 
     return add
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need_program("chromium", "chromium")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser, web):
+    """Logged in, by keyboard. No page may break its own policy or ask another site for anything."""
+    with browser.new_context(base_url=web.url) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", problems.append)
+        page.on("console", lambda note: "Policy" in note.text and problems.append(note.text))
+        page.on("request", lambda asked: asked.url.startswith(web.url) or problems.append(asked))
+        page.goto("/")
+        expect(page.get_by_label("Token")).to_be_focused()
+        page.keyboard.insert_text(web.token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
+        yield page
+        assert not problems

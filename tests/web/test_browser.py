@@ -1,44 +1,16 @@
 import re
-import shutil
 from contextlib import closing
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from schedd.web.access import Access
 from schedd.web.app import build_app
 from schedd.web.privileged import PrivilegedBackend
 from tests.notify.servers import WebServer
-from tests.support import need_program, until
+from tests.support import until
 from tests.web.conftest import MARKUP, ODD_NAME
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need_program("chromium", "chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def page(browser, web):
-    """Logged in, by keyboard. No page may break its own policy or ask another site for anything."""
-    with browser.new_context(base_url=web.url) as context:
-        page, problems = context.new_page(), []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda note: "Policy" in note.text and problems.append(note.text))
-        page.on("request", lambda asked: asked.url.startswith(web.url) or problems.append(asked))
-        page.goto("/")
-        expect(page.get_by_label("Token")).to_be_focused()
-        page.keyboard.insert_text(web.token)
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
-        yield page
-        assert not problems
 
 
 def every_page(site):

@@ -1,0 +1,33 @@
+"""A job's page."""
+
+from flask import Blueprint
+
+from schedd.web import charts
+from schedd.web.channel import BackendClient
+from schedd.web.history import page_of_runs
+from schedd.web.pages.common import put_starts_for_slots, show
+
+_RUNS_ON_A_JOB_PAGE = 20
+_CHARTED_RUNS = 60
+_LINES_ON_A_JOB_PAGE = 50
+
+
+def add_routes(routes: Blueprint, channel: BackendClient) -> None:
+    @routes.get("/jobs/<job:job>")
+    def job(job: str) -> str:
+        report = channel.ask("job", job=job)
+        put_starts_for_slots(channel, [report])
+        ended = channel.ask(
+            "runs", job=job, state="succeeded,failed,timed_out", limit=_CHARTED_RUNS
+        )
+        timed = [run for run in reversed(ended) if run["duration"] is not None]
+        return show(
+            channel,
+            "job.html",
+            report,
+            job=report,
+            timed=timed,
+            pace=charts.pace(timed),
+            log=channel.ask("job_log", job=job, lines=_LINES_ON_A_JOB_PAGE),
+            history=page_of_runs(channel, _RUNS_ON_A_JOB_PAGE, {"job": job}),
+        )

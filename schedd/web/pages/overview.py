@@ -1,0 +1,17 @@
+"""The first page: trouble, and then every job."""
+
+from flask import Blueprint
+
+from schedd.web.channel import BackendClient
+from schedd.web.history import query
+from schedd.web.operations import JOBS_A_PAGE
+from schedd.web.pages.common import put_starts_for_slots, show
+
+
+def add_routes(routes: Blueprint, channel: BackendClient) -> None:
+    @routes.get("/")
+    def overview() -> str:
+        page = channel.ask("jobs", limit=JOBS_A_PAGE, **query("match", "only", "offset"))
+        put_starts_for_slots(channel, page["jobs"])
+        status = channel.ask("status")
+        return show(channel, "overview.html", status, status=status, page=page)

@@ -1,0 +1,15 @@
+"""The timeline's page."""
+
+from flask import Blueprint
+
+from schedd.web import charts
+from schedd.web.channel import BackendClient
+from schedd.web.history import query
+from schedd.web.pages.common import show
+
+
+def add_routes(routes: Blueprint, channel: BackendClient) -> None:
+    @routes.get("/timeline")
+    def timeline() -> str:
+        page = channel.ask("timeline", **query("hours", "match", "offset"))
+        return show(channel, "timeline.html", page=page, axis=charts.Axis(page))
