@@ -52,31 +52,35 @@ def test_what_is_too_much_to_draw_is_marked_as_left_out(home):
 
 
 def test_jobs_that_are_due_together_pile_up_unless_they_keep_apart(home):
+    # Counted from now, since a new pool starts nothing for a slot that has passed.
+    hour = int(time.time()) // 3600 + 2
+    first, later = (
+        {"command": "true", "schedule": f"0 {each % 24} * * *", "timezone": "UTC"}
+        for each in (hour, hour + 2)
+    )
     for name in "abc":
-        home.write_job(f"same-{name}", command="true", schedule="0 0 * * *", timezone="UTC")
-        home.write_job(
-            f"pool-{name}", command="true", schedule="0 2 * * *", timezone="UTC", spread="p"
-        )
-    home.write_job("paused", command="true", schedule="0 0 * * *", timezone="UTC")
-    home.write_job("off", command="true", schedule="0 0 * * *", timezone="UTC", enabled=False)
+        home.write_job(f"same-{name}", **first)
+        home.write_job(f"pool-{name}", **later, spread="p")
+    home.write_job("paused", **first)
+    home.write_job("off", **first, enabled=False)
     home.start()
     home.ask("pause", job="paused")
     marks, page = lanes(home, 86400)
     hours = {
-        job: [start % 86400 / 3600 for start, _, state, *_ in drawn if state == "coming"]
+        job: [start / 3600 - hour for start, _, state, *_ in drawn if state == "coming"]
         for job, drawn in marks.items()
     }
     assert hours == {
         **{f"same-{name}": [0] for name in "abc"},
         **{
-            f"pool-{name}": [pytest.approx(hour)]
-            for name, hour in zip("abc", (2, 10, 18), strict=True)
+            f"pool-{name}": [pytest.approx(offset)]
+            for name, offset in zip("abc", (2, 10, 18), strict=True)
         },
         "paused": [],
         "off": [],
     }
     assert max(page["active"]) == 3
-    assert [(slot % 86400, jobs) for slot, jobs in page["pile_ups"]] == [(0, 3)]
+    assert page["pile_ups"] == [(hour * 3600, 3)]
 
 
 def test_a_job_due_every_second_is_one_mark_for_the_week(home):
