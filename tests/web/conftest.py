@@ -94,3 +94,53 @@ def page(browser, web):
         expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
         yield page
         assert not problems
+
+
+@pytest.fixture(params=["light-desktop", "dark-320-slow"])
+def each_look(request, page):
+    """`page` in two looks that differ in colours, width and latency.
+
+    The page that the test ends on must not scroll sideways; `assert_fits` checks others.
+    """
+    if request.param == "dark-320-slow":
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 320, "height": 700})
+        network = page.context.new_cdp_session(page)
+        network.send("Network.enable")
+        network.send(
+            "Network.emulateNetworkConditions",
+            {"offline": False, "latency": 100, "downloadThroughput": -1, "uploadThroughput": -1},
+        )
+    yield page
+    assert_fits(page)
+
+
+def assert_fits(page):
+    page.wait_for_load_state()
+    too_wide = page.locator("html").evaluate("html => html.scrollWidth - html.clientWidth")
+    assert too_wide == 0, f"{page.url} scrolls sideways"
+
+
+def tab_to(control):
+    """Press Tab until the control has the focus, which shows that a keyboard can reach it."""
+    expect(control).to_be_visible()
+    control.page.wait_for_load_state()
+    for _ in range(300):
+        if control.evaluate("control => control === document.activeElement"):
+            return
+        control.page.keyboard.press("Tab")
+    raise AssertionError(f"Tab does not reach {control}")
+
+
+def press(control):
+    """Use a link, a button or a summary by keyboard alone."""
+    tab_to(control)
+    control.page.keyboard.press("Enter")
+
+
+def type_into(field, text):
+    """Replace a field's text by keyboard alone."""
+    tab_to(field)
+    field.page.keyboard.press("Control+A")
+    field.page.keyboard.press("Delete")
+    field.page.keyboard.insert_text(text)
