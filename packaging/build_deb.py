@@ -38,7 +38,9 @@ def add_documents(root: Path, version: str, epoch: int) -> None:
     share, private = root / "usr/share", root / "usr/lib/schedd"
     documents = share / "doc/schedd"
     shutil.copytree(CHECKOUT / "jobs.d", documents / "examples", ignore=LEFTOVERS)
-    copy_all(CHECKOUT / "docs", "*.md", documents)
+    # Laid out as in the checkout, so that the pages' links and `cp -r docs/examples/...` work.
+    shutil.copytree(CHECKOUT / "docs", documents / "docs", ignore=LEFTOVERS)
+    copy_all(CHECKOUT, "CHANGELOG.md", documents)
     copy_all(CHECKOUT / "docs", "job.schema.json", share / "schedd")
     notice, licence = documents / "copyright", (CHECKOUT / "LICENSE").read_text()
     notice.write_text(notice.read_text().format(licence=licence))

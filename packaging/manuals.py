@@ -116,7 +116,7 @@ def job_page() -> Iterator[str]:
         "A job is a TOML file, `/etc/schedd/jobs.d/NAME.toml`, which takes effect when it is "
         "saved. `schedd check` validates it, `schedd next NAME` shows when it will run, and "
         "`schedd run-once NAME` tries it. The forms of a schedule are described under "
-        f"/usr/share/doc/schedd/.\n\n\b\n{EXAMPLE_JOB}"
+        f"/usr/share/doc/schedd/docs/.\n\n\b\n{EXAMPLE_JOB}"
     )
     for topic, declared in groupby(FILE_KEYS.values(), lambda key: key.topic):
         yield f".SH {topic.upper()}"

@@ -145,3 +145,10 @@ def test_the_schema_and_the_examples_are_shipped(root):
     schema = json.loads((root / "usr/share/schedd/job.schema.json").read_text())
     assert set(Job.KEYS) <= set(schema["properties"])
     assert list(root.glob("usr/share/doc/schedd/examples/*.toml"))
+
+
+def test_the_whole_manual_is_shipped(root):
+    for pattern in ("CHANGELOG.md", "docs/**/*.md", "docs/*.*", "docs/examples/**/*.toml"):
+        expected = {file.relative_to(CHECKOUT) for file in CHECKOUT.glob(pattern)}
+        shipped = root / "usr/share/doc/schedd"
+        assert {file.relative_to(shipped) for file in shipped.glob(pattern)} == expected != set()
