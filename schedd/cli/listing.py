@@ -67,8 +67,12 @@ def list_command(match: tuple[str, ...], only: str | None, as_json: bool) -> Non
         warn(f"To see what is wrong with the broken files: schedd {instance.options}check")
     if not as_json and listing["drained"]:
         warn(f"This host is drained, and starts nothing until: schedd {instance.options}undrain")
-    if not as_json and not listing["daemon_running"]:
+    if as_json or listing["daemon_running"]:
+        return
+    if (state := listing["daemon_state"]) == "down":
         warn(str(daemon_down(instance)))
+    else:
+        warn(f"The daemon is {state}, and starts nothing. See: schedd {instance.options}status")
 
 
 def _row(job: Mapping[str, Any]) -> list[Cell]:

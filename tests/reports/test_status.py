@@ -133,11 +133,12 @@ def test_with_the_daemon_dead_the_journal_says_what_still_runs(home):
     until(lambda: states()["stays"] == "lost")
 
 
-def test_a_frozen_daemon_is_reported_and_holds_up_no_other_report(home, monkeypatch):
+def test_a_frozen_daemon_is_reported_and_the_reports_still_come(home, monkeypatch):
     home.write_job("job", command="true")
     home.start()
     home.daemon.send_signal(signal.SIGSTOP)
-    assert [job["name"] for job in home.json("list")] == ["job"]
+    listed = home.run("list")
+    assert "\njob " in listed.stdout and "The daemon is unresponsive" in listed.stderr
     monkeypatch.setattr("schedd.control.reports.view._PATIENCE", 0.1)
     daemon = reports.health(home.instance)["daemon"]
     assert (daemon["state"], daemon["running"]) == ("unresponsive", False)

@@ -14,7 +14,7 @@ def choose_jobs(instance: Instance, words: Sequence[str]) -> dict[str, list[str]
     """Each job, with its steps. Raises NotFound if any word stands for none."""
     from schedd.config.patterns import choose
 
-    with look(instance) as view:
+    with look(instance, ask=False) as view:
         view.follow_files()
         jobs = jobs_to_match(view)
         names = choose(words, jobs, lambda name: is_job(view, name))

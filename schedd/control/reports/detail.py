@@ -61,7 +61,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
 @served(Access.VIEWER)
 def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.JobDetail:
     """The job's summary, and more. `file` is None for a job that is built in or was removed."""
-    with look(instance, ask=True) as view:
+    with look(instance) as view:
         view.require(name)
         faults = [*view.daemon["faults"], *view.follow_files(name)]
         database = view.database

@@ -55,6 +55,7 @@ def list_jobs(
         return {
             "total": len(rows) if is_all else reader.count_jobs(view.database, choice),
             "daemon_running": view.is_current,
+            "daemon_state": view.daemon["state"],
             "drained": view.drain is not None,
             "faults": faults,
             "jobs": list(summaries(view, rows, in_words)),

@@ -31,7 +31,7 @@ def log_of(instance: Instance, job: str) -> Path | Log:
 @served(Access.VIEWER)
 def require_job(instance: Instance, job: str) -> None:
     """Whether there is such a job."""
-    with look(instance) as view:
+    with look(instance, ask=False) as view:
         view.require(job)
 
 

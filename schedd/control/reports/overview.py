@@ -27,7 +27,7 @@ _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 @served(Access.VIEWER)
 def health(instance: Instance, limit: int | None = None) -> types.Status:
     """`limit` shortens each list. `counts` covers everything even so."""
-    with look(instance, ask=True) as view:
+    with look(instance) as view:
         database = view.database
         faults = [*view.daemon["faults"], *view.follow_files()]
         troubles = _troubles(view)

@@ -148,6 +148,7 @@ class Job(TypedDict):
 class JobPage(TypedDict):
     total: int
     daemon_running: bool
+    daemon_state: str
     drained: bool
     faults: list[str]
     jobs: list[Job]

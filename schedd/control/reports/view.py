@@ -228,8 +228,11 @@ class View:
 
 
 @contextmanager
-def look(instance: Instance, *, ask: bool = False) -> Iterator[View]:
-    """Unless `ask` is set, a daemon that takes a connection is presumed to be well."""
+def look(instance: Instance, *, ask: bool = True) -> Iterator[View]:
+    """Open a view. It waits a few seconds for a frozen daemon, whose database may be behind.
+
+    A report that shows no state of a job or a run can spare that wait with `ask=False`.
+    """
     if not can_read(instance.database):
         raise PermissionDenied(
             f"You (uid {os.geteuid()}) may not read the state of {instance.label}. Run this as "
