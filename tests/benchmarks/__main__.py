@@ -32,6 +32,7 @@ SECTIONS = {
     "scale": "loading",
     "instances": "loading",
     "queue": "queues",
+    "callers": "queues",
     "backlog": "pressure",
     "steps": "flows",
     "fanout": "flows",

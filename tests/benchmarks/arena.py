@@ -136,10 +136,10 @@ class Arena(ExitStack):
 
 def descendants():
     children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError):
-            parent = stat.read_bytes().rpartition(b") ")[2].split()[1]
-            children[int(parent)].append(int(stat.parent.name))
+            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1]
+            children[int(parent)].append(int(pid))
     found = children[os.getpid()]
     for pid in found:
         found += children[pid]

@@ -5,7 +5,7 @@ from redis import Redis
 from tests.benchmarks import queues, supplies
 from tests.benchmarks.arena import Arena, Job, next_multiple, sleep_until
 from tests.benchmarks.instance import Schedd
-from tests.benchmarks.report import Table
+from tests.benchmarks.report import Ratio, Table
 from tests.benchmarks.starts import coming_delays, spread
 
 _JOBS = 20
@@ -52,6 +52,7 @@ def cluster(plan):
         "The cluster's queue, runs a second",
         f"One daemon, and no-op runs: {many:,} in bulk and drained, {few:,} singly. Redis has "
         "`appendfsync always`.",
+        {queues.DRAIN: [Ratio(2, at_least=True)], queues.SINGLE: [Ratio(1, at_least=True)]},
     )
     table.fill("schedd", _queue, many, few, rounds=plan.rounds)
     if not plan.only_schedd:
