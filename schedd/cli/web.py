@@ -50,9 +50,7 @@ def web_command(
       schedd web
       schedd web --port 9000 --allow-control
     """
-    if missing := [
-        name for name in ("flask", "waitress", "prometheus_client") if not find_spec(name)
-    ]:
+    if missing := [name for name in ("flask", "waitress") if not find_spec(name)]:
         raise ScheddError(
             f'schedd web needs the "web" extra ({", ".join(missing)} not found). Install schedd '
             "again with it. In its source folder: pip install '.[web]'"

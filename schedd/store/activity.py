@@ -1,10 +1,13 @@
 """Narrow reads of many rows, for charts and metrics."""
 
+import json
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
+from schedd.lifecycle import FINAL
 from schedd.store.database import Database
-from schedd.store.reader import CONDITIONS
+from schedd.store.reader import CONDITIONS, TROUBLES
 from schedd.store.schema import HISTORY
 
 _USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots between the runs
@@ -51,18 +54,37 @@ def usual_items(database: Database, job: str) -> int | None:
     return count
 
 
-def figures(database: Database, *counts: Mapping[str, int]) -> list[Any]:
-    """A row for each job, as in `web.metrics.Figures`, which ends with its part of each count."""
-    rows = database.rows(
-        f"""
-        SELECT d.name, iif(last_success, succeeded_at, 0), finished - started,
-               iif(trigger = 'schedule' AND attempt = 1, started - created, NULL),
-               coalesce(trouble != '', 0), coalesce(overdue, 0),
-               paused_at IS NOT NULL, {CONDITIONS["broken"]},
-               (SELECT json_group_object(kind, count) FROM totals WHERE job = d.name)
-        FROM definitions AS d
-        LEFT JOIN job_states AS s ON s.name = d.name
-        LEFT JOIN runs ON id = max(last_success, last_failure)
-        """
+def figures(
+    database: Database, counts: Mapping[str, Mapping[str, int]]
+) -> tuple[list[str], dict[str, str]]:
+    """The jobs, and their values of each metric, final state and count, with commas between.
+
+    One that is unknown is empty. As Python's numbers, these would take twice as long.
+    """
+    columns = {
+        "last_success_timestamp_seconds": f"iif(last_success, {_text('succeeded_at')}, 0)",
+        "last_duration_seconds": _text("finished - started"),
+        "last_lateness_seconds": _text(
+            "iif(trigger = 'schedule' AND attempt = 1, started - created, NULL)"
+        ),
+        **{trouble: f"iif({CONDITIONS[trouble]}, '1', '0')" for trouble in TROUBLES},
+    }
+    [(names, *texts)] = database.rows(
+        "SELECT json_group_array(name), "
+        + ", ".join(f"ifnull(group_concat({column}), '')" for column in columns.values())
+        + " FROM definitions LEFT JOIN job_states USING (name)"
+        " LEFT JOIN runs ON id = max(last_success, last_failure)"
     )
-    return [(*row, *(each.get(row[0], 0) for each in counts)) for row in rows]
+    jobs, found = json.loads(names), dict(zip(columns, texts, strict=True))
+    totals: dict[str, dict[str, int]] = {state: {} for state in FINAL}
+    query = f"SELECT kind, job, count FROM totals WHERE kind IN {FINAL}"
+    for state, job, count in database.rows(query):
+        totals[state][job] = count
+    for name, by_job in {**totals, **counts}.items():
+        as_text = {job: str(count) for job, count in by_job.items()}
+        found[name] = ",".join(map(as_text.get, jobs, repeat("0")))
+    return jobs, found
+
+
+def _text(seconds: str) -> str:
+    return f"iif({seconds} ISNULL, '', printf('%.6f', {seconds}))"

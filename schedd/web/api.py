@@ -10,12 +10,12 @@ from flask import Blueprint, Response, jsonify, request
 from schedd.web import openapi
 from schedd.web.channel import BackendClient, Refusal
 from schedd.web.job_urls import rule_for
-from schedd.web.metrics import Exposition
+from schedd.web.metrics import exposition
 from schedd.web.operations import OPERATIONS
 
 
 def api_routes(channel: BackendClient) -> Blueprint:
-    routes, exposition = Blueprint("api", __name__), Exposition()
+    routes = Blueprint("api", __name__)
 
     @lru_cache(1)
     def is_up_in(second: int) -> bool:
@@ -48,7 +48,7 @@ def api_routes(channel: BackendClient) -> Blueprint:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        text = exposition.render(channel.ask("is_up"), **channel.ask("figures"))
+        text = exposition(channel.ask("is_up"), **channel.ask("figures"))
         return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
     return routes

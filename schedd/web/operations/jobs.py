@@ -56,10 +56,14 @@ def job(instance: Instance, *, job: JobName) -> types.JobDetail:
 def figures(instance: Instance) -> object:
     """The values of the metrics."""
     with look(instance) as view:
-        held_back = dict.fromkeys(view.held_back, 1)
-        approvals = {each.job: each.runs for each in view.approvals}
-        rows = activity.figures(view.database, view.running, view.waiting, held_back, approvals)
-        return {"is_drained": view.drain is not None, "rows": rows}
+        counts = {
+            "running": view.running,
+            "queue_depth": view.waiting,
+            "held_back": dict.fromkeys(view.held_back, 1),
+            "approvals": {each.job: each.runs for each in view.approvals},
+        }
+        jobs, values = activity.figures(view.database, counts)
+        return {"is_drained": view.drain is not None, "jobs": jobs, "values": values}
 
 
 @operation()
