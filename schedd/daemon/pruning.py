@@ -1,4 +1,4 @@
-"""When to prune the history, to forget removed jobs, and to give the space back."""
+"""When to prune the history, to index it, to forget removed jobs, and to give the space back."""
 
 import math
 import os
@@ -10,11 +10,13 @@ from schedd.daemon.loop import Task
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.model import JobState
-from schedd.store import audit, retention
+from schedd.store import audit, retention, times
 from schedd.store.runs import RunStore
 from schedd.system import logfile, space
 
 _BY_COUNT_EVERY = 5.0
+_INDEX_EVERY = 5.0
+_MOST_UNINDEXED = 16  # blocks, which a search reads in a few milliseconds
 _BY_AGE_EVERY = 3600.0
 _FIRST_BY_AGE = 60.0  # the first minute has enough to do
 _SLACK = 0.1  # of the history's limit: how far below it pruning goes, so that it is seldom needed
@@ -30,7 +32,7 @@ class Pruner:
         self._most_bytes_here = space.disk_of(instance.database).size * _MOST_OF_DISK
         self._max_runs = 0
         self._overfull: set[str] = set()
-        self._next_by_count = 0.0
+        self._next_by_count = self._next_index = 0.0
         self._max_size = 0.0
         self._next_by_size = 0.0
         self._last_by_age, self._by_age_every = time.monotonic(), _FIRST_BY_AGE
@@ -38,6 +40,7 @@ class Pruner:
     def work(self) -> Task:
         """An idle daemon is woken once an hour, and for a known excess."""
         store = self._store
+        store.unindexed |= times.unindexed(store.database)
         while True:
             settings, now = self._engine.settings, time.monotonic()
             if self._max_runs != settings.history_max_runs:
@@ -55,14 +58,18 @@ class Pruner:
             store.grown.clear()
             next_by_age = self._last_by_age + min(settings.history_max_age, self._by_age_every)
             next_by_count = self._next_by_count if self._overfull else next_by_age
+            next_index = self._next_index if len(store.unindexed) > _MOST_UNINDEXED else math.inf
             if now >= next_by_age:
                 yield from self._by_age()
             elif now >= next_by_count:
                 yield from self._by_count()
             elif now >= self._next_by_size:
                 yield from self._by_size()
+            elif now >= next_index:
+                yield from store.index_times()
+                self._next_index = time.monotonic() + _INDEX_EVERY
             else:
-                due = min(next_by_age, next_by_count, self._next_by_size)
+                due = min(next_by_age, next_by_count, self._next_by_size, next_index)
                 yield due
                 # Most turns change nothing here, and should not pay for all of the above.
                 while (
@@ -118,6 +125,7 @@ class Pruner:
                 yield from retention.by_age(store, self._state_of(job), cutoff)
             yield from audit.prune(store.database, engine.now - engine.settings.audit_max_age)
             retention.tidy(store, engine.now, max_age)
+            times.drop_empty(store.database)
             yield from self._forget_removed(max_age)
         self._last_by_age, self._by_age_every = time.monotonic(), _BY_AGE_EVERY
 

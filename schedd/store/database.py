@@ -62,6 +62,7 @@ class Database:
 
     # Set by whoever deletes a run's data, which the files hold until `erase_deleted` is done.
     holds_deleted_data = False
+    hides_jobs = False
     _remnants: Remnants | None = None  # a writer's
 
     def __init__(

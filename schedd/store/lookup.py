@@ -1,42 +1,25 @@
 """Finding runs for the reports, by way of the partial indexes."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
 from schedd.store.database import Database
 from schedd.store.flows import is_made_good
 from schedd.store.runs import ATTEMPT, RUN
 from schedd.store.schema import HISTORY, NOTABLE, WAITING
+from schedd.store.times import ENDED, narrowed, under_way
 
 _WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # which may be a megabyte a run
-_ENDED = f"{HISTORY} AND state != 'running'"
 _HAS_NO_PROCESS = "+flow NOTNULL AND runner ISNULL"
 _RUNNING_GROUPS = f"INDEXED BY notable WHERE state = 'running' AND {NOTABLE} AND {_HAS_NO_PROCESS}"
 # The columns of the queue's index, each with the comparison that leads further along it.
 _LINE = {"job": ">", "in_cluster": ">", "due": ">", "lane": "<", "priority": "<"}
 _MOST_LINES = 100
 _LONG_QUEUE = 50_000
-# A run lasts from its slot or first start to its end. One that never started has only its slots,
-# or else the time for which it waited.
-_BEGAN = (
-    "min(coalesce(slot, started, created), coalesce(started, 1e999), iif(attempt > 1,"
-    " coalesce((SELECT min(started) FROM attempts WHERE run = runs.id), 1e999), 1e999))"
-)
-_OVER = (
-    f"iif(NOT ({_ENDED}), 1e999,"
-    " iif(started ISNULL, coalesce(last_slot, slot, finished, created),"
-    " coalesce(finished, started)))"
-)
-
-
-def _within(period: Period) -> str:
-    """The condition that a run was under way at some time in the period."""
-    terms = [f"{_BEGAN} <= {period.end!r}"] if math.isfinite(period.end) else []
-    terms += [f"{_OVER} >= {period.start!r}"] if math.isfinite(period.start) else []
-    return " AND ".join(terms) or "1"
+_FEW_JOBS = 2000
 
 
 def _select(database: Database, rest: str, *values: object) -> list[RunRecord]:
@@ -67,7 +50,7 @@ def running_groups(
     database: Database, job: str | None, before: int, limit: int, period: Period = ALWAYS
 ) -> list[RunRecord]:
     """The newest runs of files of steps that have not ended."""
-    rest = f"{_RUNNING_GROUPS} AND job = coalesce(?, job) AND id < ? AND {_within(period)}"
+    rest = f"{_RUNNING_GROUPS} AND job = coalesce(?, job) AND id < ? AND {under_way(period)}"
     return _select(database, f"{rest} ORDER BY id DESC LIMIT ?", job, before, limit)
 
 
@@ -77,7 +60,7 @@ def within(database: Database, runs: list[RunRecord], period: Period) -> list[Ru
         return runs
     columns = ("id", "state", "attempt", "slot", "last_slot", "created", "started", "finished")
     given = ", ".join(f"json_extract(value, '$[{at}]') AS {it}" for at, it in enumerate(columns))
-    query = f"SELECT id FROM (SELECT {given} FROM json_each(?)) AS runs WHERE {_within(period)}"
+    query = f"SELECT id FROM (SELECT {given} FROM json_each(?)) AS runs WHERE {under_way(period)}"
     values = json.dumps([[getattr(run, it) for it in columns] for run in runs])
     found = {number for (number,) in database.rows(query, values)}
     return [run for run in runs if run.id in found]
@@ -127,71 +110,110 @@ def is_armed(run: RunRecord) -> bool:
     return run.state == "claimed" and run.trigger == "schedule" and is_first
 
 
+class Scope(NamedTuple):
+    """Whose runs are asked for. `folder` has no slash at its end."""
+
+    job: str | None = None
+    folder: str | None = None
+
+    @property
+    def condition(self) -> str:
+        """It takes the two fields as ?1 and ?2."""
+        job = "?1 ISNULL" if self.job is None else "job = ?1"
+        in_folder = "job > ?2 || '/' AND job < ?2 || '0'"  # 0 follows /
+        return f"{job} AND {'?2 ISNULL' if self.folder is None else in_folder}"
+
+    def holds(self, job: str) -> bool:
+        is_inside = self.folder is None or job.startswith(f"{self.folder}/")
+        return is_inside and self.job in (None, job)
+
+
 def ended(
     database: Database,
-    job: str | None,
+    scope: Scope,
     state: str | None,
     ids: range,
     limit: int,
     period: Period = ALWAYS,
 ) -> list[RunRecord]:
-    """The newest runs that are in a final state, or in this one."""
-    if state is not None and not _total(database, state, job):
+    """The first runs in a final state, or in this one. `ids` may rise or fall."""
+    if not ids or (state is not None and not _has_any(database, scope, state)):
         return []
-    condition = f"{_ENDED} AND id >= ?3 AND id < ?4 AND state = coalesce(?2, state)"
-    condition += f" AND {_within(period)}"
-    is_notable = state is not None and state != "succeeded"
-    if is_notable and (not job or _total(database, state) < _total(database, "kept", job)):
-        source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?2 AND job = coalesce(?1, job)"
-    elif job:
-        source = "INDEXED BY history WHERE job = ?1"
-    elif len(ids) < _LONG_QUEUE or _total(database, "open") < _LONG_QUEUE:
-        source = "NOT INDEXED WHERE 1"
-    else:
-        # No index passes over the queue in order of id, so go job by job. The newest runs can
-        # only be of the jobs that ran last, and no older than the last run of any of those.
-        newest = f"SELECT max(id) FROM runs INDEXED BY history WHERE job = t.job AND {condition}"
+    parts = narrowed(database, ids[:: ids.step], period)[:: ids.step]
+    if not parts:
+        return []
+    order = "ASC" if ids.step > 0 else "DESC"
+    condition = f"{ENDED} AND state = coalesce(?3, state) AND id >= ?4 AND id < ?5"
+    condition += f" AND {under_way(period)}"
+    if _is_rare(database, scope, state):
+        source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?3 AND {scope.condition}"
+    elif scope.job:
+        source = f"INDEXED BY history WHERE {scope.condition}"
+    elif _is_scattered(database, scope, parts):
+        # Go job by job. The first runs can only be those of the jobs whose own first comes first.
+        span = range(min(it.start for it in parts), max(it.stop for it in parts))
+        first = f"SELECT id FROM runs INDEXED BY history WHERE job = t.job AND {condition}"
         rows = database.rows(
-            f"SELECT job, ({newest}) FROM totals AS t WHERE kind = ?1 ORDER BY 2 DESC LIMIT ?5",
-            *(state or "kept", state, ids.start, ids.stop, limit),
+            f"SELECT job, ({first} ORDER BY id {order} LIMIT 1) FROM totals AS t"
+            f" WHERE {scope.condition} AND kind = coalesce(?3, 'kept')"
+            f" ORDER BY 2 {order} NULLS LAST LIMIT ?6",
+            *(*scope, state, span.start, span.stop, limit),
         )
-        if len(rows) == limit and limit and rows[-1][1]:
-            ids = range(rows[-1][1], ids.stop)
-        job = json.dumps([name for name, _ in rows])
+        if len(rows) == limit and limit and (last := rows[-1][1]):
+            span = range(span.start, last + 1) if ids.step > 0 else range(last, span.stop)
+        scope, parts = Scope(json.dumps([job for job, run in rows if run])), [span]
         source = "INDEXED BY history WHERE job IN (SELECT value FROM json_each(?1))"
-    rest = f"{source} AND {condition} ORDER BY id DESC LIMIT ?5"
-    return _select(database, rest, job, state, ids.start, ids.stop, limit)
+    else:
+        source = f"NOT INDEXED WHERE {scope.condition}"
+    found: list[RunRecord] = []
+    rest = f"{source} AND {condition} ORDER BY id {order} LIMIT ?6"
+    for part in parts:
+        found += _select(database, rest, *scope, state, part.start, part.stop, limit - len(found))
+        if len(found) == limit:
+            break
+    return found
 
 
-def page(
-    database: Database,
-    job: str | None,
-    folder: str | None,
-    state: str,
-    ids: range,
-    limit: int,
-    period: Period = ALWAYS,
+def _is_rare(database: Database, scope: Scope, state: str | None) -> bool:
+    """Whether fewer runs are in the state than in the scope, and an index has just those."""
+    if state in (None, "succeeded"):
+        return False
+    return scope == Scope() or _total(database, Scope(), state) < _total(database, scope, "kept")
+
+
+def _is_scattered(database: Database, scope: Scope, parts: list[range]) -> bool:
+    """Whether to read in order of id may mean passing over very many other runs."""
+    if not database.hides_jobs:  # or else to find the highest id is just such a search
+        highest = database.value("SELECT max(id) FROM runs") or 0
+        if sum(len(range(it.start, min(it.stop, highest))) for it in parts) < _LONG_QUEUE:
+            return False
+    if scope.folder is not None or database.hides_jobs:
+        query = f"SELECT count(*) FROM totals WHERE {scope.condition} AND kind = 'kept'"
+        if database.value(query, *scope) <= _FEW_JOBS:
+            return True
+    return _total(database, Scope(), "open") >= _LONG_QUEUE
+
+
+def _has_any(database: Database, scope: Scope, kind: str) -> bool:
+    query = f"SELECT 1 FROM totals WHERE {scope.condition} AND kind = ?3 AND count LIMIT 1"
+    return bool(database.value(query, *scope, kind))
+
+
+def _total(database: Database, scope: Scope, kind: str | None) -> float:
+    query = f"SELECT total(count) FROM totals WHERE {scope.condition} AND kind = ?3"
+    return float(database.value(query, *scope, kind))
+
+
+def waiting_among(
+    database: Database, scope: Scope, ids: range, limit: int, period: Period = ALWAYS
 ) -> list[RunRecord]:
-    """The first runs in the order of `ids`, which may run either way, that wait or have ended.
-
-    `state` is "waiting" or a final one. `folder` has no slash at its end.
-    """
-    if not _total(database, "open" if state == "waiting" else state, job) or not ids:
+    """The first waiting runs in the order of `ids`. Unlike `waiting`, it may read a whole queue."""
+    if not (ids and _has_any(database, scope, "open")):
         return []
-    terms = [WAITING if state == "waiting" else f"{HISTORY} AND state = ?1", _within(period)]
-    terms += [NOTABLE] * (state not in ("waiting", "succeeded"))
-    terms += ["job = ?2"] * (job is not None)
-    terms += ["job > ?3 || '/' AND job < ?3 || '0'"] * (folder is not None)  # 0 follows /
-    chosen = f"SELECT id FROM runs WHERE {' AND '.join(terms)} AND id BETWEEN ?4 AND ?5"
-    rest = f"WHERE id IN ({chosen} ORDER BY id {'ASC' if ids.step > 0 else 'DESC'} LIMIT ?6)"
-    return _select(database, rest, state, job, folder, *sorted((ids[0], ids[-1])), limit)
-
-
-def _total(database: Database, kind: str | None, job: str | None = None) -> float:
-    query = "SELECT total(count) FROM totals WHERE kind = ?"
-    return float(
-        database.value(f"{query} AND job = ?", kind, job) if job else database.value(query, kind)
-    )
+    chosen = f"SELECT id FROM runs WHERE {WAITING} AND {scope.condition} AND {under_way(period)}"
+    order = f"ORDER BY id {'ASC' if ids.step > 0 else 'DESC'} LIMIT ?5"
+    rest = f"WHERE id IN ({chosen} AND id BETWEEN ?3 AND ?4 {order})"
+    return _select(database, rest, *scope, *sorted((ids[0], ids[-1])), limit)
 
 
 def waiting(
@@ -200,7 +222,7 @@ def waiting(
     """The newest waiting runs, and maybe more. The queue is in order of id only within a line."""
     query = (
         f"WHERE id IN (SELECT id FROM runs INDEXED BY queue WHERE {WAITING} AND {{}}"
-        f" AND id < ? AND {_within(period)} ORDER BY id DESC LIMIT ?)"
+        f" AND id < ? AND {under_way(period)} ORDER BY id DESC LIMIT ?)"
     )
     lines = list(islice(_lines(database, job), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:

@@ -12,7 +12,8 @@ from schedd.store.database import Database
 # The rows that are shown. A table that is not here goes by its column `job`, or else is empty.
 _ROWS = {
     **dict.fromkeys(("definitions", "past_definitions", "job_states"), "is_own(name)"),
-    **dict.fromkeys(("facts", "uptimes"), "1"),  # no report shows a fact as it is
+    # No report shows a fact or a block as it is.
+    **dict.fromkeys(("facts", "uptimes", "run_blocks"), "1"),
     "attempts": "EXISTS (SELECT 1 FROM runs WHERE runs.id = attempts.run)",
     "flows": "has_own(plan)",
     "intake": "is_own(batch)",
@@ -31,6 +32,8 @@ _DIRECT = re.compile(r"\bINDEXED BY \w+|\bNOT INDEXED\b|\bmain\.")
 
 
 class RestrictedDatabase(Database):
+    hides_jobs = True
+
     def __init__(self, path: Path, jobs: Container[str]) -> None:
         super().__init__(path, writer=False)
         connection, is_own = self.connection, jobs.__contains__

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
 from operator import attrgetter
@@ -10,6 +10,7 @@ from operator import attrgetter
 from schedd import lifecycle
 from schedd.lifecycle import FAILED, TRIGGERS, Trigger
 from schedd.model import AttemptRecord, Batch, Clock, Drain, JobState, RunRecord
+from schedd.store import times
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
 from schedd.store.flows import FlowStore, is_made_good
@@ -24,7 +25,7 @@ IS_FAILED = f"+state IN {FAILED}"  # the sign keeps SQLite on the index of the j
 _READY = f"job = ? AND {WAITING} AND in_cluster = 0 AND due = 0"
 _LATER = f"job = ? AND {WAITING} AND in_cluster = 0 AND due > 0"
 
-_data = attrgetter("data")
+_id, _data = attrgetter("id"), attrgetter("data")
 _RUNS_A_BATCH, _BYTES_A_BATCH = 2000, 2**20
 
 _run_row = attrgetter(*RUN.split(", "))
@@ -57,6 +58,7 @@ _ADD_IN_FLOW = (
     f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
     f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 15} FROM json_each(?) AS it"
 )
+_BLOCKS_A_STEP = 4
 STARTS_FACT = "starts/"  # and the name of a job
 
 
@@ -73,6 +75,7 @@ class RunStore:
         self.totals: Counter[tuple[str, str]] = Counter()  # changes since the last commit
         self.grown: set[str] = set()  # jobs with more history since retention last looked
         self.grown_bytes = 0  # about how much
+        self.unindexed: set[int] = set()  # blocks that the index of times is known to lack
         self.budget = Budget(database)
         self.flows = FlowStore(database, self.budget, self.select)
         self._changed: dict[str, JobState] = {}
@@ -158,6 +161,8 @@ class RunStore:
         )
         statement, row = (_ADD_BARE, _bare_row) if is_bare else (_ADD, _run_row)
         self.database.write(statement, TRIGGERS[run.trigger].lane, *row(run))
+        if not is_bare:
+            self._unindex([run.id])
         self.totals[run.job, "open"] += 1
         if run.options:
             self._index(run, 1, run.data)
@@ -193,6 +198,7 @@ class RunStore:
 
     def save(self, runs: Sequence[RunRecord]) -> None:
         self.database.write_many(_SAVE, map(_saved_row, runs))
+        self._unindex(map(_id, runs))
 
     def close(self, runs: Sequence[RunRecord]) -> None:
         """Store runs of one job that have reached one final state, as fully as the disk allows."""
@@ -221,6 +227,7 @@ class RunStore:
                     for r in runs
                 ],
             )
+            self._unindex(map(_id, runs))
             # That statement is kept short, for runs that have nothing else to store or clear.
             for r in runs:
                 has_past = r.attempt > 1 or r.reopened or r.reason_code
@@ -238,6 +245,7 @@ class RunStore:
     def rewrite(self, run: RunRecord) -> None:
         values = f"({placeholders(RunRecord)})"
         self.database.write(f"UPDATE runs SET ({RUN}) = {values} WHERE id = ?1", *_run_row(run))
+        self._unindex([run.id])
 
     def reopen(self, run: RunRecord) -> None:
         """Store a run that was final, and no longer counts as that."""
@@ -269,6 +277,7 @@ class RunStore:
         if attempts and self.budget.grant(size, FOR_EXTRAS):
             values = ", ".join("?" * len(AttemptRecord._fields))
             self.database.write_many(f"REPLACE INTO attempts VALUES ({values})", attempts)
+            self._unindex(attempt.run for attempt in attempts)
 
     def set_progress(self, run: int, value: str) -> None:
         if len(value) <= SHORT_TEXT or self.budget.grant(len(value), FOR_EXTRAS):
@@ -282,6 +291,22 @@ class RunStore:
             f" WHERE {_LATER} AND (attempt OR wait_until OR reason_code = 'snoozed')",
             *(seconds, job),
         )
+
+    # The index of times
+
+    def _unindex(self, runs: Iterable[int]) -> None:
+        """Called for each change to the times of a run that has ended, or whether it has."""
+        if blocks := {run // times.BLOCK for run in runs} - self.unindexed:
+            times.drop(self.database, blocks)
+            self.unindexed |= blocks
+
+    def index_times(self) -> Iterator[None]:
+        """Index the blocks that have changed, a few at each step."""
+        for count, block in enumerate(sorted(self.unindexed), 1):
+            self.unindexed.discard(block)
+            times.index(self.database, block)
+            if count % _BLOCKS_A_STEP == 0:
+                yield
 
     # Reading runs
 

@@ -278,6 +278,9 @@ MIGRATIONS = [
         PRIMARY KEY (job, first)
     ) WITHOUT ROWID;
 
+    -- The index of runs by time, which `times.py` describes.
+    CREATE TABLE run_blocks (block INTEGER PRIMARY KEY, began REAL NOT NULL, ended REAL NOT NULL);
+
     -- The files of `watch` and the deliveries of `webhook` that have had their runs.
     CREATE TABLE watched_files (
         job TEXT NOT NULL,

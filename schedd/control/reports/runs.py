@@ -143,61 +143,44 @@ def list_runs(
         for name in [job] if job is None or isinstance(job, str) else dict.fromkeys(job):
             if name is not None:
                 view.require(name)
-            if folder is None and after is None:
-                runs += newest(view, name, limit, states, before, period)
-            else:
-                runs += _page(view, name, folder, states, ids, limit, period)
+            runs += first_runs(view, lookup.Scope(name, folder), states, ids, limit, period)
             runs = sorted(runs, key=lambda run: run.id * ids.step)[:limit]
         return run_reports(view, sorted(runs, key=lambda run: run.id, reverse=True))
 
 
-def _page(
+def first_runs(
     view: View,
-    job: str | None,
-    folder: str | None,
+    scope: lookup.Scope,
     states: Collection[str],
     ids: range,
     limit: int,
-    period: Period,
+    period: Period = ALWAYS,
 ) -> list[RunRecord]:
-    """The first `limit` runs in the order of `ids`, and maybe more."""
-    states = set(states or STATES)
+    """The first `limit` runs in the order of `ids`, which may rise or fall."""
+    states, stop = set(states or STATES), ids[:: ids.step].stop
+    are_newest = scope.folder is None and ids.step < 0  # for which there are quicker ways
+    most_flows = 0 if "running" not in states else limit if are_newest else LARGEST
     found = [
         run
-        for run in view.going(job, LARGEST if "running" in states else 0, period=period)
-        if run.id in ids and shown_state(run.state) in states and not lookup.is_armed(run)
-        if folder is None or run.job.startswith(f"{folder}/")
+        for run in view.going(scope.job, most_flows, stop, period)
+        if run.id in ids and scope.holds(run.job)
+        if shown_state(run.state) in states and not lookup.is_armed(run)
     ]
-    for state in states - {"running"}:
-        found += lookup.page(view.database, job, folder, state, ids, limit, period)
-    return found
+    if "waiting" in states and are_newest:
+        found += lookup.waiting(view.database, scope.job, stop, limit, period)
+    elif "waiting" in states:
+        found += lookup.waiting_among(view.database, scope, ids, limit, period)
+    for state in [None] if states.issuperset(FINAL) else states.intersection(FINAL):
+        found.sort(key=lambda run: run.id * ids.step)
+        wanted = range(ids.start, found[limit - 1].id, ids.step) if 0 < limit <= len(found) else ids
+        found += lookup.ended(view.database, scope, state, wanted, limit, period)
+    return sorted(found, key=lambda run: run.id * ids.step)[:limit]
 
 
 def newest(
-    view: View,
-    job: str | None,
-    limit: int,
-    states: Collection[str] = (),
-    before: int | None = None,
-    period: Period = ALWAYS,
+    view: View, job: str | None, limit: int, states: Collection[str] = ()
 ) -> list[RunRecord]:
-    before, limit = LARGEST if before is None else bounded(before), bounded(limit)
-    found = [
-        run
-        for run in view.going(
-            job, limit if not states or "running" in states else 0, before, period
-        )
-        if not lookup.is_armed(run)
-        if not states or shown_state(run.state) in states
-    ]
-    if not states or "waiting" in states:
-        found += lookup.waiting(view.database, job, before, limit, period)
-    for state in set(states).intersection(FINAL) if states else [None]:
-        found.sort(key=lambda run: run.id, reverse=True)
-        oldest_wanted = found[limit - 1].id if 0 < limit <= len(found) else 0
-        ids = range(oldest_wanted, before)
-        found += lookup.ended(view.database, job, state, ids, limit, period)
-    return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
+    return first_runs(view, lookup.Scope(job), states, range(LARGEST - 1, 0, -1), limit)
 
 
 @served(Access.VIEWER)
