@@ -62,12 +62,12 @@ def figures(
     One that is unknown is empty. As Python's numbers, these would take twice as long.
     """
     columns = {
-        "last_success_timestamp_seconds": f"iif(last_success, {_text('succeeded_at')}, 0)",
+        "last_success_timestamp_seconds": f"iif(last_success, {_text('succeeded_at')}, '0.0')",
         "last_duration_seconds": _text("finished - started"),
         "last_lateness_seconds": _text(
             "iif(trigger = 'schedule' AND attempt = 1, started - created, NULL)"
         ),
-        **{trouble: f"iif({CONDITIONS[trouble]}, '1', '0')" for trouble in TROUBLES},
+        **{trouble: f"iif({CONDITIONS[trouble]}, '1.0', '0.0')" for trouble in TROUBLES},
     }
     [(names, *texts)] = database.rows(
         "SELECT json_group_array(name), "
@@ -81,8 +81,8 @@ def figures(
     for state, job, count in database.rows(query):
         totals[state][job] = count
     for name, by_job in {**totals, **counts}.items():
-        as_text = {job: str(count) for job, count in by_job.items()}
-        found[name] = ",".join(map(as_text.get, jobs, repeat("0")))
+        as_text = {job: f"{count}.0" for job, count in by_job.items()}
+        found[name] = ",".join(map(as_text.get, jobs, repeat("0.0")))
     return jobs, found
 
 

@@ -97,7 +97,8 @@ def read_everything(home, command):
     with serving(home, command) as server:
         answers |= {path: server.get(f"/api/{path}") for path in PATHS}
         samples = [line for line in server.get("/metrics").splitlines() if line[:1] != "#"]
-    return answers | {"metrics": dict(line.rsplit(" ", 1) for line in samples)}
+    pairs = (line.rsplit(" ", 1) for line in samples)
+    return answers | {"metrics": {name: float(value) for name, value in pairs}}
 
 
 def change_everything(home, command):
