@@ -56,18 +56,28 @@ def program_problem(path: str, account: Account) -> str | None:
 
 def interpreters(path: str, account: Account) -> list[str] | None:
     """Return the programs that a script's #! line needs, or None for text with no such line."""
-    try:
-        with _rights_of(account):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        with open(descriptor, "rb", buffering=0) as file:
-            start = file.read(_FIRST_LINE_BYTES) or b""
-    except OSError:
+    if (start := _start_of(path, account)) is None:
         return []
     if not start.startswith(b"#!"):
         return [] if b"\0" in start else None
     words = re.findall(r"[^ \t\0]+", os.fsdecode(start[2:].partition(b"\n")[0]))
     uses_env = len(words) == 2 and words[0].endswith("/env") and not re.search("^-|=", words[1])
     return words if uses_env else words[:1]
+
+
+def is_loadable(path: str, account: Account) -> bool:
+    """Whether the file has one of the two formats that every Linux can execute."""
+    return (_start_of(path, account) or b"").startswith((b"\x7fELF", b"#!"))
+
+
+def _start_of(path: str, account: Account) -> bytes | None:
+    try:
+        with _rights_of(account):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        with open(descriptor, "rb", buffering=0) as file:
+            return file.read(_FIRST_LINE_BYTES) or b""
+    except OSError:
+        return None
 
 
 def own_packages(module: str) -> list[str] | None:

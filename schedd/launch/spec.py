@@ -33,6 +33,8 @@ def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
     if found.secrets:
         spec["masks"] = list(found.secrets.values())
     _add_program(spec, job, found.python)
+    if found.is_loadable:
+        spec["is_loadable"] = True
     if job.only_if is not None:
         spec["only_if"] = _only_if(job, job.only_if, spec, found.python)
     if job.log_to != ["file"]:

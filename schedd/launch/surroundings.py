@@ -14,6 +14,7 @@ from schedd.config.job import DEFAULT_PATH, Job
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import Account, look_up
+from schedd.launch.inspection import is_loadable
 from schedd.launch.probes import inode_of, is_program, probe
 from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file
 from schedd.system import local_accounts
@@ -49,6 +50,7 @@ class Found(NamedTuple):
     writable: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()  # the home, the workdir and any virtualenv
     inodes: tuple[str, ...] = ()  # of what a sandbox mounts, for a worker that keeps those mounts
+    is_loadable: bool = False  # it has a command that is a list, and each such names a program
 
     def environment(self, job: Job) -> dict[str, str]:
         return self.variables | job.env | self.overrides | self.secrets
@@ -117,11 +119,21 @@ class Surroundings:
         if job.sandbox:
             found = yield from self._with_sandbox(job, account, found)
         # The job's process finds these itself. If one hung there, the run would never end.
-        for what, name in _programs(job):
-            if (key := (name, search_path, found.workdir, account.uid)) not in self._recent:
-                yield from self.which(what, name, search_path, found.workdir, account)
-                self._recent[key] = True
-        return found
+        loadable = []
+        for what, name, is_list in _programs(job):
+            key = name, is_list, search_path, found.workdir, account.uid
+            if (answer := self._recent.get(key)) is None:
+                path = yield from self.which(what, name, search_path, found.workdir, account)
+                answer = bool(is_list and path and (yield from self._is_loadable(path, account)))
+                self._recent[key] = answer
+            if is_list:
+                loadable.append(answer)
+        return found._replace(is_loadable=True) if loadable and all(loadable) else found
+
+    def _is_loadable(self, path: str, account: Account) -> Steps[bool]:
+        if self.mounts.unsafe_mount(path) is None:
+            return is_loadable(path, account)
+        return bool((yield self._reading("the program", is_loadable, path, account)))
 
     def _workdir(self, job: Job, account: Account) -> Steps[str]:
         if job.workdir is None:
@@ -222,15 +234,16 @@ class Surroundings:
             self._recent_until, self._mounts_version = now + _MEMORY_SECONDS, version
 
 
-def _programs(job: Job) -> list[tuple[str, str]]:
-    """What the job's process executes before any code of the job's own runs."""
+def _programs(job: Job) -> list[tuple[str, str, bool]]:
+    """What the job's process executes before any code of its own, and whether a list names it."""
     programs = []
     for command in (job.only_if, job.command):
         if isinstance(command, list):
-            programs.append(("the program", command[0]))
+            programs.append(("the program", command[0], True))
         elif command is not None:
             # For any other script, the folders that come before the system's own must answer.
-            programs += ("the shell", job.shell[0]), ("the program", first_word(command) or "sh")
+            programs.append(("the shell", job.shell[0], False))
+            programs.append(("the program", first_word(command) or "sh", False))
     return programs
 
 

@@ -1,5 +1,6 @@
 """The life of a job's process: held at its gate, running, perhaps being stopped, ended."""
 
+import errno
 import os
 import resource
 import signal
@@ -8,7 +9,7 @@ from functools import partial
 
 from schedd.runner import reasons, result_file
 from schedd.runner.cgroups import Cgroup
-from schedd.runner.command import NO_WORKDIR
+from schedd.runner.command import NO_PROGRAM, NO_WORKDIR
 from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Action, Alarm
@@ -264,10 +265,10 @@ class Execution:
         is_success = code in self.spec.get("success_codes", (0,))
         is_success = is_success and not (code and self.was_hindered())
         outcome: Outcome = "succeeded" if is_success else "failed"
-        reason = None if is_success else self.secrets.reason(self._failure(status))
+        tail, last_line = self.output.end_run(is_success and not self.stopping)
+        reason = None if is_success else self.secrets.reason(self._failure(status, last_line))
         if self.stopping:
             outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
-        tail, last_line = self.output.end_run(outcome == "succeeded")
         cpu = self.cgroup and self.cgroup.cpu()
         memory = self.cgroup and self.cgroup.peak_memory()
         # A child inherits its parent's peak, so a figure below the runner's says nothing.
@@ -290,12 +291,16 @@ class Execution:
         """Whether the exit status is not the job's own choice."""
         return bool(self.note or (self.cgroup and self.cgroup.oom_kills()))
 
-    def _failure(self, status: int) -> bytes:
+    def _failure(self, status: int, last_line: str | None) -> bytes:
         if self.cgroup and self.cgroup.oom_kills():
             return reasons.out_of_memory(self.spec.get("memory_max")).encode()
         if self.note == NO_WORKDIR.encode():
             workdir = self.spec["workdir"]
             return os.fsencode(f"cannot enter workdir {workdir}: missing, or closed to this user")
+        if self.note == NO_PROGRAM.encode():
+            cause = (last_line or "").rpartition(": ")[2]  # the shell's complaint is all the output
+            cause = os.strerror(errno.ENOENT) if cause == "not found" else cause
+            return os.fsencode(f"cannot run {self.spec['argv'][0]}: {cause}")
         return self.note or reasons.exit_reason(status).encode()
 
 

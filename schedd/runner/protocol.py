@@ -57,6 +57,7 @@ class Spec(TypedDict):
     argv: NotRequired[list[str]]  # argv[0] is looked up in the job's PATH
     entrypoint: NotRequired[str]
     tasks: NotRequired[list[str]]  # modules; `entrypoint` is then only a name for the process
+    is_loadable: NotRequired[bool]  # each list's program was seen to be ELF, or to have a #! line
     shell: NotRequired[list[str]]
     python: NotRequired[str]
     args: NotRequired[list[str]]

@@ -8,6 +8,8 @@ import subprocess
 import time
 from datetime import datetime
 
+from schedd.config.job import Job
+from schedd.launch.blocking import Preparer
 from schedd.runner.logread import read_log
 from tests.support import SCHEDD, lines_of, need, need_root, only_at, until
 
@@ -47,6 +49,28 @@ def test_the_environment_is_clean_and_layered(home):
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         "PYTHONUNBUFFERED": "1",
     }
+
+
+def test_a_list_is_never_taken_for_a_script(home):
+    (script := home.path / "script").write_text("echo ran\n")
+    script.chmod(0o755)
+    home.write_job("a", command=[str(script)])
+    home.start()
+    assert home.result(home.enqueue("a"))["reason"] == f"cannot run {script}: Exec format error"
+
+
+def test_which_lists_may_wait_in_a_shell(home):
+    (home.path / "script").write_text("#!/bin/sh\n")
+    (home.path / "script").chmod(0o755)
+    with Preparer(home.instance) as preparer:
+
+        def is_loadable(**keys):
+            job = Job("a", "", {"workdir": str(home.path), **keys})
+            return "is_loadable" in preparer.spec(job, preparer.account(None, None))
+
+        assert is_loadable(command=["true"]) and is_loadable(command=["./script"], only_if="true")
+        assert not is_loadable(command=["no-such"])
+        assert not is_loadable(command=["true"], only_if=["no-such"])
 
 
 def test_folder_umask_and_data(home):

@@ -1,24 +1,27 @@
 """Shell and list commands: what they are given, and how their ends are told."""
 
+import os
 import pwd
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.support import need_root, until
+from tests.support import need, need_root, until
 
 NOBODY = pwd.getpwnam("nobody")
 AS_NOBODY = (NOBODY.pw_uid, NOBODY.pw_gid, [NOBODY.pw_gid, 4242])
 
 
-@pytest.fixture(params=["sh", "bash", "list", "forked shell", "unknown shell"])
+@pytest.fixture(params=["sh", "bash", "list", "forked list", "forked shell", "unknown shell"])
 def command(request):
     """Each way in which a command is held at its gate."""
     return lambda script: {
         "sh": {"script": script},
         "bash": {"script": script, "shell": ["/bin/bash", "-eo", "pipefail"]},
-        "list": {"argv": ["sh", "-c", script]},
+        "list": {"argv": ["sh", "-c", script], "is_loadable": True},
+        "forked list": {"argv": ["sh", "-c", script]},
         "forked shell": {"script": script, "nice": 19},
         "unknown shell": {"script": script, "shell": ["/usr/bin/env", "sh"]},
     }[request.param]
@@ -83,8 +86,40 @@ def test_environment(runner, command):
     }
 
 
-def test_a_list_keeps_variables_that_a_shell_drops(runner):
-    assert "a.b=c\n" in runner.output(runner.run(argv=["env"], env={"a.b": "c"}).run)
+def test_a_list_gets_exactly_its_variables(runner):
+    special = "a.b 1a é _ IFS LINENO OLDPWD OPTIND PPID PWD SHLVL PS1 PS4 CDPATH ENV MAIL BASH_ENV"
+    cases = [{}, {"PATH": "/%builtin:/usr/bin"}, *({it: "$x 'é'\n\\"} for it in special.split())]
+    for env in cases:
+        run = runner.run(argv=["env"], is_loadable=True, env=env).run
+        plain = runner.run(argv=["env"], env=env).run
+        expected = runner.output(plain).replace(f"RUN_ID={plain}", f"RUN_ID={run}")
+        assert all(f"{name}={value}\n" in expected for name, value in env.items())
+        assert sorted(runner.output(run).splitlines()) == sorted(expected.splitlines())
+
+
+def test_a_list_waits_in_dash_and_gets_exactly_its_arguments(runner):
+    need(os.path.exists("/bin/dash"), "sudo apt install dash")
+    runner.launch(argv=["true"], is_loadable=True, at=time.time() + 1000)
+    [pid] = until(runner.children)
+    until(lambda: Path(f"/proc/{pid}/comm").read_text() == "dash\n")
+    argv = ["sh", "-c", r"tr '\0' '|' </proc/$$/cmdline; :", "", "$HOME *", "'\"\n;", "-é"]
+    assert runner.output(runner.run(argv=argv, is_loadable=True).run) == "|".join(argv) + "|"
+
+
+@pytest.mark.parametrize(
+    ("program", "status", "cause"),
+    [
+        ("no-such", 127, "No such file or directory"),
+        ("exit", 127, "No such file or directory"),
+        ("/etc/passwd", 126, "Permission denied"),
+    ],
+)
+def test_a_program_that_is_lost_after_it_was_seen(runner, program, status, cause):
+    result = runner.run(argv=[program], is_loadable=True, success_codes=[0, 126, 127])
+    assert (result.outcome, result.exit_code) == ("failed", status)
+    assert result.reason == f"cannot run {program}: {cause}"
+    own_choice = ["sh", "-c", f"exit {status}"]
+    assert runner.run(argv=own_choice, is_loadable=True).reason == f"exit status {status}"
 
 
 def test_stdin(runner, command):

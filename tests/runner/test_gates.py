@@ -21,13 +21,14 @@ from tests.support import is_alive, until
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 KINDS = [
     {"script": "touch ran"},
+    {"argv": ["touch", "ran"], "is_loadable": True},
     {"argv": ["touch", "ran"]},
     {"entrypoint": "app:main"},
     {"entrypoint": "app:main", "warm": "digest"},
 ]
 
 
-@pytest.fixture(params=KINDS, ids=["shell", "list", "fresh", "warm"])
+@pytest.fixture(params=KINDS, ids=["shell", "list", "forked list", "fresh", "warm"])
 def toucher(request, runner):
     (runner.path / "app.py").write_text("def main(): open('ran', 'w').close()")
     return request.param
