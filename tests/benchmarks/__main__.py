@@ -18,9 +18,13 @@ import click
 import schedd
 from tests.benchmarks import supplies
 from tests.benchmarks.arena import SCRATCH, timed
+from tests.benchmarks.packaged import KINDS, LOADS
 
 # Section -> the module that has it, as a function of the plan that yields tables.
 SECTIONS = {
+    "packaged_lateness": "packaged",
+    "packaged_burst": "packaged",
+    "packaged_queue": "packaged",
     "lateness": "starts",
     "crowded": "starts",
     "burst": "starts",
@@ -58,6 +62,8 @@ class Plan(NamedTuple):
     rounds: int
     quick: bool
     only_schedd: bool
+    kinds: tuple = tuple(KINDS)
+    loads: tuple = LOADS
 
     @property
     def slots(self):
@@ -97,13 +103,18 @@ def describe_versions():
 )
 @click.option("--quick", is_flag=True, help="One round at small sizes, to try the benchmarks.")
 @click.option("--only-schedd", is_flag=True, help="Leave out the peers.")
+@click.option(
+    "--kind", multiple=True, type=click.Choice(list(KINDS)), help="Of job, in packaged_ sections."
+)
+@click.option("--load", type=click.Choice(LOADS), help="On the cores, in packaged_ sections.")
 @click.option("--json", "json_file", type=click.File("w", lazy=False), help="Also write JSON.")
-def main(sections, rounds, quick, only_schedd, json_file):
+def main(sections, rounds, quick, only_schedd, kind, load, json_file):
     """Measure schedd beside its peers. Exits 1 if a measurement fails, not if a goal is missed."""
     os.umask(0o022)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(line_buffering=True)
-    plan = Plan(rounds or (1 if quick else 3), quick, only_schedd)
+    rounds, loads = rounds or (1 if quick else 3), (load,) if load else LOADS
+    plan = Plan(rounds, quick, only_schedd, kind or tuple(KINDS), loads)
     results = {"plan": plan._asdict(), "machine": describe_machine(), "sections": {}}
     failed = set()
     try:

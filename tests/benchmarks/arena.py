@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import py_compile
 import re
 import shutil
 import signal
@@ -43,6 +44,7 @@ class Arena(ExitStack):
             shutil.copy(program, self.path / program.name.partition("-")[0])
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.path)}
         self.env |= {"LANG": "C.UTF-8", "TZ": "UTC"}
+        self.ready = self.probe("ready", file="ready")
         self._started = []
 
     def __exit__(self, *error):
@@ -70,6 +72,23 @@ class Arena(ExitStack):
         self._check_processes(stdout)
         self._started.remove(process)
         return stdout
+
+    def time_to_ready(self, what, *command, **options):
+        """Start a program, and return the seconds until it has run the command `self.ready`."""
+        began = time.time()
+        self.spawn(*command, **options)
+        return self.until(lambda: self.starts("ready")["ready"], what)[0] - began
+
+    def admit_other_users(self):
+        """Let them run the probe and the Python jobs."""
+        self.path.chmod(0o755)
+        (self.path / "starts").touch()
+        (self.path / "starts").chmod(0o666)
+        py_compile.compile(self.path / "tasks.py")
+
+    def keep_cores_busy(self):
+        for _ in os.sched_getaffinity(0):
+            self.spawn("sh", "-c", "while :; do :; done")
 
     def until(self, condition, what, timeout=120, pause=0.02):
         deadline = time.monotonic() + timeout

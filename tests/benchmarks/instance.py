@@ -9,6 +9,8 @@ from pathlib import Path
 import tomli_w
 
 import schedd
+from tests.benchmarks import supplies
+from tests.benchmarks.container import Container
 
 PROGRAM = Path(sys.executable).with_name("schedd")
 
@@ -66,3 +68,21 @@ class Schedd:
 
     def client(self):
         return schedd.Client(home=self.home)
+
+
+class Packaged(Schedd):
+    """The Debian package's own service, under systemd in a container. It has no `stop` or `run`."""
+
+    def start(self):
+        container = Container(self.arena, supplies.debian_with_schedd())
+        # The socket is put where a client of `self.home` looks for it.
+        folders = {"state": "/run", "lib": "/var/lib", "logs": "/var/log", "spool": "/var/spool"}
+        binds = {self.home / own: f"{parent}/schedd" for own, parent in folders.items()}
+        for folder in binds:
+            folder.mkdir()
+        binds[self.jobs.resolve()] = "/etc/schedd/jobs.d"
+        seconds = container.boot(["schedd.service"], binds)
+        self.arena.until(
+            lambda: container.has_cgroup("schedd-runner-*/runner"), "the runner's scope"
+        )
+        return seconds

@@ -1,27 +1,23 @@
 """The other schedulers. Each has `load(jobs)`, and `start()`, which returns the time to ready."""
 
 import json
-import os
 import time
 from pathlib import Path
 
 from tests.benchmarks import supplies
 from tests.benchmarks.arena import next_multiple, sleep_until
+from tests.benchmarks.container import Container
 
 
 class Peer:
-    """A peer shows that it is ready by running `self.ready`."""
-
     def __init__(self, arena):
-        self.arena, self.ready = arena, arena.probe("ready", file="ready")
+        self.arena, self.ready = arena, arena.ready
 
     def load(self, jobs):
         (self.arena.path / "jobs.json").write_text(json.dumps(jobs))
 
     def launch(self, *command, **options):
-        began = time.time()
-        self.arena.spawn(*command, **options)
-        return self.arena.until(lambda: self.arena.starts("ready")["ready"], self.name)[0] - began
+        return self.arena.time_to_ready(self.name, *command, **options)
 
 
 class APScheduler(Peer):
@@ -92,63 +88,17 @@ class Systemd(Peer):
     name = "systemd timers"
 
     def load(self, jobs):
-        self.units = self.arena.folder_in_memory()
+        self.container = Container(self.arena, supplies.debian())
         for name, command, second, minute, hour in jobs:
             calendar = f"OnCalendar={hour}:{minute}:{second.replace('*/', '0/')}"
-            self._write(
+            self.container.write_unit(
                 f"{name}.timer", "Before=ready.service", "[Timer]", calendar, "AccuracySec=1us"
             )
-            self._write_service(name, command)
-        self._write_service("ready", self.ready)
-        self._write("bench.target", "Wants=ready.service", *(f"Wants={j.name}.timer" for j in jobs))
-
-    def _write_service(self, name, command):
-        service = ["[Service]", f"ExecStart=/bin/sh -c '{command}'", "StandardOutput=null"]
-        self._write(f"{name}.service", "StartLimitIntervalSec=0", *service)
-
-    def _write(self, unit, *lines):
-        (self.units / unit).write_text("\n".join(["[Unit]", "DefaultDependencies=no", *lines, ""]))
+            self.container.write_service(name, command)
+        self.timers = [f"{job.name}.timer" for job in jobs]
 
     def start(self):
-        tree = supplies.debian()
-        # The tree's own nspawn and libraries, so that the host needs none.
-        loader = next(tree.glob("usr/lib/*-linux-gnu/ld-linux*"))
-        nspawn = [loader, "--library-path", f"{loader.parent}:{loader.parent}/systemd"]
-        nspawn.append(tree / "usr/bin/systemd-nspawn")
-        supplies.versions.add("systemd " + supplies.output(*nspawn, "--version").split()[1])
-        cgroups = self._make_cgroups()
-
-        def enter_cgroups():
-            for cgroup in cgroups:
-                (cgroup / "cgroup.procs").write_text("0")
-
-        return self.launch(
-            *(*nspawn, "--boot", "--register=no", "--keep-unit", "--private-network"),
-            *(f"--directory={tree}", "--read-only", "--tmpfs=/var", "--machine=schedd-bench"),
-            *("--console=pipe", "--link-journal=no", "--resolv-conf=off", "--timezone=off"),
-            *(f"--bind={self.arena.path}", f"--bind={self.units}:/etc/systemd/system"),
-            *("--", "systemd.unit=bench.target", "systemd.show_status=no"),
-            "systemd.log_level=err",
-            env={"SYSTEMD_NSPAWN_LOCK": "0"},
-            preexec_fn=enter_cgroups,
-        )
-
-    def _make_cgroups(self):
-        """One in each hierarchy that systemd manages."""
-        top = Path("/sys/fs/cgroup")
-        roots = [top, top / "unified", top / "systemd"]
-        cgroups = [
-            root / self.arena.path.name for root in roots if (root / "cgroup.procs").exists()
-        ]
-        for cgroup in cgroups:
-            cgroup.mkdir()
-            self.arena.callback(_remove_cgroup, cgroup)
-        return cgroups
-
-
-def _remove_cgroup(cgroup):
-    for folder, _, _ in os.walk(cgroup, topdown=False):
-        os.rmdir(folder)
+        return self.container.boot(self.timers)
 
 
 PEERS = [APScheduler, Cronstable, NodeSchedule, Busybox, Systemd]

@@ -13,7 +13,7 @@ from tests.benchmarks.peers import PEERS, APScheduler, Busybox
 from tests.benchmarks.report import Limit, Ratio, Table, medians, percentile
 
 P50, P99 = "p50, ms", "p99, ms"
-_EARLY = 0.05  # some peers fire a little before the slot
+EARLY = 0.05  # some peers fire a little before the slot
 _BURST_PERIOD = 5
 
 
@@ -35,9 +35,9 @@ def _fill_with_all(table, plan, measure, *arguments):
 def delays(arena, slots):
     """For each slot, the ms until "tick" next started. A dropped slot waits for a later one."""
     sleep_until(slots[-1] + 0.1)
-    arena.until(lambda: max(arena.starts()["tick"], default=0) > slots[-1] - _EARLY, "a start", 30)
+    arena.until(lambda: max(arena.starts()["tick"], default=0) > slots[-1] - EARLY, "a start", 30)
     starts = arena.starts()["tick"]
-    return [(min(at for at in starts if at > slot - _EARLY) - slot) * 1000 for slot in slots]
+    return [(min(at for at in starts if at > slot - EARLY) - slot) * 1000 for slot in slots]
 
 
 def coming_delays(arena, count):
@@ -89,7 +89,7 @@ def _burst_figures(starts, count, since):
 
 def _burst_round(arena, slot, count):
     def starts():
-        span = slot - _EARLY, slot + _BURST_PERIOD - _EARLY
+        span = slot - EARLY, slot + _BURST_PERIOD - EARLY
         return [[at for at in ats if span[0] < at < span[1]] for ats in arena.starts().values()]
 
     for seconds in range(1, _BURST_PERIOD + 1):  # looks seldom, to leave the CPUs to the burst

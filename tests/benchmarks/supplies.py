@@ -1,13 +1,17 @@
 """The peers and the C programs, each put into a cache on first use."""
 
+import atexit
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
 PROGRAMS = Path(__file__).parent / "programs"
+CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "schedd-bench"
 PIP = ["APScheduler==3.11.4", "cronstable[speedups]==1.2.72", "huey==3.6.1"]
 NPM = ["node-schedule@2.1.2", "bullmq@6.9.0", "ioredis@6.2.0"]
@@ -79,8 +83,9 @@ def node():
 
 
 def debian():
-    """A Debian 12 tree with systemd and systemd-nspawn."""
-    options = ["--variant=minbase", "--include=systemd-sysv,dbus,systemd-container", "bookworm"]
+    """A Debian 12 tree with systemd, systemd-nspawn and what schedd's package depends on."""
+    packages = "systemd-sysv,dbus,systemd-container,python3,ca-certificates,tzdata"
+    options = ["--variant=minbase", f"--include={packages}", "bookworm"]
 
     def make(path):
         debootstrap = program("debootstrap", "debootstrap")
@@ -90,6 +95,21 @@ def debian():
 
     need_root()
     return cached("debian", options, make)
+
+
+@cache
+def debian_with_schedd():
+    """A copy of that tree in which this checkout's package is installed. It lasts for one run."""
+    base = debian()
+    print("building and installing the package", file=sys.stderr)
+    tree = Path(tempfile.mkdtemp(prefix="packaged-", dir=CACHE))
+    atexit.register(output, "rm", "-rf", "--one-file-system", tree)
+    output("cp", "--archive", "--reflink=auto", f"{base}/.", tree)
+    built = output(sys.executable, CHECKOUT / "packaging/build_deb.py", "--output", tree / "root")
+    install = ["dpkg", "--force-unsafe-io", "--install", f"/root/{Path(built).name}"]
+    output(program("chroot", "coreutils"), tree, *install)
+    output("sync", "--file-system", tree)  # or the first measurement's syncs would wait for it
+    return tree
 
 
 def busybox():

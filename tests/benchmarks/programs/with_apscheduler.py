@@ -16,13 +16,15 @@ def main():
     defaults = {"misfire_grace_time": None}
     scheduler = BackgroundScheduler(executors=executors, job_defaults=defaults, timezone="UTC")
     with open("jobs.json") as file:
-        for name, command, second, minute, hour in json.load(file):
-            trigger = CronTrigger(second=second, minute=minute, hour=hour, timezone="UTC")
-            if command == "tasks:probe":
-                scheduler.add_executor(ProcessPoolExecutor(1), "processes")
-                scheduler.add_job(command, trigger, executor="processes")
-            else:  # system() is quicker than subprocess, and lets other threads run
-                scheduler.add_job(os.system, trigger, [command], id=name)
+        jobs = json.load(file)
+    if functions := sum(job[1] == "tasks:probe" for job in jobs):
+        scheduler.add_executor(ProcessPoolExecutor(min(functions, os.cpu_count())), "processes")
+    for name, command, second, minute, hour in jobs:
+        trigger = CronTrigger(second=second, minute=minute, hour=hour, timezone="UTC")
+        if command == "tasks:probe":
+            scheduler.add_job(command, trigger, executor="processes")
+        else:  # system() is quicker than subprocess, and lets other threads run
+            scheduler.add_job(os.system, trigger, [command], id=name)
     scheduler.start()
     os.system(sys.argv[1])
     signal.pause()
