@@ -47,61 +47,67 @@ class Job(Record):
     command: str | list[str] | None = _what(
         job_kinds.command,
         None,
-        "A string for `shell` to run, or a list of a program and its arguments, run with no shell.",
+        'What to run. A string is run by `shell`. A list such as `["ls", "-l"]` is a program and '
+        "its arguments, and is run with no shell.",
         personal=True,
         place="step",
     )
     entrypoint: str | None = _what(
         job_kinds.entrypoint,
         None,
-        "A Python function, plain or `async`, in place of `command`: `pkg.mod:func` or "
-        "`pkg.mod.func`.",
+        'A Python function to call in place of a `command`, as `"pkg.mod:func"` or '
+        '`"pkg.mod.func"`. It may be plain or `async`.',
         personal=True,
         place="step",
     )
     tasks: list[str] = _what(
         several(job_kinds.module),
         [],
-        "A module of `@schedd.task` functions, or a list, in place of `command`. Each run calls "
-        "the task that its data names. Its workers are warm, unless it sets `worker`.",
+        "A module of `@schedd.task` functions to serve in place of a `command`, or a list of "
+        "modules. Each run's data names the task to call. With this key, the default for "
+        '`worker` is `"warm"`.',
         personal=True,
         place="step",
     )
     python: str | None = _what(
         job_kinds.python,
         None,
-        "An interpreter or virtualenv, which need not have schedd installed. For a `command`, its "
-        "`bin` comes first in `PATH`.",
+        "The interpreter or virtualenv to use. An entrypoint does not need schedd to be "
+        "installed there. A `command` gets the virtualenv's `bin` first in its `PATH`.",
         unset="schedd's own",
     )
     django: str | None = _what(
         job_kinds.settings_module,
         None,
-        "A Django settings module, set up before the job's code. With no `command` or "
-        "`entrypoint`, the job runs the project's `django.tasks`.",
+        'A Django settings module, such as `"shop.settings"`, to set up before the job\'s code '
+        "runs. With no `command` or `entrypoint`, the job runs the project's `django.tasks`.",
     )
     outbox_every: float = _what(
         duration(),
         "1m",
-        "How often a job that runs `django.tasks` looks for tasks that were committed and never "
-        "handed over. `0` leaves that to another job.",
+        "How often a job that runs `django.tasks` looks for tasks that the application committed "
+        "to its database and never handed to schedd. Set `0` if another job of the project looks "
+        "for them.",
         personal=True,
     )
     args: list[str] = _what(
-        job_kinds.arguments, [], "What an entrypoint finds in `sys.argv[1:]`.", personal=True
+        job_kinds.arguments,
+        [],
+        "The arguments that an entrypoint finds in `sys.argv[1:]`.",
+        personal=True,
     )
     worker: str = _what(
         choice("fresh", "warm", "forked"),
         "fresh",
-        '`"fresh"` starts an interpreter for each run of an entrypoint. `"warm"` keeps one for '
-        "many runs, until a timeout, a crash or a change to the job or its code. "
-        '`"forked"` imports once, and forks a clean process for each run.',
+        'How Python code is started. `"fresh"` starts an interpreter for each run. `"warm"` '
+        "keeps one interpreter for many runs, until a timeout, a crash or a change to the job or "
+        'its code. `"forked"` imports the code once, and forks a clean process for each run.',
     )
     per_worker: int = _what(
         integer(1, 10_000),
         1,
-        "How many runs a warm worker has at once: coroutines on its loop, or threads. It is also "
-        "the default for `concurrency`.",
+        "How many runs one warm worker serves at once, as coroutines or in threads. This number "
+        "is also the default for `concurrency`.",
     )
     worker_max_runs: int | None = _what(
         integer(1, 10**9), None, "A warm worker is replaced after this many runs.", unset="no limit"
@@ -112,34 +118,37 @@ class Job(Record):
     data: str | None = _what(  # JSON text
         job_kinds.data,
         None,
-        "Any value, handed to each run as JSON. A run's own data takes its place; two tables are "
-        "merged.",
+        "Any value, handed to each run as JSON. If a run is given data of its own, that data "
+        "replaces this value; if both are tables, they are merged.",
         personal=True,
         place="both",
     )
     stdin: str | None = _what(
-        kinds.text, None, "Input for a command whose run has no data.", personal=True
+        kinds.text,
+        None,
+        "Text for a command's standard input. A run that has data gets the data there instead.",
+        personal=True,
     )
     description: str | None = _what(
         kinds.text, None, "What the job is for.", personal=True, place="own"
     )
     enabled: bool = _what(
-        kinds.boolean, True, "`false` keeps the file and starts no runs.", place="own"
+        kinds.boolean, True, "With `false`, the job keeps its file and starts no runs.", place="own"
     )
 
     schedule: list[str] = _when(
         several(job_kinds.schedule),
         [],
-        "A cron expression, interval, phrase, date, or wait after each run or boot; or a list, to "
-        "run at the times of each.",
+        'When the job is due, such as `"30 2 * * *"`, `"every 5m"`, `"every monday at 6am"` or '
+        '`"15m after each run"`. With a list, the job is due at the times of every entry.',
         unset="on demand",
         personal=True,
     )
     on_calendar: list[str] = _when(  # loading moves these into `schedule`
         several(job_kinds.calendar_event),
         [],
-        'Times in the syntax of systemd\'s `OnCalendar`, such as `"Mon..Fri 02:30"`; or a list. '
-        "They add to those of `schedule`.",
+        "When the job is due, in the syntax of systemd's `OnCalendar`, such as `\"Mon..Fri "
+        '02:30"`; or a list. These times add to those of `schedule`.',
         personal=True,
     )
     timezone: str | None = _when(
@@ -152,22 +161,26 @@ class Job(Record):
     excepting: list[str] = _when(
         several(job_kinds.exception),
         [],
-        "Dates or schedules to leave out.",
+        'Dates or times at which the job is not due, such as `["dec 25", "on sunday"]`.',
         name="except",
     )
     holidays: list[str] = _when(  # loading puts a file's dates in place of its path
         job_kinds.holidays,
         [],
-        "The days that are no business days: a list of dates, or a file of them.",
+        'The days that a schedule such as `"every business day"` leaves out. Give a list of '
+        "dates, or the path of a file of dates.",
     )
-    start_at: float | None = _when(job_kinds.moment, None, "No slot falls before this time.")
+    start_at: float | None = _when(job_kinds.moment, None, "The job is not due before this time.")
     end_at: float | None = _when(
-        job_kinds.moment, None, "No slot falls after this time. A date includes that whole day."
+        job_kinds.moment,
+        None,
+        "The job is not due after this time. A date includes that whole day.",
     )
     catch_up: str = _when(
         choice("latest", "all", "none"),
         "latest",
-        'Which slots that passed during downtime still run: `"latest"`, `"all"` or `"none"`.',
+        'Which of the slots that passed while the daemon was down still run: the `"latest"`, '
+        '`"all"` or `"none"`.',
     )
     catch_up_within: float = _when(
         duration(), "1h", "A slot older than this is not caught up, and is recorded as `missed`."
@@ -175,12 +188,14 @@ class Job(Record):
     jitter: float = _when(
         duration(),
         0,
-        "Delays each slot by up to this long. A slot's delay is the same after a restart.",
+        "Delays each slot by a random time of up to this long. A restart does not change a "
+        "slot's delay.",
     )
     spread: str | None = _when(
         kinds.name,
         None,
-        "The name of a pool. Its jobs have the same interval, and start evenly spaced within it.",
+        "The name of a pool. The jobs that name one pool must have the same interval, and start "
+        "evenly spaced within that interval.",
         personal=True,
     )
     watch: list[str] = _when(
@@ -191,54 +206,60 @@ class Job(Record):
         personal=True,
     )
     watch_settle: float = _when(
-        duration("10ms"), "1s", "How long a watched file must be still before its run."
+        duration("10ms"),
+        "1s",
+        "How long a watched file must stay unchanged before it gets its run.",
     )
     webhook: dict[str, Any] | None = _when(
         triggers.webhook,
         None,
-        '`{ secret_file = "FILE" }` lets those who know that secret enqueue the job through '
-        "`schedd web`. The table also takes `max_size` and `rate`.",
+        '`{ secret_file = "FILE" }` lets anyone who knows the secret in that file enqueue the '
+        "job with an HTTP request to `schedd web`. The table also takes `max_size` and `rate`.",
         personal=True,
     )
     only_if: str | list[str] | None = _when(
         job_kinds.command,
         None,
-        "A command that runs first, as the job would. If it fails, the run is skipped.",
+        "A command to try before each run, with the job's user and environment, such as `\"test "
+        '-s /in/orders.csv"`. If the command fails, the run is skipped.',
         place="first",
     )
     wait_up_to: float | None = _when(
         duration("1s"),
         None,
-        "Tries `only_if` again for this long, and then fails the run.",
+        "How long to keep trying a failing `only_if`. If it has not passed by then, the run fails.",
         place="first",
     )
 
     depends_on: list[str] = _flow(
         several(kinds.name),
         [],
-        "Jobs to follow. This one runs in their flow, once they have ended.",
+        "The jobs that must end before this one starts: its parents. This job then runs as part "
+        "of their flow.",
         personal=True,
         place="flow",
     )
     when: str = _flow(
         choice("success", "failure", "always"),
         "success",
-        'Whether to run after the `"success"` of all parents, the `"failure"` of one, or '
-        '`"always"`.',
+        'What a step or job needs of its parents. With `"success"` all must succeed, with '
+        '`"failure"` one must fail, and with `"always"` they need only end.',
         personal=True,
         place="own",
     )
     for_each: str | None = _flow(
         kinds.name,
         None,
-        "A parent whose result is a list. There is one run for each item, with that as its data.",
+        "The name of a parent whose result is a list. This step or job runs once for each item, "
+        "with the item as its data.",
         personal=True,
         place="step",
     )
     approve: bool = _flow(
         kinds.boolean,
         False,
-        "After its parents, it waits for `schedd approve` or `schedd cancel`.",
+        "With `true`, the step or job waits after its parents have ended, until someone gives "
+        "`schedd approve` or `schedd cancel`.",
         personal=True,
         place="step",
     )
@@ -255,13 +276,14 @@ class Job(Record):
     workdir: str | None = _how(
         job_kinds.workdir,
         None,
-        "The folder to start in, from which an entrypoint also imports. `~` is the user's home.",
+        "The folder in which the job starts. An entrypoint also imports from this folder. `~` is "
+        "the home of the job's user.",
         unset="the user's home, or `/`",
     )
     shell: list[str] = _how(
         job_kinds.shell,
         "/bin/sh",
-        'What runs a string `command`, with any options: `"bash -eo pipefail"`.',
+        'The shell that runs a string `command`, with any options, such as `"bash -eo pipefail"`.',
     )
     umask: int = _how(job_kinds.umask, "022", "The file mode mask, in octal and in quotes.")
     nice: int = _how(integer(-20, 19), 0, "CPU priority, from -20 (highest) to 19.")
@@ -273,12 +295,16 @@ class Job(Record):
         unset="follows `nice`",
     )
     env: dict[str, str] = _how(
-        job_kinds.variables, {}, "Variables to add to the job's clean environment."
+        job_kinds.variables,
+        {},
+        'Variables to set for the job, as in `env.TEAM = "sales"`. A job inherits none from the '
+        "daemon.",
     )
     pass_env: list[str] = _how(
         job_kinds.passed_variables,
         [],
-        "Variables of the daemon's own that the job is given, if the daemon has them.",
+        'The names of variables to copy from the daemon\'s environment, such as `["TZ"]`. One '
+        "that the daemon lacks is left unset.",
     )
     env_file: list[str] = _how(
         several(kinds.path), [], "Files of `NAME=value` lines, read at each start."
@@ -286,19 +312,23 @@ class Job(Record):
     systemd_env_file: list[str] = _how(
         several(job_kinds.optional_path),
         [],
-        "Files that are read at each start as systemd reads an `EnvironmentFile`. They go over "
-        "`env`, and one with `-` before its path may be missing.",
+        "Files of variables, read at each start as systemd reads an `EnvironmentFile`. Their "
+        "values override `env`. A file with `-` before its path may be missing.",
     )
     secrets: dict[str, str] = _how(
         job_kinds.secret_files,
         {},
-        "Variables, each with the file that holds its value. The values are read at each start, "
-        "masked in output and never stored.",
+        'Variables whose values are in files, as in `secrets.TOKEN = "/etc/app/token"`. The '
+        "values are read at each start, masked in output and never stored.",
     )
     timeout: float | None = _how(
-        duration("1ms"), None, "After this long, every process of the run gets TERM."
+        duration("1ms"),
+        None,
+        "How long a run may take. Every process of the run then gets the signal TERM.",
     )
-    kill_after: float = _how(duration(), "10s", "The time from TERM to KILL.")
+    kill_after: float = _how(
+        duration(), "10s", "How long a run that is being stopped has between TERM and KILL."
+    )
     memory_max: int | None = _how(size("1MB"), None, "A run's memory limit. Needs cgroup v2.")
     cpu_max: float | None = _how(
         job_kinds.cpus, None, 'A run\'s CPU limit: `2`, `0.5` or `"50%"`. Needs cgroup v2.'
@@ -316,8 +346,8 @@ class Job(Record):
     sandbox: bool = _sandbox(
         kinds.boolean,
         False,
-        "Gives the job a read-only system, a private `/tmp`, no other users' homes and no new "
-        "privileges. If that cannot be enforced, the run fails.",
+        "With `true`, the job gets a read-only system and a private `/tmp`, sees no other user's "
+        "home, and can gain no privileges. If the host cannot enforce this, the run fails.",
     )
     writable: list[str] = _sandbox(
         several(job_kinds.writable),
@@ -326,29 +356,36 @@ class Job(Record):
         "it may use. Each must exist. `~` is the user's home.",
     )
     network: bool = _sandbox(
-        kinds.boolean, True, "`false` leaves a sandboxed job only a loopback of its own."
+        kinds.boolean,
+        True,
+        "With `false`, a sandboxed job has no network but a loopback interface of its own.",
     )
 
     concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.", place="own")
     overlap: str = _load(
         choice("skip", "wait", "replace", "allow"),
         "skip",
-        'What a slot does when `concurrency` is used up: `"skip"`, `"wait"` (one slot at most), '
-        '`"replace"` the old run, or `"allow"` another. Runs with other triggers wait.',
+        "What happens when a slot comes and the job already has `concurrency` runs going. "
+        '`"skip"` skips the slot, `"wait"` lets one slot at most wait, `"replace"` stops the old '
+        'run, and `"allow"` starts one more. Other runs, such as triggered and enqueued ones, '
+        "wait.",
         place="own",
     )
     lock: str | None = _load(
         kinds.name,
         None,
-        "Jobs that name the same lock take turns. `[locks]` in schedd.toml can admit several.",
+        "The name of a lock. Jobs that name the same lock take turns, unless `[locks]` in "
+        "schedd.toml lets several hold it at once.",
     )
     rate_limit: list[Any] | None = _load(  # [starts, seconds]
-        job_kinds.rate, None, 'The most starts in a period: `"10/s"`, `"100/1h"`.'
+        job_kinds.rate,
+        None,
+        'The most runs that may start in a period, such as `"10/s"` or `"100/1h"`.',
     )
     run_on: str = _load(
         choice("one", "all"),
         "one",
-        'In a cluster, a slot runs on `"one"` host or on `"all"`.',
+        'Whether each slot runs on `"one"` host of a cluster, or on `"all"` of them.',
         place="flow",
     )
 
@@ -358,10 +395,14 @@ class Job(Record):
     no_retry_codes: list[int] = _failure(
         several(integer(0, 255)), [], "The exit statuses after which no retry follows."
     )
-    retries: int = _failure(integer(0), 0, "Further attempts after a failed one.")
+    retries: int = _failure(
+        integer(0), 0, "How many more attempts a run gets after its first one fails."
+    )
     retry_delay: float = _failure(duration(), "10s", "The wait before the first retry.")
     retry_backoff: float = _failure(
-        kinds.number(1, 1000), 2, "Each later wait is this many times the one before."
+        kinds.number(1, 1000),
+        2,
+        "The wait before each further retry is this many times the previous wait.",
     )
     retry_max_delay: float = _failure(duration(), "1h", "The longest wait before a retry.")
     pause_after_failures: int | None = _failure(
@@ -374,27 +415,35 @@ class Job(Record):
     notify: list[str] = _failure(
         several(job_kinds.recipient),
         [],
-        'Whom to tell: names from `[channels]` in schedd.toml, or `"mail:ADDRESS"`.',
+        "Where to send the job's notifications: names from `[channels]` in schedd.toml, or "
+        '`"mail:ADDRESS"`.',
         place="flow",
     )
     notify_on: list[str] = _failure(
         several(choice("failure", "recovery", "overdue", "success", "output")),
         ["failure", "recovery", "overdue"],
-        'What to tell. There are also `"success"`, and `"output"` for any run that prints.',
+        'The events that send a notification. Besides the defaults there are `"success"`, and '
+        '`"output"` for any run that prints something.',
         place="flow",
     )
     alert_after: int = _failure(
-        integer(1), 1, "How many runs in a row must fail before that is told.", place="flow"
+        integer(1),
+        1,
+        "How many runs in a row must fail before a notification is sent.",
+        place="flow",
     )
     warn_after: float | None = _failure(
         duration("1s"),
         None,
-        "Tells of a run that is still going after this long, and lets it go on.",
+        "Sends a notification if a run is still going after this long. The run is not stopped.",
         unset="never",
         place="flow",
     )
     expect_success_within: float | None = _failure(
-        duration("1s"), None, "With no success for this long, the job is overdue.", place="flow"
+        duration("1s"),
+        None,
+        "If no run has succeeded for this long, the job is reported as overdue.",
+        place="flow",
     )
     ping: str | None = _failure(
         job_kinds.web_address,
@@ -414,13 +463,14 @@ class Job(Record):
     enqueue_users: list[str] = _logs(
         several(job_kinds.account),
         [],
-        "Other local users who may enqueue this job and wait for the runs that they added.",
+        "Local users who may enqueue this job without root, and wait for the runs that they added.",
         place="flow",
     )
     operators: list[str] = _logs(
         several(job_kinds.user_or_group),
         [],
-        'Users, and groups as `"@name"`, who may read and steer this job without root.',
+        'Users, and groups as `"@name"`, who may read this job\'s history and logs and steer it '
+        "(pause, trigger, cancel and so on) without root.",
         place="flow",
     )
 
@@ -562,8 +612,8 @@ class Layout(Record):
             {"type": ["array", "object", "string"], "items": kinds.argument.schema},
         ),
         None,
-        "Makes a job `FILE@NAME` for each name: in a list, in a table with each one's own keys, or "
-        "in a file with one a line.",
+        "Makes one job for each name, such as `sync@acme` from `sync.toml`. Give a list of "
+        "names, a table with keys for each name, or the path of a file with one name a line.",
         personal=True,
         place="flow",
     )
@@ -577,7 +627,8 @@ class Layout(Record):
     after: list[str] = _flow(
         several(kinds.name),
         [],
-        "In a step, the steps to follow. With `[]` it starts with the flow.",
+        "In a step, the steps that must end before this one starts: its parents. With `[]`, the "
+        "step starts as soon as the flow does.",
         unset="the step above",
         personal=True,
         place="step",

@@ -32,13 +32,22 @@ def _address(value: object, folder: str) -> str:
 class Channel(Record):
     """Where notifications go. Exactly one attribute is set."""
 
-    url: str | None = key(_apprise_url, None, "An Apprise URL. Needs the `notify` extra.")
+    url: str | None = key(
+        _apprise_url,
+        None,
+        "The URL of a service such as Slack or ntfy, in the form that the Apprise library takes. "
+        "Needs the `notify` extra.",
+    )
     url_file: str | None = key(
-        kinds.path._replace(secret=True), None, "A file that holds an Apprise URL."
+        kinds.path._replace(secret=True),
+        None,
+        "A file that holds an Apprise URL, to keep its token private.",
     )
     mail: str | None = key(_address, None, "An address to reach through the host's `sendmail`.")
     command: str | list[str] | None = key(
-        job_kinds.command._replace(secret=True), None, "A command to run: a string or a list."
+        job_kinds.command._replace(secret=True),
+        None,
+        "A command to run for each notification, as a string or a list.",
     )
 
 
@@ -93,12 +102,16 @@ class Cluster(Record):
         "unless there are `sentinels`.",
         unset="none",
     )
-    name: str = key(_cluster_name, "schedd", "Keeps clusters that share a server apart.")
+    name: str = key(
+        _cluster_name,
+        "schedd",
+        "The cluster's name. Give different names to clusters that share one Redis server.",
+    )
     host: str | None = key(
         kinds.name, None, "What `status` and `history` call this host.", unset="its host name"
     )
     password_file: str | None = key(
-        kinds.path._replace(secret=True), None, "A file that holds the server's password."
+        kinds.path._replace(secret=True), None, "A file that holds the Redis server's password."
     )
     tls_ca_file: str | None = key(
         kinds.path, None, "Certificates to trust for `rediss://`.", unset="the system's"
@@ -107,16 +120,23 @@ class Cluster(Record):
         kinds.path, None, "This host's certificate, for a server that asks for one."
     )
     tls_key_file: str | None = key(
-        kinds.path, None, "That certificate's key, unencrypted.", unset="in `tls_cert_file`"
+        kinds.path,
+        None,
+        "The unencrypted private key of `tls_cert_file`.",
+        unset="in `tls_cert_file`",
     )
     sentinels: list[str] = key(
-        kinds.several(_host_and_port), [], 'Sentinels that know the server, each as `"host:port"`.'
+        kinds.several(_host_and_port),
+        [],
+        'Redis Sentinels to ask for the server\'s address, each as `"host:port"`.',
     )
     sentinel_service: str | None = key(
         kinds.name, None, "The name under which the sentinels monitor the server."
     )
     lease: float = key(
-        duration("1s"), "60s", "How long a silent host keeps its runs before others take over."
+        duration("1s"),
+        "60s",
+        "How long a host may be out of touch before the other hosts take over its runs.",
     )
 
 
@@ -158,14 +178,16 @@ class Settings(Record):
     """Like a Job, it is made again from its JSON-serialisable `values`, with no checks."""
 
     max_running: int = key(
-        integer(1), 2000, "The most runs at once, over all jobs. Any more wait their turn."
+        integer(1),
+        2000,
+        "The most runs that may go at once, over all jobs. Further runs wait their turn.",
     )
     history_max_age: float = key(duration("1s"), "30d", "How long a finished run is remembered.")
     history_max_runs: int = key(
         integer(1, 10**9), 10_000, "How many finished runs of each job are remembered."
     )
     history_max_size: int = key(
-        size("1MB"), "1GB", "How much the finished runs of all jobs may take, with their results."
+        size("1MB"), "1GB", "How much space the history of all jobs may take, with their results."
     )
     audit_max_age: float = key(duration("1s"), "365d", "How long the audit record keeps an action.")
     read_groups: list[str] = key(
@@ -174,26 +196,33 @@ class Settings(Record):
         "Groups whose members may read every job's state, history and logs.",
     )
     admin_groups: list[str] = key(
-        kinds.several(job_kinds.group), [], "Groups whose members may also steer every job."
+        kinds.several(job_kinds.group),
+        [],
+        "Groups whose members may read every job, and also steer it (pause, trigger, cancel and "
+        "so on).",
     )
     defaults: dict[str, Any] = key(
-        kinds.table_with(Job.KEYS, _defaults_problems), {}, "Job keys that hold for every job."
+        kinds.table_with(Job.KEYS, _defaults_problems),
+        {},
+        "A table of job keys that apply to every job that does not set them itself.",
     )
     locks: dict[str, int] = key(
         kinds.table_of(integer(1), _check_name),
         {},
-        "How many runs may hold each lock. One that is not listed admits one.",
+        "A table of how many runs may hold each `lock` at once. A lock that is not listed admits "
+        "one run.",
     )
     _channels: dict[str, dict[str, Any]] = key(
         kinds.table_of(_channel, _check_channel_name),
         {},
-        "Named places to send notifications to.",
+        "A table of named places to send notifications to, for a job's `notify`.",
         name="channels",
     )
     _cluster: dict[str, Any] | None = key(
         kinds.table_with(Cluster.KEYS, _cluster_problems),
         None,
-        "Shares slots and the queue between hosts.",
+        "A table that names a Redis server, through which several hosts share their slots and "
+        "queues.",
         name="cluster",
     )
 
