@@ -1,4 +1,4 @@
-"""What docs/cluster.md says must happen on several hosts.
+"""What docs/cluster.md and docs/cluster-failures.md say must happen on several hosts.
 
 The limits hold at all times, with the exceptions that the page lists. Promptness is asked for only
 of a cluster that has been whole for longer than a lease.

@@ -1,4 +1,4 @@
-"""What docs/cluster.md says of flows on several hosts.
+"""What docs/cluster-flows.md says of flows on several hosts.
 
 No host has the whole history, so this goes by what the processes were given, and by each host's
 report of each flow once all has drained.
