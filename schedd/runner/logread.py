@@ -18,7 +18,7 @@ from schedd.system.logfile import MOST_KEPT, gap_marker
 _LINE = re.compile(r"(\d{4}-\S+) (\d+) (out|err|schedd)(\+?) (.*)", re.DOTALL)
 _STDERR = re.compile(rb"\d{4}-\S+ \d+ err\+? ")
 _PLAIN = re.compile(r"[\w .:/|-]+")
-_STAMP_SIZE = len("2027-03-01T02:30:00.000+01:00")
+STAMP_SIZE = len("2027-03-01T02:30:00.000+01:00")
 _BLOCK = 1 << 18
 _FOLLOW_SECONDS = 0.05
 _TRIES = 20
@@ -53,11 +53,11 @@ class Selection(NamedTuple):
             return b""
         lines = block.split(b"\n")[:-1]
         if since > -math.inf or until < math.inf:
-            lines = [it for it in lines if since <= _stamped(it[:_STAMP_SIZE]) <= until]
+            lines = [it for it in lines if since <= stamped(it[:STAMP_SIZE]) <= until]
         if only_stderr:
             lines = [it for it in lines if _STDERR.match(it)]
         if pattern:
-            lines = [it for it in lines if pattern.search(_parse(it).text)]
+            lines = [it for it in lines if pattern.search(parse_line(it).text)]
         return b"".join(line + b"\n" for line in lines)
 
 
@@ -90,7 +90,7 @@ def read_log(
 ) -> Iterator[LogLine]:
     """The lines of a log, or of one run, or the last of either; then more while `follow()`."""
     for block in read_blocks(path, run=run, only=only, last=last, follow=follow):
-        yield from map(_parse, block.split(b"\n")[:-1])
+        yield from map(parse_line, block.split(b"\n")[:-1])
 
 
 def read_blocks(
@@ -118,7 +118,7 @@ def read_merged(
     """As `read_log`, for several logs in order of time. Each line comes with its log's key."""
 
     def lines(key: str, reader: _Reader) -> Iterator[tuple[str, LogLine]]:
-        parsed = (_parse(line) for block in reader.blocks() for line in block.split(b"\n")[:-1])
+        parsed = (parse_line(line) for block in reader.blocks() for line in block.split(b"\n")[:-1])
         return ((key, line) for line in parsed if runs is None or line.run in runs)
 
     with ExitStack() as stack:
@@ -128,19 +128,19 @@ def read_merged(
             for key, path in paths.items()
         }
         for _ in _rounds(follow):
-            merged = heapq.merge(*starmap(lines, readers.items()), key=lambda it: _instant(it[1]))
+            merged = heapq.merge(*starmap(lines, readers.items()), key=lambda it: instant_of(it[1]))
             yield from merged if last is None else deque(merged, last)
             last = None
 
 
-def _instant(line: LogLine) -> float:
+def instant_of(line: LogLine) -> float:
     # One that schedd did not write stays behind the line before it.
-    instant = _stamped(line.time.encode())
+    instant = stamped(line.time.encode())
     return 0 if math.isnan(instant) else instant
 
 
 @lru_cache(16)
-def _stamped(stamp: bytes) -> float:
+def stamped(stamp: bytes) -> float:
     try:
         return datetime.fromisoformat(stamp.decode()).timestamp()
     except ValueError:
@@ -280,7 +280,7 @@ def _seek_last(files: list[LogFile], wanted: Callable[[bytes], bytes], count: in
         file.seek(end)
 
 
-def _parse(line: bytes) -> LogLine:
+def parse_line(line: bytes) -> LogLine:
     raw = line.decode(errors="replace")
     if not (match := _LINE.fullmatch(raw)):
         return LogLine("", 0, "schedd", raw, "\n", raw)

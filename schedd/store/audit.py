@@ -64,6 +64,27 @@ def names(database: Database) -> dict[str, bool]:
 
 
 def newest(database: Database, since: float, until: float) -> Iterator[Entry]:
-    query = f"SELECT {_COLUMNS} FROM audit WHERE time BETWEEN ? AND ? ORDER BY time DESC, id DESC"
-    for row in map(Entry._make, database.connection.execute(query, (since, until))):
+    return _newest(database, "time BETWEEN ? AND ?", since, until)
+
+
+def about_run(
+    database: Database, run: int, flow: int | None, jobs: list[str], since: float, until: float
+) -> Iterator[Entry]:
+    """What names the run or another of its flow; and up to `until`, what steered a whole job."""
+    return _newest(
+        database,
+        "time >= ?1 AND iif(run NOTNULL,"
+        " host ISNULL AND (run = ?3 OR ?4 NOTNULL"
+        "  AND (SELECT flow FROM runs WHERE runs.id = audit.run) = ?4),"
+        " time <= ?2 AND outcome != 'refused'"
+        "  AND action IN ('approve', 'cancel', 'pause', 'resume', 'retry')"
+        "  AND iif(jobs = '[]', json_extract(details, '$.all'), EXISTS (SELECT 1"
+        "   FROM json_each(jobs) WHERE value IN (SELECT value FROM json_each(?5)))))",
+        *(since, until, run, flow, json.dumps(jobs)),
+    )
+
+
+def _newest(database: Database, condition: str, *values: object) -> Iterator[Entry]:
+    query = f"SELECT {_COLUMNS} FROM audit WHERE {condition} ORDER BY time DESC, id DESC"
+    for row in map(Entry._make, database.connection.execute(query, values)):
         yield row._replace(jobs=json.loads(str(row.jobs)), details=json.loads(str(row.details)))

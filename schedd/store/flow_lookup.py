@@ -103,6 +103,16 @@ def item_span(database: Database, step: Step) -> tuple[float | None, float | Non
     return started, finished
 
 
+def started_runs(database: Database, flow: int) -> dict[str, tuple[list[int], float]]:
+    """Each job's runs in the flow that have started, and their last end, which may be infinite."""
+    rows = database.rows(
+        "SELECT job, json_group_array(id), max(coalesce(finished, ?)) FROM runs"
+        " WHERE flow = ? AND attempt GROUP BY job",
+        *(math.inf, flow),
+    )
+    return {job: (json.loads(runs), finished) for job, runs, finished in rows}
+
+
 def approvals(database: Database, jobs: Iterable[str]) -> list[Approvals]:
     """For those of the jobs that have any, oldest first."""
     # A backfill's slots are held as well, and are too many to look through for nothing.

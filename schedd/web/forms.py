@@ -8,6 +8,7 @@ from typing import Any
 from flask import Blueprint, abort, g, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
+from schedd.control.reports.steps import listed
 from schedd.text import plural
 from schedd.web.access import Outcome
 from schedd.web.api import parse_json
@@ -21,6 +22,10 @@ def typed() -> dict[str, str]:
     """What the user has typed into the form that was sent."""
     fields = {name: request.form.get(name, "").replace("\r\n", "\n") for name in _FIELDS}
     return {name: text for name, text in fields.items() if text.strip()}
+
+
+def _given(name: str) -> dict[str, str]:
+    return {name: request.form[name]} if name in request.form else {}
 
 
 class _Once:
@@ -82,7 +87,8 @@ def form_routes(channel: BackendClient) -> Blueprint:
 
     @routes.post("/runs/<int:run>/<any(approve, cancel, retry):action>")
     def steer_run(run: int, action: str) -> ResponseReturnValue:
-        return steer(f"{action}_run", url_for("pages.run", run=run), run=run)
+        page = url_for("pages.run", run=request.args.get("back", run, type=int))
+        return steer(f"{action}_run", page, run=run, **_given("from_step"))
 
     @routes.post("/undrain")
     def undrain() -> ResponseReturnValue:
@@ -117,6 +123,8 @@ def _retried(reply: dict[str, Any]) -> str:
     runs = reply["retried"] - flows
     said = [f"Retrying {plural(runs, 'run')}."] * bool(runs)
     said += [f"Carrying on {plural(flows, 'flow')}."] * bool(flows)
+    if flows == 1 and (steps := [it for flow in reply["flows"] for it in flow["steps"]]):
+        said.append(f"To run again: {listed(steps)}.")
     return " ".join([*(said or ["There was nothing to retry."]), *reply.get("left", ())])
 
 

@@ -16,6 +16,8 @@ _NOT_LETTERS = re.compile(r"[\W\d_]+")
 _PERCENTAGE = re.compile(r"\d ?%")
 _EXTENDED = {"5": 1, "2": 3}  # how many numbers follow for a colour of 256, and for an RGB one
 
+_Pieces = dict[int, str]  # by the index of their entries
+
 
 class Style(NamedTuple):
     colour: str = ""
@@ -27,33 +29,36 @@ class Style(NamedTuple):
 
 
 def rendered(entries: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Each whole line with its `spans`, which are pairs of CSS classes and text."""
+    """Each whole line with its `spans`, which are pairs of CSS classes and text.
+
+    Its `entries` are the indexes of those that it was joined from.
+    """
     styles: dict[object, Style] = {}
     for line, pieces in _whole_lines(entries):
         style = styles.get(_source(line), Style())
         spans: list[tuple[str, str]] = []
-        for frame in _frames("".join(pieces)):
+        for frame in _frames("".join(pieces.values())):
             drawn, style = _spans(frame, style)
             spans = drawn or spans
         styles[_source(line)] = style
-        yield line | {"spans": spans}
+        yield line | {"spans": spans, "entries": pieces.keys()}
 
 
 def _source(entry: dict[str, Any]) -> object:
     return entry["run"], entry["stream"]
 
 
-def _whole_lines(entries: Iterable[dict[str, Any]]) -> list[tuple[dict[str, Any], list[str]]]:
+def _whole_lines(entries: Iterable[dict[str, Any]]) -> list[tuple[dict[str, Any], _Pieces]]:
     """The first entry of each line, and the text of all its entries."""
-    lines: list[tuple[dict[str, Any], list[str]]] = []
-    unfinished: dict[object, list[str]] = {}
-    for entry in entries:
+    lines: list[tuple[dict[str, Any], _Pieces]] = []
+    unfinished: dict[object, _Pieces] = {}
+    for index, entry in enumerate(entries):
         if entry["stream"] == "schedd":  # the next attempt begins lines of its own
             for stream in ("out", "err"):
                 unfinished.pop((entry["run"], stream), None)
         if (pieces := unfinished.pop(_source(entry), None)) is None:
-            lines.append((entry, pieces := []))
-        pieces.append(entry["text"])
+            lines.append((entry, pieces := {}))
+        pieces[index] = entry["text"]
         if entry["continued"]:
             unfinished[_source(entry)] = pieces
     return lines

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
+from schedd.control.reports.runs import find_run
 from schedd.control.reports.view import View, bounded, look
 from schedd.errors import NotFound
 from schedd.instance import Instance
@@ -18,6 +19,8 @@ from schedd.text import iso
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
+
+_SLACK = 60.0
 
 
 @served(Access.VIEWER)
@@ -45,6 +48,19 @@ def list_actions(
         chosen = _chosen(view, jobs)
         found = filter(is_wanted, audit.newest(view.database, *period))
         return [_report(view, entry) for entry in islice(found, bounded(limit))]
+
+
+def actions_on_run(instance: Instance, run_id: int, limit: int) -> list[types.Action]:
+    """What was asked of the run or its flow, and of their jobs meanwhile. Newest first."""
+    with look(instance) as view:
+        run = find_run(view, run_id)
+        flow = view.flow(run.flow)
+        whole, jobs = (flow, [*flow.nodes]) if flow else (run, [run.job])
+        # The entry of the request that added the run is a little older than the run.
+        since, until = whole.created - _SLACK, whole.finished or view.now
+        found = audit.about_run(view.database, run.id, run.flow, jobs, since, until)
+        meanwhile = (it for it in found if it.run or it.time >= whole.created)
+        return [_report(view, entry) for entry in islice(meanwhile, limit)]
 
 
 def _chosen(view: View, words: Collection[str]) -> set[str]:

@@ -8,15 +8,20 @@ from schedd.control import reports
 from schedd.control.handlers.targets import RunId
 from schedd.control.parameters import About
 from schedd.control.reports import step_logs, types
+from schedd.control.reports.actions_taken import actions_on_run
+from schedd.control.reports.run_logs import MOST_CHARACTERS, Cursor, Hit, Part, RunLog, log_entry
 from schedd.instance import Instance
+from schedd.runner.logplaces import PLACE
 from schedd.runner.logread import Selection, read_log
 from schedd.web.operations.registry import (
     JobName,
+    Limit,
     operation,
 )
 
-_MOST_LOG_CHARACTERS = 2**21
 Lines = Annotated[int, About("How many lines.", minimum=1, maximum=10_000)]
+Place = Annotated[str, About("Use a link of the run's page.", pattern=PLACE)]
+Attempt = Annotated[int, About(minimum=1)]
 
 
 @operation("/runs/{run}")
@@ -55,7 +60,68 @@ def run_log(
     report = reports.show_run(instance, run)
     if report["attempt"] == 0:  # it has not started: spare the search through every file
         return {"lines": [], "truncated": False}
-    return _part_of_log(instance, report["job"], lines, run, stderr, skip)
+    if skip is not None:
+        return _part_of_log(instance, report["job"], lines, run, stderr, skip)
+    log = RunLog(instance, run)
+    if log.has_steps:
+        return log.end_of_steps(lines, "err" * stderr)
+    part = log.part(lines, "err" * stderr)
+    return {"lines": part["lines"], "truncated": bool(part["earlier"])}
+
+
+@operation()
+def run_log_part(
+    instance: Instance,
+    *,
+    run: RunId,
+    lines: Lines,
+    stderr: bool = False,
+    attempt: Attempt | None = None,
+    after: Place | None = None,
+    before: Place | None = None,
+    around: Place | None = None,
+    from_start: bool = False,
+) -> Part:
+    """A part of the log of a run that has no steps, by its place."""
+    places = {"after": after, "before": before, "around": around}
+    return RunLog(instance, run).part(
+        lines, "err" * stderr, attempt, from_start=from_start, **places
+    )
+
+
+@operation()
+def last_lines(instance: Instance, *, run: RunId, attempt: Attempt) -> list[list[types.LogEntry]]:
+    """How the output of an attempt ends."""
+    return RunLog(instance, run).last_lines(attempt)
+
+
+@operation()
+def search_log(
+    instance: Instance,
+    *,
+    run: RunId,
+    find: str,
+    stderr: bool = False,
+    attempt: Attempt | None = None,
+    job: JobName | None = None,
+    place: Place | None = None,
+) -> tuple[list[Hit], Cursor | None]:
+    """The next lines of a run's log that hold a text, and where the search can go on."""
+    return RunLog(instance, run).search(find, "err" * stderr, attempt, Cursor(job, place))
+
+
+@operation()
+def log_piece(
+    instance: Instance, *, run: RunId, job: JobName | None = None, place: Place | None = None
+) -> tuple[str, Cursor | None]:
+    """About a megabyte of a run's log, and where the next begins."""
+    return RunLog(instance, run).piece(Cursor(job, place))
+
+
+@operation()
+def run_actions(instance: Instance, *, run: RunId, limit: Limit) -> list[types.Action]:
+    """Who acted on a run."""
+    return actions_on_run(instance, run, limit)
 
 
 @operation()
@@ -82,21 +148,11 @@ def _part_of_log(
         found = ((job, line) for line in read_log(path, run=run, only=only, last=last))
     kept: deque[types.LogEntry] = deque()
     size, is_cut = 0, False
-    for writer, (at, by, stream, text, end, _) in islice(found, skip, None):
-        if skip is not None and (len(kept) == lines or size + len(text) > _MOST_LOG_CHARACTERS):
+    for writer, line in islice(found, skip, None):
+        size += len(line.text)
+        if skip is not None and (len(kept) == lines or size > MOST_CHARACTERS):
             return {"lines": list(kept), "truncated": True}
-        kept.append(
-            {
-                "time": at or None,
-                "run": by or None,
-                "stream": stream,
-                "text": text,
-                "continued": not end,
-            }
-        )
-        if steps:
-            kept[-1]["job"] = writer
-        size += len(text)
-        while len(kept) > lines or size > _MOST_LOG_CHARACTERS:
+        kept.append(log_entry(line, writer if steps else None))
+        while len(kept) > lines or size > MOST_CHARACTERS:
             size, is_cut = size - len(kept.popleft()["text"]), True
     return {"lines": list(kept), "truncated": is_cut}

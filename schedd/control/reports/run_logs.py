@@ -1,0 +1,256 @@
+"""A run's output: a part of it, a search through it, and all of it a piece at a time.
+
+That of a file of steps is in the logs of the runs of its flow.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
+
+from schedd.control.reports.runs import find_run
+from schedd.control.reports.view import look
+from schedd.instance import Instance
+from schedd.runner.logplaces import Found, OpenLog, RunLines
+from schedd.runner.logread import LogLine, instant_of
+from schedd.store import flow_lookup
+
+if TYPE_CHECKING:
+    from schedd.control.reports import types
+
+MOST_CHARACTERS = 2**21
+_LINES_BEFORE = 100  # the line that is asked for
+_LAST_LINES, _LAST_ERRORS = 8, 4
+_ERRORS_REACH = 2**24  # how far before a failure's end its stderr is looked for
+_MOST_HITS = 100
+_AROUND_A_HIT = 120  # characters
+_SEARCH_SECONDS = 2.0
+_PIECE = 2**20
+_SLACK = 2.0  # seconds by which a line's time may be before its run's
+_CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
+
+
+class Part(TypedDict):
+    lines: list[types.LogEntry]
+    earlier: str | None  # the place where the part begins, if it has lines before it
+    later: str | None  # of the next line
+    marked: int | None  # the index of the line that was asked for
+    is_gone: bool  # the place that was asked for has been rotated out
+
+
+class Hit(TypedDict):
+    line: types.LogEntry  # without its text
+    place: str
+    texts: tuple[str, str, str]  # before the match, the match, and after it
+
+
+class Cursor(NamedTuple):
+    """Where a search or a download goes on."""
+
+    job: str | None = None
+    place: str | None = None
+
+
+class Source(NamedTuple):
+    job: str
+    runs: list[int]
+    finished: float
+
+
+class RunLog:
+    def __init__(self, instance: Instance, run_id: int) -> None:
+        self._instance = instance
+        with look(instance) as view:
+            self._run = run = view.current(find_run(view, run_id))
+            flow = view.flow(run.flow)
+            node = flow.nodes.get(run.job) if flow else None
+            self.has_steps = bool(node and node.members)
+            self._sources = [Source(run.job, [run.id], 0)] if run.attempt else []
+            if flow and node and node.members:
+                started = flow_lookup.started_runs(view.database, flow.id)
+                self._sources = [Source(it, *started[it]) for it in node.members if it in started]
+
+    @contextmanager
+    def _open(self, source: Source) -> Iterator[RunLines]:
+        with closing(OpenLog(self._instance.job_log(source.job))) as log:
+            yield RunLines(log, source.runs, self._run.created - _SLACK)
+
+    def _span(self, lines: RunLines, attempt: int | None) -> tuple[int, int]:
+        if attempt is None or self.has_steps:
+            return lines.start, lines.end
+        return lines.attempt(attempt, self._run.attempt)
+
+    def _entry(self, source: Source, line: LogLine) -> types.LogEntry:
+        return log_entry(line, source.job if self.has_steps else None)
+
+    def part(
+        self,
+        count: int,
+        stream: str = "",
+        attempt: int | None = None,
+        *,
+        after: str | None = None,
+        before: str | None = None,
+        around: str | None = None,
+        from_start: bool = False,
+    ) -> Part:
+        """Up to `count` lines, by default the last. The log of one job, so not of steps."""
+        part = Part(lines=[], earlier=None, later=None, marked=None, is_gone=False)
+        for source in self._sources[:1]:
+            with self._open(source) as lines:
+                start, end = self._span(lines, attempt)
+                place = after or before or around
+                at = lines.log.position(place) if place else None
+                if part_is_gone := bool(place) and at is None:
+                    from_start = True
+                elif at is not None:
+                    at = min(max(at, start), end)
+                if from_start or after:
+                    found = _fitting(lines.forwards(at or start, end, stream), count)
+                else:
+                    most = min(count // 2, _LINES_BEFORE) if around else count
+                    stop = end if at is None else at
+                    found = _fitting(lines.backwards(start, stop, stream), most)[::-1]
+                    if around:
+                        part["marked"] = len(found)
+                        found += _fitting(lines.forwards(stop, end, stream), count - len(found))
+                part["is_gone"] = part_is_gone
+                part["lines"] = [self._entry(source, line) for _, line in found]
+                if found and any(lines.backwards(start, found[0][0], stream)):
+                    part["earlier"] = lines.log.place(found[0][0])
+                if found and (place or from_start):
+                    for position, _ in islice(lines.forwards(found[-1][0], end, stream), 1, 2):
+                        part["later"] = lines.log.place(position)
+        return part
+
+    def end_of_steps(self, count: int, stream: str = "") -> types.Log:
+        """The last lines of the steps' logs, merged."""
+        kept: list[tuple[float, int, int, Source, LogLine]] = []
+        latest_first = sorted(enumerate(self._sources), key=lambda it: -it[1].finished)
+        for order, source in latest_first:
+            if len(kept) > count and source.finished + _SLACK < kept[-1][0]:
+                break
+            with self._open(source) as lines:
+                last = islice(lines.backwards(lines.start, lines.end, stream), count + 1)
+                kept += [(instant_of(line), order, at, source, line) for at, line in last]
+            if len(kept) > count:
+                kept = sorted(kept, reverse=True)[: count + 1]
+        kept.sort(reverse=True)
+        shown = _fitting(((index, it[-1]) for index, it in enumerate(kept)), count)
+        entries = [self._entry(kept[index][3], line) for index, line in reversed(shown)]
+        return {"lines": entries, "truncated": len(shown) < len(kept)}
+
+    def last_lines(self, attempt: int) -> list[list[types.LogEntry]]:
+        """How an attempt's output ends, after its last stderr if that is further up."""
+        for source in self._sources[:1]:
+            with self._open(source) as lines:
+                start, end = self._span(lines, attempt)
+                output = (it for it in lines.backwards(start, end) if it[1].stream != "schedd")
+                last, errors = [*islice(output, _LAST_LINES)], []
+                if last and all(line.stream != "err" for _, line in last):
+                    end = last[-1][0]
+                    above = lines.backwards(max(start, end - _ERRORS_REACH), end, "err")
+                    errors = [*islice(above, _LAST_ERRORS)]
+                groups = filter(None, (errors, last))
+                return [[self._entry(source, line) for _, line in it[::-1]] for it in groups]
+        return []
+
+    def _from(self, cursor: Cursor) -> Iterator[tuple[Source, RunLines, int | None]]:
+        """Each log with the position to read on from, or None if that has been rotated out."""
+        jobs = [source.job for source in self._sources]
+        for source in self._sources[jobs.index(cursor.job) if cursor.job in jobs else 0 :]:
+            with self._open(source) as lines:
+                place = cursor.place if source.job == cursor.job else None
+                yield source, lines, lines.log.position(place) if place else lines.start
+
+    def search(
+        self, text: str, stream: str, attempt: int | None, cursor: Cursor
+    ) -> tuple[list[Hit], Cursor | None]:
+        """The next lines that hold the text in any case, as many as are found in a short time."""
+        hits: list[Hit] = []
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        for source, lines, resumed in self._from(cursor):
+            start, end = self._span(lines, attempt)
+            search = _Search(text)
+            for position, block in lines.log.forwards(max(start, resumed or 0), end):
+                for at, line in (
+                    lines.within(position, block, stream) if search.may_find(block) else ()
+                ):
+                    if texts := search.match(line):
+                        if len(hits) == _MOST_HITS:
+                            return hits, Cursor(source.job, lines.log.place(at))
+                        entry = self._entry(source, line._replace(text=""))
+                        hits.append({"line": entry, "place": lines.log.place(at), "texts": texts})
+                if block and time.monotonic() > deadline:
+                    return hits, Cursor(source.job, lines.log.place(position + len(block)))
+        return hits, None
+
+    def piece(self, cursor: Cursor) -> tuple[str, Cursor | None]:
+        """The next of the lines as the files have them. Steps come one after another."""
+        text = bytearray()
+        for source, lines, start in self._from(cursor):
+            label = f"{source.job.rpartition(':')[2]} | ".encode() * self.has_steps
+            if start is None:
+                text += label + b"[lines were rotated out of the log during the download]\n"
+            for position, block in lines.log.forwards(start or 0, lines.log.size):
+                if len(text) >= _PIECE:
+                    following = Cursor(source.job, lines.log.place(position))
+                    return text.decode(errors="replace"), following
+                text += label.join([b"", *lines.text_of(block)])
+        return text.decode(errors="replace"), None
+
+
+class _Search:
+    """Finds text as it is shown: also across colour codes, and across the pieces of a line."""
+
+    def __init__(self, text: str) -> None:
+        self._lower, self._pattern = text.lower(), re.compile(re.escape(text), re.IGNORECASE)
+        self._unfinished: dict[tuple[int, str], str] = {}
+
+    def may_find(self, block: bytes) -> bool:
+        if self._unfinished or (b"+" in block and (b" out+ " in block or b" err+ " in block)):
+            return True
+        text = block.decode(errors="replace").lower()
+        return self._lower in text or ("\\" in text and self._lower in _CODE.sub("", text))
+
+    def match(self, line: LogLine) -> tuple[str, str, str] | None:
+        if line.stream == "schedd":  # an attempt has ended, maybe in the middle of a line
+            self._unfinished = {k: v for k, v in self._unfinished.items() if k[0] != line.run}
+        text = self._unfinished.pop((line.run, line.stream), "") + _CODE.sub("", line.text)
+        if not line.end:  # too little to match by itself
+            kept = max(0, len(text) - len(self._lower) + 1)
+            self._unfinished[line.run, line.stream] = text[kept:]
+        if not (found := self._pattern.search(text) or self._pattern.search(line.text)):
+            return None
+        before, after = found.string[: found.start()], found.string[found.end() :]
+        return (
+            "…" * (len(before) > _AROUND_A_HIT) + before[-_AROUND_A_HIT:],
+            found[0],
+            after[:_AROUND_A_HIT] + "…" * (len(after) > _AROUND_A_HIT),
+        )
+
+
+def _fitting(found: Iterable[Found], count: int) -> list[Found]:
+    kept, size = [], 0
+    for each in islice(found, count):
+        if (size := size + len(each[1].text)) > MOST_CHARACTERS:
+            break
+        kept.append(each)
+    return kept
+
+
+def log_entry(line: LogLine, step: str | None = None) -> types.LogEntry:
+    entry: types.LogEntry = {
+        "time": line.time or None,
+        "run": line.run or None,
+        "stream": line.stream,
+        "text": line.text,
+        "continued": not line.end,
+    }
+    if step:
+        entry["job"] = step
+    return entry

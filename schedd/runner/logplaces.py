@@ -1,0 +1,180 @@
+"""Reading some runs' lines from any place in a log, forwards or backwards.
+
+The rotated files count as one text, in which a *position* is an offset. A position holds only
+while the log is open. A *place* names one in a way that outlasts rotation.
+"""
+
+import os
+import re
+import zlib
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from schedd.runner.logread import STAMP_SIZE, LogLine, open_newer, parse_line, stamped
+
+PLACE = r"[0-9a-f]{1,32}-[0-9a-f]{1,8}-[0-9]{1,15}"
+
+_BLOCK = 1 << 17  # more than the longest line that schedd writes
+_HEAD = re.compile(rb"\d{4}-\S+ (\d+) (out|err|schedd)\+? ")
+_RUN = re.compile(rb" (\d+) (?:out|err|schedd)")
+_START = re.compile(r"started \(attempt (\d+), ")
+_FEW_RUNS = 4
+
+Found = tuple[int, LogLine]  # with its position
+
+
+class OpenLog:
+    """A log as it was when it was opened."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._files = open_newer(os.fspath(path), None)
+        sizes = (os.fstat(file.fileno()).st_size for file in self._files)
+        self._starts = [0, *accumulate(sizes)]
+        self.size = self._starts[-1]
+        self._names: dict[int, str] = {}
+
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+    def _file_at(self, position: int) -> int:
+        return min(bisect_right(self._starts, position), len(self._files)) - 1
+
+    def _read(self, index: int, start: int, end: int) -> bytes:
+        return os.pread(self._files[index].fileno(), end - start, start - self._starts[index])
+
+    def _name(self, index: int) -> str:
+        """A new file may get the inode of one that was deleted, but not its first time as well."""
+        if index not in self._names:
+            descriptor = self._files[index].fileno()
+            checksum = zlib.crc32(os.pread(descriptor, STAMP_SIZE, 0))
+            self._names[index] = f"{os.fstat(descriptor).st_ino:x}-{checksum:x}"
+        return self._names[index]
+
+    def place(self, position: int) -> str:
+        index = self._file_at(position)
+        return f"{self._name(index)}-{position - self._starts[index]}"
+
+    def position(self, place: str) -> int | None:
+        """None if the place is gone, or is not the start of a line."""
+        name, _, offset = place.rpartition("-")
+        for index in range(len(self._files)):
+            if self._name(index) == name:
+                at = self._starts[index] + int(offset)
+                return at if not int(offset) or self._read(index, at - 1, at) == b"\n" else None
+        return None
+
+    def forwards(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        """Blocks of whole lines, each with its position."""
+        while start < end:
+            index = self._file_at(start)
+            stop = min(start + _BLOCK, self._starts[index + 1], end)
+            block = self._read(index, start, stop)
+            whole = block.rfind(b"\n") + 1
+            yield start, block[:whole]
+            start = start + whole if whole else stop
+
+    def backwards(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        while start < end:
+            index = self._file_at(end - 1)
+            least = max(start, self._starts[index])
+            begin = max(end - _BLOCK, least)
+            block = self._read(index, begin, end)
+            partial = block.find(b"\n", 0, -1) + 1 if begin > least else 0
+            end = begin + partial
+            yield end, block[partial : block.rfind(b"\n") + 1]
+
+    def before(self, instant: float) -> int:
+        """A position shortly before the lines of that time, if the clock was never set back."""
+
+        def next_line(number: int) -> tuple[int, bytes]:
+            start, block = next(self.forwards(number * _BLOCK, self.size))
+            partial = block.find(b"\n") + 1
+            return start + partial, block[partial : partial + STAMP_SIZE]
+
+        blocks = range(1, self.size // _BLOCK)
+        count = bisect_left(blocks, True, key=lambda it: not stamped(next_line(it)[1]) < instant)
+        return next_line(count)[0] if count else 0
+
+
+class RunLines:
+    """The lines of some runs in a log. None of the runs is older than `since`."""
+
+    def __init__(self, log: OpenLog, runs: Collection[int], since: float) -> None:
+        self.log, self._since = log, since
+        self._runs = {b"%d" % run for run in runs}
+
+    @cached_property
+    def start(self) -> int:
+        """The position of the first line."""
+        guess = self.log.before(self._since)
+        position, line = next(self.forwards(guess, self.log.size), (self.log.size, None))
+        if not guess or (line and (attempt_of(line) == 1 or line.text.startswith("checking"))):
+            return position
+        return next(self.forwards(0, guess), (position, None))[0]
+
+    @cached_property
+    def end(self) -> int:
+        """A position soon after the last line. A process may write long after its run has ended."""
+        blocks = self.log.backwards(self.start, self.log.size)
+        return next((at + len(block) for at, block in blocks if self._may_hold(block)), self.start)
+
+    def forwards(self, start: int, end: int, stream: str = "") -> Iterator[Found]:
+        for position, block in self.log.forwards(start, end):
+            yield from self.within(position, block, stream)
+
+    def backwards(self, start: int, end: int, stream: str = "") -> Iterator[Found]:
+        for position, block in self.log.backwards(start, end):
+            yield from self.within(position, block, stream, reversed)
+
+    def within(
+        self,
+        position: int,
+        block: bytes,
+        stream: str = "",
+        order: Callable[[list[tuple[int, bytes]]], Iterator[tuple[int, bytes]]] = iter,
+    ) -> Iterator[Found]:
+        if self._may_hold(block, wanted := stream.encode()):
+            lines = block.split(b"\n")[:-1]
+            positions = accumulate((len(line) + 1 for line in lines), initial=position)
+            for at, line in order([*zip(positions, lines, strict=False)]):
+                head = _HEAD.match(line)
+                if head and head[1] in self._runs and wanted in (b"", head[2]):
+                    yield at, parse_line(line)
+
+    def text_of(self, block: bytes) -> list[bytes]:
+        """The runs' lines as the file has them."""
+        lines = block.splitlines(keepends=True) if self._may_hold(block) else []
+        return [it for it in lines if (head := _HEAD.match(it)) and head[1] in self._runs]
+
+    def _may_hold(self, block: bytes, stream: bytes = b"") -> bool:
+        if len(self._runs) <= _FEW_RUNS:
+            return any(b" %s %s" % (run, stream) in block for run in self._runs)
+        return stream in block and not self._runs.isdisjoint(_RUN.findall(block))
+
+    def attempt(self, number: int, last: int) -> tuple[int, int]:
+        """Where an attempt of the one run begins and ends. `last` is the number of its latest."""
+        if number == last == 1:
+            return self.start, self.end
+        # Its own first line may have been rotated away. What is left then comes first.
+        begin, end, following = None, self.end, last + 1
+        for position, line in self.backwards(self.start, self.end, "schedd"):
+            if (found := attempt_of(line)) is None:
+                continue
+            if found < number:
+                return end if begin is None else begin, end
+            if found > number:
+                end, following = position, found
+            else:
+                begin = position
+        if begin is not None and number > 1:
+            return begin, end
+        return self.start if begin is not None or following == number + 1 else end, end
+
+
+def attempt_of(line: LogLine) -> int | None:
+    """The attempt that begins with this line."""
+    start = line.stream == "schedd" and _START.match(line.text)
+    return int(start[1]) if start else None

@@ -1,0 +1,191 @@
+"""A run's page and a flow's graph, in a browser."""
+
+import re
+import socket
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import until
+from tests.web.conftest import CODES, MARKUP, assert_fits, press, type_into
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def tried_twice(site):
+    """An error in the middle of each attempt's output, which fills several files."""
+    command = (
+        'n=$SCHEDD_ATTEMPT; seq -f "before $n %g" 1200; sleep 0.1; echo "Kein Überlauf $n $0" >&2;'
+        ' sleep 0.1; seq -f "after $n %g" 1200; exit 3'
+    )
+    site.write_job(
+        "twice",
+        command=["sh", "-c", command, MARKUP + CODES],
+        retries=1,
+        retry_delay="0.01s",
+        log_max_size="40KB",
+        log_keep=20,
+    )
+    site.ask("reload")
+    site.result(run := site.ask("trigger", job="twice"))
+    until(lambda: site.json("logs", "twice", "-n", "1")[0]["text"].startswith("failed after"))
+    return run
+
+
+@pytest.fixture
+def name(request):
+    """A job's name that no other test has."""
+    return re.sub(r"\W+", "-", request.node.name)[-40:].strip("-_")
+
+
+def link(scope, name):
+    return scope.get_by_role("link", name=name, exact=True)
+
+
+def step(page, name):
+    return page.locator(".graph li").filter(has=link(page, name))
+
+
+def test_a_failure_is_traced_through_attempts_search_and_download(tried_twice, each_look):
+    page = each_look
+    page.goto(f"/runs/{tried_twice}")
+    last = page.get_by_role("region", name="Last lines")
+    expect(last).to_contain_text(f"Kein Überlauf 2 {MARKUP}")
+    expect(last).to_contain_text("after 2 1200")
+    expect(page.locator("#attempts tbody .state")).to_have_text(["✕ failed"] * 2)
+    expect(page.locator("#acts")).to_contain_text("triggered this run")
+    assert_fits(page)
+
+    log = page.get_by_role("region", name="Log")
+    press(link(page, "Attempt 1: its output"))
+    expect(log).to_contain_text("after 1 1200")
+    expect(log).not_to_contain_text("attempt 2")
+    press(link(page, "All attempts"))
+    expect(log).to_contain_text("after 2 1200")
+
+    type_into(page.get_by_label("Text to find"), "üBERLAUF")
+    page.keyboard.press("Enter")
+    hits = page.get_by_role("list", name="Lines found").get_by_role("link")
+    expect(hits.locator("mark")).to_have_text(["Überlauf"] * 2)
+    assert_fits(page)
+    press(hits.first)
+    expect(page.locator("#hit")).to_contain_text("Kein Überlauf 1")
+    expect(page.locator("#hit")).to_be_in_viewport()
+
+    with page.expect_download() as started:
+        press(link(page, "Download"))
+    assert started.value.suggested_filename == f"twice-{tried_twice}.log"
+    assert started.value.path().read_text().count("\n") == 2 * 2403
+
+
+def test_a_waiting_run_says_why_and_keeps_its_hits(site, each_look, add_job, name):
+    page = each_look
+    add_job(name, command="echo no luck; exit 1", retries=1, retry_delay="1h")
+    run = site.ask("trigger", job=name)
+    page.goto(f"/runs/{run}")
+    expect(page.locator("#why")).to_contain_text("It waits for its retry in")
+    expect(page.get_by_role("region", name="Last lines")).to_contain_text("no luck")
+    page.goto(f"/runs/{run}?find=luck")
+    site.ask("pause", job=name, reason=MARKUP)
+    site.ask("cancel", run=run)
+    expect(page.locator("#acts li")).to_contain_text(
+        ["cancelled this run", f"paused the job {name}: {MARKUP}", "triggered this run"]
+    )
+    expect(page.locator("#hits mark")).to_have_text("luck")
+
+
+def test_a_flow_is_approved_and_carried_on_in_its_graph(site, each_look, add_job, name):
+    page, mended = each_look, site.path / f"{name}-mended"
+    steps = {
+        "dump": {"command": "true"},
+        "left": {"command": "true", "after": ["dump"]},
+        "right": {"command": f"test -e {mended} || ! echo no table", "after": ["dump"]},
+        "load": {"command": "true", "after": ["left", "right"], "approve": True},
+    }
+    run = site.ask("trigger", job=add_job(name, steps=steps))
+    site.result(run)
+    page.goto(f"/runs/{run}")
+    expect(page.get_by_role("region", name="Last lines")).to_contain_text("no table")
+    expect(step(page, f"{name}:load")).to_contain_text("after left, right")
+    expect(step(page, f"{name}:left").locator(".times")).to_contain_text(re.compile(r"Took \d"))
+    mended.touch()
+
+    press(link(page, "Carry on…"))
+    question = page.get_by_role("group", name="Carry on")
+    expect(question).to_contain_text(f"2 steps will run again: {name}:right, {name}:load.")
+    assert_fits(page)
+    press(question.get_by_role("button", name="Carry on"))
+    expect(page.locator("#outcome")).to_contain_text(f"To run again: {name}:right, {name}:load.")
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(step(page, f"{name}:load").get_by_role("button", name="Approve"))
+    expect(page.locator("#outcome")).to_contain_text(f"Approved {name}:load")
+    expect(page.locator("h1")).to_have_text(f"{name} #{run}")
+    expect(page.locator(".graph .state")).to_have_text(["✓ succeeded"] * 5)
+
+    press(link(page, f"Run again from {name}:left"))
+    expect(question).to_contain_text(f"2 steps will run again: {name}:left, {name}:load.")
+    expect(page.get_by_text("↻ runs again")).to_have_count(2)
+    press(question.get_by_role("button", name="Carry on"))
+    expect(step(page, f"{name}:load")).to_contain_text("awaits approval")
+    assert [len(site.runs(f"{name}:{it}")) for it in ("dump", "left")] == [1, 2]
+    expect(page.locator("#acts")).to_contain_text(f"retried this run, from {name}:left")
+
+    page.goto(f"/runs/{run}?again=from:{name}:dump")
+    expect(question).to_contain_text("is still going")
+    expect(question.get_by_role("button")).to_have_count(0)
+    site.ask("cancel", run=run)
+
+
+def test_a_long_flow_is_folded_and_opens(site, web, add_job):
+    steps = {f"s{n}": {"command": "false"} for n in range(120)}
+    site.result(run := site.ask("trigger", job=add_job("long", steps=steps)))
+    page = web.get(f"/runs/{run}")
+    assert "115 more steps" in page and "long:s119" in page and "long:s40<" not in page
+    page = web.get(f"/runs/{run}?steps=3")
+    assert "65 more steps" in page and "long:s40<" in page
+
+
+def test_the_log_of_steps_is_searched_and_downloaded(site, web, add_job):
+    steps = {
+        "list": {"command": "echo '[1,2,3,4,5,6]' > $SCHEDD_RESULT; echo seen none"},
+        "each": {"command": "echo seen $(cat)", "for_each": "list"},
+    }
+    add_job("fanned", steps=steps)
+    for _ in range(2):
+        site.result(run := site.ask("trigger", job="fanned"))
+    until(lambda: web.get(f"/runs/{run}/log.txt").count("succeeded after") == 7)
+    text = web.get(f"/runs/{run}/log.txt")
+    assert re.findall(r"(?m)^(\w+) \| \S+ \d+ out seen", text) == ["list"] + ["each"] * 6
+    places = re.findall(r'href="([^"]*around=[^"]*)#hit"', web.get(f"/runs/{run}?find=seen"))
+    assert len(places) == 7
+    assert re.search(r'id="hit".*?<span>(.*?)<', web.get(places[0]))[1] == "seen none"
+
+
+def test_a_bad_address_gets_a_clear_answer(tried_twice, web):
+    page = f"/runs/{tried_twice}"
+    assert "has been rotated out" in web.get(f"{page}?around=1-1-0")
+    assert "no such lines" in web.get(f"{page}?attempt=9")
+    assert "No line with" in web.get(f"{page}?find=.*")
+    for query in ("around=../x", "attempt=x", "attempt=0", f"find={'x' * 1001}"):
+        web.get(f"{page}?{query}", 400)
+    web.get("/runs/99999999/log.txt", 404)
+
+
+def test_stalled_downloads_leave_the_pages_working(site, web, add_job):
+    add_job("huge", command="head -c 30000000 /dev/zero | tr '\\0' x", log_max_size="50MB")
+    site.result(run := site.ask("trigger", job="huge"))
+    path, headers = f"/runs/{run}/log.txt", {"Authorization": f"Bearer {web.token}"}
+    request = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {web.token}\r\n\r\n"
+    with ExitStack() as stack:
+        for _ in range(3):
+            client = stack.enter_context(socket.socket())
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect((web.host, web.port))
+            client.sendall(request.encode())
+            assert client.recv(12) == b"HTTP/1.1 200"
+        assert "are being downloaded" in web.get(path, 503)
+        web.get(f"/runs/{run}?stderr=true")
+    small = f"/runs/{site.run_of['backup']}/log.txt"
+    until(lambda: web.send("GET", small, **headers).status == 200)
