@@ -55,6 +55,7 @@ SECTIONS = {
     "Serve": [
         ("daemon", "daemon", "Run the scheduler in the foreground."),
         ("web", "web", "Serve the dashboard, the JSON API and /metrics."),
+        ("web-login", "web", "Print a link that logs you in to the dashboard."),
         ("backup", "backup", "Copy the history, pauses and waiting runs to a file."),
         ("restore", "backup", "Replace them with those in such a file."),
         ("install", "install", "Set up the systemd service."),
@@ -77,6 +78,7 @@ _OTHER_NAMES = {
     "uncordon": "undrain",
     "validate": "check",
     "tail": "logs",
+    "login": "web-login",
     "import": "import-crontab",
     "help": "--help",
     "version": "--version",

@@ -1,4 +1,4 @@
-"""`schedd web`."""
+"""`schedd web` and `schedd web-login`."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +7,9 @@ import click
 
 from schedd.cli.common import chosen_instance
 from schedd.control import origin
+from schedd.control.web_login import ask_for_link, site_address
 from schedd.errors import ScheddError
+from schedd.text import plural, printable
 
 
 @click.command("web")
@@ -37,13 +39,24 @@ from schedd.errors import ScheddError
     multiple=True,
     help="Also answer to this DNS name, such as a reverse proxy's. May be repeated.",
 )
+@click.option(
+    "--public-url",
+    metavar="URL",
+    type=site_address,
+    help="The address that browsers use, such as a TLS proxy's. Links of web-login begin with it.",
+)
 def web_command(
-    host: str, port: int, token_file: Path | None, allow_control: bool, names: tuple[str, ...]
+    host: str,
+    port: int,
+    token_file: Path | None,
+    allow_control: bool,
+    names: tuple[str, ...],
+    public_url: str | None,
 ) -> None:
     """Serve the dashboard, the JSON API and Prometheus metrics.
 
-    Everything but /healthz needs the token, which is made at the first start. Started by root, it
-    speaks HTTP as the user schedd-web, or else as nobody.
+    People log in with `schedd web-login`. Programs send the token, which is made at the first
+    start. Started by root, it speaks HTTP as the user schedd-web, or else as nobody.
 
     \b
     Examples:
@@ -58,4 +71,33 @@ def web_command(
     from schedd.web.main import serve
 
     origin.as_web()
-    serve(chosen_instance(), host, port, token_file, allow_control, names)
+    serve(chosen_instance(), host, port, token_file, allow_control, names, public_url)
+
+
+@click.command("web-login")
+@click.option(
+    "--url",
+    metavar="URL",
+    type=site_address,
+    help="Begin the link with this, such as your end of an ssh tunnel.",
+)
+@click.option(
+    "--port",
+    metavar="PORT",
+    type=click.IntRange(1, 65535),
+    help="Which `schedd web` to ask, if several are running.",
+)
+def web_login_command(url: str | None, port: int | None) -> None:
+    """Print a link that logs you in to the dashboard, with your own rights.
+
+    It works once, within five minutes. Whoever opens it acts in your name, so do not share it.
+
+    \b
+    Examples:
+      schedd web-login
+      ssh SERVER schedd web-login --url http://localhost:9000
+    """
+    link = ask_for_link(chosen_instance(), port)
+    click.echo((url or link["site"]) + link["path"])
+    minutes = plural(link["seconds"] // 60, "minute")
+    click.echo(f"It logs in as {printable(link['user'])}, once, within {minutes}.", err=True)

@@ -74,8 +74,8 @@ class Connection:
     async def ask(self, op: str, **arguments: object) -> Any:
         """`request`, for code that also serves connections which do not block."""
         is_sent = False
-        if origin.claim:
-            arguments[origin.FIELD] = origin.claim
+        if claim := origin.present_claim():
+            arguments[origin.FIELD] = claim
         try:
             try:
                 await self._send({"op": op, **arguments})

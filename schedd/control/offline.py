@@ -37,8 +37,8 @@ class LockTaken(Exception):
     """A daemon or another command has the state."""
 
 
-class _Owner:
-    """The caller. Whoever can take the lock can write the state, and so may do anything."""
+class _Caller:
+    """Whoever can take the lock can write the state, so may do anything, or act for another."""
 
     def __init__(self) -> None:
         self.uid, self.is_owner, self.is_gone, self.batch = os.geteuid(), True, False, ""
@@ -46,6 +46,9 @@ class _Owner:
         self.by = self.via = ""
         self.on_leave: Callable[[], None] | None = None
         self.outcome: object = None
+        note_origin(self, origin.present_claim() or None)
+        if (person := origin.acting_for.get()) and not person.is_owner:
+            self.uid, self.is_owner, self.rights = person.uid, False, person.rights
 
 
 class _Context:
@@ -114,7 +117,7 @@ def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
     """Returns the operation's reply, once its changes are on disk. Raises LockTaken."""
     operation = OPERATIONS[name]
     operation.parameters.check(given)
-    note_origin(caller := _Owner(), origin.claim or None)
+    caller = _Caller()
     if not instance.config.exists() and not instance.state.exists():  # a mistyped --home
         raise NotFound(f"There is no {instance.config}, and so no job and no run.")
     with as_owner(instance):
@@ -136,6 +139,9 @@ def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
                     except StopIteration as end:
                         context.commit()
                         return end.value
+                    except PermissionDenied:
+                        context.commit()  # the record of the refusal
+                        raise
                     context.commit()
         except sqlite3.Error as error:
             raise Unavailable(str(explain(error, instance.database))) from None

@@ -4,6 +4,7 @@ from types import GeneratorType
 from typing import Any, cast
 
 from schedd.config.folder import MAX_JOBS
+from schedd.control import origin
 from schedd.control.access import Access
 from schedd.control.operation import Caller, Context, Operation, Steps
 from schedd.control.parameters import LONGEST_TEXT
@@ -24,16 +25,16 @@ def note_origin(caller: Caller, claim: object) -> None:
     """Set `by` and `via`, from what `origin.py` has sent."""
     caller.by, caller.via = caller.rights.user, "client"
     if isinstance(claim, dict):
-        via, name = claim.get("via"), claim.get("name")
-        if caller.is_owner and via in ("sudo", "web") and isinstance(name, str) and name:
-            caller.by, caller.via = printable(name[:100]), via
+        if caller.is_owner and (name := origin.person_in(claim)):
+            caller.by, caller.via = name, claim["via"]
         else:
             caller.via = "command"
 
 
 def signature(caller: Caller) -> str:
     """For a reason that others will read, such as " by ann". Empty for the owner."""
-    return f" by {caller.by}" if caller.via == "sudo" or not caller.is_owner else ""
+    is_plain = caller.is_owner and caller.via != "sudo" and caller.by in (caller.rights.user, "web")
+    return "" if is_plain else f" by {caller.by}"
 
 
 def perform(

@@ -6,14 +6,17 @@ Each module that has such a report is imported here, which registers it.
 import inspect
 import json
 from collections import abc
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from schedd.config.settings import Settings
+from schedd.config.problems import ConfigError
+from schedd.config.settings import Settings, load_settings
 from schedd.control import plan, rights  # noqa: F401
 from schedd.control.parameters import LONGEST_TEXT
 from schedd.control.reports import actions_taken, choice, log_files, schedules, step_logs  # noqa: F401
 from schedd.control.reports.registry import REPORTS, viewer
+from schedd.control.reports.unread import read_files
 from schedd.control.rights import Rights
 from schedd.errors import InvalidRequest
 from schedd.instance import Instance
@@ -22,11 +25,27 @@ from schedd.store.database import Database
 from schedd.system.identity import Identity
 
 
-def stored_rights(database: Database, user: Identity) -> Rights:
-    """By the settings and the jobs that the daemon has in force."""
+def present_rights(
+    instance: Instance, database: Database, user: Identity, is_daemon_current: bool
+) -> Rights:
+    """With no daemon to read the files, it goes by them as they stand, so an edit holds at once."""
+    if is_daemon_current:
+        return stored_rights(database, user)
+    settings = None
+    with suppress(ConfigError):  # the last good ones stay in force
+        settings = load_settings(instance)
+    if (held := stored_rights(database, user, settings)).steers_all or not held.jobs:
+        return held
+    database.connection.executescript("PRAGMA temp_store = MEMORY; BEGIN")
+    read_files(instance, database, None)
+    return stored_rights(database, user, settings)
+
+
+def stored_rights(database: Database, user: Identity, settings: Settings | None = None) -> Rights:
+    """By the jobs that the daemon has in force, and by its settings unless others are given."""
     heads = [name for name, text in reader.operators(database) if user.names & {*json.loads(text)}]
     jobs = {*heads, *reader.steps_under(database, heads)}
-    settings = Settings(database.fact("settings", {}))
+    settings = settings or Settings(database.fact("settings", {}))
     return rights.of_user(user, settings, jobs, is_operator=bool(jobs))
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from schedd.config.job import Job
 from schedd.control import rights
@@ -15,6 +15,7 @@ from schedd.daemon.enqueuers import MEMORY_SECONDS, Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop
 from schedd.engine.api import Engine
+from schedd.errors import InvalidRequest
 from schedd.system import identity
 from schedd.system.helpers import LIMIT, Call
 from schedd.system.identity import Identity
@@ -40,6 +41,27 @@ class _Operated:
         job = self.jobs.get(str(name))
         head = self.jobs.get(job.step_of) if job and job.step_of else job
         return head is not None and not self.names.isdisjoint(head.operators)
+
+
+class _OnBehalf:
+    """An owner's connection, with another user as the caller of one request."""
+
+    def __init__(self, peer: "Peer", uid: int, *gids: int) -> None:
+        vars(self).update(_peer=peer, uid=uid, gids=gids, is_owner=False, is_enqueuer=False)
+        vars(self).update(identity=Identity(uid, peer.by, frozenset()), rights=Rights(peer.by, ()))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._peer, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        (vars(self) if name in vars(self) else vars(self._peer))[name] = value
+
+
+def on_behalf(peer: "Peer", ids: object) -> "Peer":
+    """`ids` are a uid and its gids, as the dashboard sends them for someone who is logged in."""
+    if not (ids and isinstance(ids, list) and all(type(it) is int and it >= 0 for it in ids)):
+        raise InvalidRequest('"ids" must be a uid, and then any gids.')
+    return cast("Peer", _OnBehalf(peer, *ids))
 
 
 class Callers:

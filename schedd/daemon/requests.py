@@ -10,6 +10,7 @@ from schedd.control.handlers import OPERATIONS
 from schedd.control.operation import Caller, DaemonContext, Steps, operation
 from schedd.control.performing import note_origin, perform
 from schedd.control.replies import Reloaded
+from schedd.daemon.callers import on_behalf
 from schedd.daemon.loop import NEVER
 from schedd.daemon.scheduler import Scheduler
 from schedd.daemon.server import Peer
@@ -30,7 +31,12 @@ def answer(scheduler: Scheduler, caller: Peer, request: dict[str, Any]) -> Steps
         yield from scheduler.callers.identify(caller, asked.access)
         if caller.is_gone:
             return None
-    note_origin(caller, request.pop(origin.FIELD, None))
+    note_origin(caller, claim := request.pop(origin.FIELD, None))
+    if caller.is_owner and isinstance(claim, dict) and "ids" in claim:
+        caller = on_behalf(caller, claim["ids"])
+        yield from scheduler.callers.identify(caller, asked.access)
+        if caller.is_gone:
+            return None
     context: DaemonContext = scheduler
     return (yield from perform(context, caller, asked, request, is_offline=False))
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _COLUMNS = {
     ("definitions", "error"): f"iif(error NOTNULL AND instr(name, '@'), '{_BROKEN}', error)",
     ("definitions", "conflict"): "without_suggestion(conflict)",
 }
+_ASSUMED = "assumed_"
 # A view has no index of its own, and a query must not reach past it.
 _DIRECT = re.compile(r"\bINDEXED BY \w+|\bNOT INDEXED\b|\bmain\.")
 
@@ -37,6 +39,7 @@ class RestrictedDatabase(Database):
     def __init__(self, path: Path, jobs: Container[str]) -> None:
         super().__init__(path, writer=False)
         connection, is_own = self.connection, jobs.__contains__
+        self._views: list[str] = []
         for name, function in {
             "is_own": is_own,
             "has_own": lambda plan: any(map(is_own, parse_plan(plan))),
@@ -45,15 +48,42 @@ class RestrictedDatabase(Database):
         }.items():
             connection.create_function(name, 1, function, deterministic=True)
         connection.execute("PRAGMA temp_store = MEMORY")  # to set it later would drop the views
-        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
-        for (table,) in self.rows(tables):
+        self._restrict()
+
+    @contextmanager
+    def unrestricted(self) -> Iterator[None]:
+        """For what must see every job. Tables that it hides with its own are restricted too."""
+        while self._views:
+            self.connection.execute(f"DROP VIEW temp.{self._views.pop()}")
+        for table in self._tables("temp"):
+            if table.startswith(_ASSUMED):
+                self._rename(table, table.removeprefix(_ASSUMED))
+        try:
+            yield
+        finally:
+            self._restrict()
+
+    def _tables(self, schema: str) -> list[str]:
+        query = f"SELECT name FROM {schema}.sqlite_master WHERE type = 'table'"
+        return [name for (name,) in super().rows(f"{query} AND name NOT GLOB 'sqlite_*'")]
+
+    def _rename(self, table: str, name: str) -> None:
+        self.connection.execute(f"ALTER TABLE temp.{table} RENAME TO {name}")
+
+    def _restrict(self) -> None:
+        sources = {table: f"main.{table}" for table in self._tables("main")}
+        for table in sources.keys() & self._tables("temp"):
+            sources[table] = _ASSUMED + table
+            self._rename(table, sources[table])
+        for table, source in sources.items():
             names = [row[1] for row in self.rows(f"PRAGMA table_info({table})")]
             shown = (f"{_COLUMNS.get((table, it), f'[{it}]')} AS [{it}]" for it in names)
             condition = _ROWS.get(table, "is_own(job)" if "job" in names else "0")
-            connection.execute(
+            self.connection.execute(
                 f"CREATE TEMP VIEW {table} AS"
-                f" SELECT {', '.join(shown)} FROM main.{table} WHERE {condition}"
+                f" SELECT {', '.join(shown)} FROM {source} WHERE {condition}"
             )
+            self._views.append(table)
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        return super().rows(_DIRECT.sub("", query), *values)
+        return super().rows(_DIRECT.sub("", query) if self._views else query, *values)

@@ -1,26 +1,35 @@
-"""Who may ask: the token, the sessions that it is exchanged for, and the Host and CSRF checks.
+"""Who may ask, as far as that is a matter of HTTP: cookies, and the Host and CSRF checks.
 
 Browsers send a host's cookies to all of its ports. So a session has two secrets: its cookie, and
 a root path that all its pages are under. The cookie is sent only there, and counts only there.
 """
 
-import hmac
 import os
 import re
 import secrets
-import threading
-import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from flask import Request, Response
 
-from schedd.web.channel import Refusal
+from schedd.control.access import Role
+from schedd.control.rights import Rights
+from schedd.web.channel import (
+    LOG_IN,
+    LOG_OUT,
+    NOT_OWN_FORM,
+    PEEK,
+    USE_LINK,
+    WHO,
+    BackendClient,
+    Refusal,
+    Who,
+    credential,
+)
+from schedd.web.sessions import is_same
 
-_SESSION_SECONDS = 12 * 3600
-_MOST_SESSIONS = 1000
+_MOST_OUTCOMES = 1000
 
 # Nobody else's DNS can point one of these at this server.
 _SAFE_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|(.+\.)?localhost")
@@ -36,24 +45,25 @@ class Outcome(NamedTuple):
     typed: Mapping[str, str] = {}  # to put back in its fields
 
 
-@dataclass
-class Login:
+class Login(NamedTuple):
     root: str
     csrf: str
-    ends: float
-    browser: str  # the same for all the sessions that one browser has begun
-    _outcomes: dict[str, Outcome] = field(default_factory=dict)
+    outcomes: dict[tuple[str, str], Outcome]  # of all sessions, by root and page
 
     def leave(self, address: str, outcome: Outcome) -> None:
         """Keep an outcome for the next view of a page."""
-        self._outcomes[unquote(address).rstrip("/")] = outcome
+        self.outcomes[self.root, unquote(address).rstrip("/")] = outcome
+        for oldest in list(self.outcomes)[:-_MOST_OUTCOMES]:
+            self.outcomes.pop(oldest, None)
 
     def take(self, path: str) -> Outcome | None:
-        return self._outcomes.pop(path.rstrip("/"), None)
+        return self.outcomes.pop((self.root, path.rstrip("/")), None)
 
 
-def _same(given: str, known: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), known.encode())
+class Visitor(NamedTuple):
+    name: str | None  # None for the token
+    rights: Rights
+    session: Login | None  # None for a caller who has shown the token itself
 
 
 def _name(host: str) -> str:
@@ -61,12 +71,11 @@ def _name(host: str) -> str:
 
 
 class Access:
-    def __init__(self, token: str, names: Iterable[str], port: int) -> None:
-        self._token = token
+    def __init__(self, channel: BackendClient, names: Iterable[str], port: int) -> None:
+        self._channel = channel
         self._names = {_name(name) for name in (*names, os.uname().nodename)}
         self._cookie = f"schedd-{port}"
-        self._sessions: dict[str, Login] = {}
-        self._lock = threading.Lock()
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
 
     def check_source(self, request: Request) -> None:
         host = request.headers.get("Host", "").lower()
@@ -80,37 +89,41 @@ class Access:
                 403, "This request came from another site, or through a proxy that changes Host."
             )
 
-    def admit(self, request: Request) -> Login | None:
-        """The caller's session, or None for a caller who has shown the token itself."""
+    def note_credential(self, request: Request) -> None:
+        """Have all that is asked of the privileged process for this request carry it."""
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer":  # other schemes may be a proxy's
-            self._check_token(given)
-            return None
-        session = self._sessions.get(request.cookies.get(self._cookie, ""))
-        if (
-            not session
-            or (session.ends < time.time() and request.path != "/logout")
-            or not _same(request.script_root, session.root)
-        ):
-            raise Refusal(401, 'Log in, or send the header "Authorization: Bearer TOKEN".')
-        if request.method == "POST" and not _same(request.form.get("csrf", ""), session.csrf):
-            raise Refusal(403, "This form is not from your session. Reload its page and try again.")
-        return session
+        key = request.cookies.get(self._cookie, "")
+        is_token = scheme.lower() == "bearer"  # other schemes may be a proxy's
+        credential.set({"token": given} if is_token else {"key": key, "root": request.script_root})
+
+    def admit(self, request: Request) -> Visitor:
+        who: Who = self._channel.ask(WHO)
+        rights = Rights(who["user"] or "", [Role[it] for it in who["roles"]], {*who["jobs"]})
+        if "csrf" not in who:
+            return Visitor(who["user"], rights, None)
+        if request.method == "POST" and not is_same(request.form.get("csrf", ""), who["csrf"]):
+            raise Refusal(403, NOT_OWN_FORM)
+        return Visitor(who["user"], rights, Login(request.script_root, who["csrf"], self._outcomes))
 
     def log_in(self, request: Request, target: str, outcome: Outcome | None = None) -> Response:
-        """Begin a session, and redirect to `target` under its root."""
-        self._check_token(request.form.get("token", ""))
-        key, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-        root = f"/~{secrets.token_urlsafe(16)}"
+        """Trade the token for a session, and redirect to `target` under its root."""
+        return self._begin(request, target, outcome, LOG_IN, token=request.form.get("token", ""))
+
+    def user_of_link(self, code: str) -> str:
+        return str(self._channel.ask(PEEK, code=code))
+
+    def use_link(self, request: Request, code: str) -> Response:
+        mark = request.form.get("once", "")
+        return self._begin(request, "/", None, USE_LINK, code=code, mark=mark)
+
+    def _begin(
+        self, request: Request, target: str, outcome: Outcome | None, how: str, **proof: str
+    ) -> Response:
         # This cookie admits nobody. It lets a logout in one tab end the sessions of the others.
         browser = request.cookies.get(f"{self._cookie}-browser", "")[:64] or secrets.token_hex(16)
-        session = Login(root, csrf, time.time() + _SESSION_SECONDS, browser)
+        key, root = self._channel.ask(how, browser=browser, **proof)
         if outcome:
-            session.leave(target, outcome)
-        with self._lock:
-            self._sessions[key] = session
-            if len(self._sessions) > _MOST_SESSIONS:
-                del self._sessions[next(iter(self._sessions))]
+            Login(root, "", self._outcomes).leave(target, outcome)
         is_tls = request.headers.get("Origin", "").startswith("https:")
         response = Response(status=303, headers={"Location": root + target})
         for suffix, value, path in (("", key, f"{root}/"), ("-browser", browser, "/login")):
@@ -125,12 +138,5 @@ class Access:
         return response
 
     def log_out(self, request: Request, response: Response) -> None:
-        with self._lock:
-            if own := self._sessions.get(request.cookies.get(self._cookie, "")):
-                sessions = self._sessions.items()
-                self._sessions = {key: it for key, it in sessions if it.browser != own.browser}
+        self._channel.ask(LOG_OUT, csrf=request.form.get("csrf", ""))
         response.delete_cookie(self._cookie, path=f"{request.script_root}/")
-
-    def _check_token(self, given: str) -> None:
-        if not _same(given.strip(), self._token):
-            raise Refusal(401, "That is not the token.")

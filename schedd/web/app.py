@@ -31,6 +31,7 @@ from schedd.web.channel import BackendClient, Refusal
 from schedd.web.forms import form_routes, typed
 from schedd.web.hooks import DELIVER, hook_routes
 from schedd.web.pages import page_routes
+from schedd.web.pages.common import controls_to_offer
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
@@ -83,7 +84,8 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
     app.register_error_handler(RecursionError, lambda _: _error(400, "data is nested too deeply"))
 
     display.install(app.jinja_env)
-    app.jinja_env.globals.update(allow_control=allow_control, hostname=os.uname().nodename)
+    app.jinja_env.globals.update(is_read_only=not allow_control, hostname=os.uname().nodename)
+    app.context_processor(lambda: controls_to_offer(allow_control))
     for template in app.jinja_env.list_templates():
         app.jinja_env.get_template(template)
     for module in _LATE_IMPORTS:
@@ -100,11 +102,14 @@ def build_app(channel: BackendClient, access: Access, allow_control: bool) -> Fl
 def _guard(app: Flask, access: Access) -> None:
     @app.before_request
     def check() -> None:
+        access.note_credential(request)
         if request.endpoint not in ("api.healthz", DELIVER):
             access.check_source(request)
-            if request.endpoint not in ("login", "static"):
-                g.session = access.admit(request)
-                g.admitted, g.csrf = True, g.session.csrf if g.session else ""
+            # A logout is checked where it is carried out, since a session that has ended may ask.
+            if request.endpoint not in ("login", "login_by_link", "logout", "static"):
+                g.visitor = access.admit(request)
+                g.session = g.visitor.session
+                g.csrf = g.session.csrf if g.session else ""
 
     @app.after_request
     def add_headers(response: Response) -> Response:
@@ -125,6 +130,16 @@ def _guard(app: Flask, access: Access) -> None:
             return access.log_in(request, target, outcome)
         except Refusal as refusal:
             return _login_again(target, str(refusal))
+
+    @app.route("/login/<code>", methods=["GET", "POST"])
+    def login_by_link(code: str) -> ResponseReturnValue:
+        """Only the form uses the link up, so a chat's preview or a prefetch does no harm."""
+        try:
+            if request.method == "POST":
+                return access.use_link(request, code)
+            return render_template("link.html", user=access.user_of_link(code))
+        except Refusal as refusal:
+            return _login_again("/", str(refusal))
 
     @app.post("/logout")
     def logout() -> Response:

@@ -11,6 +11,7 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -26,10 +27,12 @@ from schedd.web import token
 from schedd.web.access import Access
 from schedd.web.app import build_app
 from schedd.web.channel import BackendClient, answer_requests
+from schedd.web.links import giving_links
 from schedd.web.privileged import PrivilegedBackend
 
 _THREADS = 8
 _LONGEST_BODY = 4 * 2**20
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STOPPING = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger(__name__)
@@ -55,19 +58,18 @@ def serve(
     token_file: Path | None,
     allow_control: bool,
     names: Sequence[str],
+    public_url: str | None,
 ) -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     logging.getLogger("waitress").setLevel(logging.WARNING)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    if token_file is None:
-        token.create_if_missing(token_file := instance.state / "web-token")
-    secret, account = token.read(token_file), _account()
-    listener = _listen(host, port)
+    account, listener = _account(), _listen(host, port)
+    address, port = listener.getsockname()[:2]
     pairs = [socket.socketpair() for _ in range(_THREADS + 1)]
     backend_ends, http_ends = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    access = Access(secret, [host, *names], listener.getsockname()[1])
-    app = build_app(BackendClient(http_ends[1:]), access, allow_control)
-    _announce(listener, token_file, allow_control)
+    channel = BackendClient(http_ends[1:])
+    access = Access(channel, [host, *names, *filter(None, [public_url])], port)
+    app = build_app(channel, access, allow_control)
 
     os.nice(5)  # on a busy host, jobs come first
     gc.freeze()
@@ -77,10 +79,17 @@ def serve(
         unused.close()
     if child == 0:
         _speak_http(app, listener, account, lifeline=http_ends[0])
-    backend = PrivilegedBackend(instance, allow_control)
-    for end in backend_ends[1:]:
-        threading.Thread(target=answer_requests, args=(end, backend.carry_out), daemon=True).start()
-    _wait(child)
+    # Only now, so that the token is never in the memory of the other process.
+    if token_file is None:
+        token.create_if_missing(token_file := instance.state / "web-token")
+    backend = PrivilegedBackend(instance, allow_control, token.read(token_file))
+    local_url = _url(_LOOPBACK.get(address, address), port)
+    with giving_links(instance, backend, port, public_url or local_url):
+        for end in backend_ends[1:]:
+            answer = partial(answer_requests, end, backend.answer)
+            threading.Thread(target=answer, daemon=True).start()
+        _announce(address, port, token_file, allow_control)
+        _wait(child)
 
 
 def _account() -> pwd.struct_passwd | None:
@@ -104,15 +113,18 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _announce(listener: socket.socket, token_file: Path, allow_control: bool) -> None:
-    address, port = listener.getsockname()[:2]
+def _url(address: str, port: int) -> str:
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _announce(address: str, port: int, token_file: Path, allow_control: bool) -> None:
     if not ipaddress.ip_address(address).is_loopback:
         log.warning("Warning: this is plain HTTP. On a network that others share, add a TLS proxy.")
     if token.is_public(token_file):
         log.warning("Warning: every user can read the token. Run chmod o-r on its file.")
     log.info("The token is in %s", printable(str(token_file.absolute())))
-    url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
-    log.info("Serving %s (%s)", url, "control allowed" if allow_control else "read-only")
+    mode = "control allowed" if allow_control else "read-only"
+    log.info("Serving %s/ (%s). To log in: schedd web-login", _url(address, port), mode)
 
 
 def _speak_http(

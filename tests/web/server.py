@@ -7,9 +7,12 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from schedd.web.access import Access
+from schedd.web.app import build_app
 from tests.support import until
 
 # The HTTP process may not be able to read Python's files, so each test checks that it reads none.
@@ -22,6 +25,12 @@ os.register_at_fork(after_in_child=lambda: sys.addaudithook(watch))
 from schedd.cli import main
 main()
 """
+
+
+def client_of(ask, allow_control=False):
+    """A client of the pages in this process, with the token's rights. `ask` is their backend."""
+    channel = SimpleNamespace(ask=ask)
+    return build_app(channel, Access(channel, [], 0), allow_control).test_client()
 
 
 class Reply(NamedTuple):
@@ -63,9 +72,9 @@ class Server:
         headers["Content-Type"] = "application/x-www-form-urlencoded"
         return self.send("POST", path, urlencode(fields), **headers)
 
-    def log_in(self):
+    def log_in(self, link=None):
         """The cookie, the path that the session's pages are under, and the value for forms."""
-        headers = self.form("/login", {"token": self.token}).headers
+        headers = self.form(link or "/login", {} if link else {"token": self.token}).headers
         cookie, root = headers["Set-Cookie"].split(";")[0], headers["Location"].removesuffix("/")
         page = self.send("GET", f"{root}/", Cookie=cookie).text
         return cookie, root, re.search(r'name="csrf" value="(.+?)"', page)[1]

@@ -1,22 +1,21 @@
 import re
-import time
 
 import pytest
-from werkzeug.test import EnvironBuilder
 
-from schedd.web.access import Access
-from schedd.web.app import build_app
-from schedd.web.channel import BackendClient, Refusal
+from schedd.web.channel import Refusal
 from schedd.web.operations import OPERATIONS
 from schedd.web.privileged import PrivilegedBackend
 from tests.web.conftest import HIDDEN
+from tests.web.server import client_of
+
+OPEN = ("api.healthz", "hooks.deliver", "login", "login_by_link", "static")
 
 
 def routes(job, run, flow=1):
     """Every route that the application has, so that a new one cannot be forgotten here."""
-    app = build_app(BackendClient([]), Access("", [], 0), True)
+    app = client_of(None).application
     for rule in app.url_map.iter_rules():
-        if rule.endpoint not in ("api.healthz", "hooks.deliver", "login", "static"):
+        if rule.endpoint not in OPEN:
             path = re.sub(r"<(int:)?run>", str(run), re.sub(r"<\w+:job>", job, rule.rule))
             path = re.sub(r"<(\w+:)?flow>", str(flow), path)
             path = re.sub(r"<any.*>", "retry", path.replace("<action>", "trigger"))
@@ -116,19 +115,6 @@ def test_every_link_and_form_stays_in_the_session(site, web):
         targets = re.findall(r'(?:href|action)="(.*?)"', page)
         assert len(targets) > 5
         assert not [it for it in targets if not it.startswith((f"{root}/", "/static/", "#"))]
-
-
-def test_a_session_ends_after_twelve_hours(monkeypatch):
-    access, now = Access("t", [], 80), time.time()
-    form = EnvironBuilder(method="POST", data={"token": "t"}).get_request()
-    headers = access.log_in(form, "/").headers
-    cookie, url = headers["Set-Cookie"].split(";")[0], f"http://localhost{headers['Location']}"
-    request = EnvironBuilder(base_url=url, headers={"Cookie": cookie}).get_request()
-    monkeypatch.setattr(time, "time", lambda: now + 11 * 3600)
-    assert access.admit(request)
-    monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
-    with pytest.raises(Refusal):
-        access.admit(request)
 
 
 def test_a_form_must_come_from_its_own_session_and_site(site, web, add_job):

@@ -5,12 +5,11 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from schedd.web.access import Access
-from schedd.web.app import build_app
 from schedd.web.privileged import PrivilegedBackend
 from tests.notify.servers import WebServer
 from tests.support import until
 from tests.web.conftest import MARKUP, ODD_NAME
+from tests.web.server import client_of
 
 
 def every_page(site):
@@ -332,7 +331,7 @@ def test_hosts_are_shown_when_clustered(site):
                 reply["daemon"]["cluster"] = cluster
             return [run | {"host": "db3"} for run in reply] if operation == "runs" else reply
 
-    client = build_app(Clustered(), Access("t", [], 0), False).test_client()
+    client = client_of(Clustered().ask)
     for path in ("/", "/jobs/backup"):
         text = client.get(path, headers={"Authorization": "Bearer t"}).text
         for words in (

@@ -14,10 +14,9 @@ from schedd.store.database import Database
 from schedd.store.runs import RunStore
 from schedd.text import iso
 from schedd.web import charts
-from schedd.web.access import Access
-from schedd.web.app import build_app
 from schedd.web.privileged import PrivilegedBackend
 from tests.support import new_home, scratch_folder, write_tree
+from tests.web.server import client_of
 
 JOBS = ("sales/sync", "sales/eu/tax", "salesman", "Überprüfung")
 FIRST = datetime(2024, 1, 1, 3, 10)  # a Monday
@@ -43,8 +42,7 @@ def client():
                 store.totals[JOBS[n % 4], "open"] -= 1
             store.commit()
         backend = PrivilegedBackend(home.instance, False)
-        backend.ask = lambda operation, **arguments: backend.carry_out(operation, arguments)
-        client = build_app(backend, Access("t", [], 0), False).test_client()
+        client = client_of(lambda operation, **arguments: backend.carry_out(operation, arguments))
         client.environ_base["HTTP_AUTHORIZATION"] = "Bearer t"
         yield client
 

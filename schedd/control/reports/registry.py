@@ -43,6 +43,8 @@ def served(
 
         @functools.wraps(function)
         def call(instance: Instance, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            if rights := viewer.get():
+                rights.require(access, f"use {function.__name__}")
             if can_read(instance.database):
                 return function(instance, *args, **kwargs)
             from schedd.control.reports.asking import ask

@@ -1,5 +1,7 @@
 """What follows from the runners' journals, and no daemon has stored yet."""
 
+from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import NamedTuple
 
 from schedd.model import AttemptRecord, Flow, Item, Step
@@ -11,3 +13,14 @@ class Unstored(NamedTuple):
     steps: dict[int, list[Step]]  # by flow. One that is "open" has no run if a daemon must add it
     items: dict[tuple[int, str], list[Item]]  # by flow and job
     held_back: dict[str, str]  # by job, the reason
+
+    def part(self, is_own: Callable[[str], bool], own_runs: Container[int]) -> "Unstored":
+        """What an operator may see of it."""
+        flows = (it for it in self.flows.values() if any(map(is_own, it.nodes)))
+        return Unstored(
+            {run: it for run, it in self.attempts.items() if run in own_runs},
+            {flow.id: replace(flow, data=None) for flow in flows},
+            {flow: [it for it in each if is_own(it.job)] for flow, each in self.steps.items()},
+            {key: it for key, it in self.items.items() if is_own(key[1])},
+            {job: it for job, it in self.held_back.items() if is_own(job)},
+        )

@@ -5,16 +5,16 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from schedd.control.access import Access
 from schedd.control.connection import Connection
 from schedd.control.reports.registry import viewer
 from schedd.control.reports.unstored import Unstored
-from schedd.errors import DaemonDown, PermissionDenied, ScheddError, Unavailable
+from schedd.errors import DaemonDown, PermissionDenied, ScheddError
 from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
 from schedd.model import (
@@ -35,6 +35,7 @@ from schedd.text import iso
 
 if TYPE_CHECKING:
     from schedd.control.rights import Rights
+    from schedd.store.restricted import RestrictedDatabase
 
 Report = dict[str, Any]
 
@@ -72,11 +73,26 @@ class View:
         self.active = lookup.active(database)
         self.unstored = Unstored({}, {}, {}, {}, {})
         self._standings: dict[str, Standing] = {}
-        watched = [] if self.is_current else reader.watched(database)
-        if not self.is_current and (self.active or watched):
-            from schedd.control.reports.recovered import recover
+        if not self.is_current:
+            self._recover()
 
-            self.active, self.unstored = recover(instance, database, self.active, watched, self.now)
+    def _recover(self) -> None:
+        """Others' runs count for an operator too, since their own may follow those."""
+        with self._whole_database():
+            active, watched = lookup.active(self.database), reader.watched(self.database)
+            if active or watched:
+                from schedd.control.reports.recovered import recover
+
+                recovered = recover(self.instance, self.database, active, watched, self.now)
+                self.active, self.unstored = recovered
+        if self.operator:
+            self.active = [run for run in self.active if self.operator.sees(run.job)]
+            self.unstored = self.unstored.part(self.operator.sees, {it.id for it in self.active})
+
+    def _whole_database(self) -> AbstractContextManager[None]:
+        if not self.operator:
+            return nullcontext()
+        return cast("RestrictedDatabase", self.database).unrestricted()
 
     @cached_property
     def host(self) -> str:
@@ -167,7 +183,8 @@ class View:
         if flow and self.operator and not all(map(self.operator.sees, flow.nodes)):
             from schedd.control.own_flows import own_part
 
-            return own_part(flow, flow_lookup.steps(self.database, number), self.operator.sees)[0]
+            steps = self.unstored.steps.get(number) or flow_lookup.steps(self.database, number)
+            return own_part(flow, steps, self.operator.sees)[0]
         return flow
 
     def steps(self, flow: Flow) -> dict[str, Step]:
@@ -203,7 +220,9 @@ class View:
             return [_FAULT if self.operator else error] if error else []
         from schedd.control.reports.unread import read_files
 
-        return read_files(self.instance, self.database, name)
+        with self._whole_database():
+            faults = read_files(self.instance, self.database, name)
+        return [_FAULT] * bool(faults) if self.operator else faults
 
     def require_right(self, name: str) -> None:
         if self.operator and not self.operator.sees(name):
@@ -239,9 +258,6 @@ def look(instance: Instance, *, ask: bool = True) -> Iterator[View]:
             "the daemon's user, with sudo if that is root."
         )
     daemon, rights = known_daemon.get() or _daemon(instance, ask), viewer.get()
-    if rights and daemon["state"] not in ("running", "starting"):
-        # The rest would come from the job files and the runners' journals, which are everyone's.
-        raise Unavailable("The daemon cannot take requests for now. Ask its admin.")
     try:
         with closing(_open(instance, rights)) as database:
             # Temporary tables hold job definitions, which must not spill into /tmp.

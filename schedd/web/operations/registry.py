@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 
+from schedd.control.access import Access
 from schedd.control.parameters import About, Parameters
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -23,19 +24,26 @@ class WebOperation(NamedTuple):
     reply: Any  # its type
     carry_out: Callable[..., object]  # takes the instance, and the arguments by name
     is_control: bool
+    access: Access = Access.VIEWER
 
 
 OPERATIONS: dict[str, WebOperation] = {}
 
 
-def operation(path: str = "", *, is_control: bool = False) -> Callable[[F], F]:
-    """Register a function. The first line of its docstring is the summary in the API."""
+def operation(
+    path: str = "", *, is_control: bool = False, access: Access = Access.VIEWER
+) -> Callable[[F], F]:
+    """Register a function. The first line of its docstring is the summary in the API.
+
+    It runs with the rights of whoever is logged in, as `Users.act_as` describes. One that takes
+    any other way to the state must have `Access.OWNER`.
+    """
 
     def register(function: F) -> F:
         summary = (function.__doc__ or "").partition("\n")[0].removesuffix(".")
         reply = function.__annotations__["return"]
         OPERATIONS[function.__name__] = WebOperation(
-            summary, path, Parameters.of(function), reply, function, is_control
+            summary, path, Parameters.of(function), reply, function, is_control, access
         )
         return function
 

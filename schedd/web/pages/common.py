@@ -4,6 +4,7 @@ from typing import Any
 
 from flask import g, render_template, request
 
+from schedd.control.rights import Rights
 from schedd.web.channel import BackendClient
 
 
@@ -14,7 +15,20 @@ def show(
     report = report or channel.ask("daemon")
     is_refresh = "X-Refresh" in request.headers  # which may be another tab's
     g.outcome = g.session.take(request.path) if g.session and not is_refresh else None
+    run = values.get("run")
+    g.job_shown = run["job"] if isinstance(run, dict) else (request.view_args or {}).get("job")
     return render_template(template, daemon=report["daemon"], faults=report["faults"], **values)
+
+
+def controls_to_offer(is_allowed: bool) -> dict[str, object]:
+    """For the templates. `allow_control` covers the page's job, or else every job that it shows."""
+    rights = g.visitor.rights if is_allowed and "visitor" in g else Rights("", ())
+    steers_all_seen = rights.steers_all or (bool(rights.jobs) and not rights.sees_all)
+    return {
+        "allow_control": rights.steers(g.job_shown) if g.get("job_shown") else steers_all_seen,
+        "may_steer": rights.steers,
+        "may_steer_host": rights.steers_all,
+    }
 
 
 def put_starts_for_slots(channel: BackendClient, jobs: list[dict[str, Any]]) -> None:
