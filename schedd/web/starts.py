@@ -3,13 +3,16 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
+from schedd.config.delays import slot_delay
+from schedd.config.job import Job
 from schedd.control.forecast.figures import Figures
 from schedd.control.forecast.groups import groups_of
 from schedd.control.forecast.outlook import QUICK
-from schedd.control.forecast.scene import add_history, present_scene
-from schedd.control.forecast.tracks import follow
+from schedd.control.forecast.scene import Scene, add_history, present_scene
+from schedd.control.forecast.simulator import duration_of
+from schedd.control.forecast.tracks import follow, shares_of
 from schedd.control.reports.view import View
 from schedd.store import reader
 
@@ -26,7 +29,10 @@ def delayed_starts(view: View, names: Collection[str]) -> dict[str, float]:
         return {}
     scene = present_scene(view, slots)
     groups: dict[float, list[list[str]]] = defaultdict(list)  # by how far to follow them
-    for group in groups_of(scene):
+    add_history(view, scene, (scene.jobs[name] for name in slots if name in scene.present.rows))
+    starts = dict(_unhindered(scene, slots))
+    slots = {name: slot for name, slot in slots.items() if name not in starts}
+    for group in groups_of(scene) if slots else ():
         ends = []
         for job in (scene.jobs[name] for name in group if name in slots):
             slot = slots[job.name]
@@ -36,9 +42,32 @@ def delayed_starts(view: View, names: Collection[str]) -> dict[str, float]:
             add_history(view, scene, filter(None, map(scene.jobs.get, group)))
             # Each forecast has a fixed cost, so groups with much the same reach share one.
             groups[view.now + 2 ** math.ceil(math.log2(max(ends) - view.now))].append(group)
-    starts = {}
     for until, chosen in groups.items():
         for name, spans in Figures(follow(scene, until, chosen, QUICK)).spans(slots, 0).items():
             if start := next((start for start, _ in spans if start >= slots[name]), None):
                 starts[name] = start
     return starts
+
+
+def _unhindered(scene: Scene, slots: Mapping[str, int]) -> Iterator[tuple[str, float]]:
+    """The starts that need no engine: nothing but its own delay lies between slot and run."""
+    if scene.present.drain.is_on:
+        return
+    shares = shares_of(scene, scene.jobs.values())
+    for name, slot in slots.items():
+        job, state = scene.jobs[name], scene.present.states[name]
+        if job.lock or job.rate_limit or job.depends_on or job.steps or state.paused_at is not None:
+            continue
+        if job.timetable is None or job.timetable.has_wait or state.fixed_after:
+            continue
+        due = slot + slot_delay(job, slot, shares.get(name, 0.0))
+        if due >= scene.now and _busy_until(scene, job) < due:
+            yield name, due
+
+
+def _busy_until(scene: Scene, job: Job) -> float:
+    """Infinite unless it has at most one open run, which is running."""
+    if not (runs := scene.present.rows.get(job.name, {}).get("runs", ())):
+        return 0
+    started = scene.present.running_since.get(job.name, math.inf) if len(runs) == 1 else math.inf
+    return max(scene.now, started + duration_of(scene, job))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -101,11 +101,8 @@ def _follow(
 ) -> tuple[list[Stretch], float, float | None]:
     """The group's hours, the effort that they took, and the time at which that ran out."""
     jobs = [scene.jobs[name] for name in names if name in scene.jobs]
-    pooled = (job for job in jobs if job.enabled and job.name not in scene.conflicts)
-    pools = pool_shares((job.name, job.spread) for job in pooled if job.spread)
-    arrivals = {
-        job.name: Arrivals(job, pools.get(job.spread or "", {}).get(job.name, 0.0)) for job in jobs
-    }
+    shares = shares_of(scene, jobs)
+    arrivals = {job.name: Arrivals(job, shares.get(job.name, 0.0)) for job in jobs}
     if not _repeats_itself(jobs):
         memory = None
     follower = Follower(
@@ -138,6 +135,13 @@ def _follow(
     database.connection.rollback()
     hours += [NOTHING] * (len(forecast.hours) - len(hours))
     return hours, spent + follower.effort, follower.stopped_at
+
+
+def shares_of(scene: Scene, jobs: Iterable[Job]) -> dict[str, float]:
+    """How far into its pool's cycle each of these starts. They must include whole pools."""
+    pooled = (job for job in jobs if job.enabled and job.name not in scene.conflicts)
+    pools = pool_shares((job.name, job.spread) for job in pooled if job.spread)
+    return {name: share for pool in pools.values() for name, share in pool.items()}
 
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
