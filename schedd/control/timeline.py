@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from schedd.control.forecast import outlook
 from schedd.control.reports.view import Report, look
@@ -15,28 +15,59 @@ CELLS = 144  # the axis is cut into so many; runs much closer than one are a sin
 _LEVELS = 3
 _PAST_RUNS = 8000  # shared among the jobs
 
+_FURTHEST = 7 * 86400  # ahead
+_JOBS_NAMED = 4
+
 Span = tuple[float, float, str, int]  # start, end, state, run
 
 
-def timeline(instance: Instance, reach: float, match: str, offset: int, limit: int) -> Report:
-    """A lane for each job on a page, `reach` seconds each way. Times are in Unix seconds."""
+class Zoom(NamedTuple):
+    centre: float | None = None  # now, unless given
+    reach: float | None = None
+    moment: int | None = None  # only the jobs of this one, while it is among the busiest
+
+
+_WHOLE = Zoom()
+
+
+def timeline(
+    instance: Instance,
+    reach: float,
+    match: str,
+    offset: int,
+    limit: int,
+    zoom: Zoom = _WHOLE,
+    is_patient: bool = True,
+) -> Report:
+    """A lane for each job on a page, `reach` seconds each way. Times are in Unix seconds.
+
+    The busiest moments are those within `reach`, whatever the zoom. Unless the caller is patient,
+    they are None if they would take long to find.
+    """
     with look(instance) as view:
         view.follow_files()
-        database, now = view.database, view.now
-        since, until, cell = now - reach, now + reach, 2 * reach / CELLS
-        rows = reader.jobs(database, choice := view.choose(None, match), offset, limit)
+        database, now, half = view.database, view.now, zoom.reach or reach
+        centre = min(zoom.centre or now, now + _FURTHEST - half)
+        since, until, cell = centre - half, centre + half, 2 * half / CELLS
+        ahead = outlook.ForAPage(view, max(until, now + reach))
+        busiest = ahead.busiest(reach, is_patient=is_patient or zoom.moment is not None)
+        pile_ups = [it for it in busiest.peaks if len(it.jobs) > 1] if busiest else []
+        crowd = next((it.jobs for it in pile_ups if it.time == zoom.moment), None)
+        choice = reader.Choice(among=crowd) if crowd else view.choose(None, match)
+        rows = reader.jobs(database, choice, offset, limit)
         shown = {row.name for row in rows}
-        figures, peaks = outlook.for_a_page(view, reach, shown)
-        coming = figures.spans(shown, 0.7 * cell)  # closer ones are drawn as one mark anyway
+        # Closer runs are drawn as one mark anyway.
+        coming = ahead.figures(shown, until).spans(shown, 0.7 * cell, since, until)
         recovered: dict[str, list[Span]] = {}  # the runs that the database has no end of
         for run in view.going(None, _PAST_RUNS):
-            if run.started and run.state != "claimed" and (end := run.finished or now) >= since:
+            end = run.finished or now
+            if run.started and run.state != "claimed" and end >= since and run.started <= until:
                 state = run.state if run.state not in WAITING else "failed"
                 recovered.setdefault(run.job, []).append((run.started, end, state, run.id))
         lanes, active = [], [0] * CELLS
         for row in rows:
             spans, complete_from = activity.spans(
-                database, row.name, since, _PAST_RUNS // len(rows)
+                database, row.name, since, until, _PAST_RUNS // len(rows)
             )
             spans = sorted(spans + recovered.get(row.name, []))
             spans += [(start, end, "coming", 0) for start, end in coming[row.name]]
@@ -50,7 +81,10 @@ def timeline(instance: Instance, reach: float, match: str, offset: int, limit: i
             "until": until,
             "lanes": lanes,
             "active": active,
-            "pile_ups": [(it.time, len(it.jobs)) for it in peaks if len(it.jobs) > 1],
+            "pile_ups": [(it.time, len(it.jobs), it.jobs[:_JOBS_NAMED]) for it in pile_ups],
+            "planned": busiest and (busiest.since, busiest.until),
+            "moment": crowd and zoom.moment,
+            "is_at_end": centre >= now + _FURTHEST - half,
             "total": reader.count_jobs(database, choice),
         }
 

@@ -13,18 +13,19 @@ from schedd.store.schema import HISTORY
 _USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots between the runs
 
 
-def spans(database: Database, job: str, since: float, limit: int) -> tuple[list[Any], float]:
+def spans(
+    database: Database, job: str, since: float, until: float, limit: int
+) -> tuple[list[Any], float]:
     """(start, end, state, id) of ended runs, and the time before which the limit cut some."""
-    latest = f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} ORDER BY id DESC"
-    span = """
-        coalesce(started, slot, finished, created) AS start,
-        iif(started NOTNULL, finished, coalesce(last_slot, slot, finished)) AS end"""
+    start = "coalesce(started, slot, finished, created)"
+    latest = f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} AND {start} <= ?2 ORDER BY id DESC"
+    span = f"{start}, iif(started NOTNULL, finished, coalesce(last_slot, slot, finished)) AS end"
     rows = database.rows(
-        f"SELECT {span}, state, id FROM runs WHERE end >= ?2 AND id IN ({latest} LIMIT ?3)",
-        *(job, since, limit),
+        f"SELECT {span}, state, id FROM runs WHERE end >= ?4 AND id IN ({latest} LIMIT ?3)",
+        *(job, until, limit, since),
     )
     left_out = database.value(
-        f"SELECT finished FROM runs WHERE id = ({latest} LIMIT 1 OFFSET ?2)", job, limit
+        f"SELECT finished FROM runs WHERE id = ({latest} LIMIT 1 OFFSET ?3)", job, until, limit
     )
     return rows, max(left_out or 0.0, since)
 

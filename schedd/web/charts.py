@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -10,31 +9,65 @@ from flask import request
 from markupsafe import Markup
 
 from schedd.web.display import SIGNS, clock
+from schedd.web.operations.timeline import LEAST_REACH, MOST_HOURS
 
-_TICK_SECONDS = (900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400)
+_TICK_SECONDS = (
+    5,
+    15,
+    30,
+    60,
+    120,
+    300,
+    600,
+    900,
+    1800,
+    *(3600 * n for n in (1, 2, 3, 6, 12, 24, 48)),
+)
 _MOST_TICKS = 8
+_OFFSET_GRAIN = 900  # zones and their changes are whole quarters of an hour
+_ZOOM = 8
 _NARROWEST = 0.35
 _SIGNED = SIGNS.keys() - {"succeeded"}
 _PACE_SECONDS = 600
+_EXACT = "%a %H:%M:%S %Z"
+_MOST_SERIES = 4
+_LARGEST = 1e100  # beyond it, a result is no measurement, and may not fit a float
 
 
 class Axis:
     def __init__(self, timeline: dict[str, Any]) -> None:
         self._since: float = timeline["since"]
         self._length: float = timeline["until"] - self._since
+        self.centre, self.reach = round(self._since + self._length / 2), round(self._length / 2)
 
     def x(self, instant: float) -> float:
         return round(min(max((instant - self._since) / self._length, 0), 1) * 100, 2)
 
-    def ticks(self) -> Iterator[tuple[float, str]]:
-        """At round times of the host's clock."""
+    def ticks(self) -> list[tuple[float, str]]:
+        """At round times of the host's clock. If that changes on the way, each names its zone."""
         step = next(step for step in _TICK_SECONDS if self._length / step <= _MOST_TICKS + 0.01)
-        first = int(self._since) // 900 * 900 + 900
-        for instant in range(first, int(self._since + self._length), 900):
+        grain, until = math.gcd(step, _OFFSET_GRAIN), int(self._since + self._length)
+        changes = time.localtime(self._since).tm_gmtoff != time.localtime(until).tm_gmtoff
+        of_day = ("%H:%M:%S" if step < 60 else "%H:%M") + " %Z" * changes
+        ticks = []
+        for instant in range(int(self._since) // grain * grain + grain, until, grain):
             local = time.localtime(instant)
-            if (instant + local.tm_gmtoff) % step == 0:
-                form = "%H:%M" if local.tm_hour or local.tm_min else "%a %d"
-                yield self.x(instant), time.strftime(form, local)
+            if (wall := instant + local.tm_gmtoff) % step == 0:
+                label = time.strftime(of_day if wall % 86400 else "%a %d", local)
+                ticks.append((self.x(instant), label))
+        return ticks
+
+    def parts(self) -> list[tuple[int, int]]:
+        """The centre and the reach of each equal part that a click zooms to, while that can be."""
+        if self.reach <= LEAST_REACH:
+            return []
+        part = self._length / _ZOOM
+        reach = max(LEAST_REACH, math.ceil(part / 2))
+        return [(round(self._since + part * (n + 0.5)), reach) for n in range(_ZOOM)]
+
+    @property
+    def wider(self) -> int:
+        return min(self.reach * _ZOOM, MOST_HOURS * 3600)
 
     def marks(self, marks: list[list[Any]]) -> Markup:
         """Not in the template, as there may be thousands. They hold nothing that a user wrote."""
@@ -43,9 +76,9 @@ class Axis:
             x, y = self.x(start), 10 + 23 * level
             width = max(self.x(end) - x, _NARROWEST)
             what = "due" if not run else f"{count} runs {state}" if count > 1 else f"#{run} {state}"
-            until = f" to {clock(int(end))}" if end - start >= 1 else ""
+            until = f" to {clock(int(end), _EXACT)}" if end - start >= 1 else ""
             shape = (
-                f"<title>{what}: {clock(int(start))}{until}</title>"
+                f"<title>{what}: {clock(int(start), _EXACT)}{until}</title>"
                 f'<rect x="{x}%" width="{width:.2f}%" y="{y}" height="12" rx="2"/>'
             )
             if state in _SIGNED:
@@ -55,6 +88,25 @@ class Axis:
             link = f' href="{request.script_root}/runs/{run}" tabindex="-1"' if run else ""
             shapes.append(f'<a class="{state}"{link}>{shape}</a>')
         return Markup("".join(shapes))
+
+
+def results(runs: list[dict[str, Any]]) -> dict[str, list[tuple[int, float]]]:
+    """The numbers that these runs returned, alone or in an object, each with its run's place.
+
+    The names that the latest runs have come first.
+    """
+    series: dict[str, list[tuple[int, float]]] = {}
+    for place, run in reversed(list(enumerate(runs))):
+        result = run["result"]
+        for name, value in (result if isinstance(result, dict) else {"result": result}).items():
+            is_number = type(value) in (int, float) and abs(value) < _LARGEST
+            if is_number and (name in series or len(series) < _MOST_SERIES):
+                series.setdefault(name, []).insert(0, (place, value))
+    return series
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.6g}"
 
 
 def pace(runs: list[dict[str, Any]]) -> float | None:

@@ -61,7 +61,8 @@ def test_the_busiest_instant_is_of_all_jobs_and_nothing_is_written(home, at_noon
         (1, 12, 12),
     ]
     assert (report["runs"], len(report["no_history"])) == (24 * 12 + 8 + 14, 34)
-    assert timeline(home.instance, 86400, "", 0, 5)["pile_ups"][0] == (NOON - 10 + 14 * 3600, 20)
+    busiest = timeline(home.instance, 86400, "", 0, 5)["pile_ups"][0]
+    assert busiest[:2] == (NOON - 10 + 14 * 3600, 20)
     assert sorted(home.path.rglob("*")) == before
 
 
@@ -74,7 +75,7 @@ def test_a_page_of_many_jobs_has_their_locks_and_follows_edits(home, at_noon, mo
     write_history(home.instance, {"a": 600})
     page = timeline(home.instance, 86400, "b", 0, 5)
     assert [mark[0] for mark in page["lanes"][0]["marks"]] == [NOON - 10 + 4200]
-    assert page["pile_ups"][0] == (NOON - 10 + 7200, 3)
+    assert page["pile_ups"][0] == (NOON - 10 + 7200, 3, ["x", "y", "z"])
     job(home, "z", "0 15 * * *")
     assert timeline(home.instance, 86400, "b", 0, 5)["pile_ups"][0][1] == 2
 

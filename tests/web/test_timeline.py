@@ -80,7 +80,7 @@ def test_jobs_that_are_due_together_pile_up_unless_they_keep_apart(home):
         "off": [],
     }
     assert max(page["active"]) == 3
-    assert page["pile_ups"] == [(hour * 3600, 3)]
+    assert page["pile_ups"] == [(hour * 3600, 3, ["same-a", "same-b", "same-c"])]
 
 
 def test_a_job_due_every_second_is_one_mark_for_the_week(home):
@@ -96,6 +96,6 @@ def test_frequent_jobs_count_in_the_pile_up_of_rare_ones(home):
         for number in range(count):
             home.write_job(f"{name}{number}", command="true", schedule=schedule, timezone="UTC")
     home.start()
-    slot, jobs = lanes(home, 86400)[1]["pile_ups"][0]
+    slot, jobs, _ = lanes(home, 86400)[1]["pile_ups"][0]
     assert (slot % 86400, jobs) == (at * 3600, 7)
     assert "7 jobs pile up" in home.run("check").stdout + home.run("check").stderr

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -117,7 +117,9 @@ class Figures:
         if until > since:
             yield since, until
 
-    def spans(self, names: Collection[str], stride: float) -> dict[str, list[tuple[float, float]]]:
+    def spans(
+        self, names: Collection[str], stride: float, since: float = 0, until: float = math.inf
+    ) -> dict[str, list[tuple[float, float]]]:
         """The coming runs of these jobs. Of those within one `stride`, only the first and last."""
         found: dict[str, list[tuple[float, float]]] = defaultdict(list)
         edges, forecast = cache(_edges), self.forecast
@@ -131,8 +133,8 @@ class Figures:
                         starts += [hour + time for time in own[0]]
                         ends += [hour + time for time in own[1]]
                 ends += [forecast.until] * (len(starts) - len(ends))
-                spans, index = [], bisect(starts, -math.inf)
-                while index < len(starts):
+                spans, index = [], max(bisect(starts, -math.inf), bisect_left(ends, since))
+                while index < len(starts) and starts[index] <= until:
                     spans.append((starts[index], ends[index]))
                     index = max(index + 1, bisect(starts, starts[index] + stride) - 1)
                 for name in wanted:

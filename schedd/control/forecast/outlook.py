@@ -1,7 +1,9 @@
 """The forecasts that commands and pages ask for, each with the effort that it is worth."""
 
 from collections.abc import Collection, Hashable, Iterable
+from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from schedd.config.advice import PILE
 from schedd.config.job import Job
@@ -21,11 +23,18 @@ QUICK = Effort(in_all=2000, for_a_group=750)
 _DAYS_OF_SCHEDULES = 1000  # shared among the different ones, in a look for a pile-up
 _LONGEST_LOOK = 366
 _FEW_JOBS = 200  # a page can afford to look at the history of each
-_PEAKS_ON_A_PAGE = 3
+_PEAKS_ON_A_PAGE = 5
+
+
+class Busiest(NamedTuple):
+    since: float
+    until: float
+    peaks: list[Peak]
+
 
 # A page asks again every few seconds. With many jobs, its peaks are kept until one has passed or a
 # job has changed, and for five minutes at most.
-_kept_peaks: dict[Hashable, tuple[float, float, list[Peak]]] = {}
+_kept: dict[Hashable, Busiest] = {}
 _KEPT_FOR, _MOST_KEPT = 300, 16
 
 
@@ -39,26 +48,49 @@ def whole(scene: Scene, until: float, effort: Effort) -> Figures:
     return figures
 
 
-def for_a_page(view: View, reach: float, shown: Collection[str]) -> tuple[Figures, list[Peak]]:
-    """A forecast that has at least these jobs, and the peaks of all."""
-    summary, until = definitions.summary(view.database), view.now + reach
-    if summary[0] <= _FEW_JOBS:
+class ForAPage:
+    """A few jobs are followed together. Of many, only those that the page shows are."""
+
+    def __init__(self, view: View, until: float) -> None:
+        self._view, self._until = view, until
+        self._summary = definitions.summary(view.database)
+        self._are_few = self._summary[0] <= _FEW_JOBS
+        self._of_all = cache(self._follow_all)
+
+    def _follow_all(self, until: float) -> Figures:
+        scene = present_scene(self._view)
+        add_history(self._view, scene, scene.jobs.values())
+        return whole(scene, until, QUICK)
+
+    def figures(self, shown: Collection[str], until: float) -> Figures:
+        """A forecast that has at least these jobs, at least up to this time."""
+        if self._are_few:
+            return self._of_all(self._until)
+        view = self._view
+        scene, names = present_scene(view, shown), set(shown)
+        groups = [group for group in groups_of(scene) if not names.isdisjoint(group)]
+        add_history(view, scene, _jobs(scene, chain(*groups)))
+        return Figures(follow(scene, max(until, view.now + 1), groups, QUICK))
+
+    def busiest(self, reach: float, *, is_patient: bool) -> Busiest | None:
+        """The peaks of all jobs. None if that would keep an impatient caller waiting."""
+        view, now, until = self._view, self._view.now, self._view.now + reach
+        if self._are_few:
+            return Busiest(now, until, self._of_all(until).peaks(_PEAKS_ON_A_PAGE))
+        seen_by = view.operator and view.operator.user
+        key = view.instance.database, seen_by, view.is_current, view.drain, reach, self._summary
+        if kept := _kept.get(key):
+            ends = min([kept.since + _KEPT_FOR, *(it.time for it in kept.peaks)])
+            if kept.since <= now < ends:
+                return kept
+        if not is_patient:
+            return None
         scene = present_scene(view)
-        add_history(view, scene, scene.jobs.values())
-        figures = whole(scene, until, QUICK)
-        return figures, figures.peaks(_PEAKS_ON_A_PAGE)
-    key = view.instance.database, reach, summary, *view.database.fact("drain", ())
-    since, end, peaks = _kept_peaks.get(key, (0.0, 0.0, []))
-    if not since <= view.now < end:
-        scene = present_scene(view)
-        peaks = _pile_ups(scene, until, groups_of(scene), _PEAKS_ON_A_PAGE)
-        if len(_kept_peaks) >= _MOST_KEPT:
-            _kept_peaks.clear()
-        _kept_peaks[key] = view.now, min([view.now + _KEPT_FOR, *(it.time for it in peaks)]), peaks
-    scene, names = present_scene(view, shown), set(shown)
-    groups = [group for group in groups_of(scene) if not names.isdisjoint(group)]
-    add_history(view, scene, _jobs(scene, chain(*groups)))
-    return Figures(follow(scene, until, groups, QUICK)), peaks
+        found = Busiest(now, until, _pile_ups(scene, until, groups_of(scene), _PEAKS_ON_A_PAGE))
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[key] = found
+        return found
 
 
 def _pile_ups(scene: Scene, until: float, groups: Iterable[list[str]], most: int) -> list[Peak]:

@@ -1,0 +1,152 @@
+"""The timeline's page: its busiest moments, its zoom, and its axis."""
+
+import re
+import time
+from datetime import datetime
+
+import pytest
+from playwright.sync_api import expect
+
+from schedd.control.forecast import outlook
+from schedd.control.reports import view
+from schedd.control.timeline import Zoom, timeline
+from schedd.web.charts import Axis
+from tests.web.conftest import press
+from tests.web.test_timeline import record
+
+HOUR = 3600
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """The time that reports see, on a host in Berlin."""
+    begin, now = view.View.__init__, []
+
+    def at_that_time(self, *arguments):
+        begin(self, *arguments)
+        self.now = now[-1]
+
+    def set_to(moment):
+        now.append(datetime.fromisoformat(moment).timestamp())
+        return now[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(view.View, "__init__", at_that_time)
+        patch.setenv("TZ", "Europe/Berlin")
+        time.tzset()
+        yield set_to
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("day", "labels", "nightly"),
+    [
+        ("2030-03-31", ["Sun 31", "01:00 CET", "03:00 CEST", "04:00 CEST", "05:00 CEST"], 1),
+        ("2030-10-27", ["01:00 CEST", "02:00 CEST", "02:00 CET", "03:00 CET", "04:00 CET"], 0.5),
+    ],
+)
+def test_across_a_clock_change(home, set_clock, day, labels, nightly):
+    """The clocks change at 01:00 in UTC. It is looked at from before, and from after."""
+    midnight = set_clock(f"{day}T00:00Z")
+    zone = {"command": "true", "timezone": "Europe/Berlin"}
+    home.write_job("hourly", schedule="0 * * * *", **zone)
+    for name in ("night-a", "night-b", "night-c"):
+        home.write_job(name, schedule="30 2 * * *", **zone)
+    record(home, "past", [(midnight + HOUR - 600, midnight + HOUR + 600, "succeeded")])
+
+    def look(moment):
+        set_clock(f"{day}T{moment}Z")
+        page = timeline(home.instance, 6 * HOUR, "", 0, 50, Zoom(midnight + HOUR, 3 * HOUR))
+        axis = Axis(page)
+        assert axis.ticks() == [(round(100 * n / 6, 2), it) for n, it in enumerate(labels, 1)]
+        marks = {lane["job"]: lane["marks"] for lane in page["lanes"]}
+        return page, axis, marks
+
+    page, _, marks = look("00:10")
+    assert [(mark[0] - midnight) / HOUR for mark in marks["hourly"]] == [1, 2, 3, 4]
+    assert [(mark[0] - midnight) / HOUR for mark in marks["night-a"]] == [nightly]
+    assert page["pile_ups"][0][:2] == (midnight + nightly * HOUR, 4 if nightly == 1 else 3)
+    _, axis, marks = look("03:10")
+    [(start, end, *_)] = marks["past"]
+    assert (axis.x(start), axis.x(end), marks["night-a"]) == (47.22, 52.78, [])
+
+
+def test_a_zoom_into_the_past_has_the_runs_of_that_time(home):
+    t = int(time.time())
+    record(home, "busy", [(t - n, t - n + 0.1, "succeeded") for n in range(9000, 0, -1)])
+    page = timeline(home.instance, HOUR, "", 0, 50, Zoom(t - 8900, 15))
+    [lane] = page["lanes"]
+    assert [t - mark[0] for mark in lane["marks"]] == list(range(8915, 8884, -1))
+    assert lane["complete_from"] == page["since"]
+
+
+def test_the_busiest_moments_of_many_jobs_are_current_or_else_absent(home, set_clock, monkeypatch):
+    def busiest(is_patient):
+        page = timeline(home.instance, 6 * HOUR, "", 0, 50, is_patient=is_patient)
+        return page["planned"] and [count for _, count, _ in page["pile_ups"]]
+
+    monkeypatch.setattr(outlook, "_FEW_JOBS", 1)
+    set_clock("2030-01-07T12:00Z")
+    for name in "abc":
+        home.write_job(name, command="true", schedule="8 12 * * *", timezone="UTC")
+    home.start()
+    home.ask("pause", job="a")
+    assert [busiest(False), busiest(True), busiest(False)] == [None, [2], [2]]
+    home.ask("resume", job="a")
+    assert [busiest(False), busiest(True), busiest(False)] == [None, [3], [3]]
+    for later in ("12:06", "12:09"):
+        set_clock(f"2030-01-07T{later}Z")
+        assert busiest(False) is None
+        assert busiest(True) is not None
+
+
+@pytest.fixture(scope="module")
+def crowd(site):
+    """More jobs than fit a window, which start together in three hours."""
+    at = time.gmtime(time.time() + 3 * HOUR)
+    names = [f"crowd-{number:02}" for number in range(30)]
+    keys = {"command": "true", "schedule": f"7 {at.tm_min} {at.tm_hour} * * *", "timezone": "UTC"}
+    files = [site.write_job(name, **keys) for name in names]
+    site.ask("reload")
+    yield names
+    for file in files:
+        file.unlink()
+    site.ask("reload")
+
+
+@pytest.mark.slow
+def test_from_the_busiest_moment_in_sideways_and_back(crowd, each_look):
+    page = each_look
+    coming = page.locator("#lanes .coming")
+
+    def go(link, reach):
+        """The middle of the range that the link leads to."""
+        before = page.locator("#range").inner_text()
+        press(link)
+        expect(page.locator("#range")).not_to_have_text(before)
+        expect(page).to_have_url(re.compile(rf"reach={reach}\b"))
+        return int(re.search(r"\bat=(\d+)", page.url)[1])
+
+    page.goto("/timeline")
+    first = page.locator("#busiest li a").filter(has_text="crowd-00")
+    expect(first).to_contain_text("30 jobs")
+    moment = go(first, 300)
+    expect(page.locator("#lanes > a")).to_have_text(crowd)
+    expect(coming).to_have_count(30)
+    page.locator("#lanes > a").last.scroll_into_view_if_needed()
+    expect(page.locator("#busiest")).not_to_be_in_viewport()
+    expect(page.locator("#axis")).to_be_in_viewport(ratio=0.9)
+    assert go(page.get_by_role("link", name="Zoom to").nth(4), 38) == round(moment + 37.5)
+    go(page.get_by_role("link", name="Later"), 38)
+    expect(coming).to_have_count(0)
+    go(page.get_by_role("link", name="Zoom out"), 304)
+    expect(coming).to_have_count(30)
+    press(page.get_by_role("link", name="Reset"))
+    expect(page.locator("#axis")).to_contain_text("now")
+    expect(page.get_by_role("searchbox")).to_be_visible()
+
+
+def test_any_zoom_gets_an_answer(web):
+    for query in ("at=1", f"at={2**35}", "reach=15", "at=1&reach=604800", "moment=5"):
+        assert 'id="axis"' in web.get(f"/timeline?{query}")
+    assert "reach" in web.get("/timeline?reach=1", 400)
