@@ -16,7 +16,7 @@ def slots_by_hour(schedule: Schedule, first_hour: int) -> Iterator[tuple[int, ..
     """For each hour from this one on, counted from the epoch, its slots as seconds into it."""
     day, hour = divmod(first_hour, _HOURS_A_DAY)
     while True:
-        yield from _in_hours(_day_of_bits(schedule, day * DAY))[hour:]
+        yield from _in_hours(slot_bits(schedule, day * DAY, (day + 1) * DAY))[hour:]
         day, hour = day + 1, 0
 
 
@@ -31,8 +31,9 @@ def clock_changes(schedule: Schedule, since: float, until: float) -> Iterator[tu
                     yield at, effect
 
 
-def _day_of_bits(schedule: Schedule, midnight: int) -> int:
-    instant, end = max(midnight, schedule.start), min(midnight + DAY, schedule.end + 1)
+def slot_bits(schedule: Schedule, start: int, end: int) -> int:
+    """A bit for each second from `start` up to `end`, which is set if it is a slot."""
+    instant, end = max(start, schedule.start), min(end, schedule.end + 1)
     found = 0
     while instant < end:
         segment, bits = segment_at(schedule.zone, instant), 0
@@ -40,7 +41,7 @@ def _day_of_bits(schedule: Schedule, midnight: int) -> int:
             bits |= rule.slots_within(segment)
         if bits:
             bits = bits >> instant - segment.midnight & span(0, min(segment.end, end) - instant)
-            found |= bits << instant - midnight
+            found |= bits << instant - start
         instant = segment.end
     return found
 

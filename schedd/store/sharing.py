@@ -253,7 +253,12 @@ def forget_claimants(database: Database, job: str, slots: Container[int | None])
 
 
 def claimant(database: Database, job: str, slot: int) -> str | None:
-    return dict(database.fact(f"cluster/{job}", [])).get(slot)
+    return claimants(database, job).get(slot)
+
+
+def claimants(database: Database, job: str) -> dict[int, str]:
+    """The latest slots that have gone to other hosts, with those hosts."""
+    return dict(database.fact(f"cluster/{job}", []))
 
 
 def mark_own(database: Database, runs: Sequence[RunRecord], host: str) -> None:

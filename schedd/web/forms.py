@@ -28,7 +28,7 @@ def _given(name: str) -> dict[str, str]:
     return {name: request.form[name]} if name in request.form else {}
 
 
-class _Once:
+class Once:
     """A double click sends a form twice. The second gets the reply to the first."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Once:
 
 
 def form_routes(channel: BackendClient) -> Blueprint:
-    routes, once = Blueprint("forms", __name__), _Once()
+    routes, once = Blueprint("forms", __name__), Once()
 
     def steer(operation: str, page: str, **target: object) -> ResponseReturnValue:
         fields = typed()

@@ -2,9 +2,9 @@
 
 from flask import Blueprint
 
-from schedd.web import charts
+from schedd.web import charts, slot_display
 from schedd.web.channel import BackendClient
-from schedd.web.history import page_of_runs
+from schedd.web.history import page_of_runs, query
 from schedd.web.pages.common import put_starts_for_slots, show
 
 _RUNS_ON_A_JOB_PAGE = 20
@@ -21,12 +21,18 @@ def add_routes(routes: Blueprint, channel: BackendClient) -> None:
             "runs", job=job, state="succeeded,failed,timed_out", limit=_CHARTED_RUNS
         )
         timed = [run for run in reversed(ended) if run["duration"] is not None]
+        chosen = query("upto", "first", "last")
+        grid = channel.ask("slots", job=job, **chosen) if report["schedule"] else None
         return show(
             channel,
             "job.html",
             report,
             job=report,
             timed=timed,
+            results=charts.results(timed),
+            figure=charts.figure,
+            grid=grid,
+            slots=slot_display,
             pace=charts.pace(timed),
             log=channel.ask("job_log", job=job, lines=_LINES_ON_A_JOB_PAGE),
             history=page_of_runs(channel, _RUNS_ON_A_JOB_PAGE, {"job": job}),
