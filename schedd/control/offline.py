@@ -63,7 +63,9 @@ class _Context:
             instance, store, settings, jobs, (time.time(), time.monotonic())
         )
         self.engine = self._stored.engine
-        follow_journals(instance, self.engine, self._is_there)
+        follow_journals(
+            instance, self.engine, self._is_there, is_restored=store.database.is_restored()
+        )
 
     def record(self, entry: Entry) -> None:
         self._stored.record(entry)

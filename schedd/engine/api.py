@@ -400,11 +400,19 @@ class Engine:
     def ended(self, results: Iterable[AttemptResult]) -> None:
         outcomes.ended(self._state, results)
 
-    def lost(self, run: int, reason: str = recovery.LOST) -> None:
-        outcomes.lost(self._state, run, reason)
+    def lost(self, run: int, reason: str | None = None) -> None:
+        outcomes.lost(self._state, run, reason or recovery.LOST)
 
-    def reconcile(self, runner: str, snapshot: Snapshot, *, is_final: bool = True) -> None:
-        recovery.reconcile(self._state, runner, snapshot, is_final=is_final)
+    def reconcile(
+        self,
+        runner: str,
+        snapshot: Snapshot,
+        *,
+        is_final: bool = True,
+        lost_reason: str | None = None,
+    ) -> None:
+        reason = lost_reason or recovery.LOST
+        recovery.reconcile(self._state, runner, snapshot, is_final=is_final, lost_reason=reason)
 
     def disarm_all(self) -> None:
         for allocation in dict.fromkeys(self._state.allocations.values()):

@@ -80,7 +80,9 @@ def start_boot_jobs(engine: EngineState) -> None:
         booting.start(engine, entry.job)
 
 
-def reconcile(engine: EngineState, runner: str, snapshot: Snapshot, *, is_final: bool) -> None:
+def reconcile(
+    engine: EngineState, runner: str, snapshot: Snapshot, *, is_final: bool, lost_reason: str
+) -> None:
     """Learn what became of the runs that a runner was given. Those alive keep their capacity.
 
     Unless the snapshot `is_final`, the runner may yet start the runs that it does not list.
@@ -113,7 +115,7 @@ def reconcile(engine: EngineState, runner: str, snapshot: Snapshot, *, is_final:
         elif snapshot.complete and run.state == "claimed":
             outcomes.ended(engine, [AttemptResult(run_id, "unstarted", None, engine.now)])
         else:
-            outcomes.lost(engine, run_id, LOST)
+            outcomes.lost(engine, run_id, lost_reason)
 
 
 def _is_current(

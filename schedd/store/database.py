@@ -170,6 +170,10 @@ class Database:
         text = self.value("SELECT value FROM facts WHERE name = ?", name)
         return default if text is None else json.loads(text)
 
+    def is_restored(self) -> bool:
+        """Whether it comes from a backup, and no daemon has started on it since."""
+        return bool(self.fact(RESTORED_FACT) or self.fact(BACKUP_FACT))
+
     def set_fact(self, name: str, value: object) -> None:
         self.write("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
 

@@ -1,5 +1,6 @@
 """`schedd backup` and `schedd restore`, judged by what the jobs themselves did."""
 
+import json
 import os
 import shutil
 import signal
@@ -79,6 +80,24 @@ def test_why_promises_no_catch_up_between_a_restore_and_the_next_daemon(host, tm
     by_command(host, copy)
     answer = " ".join(host.command("why", "tick").output.split())
     assert RESTORED_REASON in answer and "catch it up" not in answer and "crashed" not in answer
+
+
+@pytest.mark.parametrize("restore", [by_command, on_a_new_disk])
+def test_commands_before_the_start_blame_a_lost_run_on_the_restore(world, host, tmp_path, restore):
+    world.behave = taking(3)
+    host.write("going")
+    host.write("other")
+    host.call("trigger", "going")
+    host.run_for(1)
+    host.command("backup", copy := tmp_path / "copy.db")
+    host.run_for(10)
+    host.stop()
+    restore(host, copy)
+    (shown,) = json.loads(host.command("history", "going", "--json").stdout)
+    assert (shown["state"], shown["reason"]) == ("lost", RESTORED_REASON)
+    assert host.command("cancel", "other").exit_code == 0
+    host.start()
+    assert [(it["state"], it["reason"]) for it in host.runs("going")] == [("lost", RESTORED_REASON)]
 
 
 def test_restore_waits_for_the_daemon_and_its_jobs_and_keeps_the_old_state(world, host, tmp_path):

@@ -57,7 +57,7 @@ def recover(
         store.commit()
 
         engine = Engine(store, Settings(database.fact("settings", {})), jobs.values(), now, 0.0)
-        follow_journals(instance, engine, is_listening)
+        follow_journals(instance, engine, is_listening, is_restored=database.is_restored())
         engine.check_health(len(names))
         _carry_flows_on(database, engine, store, names, first_new)
         runs = list(filter(None, (store.get(run.id) for run in active)))

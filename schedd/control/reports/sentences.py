@@ -10,7 +10,7 @@ from schedd.control.reports.waiting import waiting_for
 from schedd.lifecycle import SKIPPED, shown_state
 from schedd.model import RunRecord, failure_text
 from schedd.store import lookup, reader, sharing
-from schedd.store.database import BACKUP_FACT, RESTORED_FACT, RESTORED_REASON
+from schedd.store.database import RESTORED_REASON
 from schedd.text import duration, plural, wall_time
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ class Explainer(NamedTuple):
             elif job.jitter:
                 delay = f"waits for its jitter, of up to {duration(job.jitter)}"
             return Explanation("due", f"{name} was due at {at}, and {delay}.")
-        if view.database.fact(RESTORED_FACT) or view.database.fact(BACKUP_FACT):
+        if view.database.is_restored():
             text = f"{name} was due at {at}, and {RESTORED_REASON}."
             fate = "The next daemon will record the slot as missed."
             return Explanation("daemon_down", text).adding(fate)
