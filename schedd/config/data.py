@@ -8,6 +8,7 @@ from schedd.errors import InvalidRequest
 
 MAX_BYTES = 1024 * 1024
 MAX_NESTING = 64
+_LONGEST_LABEL = 1000
 
 _TOO_DEEP = f"data is nested more than {MAX_NESTING} levels deep: flatten it"
 
@@ -90,3 +91,10 @@ def merge_data(job_data: str | None, run_data: str | None, *, is_call: bool = Fa
         merged = json.dumps(usual | own, ensure_ascii=False)
         return merged.encode(errors="backslashreplace").decode()  # half a pair stays an escape
     return run_data
+
+
+def check_label(what: str, text: object) -> None:
+    """Check a run's id, key or task name. `what` begins the error's sentence, as in "A key"."""
+    is_utf8 = isinstance(text, str) and text.encode(errors="replace").decode() == text
+    if not (is_utf8 and 0 < len(str(text)) <= _LONGEST_LABEL):
+        raise InvalidRequest(f"{what} is UTF-8 text of 1 to {_LONGEST_LABEL:,} characters.")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from schedd.config.data import check_data
+from schedd.config.data import check_data, check_label
 from schedd.errors import InvalidRequest
 from schedd.model import Options
 
 MAX_PRIORITY = 2**31 - 1
-LONGEST_KEY = 1000
 KEY_OF_ANOTHER_USER = "another user's run has this id"
 MERGED = "merged into run {}, which is equal"
 _LONGEST_DELAY = 100 * 365 * 86400
@@ -88,7 +87,7 @@ def check_options(
         raise InvalidRequest('"per_key" limits the runs that have one key, so it needs a key.')
     for name, text in (("A key", limit_key), ("A task's name", task)):
         if text is not None:
-            _check_text(name, text)
+            check_label(name, text)
     stands_for = scope if unique or debounce else None
     limits = retries, retry_delay, timeout, limit_key, per_key or 1
     return Options(task, *limits, stands_for, debounces=debounce is not None)
@@ -102,12 +101,7 @@ def check_unique(options: Options, runs: int, key: str | None) -> None:
 def check_key(key: str, runs: int) -> None:
     if runs != 1:
         raise InvalidRequest("An id names one run, so it cannot be given to several.")
-    _check_text("An id", key)
-
-
-def _check_text(name: str, text: str) -> None:
-    if not 0 < len(text) <= LONGEST_KEY or text.encode(errors="replace").decode() != text:
-        raise InvalidRequest(f"{name} is UTF-8 text of 1 to {LONGEST_KEY:,} characters.")
+    check_label("An id", key)
 
 
 def refuse_built_in(job: str) -> None:

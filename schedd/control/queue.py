@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from schedd.config.data import check_label
 from schedd.control.actions import operations, trigger_request
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS, MAX_REQUEST_BYTES, Connection
 from schedd.control.session import Session
@@ -78,6 +79,11 @@ async def enqueue(
     if delay or at or priority or key is not None:
         arguments.update(delay=delay, at=at, priority=priority, key=key)
     given = {name: it for name, it in (options or {}).items() if it is not None and it is not False}
+    # The daemon would refuse these under their names on the wire, which the caller does not use.
+    if key is not None:
+        check_label("An id", key)
+    if "limit_key" in given:
+        check_label("A key", given["limit_key"])
     name = "enqueue_with" if given else "enqueue"
     arguments.update(given)
 

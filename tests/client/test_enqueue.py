@@ -37,6 +37,13 @@ def test_wait_gives_the_result_or_the_failure(home, task):
     assert "run 3 failed: exit status 7" in home.run("enqueue", "bad", "--wait", status=7).stderr
 
 
+@pytest.mark.parametrize(("option", "name"), [("--key", "A key"), ("--id", "An id")])
+def test_a_key_that_is_too_long_is_called_what_the_user_calls_it(home, option, name):
+    home.write_job("job", command="true")
+    error = home.run("enqueue", "job", option, "k" * 1001, status=1).stderr
+    assert error == f"Error: {name} is UTF-8 text of 1 to 1,000 characters.\n"
+
+
 def test_priority_then_age(home):
     order = home.path / "order"
     home.write_job("log", command=f"cat >> {order}")
