@@ -128,7 +128,7 @@ def job_page() -> Iterator[str]:
     )
     for names, at_top, in_step in places():
         yield from paragraphs(
-            f"{names[0].upper()}{names[1:]}: at the top they {at_top}; in a step they {in_step}."
+            f"{names[0].upper()}{names[1:]}: at the top {at_top}; in a step {in_step}."
         )
 
 

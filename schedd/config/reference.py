@@ -44,9 +44,12 @@ def _blocks() -> dict[str, str]:
         "job keys": "\n\n".join(f"### {topic}\n\n{_table(keys)}" for topic, keys in topics),
         "places": "\n".join(
             [
-                "| Keys | At the top of the file | In a step |",
+                "| Keys | Above the first step | Below a `[steps.NAME]` header |",
                 "|---|---|---|",
-                *(f"| {' | '.join(row)} |" for row in places()),
+                *(
+                    f"| {keys} | {at_top.capitalize()}. | {in_step.capitalize()}. |"
+                    for keys, at_top, in_step in places()
+                ),
             ]
         ),
         "personal keys": ", ".join(f"`{key.name}`" for key in FILE_KEYS.values() if key.personal),

@@ -16,14 +16,17 @@ from schedd.text import suggestion
 MAX_STEPS = 1000
 UNLIMITED = 1_000_000  # the highest `concurrency`
 
-# What the keys of each place are at the top of the file, and in a step.
+# For the manuals: what the keys of each place do at the top of the file, and in a step.
 PLACES: dict[Place, tuple[str, str]] = {
-    "flow": ("are the flow's", "are refused"),
-    "own": ("are the flow's", "are the step's own"),
-    "first": ("are for the steps that start with the flow", "are the step's own"),
-    "step": ("are refused", "are the step's own"),
-    "both": ("are the flow's, and the steps' defaults", "replace the default"),
-    "default": ("are the steps' defaults", "replace the default"),
+    "flow": ("they apply to the flow as a whole", "they are an error"),
+    "own": ("they apply to the flow as a whole", "they apply to that step"),
+    "first": ("they apply to each step that has no parent", "they apply to that step"),
+    "step": ("they are an error", "they apply to that step"),
+    "both": (
+        "they apply to the flow, and are also the default for every step",
+        "they override the default for that step",
+    ),
+    "default": ("they are the default for every step", "they override the default for that step"),
 }
 _PLACE_OF = {key.attribute: key.place for key in FILE_KEYS.values()}
 _FORM = "a [steps.NAME] header for each step, with its command below it"
