@@ -1,6 +1,7 @@
 """Values as people read them, for messages, tables and pages."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -13,6 +14,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but line breaks stay."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return ' Did you mean "x"?' for the nearest known word, or nothing."""
     import difflib
@@ -23,7 +29,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def respelling(word: str, known: Iterable[str]) -> str:
-    """As `suggestion`, but only for a slip of the fingers. Among keywords, "tags" is not "args"."""
+    """A stricter `suggestion`, for likely typing mistakes: it offers no "args" for "tags"."""
     import difflib
 
     word = word[:100].lower()
@@ -37,6 +43,12 @@ def respelling(word: str, known: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def abridged(names: Sequence[str], most: int) -> str:
+    """The first `most` names and a count of the rest: "a, b and 3 more"."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def duration(seconds: float) -> str:
@@ -55,8 +67,9 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """A number of bytes, such as 512B, 1.25MB or 3.0GB."""
     for unit in ("B", "kB", "MB"):
-        if count < 1000:
+        if count < 999.5:  # more would be rounded to 1e+03
             return f"{count:.3g}{unit}"
         count /= 1000
     return f"{count:.1f}GB"
@@ -75,6 +88,25 @@ def iso(instant: float, zone: tzinfo | None = None) -> str:
     """ISO 8601 with an offset, in the host's zone unless one is given."""
     precision = "seconds" if instant == int(instant) else "milliseconds"
     return to_datetime(instant, zone).isoformat(timespec=precision)
+
+
+def from_iso(moment: str) -> float:
+    """The Unix time of an ISO 8601 time."""
+    return datetime.fromisoformat(moment).timestamp()
+
+
+def seconds_since(moment: str) -> float:
+    """How long ago an ISO 8601 time was. It is negative for one to come."""
+    return time.time() - from_iso(moment)
+
+
+def relative(moment: str | None) -> str:
+    """An ISO 8601 time as "in 5m" or "2h10m ago"."""
+    if moment is None:
+        return ""
+    age = seconds_since(moment)
+    amount = duration(max(1, round(abs(age))))
+    return f"{amount} ago" if age >= 0 else f"in {amount}"
 
 
 def wall_time(instant: float, zone: tzinfo | None = None) -> str:
