@@ -227,7 +227,7 @@ def _blame(job: Job) -> list[str]:
         f"{name} = {problem}"
         for name, texts in (("schedule", job.schedule), ("except", job.excepting))
         for problem in text_problems(
-            texts, job.zone, job.seed, covering=name == "except", holidays=job.holidays
+            texts, job.zone, job.seed, is_exception=name == "except", holidays=job.holidays
         )
     )
     return [re.sub(f'^schedule = "{ON_CALENDAR}', 'on_calendar = "', it) for it in problems]

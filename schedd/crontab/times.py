@@ -11,7 +11,6 @@ from schedd.schedule import fields
 
 _ALIASES = ("reboot", "hourly", "daily", "midnight", "weekly", "monthly", "yearly", "annually")
 _ORDER = (fields.MINUTE, fields.HOUR, fields.MONTH_DAY, fields.MONTH, fields.WEEKDAY)
-_NAMES = {fields.MONTH: fields.MONTH_NUMBERS, fields.WEEKDAY: fields.WEEKDAY_NUMBERS}
 _VALUE = r"(\d{1,8}|[a-z]{3,9})"
 _ITEM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE}|{_VALUE}?~{_VALUE}?)(?:/\d+)?", re.ASCII)
 _DAY = "|".join(fields.WEEKDAY_NUMBERS)
@@ -41,7 +40,7 @@ def _check(name: str, item: str) -> None:
     if not match and (stepped := re.fullmatch(r"(\d+)(/\d+)", item)):
         meant = f"{stepped[1]}-{fields.LIMITS[name][1]}{stepped[2]}"
         raise ScheddError(f'{found}, and cron takes a step only after a range: write "{meant}"')
-    names = _NAMES.get(name, {})
+    names = fields.NAMES.get(name, {})
     typed = [value for value in match.groups() if value] if match else []
     if not match or not all(value.isdigit() or value in names for value in typed):
         raise ScheddError(f"{found}; cron takes *, a value, a range such as 1-5, or a step")

@@ -18,9 +18,9 @@ from schedd.schedule.fields import (
     field,
     unhash,
 )
-from schedd.schedule.foreign import named, quartz_weekdays
+from schedd.schedule.foreign import quartz_weekdays, weekdays_by_name
 from schedd.schedule.rule import Rule
-from schedd.schedule.times import ALL_DAY, Times
+from schedd.schedule.times import make_times
 from schedd.text import plural, respelling
 
 _ALIASES = {
@@ -35,8 +35,8 @@ _ALIASES = {
 _ORDER = (SECOND, MINUTE, HOUR, MONTH_DAY, MONTH, WEEKDAY, YEAR)
 
 
-def read_cron(text: str, seed: str, covering: bool) -> Rule:
-    """`covering` is for an exception, in which five fields stand for whole minutes."""
+def read_cron(text: str, seed: str, is_exception: bool) -> Rule:
+    """Read an expression or an alias. In an exception, five fields stand for whole minutes."""
     if text.startswith("@"):
         if text not in _ALIASES:
             known = [*_ALIASES, "@reboot"]
@@ -44,17 +44,20 @@ def read_cron(text: str, seed: str, covering: bool) -> Rule:
         text = _ALIASES[text]
     words = text.split()
     try:
-        rule = _rule(words, seed, covering, hashed=bool(MAYBE_HASHED.search(text)))
+        rule = _rule(words, seed, is_exception, hashed=bool(MAYBE_HASHED.search(text)))
     except ScheduleError as error:
         if len(words) <= 5:
             raise
         raise _with_hint(error, words) from None
-    return _unlike_quartz(rule, words) if len(words) > 5 and words[3] == "?" else rule
+    return _check_quartz_weekdays(rule, words) if len(words) > 5 and words[3] == "?" else rule
 
 
-def _unlike_quartz(rule: Rule, words: list[str]) -> Rule:
-    """Quartz counts Sunday as 1. Seven fields with "?" are its own form; Spring shares six."""
-    theirs, ours = quartz_weekdays(words[5]), named(words[5], 0)
+def _check_quartz_weekdays(rule: Rule, words: list[str]) -> Rule:
+    """Refuse or warn of weekday numbers that Quartz, whose Sunday is 1, would read differently.
+
+    Seven fields with "?" can only be Quartz's. Six may be Spring's, which counts as cron does.
+    """
+    theirs, ours = quartz_weekdays(words[5]), weekdays_by_name(words[5], 0)
     if theirs is None or MAYBE_HASHED.search(words[5]):
         return rule
     if field(WEEKDAY, theirs)[2:] == rule.days.weekdays[2:]:
@@ -72,17 +75,16 @@ def _unlike_quartz(rule: Rule, words: list[str]) -> Rule:
     )
 
 
-def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
+def _rule(words: list[str], seed: str, is_exception: bool, hashed: bool) -> Rule:
     if not 5 <= len(words) <= 7:
         is_interval = len(words) < 3 and words[0][0].isdigit() and words[-1][-1].isalpha()
+        hint = ' An interval starts with "every".' if is_interval else ""
         raise ScheduleError(
             f"found {plural(len(words), 'field')}; expected 5 (minute, hour, day of month, month, "
-            "day of week), 6 with seconds first, or 7 with the year last."
-            + ' An interval starts with "every".'
-            * is_interval
+            f"day of week), 6 with seconds first, or 7 with the year last.{hint}"
         )
     if len(words) == 5:
-        words = ["*" if covering else "0", *words]
+        words = ["*" if is_exception else "0", *words]
     if len(words) == 6:
         words = [*words, "*"]
     if hashed:
@@ -94,19 +96,18 @@ def _rule(words: list[str], seed: str, covering: bool, hashed: bool) -> Rule:
     # Like cron, look only at a field's first character: */2 counts as a star, and 0-59 does not.
     either = month_day.text[0] != "*" and weekday.text[0] != "*"
     fixed = minute.text[0] != "*" and hour.text[0] != "*"
-    times = Times(hour, minute, second)
     days = make_days(month_day, month, weekday, year, either)
-    return Rule(days, ALL_DAY if times == ALL_DAY else times, fixed)
+    return Rule(days, make_times(hour, minute, second), fixed)
 
 
 def _with_hint(error: ScheduleError, words: list[str]) -> ScheduleError:
     """Name the usual causes of a bad expression that has more than five fields."""
     joined = re.sub(r" ?([,/-]) ?", r"\1", " ".join(words))
     with suppress(ScheduleError):
-        _rule(joined.split(), "", covering=False, hashed=True)
+        _rule(joined.split(), "", is_exception=False, hashed=True)
         return ScheduleError(f"a field cannot hold a blank: write {quoted(joined)}.")
     try:
-        _rule(words[:5], "", covering=False, hashed=True)
+        _rule(words[:5], "", is_exception=False, hashed=True)
     except ScheduleError:
         return error
     if words[5][0] in "*?0123456789":

@@ -30,7 +30,8 @@ class Holidays:
     """The days from Monday to Friday that are no business days. Compared by identity."""
 
     def __init__(self, months: dict[int, int], yearly: tuple["Days", ...]) -> None:
-        self.months, self.yearly = months, yearly
+        self.months = months  # the bits of those that are written as dates, by month
+        self.yearly = yearly  # those that recur, such as "dec 25"
         self.cost = sum(days.cost for days in yearly)
 
     def of_month(self, month: int) -> int:
@@ -43,8 +44,8 @@ NO_HOLIDAYS = Holidays({}, ())
 class Filter(NamedTuple):
     """A condition on the day that cron has no field for."""
 
-    words: str
-    measure: str
+    words: str  # how `describe` puts it
+    measure: str  # a key of `_MEASURES`, or one of the two for business days
     values: frozenset[int] = frozenset({0})
     every: int = 0  # if set, the measure is taken modulo this
     holidays: Holidays | None = None  # for a measure of business days
@@ -135,6 +136,7 @@ def days_in(field: Field, month: int) -> int:
 
 @lru_cache(maxsize=1024)
 def days_passing(condition: Filter, month: int) -> int:
+    """The days of a month that meet the condition."""
     if condition.holidays:
         return _business_days(condition, month, condition.holidays.of_month(month))
     values, every = condition.values, condition.every
@@ -143,7 +145,10 @@ def days_passing(condition: Filter, month: int) -> int:
 
 
 def _business_days(condition: Filter, month: int, holidays: int) -> int:
-    """A position that holidays push past the month's end falls on its last business day."""
+    """The business days of a month that meet the condition.
+
+    A position that holidays push past the month's end falls on its last business day.
+    """
     weekdays = days_in(MONDAY_TO_FRIDAY, month)
     if condition.measure == ANY_BUSINESS_DAY or not weekdays & ~holidays:
         return weekdays & ~holidays

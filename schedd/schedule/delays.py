@@ -23,7 +23,7 @@ class Delay(NamedTuple):
 
 
 def read_delays(text: str) -> list[Delay]:
-    """Empty if the text is some other kind of schedule."""
+    """Read the waits in a text. There are none if it is some other kind of schedule."""
     if text == "@reboot":
         return [Delay("boot", 0)]
     return list(map(_read, _JOINT.split(text))) if _MENTION.search(text) else []

@@ -14,17 +14,17 @@ from schedd.text import plural, to_datetime
 _MOST_LISTED_TIMES = 8
 
 
-def rules(union: Sequence[Rule], zone: tzinfo, covering: bool = False) -> str:
-    """`covering` is for exceptions, which hold spans of time where a schedule holds instants."""
+def rules(union: Sequence[Rule], zone: tzinfo, is_exception: bool = False) -> str:
+    """Put rules into words. Those of an exception are spans of time, and others are instants."""
     clauses = []
     for exceptions, sharing in groupby(union, lambda rule: rule.exceptions):
         alike = groupby(sharing, lambda rule: (rule.days, rule.start, rule.end, rule.zone))
-        parts = [_alike(list(group), zone, covering) for _, group in alike]
-        clause = listed(parts) if covering else "; also ".join(parts)
+        parts = [_group_in_words(list(group), zone, is_exception) for _, group in alike]
+        clause = listed(parts) if is_exception else "; also ".join(parts)
         if exceptions:
-            clause += f", except {rules(exceptions, zone, covering=True)}"
+            clause += f", except {rules(exceptions, zone, is_exception=True)}"
         clauses.append(clause)
-    return (" and " if covering else "; also ").join(clauses)
+    return (" and " if is_exception else "; also ").join(clauses)
 
 
 def own_zone(rule: Rule) -> str:
@@ -77,27 +77,27 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _alike(group: list[Rule], zone: tzinfo, covering: bool) -> str:
-    """Rules that differ only in their times of day."""
+def _group_in_words(group: list[Rule], zone: tzinfo, is_exception: bool) -> str:
+    """Describe rules that differ only in their times of day."""
     rule = group[0]
     limits = bounds(rule.start, rule.end, rule.zone or zone)
-    if rule.is_one_off and not covering:
+    if rule.is_one_off and not is_exception:
         return f"once, {limits}{own_zone(rule)}"
-    clocks = [_clocks(each, covering) for each in group]
+    clocks = [_clocks(each, is_exception) for each in group]
     if all(clocks):
         times = "at " + listed(clock(time) for time in sorted(set().union(*clocks)))
     else:
-        times = listed(_times(each, covering) for each in group)
+        times = listed(_times(each, is_exception) for each in group)
     days = _days(rule.days)
     if all(clocks) and not days.startswith(("on", "every")) and not limits.startswith("on"):
         days = f"every day {days}".strip()
     return (" ".join(filter(None, (times, days, limits))) or "always") + own_zone(rule)
 
 
-def _clocks(rule: Rule, covering: bool) -> list[int]:
+def _clocks(rule: Rule, is_exception: bool) -> list[int]:
     """The times of day, if they are few enough to list and no interval says it better."""
     hours, minutes, seconds, limits = rule.times
-    bits = 1 if covering and seconds.is_full else seconds.bits
+    bits = 1 if is_exception and seconds.is_full else seconds.bits
     count = hours.bits.bit_count() * minutes.bits.bit_count() * bits.bit_count()
     if rule.step or limits or count > _MOST_LISTED_TIMES:
         return []
@@ -109,15 +109,15 @@ def _clocks(rule: Rule, covering: bool) -> list[int]:
     ]
 
 
-def _times(rule: Rule, covering: bool) -> str:
+def _times(rule: Rule, is_exception: bool) -> str:
     hours, minutes, seconds, _ = rule.times
-    if rule.times == ALL_DAY and covering and not rule.step:
+    if rule.times == ALL_DAY and is_exception and not rule.step:
         return ""
     fields = [(seconds, 1), (minutes, 60), (hours, 3600)]
     parts = []
     if rule.step:
         parts, fields = [every(rule.step)], fields[2:]
-    elif covering:
+    elif is_exception:
         while fields and fields[0][0].is_full:
             del fields[0]
     else:
@@ -132,7 +132,7 @@ def _times(rule: Rule, covering: bool) -> str:
     for index, (field, _) in enumerate(fields):
         if not field.is_full:
             lead = "of" if index and parts and not fields[index - 1][0].is_full else None
-            lead = lead or ("in" if parts or (covering and field is hours) else "at")
+            lead = lead or ("in" if parts or (is_exception and field is hours) else "at")
             name = field.name + "s" * (field.bits.bit_count() > 1)
             parts.append(f"{lead} {name} {_runs(field.values, str)}")
         elif index and not fields[index - 1][0].is_full:
@@ -195,7 +195,8 @@ def _nth(item: str) -> str:
 
 
 def ordinal(number: int) -> str:
-    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th") if number // 10 != 1 else "th"
+    is_teen = 11 <= number % 100 <= 13
+    suffix = "th" if is_teen else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number}{suffix}"
 
 

@@ -1,4 +1,4 @@
-"""What a phrase has said so far, and the rules that it comes to."""
+"""The clauses of a phrase that have been read so far, and turning them into rules."""
 
 from datetime import tzinfo
 
@@ -19,7 +19,7 @@ from schedd.schedule.fields import (
     field,
 )
 from schedd.schedule.rule import Rule
-from schedd.schedule.times import ALL_DAY, Times
+from schedd.schedule.times import Times, make_times
 from schedd.schedule.zones import DAY, FOREVER, date_of, instant_of, segment_at
 
 _CLOCK_UNITS = ((SECOND, 1, 60), (MINUTE, 60, 3600), (HOUR, 3600, DAY))
@@ -35,14 +35,17 @@ _DAY_MEASURES = {"date", "day of the year", "day from the end", BUSINESS_DAY, AN
 
 
 class Draft:
-    def __init__(self, zone: tzinfo, covering: bool, holidays: Holidays) -> None:
+    """The clauses of one phrase, gathered as they are read. `rules` turns them into rules."""
+
+    def __init__(self, zone: tzinfo, is_exception: bool, holidays: Holidays) -> None:
         self.zone, self.holidays = zone, holidays
-        self.covering = covering  # an exception, which covers all that it does not narrow down
+        self.is_exception = is_exception
         self.fields: dict[str, Field] = {}
         self.period: str | None = None  # the unit of an interval of days or more
         self.filters: list[Filter] = []
-        self.clocks: list[int] = []
+        self.clocks: list[int] = []  # the times after "at", in seconds from midnight
         self.interval = 0  # in seconds
+        # The hours to which it is limited, as by "after 09:00" and "before 17:00".
         self.opens: int | None = None
         self.closes: int | None = None
         self.spans: list[tuple[int, int]] = []  # dates and moments, from first through last second
@@ -62,7 +65,7 @@ class Draft:
         if one_offs := self._one_offs():
             return one_offs
         repeats = self._repeats()
-        if not (repeats or self.clocks or self.covering):
+        if not (repeats or self.clocks or self.is_exception):
             raise ScheduleError('it gives a limit but no rate, such as "every day".')
         days = self._days()
         rules = self._at_clocks() if self.clocks else [self._repeating()]
@@ -97,7 +100,7 @@ class Draft:
         repeats = self._repeats()
         if moments and (repeats or self.clocks):
             raise ScheduleError("a date with a time of day is a one-off, and cannot also repeat.")
-        if repeats or self.covering:
+        if repeats or self.is_exception:
             return []
         instants = []
         for first, last in self.spans:
@@ -116,7 +119,7 @@ class Draft:
         fields, period = dict(self.fields), self.period
         measures = {condition.measure for condition in self.filters if not condition.every}
         has_times = self.clocks or self.interval or fields.keys() & {HOUR, MINUTE, SECOND}
-        if not (period or has_times or self.covering):
+        if not (period or has_times or self.is_exception):
             # "in march" is its first instant, as in Later.js.
             period = MONTH if MONTH in fields else YEAR if YEAR in fields else None
             if WEEKDAY not in fields and any(name.startswith("week") for name in measures):
@@ -174,7 +177,7 @@ class Draft:
             )
         rules = []
         for time in sorted(set(self.clocks)):
-            second = "*" if self.covering and time % 60 == 0 else str(time % 60)
+            second = "*" if self.is_exception and time % 60 == 0 else str(time % 60)
             hour, minute = field(HOUR, str(time // 3600)), field(MINUTE, str(time // 60 % 60))
             rules.append(
                 Rule(times=Times(hour, minute, field(SECOND, second), self._window()), fixed=True)
@@ -189,7 +192,7 @@ class Draft:
                 'minute" or "on the 30th second".'
             )
         named = self.fields.keys() & {HOUR, MINUTE, SECOND}
-        if self.period and named and not (HOUR in named or self.interval or self.covering):
+        if self.period and named and not (HOUR in named or self.interval or self.is_exception):
             raise ScheduleError(
                 'it gives no hour, and so would run every hour. Give a time such as "at 00:30", '
                 'or add "every hour".'
@@ -218,22 +221,22 @@ class Draft:
             raise ScheduleError(
                 "an interval that does not divide an hour or a day cannot keep to set minutes."
             )
-        if window and not (fields or step or self.covering):
+        if window and not (fields or step or self.is_exception):
             raise ScheduleError('it gives hours but no rate; add one such as "every 15 minutes".')
         if not step:
             # What is finer than the finest unit named is zero, or for an exception, anything.
             for name, _, _ in _CLOCK_UNITS:
                 if name in fields:
                     break
-                if not self.covering or (name == MINUTE and self.interval):
+                if not self.is_exception or (name == MINUTE and self.interval):
                     fields[name] = field(name, "0")
         hour, minute, second = (fields.get(name, ANY[name]) for name in (HOUR, MINUTE, SECOND))
-        times = Times(hour, minute, second, window)
+        times = make_times(hour, minute, second, window)
         rule = Rule(
-            times=ALL_DAY if times == ALL_DAY else times,
+            times=times,
             fixed=hour.text[0] != "*" and minute.text[0] != "*",
             step=step,
-            width=60 if self.covering and step % 60 == 0 else 1,
+            width=60 if self.is_exception and step % 60 == 0 else 1,
         )
         opens = self.opens or 0
         if self.opens_interval and (step or times.first_from(opens) != opens):

@@ -4,9 +4,8 @@ A unit is about a microsecond's work.
 """
 
 ALLOWANCE = 60_000  # for each stage of reading a schedule
-# A schedule is refused if a trial search needs more than the first. A later search may take the
-# second, which leaves a wide margin for the gaps that no trial met.
-TRIAL, SEARCH = 40_000, 300_000
+TRIAL = 40_000  # a schedule is refused if a trial search at load needs more
+SEARCH = 300_000  # for each later search: a wide margin for the gaps that no trial met
 
 
 class OutOfEffort(Exception):

@@ -37,7 +37,7 @@ def why_not(rules: Sequence[Rule], zone: tzinfo, instant: int) -> str:
     placed = [(it, it.zone or zone, segment_at(it.zone or zone, instant)) for it in rules]
     # A rule that would have fired says more than those that never match this time.
     for each in placed:
-        if reason := _held_back(*each, instant):
+        if reason := _why_suppressed(*each, instant):
             return reason
     reasons = list(
         dict.fromkeys(_mismatch(*each, instant) + describe.own_zone(each[0]) for each in placed)
@@ -48,7 +48,8 @@ def why_not(rules: Sequence[Rule], zone: tzinfo, instant: int) -> str:
     )
 
 
-def _held_back(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str | None:
+def _why_suppressed(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str | None:
+    """Why the rule does not fire at a time that it names: an exception, or a change of clocks."""
     bare = rule._replace(exceptions=(), exceptions_cost=0)
 
     def fires(rule: Rule) -> bool:
@@ -58,7 +59,7 @@ def _held_back(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str 
         return "that time had already come once before the clock was set back"
     if fires(bare):
         causes = [other for other in rule.exceptions if not fires(bare.less((other,)))]
-        words = describe.rules(causes[:1] or rule.exceptions, zone, covering=True)
+        words = describe.rules(causes[:1] or rule.exceptions, zone, is_exception=True)
         return f"an exception covers it ({words})"
     if bare.covers(segment, instant):
         return "daylight saving repeated that time, and a fixed time runs in the first pass only"
@@ -79,7 +80,7 @@ def _mismatch(rule: Rule, zone: tzinfo, segment: Segment, instant: int) -> str:
     hours, minutes, seconds, _ = rule.times
     for field, value in ((hours, time // 3600), (minutes, time // 60 % 60), (seconds, time % 60)):
         if not field.bits >> value & 1:
-            return _no_match(field, value)
+            return _field_mismatch(field, value)
     if not bits_of(rule.times) >> time & 1:
         return f"it runs only {describe.window(rule.times)}"
     before = instant - instant % rule.step
@@ -93,9 +94,9 @@ def _wrong_day(days: Days, day: int) -> str:
     when = date_of(day)
     month, number = locate(day)
     if days.years and not days.years.bits >> when.year & 1:
-        return _no_match(days.years, when.year)
+        return _field_mismatch(days.years, when.year)
     if not days.months.bits >> when.month & 1:
-        return _no_match(days.months, MONTHS[when.month - 1].title())
+        return _field_mismatch(days.months, MONTHS[when.month - 1].title())
     for condition in days.filters:
         if not days_passing(condition, month) >> number & 1:
             return f"it runs only {condition.words}, and {when} is {_kind_of_day(condition, day)}"
@@ -103,7 +104,7 @@ def _wrong_day(days: Days, day: int) -> str:
     if days.weekdays.moving:
         weekday += f" {when}"
     return " and ".join(
-        _no_match(field, value)
+        _field_mismatch(field, value)
         for field, value in ((days.month_days, number), (days.weekdays, weekday))
         if not days_in(field, month) >> number & 1
     )
@@ -131,7 +132,7 @@ def holiday_warnings(holidays: Holidays, today: int) -> Iterator[str]:
             yield f"its holidays leave {MONTHS[ahead % 12].title()} {ahead // 12} no business day"
 
 
-def _no_match(field: Field, value: object) -> str:
+def _field_mismatch(field: Field, value: object) -> str:
     return f"the {field.name} field ({field.text}) does not match {value}"
 
 
@@ -159,17 +160,13 @@ def warnings(
     for field in (*rule.times[:3], *rule.days[:3]):
         if warning := _uneven_step(field):
             yield warning
-    if not rule.step and rule.times.hours.text[0] != "*":
-        rule = rule.within(start, end)
-        for at, _ in changes_in_year_from(
-            zone, max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY
-        ):
-            if at >= now and (warning := shifted(rule, segment_at(zone, at))):
-                yield warning
+    rule = rule.within(start, end)
+    first_day = max(now, min(rule.start, FOREVER - 400 * DAY)) // DAY
+    yield from (effect for at, effect in clock_effects(rule, zone, first_day) if at >= now)
 
 
 def _uneven_step(field: Field) -> str | None:
-    """A step over the whole field starts afresh when the field wraps round."""
+    """Warn of a step such as */7, which starts again when the field wraps round."""
     extent, _, digits = field.text.partition("/")
     low, high = LIMITS[field.name]
     if (
@@ -188,7 +185,16 @@ def _uneven_step(field: Field) -> str | None:
     )
 
 
-def shifted(rule: Rule, segment: Segment) -> str | None:
+def clock_effects(rule: Rule, zone: tzinfo, utc_day: int) -> Iterator[tuple[int, str]]:
+    """Each change of the clocks in a year from that day that affects the rule's hours, and how."""
+    if rule.step or rule.times.hours.text[0] == "*":
+        return
+    for at, _ in changes_in_year_from(zone, utc_day):
+        if effect := _clock_effect(rule, segment_at(zone, at)):
+            yield at, effect
+
+
+def _clock_effect(rule: Rule, segment: Segment) -> str | None:
     """What the change of clocks that begins this segment does to the rule."""
     if segment.repeated and (bits := rule.covered(segment)):
         passes = "in the first pass only" if rule.fixed else "in both passes"

@@ -29,7 +29,7 @@ LIMITS = {
     SECOND: (0, 59),
     YEAR: (1970, 2099),
 }
-_NAMES = {MONTH: MONTH_NUMBERS, WEEKDAY: WEEKDAY_NUMBERS}
+NAMES = {MONTH: MONTH_NUMBERS, WEEKDAY: WEEKDAY_NUMBERS}
 _RANGE = re.compile(r"(?:\*|(\w+)(?:-(\w+))?)(?:/(\d{1,4}))?", re.ASCII)
 _HASHED = re.compile(r"(?:h(?:\((\w+)-(\w+)\))?|(\w*)~(\w*))(?:/(\d{1,4}))?", re.ASCII)
 MAYBE_HASHED = re.compile(r"\bh\b|~")
@@ -81,6 +81,7 @@ def field_of(name: str, items: Iterable[object]) -> Field:
 
 
 def common(one: Field, other: Field) -> Field:
+    """The values that both fields have."""
     values = one._replace(bits=one.bits & other.bits).values
     if one.moving or not values:
         raise ScheduleError(f"its two conditions on the {one.name} do not fit together.")
@@ -164,7 +165,7 @@ def _step(name: str, item: str, digits: str | None) -> int | None:
 
 
 def _value(name: str, word: str) -> int:
-    names = _NAMES.get(name, {})
+    names = NAMES.get(name, {})
     if word in names:
         return names[word]
     low, high = (0, 7) if name == WEEKDAY else LIMITS[name]

@@ -44,10 +44,11 @@ def recognise(text: str) -> tuple[str, str | None] | None:
 
 def quartz_weekdays(text: str) -> str | None:
     """A day-of-week field in names, if its numbers count from Sunday as 1. None if they cannot."""
-    return None if re.search(r"(?<![#/\d])0*[089]|(?<![#/])[1-9]\d", text) else named(text, 1)
+    is_out_of_range = re.search(r"(?<![#/\d])0*[089]|(?<![#/])[1-9]\d", text)
+    return None if is_out_of_range else weekdays_by_name(text, 1)
 
 
-def named(weekdays: str, sunday: int) -> str:
+def weekdays_by_name(weekdays: str, sunday: int) -> str:
     """A day-of-week field with names in place of its numbers."""
     return re.sub(
         r"(?<![#/\d])\d+", lambda number: WEEKDAYS[(int(number[0]) - sunday) % 7][:3], weekdays

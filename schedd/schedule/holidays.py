@@ -55,7 +55,7 @@ def read_holiday(text: str) -> list[range | Days]:
     phrase = tidied(text)
     found: list[range | Days] = []
     try:
-        rules = read_phrase(phrase, UTC, covering=True)
+        rules = read_phrase(phrase, UTC, is_exception=True)
     except ScheduleError as error:
         raise ScheduleError(f"{_EXPECTED}, but {quoted(text)} is not read: {error}") from None
     for rule in rules:
@@ -70,7 +70,7 @@ def read_holiday(text: str) -> list[range | Days]:
 
 
 def _names_days(days: Days) -> bool:
-    """A bare number or month is more likely a heading or a slip than that many days off."""
+    """Whether it names particular days. A bare number or month is likelier to be a heading."""
     if days is EVERY_DAY or any(condition.holidays for condition in days.filters):
         return False
     has_dates = not (days.month_days.is_full or days.months.is_full)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from schedd.schedule.explain import shifted
+from schedd.schedule.explain import clock_effects
 from schedd.schedule.schedule import Schedule
 from schedd.schedule.times import span
-from schedd.schedule.zones import DAY, changes_in_year_from, segment_at
+from schedd.schedule.zones import DAY, segment_at
 
 HOUR = 3600
 _HOURS_A_DAY = DAY // HOUR
@@ -23,12 +23,9 @@ def slots_by_hour(schedule: Schedule, first_hour: int) -> Iterator[tuple[int, ..
 def clock_changes(schedule: Schedule, since: float, until: float) -> Iterator[tuple[int, str]]:
     """Each change of the clocks that moves, drops or repeats a time of day, and what it does."""
     for rule in schedule.rules:
-        zone = rule.zone or schedule.zone
-        for at, _ in changes_in_year_from(zone, int(since // DAY)):
-            if since <= at < until and not rule.step and rule.times.hours.text[0] != "*":
-                bounded = rule.within(schedule.start, schedule.end)
-                if effect := shifted(bounded, segment_at(zone, at)):
-                    yield at, effect
+        bounded = rule.within(schedule.start, schedule.end)
+        effects = clock_effects(bounded, rule.zone or schedule.zone, int(since // DAY))
+        yield from ((at, effect) for at, effect in effects if since <= at < until)
 
 
 def slot_bits(schedule: Schedule, start: int, end: int) -> int:

@@ -51,7 +51,7 @@ def with_plain_characters(text: str) -> str:
 
 
 def refuse_capital_m(text: str) -> None:
-    """To systemd, "3M" is three months."""
+    """Refuse a unit such as "3M", which is months to systemd and would be minutes here."""
     if match := re.search(r"(?:(\d+) ?|(?i:every) )M(?![A-Za-z])", text):
         count = match[1] or "1"
         raise ScheduleError(
@@ -111,7 +111,7 @@ def parse_time(
     if tidy == "now":
         return now
     if (distance := _DISTANCE.fullmatch(tidy)) and bool(distance[1]) != bool(distance[5]):
-        return _shifted(text, zone, now, distance[2], -1 if distance[5] == " ago" else 1)
+        return _relative(text, zone, now, distance[2], -1 if distance[5] == " ago" else 1)
     tidy = _without_weekday(tidy)
     if printed := _WITH_ZONE_NAME.fullmatch(tidy):
         return _under_zone_name(zone, read_date(printed[1]), read_clock(printed[2]), printed[3])
@@ -161,7 +161,7 @@ def _without_weekday(text: str) -> str:
 
 
 def _under_zone_name(zone: tzinfo, day: int, time: int, name: str) -> float:
-    """A name such as CEST means something only in its zone, where it tells two passes apart."""
+    """The instant of a time with an abbreviation such as CEST, which must be the zone's own."""
     wall = datetime.combine(date_of(day), datetime.min.time(), zone) + timedelta(seconds=time)
     for each in (wall, wall.replace(fold=1)):
         if (each.tzname() or "").lower() == name:
@@ -172,8 +172,8 @@ def _under_zone_name(zone: tzinfo, day: int, time: int, name: str) -> float:
     )
 
 
-def _shifted(text: str, zone: tzinfo, now: float, amounts: str, way: int) -> float:
-    """Such as "in 1h 30m" or "2 days ago". Whole days keep the time on the wall clock."""
+def _relative(text: str, zone: tzinfo, now: float, amounts: str, way: int) -> float:
+    """The instant "in 1h 30m" or "2 days ago". Whole days keep the time on the wall clock."""
     refuse_capital_m(text)
     days, seconds = 0, 0.0
     for number, spelling in re.findall(_AMOUNT, amounts.replace("and ", "")):

@@ -20,7 +20,7 @@ from schedd.schedule.fields import (
     Field,
 )
 from schedd.schedule.rule import Rule
-from schedd.schedule.times import ALL_DAY, Times
+from schedd.schedule.times import make_times
 from schedd.schedule.zones import FOREVER
 from schedd.text import respelling
 
@@ -76,9 +76,8 @@ def read_event(event: str) -> Rule:
         False,
     )
     hours, minutes, seconds = (_field(name, parts[name] or "0") for name in (HOUR, MINUTE, SECOND))
-    times = Times(hours, minutes, seconds)
     is_fixed = "*" not in (hours.text, minutes.text)
-    return Rule(days, ALL_DAY if times == ALL_DAY else times, is_fixed, zone=zone)
+    return Rule(days, make_times(hours, minutes, seconds), is_fixed, zone=zone)
 
 
 def _malformed(words: list[str], zone: tzinfo | None) -> ScheduleError:
@@ -124,7 +123,7 @@ def _field(name: str, text: str) -> Field:
 
 
 def _from_end(text: str) -> Field:
-    """After "~", 1 is the month's last day, and a step with no range goes towards that."""
+    """Read the days after "~". 1 is the month's last, and a step with no range goes towards it."""
     items = text.split(",")
     counts = {n for item in items for n in _values(MONTH_DAY, item, 1, _FURTHEST_FROM_END, way=-1)}
     moving = tuple(f"l-{n - 1}" if n > 1 else "l" for n in sorted(counts, reverse=True))

@@ -38,8 +38,8 @@ _PHRASE = re.compile(
 _RANGE_OR_STEP = re.compile(r"\b\w+ ?(?:[-/~]|to |thr[a-z]+ |until ) ?\w+(?:/\d+)?")
 
 
-class _Texts(NamedTuple):
-    """What a list of texts comes to."""
+class _Parsed(NamedTuple):
+    """The result of reading a list of texts."""
 
     rules: tuple[Rule, ...]
     delays: tuple[Delay, ...]
@@ -52,7 +52,7 @@ class _Context(NamedTuple):
     zone: tzinfo
     seed: str
     holidays: Holidays
-    covering: bool = False  # it is an exception
+    is_exception: bool = False
 
 
 def parse(
@@ -96,7 +96,7 @@ def _parse(
         rules = _surviving(rules, zone, first, last, Effort(), cause)
     allowed = None
     if excepting and (rules or any(waits.values())):
-        exceptions, _ = _valid(_read(excepting, context._replace(zone=zone, covering=True)))
+        exceptions, _ = _valid(_read(excepting, context._replace(zone=zone, is_exception=True)))
         if rules:
             narrowed = search.with_exceptions(rules, exceptions)
             rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
@@ -139,7 +139,7 @@ def _own_zones(texts: Sequence[str]) -> tuple[tzinfo | None, ...]:
 def _in_common_zone(
     rules: Sequence[Rule], zone: tzinfo, has_exceptions: bool
 ) -> tuple[tuple[Rule, ...], tzinfo]:
-    """A zone that all the rules have becomes the schedule's."""
+    """Return the rules and the schedule's zone, which is the rules' own if they all share one."""
     zones = {str(rule.zone or zone): rule.zone or zone for rule in rules}
     if len(zones) == 1:
         (zone,) = zones.values()
@@ -152,17 +152,22 @@ def _in_common_zone(
 
 
 def text_problems(
-    texts: Sequence[str], zone: tzinfo, seed: str, *, covering: bool, holidays: Sequence[str] = ()
+    texts: Sequence[str],
+    zone: tzinfo,
+    seed: str,
+    *,
+    is_exception: bool,
+    holidays: Sequence[str] = (),
 ) -> list[str]:
-    """What is wrong with each schedule or, if `covering`, each exception, taken alone."""
+    """What is wrong with each schedule, or each exception, taken alone."""
     try:
-        context = _Context(zone, seed, _holidays(holidays), covering)
+        context = _Context(zone, seed, _holidays(holidays), is_exception)
     except ScheduleError:  # which is no fault of these texts
         return []
     return list(map(str, _read(texts, context).errors))
 
 
-def _valid(texts: _Texts) -> tuple[tuple[Rule, ...], tuple[Delay, ...]]:
+def _valid(texts: _Parsed) -> tuple[tuple[Rule, ...], tuple[Delay, ...]]:
     if texts.errors:
         raise copy(texts.errors[0])  # a cached error would gather tracebacks
     return texts.rules, texts.delays
@@ -176,13 +181,13 @@ def _surviving(
     return live
 
 
-def _read(texts: Sequence[str], context: _Context) -> _Texts:
+def _read(texts: Sequence[str], context: _Context) -> _Parsed:
     context = context._replace(seed=_seed_of(texts, context.seed))
     return _read_all(tuple(texts), context, _own_zones(texts))
 
 
 def _seed_of(texts: Sequence[str], seed: str) -> str:
-    """Nothing, unless the seed affects these texts, so that jobs can share what they come to."""
+    """The seed if these texts use it, and else none, so that jobs can share a cached result."""
     if not seed:
         return ""
     whole = unicodedata.normalize("NFKC", " ".join(texts)).lower()
@@ -190,7 +195,8 @@ def _seed_of(texts: Sequence[str], seed: str) -> str:
 
 
 @lru_cache(maxsize=2048)  # enough for every minute of the day
-def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _Texts:
+def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _Parsed:
+    """Read each text, and gather the errors. `own_zones` is only part of the cache's key."""
     rules: list[Rule] = []
     errors: list[ScheduleError] = []
     delays: list[Delay] = []
@@ -203,7 +209,7 @@ def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _
             ranges = set(_RANGE_OR_STEP.findall(tidy)) - expanded
             reading.spend(20 + 2 * len(tidy) + 150 * len(ranges))
             expanded.update(ranges)
-            if (event := _EVENT.match(text)) and not context.covering:
+            if (event := _EVENT.match(text)) and not context.is_exception:
                 rules.append(_read_event(text[event.end() :], context.zone, searching))
             else:
                 more, waits = _read_or_recognise(tidy, context, searching)
@@ -218,7 +224,7 @@ def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _
         is_exhausted = bool(errors) and min(reading.left, searching.left) < 0
         if len(errors) == _MOST_ERRORS or len(rules) > MOST_RULES or is_exhausted:
             break
-    return _Texts(tuple(rules), tuple(delays), tuple(errors))
+    return _Parsed(tuple(rules), tuple(delays), tuple(errors))
 
 
 def _tidy(text: str) -> str:
@@ -243,7 +249,7 @@ def _read_event(text: str, zone: tzinfo, effort: Effort) -> Rule:
 def _read_or_recognise(
     text: str, context: _Context, effort: Effort
 ) -> tuple[Sequence[Rule], Sequence[Delay]]:
-    """A refusal names the system that the text is for, in place of the word at fault."""
+    """Read a text. If it is in another system's syntax, the error names that system."""
     try:
         return _read_text(text, context, effort)
     except ScheduleError:
@@ -256,7 +262,7 @@ def _read_or_recognise(
     with suppress(ScheduleError):
         if spelling and _read_text(with_plain_iso(spelling), context, effort):
             hint = f"Here, write {quoted(spelling)}."
-    if system == SYSTEMD and not context.covering:
+    if system == SYSTEMD and not context.is_exception:
         system += ', which goes in the "on_calendar" key'
     raise ForeignSyntax(f"this is {system}. {hint}")
 
@@ -264,13 +270,13 @@ def _read_or_recognise(
 def _read_text(
     text: str, context: _Context, effort: Effort
 ) -> tuple[Sequence[Rule], Sequence[Delay]]:
-    """As in Later.js, all that follows the first "except" is an exception to all before it."""
+    """Read one text. As in Later.js, all after the first "except" applies to all before it."""
     wanted, *unwanted = _split(text, "except")
     parts = _split(wanted, "also")
     rules: list[Rule] = []
     delays: list[Delay] = []
     for part in parts:
-        if not context.covering and (waits := read_delays(part)):
+        if not context.is_exception and (waits := read_delays(part)):
             delays += waits
         else:
             rules += _read_part(part, context)
@@ -287,7 +293,7 @@ def _read_text(
             rule
             for clause in unwanted
             for part in _split(clause, "also")
-            for rule in _read_part(part, context._replace(covering=True))
+            for rule in _read_part(part, context._replace(is_exception=True))
         )
         narrowed = search.with_exceptions(rules, exceptions)
         return _surviving(narrowed, context.zone, 0, FOREVER, effort, _ALL_REMOVED), ()
@@ -309,8 +315,10 @@ def _read_part(text: str, context: _Context) -> list[Rule]:
     if read_delays(text):
         raise ScheduleError(f"{text} has no times, so it cannot be an exception.")
     if _PHRASE.match(text):
-        return read_phrase(text.removeprefix("@"), context.zone, context.covering, context.holidays)
-    return [read_cron(text, context.seed, context.covering)]
+        return read_phrase(
+            text.removeprefix("@"), context.zone, context.is_exception, context.holidays
+        )
+    return [read_cron(text, context.seed, context.is_exception)]
 
 
 def _check_fires(rule: Rule, zone: tzinfo, effort: Effort) -> None:

@@ -1,4 +1,4 @@
-"""Schedules in English: a row of clauses, each of which narrows the times. All words must count."""
+"""Schedules in English: a row of clauses, each of which narrows the times. No word is ignored."""
 
 from datetime import tzinfo
 
@@ -20,9 +20,9 @@ _ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
 
 
 def read_phrase(
-    text: str, zone: tzinfo, covering: bool, holidays: Holidays = NO_HOLIDAYS
+    text: str, zone: tzinfo, is_exception: bool, holidays: Holidays = NO_HOLIDAYS
 ) -> list[Rule]:
-    phrase = _Phrase(Words(text), Draft(zone, covering, holidays))
+    phrase = _Phrase(Words(text), Draft(zone, is_exception, holidays))
     while phrase.words.peek():
         opener = phrase.words.peek()
         phrase.clause()
@@ -159,7 +159,7 @@ class _Phrase:
         return self.words.clock()
 
     def _bound(self, word: str) -> None:
-        """As in Later.js, "after" a time includes it, and "before" does not."""
+        """Read a limit. As in Later.js, "after" a time includes it, and "before" does not."""
         words, draft = self.words, self.draft
         if word == "starting":
             words.take(("on", "at", "from"))
@@ -230,12 +230,12 @@ class _Phrase:
     def _add_span(self, first: int, last: int) -> None:
         if first > last:
             raise ScheduleError("it has dates that hold no time; expected the earlier one first.")
-        if first == last and first % 60 == 0 and self.draft.covering:
+        if first == last and first % 60 == 0 and self.draft.is_exception:
             last += 59
         self.draft.spans.append((first, last))
 
     def _date(self) -> tuple[int, int]:
-        """The first and last second of a date, or a moment twice."""
+        """Read a date as its first and last second. With a time of day, the two are the same."""
         words, zone = self.words, self.draft.zone
         date, clock, fraction, offset = map(words.part, ("date", "clock", "fraction", "offset"))
         if not date:

@@ -67,7 +67,10 @@ class Positions:
         return True
 
     def read_steps(self, count: int, unit: str) -> bool:
-        """Later.js's "every 20 mins starting on the 7th min" and "... between the 1st and 30th"."""
+        """Read the rest of an interval, as in "every 20 mins starting on the 7th min".
+
+        It may also be "between the 1st and 30th". Returns False if no such words follow.
+        """
         words = self.words
         unscoped = words.position
         name = self._scope(unit)
@@ -114,12 +117,12 @@ class Positions:
         return is_starting and self._is_rank(2)
 
     def _rank_of(self, name: str) -> int:
-        """The "first" minute is minute 0, and the "1st" is minute 1, as in Later.js."""
+        """Read a position. As in Later.js, the "first" minute is 0, and the "1st" is 1."""
         rank = self.words.rank()
         return 0 if name in _CLOCK_FIELDS and self.words.peek(-1) == "first" else rank
 
     def _refuse_duration(self, opener: str) -> None:
-        """A plain number with a unit, as in "in 10 minutes", is a duration and no position."""
+        """Refuse "in 10 minutes" and the like, which is a duration and not a position."""
         words = self.words
         ahead = has_article = int(words.peek() == "the")
         while words.peek(ahead).isdigit() and words.peek(ahead + 1) in (",", "and", *THROUGH):
@@ -139,7 +142,7 @@ class Positions:
             )
 
     def read_bound(self, word: str) -> None:
-        """Later.js's "after the 12th hour", which includes it, and "before", which does not."""
+        """Read "after the 12th hour", which includes it as in Later.js, or "before"."""
         self._refuse_duration(word)
         rank, is_first = self.words.rank(), self.words.peek(-1) == "first"
         following = self.words.peek(self.words.peek() == "of")
@@ -266,6 +269,7 @@ class Positions:
         return LIMITS.get(name) or (1, _COUNTED.get(name, 5))
 
     def _apply(self, name: str, ranges: _Ranges) -> None:
+        """Limit the draft to these positions, with a cron field if there is one, or a filter."""
         low, high = self._limits(name)
         if (LAST, LAST) in ranges and (name not in LIMITS or name == YEAR):
             if name not in _LAST_OF or len(ranges) > 1:
@@ -333,7 +337,7 @@ class Positions:
         return self._is_day_number(ahead) and self.words.peek(ahead + 1) in MONTH_NUMBERS
 
     def _yearly_dates(self) -> None:
-        """Such as "dec 25", "25 dec and 1 jan", "dec 24-26", "dec 20 to jan 3"."""
+        """Read dates such as "dec 25", "25 dec and 1 jan", "dec 24-26", "dec 20 to jan 3"."""
         words = self.words
         month = after = 0  # a day with no month of its own must come later in the last one named
 

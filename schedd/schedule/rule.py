@@ -1,11 +1,19 @@
-"""A rule: some times of day on some days, less its exceptions. Every form of schedule is these."""
+"""A rule: some times of day on some days, less its exceptions. Every schedule is made of these."""
 
 from datetime import tzinfo
 from typing import NamedTuple
 
 from schedd.schedule.days import EVERY_DAY, Days, extent, locate
 from schedd.schedule.effort import Effort
-from schedd.schedule.times import ALL_DAY, Times, bits_of, comb, lowest, outlasts, span
+from schedd.schedule.times import (
+    ALL_DAY,
+    Times,
+    bits_of,
+    has_time_outside,
+    lowest,
+    multiples_of,
+    span,
+)
 from schedd.schedule.zones import DAY, FOREVER, LONGEST_SHIFT, Segment, segment_at
 
 # The year field ends with 2099, and the rarest date, 29 February on a given weekday, takes at most
@@ -36,7 +44,7 @@ class Rule(NamedTuple):
 
     @property
     def is_searched_daily(self) -> bool:
-        """Whether, as an exception, only the days themselves show which of them it empties."""
+        """Whether, as an exception, it must be tried on each day, and not a month at a time."""
         return bool(self.step or self.exceptions)
 
     @property
@@ -54,6 +62,7 @@ class Rule(NamedTuple):
         return self._replace(start=max(self.start, start), end=min(self.end, end))
 
     def less(self, exceptions: tuple["Rule", ...]) -> "Rule":
+        """The rule with these further exceptions."""
         cost = self.exceptions_cost + _cost_of(exceptions)
         return self._replace(exceptions=self.exceptions + exceptions, exceptions_cost=cost)
 
@@ -63,7 +72,7 @@ class Rule(NamedTuple):
             return 0
         bits = bits_of(self.times)
         if self.step:
-            bits &= comb(self.step, self.width) << min(-segment.midnight % self.step, DAY)
+            bits &= multiples_of(self.step, self.width) << min(-segment.midnight % self.step, DAY)
         first, end = max(segment.start, self.start), min(segment.end, self.end + 1)
         if end - first < DAY:
             bits &= span(first - segment.midnight, end - segment.midnight)
@@ -154,7 +163,7 @@ class Rule(NamedTuple):
         if way < 0:
             bits = self.slots(segment) & span(0, time + 1)
             return segment.midnight + bits.bit_length() - 1 if bits else None
-        if not (segment.skipped or segment.repeated or self._is_intricate(segment)):
+        if not (segment.skipped or segment.repeated or self._needs_bits(segment)):
             # The usual case, with no need for a whole day of bits.
             if not self.days.has(segment.day):
                 return None
@@ -166,7 +175,8 @@ class Rule(NamedTuple):
         bits = self.slots(segment) >> time
         return instant + lowest(bits) if bits else None
 
-    def _is_intricate(self, segment: Segment) -> bool:
+    def _needs_bits(self, segment: Segment) -> bool:
+        """Whether more than the three time fields, or the step alone, decides this segment."""
         for other in self.exceptions:
             if (
                 other.start < segment.end
@@ -232,7 +242,7 @@ class Rule(NamedTuple):
         return sum(
             bits
             for removed, bits in by_removed_times.items()
-            if not removed or (ALL_DAY not in removed and outlasts(self.times, removed))
+            if not removed or (ALL_DAY not in removed and has_time_outside(self.times, removed))
         )
 
 

@@ -24,7 +24,7 @@ _SURROUNDINGS_KEPT = 4
 SEARCH_STEP = DAY // 2
 
 
-class _Gap(NamedTuple):
+class _CachedSearch(NamedTuple):
     """A search from `first` through `last` finds `slot`, or gives up if that is None."""
 
     first: int
@@ -53,14 +53,16 @@ class Schedule:
     at_boot: bool = False
     start: int = 0
     end: int = FOREVER  # inclusive
-    fixed_from: int = 0  # fixed times and one-offs before this have had their turn
+    fixed_from: int = 0  # no fixed time or one-off before this is a slot
     boot_delay: int = 0  # with `at_boot`
     after_run: int = 0  # the wait from the end of each run to the next slot
     counted: int = 0  # that slot, which only the engine knows
     allowed: Rule | None = None  # the seconds that `except` leaves to those two waits
     holidays: Holidays | None = None  # if it has business days
     # The latest costly search, for all the jobs that have this schedule.
-    _gaps: list[_Gap] = field(default_factory=list, init=False, compare=False, repr=False)
+    _searches: list[_CachedSearch] = field(
+        default_factory=list, init=False, compare=False, repr=False
+    )
     # A job that follows hundreds of others asks about the slots of each whenever one of them ends.
     _around: list[Surroundings] = field(default_factory=list, init=False, compare=False, repr=False)
 
@@ -87,6 +89,7 @@ class Schedule:
             return None
 
     def around(self, t: float) -> Surroundings:
+        """The slots on either side of `t`, and how far apart slots are about then."""
         for kept in self._around:
             if kept.previous and kept.following and kept.previous <= t < kept.following:
                 return kept
@@ -100,19 +103,19 @@ class Schedule:
 
     def _following(self, t: float) -> int | None:
         instant = max(_second(t) + 1, self.start)
-        for gap in self._gaps:
-            if gap.first <= instant <= gap.last:
-                if gap.slot is None:
+        for cached in self._searches:
+            if cached.first <= instant <= cached.last:
+                if cached.slot is None:
                     raise OutOfEffort
-                return gap.slot
+                return cached.slot
         effort = Effort(SEARCH)
         try:
             slot = self._nearest(instant, 1, self.end, effort)
         except OutOfEffort:
-            self._gaps[:] = [_Gap(instant, instant + SEARCH_STEP - 1, None)]
+            self._searches[:] = [_CachedSearch(instant, instant + SEARCH_STEP - 1, None)]
             raise
         if slot is not None and SEARCH - effort.left > _WORTH_KEEPING:
-            self._gaps[:] = [_Gap(instant, slot, slot)]
+            self._searches[:] = [_CachedSearch(instant, slot, slot)]
         return slot
 
     def _nearest(self, instant: int, way: int, limit: int, effort: Effort) -> int | None:
@@ -153,11 +156,11 @@ class Schedule:
         return total, False
 
     def without_fixed_until(self, t: float) -> "Schedule":
-        """For a clock that was set back: no fixed time or one-off at or before `t`."""
+        """A copy with no fixed time or one-off at or before `t`, for a clock that was set back."""
         return replace(self, fixed_from=max(self.fixed_from, _second(t) + 1))
 
     def with_counted(self, slot: int) -> "Schedule":
-        """With the slot at which one of its waits ends."""
+        """A copy that also has the slot at which a wait, as in "15m after each run", ends."""
         return replace(self, counted=slot) if slot and self.has_wait else self
 
     @property
@@ -165,7 +168,7 @@ class Schedule:
         return bool(self.after_run or self.boot_delay)
 
     def first_allowed(self, instant: int) -> int | None:
-        """The second at which a wait that would end at this one does end."""
+        """When a wait that is due at `instant` ends, given `except` and the start and end."""
         first: int | None = max(instant, self.start)
         if first and self.allowed:
             try:
@@ -196,7 +199,7 @@ class Schedule:
         words = ["at boot"] if self.at_boot and not self.boot_delay else []
         if delays := " and ".join(f"{describe.wait(n)} after {it}" for n, it in waits if n):
             if self.allowed:
-                left_out = describe.rules(self.allowed.exceptions, self.zone, covering=True)
+                left_out = describe.rules(self.allowed.exceptions, self.zone, is_exception=True)
                 delays += f", except {left_out}"
             words.append(", ".join(filter(None, (delays, window))))
         if self.rules:

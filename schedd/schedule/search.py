@@ -12,7 +12,7 @@ from schedd.schedule.zones import DAY, FOREVER, day_of
 _HORIZONS = (DAY, 40 * DAY, 800 * DAY, FOREVER)
 # An exception that is searched day by day counts once for each rule that it applies to.
 _MOST_DAILY_EXCEPTIONS = 32
-_FEW_RULES = 2  # of these, with no exception or interval, no gap can exhaust a call
+_FEW_RULES = 2  # so few, with no exception or interval, cannot use up the effort of a search
 _TRIAL_DATES = ((2027, 1, 1), (2028, 3, 1), (2032, 7, 1), (2040, 10, 1), (2060, 1, 1))
 _TRIAL_TIMES = [day_of(date(*each)) * DAY for each in _TRIAL_DATES]
 _SIMPLER = "Use fewer times and exceptions, or cron expressions in place of intervals."
@@ -21,7 +21,7 @@ _SIMPLER = "Use fewer times and exceptions, or cron expressions in place of inte
 def nearest(
     rules: Sequence[Rule], zone: tzinfo, instant: int, way: int, limit: int, effort: Effort
 ) -> Iterator[int]:
-    """Ever nearer slots from `instant` towards `limit`, both included. The last is the nearest.
+    """Yield slots from `instant` to `limit`, both included, each nearer than the one before.
 
     All rules are searched a short way first, so that one with no slot for years costs little.
     """
@@ -48,7 +48,7 @@ def with_exceptions(rules: Sequence[Rule], exceptions: tuple[Rule, ...]) -> list
 def surviving(
     rules: Sequence[Rule], zone: tzinfo, first: int, last: int, effort: Effort
 ) -> tuple[Rule, ...]:
-    """Without the rules that have no slot, as far as the effort goes to show that."""
+    """Drop the rules that have no slot. One is kept if the effort runs out before that is shown."""
     _check_size(rules)
     return tuple(rule for rule in rules if _may_have_slot(rule, zone, first, last, effort))
 

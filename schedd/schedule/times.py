@@ -43,7 +43,16 @@ class Times(NamedTuple):
 ALL_DAY = Times()
 
 
+def make_times(
+    hours: Field, minutes: Field, seconds: Field, window: tuple[int, int] | None = None
+) -> Times:
+    """Return these times, as `ALL_DAY` itself if they equal it: rules test for that with `is`."""
+    times = Times(hours, minutes, seconds, window)
+    return ALL_DAY if times == ALL_DAY else times
+
+
 def lowest(bits: int) -> int:
+    """The position of the lowest bit that is set."""
     return (bits & -bits).bit_length() - 1
 
 
@@ -69,7 +78,7 @@ def bits_of(times: Times) -> int:
 
 
 @lru_cache(maxsize=32)
-def comb(step: int, width: int) -> int:
+def multiples_of(step: int, width: int) -> int:
     """At least a day of bits, with `width` of them set at every multiple of `step`."""
     bits = span(0, width)
     while step < DAY:
@@ -79,7 +88,8 @@ def comb(step: int, width: int) -> int:
 
 
 @lru_cache(maxsize=256)
-def outlasts(times: Times, removed: tuple[Times, ...]) -> bool:
+def has_time_outside(times: Times, removed: tuple[Times, ...]) -> bool:
+    """Whether any of the times is left after those that are removed."""
     bits = bits_of(times)
     for other in removed:
         bits &= ~bits_of(other)

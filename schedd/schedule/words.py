@@ -1,4 +1,4 @@
-"""A phrase as a row of words, and the small things that its grammar is made of."""
+"""A cursor over the words of a phrase, which reads numbers, times, lists and ranges."""
 
 import re
 from collections.abc import Callable, Container
@@ -142,7 +142,7 @@ class Words:
         return self.series(pair, starts)
 
     def _refuse_counting_back(self) -> None:
-        """In English, "the 2nd to last day" is one day and no range."""
+        """Refuse "the 2nd to last day", which in English is one day and here would be a range."""
         rank = self.peek(-1)
         if self.peek(1) == "last" or rank in ("2nd", "3rd", "second", "third"):
             raise ScheduleError(
@@ -151,7 +151,7 @@ class Words:
             )
 
     def read_as_range(self, joints: Container[str]) -> None:
-        """In "between A and B", the first joint marks a range and not a list."""
+        """Rewrite the "and" of "between A and B" as "through", so that it is not read as a list."""
         for index in range(self.position, min(self.position + 4, len(self._matches))):
             if self._words[index] in joints:
                 self._words[index] = "through"

@@ -68,6 +68,21 @@ def test_a_refusal_names_the_key_and_the_cause(text, cause):
         job(on_calendar=text)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"), [("*:8/16", ["00:08", "00:24"]), ("*:17,10/24", ["00:10", "00:17"])]
+)
+def test_a_step_starts_again_after_midnight(text, expected):
+    """systemd 252 carries the step over into the next day, and so misses its first times."""
+    found = upcoming(event(text), 2, "2027-01-04 23:59")
+    assert found == [f"2027-01-05 {time}" for time in expected]
+
+
+def test_a_range_of_one_second_is_that_second():
+    """systemd refuses it, although it takes such a range in any other field."""
+    start = at(MONDAY)
+    assert slots(make(event("*:*:53..53")), start, 2) == [start + 53, start + 113]
+
+
 def test_a_fixed_time_follows_our_rule_for_daylight_saving_in_its_own_zone():
     text = event("02:30 Europe/Berlin")
     assert upcoming(text, 2, "2027-03-27 12:00") == ["2027-03-28 01:00", "2027-03-29 00:30"]

@@ -177,6 +177,7 @@ def test_dates_limit_a_phrase():
         ("on the 31st of april", "never fire"),
         ("at 9am after 10am", "never fire"),
         ("in 10 minutes", 'a length of time.* "every 10 minutes".* --at'),
+        ("in 112 days", '"the 112th day"'),
         ("in 2 hours", '"every 2 hours"'),
         ("in 3d", '"every 3 days"'),
         ("after 1 hour", "a length of time"),
