@@ -34,6 +34,8 @@ _MOST_OUTCOMES = 1000
 # Nobody else's DNS can point one of these at this server.
 _SAFE_HOST = re.compile(r"[\d.]+|\[[\da-f:.]+\]|(.+\.)?localhost")
 
+_LINK = re.compile(r"https?://[^/]+/login/([\w-]+)")
+
 ROOT = re.compile(r"/~[\w-]+(?=/)", re.ASCII)
 
 
@@ -106,15 +108,20 @@ class Access:
         return Visitor(who["user"], rights, Login(request.script_root, who["csrf"], self._outcomes))
 
     def log_in(self, request: Request, target: str, outcome: Outcome | None = None) -> Response:
-        """Trade the token for a session, and redirect to `target` under its root."""
-        return self._begin(request, target, outcome, LOG_IN, token=request.form.get("token", ""))
+        """Trade the token, or a link in its place, for a session, and redirect to `target`."""
+        given = request.form.get("token", "")
+        if link := _LINK.fullmatch(given.strip()):
+            return self.use_link(request, link[1], target, outcome)
+        return self._begin(request, target, outcome, LOG_IN, token=given)
 
     def user_of_link(self, code: str) -> str:
         return str(self._channel.ask(PEEK, code=code))
 
-    def use_link(self, request: Request, code: str) -> Response:
+    def use_link(
+        self, request: Request, code: str, target: str = "/", outcome: Outcome | None = None
+    ) -> Response:
         mark = request.form.get("once", "")
-        return self._begin(request, "/", None, USE_LINK, code=code, mark=mark)
+        return self._begin(request, target, outcome, USE_LINK, code=code, mark=mark)
 
     def _begin(
         self, request: Request, target: str, outcome: Outcome | None, how: str, **proof: str
