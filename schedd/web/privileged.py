@@ -127,7 +127,8 @@ class PrivilegedBackend:
 
     def _call(self, user: User, operation: WebOperation, arguments: dict[str, Any]) -> object:
         daemon = self._liveness.report()
-        rights = self._rights(user, daemon)
+        shared = None if operation.is_control else self.users.rights_just_found(user)
+        rights = shared or self._rights(user, daemon)
         # A control is refused further on, where the refusal enters the audit record.
         if not (operation.is_control and operation.access is Access.VIEWER):
             rights.require(operation.access, "see this")

@@ -18,6 +18,8 @@ from schedd.system import identity
 from schedd.system.helpers import LIMIT
 from schedd.system.identity import Identity
 
+_SHARED_SECONDS = 1.0
+
 
 class User(NamedTuple):
     uid: int
@@ -33,6 +35,7 @@ class Users:
     def __init__(self, instance: Instance) -> None:
         self._instance, self._lock = instance, threading.Lock()
         self._lookups: dict[tuple[int, tuple[int, ...]], tuple[float, Future[Identity]]] = {}
+        self._found: dict[User, tuple[float, Rights]] = {}
 
     def of_process(self, uid: int, gids: tuple[int, ...]) -> User:
         """Groups that the user database gives are not kept, so that they end when it says so."""
@@ -43,9 +46,18 @@ class Users:
     def rights(self, user: User, *, is_daemon_current: bool) -> Rights:
         if user.is_owner:
             return of_owner(user.name)
-        known = self._look_up(user.uid, user.gids)
+        began, known = time.monotonic(), self._look_up(user.uid, user.gids)
         with closing(Database(self._instance.database, writer=False)) as database:
-            return present_rights(self._instance, database, known, is_daemon_current)
+            rights = present_rights(self._instance, database, known, is_daemon_current)
+        with self._lock:
+            if user not in self._found or self._found[user][0] < began:
+                self._found[user] = began, rights
+        return rights
+
+    def rights_just_found(self, user: User) -> Rights | None:
+        """Each HTTP request has the rights found anew. The reports of one page then share them."""
+        began, rights = self._found.get(user, (0.0, None))
+        return rights if time.monotonic() - began < _SHARED_SECONDS else None
 
     def act_as(self, user: User, rights: Rights) -> Instance:
         """Keep all that follows in this context to the rights. Returns the instance to work on.
