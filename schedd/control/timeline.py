@@ -1,15 +1,17 @@
 """Past and coming runs as marks on a time axis, at a cost that does not grow with the history."""
 
+import math
 import operator
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from schedd.control.forecast import outlook
-from schedd.control.reports.view import Report, look
+from schedd.control.reports.view import LARGEST, Report, look
 from schedd.instance import Instance
 from schedd.lifecycle import WAITING
-from schedd.store import activity, reader
+from schedd.model import Period
+from schedd.store import activity, reader, times
 
 CELLS = 144  # the axis is cut into so many; runs much closer than one are a single mark
 _LEVELS = 3
@@ -64,10 +66,11 @@ def timeline(
             if run.started and run.state != "claimed" and end >= since and run.started <= until:
                 state = run.state if run.state not in WAITING else "failed"
                 recovered.setdefault(run.job, []).append((run.started, end, state, run.id))
+        ids = times.narrowed(database, range(LARGEST), Period(-math.inf, until))
         lanes, active = [], [0] * CELLS
         for row in rows:
             spans, complete_from = activity.spans(
-                database, row.name, since, until, _PAST_RUNS // len(rows)
+                database, row.name, Period(since, until), ids, _PAST_RUNS // len(rows)
             )
             spans = sorted(spans + recovered.get(row.name, []))
             spans += [(start, end, "coming", 0) for start, end in coming[row.name]]

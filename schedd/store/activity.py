@@ -1,11 +1,12 @@
 """Narrow reads of many rows, for charts and metrics."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
 from schedd.lifecycle import FINAL
+from schedd.model import Period
 from schedd.store.database import Database
 from schedd.store.reader import CONDITIONS, TROUBLES
 from schedd.store.schema import HISTORY
@@ -14,20 +15,25 @@ _USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots be
 
 
 def spans(
-    database: Database, job: str, since: float, until: float, limit: int
+    database: Database, job: str, period: Period, among: Sequence[range], limit: int
 ) -> tuple[list[Any], float]:
-    """(start, end, state, id) of ended runs, and the time before which the limit cut some."""
-    start = "coalesce(started, slot, finished, created)"
-    latest = f"SELECT id FROM runs WHERE job = ?1 AND {HISTORY} AND {start} <= ?2 ORDER BY id DESC"
-    span = f"{start}, iif(started NOTNULL, finished, coalesce(last_slot, slot, finished)) AS end"
-    rows = database.rows(
-        f"SELECT {span}, state, id FROM runs WHERE end >= ?4 AND id IN ({latest} LIMIT ?3)",
-        *(job, until, limit, since),
-    )
-    left_out = database.value(
-        f"SELECT finished FROM runs WHERE id = ({latest} LIMIT 1 OFFSET ?3)", job, until, limit
-    )
-    return rows, max(left_out or 0.0, since)
+    """(start, end, state, id) of ended runs, and the time before which the limit cut some.
+
+    `among` has rising ranges of ids, outside which no run had begun by the period's end.
+    """
+    rows: list[Any] = []
+    for ids in reversed(among):
+        rows += database.rows(
+            "SELECT coalesce(started, slot, finished, created) AS start,"
+            " iif(started NOTNULL, finished, coalesce(last_slot, slot, finished)) AS end, state, id"
+            f" FROM runs WHERE job = ? AND {HISTORY} AND id >= ? AND id < ? AND start <= ?"
+            " AND end NOTNULL ORDER BY id DESC LIMIT ?",
+            *(job, ids.start, ids.stop, period.end, limit + 1 - len(rows)),
+        )
+        if len(rows) > limit:
+            break
+    left_out = rows.pop()[1] if len(rows) > limit else 0.0
+    return [row for row in rows if row[1] >= period.start], max(left_out, period.start)
 
 
 def usual_duration(database: Database, job: str) -> float | None:

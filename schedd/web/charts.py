@@ -77,6 +77,8 @@ class Axis:
             width = max(self.x(end) - x, _NARROWEST)
             what = "due" if not run else f"{count} runs {state}" if count > 1 else f"#{run} {state}"
             until = f" to {clock(int(end), _EXACT)}" if end - start >= 1 else ""
+            if not run and self.x(end) == 100:  # the forecast may end there, and not the run
+                until = ""
             shape = (
                 f"<title>{what}: {clock(int(start), _EXACT)}{until}</title>"
                 f'<rect x="{x}%" width="{width:.2f}%" y="{y}" height="12" rx="2"/>'

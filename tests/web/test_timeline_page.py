@@ -11,6 +11,11 @@ from schedd.control.forecast import outlook
 from schedd.control.reports import view
 from schedd.control.timeline import Zoom, timeline
 from schedd.web.charts import Axis
+from schedd.web.starts import delayed_starts
+from tests.forecast.history import write_history
+from tests.simulation.host import NOON
+from tests.simulation.runner import Behaviour
+from tests.simulation.world import World
 from tests.web.conftest import press
 from tests.web.test_timeline import record
 
@@ -78,6 +83,15 @@ def test_a_zoom_into_the_past_has_the_runs_of_that_time(home):
     [lane] = page["lanes"]
     assert [t - mark[0] for mark in lane["marks"]] == list(range(8915, 8884, -1))
     assert lane["complete_from"] == page["since"]
+
+
+def test_a_zoom_ahead_has_the_runs_that_began_before_it(home, set_clock):
+    now = set_clock("2030-01-07T12:00Z")
+    home.write_job("long", command="true", schedule="30 */2 * * *", timezone="UTC", concurrency=2)
+    write_history(home.instance, {"long": 3 * HOUR})
+    page = timeline(home.instance, HOUR, "", 0, 50, Zoom(now + 25.25 * HOUR, 60))
+    spans = [((a - now) / HOUR, b) for a, b, *_ in page["lanes"][0]["marks"]]
+    assert spans == [(22.5, page["until"]), (24.5, page["until"])]
 
 
 def test_the_busiest_moments_of_many_jobs_are_current_or_else_absent(home, set_clock, monkeypatch):
@@ -150,3 +164,21 @@ def test_any_zoom_gets_an_answer(web):
     for query in ("at=1", f"at={2**35}", "reach=15", "at=1&reach=604800", "moment=5"):
         assert 'id="axis"' in web.get(f"/timeline?{query}")
     assert "reach" in web.get("/timeline?reach=1", 400)
+
+
+@pytest.mark.parametrize("keys", [{}, {"jitter": "3m"}, {"lock": "one"}])
+def test_the_next_starts_of_a_pool_are_those_that_come_true(scratch, keys):
+    names = [f"pool-{number}" for number in range(4)]
+    with World(scratch) as world:
+        host = world.add_host()
+        world.behave = lambda it: Behaviour(1200 if it.job == "holder" else 10, "succeeded")
+        host.write("holder", schedule="55 * * * *", lock="one")
+        for name in names:
+            host.write(name, schedule="0 * * * *", spread="p", **keys)
+        host.run_to(2 * HOUR - 10 * 60)
+        with host.acting(), view.look(host.instance) as seen:
+            starts = delayed_starts(seen, names)
+        host.run_for(HOUR)
+        assert sorted(starts) == names
+        for name, start in starts.items():
+            assert start - NOON == pytest.approx(host.started(name)[-1], abs=0.2), name

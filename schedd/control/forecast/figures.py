@@ -129,9 +129,14 @@ class Figures:
                     continue
                 starts, ends = list[float](), list[float]()
                 for hour, stretch in zip(forecast.hours, track.hours, strict=True):
-                    if own := edges(stretch).get(place):
-                        starts += [hour + time for time in own[0]]
-                        ends += [hour + time for time in own[1]]
+                    begun, ended = edges(stretch).get(place, ((), ()))
+                    if hour + HOUR < since:  # so only the runs that outlast this hour matter
+                        of_earlier = min(len(ended), len(starts))
+                        del starts[:of_earlier]
+                        begun, ended = begun[len(ended) - of_earlier :], ()
+                    if begun or ended:
+                        starts += [hour + time for time in begun]
+                        ends += [hour + time for time in ended]
                 ends += [forecast.until] * (len(starts) - len(ends))
                 spans, index = [], max(bisect(starts, -math.inf), bisect_left(ends, since))
                 while index < len(starts) and starts[index] <= until:

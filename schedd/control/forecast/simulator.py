@@ -8,6 +8,7 @@ import heapq
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -80,6 +81,7 @@ class Simulator:
         self._going: dict[int, tuple[RunRecord, float, float]] = {}  # with its start and its end
         self._ends: list[tuple[float, int, int]] = []  # a heap: time, order of starts, run
         self._stopping: list[int] = []
+        self._to_check = deque(arrivals)
         self._starts = 0
         self._remembers_until = -math.inf  # a `rate_limit` counts past starts
         self._results = _results(scene, self._jobs)
@@ -200,16 +202,21 @@ class Simulator:
         """Whether the past has ceased to bear on when slots are due, so that `Arrivals` knows."""
         if self._engine.is_drained:
             return False
-        for name, arrivals in self._arrivals.items():
-            state, job = self._engine.job_state(name), self._scene.jobs[name]
-            assert state is not None
-            slots = filter(None, (arrivals.first_from(self.now), state.run_slot))
-            if state.next_slot != min(slots, default=None) or state.fixed_after > state.cursor:
+        # One that was out of step last time is asked first, which spares a large pool a search.
+        for _ in range(len(self._to_check)):
+            if not self._is_in_step(self._to_check[0]):
                 return False
-            has_old_turn = (state.next_slot or math.inf) <= self._scene.now
-            if job.spread and self._pools_changed and has_old_turn:
-                return False
+            self._to_check.rotate(-1)
         return True
+
+    def _is_in_step(self, name: str) -> bool:
+        state, job = self._engine.job_state(name), self._scene.jobs[name]
+        assert state is not None
+        slots = filter(None, (self._arrivals[name].first_from(self.now), state.run_slot))
+        if state.next_slot != min(slots, default=None) or state.fixed_after > state.cursor:
+            return False
+        has_old_turn = (state.next_slot or math.inf) <= self._scene.now
+        return not (job.spread and self._pools_changed and has_old_turn)
 
     def state(self) -> Hashable | None:
         """All that the group's future depends on besides its slots; None if that is not known."""
