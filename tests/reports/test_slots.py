@@ -6,10 +6,15 @@ from collections import Counter
 import pytest
 
 from schedd.control import reports
+from schedd.control.access import Role
+from schedd.control.reports.registry import viewer
 from schedd.control.reports.slot_grid import slot_grid
 from schedd.control.reports.view import look
+from schedd.control.rights import Rights
+from schedd.errors import PermissionDenied
 from schedd.store import slot_lookup
 from schedd.text import iso
+from schedd.web.operations.slots import slots
 from tests.simulation.host import NOON, instant
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import World
@@ -209,3 +214,17 @@ def test_a_yearly_job_has_a_row_for_each_month_with_a_slot(host):
 def test_there_is_no_grid_without_slots_by_the_clock(host, keys):
     host.write("job", **keys)
     assert grid(host) is None
+
+
+def test_an_operator_has_the_grid_of_their_own_job_alone(host):
+    host.write("job", schedule="1 * * * *")
+    host.write("other", schedule="1 * * * *")
+    host.run_to(90)
+    whole, token = grid(host), viewer.set(Rights("ann", [Role.OPERATOR], {"job"}))
+    try:
+        own = host.report(slots, job="job", first=NOON + 60)
+        assert (own["rows"], own["choice"]["why"]["answer"]) == (whole["rows"], "succeeded")
+        with pytest.raises(PermissionDenied):
+            host.report(slots, job="other")
+    finally:
+        viewer.reset(token)

@@ -129,11 +129,11 @@ class Figures:
                     continue
                 starts, ends = list[float](), list[float]()
                 for hour, stretch in zip(forecast.hours, track.hours, strict=True):
-                    begun, ended = edges(stretch).get(place, ((), ()))
+                    begun, ended = edges(stretch).get(place) or ([], [])
                     if hour + HOUR < since:  # so only the runs that outlast this hour matter
                         of_earlier = min(len(ended), len(starts))
                         del starts[:of_earlier]
-                        begun, ended = begun[len(ended) - of_earlier :], ()
+                        begun, ended = begun[len(ended) - of_earlier :], []
                     if begun or ended:
                         starts += [hour + time for time in begun]
                         ends += [hour + time for time in ended]
