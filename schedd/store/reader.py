@@ -20,13 +20,13 @@ CONDITIONS = {
     "overdue": "overdue",
     "paused": "paused_at NOTNULL",
     "held_back": "name IN (SELECT value FROM json_each(?2))",
+    "running": "name IN (SELECT value FROM json_each(?2))",
     "disabled": "keys LIKE '%\"enabled\": false%' AND NOT json_extract(keys, '$.enabled')",
 }
 TROUBLES = ("broken", "failing", "overdue", "paused")
 CONDITIONS["trouble"] = " OR ".join(f"({CONDITIONS[name]})" for name in (*TROUBLES, "held_back"))
 _JOBS = "definitions LEFT JOIN job_states USING (name)"
-
-
+_STARTS_WITH = "name >= {0} AND name < {0} || char(0x10FFFF)"
 _LONGEST_MATCH = 4096  # no name is longer, and SQLite limits a pattern
 
 
@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 
     only: str | None = None  # one of CONDITIONS
     match: str = ""
-    held_back: Collection[str] = ()  # those that are, which the database alone may not know
+    known: Collection[str] = ()  # those held back or running: the database alone may not know
     among: Collection[str] | None = None  # only these, in place of `match`
 
     @property
@@ -50,7 +50,7 @@ class Choice(NamedTuple):
     def values(self) -> tuple[str, str]:
         pattern = "".join(map(_in_any_case, self.match[:_LONGEST_MATCH]))
         named = f"*{pattern}*" if self.among is None else json.dumps(list(self.among))
-        return named, json.dumps(list(self.held_back))
+        return named, json.dumps(list(self.known))
 
 
 def _in_any_case(character: str) -> str:
@@ -91,16 +91,42 @@ class Version(NamedTuple):
 
 def jobs(database: Database, choice: Choice, offset: int, limit: int) -> list[JobRow]:
     """In order of name, but with the steps of a file after it and in its order."""
-    if not (files := steps_of_files(database)):
+    if not steps_of_files(database):
         condition = f"{choice.condition} ORDER BY name LIMIT ? OFFSET ?"
         return _jobs(database, condition, *choice.values, limit, offset)
+    return named(database, names_in_order(database, choice)[offset:][:limit])
+
+
+def names_in_order(database: Database, choice: Choice, prefix: str = "") -> list[str]:
+    """In the order of `jobs`."""
+    query = f"SELECT name FROM {_JOBS} WHERE {choice.condition} AND {_STARTS_WITH.format('?3')}"
+    found = [name for (name,) in database.rows(f"{query} ORDER BY name", *choice.values, prefix)]
+    files = steps_of_files(database)
     places = {step: (file, at) for file, steps in files.items() for at, step in enumerate(steps)}
-    rows = database.rows(f"SELECT name FROM {_JOBS} WHERE {choice.condition}", *choice.values)
-    names = sorted((name for (name,) in rows), key=lambda name: places.get(name, (name, -1)))
-    names = names[offset:][:limit]
-    page = _jobs(database, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
-    by_name = {row.name: row for row in page}
+    return sorted(found, key=lambda name: places.get(name, (name, -1))) if places else found
+
+
+def named(database: Database, names: list[str]) -> list[JobRow]:
+    rows = _jobs(database, "name IN (SELECT value FROM json_each(?))", json.dumps(names))
+    by_name = {row.name: row for row in rows}
     return [by_name[name] for name in names]
+
+
+def conditions_under(database: Database, prefix: str) -> dict[str, set[str]]:
+    """Of the jobs whose names start so, those with each of TROUBLES, and the disabled ones."""
+    kinds = (*TROUBLES, "disabled")
+    terms = [f"({CONDITIONS[kind]})" for kind in kinds]
+    rows = database.rows(
+        f"SELECT {', '.join(terms)}, name FROM {_JOBS}"
+        f" WHERE {_STARTS_WITH.format('?1')} AND ({' OR '.join(terms)})",
+        prefix,
+    )
+    return {kind: {row[-1] for row in rows if row[at]} for at, kind in enumerate(kinds)}
+
+
+def has_results_under(database: Database, prefix: str) -> bool:
+    query = f"SELECT 1 FROM {_JOBS} WHERE {_STARTS_WITH.format('?1')} AND recent != '' LIMIT 1"
+    return bool(database.value(query, prefix))
 
 
 def names(database: Database) -> list[str]:

@@ -121,14 +121,25 @@ def assert_fits(page):
     assert too_wide == 0, f"{page.url} scrolls sideways"
 
 
+# About how many controls lie between the focus and this one. Only 0 is exact.
+_TABS_AWAY = """control => {
+    const all = [...document.querySelectorAll("a[href], button:enabled, input:enabled")]
+        .filter(it => it.checkVisibility());
+    const [from, to] = [all.indexOf(document.activeElement), all.indexOf(control)];
+    if (control === document.activeElement) return 0;
+    return from < 0 || to < 0 ? 1 : to > from ? to - from : all.length - from;
+}"""
+
+
 def tab_to(control):
     """Press Tab until the control has the focus, which shows that a keyboard can reach it."""
     expect(control).to_be_visible()
     control.page.wait_for_load_state()
     for _ in range(300):
-        if control.evaluate("control => control === document.activeElement"):
+        if not (distance := control.evaluate(_TABS_AWAY)):
             return
-        control.page.keyboard.press("Tab")
+        for _ in range(max(1, distance // 2)):  # to look after each one is slow
+            control.page.keyboard.press("Tab")
     raise AssertionError(f"Tab does not reach {control}")
 
 

@@ -49,7 +49,8 @@ def list_jobs(
     words = [word.encode(errors="replace").decode() for word in typed] or [""]
     with look(instance) as view:
         faults = view.follow_files()
-        choice, most = _choice(view, only, words), LARGEST if limit is None else bounded(limit)
+        choice = choose_matching(view, only, words)
+        most = LARGEST if limit is None else bounded(limit)
         rows = reader.jobs(view.database, choice, bounded(offset), most)
         is_all = not offset and limit is None
         return {
@@ -62,18 +63,19 @@ def list_jobs(
         }
 
 
-def _choice(view: View, only: str | None, words: list[str]) -> reader.Choice:
+def choose_matching(view: View, only: str | None, words: list[str]) -> reader.Choice:
     from schedd.config import patterns
 
+    choice = reader.Choice(only, known=view.running) if only == "running" else view.choose(only)
     if len(words) == 1 and not patterns.is_pattern(words[0]):
-        return view.choose(only, words[0])
+        return choice._replace(match=words[0])
     jobs, found = jobs_to_match(view), set()
     for word in words:
         # Text that a name holds goes before a pattern, as an exact name does elsewhere.
         named = [name for name in jobs if word.lower() in name.lower()]
         for name in named or patterns.matching(word, jobs):
             found.update([name, *view.steps_of_files.get(name, ())])
-    return view.choose(only)._replace(among=found)
+    return choice._replace(among=found)
 
 
 def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[types.Job]:

@@ -6,6 +6,7 @@ from schedd.config.problems import hide_urls
 from schedd.control import reports
 from schedd.control.parameters import About
 from schedd.control.reports import types
+from schedd.control.reports.folding import folded_page
 from schedd.control.reports.jobs import FILTERS
 from schedd.control.reports.overview import daemon_report
 from schedd.control.reports.view import BUILT_IN, look
@@ -13,10 +14,11 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store import activity
 from schedd.text import iso
-from schedd.web.operations.registry import JobName, Limit, Match, Offset, operation
+from schedd.web.operations.registry import JOBS_A_PAGE, JobName, Limit, Match, Offset, operation
 from schedd.web.starts import delayed_starts
 
 _LONGEST_LIST = 20
+_Kind = Annotated[str, About("Only jobs of this kind.", enum=FILTERS)]
 
 
 @operation("/status")
@@ -31,7 +33,7 @@ def jobs(
     *,
     match: Match = "",
     offset: Offset = 0,
-    only: Annotated[str, About("Only jobs of this kind.", enum=FILTERS)] | None = None,
+    only: _Kind | None = None,
     limit: Limit = 100,
 ) -> types.JobPage:
     """A page of jobs, by name."""
@@ -40,6 +42,20 @@ def jobs(
     )
     page["faults"] = hide_urls(page["faults"])
     return page
+
+
+@operation()
+def job_rows(
+    instance: Instance,
+    *,
+    inside: Annotated[str, About('It ends with "/" or "@".', pattern=r"^[^\x00]+[/@]$")] = "",
+    match: Match = "",
+    offset: Offset = 0,
+    only: _Kind | None = None,
+) -> object:
+    """A page of the overview, where a folder or a file's instances are one row."""
+    with look(instance) as view:
+        return folded_page(view, inside, match, only, offset, JOBS_A_PAGE)
 
 
 @operation("/jobs/{job}")

@@ -4,14 +4,13 @@ from flask import Blueprint
 
 from schedd.web.channel import BackendClient
 from schedd.web.history import query
-from schedd.web.operations import JOBS_A_PAGE
 from schedd.web.pages.common import put_starts_for_slots, show
 
 
 def add_routes(routes: Blueprint, channel: BackendClient) -> None:
     @routes.get("/")
     def overview() -> str:
-        page = channel.ask("jobs", limit=JOBS_A_PAGE, **query("match", "only", "offset"))
-        put_starts_for_slots(channel, page["jobs"])
+        page = channel.ask("job_rows", **query("inside", "match", "only", "offset"))
+        put_starts_for_slots(channel, [row for row in page["rows"] if "next" in row])
         status = channel.ask("status")
         return show(channel, "overview.html", status, status=status, page=page)
