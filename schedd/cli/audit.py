@@ -76,6 +76,7 @@ def _row(entry: Mapping[str, Any], has_hosts: bool) -> list[Cell]:
     if "since" in details:
         details["since"] = iso(details["since"])
     notes = [outcome] * (outcome != "done") + ["with the daemon down"] * entry["offline"]
+    notes += [plural(len(details.pop("runs")), "run")] if "runs" in details else []
     notes += [name if it is True else f"{name}: {it}" for name, it in details.items()]
     return [
         clock(entry["time"]),

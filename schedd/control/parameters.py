@@ -53,6 +53,12 @@ class Parameter(NamedTuple):
         elif kind is not object and type(value) is not kind:
             expected = "true or false" if kind is bool else "a list"
             raise InvalidRequest(f'"{name}" must be {expected}.')
+        elif "maxItems" in rules and len(value) > rules["maxItems"]:
+            raise InvalidRequest(f'"{name}" can have at most {rules["maxItems"]:,} entries.')
+        elif rules.get("items") == {"type": "integer"} and not all(
+            type(item) is int and abs(item) <= LARGEST for item in value
+        ):
+            raise InvalidRequest(f'"{name}" must be a list of whole numbers.')
 
 
 class Parameters(dict[str, Parameter]):

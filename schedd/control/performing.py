@@ -10,7 +10,7 @@ from schedd.control.operation import Caller, Context, Operation, Steps
 from schedd.control.parameters import LONGEST_TEXT
 from schedd.control.rights import Rights
 from schedd.errors import PermissionDenied, ScheddError
-from schedd.store import audit, intake
+from schedd.store import audit, intake, lookup
 from schedd.text import printable
 
 # The texts that the record keeps. Any other may be a run's data or a command, and hold a secret.
@@ -144,6 +144,9 @@ class _Note:
             for name, it in arguments.items()
             if it and name not in _NOT_KEPT and _is_kept(name, it)
         }
+        if runs := arguments.get("runs"):
+            jobs = sorted({*lookup.jobs_of(store.database, runs).values()})
+            details["runs"] = runs
         self._entry = self._entry._replace(jobs=jobs, run=arguments.get("run"), details=details)
         return True
 

@@ -21,6 +21,7 @@ class Cancelled(TypedDict):
     flows: NotRequired[list[int]]  # that it has stopped
     items: NotRequired[int]  # of a `for_each`, that were dropped before they had a run
     spared: NotRequired[list[str]]  # the steps that still run, since they have when = "always"
+    passed_over: NotRequired[int]  # of `runs`: those that had ended or moved on
 
 
 class FlowResult(TypedDict):
@@ -85,6 +86,7 @@ class Retried(TypedDict):
     flow_count: NotRequired[int]  # how many of those are flows
     flows: NotRequired[list[RetriedFlow]]  # the first hundred
     left: NotRequired[list[str]]  # of all jobs: why a failed flow could not be taken
+    passed_over: NotRequired[int]  # of `runs`: those that had moved on, or were refused
 
 
 class Reloaded(TypedDict):

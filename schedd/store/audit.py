@@ -8,7 +8,7 @@ from schedd.store.database import Database
 
 # Each person's entries for each action are bounded apart, so that nobody can push out another's.
 MOST_ENTRIES, MOST_REFUSALS = 10_000, 100
-_JOBS_AN_ENTRY = 20  # one that names more counts as several
+_JOBS_AN_ENTRY, _RUNS_AN_ENTRY = 20, 100  # one that names more counts as several
 
 Outcome = Literal["done", "refused", "failed", "unfinished"]
 
@@ -36,7 +36,8 @@ def add(database: Database, entry: Entry) -> int:
     series = json.dumps([entry.actor, entry.action, is_refusal])
     place = database.value("SELECT max(place) FROM audit WHERE series = ?", series) or 0
     most = MOST_REFUSALS if is_refusal else MOST_ENTRIES
-    place += min(1 + len(entry.jobs) // _JOBS_AN_ENTRY, most // 10)
+    size = len(entry.jobs) // _JOBS_AN_ENTRY + len(entry.details.get("runs", ())) // _RUNS_AN_ENTRY
+    place += min(1 + size, most // 10)
     database.write("DELETE FROM audit WHERE series = ? AND place <= ?", series, place - most)
     row = (json.dumps(it) if isinstance(it, list | dict) else it for it in entry)
     cursor = database.write(
@@ -71,15 +72,19 @@ def about_run(
     database: Database, run: int, flow: int | None, jobs: list[str], since: float, until: float
 ) -> Iterator[Entry]:
     """What names the run or another of its flow; and up to `until`, what steered a whole job."""
+    is_it = "({0} = ?3 OR ?4 NOTNULL AND (SELECT flow FROM runs WHERE runs.id = {0}) = ?4)"
+    has_job = (
+        "EXISTS (SELECT 1 FROM json_each(jobs) WHERE value IN (SELECT value FROM json_each(?5)))"
+    )
     return _newest(
         database,
-        "time >= ?1 AND iif(run NOTNULL,"
-        " host ISNULL AND (run = ?3 OR ?4 NOTNULL"
-        "  AND (SELECT flow FROM runs WHERE runs.id = audit.run) = ?4),"
-        " time <= ?2 AND outcome != 'refused'"
-        "  AND action IN ('approve', 'cancel', 'pause', 'resume', 'retry')"
-        "  AND iif(jobs = '[]', json_extract(details, '$.all'), EXISTS (SELECT 1"
-        "   FROM json_each(jobs) WHERE value IN (SELECT value FROM json_each(?5)))))",
+        f"""time >= ?1 AND CASE
+            WHEN run NOTNULL THEN host ISNULL AND {is_it.format("audit.run")}
+            WHEN json_type(details, '$.runs') NOTNULL THEN host ISNULL AND {has_job} AND EXISTS (
+                SELECT 1 FROM json_each(details, '$.runs') WHERE {is_it.format("value")})
+            ELSE time <= ?2 AND outcome != 'refused'
+                AND action IN ('approve', 'cancel', 'pause', 'resume', 'retry')
+                AND iif(jobs = '[]', json_extract(details, '$.all'), {has_job}) END""",
         *(since, until, run, flow, json.dumps(jobs)),
     )
 

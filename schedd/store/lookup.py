@@ -88,6 +88,11 @@ def by_ids(database: Database, runs: Iterable[int]) -> list[RunRecord]:
     return _select(database, "WHERE id IN (SELECT value FROM json_each(?))", json.dumps([*runs]))
 
 
+def jobs_of(database: Database, runs: list[int]) -> dict[int, str]:
+    query = "SELECT id, job FROM runs WHERE id IN (SELECT value FROM json_each(?))"
+    return dict(database.rows(query, json.dumps(runs)))
+
+
 def waiting_item(database: Database, flow: int, job: str) -> RunRecord | None:
     """One of the items of a `for_each` that wait."""
     rest = f"INDEXED BY flow_runs WHERE flow = ? AND job = ? AND {WAITING} ORDER BY item DESC"

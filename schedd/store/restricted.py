@@ -24,6 +24,9 @@ _BROKEN = "its file has a mistake, which only readers and admins are shown"
 _COLUMNS = {
     ("flows", "data"): "NULL",
     ("audit", "jobs"): "own_of(jobs)",
+    ("audit", "details"): "iif(own_of(jobs) = jobs, details, json_replace(details, '$.runs', json(("
+    " SELECT json_group_array(value) FROM json_each(details, '$.runs')"
+    " WHERE EXISTS (SELECT 1 FROM runs WHERE runs.id = value)))))",
     # A file of instances has those of others too, and its error may quote them.
     ("definitions", "error"): f"iif(error NOTNULL AND instr(name, '@'), '{_BROKEN}', error)",
     ("definitions", "conflict"): "without_suggestion(conflict)",

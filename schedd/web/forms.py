@@ -1,5 +1,6 @@
 """The forms that steer. Each acts once, and leads to a page that says what came of it."""
 
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from schedd.text import plural
 from schedd.web.access import Outcome
 from schedd.web.api import parse_json
 from schedd.web.channel import BackendClient, Refusal
+from schedd.web.history import filtered, states_for
 
 _MOST_REMEMBERED = 1000
 _FIELDS = ("data", "reason")
@@ -73,10 +75,10 @@ def form_routes(channel: BackendClient) -> Blueprint:
                 raise
             outcome = Outcome(str(refusal), is_refusal=True, typed=fields)
         else:
-            outcome = Outcome(_done(operation.removesuffix("_run"), reply, fields))
+            outcome = Outcome(_done(operation.partition("_")[0], reply, fields) + _left_out(reply))
             page = url_for("pages.run", run=reply["id"]) if "id" in reply else page
         if g.session:
-            g.session.leave(page.removeprefix(request.script_root), outcome)
+            g.session.leave(page.removeprefix(request.script_root).partition("?")[0], outcome)
         return redirect(page, 303)
 
     @routes.post("/jobs/<path:job>/<action>")
@@ -93,6 +95,16 @@ def form_routes(channel: BackendClient) -> Blueprint:
     @routes.post("/undrain")
     def undrain() -> ResponseReturnValue:
         return steer("undrain", url_for("pages.overview"))
+
+    @routes.post("/runs/<any(cancel, retry):action>")
+    def steer_counted(action: str) -> ResponseReturnValue:
+        """The form has the ids that were counted. The filter is not applied again."""
+        ids = request.form.get("runs", "").split(",")
+        if not all(re.fullmatch("[0-9]{1,18}", run) for run in ids):
+            raise Refusal(400, '"runs" must be ids, with commas between.')
+        is_for_queue = action == "cancel" and "running" not in states_for(action)
+        more = {"only_waiting": True} if is_for_queue else {}
+        return steer(f"{action}_counted", filtered("/runs"), runs=[*map(int, ids)], **more)
 
     return routes
 
@@ -116,6 +128,12 @@ def _done(action: str, reply: dict[str, Any], fields: dict[str, str]) -> str:
         case "retry":
             return _retried(reply)
     return _cancelled(reply)
+
+
+def _left_out(reply: dict[str, Any]) -> str:
+    if not (count := reply.get("passed_over")):
+        return ""
+    return f" Passed over {plural(count, 'run')} that had moved on or could not be taken."
 
 
 def _retried(reply: dict[str, Any]) -> str:

@@ -2,9 +2,11 @@
 
 import re
 from typing import Any
+from urllib.parse import urlencode
 
 from flask import request
 
+from schedd.control.handlers.retrying import RETRIABLE
 from schedd.lifecycle import FINAL
 from schedd.web.channel import BackendClient
 from schedd.web.display import here
@@ -13,10 +15,23 @@ FILTERS = ("job", "folder", "since", "until")
 
 # Unless asked for, waiting runs are left out: a long queue would bury what has happened.
 _BEGUN = ",".join(("running", *FINAL))
+_STATES_TAKEN = {"retry": RETRIABLE, "cancel": ("waiting", "running")}
 
 
 def query(*names: str) -> dict[str, str]:
     return {name: request.args.get(name, "").strip() for name in names}
+
+
+def states_for(action: str) -> list[str]:
+    """Those of the states on show that a "retry" or a "cancel" takes."""
+    shown = (request.args.get("state") or _BEGUN).split(",")
+    return [state for state in _STATES_TAKEN[action] if state in shown]
+
+
+def filtered(path: str) -> str:
+    """An address with this one's filters."""
+    kept = {name: value for name, value in query(*FILTERS, "state").items() if value}
+    return f"{request.script_root}{path}?{urlencode(kept)}".removesuffix("?")
 
 
 def _ask(channel: BackendClient, **arguments: object) -> list[dict[str, Any]]:

@@ -21,7 +21,10 @@ ON_ANOTHERS = {
     "trigger": [{"job": JOB}],
     **{name: [{"job": JOB}, {"jobs": ["own", JOB]}] for name in ("pause", "resume")},
     **{it: [{"job": JOB}, {"run": RUN}] for it in ("approve", "retry")},
-    **{it: [{"job": JOB}, {"run": RUN}, {"jobs": ["own", JOB]}] for it in ("cancel", "retry_runs")},
+    **{
+        it: [{"job": JOB}, {"run": RUN}, {"runs": [RUN]}, {"jobs": ["own", JOB]}]
+        for it in ("cancel", "retry_runs")
+    },
     **{name: [{"first": RUN}] for name in ("wait", "wait_for_flows", "wait_for_reports")},
     "backfill": [{"job": JOB, "start": "yesterday", "end": "today"}],
     "enqueue": [{"job": JOB, "items": [None]}],

@@ -4,17 +4,26 @@ import sys
 from collections.abc import Iterable
 
 from schedd.control.access import Access, Role
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, several
+from schedd.control.handlers.targets import (
+    RunId,
+    RunIds,
+    find_run,
+    jobs_with_runs,
+    own_runs,
+    several,
+)
 from schedd.control.operation import Caller, Context, Route, Steps, operation
 from schedd.control.performing import signature
 from schedd.control.replies import Cancelled
 from schedd.control.rights import Rights
 from schedd.control.unpacking import unpack_part
 from schedd.engine.api import CANCELLED
-from schedd.errors import Conflict, PermissionDenied
+from schedd.errors import Conflict, InvalidRequest, PermissionDenied
 from schedd.lifecycle import FINAL
-from schedd.model import is_delivery
+from schedd.model import RunRecord, is_delivery
 from schedd.text import printable
+
+_RUNS_A_TURN = 200
 
 
 @operation(
@@ -28,23 +37,30 @@ def cancel(
     caller: Caller,
     *,
     run: RunId | None = None,
+    runs: RunIds | None = None,
+    only_waiting: bool = False,
     job: str | None = None,
     jobs: list[str] | None = None,
     all: bool = False,
 ) -> Steps[Cancelled]:
-    """Cancel a run, or every waiting and running run of a job, or of those `jobs` that have any."""
+    """Cancel a run, or every waiting and running run of a job, or of those `jobs` that have any.
+
+    Of `runs`, it passes over each that has ended or, with `only_waiting`, has started.
+    """
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
     rights, reason = caller.rights, CANCELLED + signature(caller)
+    if runs is not None:
+        runs = own_runs(context, caller, "cancel", runs, run, job, jobs, all)
+        yield from _cancel_each(context, runs, only_waiting, reason, cancelled)
+        return _own_part(context, rights, cancelled, None)
+    if only_waiting:
+        raise InvalidRequest('"only_waiting" goes only with "runs".')
     named = [None] if all else several(jobs) if jobs else [job]
     for each in () if rights.steers_all else named:
         _require_own(context, caller, run, each)
     if run is not None:
-        record = find_run(context, run)
-        flows = [record.flow] if record.flow and record.item is None else []
-        steps = _OpenSteps(context, flows, but_run=run)
-        cancelled["waiting"], cancelled["running"] = engine.cancel_run(record, reason)
-        steps.add_to(cancelled)
+        _cancel_run(context, find_run(context, run), reason, cancelled)
         return _own_part(context, rights, cancelled, run)
     # Otherwise the rest of a large backfill or batch would be added after the cancel.
     for each in named:
@@ -63,6 +79,32 @@ def cancel(
             cancelled["running"] += running
             steps.add_to(cancelled)
     return _own_part(context, rights, cancelled, None)
+
+
+def _cancel_run(context: Context, run: RunRecord, reason: str, cancelled: Cancelled) -> None:
+    flows = [run.flow] if run.flow and run.item is None else []
+    steps = _OpenSteps(context, flows, but_run=run.id)
+    waiting, running = context.engine.cancel_run(run, reason)
+    cancelled["waiting"] += waiting
+    cancelled["running"] += running
+    steps.add_to(cancelled)
+
+
+def _cancel_each(
+    context: Context, runs: list[int], only_waiting: bool, reason: str, cancelled: Cancelled
+) -> Steps[None]:
+    for count, run in enumerate(runs, 1):
+        record = context.store.get(run)
+        # A second cancel of a flow would stop even its steps with when = "always".
+        is_open = record and record.state not in FINAL and not record.cancel_request
+        if record and is_open and not (only_waiting and record.state == "running"):
+            _cancel_run(context, record, reason, cancelled)
+        elif not (record and not is_open and record.flow in cancelled.get("flows", ())):
+            cancelled["passed_over"] = cancelled.get("passed_over", 0) + 1
+        if count % _RUNS_A_TURN == 0 or (record and record.flow and record.item is None):
+            yield None
+    if "flows" in cancelled:
+        cancelled["flows"] = sorted({*cancelled["flows"]})
 
 
 def _require_own(context: Context, caller: Caller, run: int | None, job: str | None) -> None:

@@ -5,12 +5,20 @@ from itertools import islice
 from typing import Annotated
 
 from schedd.control.access import Access
-from schedd.control.handlers.targets import RunId, find_run, jobs_with_runs, several
+from schedd.control.handlers.targets import (
+    RunId,
+    RunIds,
+    find_run,
+    jobs_with_runs,
+    own_runs,
+    several,
+)
 from schedd.control.operation import OPERATIONS, Caller, Context, Route, Steps, operation
 from schedd.control.parameters import About
 from schedd.control.replies import Retried, RetriedFlow
 from schedd.engine.actions import Retry
 from schedd.errors import Conflict, InvalidRequest, NotFound, ScheddError
+from schedd.lifecycle import FAILED
 from schedd.model import ONE_OFF
 from schedd.text import iso
 
@@ -18,8 +26,10 @@ Since = Annotated[float, About("Only runs that failed at this time or later.", t
 DryRun = Annotated[bool, About("Count the runs, and retry none.")]
 FromStep = Annotated[str, About("Repeat this step of the flow too, and all that follows it.")]
 
-_FLOWS_A_REPLY = 100
-_JOBS_A_TURN = 200
+RETRIABLE = (*FAILED, "cancelled")
+
+_FLOWS_A_REPLY, _CAUSES_A_REPLY = 100, 3
+_JOBS_A_TURN = _RUNS_A_TURN = 200
 
 
 @operation(
@@ -34,6 +44,7 @@ def retry_runs(
     caller: Caller,
     *,
     run: RunId | None = None,
+    runs: RunIds | None = None,
     job: str | None = None,
     jobs: list[str] | None = None,
     all: bool = False,
@@ -49,7 +60,11 @@ def retry_runs(
         )
     rights = caller.rights
     taken = Retry(since or 0.0, from_step, dry_run, None if rights.steers_all else rights.jobs)
-    if run is not None:
+    passed_over = 0
+    if runs is not None:
+        runs = own_runs(context, caller, "retry", runs, run, job, jobs, all, since, from_step)
+        passed_over = yield from _retry_each(context, runs, taken)
+    elif run is not None:
         _retry_run(context, run, taken)
     elif jobs is not None and not all:
         yield from _retry_several(context, several(jobs), taken)
@@ -68,6 +83,8 @@ def retry_runs(
         ]
     if taken.left:
         reply["left"] = list(dict.fromkeys(taken.left))
+    if passed_over:
+        reply["passed_over"] = passed_over
     return reply
 
 
@@ -97,6 +114,29 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
         # The one needs no file, and any host of a cluster may run the other.
         context.require_job(record.job)
     context.engine.retry_run(find_run(context, run), taken)
+
+
+def _retry_each(context: Context, runs: list[int], taken: Retry) -> Steps[int]:
+    """Take those that are still failed or cancelled. Returns how many were not taken."""
+    passed_over, tried_flows = 0, set[int | None]()
+    for count, run in enumerate(runs, 1):
+        record = context.store.get(run)
+        if record and record.flow in tried_flows:
+            passed_over += record.flow not in taken.flows
+        elif record and record.state in RETRIABLE:
+            try:
+                _retry_run(context, run, taken)
+            except (Conflict, NotFound) as error:
+                passed_over += 1
+                taken.left += [str(error)] * (len(taken.left) < _CAUSES_A_REPLY)
+            if record.flow:
+                tried_flows.add(record.flow)
+                yield None
+        else:
+            passed_over += 1
+        if count % _RUNS_A_TURN == 0:
+            yield None
+    return passed_over
 
 
 def _retry_job(context: Context, job: str | None, taken: Retry) -> Steps[None]:

@@ -3,18 +3,37 @@
 from collections.abc import Iterable
 from typing import Annotated
 
+from schedd.control.access import Access
 from schedd.control.operation import Caller, Context
 from schedd.control.parameters import About
 from schedd.errors import InvalidRequest, NotFound
 from schedd.model import RunRecord
+from schedd.store import lookup
+
+MOST_RUNS = 5000  # that one request names
 
 RunId = Annotated[int, About(minimum=1)]
+RunIds = Annotated[list[int], About(items={"type": "integer"}, maxItems=MOST_RUNS)]
 
 
 def find_run(context: Context, run: int) -> RunRecord:
     if (record := context.store.get(run)) is None:
         raise NotFound(f"There is no run {run}. `schedd history` lists the runs.")
     return record
+
+
+def own_runs(
+    context: Context, caller: Caller, verb: str, runs: list[int], *other_targets: object
+) -> list[int]:
+    """The argument `runs`, oldest first. One that is not the caller's to steer refuses them all."""
+    if any(other_targets):
+        raise InvalidRequest('"runs" does not go with another choice of runs or jobs.')
+    if not (rights := caller.rights).steers_all:
+        jobs = lookup.jobs_of(context.store.database, runs)
+        for run in runs:
+            if run not in jobs or not rights.steers(jobs[run]):
+                raise rights.refusal(Access.OPERATOR, f"use {verb} on run {run}")
+    return sorted(set(runs))
 
 
 def required(job: str | None) -> str:

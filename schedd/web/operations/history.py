@@ -1,13 +1,17 @@
-"""The list of runs."""
+"""The list of runs, and a retry or a cancel of those that a filter shows."""
 
 from typing import Annotated
 
 from schedd.config.periods import period
-from schedd.control import reports
-from schedd.control.handlers.targets import RunId
+from schedd.control import actions, reports
+from schedd.control.handlers.targets import MOST_RUNS, RunId, RunIds
 from schedd.control.parameters import About
+from schedd.control.replies import Cancelled, Retried
 from schedd.control.reports import STATES, types
+from schedd.control.reports.selection import select_runs
+from schedd.control.reports.view import look
 from schedd.instance import Instance
+from schedd.store.lookup import Scope
 from schedd.web.operations.registry import JobName, Limit, operation
 
 States = Annotated[
@@ -41,10 +45,42 @@ def runs(
     return reports.list_runs(
         instance,
         job,
-        folder=(folder or "").strip("/") or None,
+        folder=_folder(folder),
         states=states,
         before=before,
         after=after,
         limit=limit,
         period=period(since, until),
     )
+
+
+@operation()
+def count_runs(
+    instance: Instance,
+    *,
+    state: States,
+    job: JobName | None = None,
+    folder: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+) -> object:
+    """The ids of as many runs as one control takes, with their counts by job and by state."""
+    scope, times = Scope(job, _folder(folder)), period(since, until)
+    with look(instance) as view:
+        return select_runs(view, scope, state.split(","), times, MOST_RUNS)
+
+
+@operation(is_control=True)
+def retry_counted(instance: Instance, *, runs: RunIds) -> Retried:
+    """Retry those of the runs that are still failed or cancelled."""
+    return actions.call(instance, actions.operations.retry_runs, runs=runs)
+
+
+@operation(is_control=True)
+def cancel_counted(instance: Instance, *, runs: RunIds, only_waiting: bool = False) -> Cancelled:
+    """Cancel those of the runs that have not ended."""
+    return actions.call(instance, actions.operations.cancel, runs=runs, only_waiting=only_waiting)
+
+
+def _folder(typed: str | None) -> str | None:
+    return (typed or "").strip("/") or None
