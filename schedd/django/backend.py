@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from schedd.config.data import encode_data
 from schedd.django import api, checks, link, options
-from schedd.django.lookup import find_task, misfit
+from schedd.django.lookup import argument_problem, find_task
 from schedd.errors import ScheddError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Backend(api.BaseTaskBackend):
                 f"A worker could not import {name}. Define it in a module, with @task as the "
                 "outermost decorator."
             )
-        if problem := misfit(task, args, kwargs):
+        if problem := argument_problem(task, args, kwargs):
             raise TypeError(problem)
         entry = Entry(id=outbox.new_id(), job=job, task=name)
         entry.backend, entry.queue = self.alias, task.queue_name
@@ -67,11 +67,11 @@ class Backend(api.BaseTaskBackend):
 
 
 def _has_committed(entry: "Entry") -> bool:
-    return entry.run is not None or entry.is_witnessed()
+    return entry.run is not None or entry.is_committed_elsewhere()
 
 
 def _follow_run(entry: "Entry") -> None:
-    """With the daemon away, the entry tells what its workers have stored."""
+    """Update the entry from its run. With the daemon away, it stays as its workers stored it."""
     from schedd.django import settling
     from schedd.django.models import State
 

@@ -15,7 +15,7 @@ _SECONDS = 15.0
 
 
 def connect(seconds: float = _SECONDS) -> Connection:
-    """Raises DaemonDown for whatever keeps this process from the daemon."""
+    """Connect to the daemon. Any failure, even a lack of rights, raises DaemonDown."""
     instance = locate()
     link = STAND_INS[-1](False) if STAND_INS else Link(instance, 0)
     try:
@@ -39,6 +39,6 @@ def enqueue(
 
 
 def report_of(daemon: Connection, run: int, key: str) -> Report | None:
-    """None if the run is pruned, another user's or another host's."""
+    """The run's report, or None if the run is pruned, another user's or another host's."""
     (report,) = daemon.request("get_runs", ids=[run])
     return report if report and report["key"] == key else None

@@ -10,7 +10,7 @@ from schedd.django.api import Task
 
 
 def find_task(name: str, *, may_import: bool) -> Any | None:
-    """None for anything but a task that was defined under this name."""
+    """The task that was defined under this dotted name, or None."""
     module, _, attribute = name.rpartition(".")
     if may_import and module:
         try:
@@ -22,7 +22,7 @@ def find_task(name: str, *, may_import: bool) -> Any | None:
     return task if isinstance(task, Task) and task.module_path == name else None
 
 
-def misfit(task: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
+def argument_problem(task: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
     """Why the task cannot be called with these arguments."""
     context = [None] * task.takes_context
     try:

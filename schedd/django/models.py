@@ -15,7 +15,7 @@ class State(models.TextChoices):
     UNSETTLED = "unsettled"  # an attempt has failed, and only schedd knows whether another follows
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    WITNESS = "witness"  # shows that one more database has committed; see `Entry.witnesses`
+    MARKER = "marker"  # no task: a row in one of `Entry.other_databases`, which shows its commit
 
 
 class Attempt(TypedDict):
@@ -34,7 +34,7 @@ class Entry(models.Model):
     task = models.TextField()
     data = models.TextField()  # the run's
     options = models.TextField(default="{}")  # further arguments of the `enqueue` operation
-    witnesses = models.TextField(default="[]")  # the other databases that were in a transaction
+    other_databases = models.TextField(default="[]")  # those in a transaction at the enqueue
     backend = models.TextField()  # empty for a plain run, whose entry goes once it is sent
     queue = models.TextField()
     created = models.FloatField()
@@ -58,7 +58,7 @@ class Entry(models.Model):
     def find(cls, entry_id: object) -> "Entry | None":
         if isinstance(entry_id, str) and entry_id.isalnum() and entry_id.isascii():
             for database in databases():
-                entries = cls.objects.using(database).exclude(state=State.WITNESS)
+                entries = cls.objects.using(database).exclude(state=State.MARKER)
                 found: Entry | None = entries.filter(id=entry_id).first()
                 if found:
                     return found
@@ -71,10 +71,11 @@ class Entry(models.Model):
 
     @property
     def tries(self) -> list[Attempt]:
+        """The column `attempts`, decoded."""
         attempts: list[Attempt] = json.loads(self.attempts)
         return attempts
 
-    def is_witnessed(self) -> bool:
-        """Whether the other databases that were in a transaction at its enqueue have it too."""
-        others = json.loads(self.witnesses)
+    def is_committed_elsewhere(self) -> bool:
+        """Whether each of `other_databases` has committed its marker for this entry."""
+        others = json.loads(self.other_databases)
         return all(Entry.objects.using(other).filter(id=self.id).exists() for other in others)

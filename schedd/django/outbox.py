@@ -49,9 +49,9 @@ def add(entry: Entry, at: datetime | float | None, priority: int, **own: Any) ->
     arguments = {"priority": int(priority), "at": at, **own}
     first, *others = databases = _in_transaction() or options.databases()[:1]
     entry.state, entry.created = State.UNSENT, time.time()
-    entry.options, entry.witnesses = json.dumps(arguments), json.dumps(others)
+    entry.options, entry.other_databases = json.dumps(arguments), json.dumps(others)
     for other in others:
-        Entry.objects.using(other).create(id=entry.id, state=State.WITNESS, created=entry.created)
+        Entry.objects.using(other).create(id=entry.id, state=State.MARKER, created=entry.created)
     entry.save(using=first, force_insert=True)
     # A transaction that is managed by hand has no hook for its commit, and is left to the sweep.
     if not any(map(_is_managed_by_hand, databases)):
@@ -77,7 +77,7 @@ def _has_transaction(connection: Any) -> bool:
 
 
 def _has_yet_to_commit(connection: Any) -> bool:
-    """A TestCase never commits. Only captured tasks, which run in its process, can see its rows."""
+    """Whether a transaction is open. Under `capture`, a TestCase's own does not count."""
     if STAND_INS and connection.in_atomic_block:
         return not all(getattr(it, "_from_testcase", False) for it in connection.atomic_blocks)
     return _has_transaction(connection)
@@ -89,7 +89,7 @@ def _is_managed_by_hand(database: str) -> bool:
 
 
 def _after_commit(databases: list[str], entry_id: str) -> None:
-    """Raises nothing: the caller's work is committed, and the entry is safe."""
+    """Send the entry. It raises nothing: the caller's work is committed, and the entry is safe."""
     if any(_has_yet_to_commit(db.connections[database]) for database in databases):
         return  # the last to commit calls this again
     if not STAND_INS and _retrier.takes_over():
@@ -102,30 +102,32 @@ def _after_commit(databases: list[str], entry_id: str) -> None:
         _retrier.start()
 
 
-def send_all(daemon: Connection, database: str, vet: Callable[[Entry], None] | None = None) -> int:
+def send_all(
+    daemon: Connection, database: str, check: Callable[[Entry], None] | None = None
+) -> int:
     """Hand over what waits, with what was refused before coming last. Returns how many went.
 
-    `vet` can refuse an entry by raising.
+    `check` can refuse an entry by raising.
     """
     unsent = Entry.objects.using(database).filter(state=State.UNSENT)
     ids = list(unsent.order_by("checked", "created").values_list("id", flat=True))
-    return sum(_send(daemon, database, entry_id, vet) for entry_id in ids)
+    return sum(_send(daemon, database, entry_id, check) for entry_id in ids)
 
 
 def _send(
-    daemon: Connection, database: str, entry_id: str, vet: Callable[[Entry], None] | None = None
+    daemon: Connection, database: str, entry_id: str, check: Callable[[Entry], None] | None = None
 ) -> bool:
-    """Any number of processes may do this at once, since schedd takes a key only once."""
+    """Hand over one entry. Several processes may do so at once: schedd takes a key only once."""
     # Read even after a commit: Django also calls its hooks when the database has rolled back a
     # failed transaction in place of committing it, or a savepoint was rolled back by hand.
     unsent = Entry.objects.using(database).filter(id=entry_id, state=State.UNSENT)
     if (entry := unsent.first()) is None:
         return False
     try:
-        if not entry.is_witnessed():
+        if not entry.is_committed_elsewhere():
             return False
-        if vet:
-            vet(entry)
+        if check:
+            check(entry)
         run = link.enqueue(
             daemon, entry.job, entry.id, entry.data or None, json.loads(entry.options)
         )
@@ -146,7 +148,7 @@ def _send(
 
 
 class _Retrier:
-    """A thread that lives while the daemon is away. Commits do not wait for it meanwhile."""
+    """A thread that retries sending while the daemon is away, so that commits need not wait."""
 
     def __init__(self) -> None:
         self._reset()

@@ -1,11 +1,11 @@
 """Adding to an entry what only schedd knows, such as a timeout, a cancel or a retry to come."""
 
 import json
-from datetime import datetime
 
 from schedd.django.link import Report
 from schedd.django.models import Attempt, Entry, State
 from schedd.lifecycle import FINAL
+from schedd.text import from_iso
 
 OTHER_CAUSE = "schedd.errors.ScheddError"
 
@@ -56,4 +56,4 @@ def _exception(attempt: Report) -> str:
 
 
 def _instant(text: str | None) -> float | None:
-    return datetime.fromisoformat(text).timestamp() if text else None
+    return from_iso(text) if text else None

@@ -1,4 +1,4 @@
-"""The entrypoint of the job JOB:outbox, which does what no web process may be left to do."""
+"""The entrypoint of the job JOB:outbox, which sends what web processes left, and prunes."""
 
 import os
 import time
@@ -18,17 +18,17 @@ _AT_ONCE = 500
 
 
 def sweep() -> dict[str, int]:
-    """Fails while an entry is refused, so that the job's status and alerts show it."""
+    """Send, update and prune entries. It fails while one is refused, so that alerts show it."""
     if not apps.is_installed("schedd.django"):
         return {"sent": 0}
     sent, problems = 0, []
     for database in options.databases():
         try:
             with link.connect() as daemon:
-                sent += outbox.send_all(daemon, database, _vet if os.geteuid() == 0 else None)
+                sent += outbox.send_all(daemon, database, _check_job if os.geteuid() == 0 else None)
                 _settle(daemon, database)
                 _prune(daemon, database)
-            _prune_witnesses(database)
+            _prune_markers(database)
             problems += _refusals(database)
         except db.Error as error:
             problems.append(f'The outbox in the database "{database}" cannot be used: {error}')
@@ -37,8 +37,8 @@ def sweep() -> dict[str, int]:
     return {"sent": sent}
 
 
-def _vet(entry: Entry) -> None:
-    """Root may enqueue any job, a right that must not pass to whoever can write to the table."""
+def _check_job(entry: Entry) -> None:
+    """Refuse other jobs: root may enqueue any, but whoever can write to the table may not."""
     if entry.job not in {*options.jobs(), os.environ["SCHEDD_JOB"].rpartition(":")[0]}:
         raise PermissionDenied(
             f'A sweep that runs as root serves only the jobs in TASKS, and not "{entry.job}".'
@@ -68,18 +68,18 @@ def _prune(daemon: Connection, database: str) -> None:
         old.filter(id__in=runs).delete()
 
 
-def _prune_witnesses(database: str) -> None:
-    """Drop witnesses that have served, and tasks for which another database rolled back."""
+def _prune_markers(database: str) -> None:
+    """Drop markers that are no longer needed, and tasks for which another database rolled back."""
     old = Entry.objects.using(database).filter(created__lt=time.time() - _KEPT)
-    for entry in old.filter(state=State.UNSENT).exclude(witnesses="[]"):
-        if not entry.is_witnessed():
+    for entry in old.filter(state=State.UNSENT).exclude(other_databases="[]"):
+        if not entry.is_committed_elsewhere():
             entry.row.delete()
     needed = [
         key
         for other in options.databases()
         for key in old.using(other).filter(state=State.UNSENT).values_list("id", flat=True)
     ]
-    old.filter(state=State.WITNESS).exclude(id__in=needed).delete()
+    old.filter(state=State.MARKER).exclude(id__in=needed).delete()
 
 
 def _refusals(database: str) -> list[str]:

@@ -15,7 +15,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from schedd.django import api, outbox, results
 from schedd.django.backend import Backend
-from schedd.django.lookup import find_task, misfit
+from schedd.django.lookup import argument_problem, find_task
 from schedd.django.models import Attempt, Entry, State
 from schedd.django.settling import padded
 from schedd.errors import CannotRun, Snooze
@@ -78,7 +78,7 @@ def _stored_entry(data: dict[str, Any]) -> Entry:
 
 
 def _entry_for(run: "Run") -> Entry:
-    """One that is never stored, for a slot or a run that was enqueued from outside Django."""
+    """An entry that is never stored, for a slot or a run that was enqueued from outside Django."""
     call = {"args": run.data.get("args", []), "kwargs": run.data.get("kwargs", {})}
     if not (isinstance(call["args"], list) and isinstance(call["kwargs"], dict)):
         raise CannotRun('in the data, "args" must be a list and "kwargs" an object')
@@ -97,7 +97,7 @@ def _task_of(entry: Entry) -> Any:
         where = "" if _is_stored(entry) else " in the `tasks` module of an installed app"
         raise CannotRun(f"there is no task {entry.task}{where}")
     call = json.loads(entry.data)
-    if problem := misfit(task, call["args"], call["kwargs"]):
+    if problem := argument_problem(task, call["args"], call["kwargs"]):
         raise CannotRun(problem)
     if _is_stored(entry):
         return results.as_enqueued(entry, task)
@@ -135,7 +135,7 @@ def _attempt(entry: Entry, task: Any) -> object:
 
 
 def _store(entry: Entry, state: str) -> None:
-    """Raises nothing, since the attempt is over. If this fails, the history still has its end."""
+    """Store the attempt's end. A failure is only printed, since the history has the end too."""
     entry.changed = time.time()
     if not _is_stored(entry):
         return
@@ -151,5 +151,5 @@ def _store(entry: Entry, state: str) -> None:
 
 
 def _announce_end(sender: type[Backend], entry: Entry, task: Any) -> None:
-    """A receiver that raises is logged, and does not turn work that is done into a failure."""
+    """Send `task_finished`. A receiver that raises is logged, and does not fail the task."""
     api.signals.task_finished.send_robust(sender, task_result=results.result_of(entry, task))

@@ -14,7 +14,7 @@ class Migration(migrations.Migration):
                 ("task", models.TextField()),
                 ("data", models.TextField()),
                 ("options", models.TextField(default="{}")),
-                ("witnesses", models.TextField(default="[]")),
+                ("other_databases", models.TextField(default="[]")),
                 ("backend", models.TextField()),
                 ("queue", models.TextField()),
                 ("created", models.FloatField()),
