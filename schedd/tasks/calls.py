@@ -13,10 +13,12 @@ _FORM = '{"task": "module.function", "args": [], "kwargs": {}}'
 def write(
     name: str, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any], is_unique: bool
 ) -> str:
-    """Raises TypeError as a call would, or InvalidRequest for a value that would not arrive.
+    """Encode a call as JSON text.
+
+    Raises TypeError as a call would, or InvalidRequest for a value that cannot be encoded.
 
     Arguments go by name where they can, so a deploy may reorder parameters. For a run that is
-    compared with others, defaults are spelled out: leaving one out makes no other call.
+    compared with others, defaults are spelled out: a call is equal with or without them.
     """
     try:
         bound = signature.bind(*args, **kwargs)
@@ -31,20 +33,21 @@ def write(
         except ValueError as error:
             raise InvalidRequest(f"{name}: the argument {error}.") from None
 
+    fills_defaults = is_unique
     for label, parameter in signature.parameters.items():
         kind = parameter.kind
         if kind is Parameter.VAR_POSITIONAL:
             listed += encode(list(given.get(label, ())), label)
         elif kind is Parameter.VAR_KEYWORD:
             named |= {key: encode(it, key) for key, it in given.get(label, {}).items()}
-        elif label in given or (is_unique and _is_sendable(parameter.default)):
+        elif label in given or (fills_defaults and _is_sendable(parameter.default)):
             value = encode(given.get(label, parameter.default), label)
             if kind is Parameter.POSITIONAL_ONLY or (has_rest and kind < Parameter.KEYWORD_ONLY):
                 listed.append(value)
             else:
                 named[label] = value
         elif kind is Parameter.POSITIONAL_ONLY:  # no later default may take its place
-            is_unique = False
+            fills_defaults = False
     # Both are always there, or those in the job's own `data` would show through.
     return encode_data({"task": name, "args": listed, "kwargs": named})
 
@@ -64,7 +67,7 @@ def task_named(data: object) -> str:
 
 
 def read(data: dict[str, Any], signature: Signature) -> BoundArguments:
-    """Raises CannotRun if the arguments do not fit."""
+    """Decode a call's arguments. Raises CannotRun if they do not fit the signature."""
     name, args, kwargs = data["task"], data.get("args", []), data.get("kwargs", {})
     if type(args) is not list or type(kwargs) is not dict:
         raise CannotRun(f'"args" must be a list and "kwargs" a table, as in {_FORM}')

@@ -19,17 +19,20 @@ _AS_TEXT = {"$decimal": ("decimal", "Decimal"), "$uuid": ("uuid", "UUID")}
 _ALLOWED = "JSON's types, a tuple, a date, a time, a datetime, a timedelta, a Decimal or a UUID"
 
 
-class Unfit(ValueError):
+class _Unencodable(ValueError):
     """A part of a value would not arrive as it is. `path` leads to it."""
 
     path = ""
 
 
 def encode(value: object, name: str, *, sort: bool = False) -> Any:
-    """Raises ValueError, with `name` for the value. With `sort`, a dict's order leaves no trace."""
+    """The value in JSON's types. With `sort`, the pairs of a "$dict" are sorted.
+
+    Raises ValueError, whose text calls the value `name`.
+    """
     try:
         return _encode(value, sort, 0)
-    except Unfit as error:
+    except _Unencodable as error:
         raise ValueError(f"{name}{error.path[:200]} {error}") from None
 
 
@@ -39,17 +42,17 @@ def _encode(value: Any, sort: bool, depth: int) -> Any:
         return value
     if kind is float:
         if not math.isfinite(value):
-            raise Unfit(f"is {value}, which JSON has no form for")
+            raise _Unencodable(f"is {value}, which JSON has no form for")
         return value
     if kind not in (list, tuple, dict):
         return _tagged(value)
     if depth > MAX_NESTING:
-        raise Unfit(f"is nested more than {MAX_NESTING} levels deep, or holds itself")
+        raise _Unencodable(f"is nested more than {MAX_NESTING} levels deep, or holds itself")
     parts = []
     for place, part in value.items() if kind is dict else enumerate(value):
         try:
             parts.append(part if type(part) in _PLAIN else _encode(part, sort, depth + 1))
-        except Unfit as error:
+        except _Unencodable as error:
             error.path = f"[{place!r}]{error.path}"
             raise
     if kind is not dict:
@@ -58,8 +61,8 @@ def _encode(value: Any, sort: bool, depth: int) -> Any:
         return dict(zip(value, parts, strict=True))
     try:
         pairs = [[_encode(key, sort, depth + 1), it] for key, it in zip(value, parts, strict=True)]
-    except Unfit as error:
-        raise Unfit(f"has a key that {error}") from None
+    except _Unencodable as error:
+        raise _Unencodable(f"has a key that {error}") from None
     return {"$dict": sorted(pairs, key=lambda pair: json.dumps(pair[0])) if sort else pairs}
 
 
@@ -78,13 +81,13 @@ def _tagged(value: Any) -> dict[str, Any]:
     for tag, (module, name) in _AS_TEXT.items():
         if _is_a(value, module, name):
             return {tag: str(value)}
-    raise Unfit(
+    raise _Unencodable(
         f"is of the type {kind.__qualname__}, which would not arrive as one: use {_ALLOWED}"
     )
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """It imports nothing: no value is of a class whose module has not been loaded."""
+    """Whether the value is of exactly this class, without importing the class's module."""
     return type(value) is getattr(sys.modules.get(module), name, None)
 
 
@@ -94,11 +97,13 @@ def _zone(moment: datetime | time) -> str:
         return f"[{zone.key}]"
     if zone is None or type(zone) is timezone or zone.utcoffset(None) is not None:
         return ""  # the offset says it all
-    raise Unfit(f"has a zone of the type {type(zone).__qualname__}: use zoneinfo.ZoneInfo(NAME)")
+    raise _Unencodable(
+        f"has a zone of the type {type(zone).__qualname__}: use zoneinfo.ZoneInfo(NAME)"
+    )
 
 
 def decode(value: Any) -> Any:
-    """Raises ValueError for a tag with what `encode` would not have put there."""
+    """The reverse of `encode`. Raises ValueError for a tag whose content is malformed."""
     if type(value) is list:
         return [part if type(part) in _PLAIN else decode(part) for part in value]
     if type(value) is not dict:

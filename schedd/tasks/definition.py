@@ -173,8 +173,8 @@ class Task(Generic[P, R, Called]):
     def _is_unique(self) -> bool:
         return bool(self._options.get("unique")) or self._options.get("debounce") is not None
 
-    def _adopt(self, call: Call) -> Call:
-        """The call with what `using` has set here, where it has not set that for the call."""
+    def _with_own_options(self, call: Call) -> Call:
+        """The call with this task's `using` options added. The call's own options win."""
         if not (type(call) is Call and call.task.function is self.function):
             raise TypeError(f"each call must come from prepare() of {self.name}")
         if call.task is self or not self._given:
@@ -187,7 +187,7 @@ class Task(Generic[P, R, Called]):
         return self.using(**call.task._given).prepare(*bound.args, **bound.kwargs)
 
     async def _add_many(self, calls: list[Call], is_async: bool) -> list[Handle[R]]:
-        calls = [self._adopt(call) for call in calls]
+        calls = [self._with_own_options(call) for call in calls]
         ids = [id for call in calls if (id := call.task._options.get("id")) is not None]
         if len(set(ids)) < len(ids):
             raise ValueError("an id names one run, so it cannot be given to several")

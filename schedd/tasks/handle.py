@@ -38,8 +38,8 @@ def requests_of(client: Client | AsyncClient | None, is_async: bool) -> Requests
     return Requests(client._place, is_async)
 
 
-def _twin_of(record: Record) -> int | None:
-    """The run that a cluster found to stand for this one, after it had been accepted."""
+def _merged_into(record: Record) -> int | None:
+    """The id of the equal run that a cluster merged this unique one into, if it did."""
     if record["state"] != "skipped":
         return None
     import re
@@ -51,7 +51,10 @@ def _twin_of(record: Record) -> int | None:
 
 
 class Handle(Generic[R]):
-    """A run of a task whose result is R. With `task`, a job and a name, no other run is found."""
+    """A run of a task whose result is R.
+
+    `task` is a job and a task's name. If it is given, a run of any other task raises NotFound.
+    """
 
     def __init__(
         self,
@@ -101,8 +104,8 @@ class Handle(Generic[R]):
         if self._task:
             await self._record(requests)
         record = await requests.wait(self.id, timeout)
-        if twin := _twin_of(record):
-            record = await requests.wait(twin, timeout)
+        if other := _merged_into(record):
+            record = await requests.wait(other, timeout)
         if record["state"] != "succeeded":
             raise TaskFailed(record)
         value: Any = decode(record["result"])

@@ -85,7 +85,7 @@ def _function_of(task: Task[..., Any]) -> Function:
 
 
 def _result(value: object) -> Any:
-    """A result that could not be kept whole fails the run: nothing may stand in for it."""
+    """Encode a task's result. One that cannot be stored whole fails the run, with no retry."""
     if value is None:
         return None
     try:

@@ -35,7 +35,7 @@ class CapturedLink(Link):
         return await work(_Session(self._queue))
 
     async def wait(self, ids: range, deadline: float) -> list[Report | None]:
-        """It serves the runs, since nothing else would."""
+        """Run each of the runs here, since there is no daemon to do it, and report them."""
         runs = [_find(self._queue, id) for id in ids]
         for run in runs:
             if self._queue.can_serve(run):
@@ -46,9 +46,9 @@ class CapturedLink(Link):
                 else:
                     time.sleep(_PAUSE)
             if run.state in ("waiting", "running"):
-                cure = f" To run it, give capture() the function of {run.job}."
+                hint = f" To run it, give capture() the function of {run.job}."
                 is_stuck = run.state == "waiting" and not self._queue.can_serve(run)
-                raise WaitTimeout(f"Run {run.id} has not ended yet.{cure * is_stuck}")
+                raise WaitTimeout(f"Run {run.id} has not ended yet.{hint * is_stuck}")
         return [_report(run) | {"result": decode_output(run.stored_result)} for run in runs]
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Any:
@@ -83,7 +83,7 @@ class _Session(Session):
 
 class _Connection(Connection):
     def __init__(self, queue: Queue) -> None:
-        self._queue, self._put_aside = queue, list[str | None]()
+        self._queue, self._items = queue, list[str | None]()
 
     async def ask(self, op: str, **arguments: object) -> Any:
         name = op.removesuffix("_with")
@@ -119,10 +119,10 @@ class _Connection(Connection):
         timeout: float | None = None,
         more: bool = False,
     ) -> dict[str, Any]:
-        self._put_aside += items
+        self._items += items
         if more:
             return {}
-        items, now = self._put_aside, time.time()
+        items, now = self._items, time.time()
         options = check_options(
             unique=unique,
             debounce=debounce,

@@ -23,7 +23,7 @@ from schedd.testing.runs import make_run
 
 @dataclass
 class CapturedRun:
-    """`due` is the Unix time before which it would not start, if it has one."""
+    """A run that was enqueued under `capture`. `due` is the Unix time it was put off until."""
 
     id: int
     job: str
@@ -65,6 +65,8 @@ class CapturedRun:
 
 
 class Queue:
+    """What `capture` yields: the runs that were enqueued, and the means to run them."""
+
     def __init__(self, entrypoints: Mapping[str, Callable[..., object]]) -> None:
         self.runs: list[CapturedRun] = []  # oldest first, and those that have ended too
         self._entrypoints = entrypoints

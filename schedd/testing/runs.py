@@ -9,7 +9,7 @@ from schedd.config.data import encode_data
 
 @dataclass
 class FakeRun:
-    """It is a `schedd.Run`. `reported` lists what `progress` was given."""
+    """A `schedd.Run` for tests. `reported` lists what `progress` was given."""
 
     data: Any
     job: str
@@ -38,7 +38,7 @@ def make_run(
     flow_dir: str | None = None,
     results: dict[str, object] | None = None,
 ) -> FakeRun:
-    """`data` and the `results` of earlier steps go through JSON, as they do for a real run."""
+    """An entrypoint's argument. `data` and `results` go through JSON, as for a real run."""
     data, results = (json.loads(encode_data(it)) for it in (data, results or {}))
     inputs = {"data": data, "results": results}
     return FakeRun(data, job, id, attempt, slot, previous_slot, flow, flow_dir, inputs)

@@ -138,3 +138,12 @@ def test_the_stored_form_stays_readable():
     stored = [{"$datetime": "2027-03-01T09:00:00+01:00[Europe/Berlin]"}, {"$time": "09:00:00"}]
     bound = calls.read({"task": "f", "args": stored}, signature(lambda *values: None))
     assert bound.args == (datetime(2027, 3, 1, 9, tzinfo=BERLIN), time(9))
+
+
+def test_a_default_that_cannot_be_sent_does_not_make_equal_calls_differ():
+    def function(sentinel=print, /, *, table): ...
+
+    one, other = (
+        data_of(function, table=it, is_unique=True) for it in ({1: 1, 2: 2}, {2: 2, 1: 1})
+    )
+    assert one == other
