@@ -1,4 +1,4 @@
-"""Errors whose text is meant for the user: each names the cause and, where it can, the cure."""
+"""Errors whose text is meant for the user: each names the cause and, if it can, what to do."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class ScheddError(Exception):
-    """The command line prints it with no traceback and exits 1."""
+    """The base of schedd's errors. The command line prints one with no traceback, and exits 1."""
 
     code = "error"  # stands for the class in a reply
 

@@ -39,7 +39,10 @@ class Instance(NamedTuple):
 
     @property
     def spool(self) -> Path:
-        """For files that jobs use. Root's may have other users, who cannot enter `state`."""
+        """The folder for files that jobs use.
+
+        Root's is outside `state`, because its jobs may run as users who cannot enter that.
+        """
         if os.geteuid() != 0:
             return self.state / "spool"
         return Path("/var/spool/schedd") if self == SYSTEM else self.config / "spool"
@@ -53,7 +56,7 @@ class Instance(NamedTuple):
         return self.logs / "schedd.log"
 
     def job_log(self, job: str) -> Path:
-        """The log of "sales/sync" is sales.d/sync.log. With the suffix, no part can be ".."."""
+        """The log of "sales/sync" is sales.d/sync.log. The ".d" rules out a part ".."."""
         return self.logs / "jobs" / f"{job.replace('/', '.d/')}.log"
 
 

@@ -131,7 +131,7 @@ BACKFILL_PRIORITY = -1  # live slots, and what follows from them, go first
 
 # The exceptions by which a built-in job, and any other, say that no retry can help.
 GAVE_UP = "schedd.notify.delivery.GaveUp"
-HOPELESS = GAVE_UP, "schedd.errors.CannotRun"
+NO_RETRY_EXCEPTIONS = GAVE_UP, "schedd.errors.CannotRun"
 
 
 def held_by(trigger: Trigger, *, enabled: bool, paused: bool) -> Literal["pause", "disabled", None]:

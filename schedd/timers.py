@@ -6,6 +6,8 @@ from collections import Counter
 
 
 class Timers:
+    """A heap of names by time, whose times can be changed. It also sums weights by the second."""
+
     def __init__(self) -> None:
         self._times: dict[str, float] = {}
         self._heap: list[tuple[float, str]] = []  # may hold times that were since changed
@@ -41,11 +43,12 @@ class Timers:
             heapq.heappop(heap)
         return heap[0][0] if heap else math.inf
 
-    def crowd(self, at: float) -> int:
-        """The weight of all that are set within the same second."""
+    def weight_at(self, at: float) -> int:
+        """The total weight of the names that are due within the same second."""
         return self._by_second[int(at)]
 
     def pop(self, until: float, limit: int) -> list[str]:
+        """Remove and return up to `limit` names that are due by `until`."""
         names: list[str] = []
         while len(names) < limit and self.first() <= until:
             names.append(heapq.heappop(self._heap)[1])

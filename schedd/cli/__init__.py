@@ -11,7 +11,7 @@ import click
 from schedd import __version__
 from schedd.control import origin
 from schedd.errors import ScheddError
-from schedd.text import printable, suggestion
+from schedd.text import printable, printable_lines, suggestion
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -135,8 +135,7 @@ class LazyGroup(click.Group):
             example = f"schedd {option} {ctx.invoked_subcommand}"
             raise click.UsageError(f"{error.option_name} goes first: {example}") from None
         except (ScheddError, OSError) as error:
-            lines = str(error).split("\n")
-            raise click.ClickException("\n".join(map(printable, lines))) from None
+            raise click.ClickException(printable_lines(str(error))) from None
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -93,7 +93,7 @@ def at_command(
 
 
 def _problems(instance: Instance, keys: dict[str, Any]) -> list[str]:
-    """What `check` would say of a job with these keys. Nobody is there when the run fails."""
+    """What `check` would say of a job with these keys, while there is time to mend it."""
     try:
         built_in = one_off.built_in_job(load_settings(instance))
         job = one_off.job_of_run(built_in, json.dumps(one_off.check_keys(keys)))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedd.cli.choosing import Turns, choose
+from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, print_json
-from schedd.cli.following import flow_line, tally, with_progress
-from schedd.cli.outcome import INTERRUPTED, note, open_session
+from schedd.cli.following import tally, with_progress
+from schedd.cli.outcome import INTERRUPTED, note, open_session, result_line
 from schedd.control import queue
 from schedd.control.session import Session
 from schedd.system.coroutines import finish
@@ -52,7 +52,7 @@ def backfill_command(
       schedd backfill etl --from "last monday" --to yesterday --dry-run
     """
     with open_session() as session:
-        chosen, turns = choose(session.instance, jobs), Turns()
+        chosen, per_job = choose(session.instance, jobs), PerJob()
         schedd, failures = f"schedd {session.instance.options}", {}
 
         def add(job: str) -> "Backfilled":
@@ -67,23 +67,25 @@ def backfill_command(
             return reply
 
         try:
-            replies = turns.of(chosen, add)
+            replies = per_job.results(chosen, add)
             reports: dict[str, dict[str, Any]] = {job: {**it} for job, it in replies.items()}
-            for job, report in reports.items() if wait and not dry_run else ():
-                report["states"], failures[job] = _see_out(session, replies[job], is_quiet=as_json)
-                report["unsuccessful"] = failures[job]
+            if wait and not dry_run:
+                for job, reply in replies.items():
+                    states, failures[job] = _wait_for_flows(session, reply, is_quiet=as_json)
+                    reports[job].update(states=states, unsuccessful=failures[job])
         except KeyboardInterrupt:
             if not dry_run:
                 note(f"what was added goes on. To stop it: {schedd}cancel {shlex.join(jobs)}")
             sys.exit(INTERRUPTED)
     if as_json:
-        print_json(chosen.shaped(reports.values()))
-    for job, report in () if as_json else reports.items():
-        if report.get("states"):
-            click.echo(printable(f"{job}: ") * chosen.is_several, nl=False)
-            retry = f"{schedd}retry {shlex.quote(job)}"
-            _print_summary(report["states"], failures[job], retry, every)
-    sys.exit(1 if any(failures.values()) else turns.status)
+        print_json(chosen.one_or_list(reports.values()))
+    else:
+        for job, report in reports.items():
+            if report.get("states"):
+                click.echo(printable(f"{job}: ") * chosen.is_several, nl=False)
+                retry = f"{schedd}retry {shlex.quote(job)}"
+                _print_summary(report["states"], failures[job], retry, every)
+    sys.exit(1 if any(failures.values()) else per_job.status)
 
 
 def _print_plan(reply: "Backfilled", dry_run: bool) -> None:
@@ -117,7 +119,7 @@ def _warn(reply: "Backfilled", parallel: int, resume: str) -> None:
         note(f"{job} is paused, so the backfill waits for: {resume}")
 
 
-def _see_out(
+def _wait_for_flows(
     session: Session, reply: "Backfilled", *, is_quiet: bool
 ) -> tuple[Counter[str], list["FlowResult"]]:
     states: Counter[str] = Counter()
@@ -128,7 +130,7 @@ def _see_out(
         if flow and flow["state"] != "succeeded":
             failures.append(flow)
         if flow and prints_lines:
-            note(f"{number}/{len(runs)} {flow['slot']}: {flow_line(flow)}")
+            note(f"{number}/{len(runs)} {flow['slot']}: {result_line('flow', flow)}")
     return states, failures
 
 
@@ -137,7 +139,7 @@ def _print_summary(
 ) -> None:
     click.echo(f"{tally(states)}.")
     for flow in failures[:_FAILURES_SHOWN]:
-        click.echo(printable(f"  {flow['slot']}: {flow_line(flow)}"))
+        click.echo(printable(f"  {flow['slot']}: {result_line('flow', flow)}"))
     if len(failures) > _FAILURES_SHOWN:
         click.echo(f"  and {len(failures) - _FAILURES_SHOWN:,} more, which --json lists")
     if any(flow["state"] not in ("cancelled", "skipped") for flow in failures):

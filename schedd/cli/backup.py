@@ -65,19 +65,14 @@ def restore_command(file: Path) -> None:
     if os.path.exists(live) and live.samefile(file):
         raise ScheddError(f"{file} is the live database itself.")
     with _copying(file, live), closing(backup.open_snapshot(file.absolute())) as snapshot:
-        [(unfinished,)] = snapshot.execute(
-            "SELECT count(*) + (SELECT total(size) FROM intake WHERE request NOTNULL) FROM runs"
-            " WHERE trigger = 'enqueue' AND job NOT GLOB '@*' AND state IN"
-            " ('waiting', 'ready', 'delayed', 'retrying', 'pending', 'claimed', 'running')"
-            " AND NOT (state = 'running' AND runner ISNULL)"  # a file of steps is not begun again
-        )
-        with as_owner(instance), _at_rest(instance):
+        unfinished = backup.count_unfinished(snapshot)
+        with as_owner(instance), _locked_and_idle(instance):
             taken = backup.put_in_place(snapshot, file, live)
     click.echo(f"Restored the state of {wall_time(taken)}. You can start the daemon now.")
     click.echo("It will record the slots since then as missed, and run none of them.")
     if unfinished:
         click.echo(
-            f"It will run {plural(int(unfinished), 'enqueued run')} that may have run since. "
+            f"It will run {plural(unfinished, 'enqueued run')} that may have run since. "
             f"To drop them first: schedd {instance.options}cancel JOB"
         )
     if os.path.exists(earlier := f"{live}{backup.SET_ASIDE_SUFFIX}"):
@@ -97,7 +92,7 @@ def _copying(source: Path, target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _at_rest(instance: Instance) -> Iterator[None]:
+def _locked_and_idle(instance: Instance) -> Iterator[None]:
     """Hold the daemon's lock, provided that no job is running."""
     try:
         lock = try_lock(instance)

@@ -147,9 +147,9 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
         )
     if on_host and not paths:
         survey.findings += [Finding("warning", *each) for each in interrupted(instance)]
-    if crowd := _pile_up(survey, now):
+    if pile_up := _pile_up(survey, now):
         root = folder.root_of(survey.jobs[0].path, survey.jobs[0].name)
-        survey.findings.append(Finding("warning", root, crowd))
+        survey.findings.append(Finding("warning", root, pile_up))
     return survey
 
 

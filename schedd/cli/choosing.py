@@ -1,4 +1,4 @@
-"""Several jobs, and patterns, where a command takes a job."""
+"""Expanding the names and patterns on a command line into jobs, and acting on each."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -7,12 +7,14 @@ import click
 
 from schedd.errors import DaemonDown, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
-from schedd.text import printable
+from schedd.text import printable_lines
 
 T = TypeVar("T")
 
 
 class Chosen(NamedTuple):
+    """The jobs that a command's arguments stand for."""
+
     steps: dict[str, list[str]]  # by job, in order. They are looked up only if `is_several`
     is_several: bool  # as typed, so that the form of the output does not depend on what matches
 
@@ -20,21 +22,24 @@ class Chosen(NamedTuple):
     def names(self) -> list[str]:
         return list(self.steps)
 
-    def shaped(self, results: Iterable[T]) -> list[T] | T:
+    def one_or_list(self, results: Iterable[T]) -> list[T] | T:
         """For --json: a list for several jobs or a pattern, and the one result for a name."""
         return list(results) if self.is_several else next(iter(results))
 
 
-def named(instance: Instance, words: Sequence[str]) -> str | list[str] | None:
-    """As requests take them: one name, a list for several or a pattern, or None for no words."""
+def job_names(instance: Instance, words: Sequence[str]) -> str | list[str] | None:
+    """The jobs as requests take them: a name, a list for several or a pattern, or None."""
     if not words:
         return None
     chosen = choose(instance, words)
-    return chosen.shaped(chosen.names)
+    return chosen.one_or_list(chosen.names)
 
 
 def choose(instance: Instance, words: Sequence[str], *, may_be_unseen: bool = False) -> Chosen:
-    """One plain name costs nothing, and is left to the command to judge."""
+    """Expand patterns, and check that the jobs exist. A single name is passed on unchecked.
+
+    With `may_be_unseen`, so are several, if the caller has no right to list the jobs.
+    """
     from schedd.config.patterns import is_pattern
 
     as_typed = Chosen({word: [] for word in words}, len(words) > 1)
@@ -52,14 +57,14 @@ def choose(instance: Instance, words: Sequence[str], *, may_be_unseen: bool = Fa
     return Chosen(found, as_typed.is_several or list(found) != list(words))
 
 
-class Turns:
-    """Does something for each of several jobs. One that is refused keeps no other from its turn."""
+class PerJob:
+    """Acts on several jobs in order. An error is printed and sets `status`, and the rest go on."""
 
     def __init__(self) -> None:
         self.status = 0
 
-    def of(self, chosen: Chosen, act: Callable[[str], T]) -> dict[str, T]:
-        """The results by job. The refusal of a job that was named alone is raised."""
+    def results(self, chosen: Chosen, act: Callable[[str], T]) -> dict[str, T]:
+        """The result of `act` for each job. If only one job was named, its error is raised."""
         if chosen.is_several:
             return dict(self.each(chosen.names, act))
         return {name: act(name) for name in chosen.names}
@@ -71,8 +76,7 @@ class Turns:
             except (DaemonDown, Unavailable):
                 raise
             except ScheddError as error:
-                lines = f"Error: {name}: {error}".split("\n")
-                click.echo("\n".join(map(printable, lines)), err=True)
+                click.echo(printable_lines(f"Error: {name}: {error}"), err=True)
                 self.status = 1
             else:
                 yield name, done

@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from schedd.instance import Instance, locate
+from schedd.text import printable
 
 if TYPE_CHECKING:
     from schedd.model import Period
@@ -46,12 +48,22 @@ def chosen_period(since: str | None, until: str | None) -> "Period":
         raise click.UsageError(f"--{error}") from None
 
 
+@contextmanager
+def parsing(option: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report a ValueError, or one of `errors`, as a bad value of this option or argument."""
+    caught: tuple[type[Exception], ...] = (ValueError, *errors)
+    try:
+        yield
+    except caught as error:
+        raise click.BadParameter(printable(str(error)), param_hint=option) from None
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    """For `shell_complete=`. It lists jobs.d, so it needs neither a daemon nor its state."""
+    """Complete a job's name from jobs.d, which needs neither a daemon nor its state."""
     from schedd.config.folder import names_in, other_files, scan
 
     options = context.find_root().params
@@ -73,7 +85,7 @@ def job_argument(name: str = "job", **options: Any) -> Callable[[_Command], _Com
 
 
 def jobs_argument(*, required: bool = False) -> Callable[[_Command], _Command]:
-    """Names and patterns, for `choosing.choose`."""
+    """An argument `jobs` of any number of names and patterns, for `choosing.choose`."""
     metavar = "JOB..." if required else "[JOB]..."
     return job_argument("jobs", metavar=metavar, nargs=-1, required=required)
 

@@ -47,7 +47,7 @@ def job_plan(
 
 
 def step_plan(step: Job, launch: Plan | str) -> Plan:
-    """`launch` is the step's `job_plan`, or why there is none."""
+    """A step's links and how it would start. `launch` is its `job_plan`, or why it has none."""
     return {
         "job": step.name,
         "after": step.depends_on,

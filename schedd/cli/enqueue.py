@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from schedd.cli import following
-from schedd.cli.choosing import Turns, choose
-from schedd.cli.common import jobs_argument, json_option, print_json
-from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
+from schedd.cli.choosing import PerJob, choose
+from schedd.cli.common import jobs_argument, json_option, parsing, print_json
+from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, pruned, result_line
 from schedd.config.data import MAX_BYTES, check_data
 from schedd.control import queue
 from schedd.control.session import Session
@@ -43,7 +43,7 @@ _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
     "--debounce", metavar="DURATION", help="Likewise, and move that run to this long from now."
 )
 @click.option(
-    "--key", "limit_key", metavar="KEY", help="Take turns with the runs that have this key."
+    "--key", "limit_key", metavar="KEY", help="Take per_job with the runs that have this key."
 )
 @click.option(
     "--per-key", metavar="N", type=int, help="Let N of those go at once. The default is 1."
@@ -87,7 +87,7 @@ def enqueue_command(
         check_data(data)
     items = _read_lines(source) if source else [data]
     with open_session() as session:
-        chosen, turns = choose(session.instance, jobs, may_be_unseen=True), Turns()
+        chosen, per_job = choose(session.instance, jobs, may_be_unseen=True), PerJob()
 
         def add(job: str) -> tuple[range, dict[str, Any]]:
             ids, blocked_by = finish(
@@ -105,21 +105,22 @@ def enqueue_command(
                 report |= {"id": ids[0], "added": not blocked_by}
             return ids, report | ({"state": blocked_by} if blocked_by else {})
 
-        added, status = turns.of(chosen, add), 0
-        items.clear()
-        see_out = _see_out_batch if source else _see_out
+        added, status = per_job.results(chosen, add), 0
+        items.clear()  # which may be large, and the wait long
+        wait_for = _wait_for_batch if source else _wait_for_run
         if wait_flow:
-            see_out = _see_out_flows if source else _see_out_flow
+            wait_for = _wait_for_flows if source else _wait_for_flow
         try:
-            for ids, report in added.values() if wait or wait_flow else ():
-                ended_with = see_out(session, ids, report, as_json)
-                status = status or ended_with
+            if wait or wait_flow:
+                for ids, report in added.values():
+                    ended_with = wait_for(session, ids, report, as_json)
+                    status = status or ended_with
         except KeyboardInterrupt:
             note("no longer waiting; nothing was cancelled")
             status = INTERRUPTED
     if as_json:
-        print_json(chosen.shaped(report for _, report in added.values()))
-    sys.exit(status or turns.status)
+        print_json(chosen.one_or_list(report for _, report in added.values()))
+    sys.exit(status or per_job.status)
 
 
 def _note_if_blocked(ids: range, state: str | None, key: str | None) -> None:
@@ -137,19 +138,15 @@ def _timing(delay: str | None, at: str | None) -> dict[str, Any]:
     from schedd.config.zones import host_zone
     from schedd.schedule import parse_time
 
-    try:
+    with parsing("--at", ScheddError):
         return {"at": parse_time(at, host_zone(), time.time())}
-    except (ValueError, ScheddError) as error:
-        raise click.BadParameter(str(error), param_hint="--at") from None
 
 
 def _seconds(text: str, option: str) -> float:
     from schedd.units import parse_duration
 
-    try:
+    with parsing(option):
         return parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint=option) from None
 
 
 def _read_lines(source: str) -> list[str | None]:
@@ -187,20 +184,20 @@ def _print_ids(ids: range, job: str) -> None:
         note("nothing was added: there are no lines")
 
 
-def _see_out(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+def _wait_for_run(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
     run = next(queue.wait(session, ids))
     if run is None:
-        raise ScheddError(f"Run {ids[0]} has ended, and the history no longer holds it.")
+        raise pruned(ids[0])
     if as_json:
         report.update(run)
     elif run["state"] != "succeeded":
-        note(result_line(run["id"], run["state"], run["reason"]))
+        note(result_line("run", run))
     elif run["result"] is not None:
         click.echo(json.dumps(run["result"]))
     return exit_status(run["state"], run["exit_code"])
 
 
-def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+def _wait_for_batch(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
     states: Counter[str] = Counter()
     failures: list[str] = []
     hidden = not sys.stderr.isatty()
@@ -210,30 +207,30 @@ def _see_out_batch(session: Session, ids: range, report: dict[str, Any], as_json
             # A failed run stays in the history by age, so one that is gone did not fail.
             states[run["state"] if run else "pruned"] += 1
             if run and run["state"] != "succeeded" and len(failures) < _FAILURES_SHOWN:
-                failures.append(result_line(run["id"], run["state"], run["reason"]))
-    return _sum_up(states, failures, report, as_json)
+                failures.append(result_line("run", run))
+    return _summarize(states, failures, report, as_json)
 
 
-def _see_out_flow(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
-    flow = following.see_out_flow(session, ids[0], is_quiet=as_json)
+def _wait_for_flow(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+    flow = following.wait_for_flow(session, ids[0], is_quiet=as_json)
     if as_json:
         report.update(flow)
     elif flow["state"] != "succeeded":
-        note(following.flow_line(flow))
+        note(result_line("flow", flow))
     return following.flow_status(flow)
 
 
-def _see_out_flows(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
+def _wait_for_flows(session: Session, ids: range, report: dict[str, Any], as_json: bool) -> int:
     states: Counter[str] = Counter()
     failures: list[str] = []
     for flow in following.with_progress(session, ids):
         states[flow["state"] if flow else "pruned"] += 1
         if flow and flow["state"] != "succeeded" and len(failures) < _FAILURES_SHOWN:
-            failures.append(following.flow_line(flow))
-    return _sum_up(states, failures, report, as_json)
+            failures.append(result_line("flow", flow))
+    return _summarize(states, failures, report, as_json)
 
 
-def _sum_up(
+def _summarize(
     states: Counter[str], failures: list[str], report: dict[str, Any], as_json: bool
 ) -> int:
     report["states"] = states

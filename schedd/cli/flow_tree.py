@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from schedd.cli.run_table import COLOURS, value_text
-from schedd.cli.tables import Cell, clip, clock, paint, relative, seconds_since, table, wrap
+from schedd.cli.tables import Cell, clip, clock, paint, table, wrap
 from schedd.lifecycle import FAILED
-from schedd.text import duration, plural, printable
+from schedd.text import duration, plural, printable, relative, seconds_since
 
 Report = Mapping[str, Any]
 
@@ -17,7 +17,7 @@ _ITEM_WIDTH = 30
 
 
 def flow_lines(flow: Report, options: str, most: int | None = None) -> Iterator[str]:
-    """`options` name the instance in a command. Only the first `most` steps are shown."""
+    """The flow with its first `most` steps. `options` select the instance in hints."""
     slot = f", for {clock(flow['slot'])}" if flow["slot"] else ""
     title = printable(f"Flow {flow['name']} of {flow['job']}{slot}")
     yield f"{paint(title, 'bold')}: {paint(flow['state'], COLOURS.get(flow['state']))}"
@@ -73,9 +73,8 @@ def _short(name: str, step: Report) -> str:
 def _after(step: Report) -> str:
     names = [_short(name, step) for name in step["after"]]
     shown = names[:_MOST_PARENTS] + ["..."] * (len(names) > _MOST_PARENTS)
-    return ", ".join(shown) + {"failure": " fails", "always": " ends"}.get(step["when"], "") * bool(
-        names
-    )
+    event = {"failure": " fails", "always": " ends"}.get(step["when"], "")
+    return ", ".join(shown) + event if names else ""
 
 
 def _note(step: Report) -> str:

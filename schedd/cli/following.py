@@ -7,32 +7,31 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedd.cli.outcome import exit_status, note
+from schedd.cli.outcome import exit_status, note, pruned
 from schedd.control import queue
 from schedd.control.session import Session
-from schedd.errors import ScheddError
 from schedd.system.coroutines import finish
 from schedd.text import plural
 
 if TYPE_CHECKING:
     from schedd.control.replies import FlowResult, StepProgress
 
-LOOK_SECONDS = 0.2
+FLOW_POLL_SECONDS = 0.2
 
 _STATES = {"pruned": "no longer in the history (none failed)"}
 
 
 class FlowWatch:
-    """Tells of each step of one flow as it ends. Unless `is_whole`, only of its first job's."""
+    """Prints each step of one flow as it ends. With `is_whole`, the jobs that follow too."""
 
     def __init__(self, session: Session, run: int, *, is_whole: bool) -> None:
         self._session, self._run, self._is_whole = session, run, is_whole
-        self._told: dict[str, tuple[str, int | None]] = {}
+        self._printed: dict[str, tuple[str, int | None]] = {}
         self.result: FlowResult | None = None
         self.has_steps = False
 
-    def look(self, seconds: float = 0) -> bool:
-        """Tell what is new. Returns whether the flow goes on."""
+    def poll(self, seconds: float = 0) -> bool:
+        """Wait up to `seconds`, and print what is new. Returns whether the flow goes on."""
         ids = range(self._run, self._run + 1)
         reply = finish(queue.ended_flows(self._session, ids, seconds, with_steps=True))
         steps = reply.get("steps", [])
@@ -40,16 +39,16 @@ class FlowWatch:
             is_own = step["group"] == steps[0]["job"]
             self.has_steps |= is_own
             if is_own or self._is_whole:
-                self._tell(step)
+                self._print_step(step)
         if not reply["unfinished"]:
             self.result = reply["flows"][0]
         return bool(reply["unfinished"])
 
-    def _tell(self, step: "StepProgress") -> None:
+    def _print_step(self, step: "StepProgress") -> None:
         job, state, run = step["job"], step["state"], step["run"]
-        if self._told.get(job) == (state, run):
+        if self._printed.get(job) == (state, run):
             return
-        self._told[job] = state, run
+        self._printed[job] = state, run
         if state == "awaits_approval":
             _ask_for_approval(self._session, step)
         elif state != "open":
@@ -61,30 +60,24 @@ class FlowWatch:
                 note(f"to see its output: schedd {self._session.instance.options}logs --run {run}")
 
 
-def see_out_flow(
+def wait_for_flow(
     session: Session, run: int, *, is_quiet: bool, watch: FlowWatch | None = None
 ) -> "FlowResult":
+    """Wait for the end of the run's flow, and print its steps unless `is_quiet`."""
     if is_quiet:
-        return _ended(run, next(queue.wait_for_flows(session, [run])))
-    watch = watch or FlowWatch(session, run, is_whole=True)
-    while watch.look(LOOK_SECONDS):
-        pass
-    return _ended(run, watch.result)
-
-
-def _ended(run: int, flow: "FlowResult | None") -> "FlowResult":
+        flow = next(queue.wait_for_flows(session, [run]))
+    else:
+        watch = watch or FlowWatch(session, run, is_whole=True)
+        while watch.poll(FLOW_POLL_SECONDS):
+            pass
+        flow = watch.result
     if flow is None:
-        raise ScheddError(f"Run {run} has ended, and the history no longer holds it.")
+        raise pruned(run)
     return flow
 
 
 def flow_status(flow: "FlowResult") -> int:
     return exit_status(flow["state"], flow["exit_code"])
-
-
-def flow_line(flow: "FlowResult") -> str:
-    reason = f": {flow['reason']}" if flow["reason"] else ""
-    return f"flow {flow['id']} {flow['state'].replace('_', ' ')}{reason}"
 
 
 def with_progress(session: Session, runs: Sequence[int]) -> Iterator["FlowResult | None"]:

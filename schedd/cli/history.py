@@ -2,7 +2,7 @@
 
 import click
 
-from schedd.cli.choosing import named
+from schedd.cli.choosing import job_names
 from schedd.cli.common import (
     chosen_instance,
     chosen_period,
@@ -72,7 +72,7 @@ def history_command(
         return _show_flow(flow, as_json)
     limit = count or (_USUAL if since is None else _MOST_SINCE)
     instance = chosen_instance()
-    job = named(instance, jobs)
+    job = job_names(instance, jobs)
     runs = reports.list_runs(
         instance, job, states=states, before=before, limit=limit, period=period
     )

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from schedd.cli.listing import condition, next_slot, strip
+from schedd.cli.listing import condition, next_slot, recent_marks
 from schedd.cli.run_table import runs_table
-from schedd.cli.tables import clock, paint, relative, wrap
+from schedd.cli.tables import clock, paint, wrap
 from schedd.control.reports.detail import as_typed
-from schedd.text import plural, printable
+from schedd.text import plural, printable, relative
 
 _MOST_RUNNING = 10
 _MOST_STEPS = 30
@@ -63,7 +63,7 @@ def _facts(job: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     for kind in ("success", "failure"):
         run = job[f"last_{kind}"]
         yield f"last {kind}", run and f"{relative(run['finished'])}, run {run['id']}"
-    yield "recent", strip(job["recent"])
+    yield "recent", recent_marks(job["recent"])
     yield "in all", ", ".join(f"{n:,} {state}" for state, n in job["totals"].items() if n)
     yield "file", job["file"]
     yield "log", None if job["steps"] else job["log"]

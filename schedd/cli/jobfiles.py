@@ -78,7 +78,7 @@ def add_command(
         table["args"] = list(command)
     elif command:
         table["command"] = command[0] if len(command) == 1 else list(command)
-    _anchor_paths(table)
+    _make_paths_absolute(table)
 
     instance = chosen_instance()
     try:
@@ -123,27 +123,27 @@ def _value(key: str, typed: str) -> Any:
     return typed if problems and not isinstance(value, list | dict) else value
 
 
-def _anchor_paths(table: dict[str, Any]) -> None:
-    """On a command line a relative path starts here; in a file it would start beside that."""
+def _make_paths_absolute(table: dict[str, Any]) -> None:
+    """Make paths absolute, since in a job file they would be relative to that file's folder."""
 
-    def anchored(value: Any, mark: str = "") -> Any:
+    def absolute(value: Any, mark: str = "") -> Any:
         if isinstance(value, dict):
-            return {name: anchored(item) for name, item in value.items()}
+            return {name: absolute(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [anchored(item, mark) for item in value]
+            return [absolute(item, mark) for item in value]
         if mark and isinstance(value, str) and value.startswith(mark):
-            return f"{mark}{anchored(value[1:])}"
+            return f"{mark}{absolute(value[1:])}"
         is_path = isinstance(value, str) and value and not value.startswith("~")
         return os.path.abspath(value) if is_path else value
 
     python = str(table.get("python") or "")
     is_local = "/" in python or os.path.isdir(python)
     for key in ("workdir", "env_file", "secrets", *(["python"] if is_local else [])):
-        table[key] = anchored(table.get(key))
+        table[key] = absolute(table.get(key))
     if isinstance(watch := table.get("watch"), str | list):  # where a final slash has a meaning
-        patterns = [watch] if isinstance(watch, str) else watch
-        table["watch"] = anchored([f"{it}*" if str(it).endswith("/") else it for it in patterns])
-    table["systemd_env_file"] = anchored(table.get("systemd_env_file"), mark="-")
+        globs = [watch] if isinstance(watch, str) else watch
+        table["watch"] = absolute([f"{it}*" if str(it).endswith("/") else it for it in globs])
+    table["systemd_env_file"] = absolute(table.get("systemd_env_file"), mark="-")
 
 
 @click.command("remove")
@@ -168,7 +168,10 @@ def remove_command(jobs: tuple[str, ...]) -> None:
 
 
 def _files_meant(instance: Instance, word: str) -> list[str]:
-    """A step or an instance stays as it is unless all of its file is meant, and is refused."""
+    """The files that a name or a pattern stands for.
+
+    If a pattern matches only some jobs of a file, those are returned, for `removable` to refuse.
+    """
     if not patterns.is_pattern(word) or locate(instance, word)[1]:
         return [word]
     jobs = jobs_on_disk(instance)

@@ -7,10 +7,11 @@ import click
 
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.run_table import COLOURS
-from schedd.cli.tables import Cell, relative, seconds_since, show, table, warn, wrap
+from schedd.cli.tables import Cell, show, table, warn, wrap
 from schedd.control import reports
 from schedd.control.connection import daemon_down
 from schedd.control.reports.jobs import FILTERS
+from schedd.text import relative, seconds_since
 
 MARKS = {
     "succeeded": "+",
@@ -88,17 +89,17 @@ def _row(job: Mapping[str, Any]) -> list[Cell]:
         schedule or ("on demand" if job["enabled"] or not job["error"] else "-"),
         next_slot(job["next"]) or "-",
         relative(job["last_time"]) or "-",
-        (strip(job["recent"]), COLOURS.get(job["last_state"])),
+        (recent_marks(job["recent"]), COLOURS.get(job["last_state"])),
         condition({**job, "error": None} if file and job["enabled"] else job),  # the file has it
     ]
 
 
 def next_slot(moment: str | None) -> str:
-    """A slot stays the next one while it waits for its jitter or its turn in a pool."""
+    """Such as "in 5m", or "due" while the slot waits for its jitter or its turn in a pool."""
     return "due" if moment and seconds_since(moment) > 0 else relative(moment)
 
 
-def strip(states: list[str]) -> str:
+def recent_marks(states: list[str]) -> str:
     return "".join(map(MARKS.__getitem__, states))
 
 

@@ -20,8 +20,7 @@ from schedd.cli.common import (
     json_option,
     period_options,
 )
-from schedd.cli.labels import Labels
-from schedd.cli.tables import warn
+from schedd.cli.tables import Labels, warn
 from schedd.control import reports
 from schedd.control.reports.log_files import log_of
 from schedd.control.reports.step_logs import no_file_notice, read_logs, steps_of
@@ -32,7 +31,7 @@ from schedd.system.shortage import allow_all_descriptors
 from schedd.text import printable
 
 _LINES_BEFORE_FOLLOWING = 10
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _HARMLESS = bytes(range(32, 127)) + b"\t\n"
 
 
@@ -136,7 +135,7 @@ def _labelled(
 
 
 def _write(pieces: Iterator[str], follow: bool, as_json: bool) -> bool:
-    """Returns False if there was nothing, and nothing was waited for."""
+    """Print the pieces. Returns False if there were none, unless it was following the log."""
     first = "" if follow else next(pieces, "")
     if follow:
         with suppress(KeyboardInterrupt):
@@ -209,23 +208,24 @@ def _job_of(instance: Instance, run: int, expected: str | None) -> str:
 
 
 def _until_end(instance: Instance, run: int | None, until: float) -> Callable[[], bool]:
-    next_look = 0.0
+    """A function that says whether to go on following: until the run ends, or until that time."""
+    next_poll = 0.0
 
     def goes_on() -> bool:
-        nonlocal next_look
+        nonlocal next_poll
         sys.stdout.flush()
         if time.time() > until:
             return False
-        if run is None or time.monotonic() < next_look:
+        if run is None or time.monotonic() < next_poll:
             return True
-        next_look = time.monotonic() + _LOOK_SECONDS
+        next_poll = time.monotonic() + _POLL_SECONDS
         return reports.show_run(instance, run)["state"] in ("waiting", "running")
 
     return goes_on
 
 
 def _as_text(block: bytes) -> str:
-    """The runner has escaped what it wrote, but others may have written to the file too."""
+    """Decode and escape. The runner has done so too, but others may have written to the file."""
     text = block.decode(errors="replace")
     if block.translate(None, _HARMLESS).decode(errors="replace").isprintable():
         return text

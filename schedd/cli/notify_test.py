@@ -5,7 +5,7 @@ import time
 
 import click
 
-from schedd.cli.common import chosen_instance
+from schedd.cli.common import chosen_instance, parsing
 from schedd.config.job_kinds import recipient
 from schedd.config.settings import load_settings
 from schedd.errors import ScheddError
@@ -27,10 +27,8 @@ def notify_test_command(channel: str) -> None:
       schedd notify-test ops
       schedd notify-test mail:root
     """
-    try:
+    with parsing("CHANNEL"):
         name = recipient.read(channel, "")
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="CHANNEL") from None
     found = find_channel(load_settings(chosen_instance()), name)
     now = iso(int(time.time()))
     message = Message("test", "notify-test", os.uname().nodename, now, f"a test of {name}")

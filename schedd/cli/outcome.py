@@ -1,9 +1,13 @@
 """What the commands that start a run say while they wait, and when it has ended."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import click
 
 from schedd.cli.common import chosen_instance
 from schedd.control.session import Session
+from schedd.errors import NotFound
 from schedd.text import printable
 
 TIMED_OUT = 124  # as timeout(1) has it
@@ -12,7 +16,7 @@ NOT_MET = 75  # EX_TEMPFAIL, for a run that was skipped, as by its only_if
 
 
 def note(text: str) -> None:
-    """A word from schedd itself, which must not be taken for the job's output."""
+    """Print a message on stderr, marked so that it is not taken for the job's output."""
     click.echo(f"schedd: {printable(text)}", err=True)
 
 
@@ -21,6 +25,7 @@ def open_session() -> Session:
 
 
 def exit_status(state: str, exit_code: int | None) -> int:
+    """The command's exit status for a run that has ended in this way."""
     if state == "succeeded":
         return 0
     if state in ("skipped", "snoozed"):
@@ -28,5 +33,11 @@ def exit_status(state: str, exit_code: int | None) -> int:
     return TIMED_OUT if state == "timed_out" else (exit_code or 0) % 256 or 1
 
 
-def result_line(run: int, state: str, reason: str | None) -> str:
-    return f"run {run} {state.replace('_', ' ')}" + (f": {reason}" if reason else "")
+def result_line(noun: str, record: Mapping[str, Any]) -> str:
+    """How a run or a flow has ended, such as "run 3 failed: exit status 7"."""
+    reason = f": {record['reason']}" if record["reason"] else ""
+    return f"{noun} {record['id']} {record['state'].replace('_', ' ')}{reason}"
+
+
+def pruned(run: int) -> NotFound:
+    return NotFound(f"Run {run} has ended, and the history no longer holds it.")

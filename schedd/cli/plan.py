@@ -9,7 +9,7 @@ from datetime import datetime
 
 import click
 
-from schedd.cli.common import chosen_instance, json_option, print_json
+from schedd.cli.common import chosen_instance, json_option, parsing, print_json
 from schedd.cli.tables import clock, paint, show, table, wrap
 from schedd.control import plan as plans
 from schedd.control.forecast.assumptions import some_of
@@ -43,10 +43,8 @@ def plan_command(folder: str | None, length: str, as_json: bool) -> None:
       schedd plan
       schedd plan ~/jobs-repository --for 30d
     """
-    try:
+    with parsing("--for"):
         seconds = parse_duration(length)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--for") from None
     instance = chosen_instance()
     if folder is None:
         report = plans.plan(instance, seconds)

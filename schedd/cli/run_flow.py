@@ -7,9 +7,8 @@ from contextlib import suppress
 import click
 
 from schedd.cli import approval
-from schedd.cli.labels import Labels
 from schedd.cli.outcome import NOT_MET, exit_status, note
-from schedd.cli.tables import table
+from schedd.cli.tables import Labels, table
 from schedd.config.job import Job
 from schedd.control.trial import Summary, Trial
 from schedd.control.trial_attempt import Setting
@@ -33,7 +32,7 @@ def run_flow(
     *,
     approve: bool,
 ) -> int:
-    """Returns the exit status."""
+    """Run the flow in this terminal, and print a summary. Returns the exit status."""
     steps = {job.name: job for job in jobs[1:]}
     summary = Trial(setting, jobs, accounts, _Terminal(steps, approve)).run(slot, data)
     with suppress(OSError):  # after a hangup there is no terminal
@@ -47,6 +46,8 @@ def run_flow(
 
 
 class _Terminal:
+    """Shows the steps' output, and asks for their approvals."""
+
     def __init__(self, steps: Mapping[str, Job], approve: bool) -> None:
         self._steps, self._approves = steps, approve
         self._label = Labels(it.short_name + "[00]" * bool(it.for_each) for it in steps.values())
@@ -64,11 +65,11 @@ class _Terminal:
         self._write(run, stream, *texts)
 
     def attempt_ended(self, run: RunRecord, result: AttemptResult) -> None:
-        patience = self._steps[run.job].wait_up_to
-        if result.outcome == "unmet" and patience:
+        wait_up_to = self._steps[run.job].wait_up_to
+        if result.outcome == "unmet" and wait_up_to:
             if run.id not in self._waiting:
                 self._waiting.add(run.id)
-                self._write(run, "err", f"schedd: waiting up to {duration(patience)} for only_if")
+                self._write(run, "err", f"schedd: waiting up to {duration(wait_up_to)} for only_if")
         elif result.outcome not in ("succeeded", "stopped"):
             self._write(run, "err", f"schedd: {result.reason}")
 
@@ -124,5 +125,5 @@ def _print_summary(summary: Summary, steps: Mapping[str, Job]) -> None:
 
 
 def _plain(reason: str) -> str:
-    """Without the ids of runs, which no history has."""
+    """The reason without run ids, which mean nothing since `run-once` keeps no history."""
     return re.sub(r" in run \d+$|(?<= failed), such as run \d+(?=: )", "", reason)

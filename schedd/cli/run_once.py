@@ -13,8 +13,8 @@ from typing import NamedTuple, NoReturn
 import click
 
 from schedd.cli import approval, dry_run
-from schedd.cli.choosing import Turns
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
+from schedd.cli.choosing import PerJob
+from schedd.cli.common import chosen_instance, job_argument, json_option, parsing, print_json
 from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
 from schedd.config import folder, patterns
 from schedd.config.data import check_data
@@ -100,19 +100,22 @@ def run_once_command(
         job, jobs = _load(instance, settings, target, which)
         request = _Request(instance, settings, jobs, _slot_named(jobs[0], slot), data, **flags)
         job = job if step is None else _step_named(jobs, step)
-        work[target] = partial(_carry_out, request, job, inputs, is_dry)
+        work[target] = partial(_run_target, request, job, inputs, is_dry)
     if len(targets) == 1 and chosen[0] == targets[0]:
         plan = work[targets[0]](as_json)
         return print_json(plan) if as_json else None
-    turns = Turns()
-    done = [it for _, it in turns.each(work, lambda name: _take_turn(name, work[name], as_json))]
+    per_job = PerJob()
+    done = [
+        it
+        for _, it in per_job.each(work, lambda name: _run_one_of_several(name, work[name], as_json))
+    ]
     if as_json:
         print_json([plan for _, plan in done])
-    sys.exit(next((status for status, _ in done if status), turns.status))
+    sys.exit(next((status for status, _ in done if status), per_job.status))
 
 
 def _chosen(instance: Instance, words: Sequence[str]) -> list[str]:
-    """Among the files, since those are what it runs."""
+    """Expand patterns among the job files on disk, which the daemon may not have read yet."""
     if not any(map(patterns.is_pattern, words)):
         return list(dict.fromkeys(words))
     jobs = folder.jobs_on_disk(instance).steps
@@ -121,8 +124,10 @@ def _chosen(instance: Instance, words: Sequence[str]) -> list[str]:
     )
 
 
-def _take_turn(name: str, work: Callable[[bool], object], as_json: bool) -> tuple[int, object]:
-    """Returns its exit status, and its plan if that is all that was asked for."""
+def _run_one_of_several(
+    name: str, work: Callable[[bool], object], as_json: bool
+) -> tuple[int, object]:
+    """Run a job under a heading. Returns its exit status, and its plan in a dry run."""
     if not as_json:
         note(f"== {name}")
     try:
@@ -137,10 +142,10 @@ def _take_turn(name: str, work: Callable[[bool], object], as_json: bool) -> tupl
     return status, None
 
 
-def _carry_out(
+def _run_target(
     request: _Request, job: Job, inputs: str | None, is_dry: bool, as_json: bool
 ) -> object:
-    """A run ends in SystemExit. A dry run returns its plan, which it prints unless `as_json`."""
+    """Run a job or a flow, and exit. A dry run returns its plan, and prints it unless `as_json`."""
     if not job.steps:
         return _run_alone(request, job, _read_results(inputs), is_dry, as_json)
     if inputs is not None:
@@ -190,10 +195,12 @@ def _run_alone(
         slots = request.slot, head.slot_before(request.slot)
         slot, previous = (iso(it, head.zone) if it else "" for it in slots)
         attempt = Attempt(0, 1, slot, data, previous, paths)
-        result = _try(request, job, built, attempt)
+        result = _run_attempt(request, job, built, attempt)
         if result.outcome == "unmet" and job.wait_up_to:
             note(f"{result.reason}; trying again for up to {duration(job.wait_up_to)}")
-            result = _until_met(partial(_try, request, job, built, attempt), built, job.wait_up_to)
+            result = _wait_for_only_if(
+                partial(_run_attempt, request, job, built, attempt), built, job.wait_up_to
+            )
     if result.reason and result.reason != f"exit status {result.exit_code}":
         note(result.reason)
     if result.outcome == "snoozed":
@@ -204,15 +211,17 @@ def _run_alone(
     sys.exit(_status(result))
 
 
-def _try(request: _Request, job: Job, built: Spec, attempt: Attempt) -> AttemptResult:
+def _run_attempt(request: _Request, job: Job, built: Spec, attempt: Attempt) -> AttemptResult:
     from schedd.runner.foreground import run_here
 
     with ExitStack() as stack:
-        return run_here(built, attempt, _hold(stack, request, job))
+        return run_here(built, attempt, _take_capacity(stack, request, job))
 
 
-def _until_met(run: Callable[[], AttemptResult], built: Spec, wait_up_to: float) -> AttemptResult:
-    """As in the daemon, no capacity is held between the tries."""
+def _wait_for_only_if(
+    run: Callable[[], AttemptResult], built: Spec, wait_up_to: float
+) -> AttemptResult:
+    """Repeat the attempt until its only_if is met. No capacity is held between the tries."""
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     began = time.monotonic()
@@ -244,7 +253,7 @@ def _run_flow(request: _Request) -> NoReturn:
     if head.depends_on:
         note(f"{head.name} runs alone here, so it has no results of {', '.join(head.depends_on)}")
     with ExitStack() as stack:
-        _hold(stack, request, head)
+        _take_capacity(stack, request, head)
         spool = stack.enter_context(trial_spool(instance))
         setting = Setting(instance, request.settings, spool, request.force)
         status = run_flow(
@@ -273,7 +282,7 @@ def _show_flow(request: _Request, as_json: bool) -> object:
     return {"job": head.name, "file": head.path, "steps": plans}
 
 
-def _hold(stack: ExitStack, request: _Request, job: Job) -> int | None:
+def _take_capacity(stack: ExitStack, request: _Request, job: Job) -> int | None:
     instance = request.instance
     try:
         return stack.enter_context(admit(instance, job, request.settings, force=request.force))
@@ -353,7 +362,7 @@ def _read_results(typed: str | None) -> str | None:
     """The JSON text of `results`, which may come within a copy of a run's inputs file."""
     if typed is None:
         return None
-    try:
+    with parsing("--inputs", OSError, RecursionError):
         if typed.startswith("@"):
             with open(typed[1:], encoding="utf-8-sig") as file:
                 typed = file.read()
@@ -363,8 +372,6 @@ def _read_results(typed: str | None) -> str | None:
         if not isinstance(results, dict):
             raise ValueError('expected results by name, such as {"list": [1, 2]}')
         return json.dumps(results, ensure_ascii=False, allow_nan=False)
-    except (OSError, ValueError, RecursionError) as error:
-        raise click.BadParameter(printable(str(error)), param_hint="--inputs") from None
 
 
 def _account_of(preparer: Preparer, request: _Request, job: Job) -> accounts.Account:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from schedd import text
-from schedd.cli.tables import Cell, clock, relative, seconds_since, table
+from schedd.cli.tables import Cell, clock, table
 from schedd.model import failure_text
+from schedd.text import relative, seconds_since
 
 COLOURS = {
     "succeeded": "green",

@@ -10,11 +10,11 @@ from schedd.cli.choosing import choose
 from schedd.cli.common import chosen_instance, jobs_argument, json_option, name_broken, print_json
 from schedd.cli.listing import next_slot
 from schedd.cli.run_table import remark
-from schedd.cli.tables import Cell, clock, paint, relative, seconds_since, show, table, wrap
+from schedd.cli.tables import Cell, clock, paint, show, table, wrap
 from schedd.control import reports
 from schedd.control.connection import daemon_down
 from schedd.instance import Instance
-from schedd.text import duration, plural, printable
+from schedd.text import duration, plural, printable, relative, seconds_since
 
 _MOST_ROWS = 10
 _TROUBLES = {
@@ -54,12 +54,12 @@ def status_command(jobs: tuple[str, ...], as_json: bool) -> None:
 
 
 def _show_jobs(instance: Instance, words: Sequence[str], as_json: bool) -> Mapping[str, Any]:
-    """Returns the last one's report."""
+    """Print each job in full. Returns the last report, which has the daemon's state."""
     chosen = choose(instance, words)
     found = [reports.show_job(instance, name) for name in chosen.names]
     last = found[-1]
     if as_json:
-        print_json(chosen.shaped(found))
+        print_json(chosen.one_or_list(found))
     else:
         from schedd.cli.job_status import job_lines
 
@@ -107,7 +107,7 @@ def _faults(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _problem(text: str) -> Iterator[str]:
-    """As long as it is: a message that is cut short may lose its cure."""
+    """The message, indented. It is never cut short, since its end may say what to do."""
     return (f"  {printable(line)}" for line in text.split("\n"))
 
 
@@ -116,12 +116,10 @@ def _health(instance: Instance, report: Mapping[str, Any]) -> Iterator[str]:
     kinds = [f"{counts[kind]:,} {kind.replace('_', ' ')}" for kind in _TROUBLES if counts[kind]]
     kinds += [f"{counts['approvals']:,} awaiting approval"] * bool(counts["approvals"])
     runs = [f"{counts[kind]:,} {kind}" for kind in ("running", "waiting") if counts[kind]]
-    yield from wrap(
-        ", ".join(
-            [plural(counts["jobs"], "job"), *kinds, *["no trouble"] * (report["ok"] and not kinds)]
-        )
-        + (f"; runs: {', '.join(runs)}" if runs else "")
-    )
+    if report["ok"] and not kinds:
+        kinds = ["no trouble"]
+    summary = ", ".join([plural(counts["jobs"], "job"), *kinds])
+    yield from wrap(f"{summary}; runs: {', '.join(runs)}" if runs else summary)
     yield from _faults(report)
     if cluster := report["daemon"].get("cluster"):
         yield from _cluster(cluster)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from schedd.cli.choosing import Turns, named
+from schedd.cli.choosing import PerJob, job_names
 from schedd.cli.common import (
     chosen_instance,
     chosen_period,
@@ -21,7 +21,7 @@ from schedd.cli.common import (
 from schedd.control import actions
 from schedd.errors import Conflict
 from schedd.instance import Instance
-from schedd.text import plural, printable
+from schedd.text import abridged, plural, printable, printable_lines
 
 if TYPE_CHECKING:
     from schedd.control.replies import Cancelled, Retried
@@ -58,7 +58,7 @@ def pause_command(jobs: tuple[str, ...], every: bool, reason: str | None, as_jso
     """
     _require_one("a job or --all", jobs or None, every)
     instance = chosen_instance()
-    paused = actions.pause(instance, named(instance, jobs), reason)
+    paused = actions.pause(instance, job_names(instance, jobs), reason)
     if as_json:
         print_json({"paused": paused})
     else:
@@ -81,7 +81,7 @@ def resume_command(jobs: tuple[str, ...], every: bool, as_json: bool) -> None:
     """
     _require_one("a job or --all", jobs or None, every)
     instance = chosen_instance()
-    resumed = actions.resume(instance, named(instance, jobs))
+    resumed = actions.resume(instance, job_names(instance, jobs))
     if as_json:
         print_json({"resumed": resumed})
         return
@@ -169,8 +169,9 @@ def approve_command(
     reply, status = _ask(targets, partial(actions.approve, instance))
     if as_json:
         print_json(reply)
-    for each in () if as_json else reply["approved"]:
-        click.echo(f"Approved {printable(each['job'])}: run {each['id']}, in flow {each['flow']}.")
+    else:
+        for it in reply["approved"]:
+            click.echo(f"Approved {printable(it['job'])}: run {it['id']}, in flow {it['flow']}.")
     sys.exit(status)
 
 
@@ -273,7 +274,7 @@ def reload_command(as_json: bool) -> None:
         broken = [name_broken(*each) for each in report["broken"].items()]
         for label, errors in (("Broken", broken), ("Error", report["errors"])):
             for error in errors:
-                click.echo(f"{label}: " + "\n".join(map(printable, error.split("\n"))), err=True)
+                click.echo(f"{label}: {printable_lines(error)}", err=True)
     sys.exit(1 if report["errors"] else 0)
 
 
@@ -285,33 +286,33 @@ def _require_one(expected: str, *choices: object) -> None:
 def _targets(
     instance: Instance, words: Sequence[str], run: int | None, job: str | None, every: bool
 ) -> list[actions.Target]:
-    """What each request is for: there is one for each run, and one for all the jobs."""
+    """The target of each request to send: one for each run, and one for all the jobs together."""
     _require_one("a run's id, a job or --all", words or None, run, job, every)
     if not words:
-        return [run if job is None else named(instance, [job])]
+        return [run if job is None else job_names(instance, [job])]
     ids = [word for word in words if word.isascii() and word.isdigit() and len(word) < 16]
     for word in ids:
         from schedd.config.folder import files_of
 
         if files_of(instance, word):
             raise click.UsageError(f"A job is named {word}. Say --job {word} or --run {word}.")
-    jobs = named(instance, [word for word in words if word not in ids])
+    jobs = job_names(instance, [word for word in words if word not in ids])
     return [*dict.fromkeys(map(int, ids)), *([] if jobs is None else [jobs])]
 
 
 def _ask(targets: Sequence[_Target], request: Callable[[_Target], _Reply]) -> tuple[_Reply, int]:
-    """The replies as one, with their counts added up and their lists joined; the exit status."""
+    """Send each request. Returns one reply, with counts added and lists joined, and a status."""
     if len(targets) == 1:
         return request(targets[0]), 0
-    turns = Turns()
+    per_job = PerJob()
     total: dict[str, Any] = {}
     labelled = {_listed(it) if isinstance(it, list) else str(it): it for it in targets}
-    for _, reply in turns.each(labelled, lambda label: request(labelled[label])):
+    for _, reply in per_job.each(labelled, lambda label: request(labelled[label])):
         for key, value in cast("dict[str, Any]", reply).items():
             total[key] = total[key] + value if key in total else value
     if not total:
-        sys.exit(turns.status)
-    return cast(_Reply, total), turns.status
+        sys.exit(per_job.status)
+    return cast(_Reply, total), per_job.status
 
 
 def _numbered(noun: str, ids: list[int]) -> str:
@@ -319,5 +320,4 @@ def _numbered(noun: str, ids: list[int]) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return printable(", ".join(names[:_MOST_NAMES])) + more
+    return printable(abridged(names, _MOST_NAMES))

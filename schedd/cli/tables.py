@@ -5,22 +5,21 @@ Everything that reaches the terminal through here is passed through `printable` 
 
 import os
 import sys
-import time
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
-from datetime import datetime
 
 import click
 
-from schedd.text import duration, printable, wall_time
+from schedd.text import from_iso, printable, printable_lines, wall_time
 
 Cell = str | tuple[str, str | None]  # text, or text and its colour
 
 _GAP = 2
 _ELLIPSIS = "..."
-_NARROWEST = 10
-_COMFORTABLE = 16
-_ROOMY = 24
+_NARROWEST = 10  # no column shrinks below this
+_COMFORTABLE = 16  # kept for the elastic column, and for the remarks if possible
+_ROOMY = 24  # a cell up to this wide always counts towards its column's width
+_WIDEST_LABEL = 24  # a longer name does not push the other lines to the right
 
 
 def columns() -> int:
@@ -30,13 +29,14 @@ def columns() -> int:
 
 
 def paint(text: str, colour: str | None) -> str:
-    """`click.echo` takes the colour out again if it writes to anything but a terminal."""
+    """Colour the text. `click.echo` undoes that if it writes to anything but a terminal."""
     if not (colour and text) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return click.style(text, bold=True) if colour == "bold" else click.style(text, fg=colour)
 
 
 def width(text: str) -> int:
+    """How many columns of a terminal the text takes."""
     return len(text) if text.isascii() else sum(map(_char_width, text))
 
 
@@ -143,22 +143,19 @@ def _escaped(cell: Cell) -> tuple[str, str | None, int]:
     return text, colour, width(text)
 
 
-def seconds_since(moment: str) -> float:
-    return time.time() - datetime.fromisoformat(moment).timestamp()
+class Labels:
+    """Prefixes of one width, which mark each line of output with the job or step it is from."""
 
+    def __init__(self, names: Iterable[str]) -> None:
+        self._width = min(max(map(len, names), default=0), _WIDEST_LABEL)
 
-def relative(moment: str | None) -> str:
-    """An ISO 8601 time as "in 5m" or "2h10m ago"."""
-    if moment is None:
-        return ""
-    age = seconds_since(moment)
-    amount = duration(max(1, round(abs(age))))
-    return f"{amount} ago" if age >= 0 else f"in {amount}"
+    def __call__(self, name: str) -> str:
+        return f"{printable(name):<{self._width}} | "
 
 
 def clock(moment: str) -> str:
     """An ISO 8601 time as the host's clock shows it."""
-    return wall_time(datetime.fromisoformat(moment).timestamp())
+    return wall_time(from_iso(moment))
 
 
 def show(lines: Iterable[str]) -> None:
@@ -166,4 +163,4 @@ def show(lines: Iterable[str]) -> None:
 
 
 def warn(text: str) -> None:
-    click.echo("\n".join(map(printable, f"warning: {text}".split("\n"))), err=True)
+    click.echo(printable_lines(f"warning: {text}"), err=True)

@@ -1,26 +1,26 @@
 """schedd trigger"""
 
+import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedd.cli.choosing import Turns, choose
+from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, print_json
-from schedd.cli.following import LOOK_SECONDS, FlowWatch, flow_line, flow_status, see_out_flow
-from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, result_line
+from schedd.cli.following import FLOW_POLL_SECONDS, FlowWatch, flow_status, wait_for_flow
+from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, pruned, result_line
 from schedd.control import queue
 from schedd.control.session import Session
-from schedd.errors import ScheddError
 from schedd.system.coroutines import finish
 from schedd.text import printable
 
 if TYPE_CHECKING:
     from schedd.control.replies import FlowResult
 
-_LOOK_SECONDS = 0.05
+_RUN_POLL_SECONDS = 0.05
 _QUIET_SECONDS = 2
 
 
@@ -69,7 +69,7 @@ def trigger_command(
             run_id = ask()
             print_json({"id": run_id} if as_json else run_id)
             return
-        watch = _Watch(session, job, ask, wait_flow)
+        watch = _RunWatch(session, job, ask, wait_flow)
         try:
             run = watch.quietly() if as_json else watch.streaming()
             flow = watch.flow(is_quiet=as_json) if wait_flow else None
@@ -81,7 +81,7 @@ def trigger_command(
     if as_json:
         print_json(flow or run)
     elif (flow or run)["state"] != "succeeded":
-        note(flow_line(flow) if flow else result_line(run["id"], run["state"], run["reason"]))
+        note(result_line("flow", flow) if flow else result_line("run", run))
     sys.exit(flow_status(flow) if flow else exit_status(run["state"], run["exit_code"]))
 
 
@@ -93,45 +93,46 @@ def _trigger_several(
     wait_flow: bool,
     as_json: bool,
 ) -> int:
-    """Returns the exit status."""
-    turns, ids = Turns(), {}
-    for job, run in turns.each(jobs, ask):
+    """Trigger all the jobs, and then wait for each if asked to. Returns the exit status."""
+    per_job, ids = PerJob(), {}
+    for job, run in per_job.each(jobs, ask):
         ids[job] = run
         if not as_json:
             click.echo(f"{run} {printable(job)}")
 
-    def see_out(job: str) -> Mapping[str, Any]:
+    def wait_for(job: str) -> Mapping[str, Any]:
         if wait_flow:
-            return see_out_flow(session, ids[job], is_quiet=True)
-        return _Watch(session, job, lambda: ids[job], is_whole=False).quietly()
+            return wait_for_flow(session, ids[job], is_quiet=True)
+        return _RunWatch(session, job, lambda: ids[job], is_whole=False).quietly()
 
     records: dict[str, Mapping[str, Any]] = {job: {"id": it, "job": job} for job, it in ids.items()}
     try:
-        for job, ended in turns.each(ids if wait or wait_flow else (), see_out):
+        for job, ended in per_job.each(ids if wait or wait_flow else (), wait_for):
             records[job] = ended
-            turns.status |= ended["state"] != "succeeded"
-            if not as_json and wait_flow:
-                note(f"{job}: {flow_line(cast('FlowResult', ended))}")
-            elif not as_json:
-                note(f"{job}: {result_line(ended['id'], ended['state'], ended['reason'])}")
+            per_job.status |= ended["state"] != "succeeded"
+            if not as_json:
+                note(f"{job}: {result_line('flow' if wait_flow else 'run', ended)}")
     except KeyboardInterrupt:
         note("no longer waiting; nothing was cancelled")
         return INTERRUPTED
     if as_json:
         print_json(list(records.values()))
-    return turns.status
+    return per_job.status
 
 
-class _Watch:
+class _RunWatch:
+    """Asks for one run through `ask`, and follows it to its end."""
+
     def __init__(self, session: Session, job: str, ask: Callable[[], int], is_whole: bool) -> None:
         self._session, self._job, self._ask, self._is_whole = session, job, ask, is_whole
         self.id = 0
         self._run: queue.Report | None = None
         self._steps: FlowWatch | None = None
         self._explain_at: float | None = None
-        self._look_at_steps_at = 0.0
+        self._next_steps_poll = 0.0
 
     def quietly(self) -> queue.Report:
+        """Wait for the run without showing its output."""
         self.id = self._ask()
         while self._is_unfinished(seconds=20):
             pass
@@ -140,16 +141,17 @@ class _Watch:
 
     def flow(self, *, is_quiet: bool) -> "FlowResult":
         """Wait for the rest of the flow, once the run has ended."""
-        return see_out_flow(self._session, self.id, is_quiet=is_quiet, watch=self._steps)
+        return wait_for_flow(self._session, self.id, is_quiet=is_quiet, watch=self._steps)
 
     def streaming(self) -> queue.Report:
+        """Wait for the run, and copy its output from the log to the terminal."""
         from schedd.control.reports.log_files import log_of
         from schedd.runner.logread import read_log
 
-        # The run is asked for at the first look, once the log is open at its end.
+        # The run is asked for at the first poll, once the log is open at its end.
         self._explain_at = time.monotonic() + _QUIET_SECONDS
         log = log_of(self._session.instance, self._job)
-        last_word = ""
+        last_notice = ""
         for line in read_log(log, last=0, follow=self._is_unfinished):
             if line.run != self.id:
                 continue
@@ -158,15 +160,15 @@ class _Watch:
                 stream = sys.stdout if line.stream == "out" else sys.stderr
                 stream.write(line.text + line.end)
                 continue
-            if last_word and line.text.startswith("started"):
+            if last_notice and line.text.startswith("started"):
                 sys.stdout.flush()
-                note(f"{last_word}; trying again")
-            last_word = line.text
+                note(f"{last_notice}; trying again")
+            last_notice = line.text
         sys.stdout.flush()
         assert self._run
         return self._run
 
-    def _is_unfinished(self, seconds: float = _LOOK_SECONDS) -> bool:
+    def _is_unfinished(self, seconds: float = _RUN_POLL_SECONDS) -> bool:
         sys.stdout.flush()
         if not self.id:
             self.id = self._ask()
@@ -174,14 +176,15 @@ class _Watch:
             self._steps = FlowWatch(self._session, self.id, is_whole=self._is_whole)
         unfinished, runs = finish(queue.look(self._session, range(self.id, self.id + 1), seconds))
         if not unfinished and not runs[0]:
-            raise ScheddError(f"Run {self.id} has ended, and the history no longer holds it.")
+            raise pruned(self.id)
         self._run, now = runs[0], time.monotonic()
-        if self._steps and (now >= self._look_at_steps_at or not unfinished):
-            self._steps.look()
-            self._look_at_steps_at = now + LOOK_SECONDS
+        if self._steps and (now >= self._next_steps_poll or not unfinished):
+            self._steps.poll()
+            self._next_steps_poll = now + FLOW_POLL_SECONDS
             if self._steps.has_steps:
                 self._explain_at = None
         if self._explain_at and unfinished and now > self._explain_at:
             self._explain_at = None
-            note(f"run {self.id} has not started yet: `schedd status {self._job}` says why")
+            status = f"schedd {self._session.instance.options}status {shlex.quote(self._job)}"
+            note(f"run {self.id} has not started yet: `{status}` says why")
         return bool(unfinished)

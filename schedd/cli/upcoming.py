@@ -7,13 +7,13 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 
 import click
 
 from schedd import text
-from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
-from schedd.cli.tables import relative, show, table, warn, wrap
+from schedd.cli.common import chosen_instance, job_argument, json_option, parsing, print_json
+from schedd.cli.tables import show, table, warn, wrap
 from schedd.config import patterns
 from schedd.config.folder import files_defining, files_of, no_such_job, prefix_at
 from schedd.config.job import Job
@@ -26,6 +26,7 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.schedule import ForeignSyntax, Schedule, ScheduleError, parse, parse_time
 from schedd.system.files import can_read
+from schedd.text import relative
 
 _CRON_FIELD = re.compile(r"[\dH*?/,:~()-]+")
 
@@ -61,10 +62,8 @@ def next_command(
       schedd next "OnCalendar=Sat *-*-1..7 18:00"
       schedd next -n 20 --after "tomorrow 02:00"
     """
-    try:
+    with parsing("--timezone"):
         zone = named_zone(zone_name(timezone)) if timezone else None
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--timezone") from None
     instance = chosen_instance()
     if not words or _are_jobs(instance, words):
         zone = zone or host_zone()
@@ -94,7 +93,7 @@ def next_command(
 
 
 def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
-    """With the end of a wait after a run or the boot, which is in the state and not in the file."""
+    """Each job's schedule. The next slot of one like "15m after each run" comes from the state."""
     found = {job.name: job.timetable for job in jobs if job.timetable}
     if texts := {it.name: it.schedule for it in jobs if it.timetable and it.timetable.has_wait}:
         from schedd.control import reports
@@ -102,7 +101,7 @@ def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
         with suppress(ScheddError, OSError):
             for row in reports.list_jobs(instance, match="" if jobs[1:] else jobs[0].name)["jobs"]:
                 if row["next"] and row["schedule"] == "; ".join(texts.get(row["name"], ())):
-                    slot = int(datetime.fromisoformat(row["next"]).timestamp())
+                    slot = int(text.from_iso(row["next"]))
                     found[row["name"]] = found[row["name"]].with_counted(slot)
     return found
 
@@ -140,7 +139,7 @@ def _job_meant(instance: Instance, target: str) -> tuple[Job, Job] | None:
 
 
 def _served_job(instance: Instance, target: str) -> tuple[Job, Job] | None:
-    """`_job_meant`, from the daemon. A schedule or a file needs neither it nor any right."""
+    """As `_job_meant`, by asking the daemon. A schedule or a file gives None at once."""
     with suppress(ScheduleError):
         parse([target], host_zone())
         return None
@@ -176,10 +175,8 @@ def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
 
 
 def _start(after: str | None, zone: tzinfo) -> float:
-    try:
+    with parsing("--after", ScheduleError):
         return time.time() if after is None else parse_time(after, zone, time.time())
-    except ScheduleError as error:
-        raise click.BadParameter(str(error), param_hint="--after") from None
 
 
 def _slots(timetable: Schedule, start: float) -> Iterator[int]:
@@ -240,7 +237,7 @@ def _row(slot: int, zone: tzinfo) -> list[str]:
 
 
 def _chosen(instance: Instance, words: Sequence[str], jobs: list[Job]) -> list[Job]:
-    """Among the valid `jobs`. A step has the times of its file."""
+    """Those of the valid `jobs` that the words stand for. A step stands for its file."""
     by_name = {job.name: job for job in jobs}
     names = patterns.choose(words, {job.name: bool(job.step_of) for job in jobs})
     for name in names:

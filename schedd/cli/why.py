@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from schedd.cli.choosing import Turns, choose
+from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import chosen_instance, job_argument, json_option, print_json
 from schedd.cli.tables import show, wrap
 from schedd.config.patterns import is_pattern
@@ -52,21 +52,21 @@ def why_command(words: tuple[str, ...], run: int | None, as_json: bool) -> None:
         except ScheduleError as error:
             raise click.BadParameter(str(error), param_hint="TIME") from None
 
-    turns = Turns()
-    found = turns.of(chosen, explain)
+    per_job = PerJob()
+    found = per_job.results(chosen, explain)
     if as_json:
-        print_json(chosen.shaped(found.values()))
+        print_json(chosen.one_or_list(found.values()))
     else:
         lines = []
         for job, report in found.items():
             text = f"{job}: {report['text']}" if chosen.is_several else report["text"]
             lines += ["", *wrap(text), *(it for each in report["details"] for it in _lines(each))]
         show(lines[1:])
-    raise SystemExit(turns.status)
+    raise SystemExit(per_job.status)
 
 
 def _count_jobs(instance: Instance, words: Sequence[str]) -> int:
-    """How many of the words are jobs. A TIME goes before a job that is named like one."""
+    """How many of the words are jobs. Words that could be a job or a TIME are a TIME."""
     for count in range(1, len(words)):
         try:
             parse_time(" ".join(words[count:]), UTC, time.time(), prefer="past")

@@ -6,7 +6,7 @@ from itertools import islice
 
 from schedd.config.job import Job
 from schedd.config.problems import shown
-from schedd.text import duration, suggestion
+from schedd.text import abridged, duration, suggestion
 
 # A suggestion compares the mistake with every name, so with many jobs only the first few get one.
 _LETTERS_TO_COMPARE = 50_000
@@ -69,7 +69,7 @@ def cycles(parents: dict[str, list[str]]) -> Iterator[list[str]]:
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")
+    return abridged(names, 8)
 
 
 def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from schedd.control.stored_engine import StoredEngine
@@ -14,7 +13,7 @@ from schedd.store import sharing
 from schedd.store.database import RESTORED_FACT, RESTORED_REASON
 from schedd.store.runs import RunStore
 from schedd.system.processes import boot_id
-from schedd.text import iso
+from schedd.text import from_iso, iso
 
 _TAIL_BYTES = 2**16
 _ID_IN_JOB_LOG = re.compile(rb"^\d{4}-\S+ (\d{1,15}) (?:out|err|schedd)\+? ", re.MULTILINE)
@@ -57,7 +56,7 @@ def _is_behind(instance: Instance, store: RunStore) -> bool:
     for line in reversed(_tail(instance.daemon_log).splitlines()):
         with suppress(ValueError, KeyError, TypeError):
             record = json.loads(line)
-            if datetime.fromisoformat(record["timestamp"]).timestamp() < store.clock.seen - 1:
+            if from_iso(record["timestamp"]) < store.clock.seen - 1:
                 return False
             if record["run"] >= store.next_run:
                 return True

@@ -9,7 +9,7 @@ from schedd.engine import capacity, conditions, counting, keys, launches, slots,
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
-from schedd.lifecycle import HOPELESS, TRIGGERS, Event, State, event_for
+from schedd.lifecycle import NO_RETRY_EXCEPTIONS, TRIGGERS, Event, State, event_for
 from schedd.model import RunRecord, latest_attempt
 from schedd.runner.protocol import AttemptResult, Start
 from schedd.text import duration
@@ -257,7 +257,10 @@ def _may_repeat(run: RunRecord) -> bool:
 def _may_retry(job: Job, result: AttemptResult) -> bool:
     if result.outcome == "failed" and result.exit_code in job.no_retry_codes:
         return False
-    return result.outcome not in ("unmet", "bad_result") and result.exception not in HOPELESS
+    return (
+        result.outcome not in ("unmet", "bad_result")
+        and result.exception not in NO_RETRY_EXCEPTIONS
+    )
 
 
 def _retry_delay(job: Job, run: RunRecord) -> float:

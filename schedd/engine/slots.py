@@ -15,7 +15,7 @@ def arming_time(engine: EngineState) -> float:
     due = engine.arming.first()
     if due == float("inf") or not engine.arms_ahead:
         return due
-    return due - min(_LONGEST_LEAD, _LEAD + _LEAD_A_JOB * engine.arming.crowd(due))
+    return due - min(_LONGEST_LEAD, _LEAD + _LEAD_A_JOB * engine.arming.weight_at(due))
 
 
 def serve(engine: EngineState, limit: int) -> None:

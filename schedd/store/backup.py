@@ -67,6 +67,17 @@ def put_in_place(snapshot: sqlite3.Connection, source: Path, live: Path) -> floa
     return taken
 
 
+def count_unfinished(snapshot: sqlite3.Connection) -> int:
+    """How many enqueued runs a daemon would start from this state."""
+    [(unfinished,)] = snapshot.execute(
+        "SELECT count(*) + (SELECT total(size) FROM intake WHERE request NOTNULL) FROM runs"
+        " WHERE trigger = 'enqueue' AND job NOT GLOB '@*' AND state IN"
+        " ('waiting', 'ready', 'delayed', 'retrying', 'pending', 'claimed', 'running')"
+        " AND NOT (state = 'running' AND runner ISNULL)"  # a file of steps is not begun again
+    )
+    return int(unfinished)
+
+
 def _check_target(target: Path, live: Path) -> None:
     if not target.parent.is_dir():
         raise ScheddError(f"There is no folder {target.parent}.")

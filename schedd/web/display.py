@@ -3,7 +3,6 @@
 import json
 import secrets
 import time
-from datetime import datetime
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -50,17 +49,17 @@ def install(environment: Environment) -> None:
         zone=lambda: clock(int(time.time()), "%Z"),
     )
     environment.filters.update(
-        age=_age,
+        age=text.seconds_since,
         as_on_a_terminal=rendered,
-        date=lambda moment: clock(datetime.fromisoformat(moment).timestamp(), "%a %F %T"),
+        date=lambda moment: clock(text.from_iso(moment), "%a %F %T"),
         conditions=_conditions,
         duration=lambda seconds: text.duration(max(seconds, 0)),
         job_url=lambda name: f"{request.script_root}/jobs/{quote(name, safe='')}",
         json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
-        local=lambda moment: clock(datetime.fromisoformat(moment).timestamp(), "%a %F %T %Z"),
+        local=lambda moment: clock(text.from_iso(moment), "%a %F %T %Z"),
         number="{:,}".format,
         plural=text.plural,
-        relative=_relative,
+        relative=text.relative,
         short=shortened,
         size=text.size,
     )
@@ -82,16 +81,6 @@ def here(**changes: object) -> str:
 @lru_cache(4096)
 def clock(instant: float, form: str = "%a %H:%M:%S") -> str:
     return text.to_datetime(instant).strftime(form)
-
-
-def _age(moment: str) -> float:
-    return time.time() - datetime.fromisoformat(moment).timestamp()
-
-
-def _relative(moment: str) -> str:
-    age = _age(moment)
-    words = text.duration(max(round(abs(age)), 1))
-    return f"{words} ago" if age >= 0 else f"in {words}"
 
 
 def _conditions(job: dict[str, Any]) -> list[str]:

@@ -7,11 +7,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import count, groupby, islice
 from typing import Any, NamedTuple
 
 from schedd.lifecycle import FAILED
+from schedd.text import from_iso
 
 STEPS_A_PAGE = 50
 _AT_EACH_END = 3
@@ -181,9 +181,9 @@ class _Bars:
     def __init__(self, steps: list[Step]) -> None:
         now = time.time()
         self._spans = {
-            it["job"]: (start := _instant(it["started"]), start + it["duration"])
+            it["job"]: (start := from_iso(it["started"]), start + it["duration"])
             if it["duration"] is not None
-            else (_instant(it["started"]), now)
+            else (from_iso(it["started"]), now)
             for it in steps
             if it["started"] and (it["duration"] is not None or it["state"] == "running")
         }
@@ -196,7 +196,3 @@ class _Bars:
             return None
         start, end = ((it - self._start) * self._scale for it in self._spans[step["job"]])
         return round(start, 2), round(max(end - start, 1), 2)
-
-
-def _instant(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()

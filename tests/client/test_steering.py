@@ -36,6 +36,18 @@ def test_trigger_follows_retries_and_timeouts(home):
     assert "timed out" in home.run("trigger", "slow", "--wait", status=124).stderr
 
 
+def test_the_hint_for_a_run_that_waits_names_the_instance(home):
+    gate = Gate(home)
+    home.write_job("job", command=gate.command)
+    home.start()
+    home.run("trigger", "job")
+    with background(home, "trigger", "job", "--wait") as process:
+        hint = process.stderr.readline()
+        gate.open()
+        assert process.wait() == 0
+    assert f"`schedd --home {home.path} status job` says why" in hint
+
+
 def test_trigger_waits_across_a_restart(home):
     gate = Gate(home)
     home.write_job("job", command=f"echo before; {gate.command}; echo after; exit 9")

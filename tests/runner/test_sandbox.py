@@ -267,9 +267,9 @@ def test_a_crowd_of_sandboxed_jobs_counts_for_more():
     timers = Timers()
     timers.set("plain", 10.1)
     timers.set("sandboxed", 10.2, 3)
-    assert timers.crowd(10) == 4
+    assert timers.weight_at(10) == 4
     timers.set("sandboxed", 11)
-    assert (timers.crowd(10), timers.crowd(11)) == (1, 1)
+    assert (timers.weight_at(10), timers.weight_at(11)) == (1, 1)
 
 
 def test_no_job_sees_the_results_or_the_tmp_of_another(home):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from schedd.control.forecast.tracks import Forecast
 from schedd.model import is_delivery
-from schedd.text import plural, wall_time
+from schedd.text import abridged, plural, wall_time
 
 _MOST_NAMED = 5
 
@@ -52,6 +52,4 @@ def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
 
 
 def some_of(names: Iterable[str]) -> str:
-    found = sorted(names)
-    more = len(found) - _MOST_NAMED
-    return ", ".join(found[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return abridged(sorted(names), _MOST_NAMED)

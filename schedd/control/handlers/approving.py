@@ -6,6 +6,7 @@ from schedd.control.operation import Caller, Context, Route, operation
 from schedd.control.replies import Approved
 from schedd.errors import Conflict, NotFound, PermissionDenied
 from schedd.model import RunRecord, awaits_approval
+from schedd.text import abridged
 
 _MOST_NAMED = 10
 
@@ -73,6 +74,4 @@ def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
 
 
 def _listed(runs: list[RunRecord]) -> str:
-    named = (f"run {run.id} ({run.job}, flow {run.flow})" for run in runs[:_MOST_NAMED])
-    more = f" and {len(runs) - _MOST_NAMED:,} more" if len(runs) > _MOST_NAMED else ""
-    return ", ".join(named) + more
+    return abridged([f"run {run.id} ({run.job}, flow {run.flow})" for run in runs], _MOST_NAMED)

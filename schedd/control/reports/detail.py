@@ -23,7 +23,7 @@ from schedd.lifecycle import FAILED, FINAL
 from schedd.model import JobState
 from schedd.store import lookup, reader
 from schedd.store.reader import JobRow
-from schedd.text import duration, size
+from schedd.text import abridged, duration, size
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
@@ -38,8 +38,7 @@ _DURATIONS = (
 
 
 def _abridged(items: list[str]) -> str:
-    more = len(items) - _MOST_HOLIDAYS
-    return ", ".join(items[:_MOST_HOLIDAYS]) + (f" and {more:,} more" if more > 0 else "")
+    return abridged(items, _MOST_HOLIDAYS)
 
 
 # How to show the keys whose stored form is not the typed one.

@@ -12,7 +12,7 @@ from schedd.lifecycle import FAILED, shown_state
 from schedd.model import Flow, Item, RunRecord, Step, awaits_approval, failure_text
 from schedd.store import flow_lookup, lookup
 from schedd.system.wire import decode_output
-from schedd.text import plural, wall_time
+from schedd.text import abridged, plural, wall_time
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
@@ -229,5 +229,4 @@ def awaited_parents(view: View, child: str) -> str | None:
 
 
 def listed(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return abridged(names, _MOST_NAMED)
