@@ -85,8 +85,8 @@ def add_control(root: Path, version: str) -> None:
     control.write_text(control.read_text().format(version=version, size=size))
 
 
-def settle(root: Path, epoch: int) -> None:
-    """Take the builder's umask and clock out of the tree."""
+def make_reproducible(root: Path, epoch: int) -> None:
+    """Set every mode and time, so that they do not depend on the builder's umask and clock."""
     for path in [root, *root.rglob("*")]:
         if not path.is_symlink():
             is_script = not path.is_relative_to(root / "usr/lib") and starts_with_shebang(path)
@@ -133,7 +133,7 @@ def main() -> None:
         add_program(root)
         add_documents(root, arguments.version, epoch)
         add_control(root, arguments.version)
-        settle(root, epoch)
+        make_reproducible(root, epoch)
         build = ["dpkg-deb", "--root-owner-group", "-Zxz", "-z3", "--build", root, package]
         environment = {"PATH": os.environ["PATH"], "SOURCE_DATE_EPOCH": str(epoch)}
         subprocess.run(build, env=environment, check=True, stdout=subprocess.DEVNULL)

@@ -16,14 +16,14 @@ from schedd.config.settings import Settings, load_settings, read_settings
 from schedd.config.survey import Finding, Survey, findings_about, parts_of
 from schedd.config.trust import distrust
 from schedd.control.owner import daemon_uid
-from schedd.crontab.doubles import doubled
+from schedd.crontab.double_runs import also_run_by_cron
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch.blocking import Preparer
 from schedd.launch.inspection import is_missing
 from schedd.launch.preflight import Preflight, script_problems
 from schedd.switch.moves import interrupted
-from schedd.systemd.doubles import doubled as doubled_by_timers
+from schedd.systemd.double_runs import also_run_by_systemd
 from schedd.text import plural, printable
 
 
@@ -139,7 +139,7 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
     )
     if on_host:
         survey.findings += _launch_findings(instance, survey.jobs)
-        doubles = *doubled(survey.jobs), *doubled_by_timers(survey.jobs)
+        doubles = *also_run_by_cron(survey.jobs), *also_run_by_systemd(survey.jobs)
         survey.findings += (Finding("warning", job.path, text) for job, text in doubles)
     else:
         survey.findings += findings_about(

@@ -2,12 +2,20 @@
 
 import os
 import shlex
-from contextlib import ExitStack
 
 import click
 
 from schedd.cli.common import chosen_instance, json_option
-from schedd.cli.importing import finish, finish_undo, say, show_draft, wait
+from schedd.cli.importing import (
+    finish,
+    finish_undo,
+    record_for_switch,
+    refuse_both,
+    say,
+    show_draft,
+    undo_moves,
+    wait,
+)
 from schedd.config.write import publish
 from schedd.crontab import host
 from schedd.crontab.installed import Crontabs
@@ -16,7 +24,7 @@ from schedd.crontab.sources import STDIN, Source, files_in, read_source, spool_u
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.switch import moves
-from schedd.switch.handover import Handover, Report, require_daemon, require_owner
+from schedd.switch.handover import Handover, Report
 from schedd.text import plural, printable
 
 
@@ -60,8 +68,7 @@ def import_crontab_command(
     """
     if system_format and run_as:
         raise click.UsageError("With --system-format each entry names its user: drop --run-as.")
-    if switch and undo:
-        raise click.UsageError("Give --switch or --undo, not both.")
+    refuse_both(switch, undo)
     if not (files or undo):
         raise click.UsageError("Name a crontab, a folder of them, or - for standard input.")
     instance, cron = chosen_instance(), host.describe(dialect)
@@ -71,12 +78,7 @@ def import_crontab_command(
 
     report = Report()
     sources = _read_all(files, system_format, run_as, cron.is_debian, report)
-    with ExitStack() as stack:
-        record = None
-        if switch and not dry_run:
-            require_owner(instance)
-            require_daemon(instance)
-            record = stack.enter_context(moves.locked(instance, crontabs.name))
+    with record_for_switch(instance, crontabs.name, is_switching=switch and not dry_run) as record:
         plan = Plan(instance, cron)
         plan.add(sources, switching=switch)
         outcomes = plan.outcomes
@@ -131,15 +133,11 @@ def _read_all(
 def _undo(
     instance: Instance, crontabs: Crontabs, files: tuple[str, ...], dry_run: bool, as_json: bool
 ) -> None:
-    require_owner(instance)
+    def undo(record: moves.Record, chosen: list[moves.Move]) -> None:
+        Handover(instance, record, crontabs, report, sleep=wait).undo(chosen)
+
     report = Report()
-    chosen = [m for m in moves.Record(instance, crontabs.name).moves.values() if _is_of(m, files)]
-    if dry_run:
-        report.moved = [move.job for move in chosen]
-    elif chosen:
-        with moves.locked(instance, crontabs.name) as record:
-            handover = Handover(instance, record, crontabs, report, sleep=wait)
-            handover.undo([move for move in record.moves.values() if _is_of(move, files)])
+    undo_moves(instance, crontabs.name, report, lambda it: _is_of(it, files), undo, dry_run=dry_run)
     if report.moved and not host.daemon():
         report.warnings.append("no running cron was found: start it, or nothing runs these entries")
     finish_undo(report, "cron", dry_run=dry_run, as_json=as_json)

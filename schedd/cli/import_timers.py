@@ -2,17 +2,26 @@
 
 import os
 import shlex
-from contextlib import ExitStack
+from collections.abc import Sequence
 
 import click
 
 from schedd.cli.common import chosen_instance, json_option
-from schedd.cli.importing import finish, finish_undo, say, show_draft, wait
+from schedd.cli.importing import (
+    finish,
+    finish_undo,
+    record_for_switch,
+    refuse_both,
+    say,
+    show_draft,
+    undo_moves,
+    wait,
+)
 from schedd.config.write import publish
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.switch import moves
-from schedd.switch.handover import Report, require_daemon, require_owner
+from schedd.switch.handover import Report
 from schedd.systemd import sources
 from schedd.systemd.handover import TimerHandover
 from schedd.systemd.host import Systemd
@@ -44,18 +53,12 @@ def import_timers_command(
       schedd import-timers deploy/report.timer
       sudo schedd import-timers --undo
     """
-    if switch and undo:
-        raise click.UsageError("Give --switch or --undo, not both.")
+    refuse_both(switch, undo)
     instance, timers, report = chosen_instance(), Timers(Systemd()), Report()
     if undo:
         return _undo(instance, timers, units, dry_run, as_json)
 
-    with ExitStack() as stack:
-        record = None
-        if switch and not dry_run:
-            require_owner(instance)
-            require_daemon(instance)
-            record = stack.enter_context(moves.locked(instance, timers.name))
+    with record_for_switch(instance, timers.name, is_switching=switch and not dry_run) as record:
         outcomes = _plan(Plan(instance, timers, switching=switch), units, timers.systemd, report)
         if (drafts := [each.draft for each in outcomes if each.draft]) and not dry_run:
             publish(instance, drafts)
@@ -82,7 +85,8 @@ def import_timers_command(
         say(f"Added {plural(len(drafts), 'job')} to {instance.jobs}.")
     if record:
         say(f"Switched {plural(len(report.moved), 'job')} from systemd to schedd.")
-        say(*[f"The units as they were are in {record.folder}"] * bool(report.backups))
+        if report.backups:
+            say(f"The units as they were are in {record.folder}")
     elif left and dry_run:
         say(f"# This host's systemd has {len(left):,} of these. --switch turns them off there.")
     elif left:
@@ -106,7 +110,8 @@ def _plan(plan: Plan, units: tuple[str, ...], systemd: Systemd, report: Report) 
     for each in plan.outcomes:
         remarks = [starting_remark(each.unmatched)] if each.unmatched and each.draft else []
         report.warnings += [f"{each.timer}: {text}" for text in remarks + each.warnings]
-        report.errors += [f"{each.timer}: {each.error}"] * bool(each.error)
+        if each.error:
+            report.errors.append(f"{each.timer}: {each.error}")
     if not (units or chosen):
         report.warnings.append("no timer is active or enabled on this host")
     return plan.outcomes
@@ -115,24 +120,20 @@ def _plan(plan: Plan, units: tuple[str, ...], systemd: Systemd, report: Report) 
 def _undo(
     instance: Instance, timers: Timers, units: tuple[str, ...], dry_run: bool, as_json: bool
 ) -> None:
-    require_owner(instance)
+    def undo(record: moves.Record, chosen: list[moves.Move]) -> None:
+        _handover(instance, record, timers, report).undo(chosen)
+
     report, known = Report(), moves.Record(instance, timers.name).moves.values()
     report.warnings += [
         f"{typed} is not switched" for typed in units if not any(_is_of(m, [typed]) for m in known)
     ]
-    chosen = [move for move in known if _is_of(move, list(units))]
-    if dry_run:
-        report.moved = [move.job for move in chosen]
-    elif chosen:
-        with moves.locked(instance, timers.name) as record:
-            handover = _handover(instance, record, timers, report)
-            handover.undo([move for move in record.moves.values() if _is_of(move, list(units))])
+    undo_moves(instance, timers.name, report, lambda it: _is_of(it, units), undo, dry_run=dry_run)
     if report.moved and not timers.systemd.is_running:
         report.warnings.append("systemd is not running, so nothing runs these timers now")
     finish_undo(report, "systemd", dry_run=dry_run, as_json=as_json)
 
 
-def _is_of(move: moves.Move, units: list[str]) -> bool:
+def _is_of(move: moves.Move, units: Sequence[str]) -> bool:
     """Whether one of these names the move's timer, its template, its job or its folder."""
     stem = move.location.removesuffix(".timer")
     names = {move.job, stem, "".join(stem.partition("@")[:2])}

@@ -39,7 +39,7 @@ def describe(dialect: str | None, root: Path = Path("/")) -> Cron:
     host_is_debian = has_debians_cron(root)
     is_debian = dialect != "cronie" if dialect else host_is_debian
     is_hosts = is_debian == host_is_debian
-    keeps_path = dialect == "ubuntu" or (is_hosts and _is_started_with_p(root))
+    keeps_path = dialect == "ubuntu" or (is_hosts and _daemon_keeps_path(root))
     own = _daemon_variables(root) if is_hosts else {}
     pam: dict[str, str] = {}
     if (root / "etc/pam.d/cron").exists() or (root / "etc/pam.d/crond").exists():
@@ -72,14 +72,15 @@ def daemon(root: Path = Path("/")) -> Path | None:
     return None
 
 
-def _is_started_with_p(root: Path) -> bool:
+def _daemon_keeps_path(root: Path) -> bool:
+    """Whether cron is started with -P, and so does not set PATH for its jobs."""
     if process := daemon(root):
         return bool(re.search(r"\0-[a-zA-Z]*P", _text(process / "cmdline")))
     return any(_KEEPS_PATH.search(_text(path)) for it in _START_FILES for path in root.glob(it))
 
 
 def _daemon_variables(root: Path) -> dict[str, str]:
-    """Those of the running daemon or, failing that, those that systemd would start it with."""
+    """The variables of the running cron, or else those that systemd would start it with."""
     if (process := daemon(root)) and (text := _text(process / "environ")):
         return dict(pair.split("=", 1) for pair in text.split("\0") if "=" in pair)
     return _read_variables(root, "etc/locale.conf") | _read_variables(root, "etc/sysconfig/crond")

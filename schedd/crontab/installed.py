@@ -28,6 +28,8 @@ _SPOOLS = ("/var/spool/cron/crontabs", "/var/spool/cron/tabs", "/var/spool/cron"
 
 
 class Original(NamedTuple):
+    """An entry in one of the crontabs that cron reads."""
+
     location: str
     entry: Entry
     copies: int  # how many entries there are just like it, on or off
@@ -75,7 +77,11 @@ class Crontabs:
         on = {entry.identity for entry in self._entries(location, text) if not entry.move}
         off = {lines.split_move(line)[0] for line in lines.split(text)}
         return {
-            move.id: "off" if move.id in off else "on" if _parts(move)[0] in on else "gone"
+            move.id: "off"
+            if move.id in off
+            else "on"
+            if _identity_and_copies(move)[0] in on
+            else "gone"
             for move in moves
         }
 
@@ -86,7 +92,7 @@ class Crontabs:
             if not entry.move:
                 numbers[entry.identity].append(entry.line - 1)
         for move in moves:
-            if not (left := numbers[_parts(move)[0]]):
+            if not (left := numbers[_identity_and_copies(move)[0]]):
                 raise ScheddError(f'the entry of "{move.job}" was edited just now: try again')
             number = left.pop(0)
             texts[number] = lines.turned_off(texts[number], move.id)
@@ -95,7 +101,7 @@ class Crontabs:
     def turn_on(self, location: str, moves: list[Move]) -> None:
         before = self.read(location)
         on = Counter(it.identity for it in self._entries(location, before) if not it.move)
-        wanted = {move.id: _parts(move) for move in moves}
+        wanted = {move.id: _identity_and_copies(move) for move in moves}
         texts = lines.split(before)
         for number, text in enumerate(texts):
             move, rest = lines.split_move(text)
@@ -126,13 +132,13 @@ class Crontabs:
             raise ScheddError(re.sub(r"\s+", " ", done.stderr.decode(errors="replace")).strip())
 
 
-def _parts(move: Move) -> tuple[str, int]:
+def _identity_and_copies(move: Move) -> tuple[str, int]:
     identity, _, copies = move.key.partition("-")
     return identity, int(copies)
 
 
 class Matcher:
-    """Finds the original of each imported entry. An original answers for one entry only."""
+    """Finds the original of each imported entry. Each original is matched only once."""
 
     def __init__(self, crontabs: Crontabs, named: list[Source], switching: bool) -> None:
         installed = list(crontabs.locations())
@@ -158,7 +164,10 @@ class Matcher:
             self._commands[entry.command, entry.stdin] = original
 
     def match(self, entries: list[tuple[Source, Entry]]) -> list[Original | None]:
-        """An entry of an installed crontab is its own original, and copies take what is left."""
+        """Return the original of each entry, or None if this host's cron does not run it.
+
+        An entry of an installed crontab is its own original, and copies take what is left.
+        """
         found: list[Original | None] = [None] * len(entries)
         own = {path: os.path.realpath(path) for path in {source.path for source, _ in entries}}
         for wants_own in (True, False):

@@ -14,13 +14,13 @@ from schedd.crontab.lines import Entry
 from schedd.errors import ScheddError
 from schedd.launch.accounts import uid_of
 from schedd.notify.channels import find_sendmail
-from schedd.switch.cautions import of_defaults, of_user
+from schedd.switch.drafts import defaults_warnings, user_warnings
 
 _MAIL_HEADERS = ("MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING")
 
 
 def table_for(entry: Entry, inherited: dict[str, str], settings: Settings) -> dict[str, Any]:
-    """A key whose value is None is left out."""
+    """Return the keys of the entry's job. One whose value is None is to be left out."""
     env = inherited | entry.variables
     env.pop("LOGNAME", None)  # cron does not let a crontab change it
     shell = env.pop("SHELL", "/bin/sh" if "shell" in settings.defaults else None)
@@ -79,12 +79,12 @@ def starts_with_user(entry: Entry) -> bool:
     return not shutil.which(match[1], path=f"{entry.variables.get('PATH', '')}:{DEFAULT_PATH}")
 
 
-def cautions(
+def warnings(
     entry: Entry, table: dict[str, Any], settings: Settings, is_debian: bool
 ) -> Iterator[str]:
-    """They depend on nothing but the entry's user and variables."""
+    """Yield what may fail or differ. That depends only on the entry's user and variables."""
     variables = entry.variables
-    yield from of_user(entry.user)
+    yield from user_warnings(entry.user)
     if "HOME" in variables and not os.path.isdir(variables["HOME"]):
         yield f"there is no folder {variables['HOME']} (HOME), so runs will fail until there is"
     if table["notify"] and not find_sendmail():
@@ -93,4 +93,4 @@ def cautions(
         yield f"{name} has no effect on schedd's mail"
     for name in filter(variables.get, ("CRON_TZ", "RANDOM_DELAY") if is_debian else ()):
         yield f"{name} now takes effect, as under cronie. Debian's cron ignored it"
-    yield from of_defaults(table, settings)
+    yield from defaults_warnings(table, settings)

@@ -1,7 +1,5 @@
 """A crontab's lines, read as cron reads them."""
 
-import hashlib
-import json
 import re
 import shutil
 import unicodedata
@@ -14,6 +12,7 @@ from schedd.crontab.times import is_time_field, schedule_of
 from schedd.errors import ScheddError
 from schedd.launch.accounts import uid_of
 from schedd.launch.syntax import syntax_error
+from schedd.switch.jobfile import digest
 
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="']+))[ \t]*=[ \t]*(.*)""", re.ASCII)
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
@@ -54,10 +53,6 @@ def identity(schedule: str, user: str | None, command: object, stdin: str | None
     return digest((re.sub(r"\b0+(?=\d)", "", schedule.lower()), user, command, stdin))
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def split(text: str) -> list[str]:
     """Return the lines with their ends."""
     return _LINE.findall(text)
@@ -91,7 +86,7 @@ def read_lines(source: Source, is_debian: bool) -> Iterator[Entry | Mistake]:
             if re.search("[\udc80-\udcff]", line):
                 raise ScheddError("it is not UTF-8: save the file as UTF-8")
             if not move and (match := _VARIABLE.fullmatch(line)):
-                name = _typed_plainly(match[1] or match[2] or match[3])
+                name = _require_plain(match[1] or match[2] or match[3])
                 variables = variables | {name: _value(match[4], is_debian)}
             else:
                 entry = _entry(number, line, source.user, variables, description, is_debian)
@@ -125,16 +120,16 @@ def _entry(
     if re.match(r"export\s", line):
         raise ScheddError('cron has no "export": write NAME=value')
     if not (match := _ENTRY.fullmatch(line)):
-        _typed_plainly(line)
+        _require_plain(line)
         raise ScheddError("expected five time fields and a command, or NAME=value")
-    schedule, rest = schedule_of(_typed_plainly(match[1]).split()), match[2]
+    schedule, rest = schedule_of(_require_plain(match[1]).split()), match[2]
     if _starts_with_time_field(rest, names_user=user is None):
         raise ScheddError(
             "there are six time fields, and cron takes five. For seconds or a year, use schedd add"
         )
     if user is None:
         user, rest = re.split(r"[ \t]+", f"{rest} ", maxsplit=1)
-        user, rest = _typed_plainly(user), rest[:-1]
+        user, rest = _require_plain(user), rest[:-1]
         if "/" in user or not rest.strip():
             raise ScheddError("expected a user and then a command, as this is the system format")
     option = re.match(r"-n[ \t]+", rest)  # cronie's
@@ -160,7 +155,7 @@ def _starts_with_time_field(text: str, names_user: bool) -> bool:
 
 
 def _split_input(text: str, is_debian: bool) -> tuple[str, str | None]:
-    """The first bare % ends the command, whatever quotes it is in. Later ones end lines."""
+    """Return the command and its input. The first bare %, even in quotes, is between them."""
     match = _COMMAND.fullmatch(text)
     assert match
     escapable = "%\\" if is_debian else "%"
@@ -173,8 +168,8 @@ def _split_input(text: str, is_debian: bool) -> tuple[str, str | None]:
     return command, stdin if stdin.endswith("\n") else stdin + "\n"
 
 
-def _typed_plainly(text: str) -> str:
-    """Text pasted from a web page looks right, and has other spaces and dashes."""
+def _require_plain(text: str) -> str:
+    """Return the text, unless it has the odd spaces or dashes that come from a web page."""
     for char in "" if text.isascii() else text:
         if not char.isascii() and not char.isalnum():
             name = unicodedata.name(char, "character").lower()

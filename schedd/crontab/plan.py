@@ -11,31 +11,35 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from schedd.config.folder import MAX_JOBS, scan
-from schedd.config.problems import ConfigError
 from schedd.config.settings import load_settings
-from schedd.config.write import NewJobFile, draft_job
+from schedd.config.write import NewJobFile
 from schedd.crontab import jobs
 from schedd.crontab.host import Cron
 from schedd.crontab.installed import Crontabs, Matcher, Original
-from schedd.crontab.lines import Entry, Mistake, digest, read_lines
+from schedd.crontab.lines import Entry, Mistake, read_lines
 from schedd.crontab.naming import Names
 from schedd.crontab.sources import STDIN, Source
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.switch import jobfile
-from schedd.switch.cautions import SYSTEMD_MARK
+from schedd.switch import drafts, jobfile
+from schedd.switch.jobfile import digest
 from schedd.switch.moves import Move
+from schedd.system.scope import SYSTEMD_MARK
 
 _MARK = re.compile(r"^# import-crontab (\w+)-(\w+)-(\w+)", re.MULTILINE)
 
 
 class Mark(NamedTuple):
+    """The three digests in an imported job's comment."""
+
     source: str
     entry: str
     variables: str
 
 
 class Outcome(NamedTuple):
+    """What the import does with one line."""
+
     source: Source
     line: int
     job: str | None = None
@@ -49,7 +53,7 @@ class Plan:
     def __init__(self, instance: Instance, cron: Cron) -> None:
         self.outcomes: list[Outcome] = []
         self.warnings: dict[str, str] = {}  # text -> where it first applied
-        self._folder, self._is_debian = instance.jobs, cron.is_debian
+        self._instance, self._is_debian = instance, cron.is_debian
         self._settings = load_settings(instance)
         self._inherited = cron.variables
         listing = scan(instance.jobs)
@@ -63,9 +67,10 @@ class Plan:
                 self._earlier[match[2], match[3]][name] = match[1]
             if move := jobfile.move_of(text):
                 self._moves[name] = move
-        self._cautioned: set[tuple[str, str]] = set()
+        self._warned_of: set[tuple[str, str]] = set()
 
     def add(self, sources: list[Source], *, switching: bool = False) -> None:
+        """Plan an outcome for each entry, and warn of earlier imports whose entry has gone."""
         lines = [(source, line) for source in sources for line in self._read(source)]
         entries = [(source, line) for source, line in lines if isinstance(line, Entry)]
         matcher = Matcher(Crontabs(self._is_debian), sources, switching)
@@ -121,11 +126,14 @@ class Plan:
     def _claim(
         self, mark: Mark, original: Original | None, turned_off: dict[str, str]
     ) -> str | None:
-        """Cron runs an entry that is there twice, twice: so one job answers for one entry."""
+        """Return the job that an earlier import made of this entry, if there is one.
+
+        Each job is returned only once, since cron runs both of two identical entries.
+        """
         names = self._earlier.get(mark[1:], {})
         locations = {name: turned_off.get(self._moves.get(name, "")) for name in names}
         free = [name for name, location in locations.items() if location is None]
-        # A job that was switched also answers for a copy of its entry, and for one typed again.
+        # A job that was switched also matches a copy of its entry, and one that was typed again.
         switched = [it for it in names if not original or locations[it] == original.location]
         if name := next(iter(free + switched), None):
             del names[name]
@@ -138,23 +146,22 @@ class Plan:
                 raise ScheddError(f"there would be more than {MAX_JOBS:,} jobs")
             table = jobs.table_for(entry, self._inherited, self._settings)
             name = self._names.new(entry.command)
-            comment = f"import-crontab {'-'.join(mark)}: keep this line, or it is imported again"
-            draft = draft_job(name, f"{self._folder}/{name}.toml", table, self._settings, comment)
+            comment = f"import-crontab {'-'.join(mark)}"
+            draft = drafts.imported_job(
+                self._instance, name, table, self._settings, mark=comment, is_held=is_held
+            )
         except ScheddError as error:
-            cause = "; ".join(error.problems) if isinstance(error, ConfigError) else str(error)
-            return Outcome(source, entry.line, error=cause)
+            return Outcome(source, entry.line, error=drafts.cause_of(error))
         self._capacity -= 1
-        if is_held:
-            draft = draft._replace(content=jobfile.held(draft.content.decode()).encode())
         if entry.stdin is not None:
             text = f'the command of "{name}" ends at a %, and the rest is its input, as under cron'
             self.warnings[text] = f"{source.path}, line {entry.line}"
         if SYSTEMD_MARK in entry.command and os.path.isdir(SYSTEMD_MARK):
             text = f'"{name}" may leave its work to a timer while systemd runs: see import-timers'
             self.warnings[text] = f"{source.path}, line {entry.line}"
-        if (entry.user, mark.variables) not in self._cautioned:
-            self._cautioned.add((entry.user, mark.variables))
-            for text in jobs.cautions(entry, table, self._settings, self._is_debian):
+        if (entry.user, mark.variables) not in self._warned_of:
+            self._warned_of.add((entry.user, mark.variables))
+            for text in jobs.warnings(entry, table, self._settings, self._is_debian):
                 self.warnings.setdefault(text, f"{source.path}, line {entry.line}")
         return Outcome(source, entry.line, name, draft)
 

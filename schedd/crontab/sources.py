@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
 
 def files_in(argument: str, is_debian: bool, warn: Callable[[str], None]) -> Iterator[str]:
-    """Of a folder, only what cron would read."""
+    """Yield the crontabs that an argument names: of a folder, only those that cron would read."""
     if argument == "-":
         yield STDIN
         return
@@ -61,7 +61,7 @@ def spool_user(path: str) -> str | None:
 
 
 def is_safe_to_change(source: Source) -> bool:
-    """Whether it lies as cron's own files do, where no other user could redirect a write."""
+    """Whether its path is like those of cron's files, and no other user could redirect a write."""
     path = source.path
     is_crons = _is_system(path) or (source.user and source.user == spool_user(path))
     return bool(is_crons) and not distrust(path if os.path.islink(path) else os.path.dirname(path))

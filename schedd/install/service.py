@@ -10,6 +10,7 @@ from pathlib import Path
 from schedd.errors import ScheddError
 from schedd.install import program, unitfile
 from schedd.instance import SYSTEM, of_user
+from schedd.system.scope import SYSTEMD_MARK
 
 DAEMON = "schedd.service"
 
@@ -33,7 +34,7 @@ class Service:
         self.packaged = Path("/usr/lib/systemd") / self.folder.name
         self.templates = sorted((unitfile.TEMPLATES / ("user" if user else "")).glob("*.service"))
         # While an image is being built, units can be enabled but no systemd is running.
-        self.booted = os.path.isdir("/run/systemd/system")
+        self.booted = os.path.isdir(SYSTEMD_MARK)
         if user and self.booted:
             self._reach_user_manager()
 
@@ -47,7 +48,8 @@ class Service:
             if os.path.lexists(path) and not unitfile.is_ours(path):
                 raise ScheddError(
                     f"{path} is masked, edited or not schedd's own, and would be lost. Move it "
-                    f"away; `{self._spell('edit', path.stem)}` keeps changes in a separate file."
+                    f"away; `{self._command_line('edit', path.stem)}` keeps changes in a "
+                    "separate file."
                 )
 
         os.umask(0o022)
@@ -65,13 +67,13 @@ class Service:
                 yield f"Wrote {path}"
 
         # By its path, a unit is found even outside the folders that systemd searches.
-        unit = str(self.folder / DAEMON) if self._written(DAEMON) else DAEMON
+        unit = str(self.folder / DAEMON) if self._has_own_file(DAEMON) else DAEMON
         self._run("enable", "--no-reload", unit)
         if self.booted:
             self._run("daemon-reload")
             self._run("try-restart", *units)
         yield f"Job files go in {self.instance.jobs}"
-        yield f"The service is enabled. To start it now: {self._spell('start', 'schedd')}"
+        yield f"The service is enabled. To start it now: {self._command_line('start', 'schedd')}"
         if self.user and not os.path.exists(f"/var/lib/systemd/linger/{_user_name()}"):
             yield (
                 "It runs only while you are logged in. To have it run from boot: "
@@ -82,7 +84,7 @@ class Service:
         names = [
             template.name
             for template in self.templates
-            if self._written(template.name) or (self.packaged / template.name).exists()
+            if self._has_own_file(template.name) or (self.packaged / template.name).exists()
         ]
         if not names:
             yield "The service is not installed."
@@ -101,10 +103,10 @@ class Service:
             self._run("daemon-reload")
         yield f"Kept {self.instance.config}, {self.instance.state} and {self.instance.logs}"
 
-    def _written(self, name: str) -> bool:
+    def _has_own_file(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
-    def _spell(self, *arguments: str) -> str:
+    def _command_line(self, *arguments: str) -> str:
         return " ".join([*self.systemctl, *arguments])
 
     def _run(self, *arguments: str) -> None:
@@ -112,7 +114,7 @@ class Service:
             [*self.systemctl, *arguments], capture_output=True, text=True, errors="replace"
         )
         if done.returncode:
-            raise ScheddError(f"`{self._spell(*arguments)}` failed: {done.stderr.strip()}")
+            raise ScheddError(f"`{self._command_line(*arguments)}` failed: {done.stderr.strip()}")
 
     def _reach_user_manager(self) -> None:
         try:

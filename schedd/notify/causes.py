@@ -17,7 +17,6 @@ _CAUSES = {
     r"connection (?:reset|aborted|unexpectedly)|closed connection": "the server hung up",
 }
 
-
 # The message itself is refused. A bad login or address is not among these: the admin can mend it.
 _FINAL = r"status (400|413|415|422)$|code 55\d$"
 

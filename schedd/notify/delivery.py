@@ -40,16 +40,16 @@ def notify(run: Delivery) -> str:
 
 
 def _brought_up_to_date(database: Database, message: Message) -> Message:
-    """Retries can change the order of messages, and the last one read must not mislead."""
+    """Add what has changed while the message waited, since retries can reorder messages."""
     if not message.jobs:
-        return message._replace(since=_change(database, message, message.job))
-    changes = ((job, why, _change(database, message, job)) for job, why in message.jobs)
+        return message._replace(since=_what_has_changed(database, message, message.job))
+    changes = ((job, why, _what_has_changed(database, message, job)) for job, why in message.jobs)
     return message._replace(
         jobs=[(job, f"{why} ({it})" if it else why) for job, why, it in changes]
     )
 
 
-def _change(database: Database, message: Message, job: str) -> str:
+def _what_has_changed(database: Database, message: Message, job: str) -> str:
     trouble = database.value("SELECT trouble != '' OR overdue FROM job_states WHERE name = ?", job)
     if message.event in ("failure", "overdue") and trouble == 0:
         return "it has since recovered"
@@ -80,6 +80,7 @@ def _is_pending(database: Database, run: int | None) -> bool:
 
 @contextmanager
 def _delivering(what: str) -> Iterator[Database]:
+    """Open the database, and turn any error into an exit whose message has no address in it."""
     try:
         with closing(Database(Path(sys.argv[1]), writer=False)) as database:
             yield database

@@ -61,10 +61,10 @@ class Lanes:
         while self._to_advance:  # a callback may add to any lane
             destination = self._to_advance.pop()
             lane = self._lanes.get(destination)
-            if lane and self._vacate(lane) and not self._release_next(lane):
+            if lane and self._reclaim(lane) and not self._release_next(lane):
                 del self._lanes[destination]
 
-    def _vacate(self, lane: _Lane) -> bool:
+    def _reclaim(self, lane: _Lane) -> bool:
         """Take back the released run unless it is still first. Returns whether none is out."""
         if lane.released is None:
             return True

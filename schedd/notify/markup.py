@@ -4,8 +4,8 @@ import re
 
 _BREAK = "\u200b"  # a space of no width
 
-# Where a break disarms: @everyone, <!channel>, <at>, <users/all>, [text](link), and the mentions
-# of OneBot and KOOK. A code block is not enough: Discord and Matrix notify from inside one.
+# What a break makes harmless: @everyone, <!channel>, <at>, <users/all>, [text](link), and the
+# mentions of OneBot and KOOK. A code block is not enough: Discord and Matrix notify from inside.
 _TRIGGER = re.compile(r"[@<](?=\S)|\](?=\()|\[(?=CQ:|URL=)|\((?=(?:met|rol|chn)\))", re.IGNORECASE)
 
 # By the name of Apprise's class. These deliver text as it is, to a person or to a program.

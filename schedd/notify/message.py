@@ -49,7 +49,7 @@ class Message(NamedTuple):
 
     @property
     def subject(self) -> str:
-        """Nothing that a job wrote goes in here: it becomes a mail header."""
+        """One line for a title or a mail header, and so with nothing that a job wrote."""
         since = f" ({self.since})" if self.since else ""
         who, verb = self.job, _VERBS[self.event]
         if self.jobs:
@@ -74,7 +74,7 @@ class Message(NamedTuple):
         return start_of(shortest, fits)
 
     def _fitted_list(self, fits: Callable[[str], bool]) -> str:
-        """It loses the facts of the first job, then the reasons, and then names."""
+        """The list of jobs with their reasons if that fits, and else as many names as fit."""
 
         def with_names(count: int) -> str:
             rest = [f"and {len(self.jobs) - count:,} more"] * (count < len(self.jobs))

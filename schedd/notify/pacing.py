@@ -64,6 +64,7 @@ class Pacer:
         self._changed: set[str] = set()
 
     def note(self, job: str, event: str, run: RunRecord) -> None:
+        """Add a ping for this event of a run, unless it is a start whose end would not fit."""
         pending, started = self._pending.setdefault(job, []), self._started.setdefault(job, set())
         self._changed.add(job)
         outcome = outcome_of(run) if event == "failure" else ""
@@ -78,6 +79,7 @@ class Pacer:
         self._drop_outdated(job)
 
     def awaiting_end(self) -> set[int]:
+        """The runs that have a start ping and no end ping yet."""
         return set().union(*self._started.values())
 
     def advance(self) -> dict[str, dict[str, Any] | None]:
@@ -90,13 +92,13 @@ class Pacer:
             self._offer(job)
         self._lanes.advance()
         changed, self._changed = self._changed, set()
-        return {job: self._memory(job) for job in changed}
+        return {job: self._saved_state(job) for job in changed}
 
-    def remember(self, job: str, memory: dict[str, Any]) -> None:
+    def remember(self, job: str, saved: dict[str, Any]) -> None:
         """Take back what `advance` returned to an earlier daemon."""
         url = self._url_of(job)
-        self._started[job] = set(memory["started"])
-        self._sent[url] = sorted({*self._recent(url), *memory["sent"]})
+        self._started[job] = set(saved["started"])
+        self._sent[url] = sorted({*self._recent(url), *saved["sent"]})
         self._changed.add(job)
 
     def adopt(self, delivery: int, data: dict[str, Any], has_failed: bool) -> None:
@@ -110,12 +112,13 @@ class Pacer:
         self._drop_outdated(job)
 
     def forget(self, runs: Iterable[int]) -> None:
+        """Stop awaiting the end of these runs."""
         for job, started in self._started.items():
             if not started.isdisjoint(runs):
                 started.difference_update(runs)
                 self._changed.add(job)
 
-    def _memory(self, job: str) -> dict[str, Any] | None:
+    def _saved_state(self, job: str) -> dict[str, Any] | None:
         started, sent = sorted(self._started.get(job, ())), self._recent(self._url_of(job))
         if not started:
             self._started.pop(job, None)
@@ -131,6 +134,7 @@ class Pacer:
         return MOST_PINGS - len(self._recent(self._url_of(job))) - promised
 
     def _drop_outdated(self, job: str) -> None:
+        """Cancel the pings that later ones have made pointless. The last one always stays."""
         pending = self._pending[job]
         for ping in pending[:-1]:
             later = pending[pending.index(ping) + 1 :]
@@ -149,7 +153,7 @@ class Pacer:
                         other.is_paired &= other.about != ping.about
 
     def _withdraw(self, ping: _Ping) -> bool:
-        """Returns False if it is too late."""
+        """Cancel the ping's delivery. Returns False if that has begun."""
         if ping.delivery is None:
             return True
         run = self._runs.get(ping.delivery)

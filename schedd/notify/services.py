@@ -33,7 +33,7 @@ def send(url: str, message: Message) -> None:
         raise ScheddError(
             'a channel with a URL needs Apprise: pip install "schedd[notify]"'
         ) from None
-    with _overheard():
+    with _captured_log():
         services = apprise.Apprise()
         if not services.add(url) or not len(services):
             raise ScheddError("Apprise does not accept the URL. Check its scheme and its parts.")
@@ -53,7 +53,7 @@ def _send_to(service: Any, message: Message) -> None:
 
     title, body, body_format = _compose(service, message)
     kind = _TYPES.get(message.event, "info")
-    with _overheard() as report:
+    with _captured_log() as report:
         if apprise.Apprise(service).notify(body, title, notify_type=kind, body_format=body_format):
             return
     error = error_in(report.getvalue())
@@ -77,24 +77,24 @@ def _compose(service: Any, message: Message) -> tuple[str, str, str]:
     if service.title_maxlen > 0:
         title = start_of(title, lambda text: len(text.encode()) <= service.title_maxlen)
 
-    def dressed(body: str) -> str:
+    def escaped(body: str) -> str:
         body = markup.inert(body, name)
         return markup.code_block(body) if is_fenced else body
 
     def fits(body: str) -> bool:
         # Services count characters, bytes or the JSON around them. This is the most of the three.
-        text = f"{title}\n\n{dressed(body)}"
+        text = f"{title}\n\n{escaped(body)}"
         sent = convert_between(given, wanted, text)  # type: ignore[no-untyped-call]
         sent = service.dialect_convert(sent, wanted)
         size = len(json.dumps(sent, ensure_ascii=False).encode(errors="replace"))
         return bool(size + _TITLE_MARKUP <= service.body_maxlen or service.body_maxlen <= 0)
 
-    return title, dressed(message.fitted(fits) or message.event), given
+    return title, escaped(message.fitted(fits) or message.event), given
 
 
 @contextmanager
-def _overheard() -> Iterator[io.StringIO]:
-    """Apprise tells why it failed only to its logger, and the libraries under it to stderr."""
+def _captured_log() -> Iterator[io.StringIO]:
+    """Capture Apprise's log and stderr, which are the only places where it says why it failed."""
     report = io.StringIO()
     logger, handler = logging.getLogger("apprise"), logging.StreamHandler(report)
     # Its other debugging lines hold the message, whose words might be taken for the cause.

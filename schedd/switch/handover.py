@@ -24,7 +24,7 @@ from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import uid_of
 from schedd.switch import files, jobfile, timing
-from schedd.switch.moves import Move, Originals, Phase, Record
+from schedd.switch.moves import Move, Originals, Record
 from schedd.system.processes import boot_id
 from schedd.text import iso
 
@@ -47,7 +47,7 @@ def require_owner(instance: Instance) -> None:
 
 
 def require_daemon(instance: Instance) -> None:
-    """A daemon that is running has also had its start of this boot, so @reboot is not repeated."""
+    """Refuse unless the daemon runs. One that started later would repeat the @reboot entries."""
     try:
         actions.reload(instance)
     except DaemonDown:
@@ -118,41 +118,43 @@ class Handover:
                 self._report.errors.append(f"{location}: {error}")
 
     def _switch(self, location: str, moves: list[Move]) -> None:
-        if not (moves := self._those_that_pass(moves, self._runnable_job)):
+        if not (moves := self._try_each(moves, self._runnable_job)):
             return
         with self._between_slots(moves):
             backup = self._record.back_up(location, self._originals.read(location))
             self._report.backups.append(backup)
-            self._note(moves, begun="switching")
+            self._record.begin(moves, "switching")
             try:
                 self._originals.turn_off(location, moves)
             except ScheddError:
                 states = self._originals.states(location, moves)
-                self._note([move for move in moves if states[move.id] != "off"])
+                self._record.remove([move for move in moves if states[move.id] != "off"])
                 raise
             self._turn_jobs_on(location, moves)
 
     def _finish(self, location: str, moves: list[Move]) -> None:
+        """Complete the interrupted moves whose original is off, and drop the others."""
         states = self._originals.states(location, moves)
-        self._note([move for move in moves if states[move.id] != "off"])
+        self._record.remove([move for move in moves if states[move.id] != "off"])
         moves = [move for move in moves if states[move.id] == "off"]
-        if not (moves := self._those_that_pass(moves, self._runnable_job)):
+        if not (moves := self._try_each(moves, self._runnable_job)):
             return
         with self._between_slots(moves):
             idle = [(move, job) for move in moves if not (job := self._runnable_job(move)).enabled]
             self._turn_jobs_on(location, moves)
         for move, job in idle:
             if move.phase == "switched":
-                self._make_up(move, job.catch_up_within)
+                self._catch_up(move, job.catch_up_within)
 
     def _turn_jobs_on(self, location: str, moves: list[Move]) -> None:
-        done = self._those_that_pass(moves, lambda m: jobfile.turn_on(self._paths[m.job], m.id))
+        """Turn the jobs on. Where that fails, turn the original back on."""
+        done = self._try_each(moves, lambda m: jobfile.turn_on(self._paths[m.job], m.id))
         for move in done:
             move.phase = "switched"
             self._report.moved.append(move.job)
         if failed := [move for move in moves if move.phase != "switched"]:
             self._originals.turn_on(location, failed)
-        self._note(failed)
+        self._record.remove(failed)
 
     def _undo(self, location: str, moves: list[Move]) -> None:
         states = self._originals.states(location, moves)
@@ -161,15 +163,15 @@ class Handover:
                 f'{location}: "{move.job}" is left as it is, since its original is no longer '
                 f"there. The backups are in {self._record.folder}"
             )
-        self._note(gone)
+        self._record.remove(gone)
         if not (moves := [move for move in moves if states[move.id] != "gone"]):
             return
         with self._between_slots(moves):
             for move in moves:
                 if move.phase != "switched" and states[move.id] == "off" and self._is_off(move):
-                    self._make_up(move, within=None)
-            self._note(moves, begun="undoing")
-            done = self._those_that_pass(moves, self._turn_job_off)
+                    self._catch_up(move, within=None)
+            self._record.begin(moves, "undoing")
+            done = self._try_each(moves, self._turn_job_off)
             for stuck in {move.id for move in moves} - {move.id for move in done}:
                 self._record.moves[stuck].phase = "switched"
             try:
@@ -183,7 +185,7 @@ class Handover:
                         move.phase = "switched"
                 self._record.save()
                 raise
-            self._note(done)
+            self._record.remove(done)
             self._report.moved += [move.job for move in done]
 
     def _turn_job_off(self, move: Move) -> None:
@@ -201,7 +203,8 @@ class Handover:
             raise ScheddError(f'only a daemon that runs as root can run a job as "{job.user}"')
         return job
 
-    def _those_that_pass(self, moves: list[Move], step: Callable[[Move], object]) -> list[Move]:
+    def _try_each(self, moves: list[Move], step: Callable[[Move], object]) -> list[Move]:
+        """Take the step for each move. Report those that fail, and return the others."""
         passed = []
         for move in moves:
             try:
@@ -211,20 +214,10 @@ class Handover:
                 self._report.errors.append(f'"{move.job}" was not switched: {error}')
         return passed
 
-    def _note(self, moves: list[Move], begun: Phase | None = None) -> None:
-        """Save the record, with these moves as begun or else without them."""
-        for move in moves:
-            if begun:
-                move.phase, move.boot, move.since = begun, boot_id(), time.time()
-                self._record.moves[move.id] = move
-            else:
-                self._record.moves.pop(move.id, None)
-        self._record.save()
-
     @contextmanager
     def _between_slots(self, moves: list[Move]) -> Iterator[None]:
         """Wait until no slot is near, run the steps undisturbed, and have the daemon read them."""
-        jobs = list({json.dumps(move.times): _original(move) for move in moves}.values())
+        jobs = list({json.dumps(move.times): timing.as_job(move) for move in moves}.values())
         began = self._wait_for_quiet(jobs)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
@@ -233,7 +226,7 @@ class Handover:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._reload()
         for move in moves:
-            if (slot := latest_slot(move, began, time.time())) is not None:
+            if (slot := timing.latest_slot(move, began, time.time())) is not None:
                 self._report.warnings.append(
                     f'"{move.job}" was due at {iso(slot)}, while it was being switched: '
                     "see whether it ran"
@@ -260,10 +253,10 @@ class Handover:
                 )
             self._sleep(moment - now)
 
-    def _make_up(self, move: Move, within: float | None) -> None:
+    def _catch_up(self, move: Move, within: float | None) -> None:
         """Run the job once for the time in which both sides were off, if that is recent."""
-        now, timetable = time.time(), _original(move).timetable
-        slot = latest_slot(move, move.served or move.since, now)
+        now, timetable = time.time(), timing.as_job(move).timetable
+        slot = timing.latest_slot(move, move.served or move.since, now)
         move.served = None
         self._record.save()
         if timetable and timetable.at_boot and move.boot != boot_id():
@@ -279,13 +272,3 @@ class Handover:
             f'"{move.job}" has not run since a switch was interrupted at {iso(move.since)}, and '
             f"was last due at {iso(slot)}. {outcome}"
         )
-
-
-def _original(move: Move) -> Job:
-    return Job(move.job, "", move.times)
-
-
-def latest_slot(move: Move, after: float, until: float) -> float | None:
-    timetable = _original(move).timetable
-    slot = timetable.previous(until) if timetable else None
-    return slot if slot is not None and slot > after else None

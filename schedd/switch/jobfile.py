@@ -1,5 +1,7 @@
-"""The `enabled` line of an imported job. Its comment says why the job is on or off."""
+"""An imported job's file, and turning it on and off. A comment on `enabled` says why it is so."""
 
+import hashlib
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -13,6 +15,11 @@ from schedd.switch import files
 _LINE = re.compile(r"""^[ \t]*["']?enabled["']?[ \t]*=[^\r\n]*""", re.MULTILINE)
 _HELD = "until the import is run with --switch"
 _SWITCHED = re.compile(r"# switch (\w+), which --undo reverses")
+
+
+def digest(value: object) -> str:
+    """A short hash, for the comment that says what a job was imported from."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def texts(paths: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -15,6 +15,7 @@ from schedd.config.trust import distrust
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.switch import files
+from schedd.system.processes import boot_id
 
 State = Literal["on", "off", "gone"]
 Phase = Literal["switching", "switched", "undoing"]
@@ -70,6 +71,19 @@ class Record:
 
     def save(self) -> None:
         files.replace(self._path, json.dumps([*map(asdict, self.moves.values())], indent=1))
+
+    def begin(self, moves: list[Move], phase: Phase) -> None:
+        """Save the record with these moves as begun now."""
+        for move in moves:
+            move.phase, move.boot, move.since = phase, boot_id(), time.time()
+            self.moves[move.id] = move
+        self.save()
+
+    def remove(self, moves: list[Move]) -> None:
+        """Save the record without these moves."""
+        for move in moves:
+            self.moves.pop(move.id, None)
+        self.save()
 
     def back_up(self, location: str, text: str) -> str:
         """Keep a copy of what is about to change, and return its path."""

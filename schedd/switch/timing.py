@@ -1,12 +1,25 @@
-"""The moment for a switch: one at which neither scheduler is about to start a slot."""
+"""When originals are due, and a moment for a switch at which no slot is about to start."""
 
 from collections.abc import Sequence
 
 from schedd.config.job import Job
+from schedd.switch.moves import Move
 
 # Cron wakes a second or more after a slot, and schedd claims one up to five seconds before it.
 MARGIN = 10
 _HORIZON = 2 * 86_400
+
+
+def as_job(move: Move) -> Job:
+    """A job that is due whenever the move's original is."""
+    return Job(move.job, "", move.times)
+
+
+def latest_slot(move: Move, after: float, until: float) -> float | None:
+    """The original's last slot in (after, until], if it has one."""
+    timetable = as_job(move).timetable
+    slot = timetable.previous(until) if timetable else None
+    return slot if slot is not None and slot > after else None
 
 
 def quiet_moment(jobs: Sequence[Job], now: float, *, with_jitter: bool = True) -> float | None:

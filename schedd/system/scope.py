@@ -4,6 +4,8 @@ import os
 import shutil
 import sys
 
+SYSTEMD_MARK = "/run/systemd/system"  # a folder that exists only while systemd runs
+
 _PROPERTIES = (
     "Delegate=yes",
     "TasksMax=infinity",
@@ -26,7 +28,7 @@ def python_command(module: str, *arguments: str) -> list[str]:
 def scope_command(unit: str) -> list[str] | None:
     """What to put before a command to run it in a new scope; None without systemd."""
     program = shutil.which("systemd-run", path=os.defpath) or shutil.which("systemd-run")
-    if not (program and os.path.isdir("/run/systemd/system")):
+    if not (program and os.path.isdir(SYSTEMD_MARK)):
         return None
     return [
         program,

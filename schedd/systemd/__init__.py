@@ -4,5 +4,5 @@
 them. `jobs` makes a job of a timer's `times` and of its service's `commands`, `conditions`,
 `process` and `protection`. Each of those takes the settings that it can carry over, and if any is
 left the job starts the service. `plan` leaves out the timers that were imported before, `installed`
-turns timers off and on, and `handover` sees to the slot that is under way.
+turns timers off and on, and `handover` runs a slot that was still waiting at the switch.
 """

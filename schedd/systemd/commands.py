@@ -30,7 +30,7 @@ _STATUSES = {
     for status, name in enumerate(names.split(), first)
 }
 # A shell's own splitting would keep the quotes in a value such as: --name "a b"
-_WORDS = r"""words() {  # splits a value as systemd does, and quotes the words for eval
+_WORDS_FUNCTION = r"""words() {  # splits a value as systemd does, and quotes the words for eval
   rest=$1 open=
   while [ "$rest" ]; do
     c=${rest%"${rest#?}"}; rest=${rest#?}
@@ -44,12 +44,12 @@ _WORDS = r"""words() {  # splits a value as systemd does, and quotes the words f
   done
 }"""
 # To systemd 255 is no answer, and fails the service. To `only_if`, 126 is such a status.
-_ANSWER = """answer() {
+_ANSWER_FUNCTION = """answer() {
   [ "$1" = 255 ] || exit "$1"
   echo 'ExecCondition= ended with status 255' >&2; exit 126
 }"""
 # The service's processes are not the run's, so a cancel or a timeout has to be passed on.
-_STARTING = """\
+_STARTER_SCRIPT = """\
 unit={unit}
 began=$(date +%s.%6N)
 trap 'trap "" TERM INT; systemctl stop -- "$unit"' TERM INT HUP
@@ -65,8 +65,10 @@ exit $((code ? code : status))
 
 
 class Line(NamedTuple):
+    """One command of a setting such as ExecStart=."""
+
     key: str
-    prefixes: str
+    prefixes: str  # "-" ignores a failure, and ":" leaves variables unexpanded
     argv: list[str]
 
     @property
@@ -83,7 +85,7 @@ class Line(NamedTuple):
 
 
 def lines(service: Unit, key: str) -> list[Line]:
-    """Raises ScheddError for a line that systemd would refuse too."""
+    """Read the commands of a key. Raises ScheddError for one that systemd would refuse too."""
     found = []
     for setting in service.take(key):
         try:
@@ -137,26 +139,26 @@ def command(found: list[Line], fixed: Mapping[str, str] | None, good: list[int])
         ending = " || true" if "-" in line.prefixes else ending
         is_last = line is found[-1] and not ending
         texts.append(_shell_line(line, fixed, "exec " if is_last else "") + ending)
-    head = ["set -ef", *[_ANSWER] * has_condition]
+    head = ["set -ef", *[_ANSWER_FUNCTION] * has_condition]
     if good:
         allowed, end = "|".join(map(str, good)), "answer" if has_condition else "exit"
         head.append(f'allow() {{ case $1 in {allowed}) ;; *) {end} "$1" ;; esac; }}')
     if any(text.startswith("eval ") for text in texts):
-        head.append(_WORDS)
+        head.append(_WORDS_FUNCTION)
     return "\n".join([*head, *texts, ""])
 
 
 def starting(unit: str, *, must_wait: bool) -> str:
     """A script that starts the unit, copies its output, and ends as it did."""
-    return _STARTING.format(unit=shlex.quote(unit), wait="--wait " * must_wait)
+    return _STARTER_SCRIPT.format(unit=shlex.quote(unit), wait="--wait " * must_wait)
 
 
 def _has_variable(word: str) -> bool:
-    return _split_name(word) is not None or any(it != "$" for it in _REFERENCE.findall(word))
+    return _split_variable(word) is not None or any(it != "$" for it in _REFERENCE.findall(word))
 
 
-def _split_name(word: str) -> str | None:
-    """Of a word such as $OPTIONS, which stands for any number of words, all after the $."""
+def _split_variable(word: str) -> str | None:
+    """The name in a word such as $OPTIONS, whose value systemd splits into words."""
     return word[1:] if word.startswith("$") and not word.startswith(("${", "$$")) else None
 
 
@@ -165,7 +167,7 @@ def _shell_line(line: Line, fixed: Mapping[str, str] | None, opening: str) -> st
         return opening + shlex.join(line.plain_argv)
     words, to_split = [opening + shlex.quote(line.argv[0])], set()
     for word in line.argv[1:]:
-        if (name := _split_name(word)) is None:
+        if (name := _split_variable(word)) is None:
             words.append(_shell_word(line, word))
         elif _is_variable(line, name):
             if fixed is None or re.search(r"""["'\\]""", fixed.get(name, "")):
@@ -193,7 +195,7 @@ def _shell_word(line: Line, word: str) -> str:
 
 
 def _is_variable(line: Line, name: str) -> bool:
-    """To systemd, any other name is that of a variable which is not set."""
+    """Whether it is a valid name. systemd takes any other for a variable that is not set."""
     if name in _SYSTEMDS_OWN:
         raise Unmatched(f"${name} in {line.key}=")
     return bool(NAME.fullmatch(name))

@@ -34,7 +34,7 @@ class Condition(NamedTuple):
     def subject(self) -> str:
         return self.value.removeprefix("|").lstrip().removeprefix("!").lstrip()
 
-    def is_seen_alike(self, *, as_root: bool, in_sandbox: bool) -> bool:
+    def has_same_result(self, *, as_root: bool, in_sandbox: bool) -> bool:
         """Whether a job gets the answer that systemd does, which asks as root and outside."""
         if in_sandbox or self.kind not in (*_OF_THE_HOST, *_OF_A_PATH):
             return False
@@ -53,7 +53,7 @@ def lines(*groups: list[Condition]) -> list[Line]:
 
 
 def _lines(conditions: list[Condition]) -> list[Line]:
-    """Those with a | pass together if one of them does, so systemd's own program judges them."""
+    """Use `test` where it will do, and one `systemd-analyze` for the rest, as | groups them."""
     found, typed = [], []
     for condition in conditions:
         if condition.kind in _TEST_OPTIONS and condition.value.lstrip("! ").startswith("/"):

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from schedd.errors import ScheddError
 from schedd.switch import files
-from schedd.switch.cautions import SYSTEMD_MARK
+from schedd.system.scope import SYSTEMD_MARK
 from schedd.systemd import commands, specifiers
 from schedd.systemd.sources import Pair
 
@@ -21,7 +21,7 @@ _LEFTOVER = re.compile(r"~$|\.(dpkg-\w+|rpm\w+|disabled|bak)$")
 _RUNS_ANYTHING = re.compile(r"(ba|da)?sh|env|nice|flock|find|test|true|(python|perl|php)[\d.]*")
 
 
-class StandIns:
+class CronFallbacks:
     def __init__(self, jobs: Mapping[str, str]) -> None:
         """`jobs` has the text of each job file by its path, since some were cron entries once."""
         texts = {path: text for path, text in jobs.items() if "# import-crontab" in text}

@@ -1,8 +1,8 @@
 """What a switch of timers needs beyond one of cron entries.
 
 A timer's slot may wait for hours, in its random delay, so there may be no moment that is clear of
-all slots. But both schedulers can tell which slots they have seen to. So the side that takes over
-runs the one that is still owed.
+all slots. But both schedulers can tell which slots they have run. So the side that takes over runs
+a slot that was due and has not started.
 """
 
 import time
@@ -15,8 +15,9 @@ from schedd.control.reports.view import look
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store import lookup
-from schedd.switch.handover import LONGEST_WAIT, Handover, Report, latest_slot
+from schedd.switch.handover import LONGEST_WAIT, Handover, Report
 from schedd.switch.moves import Move, Record
+from schedd.switch.timing import latest_slot
 from schedd.systemd import syntax
 from schedd.systemd.installed import Timers, original
 from schedd.text import iso
@@ -24,9 +25,9 @@ from schedd.text import iso
 _LATENESS = 60  # systemd's usual AccuracySec
 
 
-class _Standing(NamedTuple):
+class _JobStatus(NamedTuple):
     is_busy: bool = False
-    next_slot: int | None = None  # the first that the job has yet to see to
+    next_slot: int | None = None  # the first that the job has not dealt with
 
 
 class TimerHandover:
@@ -71,7 +72,7 @@ class TimerHandover:
                 self._warn_if_later(job, end)
 
     def undo(self, moves: list[Move]) -> None:
-        self._wait_for([move.job for move in moves], lambda job: self._standing(job).is_busy)
+        self._wait_for([move.job for move in moves], lambda job: self._job_status(job).is_busy)
         try:
             for move in moves:
                 self._undo(move)
@@ -79,7 +80,7 @@ class TimerHandover:
             self._timers.reload()
 
     def _undo(self, move: Move) -> None:
-        if (standing := self._standing(move.job)).is_busy:
+        if (status := self._job_status(move.job)).is_busy:
             self._report.errors.append(
                 f'"{move.job}" has a run that is going or waiting: try again when that has ended'
             )
@@ -93,8 +94,8 @@ class TimerHandover:
             self._report.warnings.append(text)
         elif before.counts_from_run:
             self._start_service(move, f"{move.location} counts from a run")
-        elif standing.next_slot is not None:
-            slot = latest_slot(move, standing.next_slot - 1, self._timers.counts_from(move))
+        elif status.next_slot is not None:
+            slot = latest_slot(move, status.next_slot - 1, self._timers.counts_from(move))
             if slot is not None and self._is_owed_by_job(move, slot):
                 self._start_service(move, f'"{move.job}" had yet to run for {iso(slot)}')
 
@@ -105,13 +106,14 @@ class TimerHandover:
         return time.time() - time.monotonic() + span if 0 < span < inf else None
 
     def _warn_if_later(self, job: str, end: float) -> None:
-        if (self._standing(job).next_slot or inf) > end + _LATENESS:
+        if (self._job_status(job).next_slot or inf) > end + _LATENESS:
             self._report.warnings.append(
                 f'the timer would have started "{job}" at {iso(end)}, but the job counts anew and '
                 f"starts later. To run it sooner: schedd {self._instance.options}trigger {job}"
             )
 
     def _run_as_job_if_owed(self, move: Move) -> None:
+        """Trigger the job if the timer was turned off while a slot waited out its delay."""
         slot = latest_slot(move, move.served or 0, time.time())
         move.served = None
         self._record.save()
@@ -129,6 +131,7 @@ class TimerHandover:
         self._report.warnings.append(f"{move.location} had yet to run for {iso(slot)}, {outcome}")
 
     def _is_owed_by_job(self, move: Move, slot: float) -> bool:
+        """Whether schedd would have run this slot, and had not started it."""
         with look(self._instance) as view:
             run = lookup.of_slot(view.database, move.job, int(slot))
             # A runner may have started it, and have had no daemon to tell.
@@ -146,18 +149,18 @@ class TimerHandover:
         except ScheddError as error:
             self._report.errors.append(f"{why}, and {service} could not be started: {error}")
 
-    def _standing(self, job: str) -> _Standing:
+    def _job_status(self, job: str) -> _JobStatus:
         if not self._instance.database.exists():
-            return _Standing()
+            return _JobStatus()
         with look(self._instance) as view:
             standing = view.standing(job)
             is_busy = view.running[job] or (view.is_current and view.waiting[job])
-            return _Standing(
+            return _JobStatus(
                 bool(is_busy), standing.state.next_slot if standing.is_enabled else None
             )
 
     def _wait_for(self, names: list[str], is_busy: Callable[[str], bool]) -> None:
-        """Neither scheduler knows of the other's runs, so one that is going should end first."""
+        """Wait a while for these to end, since neither scheduler knows of the other's runs."""
         deadline = time.monotonic() + LONGEST_WAIT
         if names := list(filter(is_busy, names)):
             self._say(f"Waiting up to {LONGEST_WAIT} s for {', '.join(names)} to end.")

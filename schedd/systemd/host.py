@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from schedd.errors import ScheddError
-from schedd.switch.cautions import SYSTEMD_MARK
+from schedd.system.scope import SYSTEMD_MARK
 from schedd.systemd import syntax
 
 ADMINS_FOLDER = "/etc/systemd/system"
@@ -20,7 +20,7 @@ SEARCH_PATH = (
     *("/usr/local/lib/systemd/system", "/lib/systemd/system", "/usr/lib/systemd/system"),
     "/run/systemd/generator.late",
 )
-_PATIENCE = 300
+_TIMEOUT_SECONDS = 300
 
 
 class Systemd:
@@ -39,7 +39,7 @@ class Systemd:
                 env=os.environ | {"TZ": "UTC", "LC_ALL": "C.UTF-8", "SYSTEMD_COLORS": "0"},
                 encoding="utf-8",
                 errors="replace",
-                timeout=_PATIENCE,
+                timeout=_TIMEOUT_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise ScheddError(f"systemctl {arguments[0]}: {error}") from None

@@ -89,13 +89,13 @@ class Timers:
         return is_changing or facts["SubState"] == "running" or facts["Job"] not in ("", "0")
 
     def served(self, move: Move) -> float | None:
-        """Return the time up to which an active timer has seen to its slots."""
+        """Return the time up to which an active timer has run its slots."""
         facts = self.systemd.show(move.location, "LastTriggerUSec", "InactiveExitTimestamp")
         last, began = map(host.instant, facts.values())
         return last if last and original(move).is_persistent else max(last or 0, began or 0) or None
 
     def counts_from(self, move: Move) -> float:
-        """Return the time after which a timer that was just turned on sees to the slots."""
+        """Return the time after which a timer that was just turned on runs the slots."""
         name = "InactiveExitTimestamp"
         return move.served or host.instant(self.systemd.show(move.location, name)[name]) or 0
 
@@ -125,7 +125,7 @@ class Timers:
             raise ScheddError(_cause(error)) from None
 
     def turn_on(self, location: str, moves: list[Move]) -> None:
-        """The drop-in's condition holds once its file is gone, so this needs no reload."""
+        """Restore the timer. That needs no reload, as the condition holds once its file is gone."""
         for move in moves:
             before, stamp = original(move), Path(_STAMPS, f"stamp-{location}")
             self._has_changed_files = True

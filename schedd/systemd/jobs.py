@@ -33,13 +33,13 @@ class Translation(NamedTuple):
 
 
 def translate(timer: Unit, service: Unit, systemd: Systemd, settings: Settings) -> Translation:
-    """Raises ScheddError if no job can stand in for the timer."""
+    """Return the job for a timer. Raises ScheddError if no job can replace it."""
     notes = [f"systemd ignores {where}" for where in (*timer.ignored, *service.ignored)]
     table: dict[str, Any] = {"description": _description(service) or _description(timer)}
     table |= times.keys(timer, notes)
     guards = conditions.of(timer, "Condition"), conditions.of(timer, "Assert")
     for guard in (*guards[0], *guards[1]):
-        if not guard.is_seen_alike(as_root=True, in_sandbox=False):
+        if not guard.has_same_result(as_root=True, in_sandbox=False):
             raise ScheddError(f"only systemd can tell whether {guard.key}= of the timer holds")
     timer.take("Unit|Description")
     if others := times.not_carried(timer):
@@ -87,13 +87,14 @@ class _Service:
         keys["systemd_env_file"] = self._try(process.env_files, unit, account) or None
         keys["env"] = self._try(process.variables, unit, self._systemd, notes) or None
         keys |= self._try(self._commands, keys, guards, asserts) or {}
-        self._try(self._surroundings)
+        self._try(self._other_settings)
         if keys["command"] is None:
             unit.take(r"Exec\w+|Type|(Condition|Assert)\w+|Timeout\w*Sec")  # one reason will do
         self.unmatched += unit.left()
         return keys
 
     def _try(self, read: Callable[..., T], *arguments: Any) -> T | None:
+        """Call `read`. If it meets a setting that a job cannot have, note it and return None."""
         try:
             return read(*arguments)
         except Unmatched as reason:
@@ -132,7 +133,7 @@ class _Service:
                 self.unmatched.append(f"the prefix {min(refused)} in {line.key}=")
         all_conditions = [*guards, *asserts, *own_guards, *own_asserts]
         for each in all_conditions:
-            if not each.is_seen_alike(as_root=as_root, in_sandbox="sandbox" in keys):
+            if not each.has_same_result(as_root=as_root, in_sandbox="sandbox" in keys):
                 self.unmatched.append(f"{each.key}=")
         # systemd reads them anew for each command, and a job does so once, before all else.
         mentioned = [word for line in (*checks, *work[:-1]) for word in line.argv]
@@ -153,11 +154,11 @@ class _Service:
             "timeout": timeout,
         }
 
-    def _surroundings(self) -> None:
+    def _other_settings(self) -> None:
         unit = self._unit
         unit.take(_WITHOUT_EFFECT)
-        self.unmatched += times.related(unit, "Wants|Requires|Conflicts", besides=self._timer)
-        if order := times.related(unit, "After|Before", besides=self._timer):
+        self.unmatched += times.dependencies(unit, "Wants|Requires|Conflicts", besides=self._timer)
+        if order := times.dependencies(unit, "After|Before", besides=self._timer):
             self.notes.append(f"the job does not keep to {', '.join(order)}")
         if journal := dict.fromkeys(f"{it.key}=" for it in unit.take(_OF_THE_JOURNAL)):
             self.notes.append(f"output now goes to the job's log, without {', '.join(journal)}")
@@ -178,13 +179,14 @@ def _starter(
     guards: list[conditions.Condition],
     asserts: list[conditions.Condition],
 ) -> dict[str, Any]:
+    """The keys of a job that starts the service, for one with settings that no job can have."""
     if service.is_on("RefuseManualStart"):
         raise ScheddError(f"{service.name} has RefuseManualStart=yes, so no job can start it")
     groups = [guards, asserts]
     # systemctl would report a service that its conditions held back as a success.
     with suppress(Unmatched):
         own = conditions.of(service, "Condition")
-        if all(each.is_seen_alike(as_root=True, in_sandbox=False) for each in own):
+        if all(each.has_same_result(as_root=True, in_sandbox=False) for each in own):
             groups.append(own)
     tests = conditions.lines(*groups)
     has_ended_when_started = service.text("Type") == "oneshot" or service.kind != "service"

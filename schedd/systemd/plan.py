@@ -3,23 +3,19 @@
 A comment in each file names its timer, with a digest of what the two units said.
 """
 
-import hashlib
-import json
 import re
-import textwrap
 from dataclasses import dataclass, field
 
 from schedd.config.folder import scan
 from schedd.config.job_kinds import ON_CALENDAR
-from schedd.config.problems import ConfigError
 from schedd.config.settings import load_settings
-from schedd.config.write import NewJobFile, draft_job
+from schedd.config.write import NewJobFile
 from schedd.errors import ScheddError
 from schedd.instance import Instance
-from schedd.switch import cautions, jobfile
+from schedd.switch import drafts, jobfile
 from schedd.switch.moves import Move, Record
 from schedd.systemd import installed, jobs, sources, times
-from schedd.systemd.cron import StandIns
+from schedd.systemd.cron import CronFallbacks
 from schedd.systemd.installed import Original, Timers
 from schedd.systemd.sources import Pair, Source
 from schedd.systemd.units import LeftOut
@@ -29,6 +25,8 @@ MARK = re.compile(r"^# import-timers (\S+) (\w+):", re.MULTILINE)
 
 @dataclass
 class Outcome:
+    """What the import does with one timer."""
+
     timer: str
     job: str | None = None
     draft: NewJobFile | None = None  # None if the job is there already
@@ -50,7 +48,7 @@ class Plan:
         texts = dict(jobfile.texts(listing.files))
         marks = ((name, MARK.search(text)) for name, text in texts.items())
         self._earlier = {mark[1]: (name, mark[2]) for name, mark in marks if mark}
-        self._stand_ins = StandIns({listing.files[name]: text for name, text in texts.items()})
+        self._cron = CronFallbacks({listing.files[name]: text for name, text in texts.items()})
 
     def add(self, source: Source) -> None:
         outcome = Outcome(source.name)
@@ -66,7 +64,7 @@ class Plan:
                 return
             self._plan(outcome, source, pair)
         except ScheddError as error:
-            cause = "; ".join(error.problems) if isinstance(error, ConfigError) else str(error)
+            cause = drafts.cause_of(error)
             if isinstance(error, LeftOut) and not source.is_named:
                 outcome.warnings.append(f"left out: {cause}")
             else:
@@ -78,7 +76,7 @@ class Plan:
         table, notes, outcome.unmatched = jobs.translate(*pair, systemd, self._settings)
         is_installed = source.folder is None or sources.hosts_own(systemd, name)
         is_switched = is_installed and self._timers.is_off(name)
-        obstacles = list(self._stand_ins.obstacles(pair, systemd_is_running=systemd.is_running))
+        obstacles = list(self._cron.obstacles(pair, systemd_is_running=systemd.is_running))
         is_copy = source.folder and is_installed
         if is_copy and sources.read(Source(name), systemd).content != pair.content:
             obstacles.append(f"this host has a {name} of its own, which differs from this one")
@@ -87,16 +85,16 @@ class Plan:
 
         if name in self._earlier:
             outcome.job, digest = self._earlier[name]
-            if digest != _digest(pair):
+            if digest != jobfile.digest(pair.content):
                 obstacles.append(
                     f'its units have changed since "{outcome.job}" was imported. To import them '
                     "again, remove that job"
                 )
         else:
             if outcome.unmatched:
-                notes += self._cautions_of_starting(pair)
-            notes += cautions.of_user(table.get("user"))
-            notes += cautions.of_defaults(table, self._settings)
+                notes += self._starter_warnings(pair)
+            notes += drafts.user_warnings(table.get("user"))
+            notes += drafts.defaults_warnings(table, self._settings)
             is_held = bool(is_installed or obstacles)
             self._draft(outcome, pair, table, notes, is_held=is_held)
             outcome.warnings += notes
@@ -114,7 +112,7 @@ class Plan:
         moves = Record(self._instance, self._timers.name).moves.values()
         return any(move.location == timer for move in moves)
 
-    def _cautions_of_starting(self, pair: Pair) -> list[str]:
+    def _starter_warnings(self, pair: Pair) -> list[str]:
         name = pair.service.name
         own = sources.hosts_own(self._systemd, name)
         if own and own.content != pair.service.content:
@@ -137,16 +135,11 @@ class Plan:
         if not (name := next(names, None)):
             raise ScheddError(f'there are jobs named "{stem}" and "{stem}-timer" already')
         remarks = [starting_remark(outcome.unmatched)] * bool(outcome.unmatched) + notes
-        mark = f"import-timers {pair.timer.name} {_digest(pair)}"
-        lines = [f"{mark}: keep this line, or it is imported again"]
-        lines += (
-            line for text in remarks for line in textwrap.wrap(text, 96, subsequent_indent="  ")
+        mark = f"import-timers {pair.timer.name} {jobfile.digest(pair.content)}"
+        outcome.draft = drafts.imported_job(
+            self._instance, name, table, self._settings, mark=mark, remarks=remarks, is_held=is_held
         )
-        path = f"{self._instance.jobs}/{name}.toml"
-        draft = draft_job(name, path, table, self._settings, "\n".join(lines))
-        if is_held:
-            draft = draft._replace(content=jobfile.held(draft.content.decode()).encode())
-        outcome.job, outcome.draft = name, draft
+        outcome.job = name
         self._names.add(name)
 
     def _move(self, job: str, pair: Pair, table: dict[str, object]) -> Move:
@@ -169,7 +162,3 @@ class Plan:
 
 def starting_remark(unmatched: list[str]) -> str:
     return f"the job starts the service, since only systemd has {', '.join(unmatched)}"
-
-
-def _digest(pair: Pair) -> str:
-    return hashlib.sha256(json.dumps(pair.content).encode()).hexdigest()[:12]

@@ -86,7 +86,7 @@ def limits(service: Unit) -> dict[str, Any]:
 
 
 def timeout(service: Unit, *, is_oneshot: bool, count: int, notes: list[str]) -> str | None:
-    """A oneshot service is starting for as long as it runs. Any other has started at once."""
+    """The job's timeout: the start timeout of a oneshot service, and else its RuntimeMaxSec=."""
     starting = _span(service, "TimeoutStartSec|TimeoutSec")
     running = _span(service, "RuntimeMaxSec")
     if is_oneshot and starting and count > 1:

@@ -21,7 +21,7 @@ _IMPLIED = (
 
 
 def keys(service: Unit, account: Account | None, workdir: str, notes: list[str]) -> dict[str, Any]:
-    """Return nothing, and leave the settings to be named, if the two sandboxes are not alike."""
+    """Return the sandbox's keys. If the two differ there are none, and no setting is taken."""
     typed = {it.key: it.value.lower() for it in service.settings if it.section == "Service"}
     if not all(typed.get(key) in values for key, values in _NEEDED.items()):
         return {}

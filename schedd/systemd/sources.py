@@ -71,6 +71,7 @@ def read(source: Source, systemd: Systemd) -> Pair:
 
 
 def hosts_own(systemd: Systemd, name: str) -> Unit | None:
+    """Return this host's unit of that name, if it has one."""
     with suppress(NotFound, LeftOut):
         return units.installed(systemd, name)
     return None

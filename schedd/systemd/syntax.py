@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 from schedd.errors import ScheddError
@@ -86,7 +86,7 @@ def typed_words(value: str) -> list[str]:
 
 
 def unquote(word: str, *, is_strict: bool = True) -> str:
-    """An unknown escape is an error or, as in a command, stays as it is."""
+    """Remove the quotes and escapes. Unless `is_strict`, an unknown escape stays as it is."""
 
     def unescaped(match: re.Match[bytes]) -> bytes:
         if match[1] or match[2]:
@@ -116,7 +116,7 @@ def seconds(value: str) -> float:
 
 def duration(span: float) -> str:
     """A time span as a job file has it, rounded up to a second."""
-    rest, text = -int(-span // 1), ""
+    rest, text = ceil(span), ""
     for unit in "dhms":
         count, rest = divmod(rest, int(_SECONDS[unit]))
         text += f"{count}{unit}" if count else ""

@@ -8,9 +8,11 @@ from schedd.systemd import syntax
 from schedd.systemd.units import Unit
 
 TRIGGERS = r"On(Calendar|(Active|Boot|Startup|UnitActive|UnitInactive)Sec)"
-_PERSISTENCE = "3650d"  # systemd has no limit
+_CATCH_UP_WITHIN = "3650d"  # systemd has no limit
 # They hold for any job, or only say how the timer itself is started at boot and stopped.
-_MET = "Documentation|AccuracySec|RemainAfterElapse|DefaultDependencies|Also|Alias|DefaultInstance"
+_NEED_NO_KEY = (
+    "Documentation|AccuracySec|RemainAfterElapse|DefaultDependencies|Also|Alias|DefaultInstance"
+)
 _OF_EVERY_BOOT = {
     *("timers.target", "multi-user.target", "default.target", "basic.target", "sysinit.target"),
     *("network.target", "network-online.target", "nss-lookup.target", "nss-user-lookup.target"),
@@ -20,6 +22,7 @@ _OF_EVERY_BOOT = {
 
 
 def keys(timer: Unit, notes: list[str]) -> dict[str, Any]:
+    """Return the keys for the timer's times, and add to `notes` what will differ."""
     calendar, schedule, boots = [], [], []
     for setting in timer.take(TRIGGERS):
         if setting.key == "OnCalendar":
@@ -51,7 +54,7 @@ def keys(timer: Unit, notes: list[str]) -> dict[str, Any]:
         "jitter": syntax.duration(delay) if delay else None,
         # A time that is counted from a run or from the boot is never missed, only late.
         "catch_up": "latest" if is_persistent or schedule else "none",
-        "catch_up_within": _PERSISTENCE if is_persistent else None,
+        "catch_up_within": _CATCH_UP_WITHIN if is_persistent else None,
         "overlap": "wait",
         "run_on": "all",
     }
@@ -59,13 +62,13 @@ def keys(timer: Unit, notes: list[str]) -> dict[str, Any]:
 
 def not_carried(timer: Unit) -> list[str]:
     """Return the timer's other settings. None of them protects anything."""
-    timer.take(_MET)
-    ties = related(timer, "After|Before|Conflicts|Wants|Requires|WantedBy|RequiredBy|PartOf")
-    return ties + timer.left()
+    timer.take(_NEED_NO_KEY)
+    others = dependencies(timer, "After|Before|Conflicts|Wants|Requires|WantedBy|RequiredBy|PartOf")
+    return others + timer.left()
 
 
-def related(unit: Unit, keys: str, besides: str = "") -> list[str]:
-    """Return its ties to other units, apart from those that schedd's own service has too."""
+def dependencies(unit: Unit, keys: str, besides: str = "") -> list[str]:
+    """Return its dependencies on other units, apart from those of schedd's own service."""
     found = []
     for key in keys.split("|"):
         names = [it for it in unit.words(key, can_reset=False) if it not in _OF_EVERY_BOOT]

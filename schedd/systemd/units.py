@@ -36,7 +36,7 @@ class LeftOut(ScheddError):
 
 
 class Unit:
-    """Remembers which settings have been asked for, so that the others can be named."""
+    """A unit's settings. It remembers which have been read, so that `left` can name the others."""
 
     def __init__(self, name: str, paths: list[str], folders: Sequence[str]) -> None:
         self.name = name
@@ -61,13 +61,13 @@ class Unit:
             self.ignored.append(setting.where)
 
     def _is_in_place(self, setting: Setting) -> bool:
-        """A key in another section has no effect, or is one that only systemd knows."""
+        """Whether it is in the section where its key belongs. Elsewhere it has no effect."""
         others = (name for name, keys in _SECTIONS.items() if re.fullmatch(keys, setting.key))
         return setting.section == next(others, self.kind.title())
 
     @property
     def content(self) -> list[tuple[str, ...]]:
-        """What it says, wherever that is written."""
+        """Its settings without their files and lines, for comparing units."""
         return [setting[:3] for setting in self.settings]
 
     def take(self, keys: str, *, can_reset: bool = True) -> list[Setting]:
@@ -110,7 +110,7 @@ class Unit:
 
     @contextmanager
     def reading(self, setting: Setting) -> Iterator[None]:
-        """A value that we cannot read is one to leave to systemd."""
+        """Turn a ValueError into Unmatched, which leaves the setting to systemd."""
         try:
             yield
         except ValueError as error:

@@ -19,17 +19,19 @@ _FOLDER_GONE = int(flags.MOVE_SELF | flags.IGNORED)
 
 
 def _matches(name: str, part: str) -> bool:
-    """As in a shell, so the temporary files of rsync and editors are left out."""
+    """Match as a shell does, which leaves out the hidden temporary files of rsync and editors."""
     return fnmatchcase(name, part) and (name[0] != "." or part[0] == ".")
 
 
 class _Folder:
+    """A folder, with what is left of each pattern: a file's name in it, or a path below it."""
+
     def __init__(self, path: str, rests: set[Rest], is_named: bool) -> None:
         self.path = path  # with a slash at its end
         self.is_named = is_named  # or else a wildcard led to it
         rests = rests | {rest[1:] for rest in rests if rest[0] == ANY_DEPTH}
         self.file_parts = [rest[0] for rest in rests if len(rest) == 1]
-        self.ways_on = [rest for rest in rests if len(rest) > 1]
+        self.deeper = [rest for rest in rests if len(rest) > 1]
 
     def wants(self, name: str) -> bool:
         return any(_matches(name, part) for part in self.file_parts)
@@ -37,13 +39,16 @@ class _Folder:
     def rests_in(self, name: str, *, is_folder: bool) -> set[Rest]:
         return {
             rest if rest[0] == ANY_DEPTH else rest[1:]
-            for rest in self.ways_on
+            for rest in self.deeper
             if rest[0] == name or (is_folder and _matches(name, rest[0]))
         }
 
 
 class Folders:
-    """Whatever inotify does not report, for its limits or a network's sake, the next scan finds."""
+    """The folders that the patterns lead to.
+
+    inotify has limits, and misses changes on a network mount. The next scan finds those.
+    """
 
     def __init__(self, patterns: list[str]) -> None:
         self._patterns = patterns
@@ -83,7 +88,7 @@ class Folders:
                     path = folder.path + name
                     problem = f'{path} is a folder. For its files, write "{path}/*"'
                 yield folder.path + name if folder.wants(name) else None
-            named = {rest[0] for rest in folder.ways_on if not has_wildcard(rest[0])}
+            named = {rest[0] for rest in folder.deeper if not has_wildcard(rest[0])}
             for name in sorted(named | folders, reverse=True):
                 rests = folder.rests_in(name, is_folder=name in folders)
                 is_named = folder.is_named and name in named
@@ -107,7 +112,7 @@ class Folders:
                 if folder.wants(name):
                     path = folder.path + name
                     changed[path] = changed.get(path, False) or bool(mask & _REMOVAL)
-                if folder.ways_on and folder.rests_in(name, is_folder=bool(mask & flags.ISDIR)):
+                if folder.deeper and folder.rests_in(name, is_folder=bool(mask & flags.ISDIR)):
                     self.needs_scan = True
         return changed
 
@@ -120,7 +125,7 @@ class Folders:
 
 def _list(folder: _Folder) -> tuple[list[str], set[str]]:
     """The names in a folder, and those that are folders. One on the way need not be readable."""
-    if not (folder.file_parts or any(has_wildcard(rest[0]) for rest in folder.ways_on)):
+    if not (folder.file_parts or any(has_wildcard(rest[0]) for rest in folder.deeper)):
         os.stat(f"{folder.path}.")
         return [], set()
     with os.scandir(f"{folder.path}.") as entries:

@@ -30,11 +30,12 @@ from schedd.watch.folders import Folders
 from schedd.watch.settling import Files, Mark, Version
 
 _SCAN_EVERY = 5.0
-# A large folder is scanned less often. Both are seconds for each of its entries.
-_PERIOD_AN_ENTRY, _REST_AN_ENTRY = 600e-6, 20e-6
+# A large folder is scanned less often: each entry adds these seconds to the period of the regular
+# scans, and to the pause before one that inotify asks for.
+_PERIOD_PER_ENTRY, _PAUSE_PER_ENTRY = 600e-6, 20e-6
 _STATE_EVERY = 5.0
 _LOOK_UP_EVERY = 30.0  # the user's groups may change
-_FILES_A_STEP = 100
+_FILES_PER_STEP = 100
 _EVENTS_EVERY = 0.002  # or a program that writes in small pieces would keep this one as busy
 
 
@@ -69,7 +70,7 @@ class _Watch:
         self.files = Files(settle, self._report)
         self._unsent = bytearray()
         self._scanning: Iterator[bool] | None = None
-        self._scan_at = self._rest_until = self._listen_at = self._state_at = 0.0
+        self._scan_at = self._pause_until = self._listen_at = self._state_at = 0.0
 
     def run_for(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -83,22 +84,22 @@ class _Watch:
     def _step(self) -> None:
         files, now = self.files, time.monotonic()
         for path, was_removed in self._folders.changes().items():
-            files.look_at(path, has_moved=True, was_removed=was_removed)
+            files.look_at(path, restart_wait=True, was_removed=was_removed)
             self._listen_at = now + _EVENTS_EVERY
-        for _ in range(_FILES_A_STEP):
+        for _ in range(_FILES_PER_STEP):
             if files.next_due() > now:
                 break
             files.release_next()
         if self._scanning is None and now >= self._next_scan():
             self._scanning = self._scan()
-        if self._scanning and not list(islice(self._scanning, _FILES_A_STEP)):
+        if self._scanning and not list(islice(self._scanning, _FILES_PER_STEP)):
             self._scanning, self._state_at = None, now
         if now >= self._state_at:
             self._unsent += frame(["state", self._folders.problem])
             self._state_at = now + _STATE_EVERY
 
     def _next_scan(self) -> float:
-        return self._rest_until if self._folders.needs_scan else self._scan_at
+        return self._pause_until if self._folders.needs_scan else self._scan_at
 
     def _scan(self) -> Iterator[bool]:
         unseen, entries = set(self.files.marks), 0
@@ -114,11 +115,11 @@ class _Watch:
                 self.files.look_at(path)
             yield True
         now = time.monotonic()
-        self._rest_until = now + entries * _REST_AN_ENTRY
-        self._scan_at = now + max(_SCAN_EVERY, entries * _PERIOD_AN_ENTRY)
+        self._pause_until = now + entries * _PAUSE_PER_ENTRY
+        self._scan_at = now + max(_SCAN_EVERY, entries * _PERIOD_PER_ENTRY)
 
     def _wait(self) -> None:
-        """Raises EOFError once the daemon has hung up."""
+        """Sleep until an event comes or work is due. Raises EOFError if the daemon hangs up."""
         now, sources = time.monotonic(), [self._connection.fileno()]
         scan_at = now if self._scanning else self._next_scan()
         is_resting = now < self._listen_at

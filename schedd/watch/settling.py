@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from schedd.system.files import is_being_written
 
-_AWAY_SECONDS = 30 * 86400  # for which the files of a folder that is not there are remembered
+_MISSING_SECONDS = 30 * 86400  # for which the files of a folder that is not there are remembered
 
 
 class Version(NamedTuple):
@@ -21,7 +21,7 @@ class Version(NamedTuple):
     changed: int  # which chmod, chown and ln move too
 
     def is_same_file(self, other: "Version") -> bool:
-        """Some file systems give out other inode numbers each time that they are mounted."""
+        """Whether it is the same file, unwritten. A new mount may give it another inode."""
         is_unwritten = (self.size, self.modified) == (other.size, other.modified)
         return is_unwritten and (self.inode == other.inode or self.changed == other.changed)
 
@@ -31,11 +31,11 @@ class Mark(NamedTuple):
 
     version: Version
     folder: int  # its inode
-    away_since: float = 0.0
+    missing_since: float = 0.0
 
 
 def _version(path: str) -> Version | None:
-    """None unless it is a regular file. A link could lead the job to any other file."""
+    """The version of a regular file, or None. A link could lead the job to any other file."""
     try:
         return _version_of(os.lstat(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -48,7 +48,10 @@ def _version_of(it: os.stat_result) -> Version | None:
 
 
 def _is_finished(path: str, version: Version) -> bool:
-    """It opens only that very file: the name may by now be a link to a device."""
+    """Whether the file is still this version, and nobody has it open for writing.
+
+    It is opened without following links, since the name may by now lead to a device.
+    """
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         is_same = _version_of(os.fstat(descriptor)) == version
@@ -58,14 +61,16 @@ def _is_finished(path: str, version: Version) -> bool:
 
 
 class Files:
+    """The files that have had their runs, and those that are waiting to settle."""
+
     def __init__(self, settle: float, report: Callable[[str, Mark | None, bool], None]) -> None:
         """`report` is told of each change to `marks`, and whether it calls for a run."""
         self._settle, self._report = settle, report
         self.marks: dict[str, Mark] = {}
         self._settling: OrderedDict[str, tuple[float, Version]] = OrderedDict()  # soonest first
 
-    def look_at(self, path: str, *, has_moved: bool = False, was_removed: bool = False) -> None:
-        """With `has_moved`, the wait starts again even if the file looks as it did."""
+    def look_at(self, path: str, *, restart_wait: bool = False, was_removed: bool = False) -> None:
+        """Check one file. With `restart_wait`, it must settle again even if it looks as it did."""
         try:
             version = _version(path)
         except OSError:
@@ -79,9 +84,9 @@ class Files:
                 self._note_absence(path, mark)
         elif mark and version.is_same_file(mark.version):
             self._settling.pop(path, None)
-            if mark.away_since:
-                self._mark(path, mark._replace(away_since=0.0))
-        elif has_moved or path not in self._settling or self._settling[path][1] != version:
+            if mark.missing_since:
+                self._mark(path, mark._replace(missing_since=0.0))
+        elif restart_wait or path not in self._settling or self._settling[path][1] != version:
             self._settling[path] = time.monotonic() + self._settle, version
             self._settling.move_to_end(path)
 
@@ -105,15 +110,17 @@ class Files:
                 self._report(path, mark, True)
 
     def _note_absence(self, path: str, mark: Mark) -> None:
-        """A folder that is unmounted or moved away may come back with the same files."""
-        is_deleted = bool(mark.away_since) and time.time() - mark.away_since > _AWAY_SECONDS
+        """Forget a deleted file, but not yet one whose folder is unmounted or moved away."""
+        is_deleted = (
+            bool(mark.missing_since) and time.time() - mark.missing_since > _MISSING_SECONDS
+        )
         with suppress(OSError):
             is_deleted |= os.stat(os.path.dirname(path)).st_ino == mark.folder
             is_deleted = is_deleted and not os.path.isfile(path)  # it was back just now
         if is_deleted:
             self._mark(path, None)
-        elif not mark.away_since:
-            self._mark(path, mark._replace(away_since=time.time()))
+        elif not mark.missing_since:
+            self._mark(path, mark._replace(missing_since=time.time()))
 
     def _mark(self, path: str, mark: Mark | None) -> Mark | None:
         if mark:

@@ -93,9 +93,9 @@ def runs_for():
 
 def test_a_file_counts_again_only_if_it_is_written_or_replaced(scratch, runs_for):
     (file := scratch / "a").write_text("1")
-    assert runs_for(file) and not runs_for(file, has_moved=True)
+    assert runs_for(file) and not runs_for(file, restart_wait=True)
     file.chmod(0o600)
-    assert not runs_for(file, has_moved=True)
+    assert not runs_for(file, restart_wait=True)
     file.write_text("12")
     assert runs_for(file)
     file.rename(scratch / "aside")

@@ -8,7 +8,7 @@ from schedd.crontab.installed import Crontabs
 from schedd.crontab.lines import identity
 
 
-def doubled(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
+def also_run_by_cron(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
     """Yield each such job with its warning."""
     candidates = {
         identity(job.schedule[0], job.user, job.command, job.stdin): job

@@ -7,8 +7,9 @@ from schedd.config.job import Job
 from schedd.errors import ScheddError
 
 
-def doubled(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
-    """Yield each such job with its warning. Few jobs have both these keys, unless imported."""
+def also_run_by_systemd(jobs: Iterable[Job]) -> Iterator[tuple[Job, str]]:
+    """Yield each such job with its warning."""
+    # An import sets both these keys, and few other jobs have both. That spares reading the files.
     likely = {
         it.name: it for it in jobs if it.enabled and (it.overlap, it.run_on) == ("wait", "all")
     }
