@@ -96,7 +96,7 @@ def test_a_flow_is_cancelled_and_carried_on_once(site, web, add_job, name):
     assert (reply["flows"], reply["running"], reply.get("passed_over")) == ([flow], runs, None)
     site.wait_for(name, "cancelled")
     assert log.read_text() == "tidy\n"
-    assert "takes in 1 flow" in web.get(f"/runs/retry?job={name}:a&state=cancelled")
+    assert "belongs to 1 flow" in web.get(f"/runs/retry?job={name}:a&state=cancelled")
     (site.path / name).touch()
     reply = site.ask("retry_runs", runs=runs)
     assert (reply["retried"], reply["flow_count"], reply.get("passed_over")) == (1, 1, None)

@@ -24,7 +24,7 @@ def test_each_name_has_its_own_pages_and_calls(home):
             home.result(web.post(f"/api{path}/trigger")["id"])
             assert web.get(f"/api{path}")["name"] == name
             assert f"from {name}." in str(web.get(f"/api{path}/log"))
-            assert f'href="{root}{path}"' in web.send("GET", f"{root}/", Cookie=cookie).text
+            assert f'href="{root}{path}"' in web.send("GET", f"{root}/?match=*", Cookie=cookie).text
             assert f"from {name}." in web.send("GET", root + path, Cookie=cookie).text
             reply = web.form(f"{root}{path}/pause", {"csrf": csrf}, Cookie=cookie, Origin=web.url)
             assert reply.headers["Location"] == root + path
