@@ -20,5 +20,5 @@ def own_part(
         part.trigger = "dependency"
     if flow.state == "running" and not all(step.has_ended for step in own):
         return part, None
-    state, deciding = overall(own, {name: node.when for name, node in nodes.items()})
+    state, deciding = overall(own, {name: node.when for name, node in nodes.items()}, cancels=0)
     return replace(part, state=state), deciding

@@ -236,6 +236,18 @@ def test_cancelling_the_first_run_after_its_end_cancels_what_follows(host, work)
     assert states(host, "a") == ["cancelled"] and "child" not in order(host)
 
 
+def test_a_cancelled_flow_is_cancelled_even_if_all_that_was_left_always_runs(host, work):
+    work.seconds["tidy"] = 100
+    host.write("top")
+    host.write("tidy", depends_on="top", when="always")
+    run = host.call("trigger", "top")
+    host.run_for(5)
+    host.call("cancel", run)
+    host.run_for(200)
+    assert states(host, "tidy") == ["succeeded"]
+    assert host.call("flow", run)["state"] == "cancelled"
+
+
 def test_a_child_that_is_added_while_its_parent_runs_follows_it(host, work):
     host.write("top")
     host.call("trigger", "top")

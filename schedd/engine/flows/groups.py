@@ -54,9 +54,8 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     """Give the group's run the result of its steps, which have all ended."""
     engine, members = loaded.engine, set(loaded.plan[name].members)
     steps = [step for step in loaded.steps.values() if step.job in members]
-    state, telling = rules.overall(steps, {it: loaded.plan[it].when for it in members})
-    if loaded.steps[name].cancels and state != "failed":  # even if each step was spared
-        state = "cancelled"
+    when = {it: loaded.plan[it].when for it in members}
+    state, telling = rules.overall(steps, when, loaded.steps[name].cancels)
     run.finished, run.reason_code, outputs = engine.now, "attempt", {}
     if state == "succeeded" and telling:
         run.reason_code = None

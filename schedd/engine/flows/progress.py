@@ -98,7 +98,8 @@ def _end_group(loaded: LoadedFlow, name: str) -> None:
 
 def outcome(loaded: LoadedFlow) -> tuple[State, Step | None]:
     """The state of a flow whose steps have all ended, and the step that decides it."""
-    return rules.overall(_outermost(loaded), {name: it.when for name, it in loaded.plan.items()})
+    when = {name: it.when for name, it in loaded.plan.items()}
+    return rules.overall(_outermost(loaded), when, loaded.flow.cancels)
 
 
 def _outermost(loaded: LoadedFlow) -> list[Step]:

@@ -46,8 +46,14 @@ def decide(when: str, parents: Iterable[Outcome]) -> Decision:
     return Decision("skipped", others[0].cause)
 
 
-def overall(steps: list[Step], when: Mapping[str, str]) -> tuple[State, Step | None]:
+def overall(steps: list[Step], when: Mapping[str, str], cancels: int) -> tuple[State, Step | None]:
     """The state of a flow or a group whose steps have all ended, and the step that decides it."""
+    state, step = _by_steps(steps, when)
+    # A cancel counts even if it spared every step.
+    return "cancelled" if cancels and state != "failed" else state, step
+
+
+def _by_steps(steps: list[Step], when: Mapping[str, str]) -> tuple[State, Step | None]:
     grounds: tuple[tuple[State, tuple[StepState, ...]], ...] = (
         ("failed", FAILED),
         ("cancelled", ("cancelled",)),
