@@ -21,7 +21,9 @@ class BackfillRules:
         taken = range(reply["first"], reply["first"] + reply["count"]) if reply["count"] else []
         runs = [self.add(Run(it, name, "backfill", latest=math.inf)) for it in taken]
         for run in runs:
-            run.as_of, run.parallel = self.slot_in(self.records[run.id]), options.get("parallel", 1)
+            run.as_of = self.slot_in(self.records[run.id])
+        for run in (*going, *runs):  # a command that adds no run sets the number too
+            run.parallel.add(options.get("parallel", 1))
         wanted = [it for it in slots if options.get("all") or it not in job.good_slots]
         left = {run.as_of for run in going}  # one that is being run may be left to that run
         left |= {slot.time for slot in job.slots if slot.decided is None}  # in its jitter or spread
@@ -54,7 +56,7 @@ class BackfillRules:
                     self._check_turn(job, run, start, runs)
             held = [run for run in runs if run.states & OPEN and not run.processes]
             going = sum(self._is_going(run) for run in job.backfills if run not in held)
-            spare = min((run.parallel for run in job.backfills), default=0) - going
+            spare = min((min(run.parallel) for run in job.backfills), default=0) - going
             for run in held[: max(0, spare)]:
                 run.latest = min(run.latest, self.now) if not run.accidents else math.inf
 
@@ -64,7 +66,7 @@ class BackfillRules:
         ]
         beside = [it for it in others if it.processes and it.processes[0].began <= start]
         most = max(
-            it.parallel
+            max(it.parallel)
             for it in job.backfills
             if it.id >= min([run, *others], key=lambda it: it.id).id
         )

@@ -58,7 +58,8 @@ class Course:
         return self.plan.keys() <= self.ends.keys()
 
     def state(self):
-        return overall({it: self.ends[it] for it in self.plan if not group_of(it)}, self.plan)[0]
+        state, _ = overall({it: self.ends[it] for it in self.plan if not group_of(it)}, self.plan)
+        return "cancelled" if None in self.flow.cancelled and state != "failed" else state
 
     def followers(self, names):
         found = {it for it in self.plan if not ancestors(self.plan, it).isdisjoint(names)}

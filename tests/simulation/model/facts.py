@@ -38,7 +38,7 @@ class Run:
     is_reopened: bool = False
     wait_until: float = math.inf  # for its `only_if`
     is_testing: bool = False  # its `only_if` runs, or has just passed
-    parallel: int = 0  # of its backfill
+    parallel: set = field(default_factory=set)  # each --parallel that was in force for it
     flow: object = None
     item: int | None = None
     is_tolerated: bool = False  # it failed, and `alert_after` asks for more failures

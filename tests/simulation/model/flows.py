@@ -36,7 +36,7 @@ class Flow:
     approved: set = field(default_factory=set)
     may_be_approved: set = field(default_factory=set)
     cancels: dict = field(default_factory=dict)  # by file of steps, or None for the whole flow
-    cancelled: set = field(default_factory=set)  # files whose run was, as a daemon watched
+    cancelled: set = field(default_factory=set)  # the same, if a daemon watched
     stoppable: set = field(default_factory=set)  # files that may have been replaced or removed
     dropping: set = field(default_factory=set)  # steps that may drop the items with no run yet
 
@@ -279,6 +279,7 @@ class FlowRules:
     def cancel_flow(self, flow):
         """Its first run has ended, and is cancelled."""
         flow.cancels[None] = flow.cancels.get(None, 0) + 1
+        flow.cancelled.add(None)
         self._stop_steps(flow)
 
     def _stop_steps(self, flow):
@@ -381,6 +382,7 @@ class FlowRules:
         for each in flow.courses:
             each.forget(again | following | groups)
         flow.retried_at, flow.cancels = self.now, {}
+        flow.cancelled.discard(None)
         self._stirred[flow] = None
 
     def _set_aside(self, flow, name, is_following, is_chosen):

@@ -194,12 +194,15 @@ class ReportRules:
         records = [it for it in self.records.values() if it["job"] == job.name]
         records = [it for it in records if it["trigger"] != "backfill"]
         latest = max(records, key=lambda it: it["id"], default=None)
+        has_steps = any(file_of(name) == job.name != name for name in self.jobs)
         if (
             latest
             and latest["held_back"]
             and job.keys["depends_on"]
             and not self.runs[latest["id"]].flow.is_retried
-            and not any(it["state"] in OPEN or _may_end_after(it, latest) for it in records)
+            and not any(
+                it["state"] in OPEN or _may_end_after(it, latest, has_steps) for it in records
+            )
         ):
             self.require(summary["held_back"], "a job that is held back shows", job.name)
         elif not any(
@@ -262,8 +265,9 @@ def _seconds_in(duration):
     )
 
 
-def _may_end_after(record, other):
-    """Of two that end in one instant, one that was cancelled as it waited may be the later."""
+def _may_end_after(record, other, has_steps):
+    """Of two that end in one instant, the older may be the later if no process ended it."""
     if record["finished"] == other["finished"]:
-        return record["state"] == "cancelled" and record["created"] < other["created"]
+        has_no_process = has_steps or record["state"] == "cancelled"
+        return has_no_process and record["created"] < other["created"]
     return (record["finished"] or "") > other["finished"]
