@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from schedd.config.delays import pool_shares, slot_delay
+from schedd.config.job import Job
 from schedd.engine import counting
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import JobState
@@ -10,8 +11,6 @@ from schedd.schedule import SEARCH_STEP, Schedule
 
 # A slot later than this was not just slow to be served: the daemon was frozen, which is downtime.
 GRACE = 10.0
-
-_SANDBOX_WEIGHT = 3  # a sandboxed job takes as long to arm as so many others
 
 
 def timetable(entry: ScheduledJob) -> Schedule | None:
@@ -67,7 +66,14 @@ def wake_for_next_slot(engine: EngineState, entry: ScheduledJob) -> None:
         return
     entry.due = due_time(engine, entry, state.next_slot)
     if engine.coordinator.reserve_slot(entry.job, state, entry.due, engine.store.drain.is_on):
-        engine.arming.set(name, entry.due, _SANDBOX_WEIGHT if entry.job.sandbox else 1)
+        engine.arming.set(name, entry.due, _weight(entry.job))
+
+
+def _weight(job: Job) -> int:
+    """How many plain commands could be armed in the time that this job takes."""
+    if job.command is None and job.worker != "warm":
+        return 5
+    return 3 if job.sandbox else 2 if job.user else 1
 
 
 def advance_cursor(state: JobState, until: float) -> None:

@@ -43,9 +43,11 @@ class Cgroup:
 
     def remove(self) -> bool:
         """False while a process is left in it."""
-        with suppress(OSError):
+        try:
             os.rmdir(self.path)
-        return not os.path.exists(self.path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return True
 
     def read(self, name: str) -> str:
         try:

@@ -18,9 +18,10 @@ from schedd.runner.masking import Secrets
 from schedd.runner.pool import Gated, Pool
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
 from schedd.runner.shared import Share
+from schedd.runner.spawn import without_waiting
 from schedd.runner.worker import Worker
 from schedd.system.files import signature
-from schedd.system.shortage import RETRY_SECONDS, is_shortage
+from schedd.system.shortage import RETRY_SECONDS, is_shortage, spare_memory
 from schedd.system.timer import WallTimer
 
 LATEST = 10  # seconds; after that the daemon decides whether the slot is still wanted
@@ -29,7 +30,11 @@ _SPIN = 0.0003  # nor does the runner sleep
 _REST = 0.001  # afterwards it leaves the CPU to the jobs: this long,
 _REST_A_GATE = 0.00015  # and this much more for each
 _LONGEST_REST = 0.15
-_MOST_HEAVY = 128  # an interpreter that waits costs megabytes, where a shell costs 100 kB
+_LINGER_A_GATE = 0.0005  # a fresh worker puts off its exit by this much for each other gate
+_LONGEST_LINGER = 0.25
+# An interpreter that waits costs 4 MB, where a shell costs 100 kB. So many may always wait,
+_HEAVY_ALWAYS = 128
+_SPARE_BYTES_A_HEAVY = 32 << 20  # and more while they take only an eighth of the spare memory
 
 
 class _Launch:
@@ -161,18 +166,14 @@ class Gates:
 
         One that cannot be armed ahead waits with no process, and comes here again at its time.
         """
-        spec = launch.spec
         launch.ahead = launch.at > time.time() + _SPIN
+        spec = launch.spec if launch.ahead else without_waiting(launch.spec)
         if "forks" in spec and self.pool.awaits_fork(spec, partial(self._arm_soon, launch)):
             return True
         launch.execution = self.pool.existing(spec, launch.attempts)
         heavy = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
         try:
-            if (
-                not launch.execution
-                and has_turn
-                and not (heavy and len(self._heavy) >= _MOST_HEAVY)
-            ):
+            if not launch.execution and has_turn and (not heavy or self._may_add_heavy()):
                 self._host.check_descriptors()
                 launch.execution = self.pool.start(spec, launch.attempts)
             if isinstance(share := launch.execution, Share) and share.size < len(launch.attempts):
@@ -192,6 +193,10 @@ class Gates:
             return False
         self._armed.push(launch)
         return True
+
+    def _may_add_heavy(self) -> bool:
+        waiting = len(self._heavy)
+        return waiting < _HEAVY_ALWAYS or waiting * _SPARE_BYTES_A_HEAVY < spare_memory()
 
     def _fail(self, launch: _Launch, error: Exception) -> None:
         why = str(error) if isinstance(error, LimitError) else f"cannot start: {error}"
@@ -274,6 +279,8 @@ class Gates:
 
     def _open(self, due: list[tuple[_Launch, Gated]]) -> int:
         opened = []
+        linger = min(_LONGEST_LINGER, _LINGER_A_GATE * (len(due) - 1))
+        self._host.exits_wait_until = time.monotonic() + linger
         for launch, execution in due:
             try:
                 execution.open()

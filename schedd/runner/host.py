@@ -71,6 +71,8 @@ class Host:
         self.children: dict[int, Process] = {}
         self.running: dict[int, Process] = {}  # by run, from the gate to the result
         self.outputs: set[Output] = set()
+        # An interpreter takes milliseconds to exit, which the rest of a crowd needs for starting.
+        self.exits_wait_until = 0.0
         self._reaping = False
         self._most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kernel.set_subreaper(True)

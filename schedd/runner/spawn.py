@@ -10,7 +10,7 @@ import signal
 import socket
 import warnings  # noqa: F401  (os.execvpe imports it, and the job's user may not be able to)
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple, NoReturn
 
 from schedd.runner import sandbox
@@ -81,7 +81,7 @@ def spawn(
             descriptors.append(template)
         entrance = given(cgroup.entrance()) if cgroup else None
 
-        if _needs_no_fork(spec, command):
+        if command.holder == "shell" and command.argv[0].startswith("/") and not _needs_fork(spec):
             if entrance is not None:
                 descriptors.append(entrance)
                 command = command_for(spec, join_cgroup=True)
@@ -90,9 +90,11 @@ def spawn(
             with suppress(ProcessLookupError):
                 _set_limits(pid, pid_start)
         else:
+            # Whatever a fork works out for itself costs it a copy of each page that it touches.
             ignored = _ignored_signals()
+            places = _places_of(command.argv[0], env.get("PATH", os.defpath))
             if (pid := os.fork()) == 0:
-                _become_job(spec, attempt, command, env, descriptors, entrance, ignored)
+                _become_job(spec, attempt, command, env, descriptors, entrance, ignored, places)
             pid_start = processes.start_time(pid) or 0
         ours.pop_all()
     return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports)
@@ -113,20 +115,28 @@ def _stdin(spec: Spec, attempt: Attempt) -> int:
     text = f"{attempt.data}\n" if has_data else spec.get("stdin")
     if text is None:
         return os.open(os.devnull, os.O_RDONLY)
-    with open(kernel.memfd_create(b"stdin"), "w+b") as file:
-        file.write(text.encode())
-        file.flush()
-        file.seek(0)
-        return os.dup(file.fileno())
+    data, written = text.encode(), 0
+    descriptor = kernel.memfd_create(b"stdin")
+    try:
+        while written < len(data):
+            written += os.pwrite(descriptor, data[written:], written)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
 
 
-def _needs_no_fork(spec: Spec, command: Command) -> bool:
-    return (
-        command.holder == "shell"
-        and command.argv[0].startswith("/")
-        and _can_spawn_a_session()
-        and _SET_IN_A_FORK.isdisjoint(spec)
-        and not (spec.get("nice") or limits_of(spec) or _changes_user(spec.get("credentials")))
+def without_waiting(spec: Spec) -> Spec:
+    """For a start that is due now: a list that needs a fork anyway is quicker with no shell."""
+    return {**spec, "is_loadable": False} if "is_loadable" in spec and _needs_fork(spec) else spec
+
+
+def _needs_fork(spec: Spec) -> bool:
+    return bool(
+        _changes_user(spec.get("credentials"))
+        or spec.get("nice")
+        or limits_of(spec)
+        or not (_SET_IN_A_FORK.isdisjoint(spec) and _can_spawn_a_session())
     )
 
 
@@ -134,8 +144,8 @@ def _needs_no_fork(spec: Spec, command: Command) -> bool:
 def _can_spawn_a_session() -> bool:
     """Not in a Python that was built for an old C library, as conda's are."""
     try:
-        with suppress(OSError):
-            os.posix_spawn("", ["none"], {}, setsid=True)
+        with suppress(TypeError):  # from the mask, which is read next: no process is made
+            os.posix_spawn("", ["none"], {}, setsid=True, setsigmask=[""])  # type: ignore[list-item]
     except NotImplementedError:
         return False
     return True
@@ -195,6 +205,23 @@ def _enter_sandbox(spec: Spec, attempt: Attempt) -> None:
         os.close(inside)
 
 
+@lru_cache(16)
+def _places_of(program: str, search_path: str) -> list[str]:
+    folders = [""] if "/" in program else search_path.split(":")
+    return [os.path.join(folder, program) for folder in folders]
+
+
+def _execute(argv: list[str], env: dict[str, str], places: list[str]) -> NoReturn:
+    """Like `os.execvpe`, whose search takes a fork half a millisecond. It is left the failures."""
+    for path in places:
+        if os.access(path, os.X_OK):
+            try:  # noqa: SIM105  (`suppress` would cost a tenth of that)
+                os.execve(path, argv, env)
+            except OSError:
+                pass
+    os.execvpe(argv[0], argv, env)
+
+
 def _become_job(
     spec: Spec,
     attempt: Attempt,
@@ -203,6 +230,7 @@ def _become_job(
     descriptors: list[int],
     entrance: int | None,
     ignored: list[int],
+    places: list[str],
 ) -> NoReturn:
     step, status, channel = "start", 126, descriptors[CHANNEL]
     try:
@@ -250,7 +278,7 @@ def _become_job(
             os.set_inheritable(CHANNEL, False)
         step = f"run {command.argv[0]}"
         try:
-            os.execvpe(command.argv[0], command.argv, env)
+            _execute(command.argv, env, places)
         except FileNotFoundError:
             status = 127
             raise

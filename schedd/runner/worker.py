@@ -113,9 +113,9 @@ class Worker(Execution):
         self.awaits_slot = False
         self.started = time.time()
         self.opened = time.monotonic()
-        deadline = marshalled(self.opened + self._batch_seconds)
+        moment = self.opened + self._batch_seconds if self.warm else self.host.exits_wait_until
         unsent = self.channel.unsent
-        unsent += self._greeting + self._order + deadline
+        unsent += self._greeting + self._order + marshalled(moment)
         del unsent[: os.write(self.child.channel.fileno(), unsent)]
 
     def begin(self) -> None:

@@ -5,7 +5,8 @@ import errno
 import os
 import struct
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _FLAGS = os.O_CLOEXEC | os.O_NONBLOCK
@@ -46,8 +47,13 @@ def _checked(result: int) -> int:
 
 def call(function: str, *arguments: object) -> int:
     """Call the C library, with each number as a long. Raises OSError."""
-    values = (ctypes.c_long(it) if isinstance(it, int) else it for it in arguments)
-    return _checked(getattr(_libc, function)(*values))
+    return _checked(prepared(function, *arguments)())
+
+
+def prepared(function: str, *arguments: object) -> Callable[[], int]:
+    """A call to make later, with the least work. It returns -1 for a failure."""
+    values = [ctypes.c_long(it) if isinstance(it, int) else it for it in arguments]
+    return partial(getattr(_libc, function), *values)
 
 
 def syscall(number: int | None, *arguments: object) -> int:

@@ -17,6 +17,8 @@ KEYCTL = kernel.call_number(
         "mips": (4282, 5241),
     }
 )
+# Each fork that changes user makes this call, and pays for every page that it touches.
+_link_user_keys = kernel.prepared("syscall", KEYCTL, _LINK, _USER, _SESSION) if KEYCTL else None
 
 
 def _keyctl(operation: int, first: int = 0, second: int = 0) -> None:
@@ -43,5 +45,5 @@ def keep_present_keys() -> None:
 
 def link_user_keys() -> None:
     """Make the user's own keyring reachable from the session's, as a login does."""
-    with suppress(OSError):
-        _keyctl(_LINK, _USER, _SESSION)
+    if _link_user_keys:
+        _link_user_keys()

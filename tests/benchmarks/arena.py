@@ -88,7 +88,7 @@ class Arena(ExitStack):
 
     def keep_cores_busy(self):
         for _ in os.sched_getaffinity(0):
-            self.spawn("sh", "-c", "while :; do :; done")
+            self.spawn("sh", "-c", "while :; do :; done", start_new_session=True)
 
     def until(self, condition, what, timeout=120, pause=0.02):
         deadline = time.monotonic() + timeout

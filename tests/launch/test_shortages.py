@@ -107,7 +107,7 @@ schedd.cli.main()
 @pytest.mark.parametrize("code", [errno.EAGAIN, errno.ENOMEM, errno.ENFILE])
 def test_a_fork_that_fails_for_now_is_tried_again(home, code):
     # In a process of its own: another thread of the test's would take the job's SIGCHLD.
-    home.write_job("job", command=["true"])
+    home.write_job("job", command=["true"], nice=19)  # which only a fork can set
     command = [sys.executable, "-c", FORK_FAILS_ONCE.format(code=code), "run-once", "job"]
     assert subprocess.check_output(command, env=home.env, timeout=60) == b"the fork failed\n"
 

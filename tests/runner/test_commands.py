@@ -122,6 +122,15 @@ def test_a_program_that_is_lost_after_it_was_seen(runner, program, status, cause
     assert runner.run(argv=own_choice, is_loadable=True).reason == f"exit status {status}"
 
 
+@pytest.mark.parametrize("is_loadable", [False, True])
+def test_the_search_passes_over_what_cannot_run(runner, is_loadable):
+    (runner.path / "folder/echo").mkdir(parents=True)
+    (runner.path / "echo").touch()
+    env = {"PATH": f"/no/such:{runner.path}/folder::/usr/bin:/bin"}
+    run = runner.run(argv=["echo", "found"], env=env, is_loadable=is_loadable).run
+    assert runner.output(run) == "found\n"
+
+
 def test_stdin(runner, command):
     data = '"' + "x" * 1_000_000 + '"'
     assert runner.output(runner.run(**command("wc -c"), data=data, stdin="no").run) == "1000003\n"
@@ -183,6 +192,13 @@ def test_another_user(runner, command):
     result = runner.run(**command(script), credentials=AS_NOBODY, stdin="in")
     assert runner.output(result.run) == f"{NOBODY.pw_uid}\n{NOBODY.pw_gid} 4242\nin"
     assert runner.output(result.run, "err") == "x\n"
+
+
+def test_a_list_that_waits_as_another_user(runner):
+    need_root()
+    keys = {"argv": ["id", "-G"], "is_loadable": True, "credentials": AS_NOBODY}
+    run = runner.run(**keys, at=time.time() + 0.3).run
+    assert runner.output(run) == f"{NOBODY.pw_gid} 4242\n"
 
 
 def test_workdir_is_entered_as_the_user(runner, command):

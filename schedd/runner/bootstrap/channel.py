@@ -37,7 +37,10 @@ def take_descriptors() -> None:
 
 
 def next_batch(orders: BinaryIO) -> tuple[list[Attempt], int, float]:
-    """Wait for attempts, the number of failures in a row that ends them, and their deadline."""
+    """Wait for attempts, the number of failures in a row that ends them, and a monotonic time.
+
+    For a warm worker that is the batch's deadline, and for a fresh one its earliest exit.
+    """
     try:
         attempts, failure_limit = marshal.loads(marshal.load(orders))
         return attempts, failure_limit, marshal.load(orders)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from os import _exit, getpid, set_inheritable
+from time import monotonic, sleep
 
 from .channel import TEMPLATE, leave, leave_stale, next_batch, take_descriptors
 from .entrypoint import Entrypoint, failure, values
@@ -27,7 +28,7 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
 
         values()  # while there is time
         freshness = Freshness([sys.prefix])
-    (attempt,), _, _ = next_batch(orders)
+    (attempt,), _, earliest_exit = next_batch(orders)
     if freshness and freshness.is_stale():
         leave_stale()
     if leaves_template:
@@ -42,19 +43,24 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     forked = None
     if freshness and leaves_template:
         forked = _split(entrypoint, settings["keyctl"], freshness)
-    entrypoint.explain_arguments(forked or attempt)
-    outcome = entrypoint.call(forked or attempt)
+    attempt, earliest_exit = forked or (attempt, earliest_exit)
+    entrypoint.explain_arguments(attempt)
+    outcome = entrypoint.call(attempt)
     try:
         _leave(entrypoint.pid, outcome)
     finally:
+        if (early := earliest_exit - monotonic()) > 0:
+            sleep(early)
         if forked and getpid() == entrypoint.pid:
             from .template import end_fork
 
             end_fork(outcome[0])
 
 
-def _split(entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness) -> Attempt | None:
-    """Leave a template behind. Returns None here, and in each of its forks that one's attempt."""
+def _split(
+    entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness
+) -> tuple[Attempt, float] | None:
+    """Leave a template behind. Returns None here, and in each of its forks that one's order."""
     from .template import split_off
     from .variables import RunVariables
 
@@ -64,13 +70,13 @@ def _split(entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness) -> 
         return None
     entrypoint.pid = getpid()
     try:
-        (attempt,), _, _ = next_batch(orders)
+        (attempt,), _, earliest_exit = next_batch(orders)
         if freshness.is_stale():
             leave_stale()
     except SystemExit:
         _exit(0)  # the job's handlers for `atexit` are for its runs
     RunVariables().set(attempt)
-    return attempt
+    return attempt, earliest_exit
 
 
 def _leave(pid: int, outcome: Exit) -> NoReturn:
