@@ -17,12 +17,17 @@ from schedd.runner.logread import STAMP_SIZE, LogLine, open_newer, parse_line, s
 PLACE = r"[0-9a-f]{1,32}-[0-9a-f]{1,8}-[0-9]{1,15}"
 
 _BLOCK = 1 << 17  # more than the longest line that schedd writes
-_HEAD = re.compile(rb"\d{4}-\S+ (\d+) (out|err|schedd)\+? ")
-_RUN = re.compile(rb" (\d+) (?:out|err|schedd)")
+_HEAD = re.compile(rb"\d{4}-\S+ (\d{1,19}) (out|err|schedd)\+? ")
+_RUN = re.compile(rb" (\d{1,19}) (?:out|err|schedd)")
 _START = re.compile(r"started \(attempt (\d+), ")
 _FEW_RUNS = 4
+_MOST_REMEMBERED = 100
 
 Found = tuple[int, LogLine]  # with its position
+
+# For runs with much behind them in their log: the place of their end, and that of the log's end
+# at the time. A page that refreshes itself then has only what is new to look through.
+_known_ends: dict[tuple[str, int], tuple[str, str]] = {}
 
 
 class OpenLog:
@@ -104,7 +109,7 @@ class RunLines:
 
     def __init__(self, log: OpenLog, runs: Collection[int], since: float) -> None:
         self.log, self._since = log, since
-        self._runs = {b"%d" % run for run in runs}
+        self._runs = frozenset(runs)
 
     @cached_property
     def start(self) -> int:
@@ -118,8 +123,20 @@ class RunLines:
     @cached_property
     def end(self) -> int:
         """A position soon after the last line. A process may write long after its run has ended."""
-        blocks = self.log.backwards(self.start, self.log.size)
-        return next((at + len(block) for at, block in blocks if self._may_hold(block)), self.start)
+        log = self.log
+        if self.start == log.size:
+            return log.size
+        key = log.place(self.start), hash(self._runs)
+        known, searched = map(log.position, places) if (places := _known_ends.get(key)) else (0, 0)
+        if not (known and searched):
+            known = searched = self.start
+        blocks = log.backwards(searched, log.size)
+        end = next((at + len(block) for at, block in blocks if self._may_hold(block)), known)
+        if log.size - end > 8 * _BLOCK:
+            if len(_known_ends) >= _MOST_REMEMBERED:
+                _known_ends.clear()
+            _known_ends[key] = log.place(end), log.place(log.size)
+        return end
 
     def forwards(self, start: int, end: int, stream: str = "") -> Iterator[Found]:
         for position, block in self.log.forwards(start, end):
@@ -141,26 +158,29 @@ class RunLines:
             positions = accumulate((len(line) + 1 for line in lines), initial=position)
             for at, line in order([*zip(positions, lines, strict=False)]):
                 head = _HEAD.match(line)
-                if head and head[1] in self._runs and wanted in (b"", head[2]):
+                if head and int(head[1]) in self._runs and wanted in (b"", head[2]):
                     yield at, parse_line(line)
 
     def text_of(self, block: bytes) -> list[bytes]:
         """The runs' lines as the file has them."""
         lines = block.splitlines(keepends=True) if self._may_hold(block) else []
-        return [it for it in lines if (head := _HEAD.match(it)) and head[1] in self._runs]
+        return [it for it in lines if (head := _HEAD.match(it)) and int(head[1]) in self._runs]
 
     def _may_hold(self, block: bytes, stream: bytes = b"") -> bool:
         if len(self._runs) <= _FEW_RUNS:
-            return any(b" %s %s" % (run, stream) in block for run in self._runs)
-        return stream in block and not self._runs.isdisjoint(_RUN.findall(block))
+            return any(b" %d %s" % (run, stream) in block for run in self._runs)
+        return stream in block and not self._runs.isdisjoint(map(int, _RUN.findall(block)))
 
-    def attempt(self, number: int, last: int) -> tuple[int, int]:
-        """Where an attempt of the one run begins and ends. `last` is the number of its latest."""
+    def attempt(self, number: int, last: int, reach: int | None = None) -> tuple[int, int]:
+        """Where an attempt of the one run begins and ends. `last` is the number of its latest.
+
+        With `reach`, only so many bytes at the run's end count.
+        """
+        start = self.start if reach is None else max(self.start, self.end - reach)
         if number == last == 1:
-            return self.start, self.end
-        # Its own first line may have been rotated away. What is left then comes first.
+            return start, self.end
         begin, end, following = None, self.end, last + 1
-        for position, line in self.backwards(self.start, self.end, "schedd"):
+        for position, line in self.backwards(start, self.end, "schedd"):
             if (found := attempt_of(line)) is None:
                 continue
             if found < number:
@@ -169,9 +189,10 @@ class RunLines:
                 end, following = position, found
             else:
                 begin = position
-        if begin is not None and number > 1:
-            return begin, end
-        return self.start if begin is not None or following == number + 1 else end, end
+        if begin is not None:
+            return begin if number > 1 else start, end
+        # Its first line is gone. What comes before the next attempt's is the rest of it.
+        return start if following == number + 1 else end, end
 
 
 def attempt_of(line: LogLine) -> int | None:

@@ -21,7 +21,13 @@ def small_blocks():
         patch.setattr(logplaces, "_BLOCK", 200)
         patch.setattr(run_logs, "_PIECE", 300)
         patch.setattr(run_logs, "_MOST_HITS", 3)
+        patch.setattr(run_logs, "_BATCHES", (1, 4))
         yield
+
+
+@pytest.fixture(autouse=True)
+def forgotten_ends():
+    logplaces._known_ends.clear()
 
 
 def line(second, run, stream, text):
@@ -64,6 +70,7 @@ def test_every_way_through_a_log_gives_each_line_once(writes, older, a_file, a_p
     with scratch_folder() as folder:
         files = [lines[n : n + a_file] for n in range(0, len(lines), a_file)]
         log = log_of_run_7(folder, files, created=100)
+        logplaces._known_ends.clear()  # an earlier example's files had the same inodes and times
         seen = texts((part := log.part(a_page))["lines"])
         while part["earlier"]:
             seen[:0] = texts((part := log.part(a_page, before=part["earlier"]))["lines"])
@@ -72,6 +79,9 @@ def test_every_way_through_a_log_gives_each_line_once(writes, older, a_file, a_p
         while part["later"]:
             seen += texts((part := log.part(a_page, after=part["later"]))["lines"])
         assert seen == expected
+
+        after = log.after(a_page, 100)
+        assert (texts(after["lines"]), after["truncated"]) == (expected[a_page:], False)
 
         whole, cursor = "", Cursor()
         while cursor:
@@ -122,3 +132,23 @@ def test_text_is_found_across_colours_and_the_pieces_of_a_line(tmp_path):
     hits, _ = log.search("NO SUCH", "", None, Cursor())
     assert [hit["texts"] for hit in hits] == [("", "no such", " disk")] * 2
     assert log.search("2027", "", None, Cursor()) == ([], None)
+
+
+def test_a_line_that_comes_long_after_the_run_is_found_on_each_look(tmp_path):
+    others = [line(9, 8, "out", "x")] * 100
+    lines = [started(0, 1), *others]
+    for late in ("one", "two"):
+        log_of_run_7(tmp_path, [lines]).part(1)
+        lines += [line(9, 7, "out", late), *others]
+        assert texts(log_of_run_7(tmp_path, [lines]).part(1)["lines"]) == [late]
+
+
+def test_the_last_lines_are_one_attempts_and_reach_up_to_its_stderr(tmp_path):
+    first = [started(0, 1), line(0, 7, "err", "first error")]
+    output = [line(1, 7, "out", n) for n in range(30)]
+    end = [str(n) for n in range(22, 30)]
+    log = log_of_run_7(tmp_path, [first, [started(1, 2), *output]], attempts=2)
+    assert [*map(texts, log.last_lines(2))] == [end]
+    second = [started(1, 2), line(1, 7, "err", "second error"), *output]
+    log = log_of_run_7(tmp_path, [first, second], attempts=2)
+    assert [*map(texts, log.last_lines(2))] == [["second error"], end]

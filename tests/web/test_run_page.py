@@ -7,18 +7,33 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import until
+from tests.support import new_home, scratch_folder, until
 from tests.web.conftest import CODES, MARKUP, assert_fits, press, type_into
+from tests.web.server import serving
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def site():
+    """Its own, since a long flow would fill the first page of the shared one's jobs."""
+    with scratch_folder() as folder, new_home(folder / "home", is_shared=True) as home:
+        home.start()
+        yield home
+
+
+@pytest.fixture(scope="module")
+def web(site):
+    with serving(site, "--allow-control") as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
 def tried_twice(site):
     """An error in the middle of each attempt's output, which fills several files."""
     command = (
-        'n=$SCHEDD_ATTEMPT; seq -f "before $n %g" 1200; sleep 0.1; echo "Kein Überlauf $n $0" >&2;'
-        ' sleep 0.1; seq -f "after $n %g" 1200; exit 3'
+        'n=$SCHEDD_ATTEMPT; seq -f "before $n %g" 1200; echo "Kein Überlauf $n $0" >&2;'
+        ' seq -f "after $n %g" 1200; exit 3'
     )
     site.write_job(
         "twice",
@@ -77,7 +92,8 @@ def test_a_failure_is_traced_through_attempts_search_and_download(tried_twice, e
     with page.expect_download() as started:
         press(link(page, "Download"))
     assert started.value.suggested_filename == f"twice-{tried_twice}.log"
-    assert started.value.path().read_text().count("\n") == 2 * 2403
+    text = started.value.path().read_text()
+    assert text.count("\n") - text.count(" out+ ") == 2 * 2403
 
 
 def test_a_waiting_run_says_why_and_keeps_its_hits(site, each_look, add_job, name):
@@ -173,7 +189,7 @@ def test_a_bad_address_gets_a_clear_answer(tried_twice, web):
     web.get("/runs/99999999/log.txt", 404)
 
 
-def test_stalled_downloads_leave_the_pages_working(site, web, add_job):
+def test_stalled_downloads_leave_the_pages_working(site, web, add_job, tried_twice):
     add_job("huge", command="head -c 30000000 /dev/zero | tr '\\0' x", log_max_size="50MB")
     site.result(run := site.ask("trigger", job="huge"))
     path, headers = f"/runs/{run}/log.txt", {"Authorization": f"Bearer {web.token}"}
@@ -187,5 +203,5 @@ def test_stalled_downloads_leave_the_pages_working(site, web, add_job):
             assert client.recv(12) == b"HTTP/1.1 200"
         assert "are being downloaded" in web.get(path, 503)
         web.get(f"/runs/{run}?stderr=true")
-    small = f"/runs/{site.run_of['backup']}/log.txt"
+    small = f"/runs/{tried_twice}/log.txt"
     until(lambda: web.send("GET", small, **headers).status == 200)

@@ -5,31 +5,35 @@ That of a file of steps is in the logs of the runs of its flow.
 
 from __future__ import annotations
 
+import heapq
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from itertools import chain, islice, repeat, starmap
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 from schedd.control.reports.runs import find_run
 from schedd.control.reports.view import look
 from schedd.instance import Instance
-from schedd.runner.logplaces import Found, OpenLog, RunLines
+from schedd.runner.logplaces import OpenLog, RunLines
 from schedd.runner.logread import LogLine, instant_of
 from schedd.store import flow_lookup
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
 
+T = TypeVar("T")
+
 MOST_CHARACTERS = 2**21
 _LINES_BEFORE = 100  # the line that is asked for
 _LAST_LINES, _LAST_ERRORS = 8, 4
-_ERRORS_REACH = 2**24  # how far before a failure's end its stderr is looked for
+_ERRORS_REACH = 2**23  # how far before a failure's end its stderr is looked for
 _MOST_HITS = 100
 _AROUND_A_HIT = 120  # characters
 _SEARCH_SECONDS = 2.0
 _PIECE = 2**20
+_BATCHES = (16, 256, 4096)  # lines
 _SLACK = 2.0  # seconds by which a line's time may be before its run's
 _CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
 
@@ -105,8 +109,8 @@ class RunLog:
                 start, end = self._span(lines, attempt)
                 place = after or before or around
                 at = lines.log.position(place) if place else None
-                if part_is_gone := bool(place) and at is None:
-                    from_start = True
+                if place and at is None:
+                    part["is_gone"] = from_start = True
                 elif at is not None:
                     at = min(max(at, start), end)
                 if from_start or after:
@@ -118,7 +122,6 @@ class RunLog:
                     if around:
                         part["marked"] = len(found)
                         found += _fitting(lines.forwards(stop, end, stream), count - len(found))
-                part["is_gone"] = part_is_gone
                 part["lines"] = [self._entry(source, line) for _, line in found]
                 if found and any(lines.backwards(start, found[0][0], stream)):
                     part["earlier"] = lines.log.place(found[0][0])
@@ -140,21 +143,38 @@ class RunLog:
             if len(kept) > count:
                 kept = sorted(kept, reverse=True)[: count + 1]
         kept.sort(reverse=True)
-        shown = _fitting(((index, it[-1]) for index, it in enumerate(kept)), count)
-        entries = [self._entry(kept[index][3], line) for index, line in reversed(shown)]
-        return {"lines": entries, "truncated": len(shown) < len(kept)}
+        shown = _fitting((it[-2:] for it in kept), count)
+        return {"lines": [*starmap(self._entry, shown[::-1])], "truncated": len(shown) < len(kept)}
+
+    def after(self, skip: int, count: int, stream: str = "") -> types.Log:
+        """The lines that follow the first `skip`. Those of steps are merged."""
+        each = (self._in_batches(source, stream) for source in self._sources)
+        merged = heapq.merge(*each, key=lambda it: instant_of(it[1]))
+        found = [*islice(merged, skip, skip + count + 1)]
+        shown = _fitting(found, count)
+        return {"lines": [*starmap(self._entry, shown)], "truncated": len(shown) < len(found)}
+
+    def _in_batches(self, source: Source, stream: str) -> Iterator[tuple[Source, LogLine]]:
+        """No file stays open in between, since a flow may have more logs than can be."""
+        place = None
+        for size in chain(_BATCHES, repeat(_BATCHES[-1])):
+            with self._open(source) as lines:
+                start = (place and lines.log.position(place)) or lines.start
+                batch = [*islice(lines.forwards(start, lines.end, stream), size + 1)]
+                place = lines.log.place(batch.pop()[0]) if len(batch) > size else None
+            yield from ((source, line) for _, line in batch)
+            if place is None:
+                return
 
     def last_lines(self, attempt: int) -> list[list[types.LogEntry]]:
         """How an attempt's output ends, after its last stderr if that is further up."""
         for source in self._sources[:1]:
             with self._open(source) as lines:
-                start, end = self._span(lines, attempt)
+                start, end = lines.attempt(attempt, self._run.attempt, _ERRORS_REACH)
                 output = (it for it in lines.backwards(start, end) if it[1].stream != "schedd")
                 last, errors = [*islice(output, _LAST_LINES)], []
                 if last and all(line.stream != "err" for _, line in last):
-                    end = last[-1][0]
-                    above = lines.backwards(max(start, end - _ERRORS_REACH), end, "err")
-                    errors = [*islice(above, _LAST_ERRORS)]
+                    errors = [*islice(lines.backwards(start, last[-1][0], "err"), _LAST_ERRORS)]
                 groups = filter(None, (errors, last))
                 return [[self._entry(source, line) for _, line in it[::-1]] for it in groups]
         return []
@@ -234,7 +254,7 @@ class _Search:
         )
 
 
-def _fitting(found: Iterable[Found], count: int) -> list[Found]:
+def _fitting(found: Iterable[tuple[T, LogLine]], count: int) -> list[tuple[T, LogLine]]:
     kept, size = [], 0
     for each in islice(found, count):
         if (size := size + len(each[1].text)) > MOST_CHARACTERS:

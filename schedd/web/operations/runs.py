@@ -1,7 +1,6 @@
 """The reports on one run or flow, and the logs."""
 
 from collections import deque
-from itertools import islice
 from typing import Annotated
 
 from schedd.control import reports
@@ -12,7 +11,7 @@ from schedd.control.reports.actions_taken import actions_on_run
 from schedd.control.reports.run_logs import MOST_CHARACTERS, Cursor, Hit, Part, RunLog, log_entry
 from schedd.instance import Instance
 from schedd.runner.logplaces import PLACE
-from schedd.runner.logread import Selection, read_log
+from schedd.runner.logread import read_log
 from schedd.web.operations.registry import (
     JobName,
     Limit,
@@ -43,7 +42,19 @@ def flow(
 @operation("/jobs/{job}/log")
 def job_log(instance: Instance, *, job: JobName, lines: Lines = 1000) -> types.Log:
     """The end of a job's log."""
-    return _part_of_log(instance, job, lines)
+    path = reports.log_path(instance, job)
+    if steps := step_logs.steps_of(instance, job):
+        found = step_logs.read_logs(instance, [job, *steps], last=lines + 1)
+    else:
+        found = ((job, line) for line in read_log(path, last=lines + 1))
+    kept: deque[types.LogEntry] = deque()
+    size, is_cut = 0, False
+    for writer, line in found:
+        kept.append(log_entry(line, writer if steps else None))
+        size += len(line.text)
+        while len(kept) > lines or size > MOST_CHARACTERS:
+            size, is_cut = size - len(kept.popleft()["text"]), True
+    return {"lines": list(kept), "truncated": is_cut}
 
 
 @operation("/runs/{run}/log")
@@ -57,12 +68,9 @@ def run_log(
     | None = None,
 ) -> types.Log:
     """A part of a run's log, by default its end."""
-    report = reports.show_run(instance, run)
-    if report["attempt"] == 0:  # it has not started: spare the search through every file
-        return {"lines": [], "truncated": False}
-    if skip is not None:
-        return _part_of_log(instance, report["job"], lines, run, stderr, skip)
     log = RunLog(instance, run)
+    if skip is not None:
+        return log.after(skip, lines, "err" * stderr)
     if log.has_steps:
         return log.end_of_steps(lines, "err" * stderr)
     part = log.part(lines, "err" * stderr)
@@ -128,31 +136,3 @@ def run_actions(instance: Instance, *, run: RunId, limit: Limit) -> list[types.A
 def no_file_notice(instance: Instance, *, job: JobName) -> str | None:
     """Where the job's output goes, if that is not to a file."""
     return step_logs.no_file_notice(instance, job)
-
-
-def _part_of_log(
-    instance: Instance,
-    job: str,
-    lines: int,
-    run: int | None = None,
-    only_stderr: bool = False,
-    skip: int | None = None,
-) -> types.Log:
-    """The last lines, or those after `skip`. A file of steps has the logs of its steps."""
-    path = reports.log_path(instance, job)
-    only, last = Selection(only_stderr=only_stderr), lines + 1 if skip is None else None
-    if steps := step_logs.steps_of(instance, job):
-        runs = None if run is None else [run]
-        found = step_logs.read_logs(instance, [job, *steps], runs=runs, only=only, last=last)
-    else:
-        found = ((job, line) for line in read_log(path, run=run, only=only, last=last))
-    kept: deque[types.LogEntry] = deque()
-    size, is_cut = 0, False
-    for writer, line in islice(found, skip, None):
-        size += len(line.text)
-        if skip is not None and (len(kept) == lines or size > MOST_CHARACTERS):
-            return {"lines": list(kept), "truncated": True}
-        kept.append(log_entry(line, writer if steps else None))
-        while len(kept) > lines or size > MOST_CHARACTERS:
-            size, is_cut = size - len(kept.popleft()["text"]), True
-    return {"lines": list(kept), "truncated": is_cut}

@@ -18,6 +18,7 @@ Report = dict[str, Any]
 def add_routes(routes: Blueprint, channel: BackendClient) -> None:
     routes.add_app_template_global(graph.drawn, "flow_graph")
     routes.add_app_template_global(run_log.log_link)
+    routes.add_app_template_test(lambda value, check: check(value), "passing")
     run_log.add_download(routes, channel)
 
     @routes.get("/runs/<int:run>")
