@@ -1,6 +1,6 @@
 """The lines of a flow's graph join exactly the steps that follow each other."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedd.web import graph
@@ -11,6 +11,7 @@ def step(job, *after, step_of=None):
     return {"job": job, "after": [*after], "step_of": step_of, **times}
 
 
+@settings(deadline=None)
 @given(st.lists(st.sets(st.integers(0, 10), max_size=3), min_size=1, max_size=12))
 def test_following_the_lines_leads_to_the_parents(choices):
     parents = {

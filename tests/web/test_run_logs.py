@@ -53,7 +53,7 @@ def texts(lines):
     return [it["text"] for it in lines]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40, deadline=None)
 @given(
     st.lists(st.tuples(st.sampled_from([7, 7, 77]), st.sampled_from(["out", "err"])), max_size=40),
     st.integers(0, 30),

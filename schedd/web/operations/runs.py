@@ -82,7 +82,7 @@ def run_log_part(
     instance: Instance,
     *,
     run: RunId,
-    lines: Lines,
+    lines: Lines = 1000,
     stderr: bool = False,
     attempt: Attempt | None = None,
     after: Place | None = None,
@@ -127,7 +127,7 @@ def log_piece(
 
 
 @operation()
-def run_actions(instance: Instance, *, run: RunId, limit: Limit) -> list[types.Action]:
+def run_actions(instance: Instance, *, run: RunId, limit: Limit = 20) -> list[types.Action]:
     """Who acted on a run."""
     return actions_on_run(instance, run, limit)
 
