@@ -22,6 +22,7 @@ def job(site, add_job):
     times = {"schedule": "0 1-3 * * *", "timezone": "UTC", "end_at": "2020-03-04"}
     yield add_job(name, command=command, **times)
     (site.instance.jobs / f"{name}.toml").unlink()
+    site.ask("reload")
 
 
 def test_a_day_is_backfilled_from_the_grid_and_its_failure_stands_out(site, job, each_look):
