@@ -124,7 +124,7 @@ def assert_fits(page):
 # About how many controls lie between the focus and this one. Only 0 is exact.
 _TABS_AWAY = """control => {
     const all = [...document.querySelectorAll("a[href], button:enabled, input:enabled")]
-        .filter(it => it.checkVisibility());
+        .filter(it => it.tabIndex >= 0 && it.checkVisibility());
     const [from, to] = [all.indexOf(document.activeElement), all.indexOf(control)];
     if (control === document.activeElement) return 0;
     return from < 0 || to < 0 ? 1 : to > from ? to - from : all.length - from;
