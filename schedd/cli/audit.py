@@ -15,9 +15,10 @@ from schedd.cli.common import (
 )
 from schedd.cli.tables import Cell, clock, show, table
 from schedd.control.reports.actions_taken import list_actions
-from schedd.text import iso, plural
+from schedd.text import duration, iso, plural
 
 _MOST_NAMES = 3
+_IN_SECONDS = ("delay", "debounce", "retry_delay", "timeout")
 
 
 @click.command("audit")
@@ -74,7 +75,8 @@ def _row(entry: Mapping[str, Any], has_hosts: bool) -> list[Cell]:
     jobs, details, outcome = entry["jobs"], dict(entry["details"]), entry["outcome"]
     every = "all" if details.pop("all", False) and not jobs else ""
     if "since" in details:
-        details["since"] = iso(details["since"])
+        details["since"] = iso(int(details["since"]))
+    details |= {name: duration(details[name]) for name in _IN_SECONDS if name in details}
     notes = [outcome] * (outcome != "done") + ["with the daemon down"] * entry["offline"]
     notes += [plural(len(details.pop("runs")), "run")] if "runs" in details else []
     notes += [name if it is True else f"{name}: {it}" for name, it in details.items()]

@@ -2,12 +2,12 @@
 
 import math
 import time
-from datetime import datetime
 from typing import Any
 
 from flask import request
 from markupsafe import Markup
 
+from schedd.text import from_iso
 from schedd.web.display import SIGNS, clock
 from schedd.web.operations.timeline import LEAST_REACH, MOST_HOURS
 
@@ -114,9 +114,9 @@ def figure(number: float) -> str:
 def pace(runs: list[dict[str, Any]]) -> float | None:
     """Runs a second, over those of these that ended lately. Time with none to run is left out."""
     spans = sorted(
-        (_instant(run["started"]), _instant(run["finished"]), _ready(run))
+        (from_iso(run["started"]), from_iso(run["finished"]), _ready(run))
         for run in runs
-        if _instant(run["finished"]) > time.time() - _PACE_SECONDS
+        if from_iso(run["finished"]) > time.time() - _PACE_SECONDS
     )
     busy, until = 0.0, -math.inf
     for started, finished, ready in spans:
@@ -127,8 +127,4 @@ def pace(runs: list[dict[str, Any]]) -> float | None:
 
 
 def _ready(run: dict[str, Any]) -> float:
-    return max(map(_instant, filter(None, (run["created"], run["due"]))), default=math.inf)
-
-
-def _instant(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
+    return max(map(from_iso, filter(None, (run["created"], run["due"]))), default=math.inf)

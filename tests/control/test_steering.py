@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.control.helpers import STEPS, refusal, started
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import taking
@@ -165,3 +167,13 @@ def test_a_paused_step_holds_its_flow(host):
     assert started(host) == ["etl:dump"]
     assert host.command("resume", "etl:load").stdout == "Resumed etl:load.\n"
     assert host.call("wait_flow", flow)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_the_audit_record_shows_durations_as_people_type_them(home):
+    home.write_job("a", command="true")
+    home.start()
+    home.run("enqueue", "a", "--delay", "1h", "--debounce", "90s")
+    assert "delay: 1h, debounce: 1m30s" in home.run("audit").stdout
+    (entry,) = home.json("audit")
+    assert entry["details"] == {"delay": 3600, "debounce": 90}
