@@ -30,6 +30,11 @@ def team_home():
             description="salaries-text",
             schedule="0 3 * * *",
         )
+        home.write_job("payroll-after", command="echo salaries-output", depends_on=["follower"])
+        (home.instance.jobs / "sales").mkdir(mode=0o755)
+        home.write_job("sales/_defaults")
+        for name, keys in (("own", OWN), ("own2", OWN), ("payroll", {})):
+            home.write_job(f"sales/{name}", command="true", **keys)
         home.start()
         home.run_of = {job: home.enqueue(job, "salaries-data") for job in ("payroll", "upstream")}
         for job in ("own", "own-steps"):
@@ -38,6 +43,7 @@ def team_home():
         for run in home.run_of.values():
             home.result(run)
         home.run_of["follower"] = home.wait_for("follower")[0].id
+        home.wait_for("payroll-after")
         home.ask("pause", job="payroll", reason="salaries-why")
         yield home
 

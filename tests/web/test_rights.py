@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import signal
 from itertools import product
 from urllib.parse import urldefrag
 
@@ -35,7 +36,7 @@ def server(team):
         yield web
 
 
-@pytest.fixture(params=["up", "down"])
+@pytest.fixture(params=["up", pytest.param("down", marks=pytest.mark.slow)])
 def daemon(request, team):
     if request.param == "down":
         team.stop()
@@ -61,7 +62,7 @@ def caller(team, person):
 def requests_on(name, job, run):
     """Arguments that point an operation at a job or a run, found from its parameters alone."""
     named = {"job": job, "jobs": [job], "match": job, "folder": job, "run": run, "flow": str(run)}
-    named |= {"runs": [run], "start": "yesterday", "end": "today"}
+    named |= {"runs": [run], "start": "yesterday", "end": "today", "state": "failed"}
     parameters = OPERATIONS[name].parameters
     by_kind = {str: job, int: 1, float: 1.0, bool: False}
     required = {
@@ -99,15 +100,24 @@ def test_no_operation_tells_an_operator_of_anothers_job_or_acts_on_it(team, daem
 def test_nor_does_any_report_on_their_own(team, daemon):
     call, reader, seen = caller(team, OPERATOR), caller(team, READER), ""
     for name in (name for name, it in OPERATIONS.items() if not it.is_control):
+        statuses = set()
         for job in ("own", "own-steps", "follower"):
             for arguments in requests_on(name, job, team.run_of[job]):
                 status, text = call(name, **arguments)
+                statuses.add(status)
                 assert not [it for it in (*PRIVATE, "payroll") if it in text], (name, arguments)
                 if OPERATIONS[name].access is Access.VIEWER:
                     assert status == reader(name, **arguments)[0], (name, text)
+        assert statuses & {200, 403}, f"requests_on needs arguments that {name} takes"
         for job in ("payroll", "payroll-steps"):
             seen += reader(name, **requests_on(name, job, team.run_of[job])[0])[1]
     assert [it for it in PRIVATE if it in seen] == [*PRIVATE]  # so the search can find each
+
+
+def test_nor_does_the_preview_of_a_retry_that_anothers_job_would_follow(team):
+    asked = {"run": team.run_of["follower"], "from_step": "follower", "dry_run": True}
+    assert "payroll-after" in caller(team, ADMIN)("retry_run", **asked)[1]
+    assert "payroll" not in caller(team, OPERATOR)("retry_run", **asked)[1]
 
 
 def test_a_reader_steers_nothing_and_a_stranger_sees_nothing(team, daemon):
@@ -116,7 +126,7 @@ def test_a_reader_steers_nothing_and_a_stranger_sees_nothing(team, daemon):
         arguments = requests_on(name, "own", team.run_of["own"])[0]
         for call, person in [(stranger, STRANGER), *[(reader, READER)] * each.is_control]:
             status, text = call(name, **arguments)
-            assert status != 200 or (each.is_control and not each.path), name
+            assert status != 200, name
             if status == 403:
                 assert f"{person.name} may not" in text and "admin_groups" in text
     assert rows_of(team, "*") == before
@@ -172,6 +182,7 @@ def controls(visit, page):
     return set(re.findall(rf'method="post" action="{visit.root}(/(?!logout).*?)"', page))
 
 
+@pytest.mark.slow
 def test_an_operators_pages_have_only_their_jobs(team, server, daemon):
     pages = crawl(Visit(team, server, OPERATOR), 60)
     assert {"/timeline", "/runs", "/jobs/own", f"/runs/{team.run_of['own']}"} <= pages.keys()
@@ -179,9 +190,11 @@ def test_an_operators_pages_have_only_their_jobs(team, server, daemon):
         assert reply.status in (200, 303), (path, reply.text)
         assert not [it for it in (*PRIVATE, "payroll") if it in reply.text], path
     assert 'schedd_job_failing{job_name="own"} 1.0' in pages["/metrics"].text
+    assert "sales/own" in "".join(reply.text for reply in pages.values())
     assert "<b>nobody</b> (operator)" in pages["/"].text
 
 
+@pytest.mark.slow
 def test_only_controls_that_one_may_use_are_offered(team, server):
     team.ask("drain")
     try:
@@ -225,6 +238,7 @@ def test_a_run_says_who_added_it(team, server):
         [run] = visit.get("/api/runs?job=follower&limit=1")
         assert run["by"] == "nobody"
         team.result(run["id"])
+    until(lambda: not team.rows("SELECT 1 FROM flows WHERE state = 'running'"), "the flows to end")
 
 
 def test_rights_that_are_taken_away_end_at_once(team, server, daemon):
@@ -252,6 +266,17 @@ def test_rights_that_are_taken_away_end_at_once(team, server, daemon):
     finally:
         team.write_settings(**SETTINGS)
         edited()
+
+
+@pytest.mark.slow
+def test_a_frozen_daemon_keeps_nobody_from_logging_in(team):
+    with serving(team) as web:
+        team.daemon.send_signal(signal.SIGSTOP)
+        try:
+            page = Visit(team, web, OPERATOR).get("/")
+        finally:
+            team.daemon.send_signal(signal.SIGCONT)
+    assert "unresponsive" in page and "own-steps" in page and "payroll" not in page
 
 
 def test_with_no_daemon_an_operator_sees_how_their_runs_have_ended(team, server):
