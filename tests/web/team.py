@@ -30,7 +30,7 @@ def team_home():
             description="salaries-text",
             schedule="0 3 * * *",
         )
-        home.write_job("payroll-after", command="echo salaries-output", depends_on=["follower"])
+        home.write_job("payroll-after", command="false", depends_on=["follower"])
         (home.instance.jobs / "sales").mkdir(mode=0o755)
         home.write_job("sales/_defaults")
         for name, keys in (("own", OWN), ("own2", OWN), ("payroll", {})):

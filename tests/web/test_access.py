@@ -52,7 +52,9 @@ def test_read_only_unless_control_is_allowed(site, read_only):
     before = state_of(site)
     for method, path in routes("report", site.run_of["report"]):
         if method == "POST" and path != "/logout":
-            assert "--allow-control" in read_only.call(method, path, status=403)
+            body = None if path.startswith("/api/") else f"runs={site.run_of['report']}"
+            form = {"Content-Type": "application/x-www-form-urlencoded"}
+            assert "--allow-control" in read_only.call(method, path, body, 403, **form)
     assert "Run now" not in read_only.get("/jobs/report")
     assert state_of(site) == before
 
