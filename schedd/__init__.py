@@ -16,7 +16,7 @@ from schedd.errors import (
     WaitTimeout,
 )
 
-__version__ = "0.1.1.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient",
     "CannotRun",

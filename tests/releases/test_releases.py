@@ -38,9 +38,10 @@ def test_history_and_a_result_that_only_the_journal_had(upgraded):
 def test_the_queue_with_its_pause_order_delay_and_ids(upgraded):
     with Client(upgraded.path) as client:
         assert client.enqueue("echo", id="first") == 1
-        assert len(upgraded.runs("echo", "waiting")) == 3
+        *due, _ = (run.id for run in upgraded.runs("echo", "waiting"))
+        assert len(due) == 2
         client.resume("echo")
-        client.wait([3, 4])
+        client.wait(due)
     log = upgraded.instance.job_log("echo").read_text().splitlines()
     data = [json.loads(line.partition(" out ")[2]) for line in log if " out " in line]
     assert data == [{"from": "file", "n": 4}, {"from": "file", "n": 3}]
