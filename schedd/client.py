@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
-    from schedd.control.links import Link
+    from schedd.control.client.links import Link
     from schedd.instance import Instance
 
     P = ParamSpec("P")
@@ -35,7 +35,7 @@ class Place:
     """The instance that a client means, and the links to it."""
 
     def __init__(self, home: str | os.PathLike[str] | None, system: bool, patience: float) -> None:
-        from schedd.control.links import Link
+        from schedd.control.client.links import Link
         from schedd.instance import locate
 
         if home and system:
@@ -48,7 +48,7 @@ class Place:
             return STAND_INS[-1](is_async)
         if not is_async:
             return self.blocking
-        from schedd.control.async_link import link_to
+        from schedd.control.client.async_link import link_to
 
         return link_to(self.blocking.instance, self._patience)
 
@@ -120,7 +120,7 @@ class Requests:
 
         `slot` is one of the job's past slots, or a date that has exactly one.
         """
-        from schedd.control import queue
+        from schedd.control.client import queue
 
         typed, item = None if slot is None else _typed(slot), _text(data)
         return await self._link.use(lambda session: queue.trigger(session, job, typed, item))
@@ -140,7 +140,7 @@ class Requests:
         Both dates are included. The result is that of `schedd backfill --json`, with `flows`: the
         ids to give to `wait_flow`.
         """
-        from schedd.control import queue
+        from schedd.control.client import queue
 
         first, last = _typed(start), _typed(end)
         reply = await self._link.use(
@@ -155,7 +155,7 @@ class Requests:
 
         None stands for a run that the history does not hold, or that you may not read.
         """
-        from schedd.control import queue
+        from schedd.control.client import queue
 
         return await self._link.use(lambda session: queue.get_runs(session, list(ids)))
 
@@ -175,7 +175,7 @@ class Requests:
 
         Among several, None stands for a run that the history no longer holds.
         """
-        from schedd.control.queue import spans
+        from schedd.control.client.queue import spans
 
         deadline = _deadline(timeout)
         records: list[Record | None] = []
@@ -236,7 +236,7 @@ class Requests:
 
     async def pause(self, job: str, reason: str | None = None) -> bool:
         """Returns False if it was paused already."""
-        from schedd.control.actions import pause_reason
+        from schedd.control.client.actions import pause_reason
 
         return bool(await self._act("pause", job, reason=pause_reason(reason)))
 
@@ -250,12 +250,12 @@ class Requests:
         Returns False if it was drained already. With `wait` it returns once nothing runs, and
         raises Conflict if the drain ends before that.
         """
-        from schedd.control import quiet
+        from schedd.control.client import drain_wait
 
         seconds = None if duration is None else _seconds(duration)
         reply = await self._link.act("drain", {"duration": seconds})
-        watch = quiet.Watch()
-        while wait and not await self._link.on_files(watch.is_quiet):
+        waiter = drain_wait.DrainWaiter()
+        while wait and not await self._link.run_blocking(waiter.is_quiet):
             pass
         return bool(reply["changed"])
 
@@ -285,7 +285,7 @@ class Requests:
             runs = list_runs(instance, job, states=states, limit=limit, before=before, period=when)
             return [{**run} for run in runs]
 
-        return await self._link.on_files(read)
+        return await self._link.run_blocking(read)
 
     async def flow(self, id: int | str) -> Record:
         """A flow and its steps, as in `schedd history --flow ID --json`.
@@ -298,7 +298,7 @@ class Requests:
 
             return {**show_flow(instance, id)}
 
-        return await self._link.on_files(read)
+        return await self._link.run_blocking(read)
 
     async def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""
@@ -309,7 +309,7 @@ class Requests:
             table = {key.removesuffix("_"): _plain(value) for key, value in keys.items()}
             return write_job(instance, name, table, replace=replace)
 
-        return await self._link.on_files(write)
+        return await self._link.run_blocking(write)
 
     async def remove(self, name: str) -> None:
         """Delete a job's file."""
@@ -319,14 +319,14 @@ class Requests:
 
             remove_job(instance, name)
 
-        await self._link.on_files(delete)
+        await self._link.run_blocking(delete)
 
     async def exists(self, name: str) -> bool:
         """Whether the job has a file."""
-        return await self._link.on_files(lambda instance: _has_file(instance, name))
+        return await self._link.run_blocking(lambda instance: _has_file(instance, name))
 
     async def _act(self, operation: str, target: int | str, **arguments: object) -> Any:
-        from schedd.control.actions import naming
+        from schedd.control.client.actions import naming
 
         if target is None or isinstance(target, bool):  # None would mean every job
             raise TypeError(f"expected a job's name or a run's id, not {target}")
@@ -344,7 +344,7 @@ class Requests:
         key: str | None = None,
         **options: Any,
     ) -> range:
-        from schedd.control import queue
+        from schedd.control.client import queue
 
         if delay is not None and at is not None:
             raise ValueError("give delay or at, not both")

@@ -12,9 +12,9 @@ from schedd.cli.outcome import note
 from schedd.config import one_off
 from schedd.config.settings import load_settings
 from schedd.config.zones import host_zone
-from schedd.control import actions
+from schedd.control.client import actions
 from schedd.control.connection import Connection, daemon_down
-from schedd.control.owner import daemon_uid
+from schedd.control.state.owner import daemon_uid
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.launch.blocking import Preparer

@@ -14,7 +14,7 @@ from schedd.cli.common import (
     print_json,
 )
 from schedd.cli.tables import Cell, clock, show, table
-from schedd.control.reports.actions_taken import list_actions
+from schedd.control.reports.audit_record import list_actions
 from schedd.text import duration, iso, plural
 
 _MOST_NAMES = 3

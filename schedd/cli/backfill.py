@@ -11,7 +11,7 @@ from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, print_json
 from schedd.cli.following import tally, with_progress
 from schedd.cli.outcome import INTERRUPTED, note, open_session, result_line
-from schedd.control import queue
+from schedd.control.client import queue
 from schedd.control.session import Session
 from schedd.system.coroutines import finish
 from schedd.text import plural, printable

@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 
 from schedd.cli.common import chosen_instance
-from schedd.control.lock import try_lock, working_on
-from schedd.control.owner import as_owner
+from schedd.control.state.lock import marked_as_command, try_lock
+from schedd.control.state.owner import as_owner
 from schedd.errors import Conflict, NotFound, PermissionDenied, ScheddError
 from schedd.instance import Instance
 from schedd.runner import journal
@@ -100,7 +100,7 @@ def _locked_and_idle(instance: Instance) -> Iterator[None]:
         raise PermissionDenied(f"You may not write to {instance.state}. Use sudo.") from None
     if lock is None:
         raise Conflict(f"A daemon is running for {instance.label}. Stop it first.")
-    with lock, working_on(instance):
+    with lock, marked_as_command(instance):
         for runner in journal.runner_ids(instance.runners):
             snapshot = journal.read_journal(instance.runners, runner)
             for start, job, _ in snapshot.live if snapshot.complete else ():

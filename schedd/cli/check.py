@@ -15,7 +15,7 @@ from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
 from schedd.config.survey import Finding, Survey, findings_about, parts_of
 from schedd.config.trust import distrust
-from schedd.control.owner import daemon_uid
+from schedd.control.state.owner import daemon_uid
 from schedd.crontab.double_runs import also_run_by_cron
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -156,7 +156,7 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
 def _pile_up(survey: Survey, now: float) -> str | None:
     if len(survey.jobs) < PILE:
         return None
-    from schedd.control.forecast.outlook import pile_up
+    from schedd.control.forecast.forecasts import pile_up
 
     return pile_up(survey.jobs, survey.settings, now)
 

@@ -46,7 +46,7 @@ def choose(instance: Instance, words: Sequence[str], *, may_be_unseen: bool = Fa
     if not (as_typed.is_several or any(map(is_pattern, words))):
         return as_typed
     from schedd.config.folder import files_of
-    from schedd.control.reports.choice import choose_jobs
+    from schedd.control.reports.job_choice import choose_jobs
 
     try:
         found = choose_jobs(instance, words)

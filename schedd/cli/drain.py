@@ -7,8 +7,9 @@ import click
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, note
 from schedd.cli.tables import clock
-from schedd.control import actions, quiet, reports
-from schedd.control.actions import operations
+from schedd.control import reports
+from schedd.control.client import actions, drain_wait
+from schedd.control.client.actions import operations
 from schedd.instance import Instance
 from schedd.text import plural, printable
 
@@ -51,14 +52,14 @@ def drain_command(wait: bool, duration: str | None, as_json: bool) -> None:
 
 
 def _wait(instance: Instance) -> None:
-    from schedd.control.reports.asking import keep_session
+    from schedd.control.reports.remote import keep_session
 
     keep_session(instance)  # an admin without root asks the daemon, which may be restarted
-    watch, told = quiet.Watch(), ""
+    waiter, told = drain_wait.DrainWaiter(), ""
     try:
-        while not watch.is_quiet(instance):
-            assert watch.last
-            names = sorted({run["job"] for run in watch.last["runs"]})
+        while not waiter.is_quiet(instance):
+            assert waiter.last
+            names = sorted({run["job"] for run in waiter.last["runs"]})
             more = ", and more" if len(names) > _MOST_NAMES else ""
             if (listed := ", ".join(names[:_MOST_NAMES]) + more) and listed != told:
                 note(f"waiting for {(told := listed)}")

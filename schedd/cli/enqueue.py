@@ -14,7 +14,7 @@ from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, parsing, print_json
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, pruned, result_line
 from schedd.config.data import MAX_BYTES, check_data
-from schedd.control import queue
+from schedd.control.client import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
 from schedd.system.coroutines import finish

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from schedd.cli.outcome import exit_status, note, pruned
-from schedd.control import queue
+from schedd.control.client import queue
 from schedd.control.session import Session
 from schedd.system.coroutines import finish
 from schedd.text import plural

@@ -6,7 +6,7 @@ from typing import Any
 from schedd.cli.listing import condition, next_slot, recent_marks
 from schedd.cli.run_table import runs_table
 from schedd.cli.tables import clock, paint, wrap
-from schedd.control.reports.detail import as_typed
+from schedd.control.reports.job_detail import as_typed
 from schedd.text import plural, printable, relative
 
 _MOST_RUNNING = 10

@@ -11,7 +11,7 @@ import click
 
 from schedd.cli.common import chosen_instance, json_option, parsing, print_json
 from schedd.cli.tables import clock, paint, show, table, wrap
-from schedd.control import plan as plans
+from schedd.control.forecast import plan as plans
 from schedd.control.forecast.assumptions import some_of
 from schedd.control.reports.view import Report
 from schedd.errors import ScheddError

@@ -10,8 +10,8 @@ from schedd.cli import approval
 from schedd.cli.outcome import NOT_MET, exit_status, note
 from schedd.cli.tables import Labels, table
 from schedd.config.job import Job
-from schedd.control.trial import Summary, Trial
-from schedd.control.trial_attempt import Setting
+from schedd.control.run_once.trial import Summary, Trial
+from schedd.control.run_once.trial_attempt import TrialSetup
 from schedd.launch.accounts import Account
 from schedd.model import RunRecord, Step
 from schedd.runner.foreground import write_fully
@@ -24,7 +24,7 @@ _LONGEST_RESULT = 1000  # characters; that of a `for_each` can fill many screens
 
 
 def run_flow(
-    setting: Setting,
+    setting: TrialSetup,
     jobs: Sequence[Job],
     accounts: Mapping[str, Account],
     slot: int | None,

@@ -24,8 +24,8 @@ from schedd.config.load import load_named, load_path
 from schedd.config.relations import listed
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
-from schedd.control.admission import NoCapacity, admit
-from schedd.control.owner import daemon_uid
+from schedd.control.run_once.admission import NoCapacity, admit
+from schedd.control.state.owner import daemon_uid
 from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
 from schedd.launch import accounts
@@ -245,7 +245,7 @@ def _wait_for_only_if(
 
 def _run_flow(request: _Request) -> NoReturn:
     from schedd.cli.run_flow import run_flow
-    from schedd.control.trial_attempt import Setting
+    from schedd.control.run_once.trial_attempt import TrialSetup
 
     instance, (head, *steps) = request.instance, request.jobs
     with Preparer(instance) as preparer:
@@ -255,7 +255,7 @@ def _run_flow(request: _Request) -> NoReturn:
     with ExitStack() as stack:
         _take_capacity(stack, request, head)
         spool = stack.enter_context(trial_spool(instance))
-        setting = Setting(instance, request.settings, spool, request.force)
+        setting = TrialSetup(instance, request.settings, spool, request.force)
         status = run_flow(
             setting, request.jobs, users, request.slot, request.data, approve=request.approve
         )

@@ -18,7 +18,7 @@ from schedd.cli.common import (
     name_broken,
     print_json,
 )
-from schedd.control import actions
+from schedd.control.client import actions
 from schedd.errors import Conflict
 from schedd.instance import Instance
 from schedd.text import abridged, plural, printable, printable_lines

@@ -12,7 +12,7 @@ from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, print_json
 from schedd.cli.following import FLOW_POLL_SECONDS, FlowWatch, flow_status, wait_for_flow
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, pruned, result_line
-from schedd.control import queue
+from schedd.control.client import queue
 from schedd.control.session import Session
 from schedd.system.coroutines import finish
 from schedd.text import printable
@@ -174,7 +174,7 @@ class _RunWatch:
             self.id = self._ask()
             self._explain_at = self._explain_at and time.monotonic() + _QUIET_SECONDS
             self._steps = FlowWatch(self._session, self.id, is_whole=self._is_whole)
-        unfinished, runs = finish(queue.look(self._session, range(self.id, self.id + 1), seconds))
+        unfinished, runs = finish(queue.poll(self._session, range(self.id, self.id + 1), seconds))
         if not unfinished and not runs[0]:
             raise pruned(self.id)
         self._run, now = runs[0], time.monotonic()

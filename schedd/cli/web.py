@@ -7,7 +7,7 @@ import click
 
 from schedd.cli.common import chosen_instance
 from schedd.control import origin
-from schedd.control.web_login import ask_for_link, site_address
+from schedd.control.client.web_login import ask_for_link, site_address
 from schedd.errors import ScheddError
 from schedd.text import plural, printable
 

@@ -12,7 +12,7 @@ from schedd.cli.common import chosen_instance, job_argument, json_option, print_
 from schedd.cli.tables import show, wrap
 from schedd.config.patterns import is_pattern
 from schedd.control import reports
-from schedd.control.reports.choice import choose_jobs
+from schedd.control.reports.job_choice import choose_jobs
 from schedd.errors import NotFound, PermissionDenied
 from schedd.instance import Instance
 from schedd.schedule import ScheduleError, parse_time

@@ -40,7 +40,7 @@ def no_answer(instance: Instance) -> NoAnswer:
     )
 
 
-def no_entry(instance: Instance) -> PermissionDenied:
+def not_permitted(instance: Instance) -> PermissionDenied:
     from schedd.system.identity import look_up
 
     return PermissionDenied(
@@ -60,7 +60,7 @@ class Connection:
         except (FileNotFoundError, ConnectionRefusedError):
             raise daemon_down(instance) from None
         except PermissionError:
-            raise no_entry(instance) from None
+            raise not_permitted(instance) from None
 
     def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
         """Request one of `actions.operations`."""

@@ -13,13 +13,13 @@ from schedd.config.loader import Loader
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
 from schedd.control import origin
+from schedd.control.dispatch import note_origin, perform
 from schedd.control.handlers import OPERATIONS
-from schedd.control.journals import follow_journals
-from schedd.control.lock import try_lock, working_on
-from schedd.control.owner import as_owner
-from schedd.control.performing import note_origin, perform
 from schedd.control.rights import of_owner
-from schedd.control.stored_engine import StoredEngine
+from schedd.control.state.journals import follow_journals
+from schedd.control.state.lock import marked_as_command, try_lock
+from schedd.control.state.owner import as_owner
+from schedd.control.state.stored_engine import StoredEngine
 from schedd.engine.actions import Order
 from schedd.errors import NotFound, PermissionDenied, ScheddError, Unavailable
 from schedd.instance import Instance
@@ -132,7 +132,7 @@ def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
         if lock is None:
             raise LockTaken
         try:
-            with lock, working_on(instance), closing(_open(instance)) as database:
+            with lock, marked_as_command(instance), closing(_open(instance)) as database:
                 context = _Context(instance, RunStore(database))
                 steps = perform(context, caller, operation, given, is_offline=True)
                 while True:

@@ -21,21 +21,21 @@ class Rights(NamedTuple):
     is_sure: bool = True  # or else their groups could not be looked up
 
     @property
-    def steers_all(self) -> bool:
+    def controls_all(self) -> bool:
         return Role.OWNER in self.roles or Role.ADMIN in self.roles
 
     @property
     def sees_all(self) -> bool:
-        return self.steers_all or Role.READER in self.roles
+        return self.controls_all or Role.READER in self.roles
 
-    def steers(self, job: str) -> bool:
-        return self.steers_all or job in self.jobs
+    def controls(self, job: str) -> bool:
+        return self.controls_all or job in self.jobs
 
     def sees(self, job: str) -> bool:
         return self.sees_all or job in self.jobs
 
-    def steered(self, jobs: Iterable[str]) -> list[str]:
-        return list(jobs if self.steers_all else filter(self.jobs.__contains__, jobs))
+    def controlled(self, jobs: Iterable[str]) -> list[str]:
+        return list(jobs if self.controls_all else filter(self.jobs.__contains__, jobs))
 
     def require(self, access: Access, verb: str) -> None:
         if not any(map(access.admits, self.roles)):

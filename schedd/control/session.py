@@ -40,10 +40,10 @@ class Session:
 
     async def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
         """Request one of `actions.operations` that is safe to repeat."""
-        reply: R = await self.converse(lambda daemon: daemon.ask(str(operation), **arguments))
+        reply: R = await self.exchange(lambda daemon: daemon.ask(str(operation), **arguments))
         return reply
 
-    async def converse(self, exchange: Callable[[Connection], Awaitable[T]]) -> T:
+    async def exchange(self, talk: Callable[[Connection], Awaitable[T]]) -> T:
         """Carry out an exchange, from its start again whenever the connection is lost."""
         losses, give_up_at, is_in_doubt = 0, 0.0, False
         on_wait, waited, self.waited = self._on_wait, self.waited, 0.0
@@ -51,7 +51,7 @@ class Session:
             began = time.monotonic()
             try:
                 self._connection = self._connection or self.connection_class(self.instance)
-                return await exchange(self._connection)
+                return await talk(self._connection)
             except BlockingIOError:
                 raise DaemonDown(f"The daemon of {self.instance.label} takes no calls.") from None
             except DaemonDown as error:

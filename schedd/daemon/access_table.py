@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from schedd.config.reference import with_blocks
-from schedd.control import reporting  # noqa: F401  these two fill the registries
+from schedd.control import report_dispatch  # noqa: F401
 from schedd.control.access import Access, Role
 from schedd.control.operation import OPERATIONS
 from schedd.control.reports.registry import REPORTS

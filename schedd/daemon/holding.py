@@ -2,7 +2,7 @@
 
 import time
 
-from schedd.control import holds
+from schedd.control.run_once import holds
 from schedd.daemon.loop import Loop, Task
 from schedd.engine.api import Allocation, Engine
 from schedd.instance import Instance

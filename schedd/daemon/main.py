@@ -13,7 +13,7 @@ from typing import Any
 
 from schedd import __version__
 from schedd.control.access import Access
-from schedd.control.lock import is_worked_on, try_lock
+from schedd.control.state.lock import is_held_by_command, try_lock
 from schedd.daemon import container, requests, requirements
 from schedd.daemon.events import EventLog
 from schedd.daemon.loop import NEVER, Loop
@@ -50,7 +50,7 @@ def run(instance: Instance) -> None:
 def _lock(instance: Instance) -> ExitStack:
     deadline = time.monotonic() + _LOCK_PATIENCE
     while (lock := try_lock(instance)) is None:
-        if is_worked_on(instance):
+        if is_held_by_command(instance):
             deadline = time.monotonic() + _LOCK_PATIENCE
         elif time.monotonic() > deadline:
             raise ScheddError(f"A daemon is already running for {instance.label}.")
@@ -281,7 +281,7 @@ class Daemon:
 
     def _answer_reload(self, scheduler: Scheduler, peer: Peer, answer: Answer) -> Answer:
         yield from requests.identify(scheduler, peer, Access.ADMIN)
-        return (yield from self._reloading(answer) if peer.rights.steers_all else answer)
+        return (yield from self._reloading(answer) if peer.rights.controls_all else answer)
 
 
 def _summary(scheduler: Scheduler) -> str:

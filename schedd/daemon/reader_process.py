@@ -34,7 +34,7 @@ def main(descriptor: str, *search_path: str) -> None:
     os.nice(10)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    import schedd.control.reporting  # noqa: F401  once, for every fork
+    import schedd.control.report_dispatch  # noqa: F401  once, for every fork
 
     orders, users = socket.socket(fileno=int(descriptor)), dict[int, int]()
     try:
@@ -68,7 +68,7 @@ def _serve(
     connection: socket.socket, instance: Instance, user: Identity, gids: list[int]
 ) -> NoReturn:
     """A reply is sent with no transaction open, so a caller that never reads holds only this."""
-    from schedd.control.reporting import make, stored_rights
+    from schedd.control.report_dispatch import make, stored_rights
     from schedd.store.database import Database
 
     try:

@@ -6,9 +6,9 @@ from typing import Any
 from schedd import __version__
 from schedd.control import origin
 from schedd.control.access import Access
+from schedd.control.dispatch import note_origin, perform
 from schedd.control.handlers import OPERATIONS
 from schedd.control.operation import Caller, DaemonContext, Steps, operation
-from schedd.control.performing import note_origin, perform
 from schedd.control.replies import Reloaded
 from schedd.daemon.callers import on_behalf
 from schedd.daemon.loop import NEVER

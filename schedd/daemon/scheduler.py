@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from schedd.config.folder import no_such_job, other_files
-from schedd.control import restoring
-from schedd.control.stored_engine import StoredEngine
-from schedd.control.unpacking import unpack_part
+from schedd.control.state import restoring
+from schedd.control.state.stored_engine import StoredEngine
+from schedd.control.state.unpacking import unpack_part
 from schedd.daemon.callers import Callers
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.erasing import Eraser

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from schedd.config.job import Job
-from schedd.control.handlers.adding import add_for_event
+from schedd.control.handlers.events import add_for_event
 from schedd.control.operation import DaemonContext
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.engine.events import JobChanged

@@ -4,8 +4,8 @@ from typing import Any
 
 from schedd.client import STAND_INS
 from schedd.config.enqueue import KEY_OF_ANOTHER_USER
+from schedd.control.client.links import Link
 from schedd.control.connection import Connection
-from schedd.control.links import Link
 from schedd.errors import DaemonDown, PermissionDenied
 from schedd.instance import locate
 

@@ -17,9 +17,9 @@ from schedd.config.folder import prefix_of, scan
 from schedd.config.job import Job
 from schedd.config.load import load_jobs
 from schedd.config.settings import load_settings
-from schedd.control import actions
+from schedd.control.client import actions
 from schedd.control.connection import ask
-from schedd.control.owner import daemon_uid
+from schedd.control.state.owner import daemon_uid
 from schedd.errors import DaemonDown, ScheddError
 from schedd.instance import Instance
 from schedd.launch.accounts import uid_of

@@ -11,7 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 from schedd.control.connection import ask
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store import lookup
@@ -117,7 +117,7 @@ class TimerHandover:
         slot = latest_slot(move, move.served or 0, time.time())
         move.served = None
         self._record.save()
-        with look(self._instance) as view:
+        with open_view(self._instance) as view:
             next_slot = view.standing(move.job).state.next_slot
             if slot is None or (next_slot is not None and next_slot <= slot):
                 return
@@ -132,7 +132,7 @@ class TimerHandover:
 
     def _is_owed_by_job(self, move: Move, slot: float) -> bool:
         """Whether schedd would have run this slot, and had not started it."""
-        with look(self._instance) as view:
+        with open_view(self._instance) as view:
             run = lookup.of_slot(view.database, move.job, int(slot))
             # A runner may have started it, and have had no daemon to tell.
             begun = (it for it in view.active if it.job == move.job and it.started)
@@ -152,7 +152,7 @@ class TimerHandover:
     def _job_status(self, job: str) -> _JobStatus:
         if not self._instance.database.exists():
             return _JobStatus()
-        with look(self._instance) as view:
+        with open_view(self._instance) as view:
             standing = view.standing(job)
             is_busy = view.running[job] or (view.is_current and view.waiting[job])
             return _JobStatus(

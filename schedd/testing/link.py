@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from schedd.config.enqueue import check_enqueue, check_options, check_unique
+from schedd.control.client.links import Link
+from schedd.control.client.queue import Report
 from schedd.control.connection import Connection
-from schedd.control.links import Link
 from schedd.control.parameters import Parameters
-from schedd.control.queue import Report
 from schedd.control.session import Session
 from schedd.errors import Conflict, NotFound, Unavailable, WaitTimeout
 from schedd.instance import SYSTEM, Instance
@@ -65,7 +65,7 @@ class CapturedLink(Link):
             run.state = "cancelled"
         return {"waiting": len(waiting), "running": []}
 
-    async def on_files(self, work: Callable[[Instance], T]) -> T:
+    async def run_blocking(self, work: Callable[[Instance], T]) -> T:
         raise Unavailable(_ONLY)
 
 
@@ -77,8 +77,8 @@ class _Session(Session):
     def new_receipt(self) -> dict[str, Any]:
         return {}
 
-    async def converse(self, exchange: Callable[[Connection], Awaitable[T]]) -> T:
-        return await exchange(_Connection(self._queue))
+    async def exchange(self, talk: Callable[[Connection], Awaitable[T]]) -> T:
+        return await talk(_Connection(self._queue))
 
 
 class _Connection(Connection):

@@ -18,7 +18,7 @@ from urllib.parse import unquote_plus
 from schedd.config.data import check_data, encode_data
 from schedd.config.folder import name_problem
 from schedd.config.triggers import Webhook
-from schedd.control.actions import frozen, operations
+from schedd.control.client.actions import frozen, operations
 from schedd.control.session import Session
 from schedd.errors import Conflict, InvalidRequest, ScheddError
 from schedd.instance import Instance

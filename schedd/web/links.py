@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from schedd.control import origin
-from schedd.control.owner import as_owner, daemon_uid
-from schedd.control.web_login import Link, socket_folder
+from schedd.control.client.web_login import LoginLink, socket_folder
+from schedd.control.state.owner import as_owner, daemon_uid
 from schedd.errors import ScheddError, Unavailable
 from schedd.instance import Instance
 from schedd.system import sockets
@@ -34,7 +34,7 @@ def giving_links(
 ) -> Iterator[None]:
     """Enter this before any thread starts: it changes the umask and the user for a moment."""
 
-    def link_for(connection: socket.socket) -> Link:
+    def link_for(connection: socket.socket) -> LoginLink:
         uid = sockets.peer_uid(connection)
         if uid in (0, os.geteuid(), daemon_uid(instance)):
             claim = BlockingConnection(connection, _LONGEST_CLAIM).receive()
@@ -74,7 +74,7 @@ def _listen(instance: Instance, path: Path) -> socket.socket:
         os.umask(umask)
 
 
-def _serve(listener: socket.socket, link_for: Callable[[socket.socket], Link]) -> None:
+def _serve(listener: socket.socket, link_for: Callable[[socket.socket], LoginLink]) -> None:
     """One at a time. Nothing is read from anyone but the owner, so nobody else can stall this."""
     listener.setblocking(True)
     while True:
@@ -89,7 +89,7 @@ def _serve(listener: socket.socket, link_for: Callable[[socket.socket], Link]) -
                 BlockingConnection(connection).send(_reply(connection, link_for))
 
 
-def _reply(connection: socket.socket, link_for: Callable[[socket.socket], Link]) -> object:
+def _reply(connection: socket.socket, link_for: Callable[[socket.socket], LoginLink]) -> object:
     try:
         return {"ok": link_for(connection)}
     except ScheddError as error:

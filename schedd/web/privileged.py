@@ -11,7 +11,7 @@ from schedd import errors
 from schedd.config.problems import without_urls
 from schedd.config.zones import host_zone
 from schedd.control.access import Access
-from schedd.control.actions import frozen
+from schedd.control.client.actions import frozen
 from schedd.control.parameters import LONGEST_TEXT, Parameter
 from schedd.control.reports.view import Report, known_daemon
 from schedd.control.rights import Rights
@@ -122,7 +122,7 @@ class PrivilegedBackend:
         return {
             "user": None if user is TOKEN_HOLDER else rights.user,
             "roles": [role.name for role in rights.roles],
-            "jobs": [] if rights.steers_all else [*cast(Iterable[str], rights.jobs)],
+            "jobs": [] if rights.controls_all else [*cast(Iterable[str], rights.jobs)],
         }
 
     def _call(self, user: User, operation: WebOperation, arguments: dict[str, Any]) -> object:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from schedd.control import origin
 from schedd.control.access import Access
-from schedd.control.reporting import present_rights
+from schedd.control.report_dispatch import present_rights
 from schedd.control.reports.registry import viewer
 from schedd.control.rights import Rights, of_owner
 from schedd.instance import Instance

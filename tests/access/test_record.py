@@ -8,7 +8,7 @@ import pytest
 from schedd.config.job import Job
 from schedd.config.record import read_table
 from schedd.config.settings import Settings
-from schedd.control.reports.actions_taken import list_actions
+from schedd.control.reports.audit_record import list_actions
 from schedd.store import audit
 from schedd.store.database import Database
 from tests.simulation.world import World

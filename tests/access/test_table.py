@@ -162,7 +162,7 @@ def test_the_rest_says_nothing_of_it(home):
         ("show_job", ["x" * 2000], {}),
         ("show_job", "own", {}),
         ("log_bytes", ["own", True, 0, 1], {}),
-        ("look", [], {}),
+        ("open_view", [], {}),
     ],
 )
 def test_a_report_takes_only_its_own_arguments(home, name, args, kwargs):

@@ -224,7 +224,7 @@ def _pool(count, period, cycles):
         for n in range(count):
             schedd.write_job(n, schedule=f"every {period}s", spread="pool", command=arena.probe(n))
         schedd.start()
-        # Members may wait for their first whole cycle. From then on, any stretch will do.
+        # Members may wait for their first whole cycle. From then on, any interval will do.
         first = next_multiple(period) + period / count / 2
         last = first + cycles * period
         sleep_until(last)

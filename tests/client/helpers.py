@@ -14,7 +14,7 @@ import importlib, os, pkgutil, sys, difflib, encodings.utf_8_sig, shlex, schedd
 for package in ("cli", "config", "control", "launch", "runner"):
     for module in pkgutil.iter_modules([f"{{schedd.__path__[0]}}/{{package}}"]):
         importlib.import_module(f"schedd.{{package}}.{{module.name}}")
-import schedd.client, schedd.control.reports.asking
+import schedd.client, schedd.control.reports.remote
 os.setgroups([]); os.setgid({NOBODY.pw_gid}); os.setuid({NOBODY.pw_uid}); os.chdir("/")
 schedd.cli.main()
 """

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from schedd import AsyncClient, Client, DaemonDown, PermissionDenied, ScheddError, WaitTimeout
-from schedd.control import async_link, watching
+from schedd.control.client import async_link, async_waits
 from tests.daemon.helpers import NOBODY, as_user
 
 pytestmark = pytest.mark.slow
@@ -78,8 +78,8 @@ def test_thousands_of_calls_and_waits_of_another_user_need_no_thread(home, jobs,
 
 
 def test_waits_take_turns_when_there_are_more_than_the_polls_hold(jobs, monkeypatch):
-    monkeypatch.setattr(watching, "_MOST_POLLS", 2)
-    monkeypatch.setattr(watching, "_RUNS_A_POLL", 2)
+    monkeypatch.setattr(async_waits, "_MOST_POLLS", 2)
+    monkeypatch.setattr(async_waits, "_RUNS_A_POLL", 2)
 
     async def use():
         runs = await jobs.enqueue_many("held", range(9))

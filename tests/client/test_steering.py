@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from schedd import Conflict, DaemonDown, InvalidRequest, NoAnswer, NotFound
-from schedd.control.lock import try_lock, working_on
+from schedd.control.state.lock import marked_as_command, try_lock
 from tests.client.helpers import NOBODY, Gate, background, give_to_nobody
 from tests.support import is_alive, until
 
@@ -210,7 +210,7 @@ def test_an_error_has_the_same_class_with_and_without_a_daemon(home, client, is_
 
 def test_a_daemon_waits_for_a_command_that_works_on_its_state(home):
     with ThreadPoolExecutor() as pool:
-        with try_lock(home.instance), working_on(home.instance):
+        with try_lock(home.instance), marked_as_command(home.instance):
             started = pool.submit(home.start)
             with pytest.raises(TimeoutError):  # it gives another daemon one second
                 started.result(timeout=2)
@@ -225,7 +225,7 @@ def test_steering_a_frozen_daemon_fails_soon_and_leaves_nothing_to_do_later(
     run = client.enqueue("job")
     home.daemon.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
-        patch.setattr("schedd.control.actions._ANSWER_SECONDS", 0.1)
+        patch.setattr("schedd.control.client.actions._ANSWER_SECONDS", 0.1)
         for steer in (client.pause, client.cancel, client.retry, client.resume):
             with pytest.raises(DaemonDown, match="Nothing was done") as refusal:
                 steer("job")

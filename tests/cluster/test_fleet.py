@@ -20,7 +20,7 @@ def test_one_host_never_imports_redis(group):
     group.job("task")
     assert host.result(host.enqueue("task"))["state"] == "succeeded"
     imported = {line.rpartition("|")[2].strip() for line in host.stderr().splitlines()}
-    assert "schedd.control.joining" in imported and not imported & {"redis", "schedd.cluster"}
+    assert "schedd.control.state.joining" in imported and not imported & {"redis", "schedd.cluster"}
 
 
 def test_work_is_shared_and_run_on_all_is_not(group, server):

@@ -10,7 +10,7 @@ import pytest
 from schedd.config import advice
 from schedd.config.job import Job
 from schedd.config.settings import Settings
-from schedd.control.forecast.outlook import pile_up
+from schedd.control.forecast.forecasts import pile_up
 
 ROOT = Path(__file__).parents[2]
 FROM_2030 = ("--after", "2030-01-01 00:00", "--timezone", "UTC")

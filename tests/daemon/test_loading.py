@@ -99,7 +99,7 @@ def store_as_an_earlier_release_did(home, schedule):
 @pytest.mark.parametrize("file", ["unchanged", "broken too", "unreadable"])
 def test_a_stored_schedule_that_is_now_refused_is_broken_and_has_no_slots(home, file):
     from schedd.control import reports
-    from schedd.control.timeline import timeline
+    from schedd.control.forecast.timeline import timeline
 
     path, spelling = store_as_an_earlier_release_did(home, "in 10 minutes"), '"every 10 minutes"'
     if file == "broken too":

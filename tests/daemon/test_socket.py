@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from schedd.control import queue
+from schedd.control.client import queue
 from schedd.control.connection import MAX_REQUEST_BYTES, Connection
 from schedd.control.handlers import OPERATIONS
 from schedd.control.session import Session
@@ -205,7 +205,7 @@ def test_clients_that_wait_for_runs_take_turns_at_the_descriptors(home, connect)
     def keep_waiting():
         with Session(home.instance) as session:
             while not is_over.is_set():
-                assert finish(queue.look(session, range(run, run + 1), 0.2))[0] == 1
+                assert finish(queue.poll(session, range(run, run + 1), 0.2))[0] == 1
 
     with ThreadPoolExecutor(20) as pool:
         waiters = [pool.submit(keep_waiting) for _ in range(20)]

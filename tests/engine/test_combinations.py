@@ -9,7 +9,7 @@ import pytest
 from schedd import ScheddError
 from schedd.control import reports
 from schedd.control.connection import ask
-from schedd.control.timeline import timeline
+from schedd.control.forecast.timeline import timeline
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
 from tests.simulation.host import NOON, instant

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from schedd.control import actions
+from schedd.control.client import actions
 from schedd.errors import InvalidRequest
 from tests.cluster.servers import Server
 from tests.simulation.network import Network

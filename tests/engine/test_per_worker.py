@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedd.control import actions
+from schedd.control.client import actions
 from tests.engine.test_options import hosts, write  # noqa: F401  (a fixture)
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import taking

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from schedd.control.forecast import outlook
+from schedd.control.forecast import forecasts
 from schedd.control.forecast.tracks import Effort
 from tests.forecast.test_command import at_noon, job, offset, run  # noqa: F401 (a fixture)
 from tests.simulation.host import NOON, instant
@@ -23,7 +23,7 @@ def test_events_keep_their_own_zones_and_holidays_move_a_day(home):
 
 @pytest.mark.usefixtures("at_noon")
 def test_a_wait_that_is_too_short_to_follow_is_estimated(home, monkeypatch):
-    monkeypatch.setattr(outlook, "THOROUGH", Effort(20, 20))
+    monkeypatch.setattr(forecasts, "THOROUGH", Effort(20, 20))
     job(home, "poll", "9s after each run")
     report = json.loads(run(home, "--for", "1d", "--json"))
     assert report["runs"] == pytest.approx(8640, abs=2)

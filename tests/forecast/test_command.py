@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from schedd.cli import schedd
-from schedd.control import plan as plans
-from schedd.control.forecast import outlook
+from schedd.control.forecast import forecasts
+from schedd.control.forecast import plan as plans
+from schedd.control.forecast.timeline import timeline
 from schedd.control.reports import view
-from schedd.control.timeline import timeline
 from schedd.model import Drain
 from schedd.store.database import Database
 from tests.forecast.history import write_history
@@ -67,7 +67,7 @@ def test_the_busiest_instant_is_of_all_jobs_and_nothing_is_written(home, at_noon
 
 
 def test_a_page_of_many_jobs_has_their_locks_and_follows_edits(home, at_noon, monkeypatch):
-    monkeypatch.setattr(outlook, "_FEW_JOBS", 2)
+    monkeypatch.setattr(forecasts, "_FEW_JOBS", 2)
     for name in "ab":
         job(home, name, "0 13 * * *", lock="db")
     for name in "xyz":

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from schedd.control.forecast import outlook
-from schedd.control.forecast.scene import add_history, present_scene
-from schedd.control.reports.view import look
+from schedd.control.forecast import forecasts
+from schedd.control.forecast.scenario import add_history, present_scenario
+from schedd.control.reports.view import open_view
 from schedd.lifecycle import FINAL
 from tests.forecast.history import write_history
 from tests.support import new_home, until
@@ -48,10 +48,10 @@ def differences(home, unit):
     steps = {name: {"command": f"sleep {length * unit}"} for name, length in STEPS.items()}
     home.write_job("flow", **every(2), steps=steps)
     home.start()
-    with look(home.instance) as view:
-        scene = present_scene(view)
-        add_history(view, scene, scene.jobs.values())
-    figures = outlook.whole(scene, start + 2 * STRETCH * unit, outlook.THOROUGH)
+    with open_view(home.instance) as view:
+        scenario = present_scenario(view)
+        add_history(view, scenario, scenario.jobs.values())
+    figures = forecasts.whole(scenario, start + 2 * STRETCH * unit, forecasts.THOROUGH)
     kinds = {"start": "start", "opens": "start", "skip": "skip", "stopped": "stopped"}
     planned = sorted(
         (job, kinds[event.kind], (at - start) / unit)
@@ -65,7 +65,7 @@ def differences(home, unit):
 
     until(has_ended, "the last run", timeout=40 * unit)
     seen = []
-    for job in scene.jobs:
+    for job in scenario.jobs:
         for run in home.runs(job):
             if run.state == "skipped":
                 seen += [

@@ -13,10 +13,10 @@ import pytest
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.config.zones import named_zone
-from schedd.control.forecast import outlook
+from schedd.control.forecast import forecasts
 from schedd.control.forecast.figures import Figures
 from schedd.control.forecast.groups import groups_of
-from schedd.control.forecast.scene import Scene, runs_that_count
+from schedd.control.forecast.scenario import Scenario, runs_that_count
 from schedd.control.forecast.simulator import Simulator
 from schedd.control.forecast.tracks import Effort, follow
 from schedd.model import Drain
@@ -68,8 +68,8 @@ def drawn(seed):
             timing["schedule"] = [wait, *timing["schedule"][: draw.randrange(2)]]
         if draw.random() < 0.15:
             timing["jitter"] = draw.choice(lengths[2:])
-        kind = draw.choice(["plain"] * 4 + ["twins", "pool", "steps", "child"])
-        if kind == "twins":
+        kind = draw.choice(["plain"] * 4 + ["equivalents", "pool", "steps", "child"])
+        if kind == "equivalents":
             add(name, **timing)
             jobs[f"{name}-twin"] = Job(f"{name}-twin", "", jobs[name].values)
         elif kind == "pool" and "after" not in timing["schedule"][0]:
@@ -86,24 +86,24 @@ def drawn(seed):
             add(name, **timing)
     settings = Settings({"max_running": draw.choice([2000, 2000, 2, 3]), "locks": {"b": 2}})
     now = draw.choice([SPRING, AUTUMN]) - round(reach * draw.random() * 4) / 4
-    scene = Scene(now, settings, jobs, items=dict.fromkeys(jobs, 2))
-    scene.durations = {name: draw.choice(lengths) for name in jobs}
-    scene.durations |= {f"{name}-twin": length for name, length in scene.durations.items()}
-    return scene, now + reach
+    scenario = Scenario(now, settings, jobs, items=dict.fromkeys(jobs, 2))
+    scenario.durations = {name: draw.choice(lengths) for name in jobs}
+    scenario.durations |= {f"{name}-twin": length for name, length in scenario.durations.items()}
+    return scenario, now + reach
 
 
 def events(forecast):
     return Counter((time, job, *event[1:2], *event[3:]) for time, job, event in forecast.events())
 
 
-def plainly(scene, until):
-    everything = [sorted(chain(*groups_of(scene)))]
-    return follow(scene, until, everything, ENDLESS, takes_shortcuts=False)
+def plainly(scenario, until):
+    everything = [sorted(chain(*groups_of(scenario)))]
+    return follow(scenario, until, everything, ENDLESS, takes_shortcuts=False)
 
 
 def compare(seed):
-    scene, until = drawn(seed)
-    quick, plain = outlook.whole(scene, until, ENDLESS), plainly(scene, until)
+    scenario, until = drawn(seed)
+    quick, plain = forecasts.whole(scenario, until, ENDLESS), plainly(scenario, until)
     found, right = events(quick.forecast), events(plain)
     assert (sorted(found - right)[:3], sorted(right - found)[:3]) == ([], []), seed
 
@@ -139,9 +139,9 @@ def test_a_job_due_every_second_takes_the_engine_few_runs(values):
         Job("tick", "", {"schedule": ["every 1s"], **values}),
         Job("hourly", "", {"schedule": ["0 * * * *"], "lock": "a"}),
     ]
-    scene = Scene(SPRING - 0.5, Settings({}), {job.name: job for job in jobs})
-    scene.durations = {"tick": 2.5, "hourly": 10}
-    figures = outlook.whole(scene, scene.now + 30 * 24 * HOUR, Effort(400, 200))
+    scenario = Scenario(SPRING - 0.5, Settings({}), {job.name: job for job in jobs})
+    scenario.durations = {"tick": 2.5, "hourly": 10}
+    figures = forecasts.whole(scenario, scenario.now + 30 * 24 * HOUR, Effort(400, 200))
     assert not figures.forecast.estimated
     ticks = [
         it.count
@@ -153,24 +153,24 @@ def test_a_job_due_every_second_takes_the_engine_few_runs(values):
 
 def test_an_hour_that_repeats_is_not_leapt_over_while_a_rate_limit_remembers():
     job = Job("a", "", {"schedule": ["*/10 * * * *"], "rate_limit": [1, 900]})
-    scene = Scene(SPRING + 930.5, Settings({}), {"a": job}, durations={"a": 30})
-    until = scene.now + 8 * HOUR
-    quick = outlook.whole(scene, until, Effort(40, 40)).forecast
-    assert (events(quick), quick.estimated) == (events(plainly(scene, until)), {})
+    scenario = Scenario(SPRING + 930.5, Settings({}), {"a": job}, durations={"a": 30})
+    until = scenario.now + 8 * HOUR
+    quick = forecasts.whole(scenario, until, Effort(40, 40)).forecast
+    assert (events(quick), quick.estimated) == (events(plainly(scenario, until)), {})
 
 
 def test_a_short_wait_after_each_run_is_followed_for_a_month():
     job = Job("poll", "", {"schedule": ["9s after each run"]})
-    scene = Scene(SPRING - 0.5, Settings({}), {"poll": job}, durations={"poll": 0.5})
-    figures = outlook.whole(scene, scene.now + 30 * 24 * HOUR, Effort(1500, 1500))
+    scenario = Scenario(SPRING - 0.5, Settings({}), {"poll": job}, durations={"poll": 0.5})
+    figures = forecasts.whole(scenario, scenario.now + 30 * 24 * HOUR, Effort(1500, 1500))
     assert not figures.forecast.estimated
     assert figures.tallies["poll", "start", ""].count == 30 * 24 * 360
 
 
 def test_what_takes_too_much_effort_is_estimated_from_there_on():
     job = Job("tick", "", {"schedule": ["* * * * *"], "rate_limit": [1000, HOUR]})
-    scene = Scene(SPRING - 0.5, Settings({}), {"tick": job}, durations={"tick": 20})
-    figures = outlook.whole(scene, scene.now + 5 * HOUR, Effort(200, 100))
+    scenario = Scenario(SPRING - 0.5, Settings({}), {"tick": job}, durations={"tick": 20})
+    figures = forecasts.whole(scenario, scenario.now + 5 * HOUR, Effort(200, 100))
     assert figures.forecast.estimated == {"tick": SPRING + 99 * 60 + 20}
     assert [(hour.starts, hour.most_at_once) for hour in figures.hours[1:]] == [(60, 1)] * 5
 
@@ -201,24 +201,24 @@ def test_the_slots_by_hour_are_those_of_the_search(zone, texts):
 
 def compare_from_midway(seed):
     """What is stored halfway through a simulation is the present for another forecast."""
-    scene, until = drawn(seed)
-    scene.settings = Settings({})
-    for job in scene.jobs.values():
+    scenario, until = drawn(seed)
+    scenario.settings = Settings({})
+    for job in scenario.jobs.values():
         if job.lock:  # the order of turns is not stored, and is sure only for one run at a time
             job.values.pop("concurrency", None)
             job.values["overlap"] = "skip"
-    midway = (scene.now + until) // 2 + 1 / 128
-    names = sorted(scene.jobs)
+    midway = (scenario.now + until) // 2 + 1 / 128
+    names = sorted(scenario.jobs)
     with closing(Database.in_memory()) as database:
-        simulator = Simulator(scene, names, {}, database)
+        simulator = Simulator(scenario, names, {}, database)
         simulator.run_until(midway, math.inf)
         simulator._store.commit()
-        present = excerpt.take(database, runs_that_count(scene.jobs.values()))
+        present = excerpt.take(database, runs_that_count(scenario.jobs.values()))
         present.states = {name: copy(simulator._engine.job_state(name)) for name in names}
         later = simulator.run_until(until, math.inf)
     right = Counter((it.time, names[it.job], it.kind) for it in later)
-    scene = replace(scene, now=midway, stored=scene.jobs, present=present)
-    events = outlook.whole(scene, until, ENDLESS).forecast.events()
+    scenario = replace(scenario, now=midway, stored=scenario.jobs, present=present)
+    events = forecasts.whole(scenario, until, ENDLESS).forecast.events()
     found = Counter(
         (time, job, it.kind) for time, job, it in events if it.kind not in ("going", "is_open")
     )
@@ -233,13 +233,15 @@ def test_a_forecast_goes_on_from_running_and_waiting_runs():
 
 def compare_drained(seed):
     """A forecast sees to a drain's slots all at once, so only their records' times may differ."""
-    scene, until = drawn(seed)
+    scenario, until = drawn(seed)
     draw = random.Random(seed)
-    end = draw.choice([None, *[scene.now + (until - scene.now) // 4 * part for part in (1, 3)]])
-    scene.present.drain = Drain(scene.now - 1, end, is_on=True)
-    for job in scene.jobs.values():
+    end = draw.choice(
+        [None, *[scenario.now + (until - scenario.now) // 4 * part for part in (1, 3)]]
+    )
+    scenario.present.drain = Drain(scenario.now - 1, end, is_on=True)
+    for job in scenario.jobs.values():
         job.values["catch_up"] = draw.choice(["latest", "latest", "none"])
-    quick, plain = outlook.whole(scene, until, ENDLESS), Figures(plainly(scene, until))
+    quick, plain = forecasts.whole(scenario, until, ENDLESS), Figures(plainly(scenario, until))
     found, right = (
         sorted(it[:3] for it in events(each.forecast).elements() if it[2] != "skip")
         for each in (quick, plain)

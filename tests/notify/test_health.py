@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedd.control import notices
+from schedd.control.state import notices
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import World, taking
 

@@ -8,7 +8,7 @@ import pytest
 
 from schedd import ScheddError
 from schedd.control import reports
-from schedd.control.timeline import timeline
+from schedd.control.forecast.timeline import timeline
 from schedd.text import iso, wall_time
 from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour

@@ -9,7 +9,7 @@ from schedd.control import reports
 from schedd.control.access import Role
 from schedd.control.reports.registry import viewer
 from schedd.control.reports.slot_grid import slot_grid
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.control.rights import Rights
 from schedd.errors import PermissionDenied
 from schedd.store import slot_lookup
@@ -41,7 +41,7 @@ def host(request, scratch):
 
 
 def grid(host, job="job", until=None, choice=None):
-    with host.acting(), look(host.instance) as view:
+    with host.acting(), open_view(host.instance) as view:
         return slot_grid(view, job, until, choice)
 
 

@@ -196,7 +196,7 @@ def test_another_user_is_told_which_instance_is_closed_to_them(home, mode):
     # The checkout may be closed to that user too, so all is imported first.
     script = (
         "import os, schedd.cli as c, schedd.cli.status, schedd.cli.logs, schedd.cli.why, shlex;"
-        "import locale, schedd.control.reports.asking, schedd.system.identity;"
+        "import locale, schedd.control.reports.remote, schedd.system.identity;"
         "os.setuid(65534); c.main()"
     )
     for command in (["status"], ["list"], ["history"], ["logs", "job"], ["why", "job"]):

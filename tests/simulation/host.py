@@ -17,7 +17,7 @@ from schedd import Client, ScheddError, cli
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control import reports
-from schedd.control.admission import admit
+from schedd.control.run_once.admission import admit
 from schedd.daemon import main
 from schedd.instance import at_home
 from tests.simulation.runner import Process, Runner

@@ -6,7 +6,8 @@ from contextlib import suppress
 from itertools import cycle
 
 from schedd import ScheddError
-from schedd.control import actions, reports
+from schedd.control import reports
+from schedd.control.client import actions
 from schedd.engine.flows import fanout
 from tests.simulation.drawn_files import made_valid
 from tests.simulation.model import schedules

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 from schedd import ScheddError
-from schedd.control import actions
+from schedd.control.client import actions
 from schedd.store import arrivals
 from schedd.watch import process
 from tests.cluster.servers import Server

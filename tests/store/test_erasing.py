@@ -75,7 +75,7 @@ def test_the_wal_is_merged_between_calls_before_a_commit_has_to(host):
 
 
 def test_a_batch_that_came_in_parts(host, monkeypatch):
-    monkeypatch.setattr("schedd.control.queue.MAX_ITEMS", 20)
+    monkeypatch.setattr("schedd.control.client.queue.MAX_ITEMS", 20)
     succeed(host, ["s3cr3t" * 1000] * 50)
     host.run_for(LIMIT)
     assert not holders(host.home)

@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from schedd.control.web_login import ask_for_link
+from schedd.control.client.web_login import ask_for_link
 from tests.access.people import OWN, SETTINGS, TEAM_MEMBER, acting_as
 from tests.support import need_root, new_home, scratch_folder
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from schedd.control.web_login import socket_folder
+from schedd.control.client.web_login import socket_folder
 from schedd.system import identity, sockets
 from schedd.web import users
 from schedd.web.channel import WHO, Refusal

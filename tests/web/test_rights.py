@@ -9,9 +9,10 @@ from urllib.parse import urldefrag
 
 import pytest
 
-from schedd.control import actions, plan
 from schedd.control.access import Access
-from schedd.control.reports.view import look
+from schedd.control.client import actions
+from schedd.control.forecast import plan
+from schedd.control.reports.view import open_view
 from schedd.web.channel import Refusal
 from schedd.web.operations import OPERATIONS
 from schedd.web.operations.registry import operation
@@ -138,7 +139,7 @@ def test_a_new_operation_is_kept_to_the_rights_without_doing_anything_for_it(tea
 
     @operation()
     def names(instance) -> object:
-        with look(instance) as view:
+        with open_view(instance) as view:
             return view.database.rows("SELECT DISTINCT job FROM runs WHERE instr(job, ':') = 0")
 
     @operation()

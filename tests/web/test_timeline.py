@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from schedd.control.timeline import timeline
+from schedd.control.forecast.timeline import timeline
 from schedd.model import RunRecord
 from schedd.store.database import Database
 from schedd.store.runs import RunStore

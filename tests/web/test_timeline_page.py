@@ -7,9 +7,9 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect
 
-from schedd.control.forecast import outlook
+from schedd.control.forecast import forecasts
+from schedd.control.forecast.timeline import Zoom, timeline
 from schedd.control.reports import view
-from schedd.control.timeline import Zoom, timeline
 from schedd.web.charts import Axis
 from schedd.web.starts import delayed_starts
 from tests.forecast.history import write_history
@@ -99,7 +99,7 @@ def test_the_busiest_moments_of_many_jobs_are_current_or_else_absent(home, set_c
         page = timeline(home.instance, 6 * HOUR, "", 0, 50, is_patient=is_patient)
         return page["planned"] and [count for _, count, _ in page["pile_ups"]]
 
-    monkeypatch.setattr(outlook, "_FEW_JOBS", 1)
+    monkeypatch.setattr(forecasts, "_FEW_JOBS", 1)
     set_clock("2030-01-07T12:00Z")
     for name in "abc":
         home.write_job(name, command="true", schedule="8 12 * * *", timezone="UTC")
@@ -176,7 +176,7 @@ def test_the_next_starts_of_a_pool_are_those_that_come_true(scratch, keys):
         for name in names:
             host.write(name, schedule="0 * * * *", spread="p", **keys)
         host.run_to(2 * HOUR - 10 * 60)
-        with host.acting(), view.look(host.instance) as seen:
+        with host.acting(), view.open_view(host.instance) as seen:
             starts = delayed_starts(seen, names)
         host.run_for(HOUR)
         assert sorted(starts) == names

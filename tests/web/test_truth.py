@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from schedd.control.timeline import timeline
+from schedd.control.forecast.timeline import timeline
 from schedd.text import iso
 from tests.support import until
 from tests.web.server import serving

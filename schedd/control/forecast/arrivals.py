@@ -8,7 +8,7 @@ from schedd.config.delays import slot_delay
 from schedd.config.job import Job
 from schedd.schedule.listing import HOUR, slots_by_hour
 
-Times = tuple[float, ...]  # seconds into a stretch, in order
+Times = tuple[float, ...]  # seconds into a interval, in order
 
 
 class Arrivals:

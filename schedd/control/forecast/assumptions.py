@@ -11,24 +11,24 @@ _MOST_NAMED = 5
 
 def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
     """`starting` names the jobs that have a run in the forecast."""
-    scene = forecast.scene
-    jobs = [job for name, job in scene.jobs.items() if name in starting]
-    if scene.recover:
+    scenario = forecast.scenario
+    jobs = [job for name, job in scenario.jobs.items() if name in starting]
+    if scenario.recover:
         yield "The daemon is not running. This is what it would do if it started now."
-    if (drain := scene.present.drain).is_on and drain.ends > scene.now:
+    if (drain := scenario.present.drain).is_on and drain.ends > scenario.now:
         end = wall_time(drain.until) if drain.until else "`schedd undrain`"
         yield f"This host is drained, so nothing starts until {end}."
-    if scene.settings.cluster:
+    if scenario.settings.cluster:
         yield (
             "This host is taken to run every shared slot, with no other host holding a lock or "
             "taking a share. Runs on other hosts and in the cluster's queue are left out."
         )
     late = [
         name
-        for name, started in scene.present.running_since.items()
-        if started + scene.durations.get(name, 0) < scene.now - 1 and not is_delivery(name)
+        for name, started in scenario.present.running_since.items()
+        if started + scenario.durations.get(name, 0) < scenario.now - 1 and not is_delivery(name)
     ]
-    unsized = (job.name for job in jobs if job.for_each and job.name not in scene.items)
+    unsized = (job.name for job in jobs if job.for_each and job.name not in scenario.items)
     for text, names in (
         (
             "A run that has gone on for longer than usual, or has no history, is taken to end now",
@@ -40,7 +40,7 @@ def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
     ):
         if named := some_of(names):
             yield f"{text}: {named}."
-    for name, count in scene.present.left_out.items():
+    for name, count in scenario.present.left_out.items():
         yield f"The last {plural(count, 'run')} in the queue of {name} are left out."
     if forecast.estimated:
         since = wall_time(min(forecast.estimated.values()))

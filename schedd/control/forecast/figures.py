@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from schedd.control.forecast.repeats import Stretch
+from schedd.control.forecast.memo import Interval
 from schedd.control.forecast.tracks import Forecast
 from schedd.schedule.listing import HOUR
 
@@ -42,7 +42,7 @@ class Tally:
 
 @dataclass
 class _Sums:
-    """Of one stretch."""
+    """Of one interval."""
 
     starts: Counter[int] = field(default_factory=Counter)  # by second
     changes: Counter[float] = field(default_factory=Counter)  # in the number of processes
@@ -59,17 +59,17 @@ class Figures:
         tracks, add_up = self.forecast.tracks, cache(self._add_up)
         columns = zip(*(track.hours for track in tracks), strict=True)
         hours, going = [], 0
-        for stretches in columns if tracks else [()] * len(self.forecast.hours):
-            hours.append(add_up(going, stretches))
+        for intervals in columns if tracks else [()] * len(self.forecast.hours):
+            hours.append(add_up(going, intervals))
             going = hours[-1].going_at_end
         return hours
 
-    def _add_up(self, going: int, stretches: tuple[Stretch, ...]) -> Hour:
+    def _add_up(self, going: int, intervals: tuple[Interval, ...]) -> Hour:
         starts: dict[int, int] = defaultdict(int)
         changes: dict[float, int] = defaultdict(int)
-        for track, stretch in zip(self.forecast.tracks, stretches, strict=True):
-            if (sums := self._sums(stretch)).changes:
-                weight = len(track.twins)
+        for track, interval in zip(self.forecast.tracks, intervals, strict=True):
+            if (sums := self._sums(interval)).changes:
+                weight = len(track.equivalents)
                 for second, count in sums.starts.items():
                     starts[second] += weight * count
                 for time, change in sums.changes.items():
@@ -97,16 +97,16 @@ class Figures:
         hour, second = divmod(time - self.forecast.hours[0], HOUR)
         names: set[str] = set()
         for track in self.forecast.tracks:
-            if second in self._sums(stretch := track.hours[hour]).starts:
-                for at, event in stretch.events():
+            if second in self._sums(interval := track.hours[hour]).starts:
+                for at, event in interval.events():
                     if event.kind == "start" and int(at) == second:
-                        names.update(group[event.job] for group in track.twins)
+                        names.update(group[event.job] for group in track.equivalents)
         return sorted(names)
 
     def gaps(self) -> Iterator[tuple[float, float]]:
-        """The stretches in which nothing runs, in order."""
+        """The intervals in which nothing runs, in order."""
         forecast = self.forecast
-        since = until = forecast.scene.now
+        since = until = forecast.scenario.now
         for start, hour in zip(forecast.hours, self.hours, strict=True):
             for first, end in hour.gaps:
                 if start + first > until:
@@ -124,12 +124,12 @@ class Figures:
         found: dict[str, list[tuple[float, float]]] = defaultdict(list)
         edges, forecast = cache(_edges), self.forecast
         for track in forecast.tracks:
-            for place, twins in enumerate(zip(*track.twins, strict=True)):
-                if not (wanted := [name for name in twins if name in names]):
+            for place, equivalents in enumerate(zip(*track.equivalents, strict=True)):
+                if not (wanted := [name for name in equivalents if name in names]):
                     continue
                 starts, ends = list[float](), list[float]()
-                for hour, stretch in zip(forecast.hours, track.hours, strict=True):
-                    begun, ended = edges(stretch).get(place) or ([], [])
+                for hour, interval in zip(forecast.hours, track.hours, strict=True):
+                    begun, ended = edges(interval).get(place) or ([], [])
                     if hour + HOUR < since:  # so only the runs that outlast this hour matter
                         of_earlier = min(len(ended), len(starts))
                         del starts[:of_earlier]
@@ -152,10 +152,10 @@ class Figures:
         found: dict[tuple[str, str, str], Tally] = {}
         for track in self.forecast.tracks:
             first_hours = dict(zip(track.hours[::-1], self.forecast.hours[::-1], strict=True))
-            for stretch, times in Counter(track.hours).items():
-                for (job, kind, cause), part in self._sums(stretch).tallies.items():
-                    first = first_hours[stretch] + part.first
-                    for names in track.twins:
+            for interval, times in Counter(track.hours).items():
+                for (job, kind, cause), part in self._sums(interval).tallies.items():
+                    first = first_hours[interval] + part.first
+                    for names in track.equivalents:
                         tally = found.setdefault((names[job], kind, cause), Tally(first))
                         tally.first = min(tally.first, first)
                         tally.count += times * part.count
@@ -167,10 +167,10 @@ def _fullest_first(second: tuple[int, int]) -> tuple[int, int]:
     return -second[1], second[0]
 
 
-def _edges(stretch: Stretch) -> dict[int, tuple[list[float], list[float]]]:
+def _edges(interval: Interval) -> dict[int, tuple[list[float], list[float]]]:
     """By job, its starts and its ends. A run from before the forecast began infinitely long ago."""
     edges: dict[int, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for time, event in stretch.events():
+    for time, event in interval.events():
         if event.kind in ("going", "is_open"):
             edges[event.job][0].insert(0, -math.inf)
         elif event.kind != "skip":
@@ -178,9 +178,9 @@ def _edges(stretch: Stretch) -> dict[int, tuple[list[float], list[float]]]:
     return edges
 
 
-def _sums(stretch: Stretch) -> _Sums:
+def _sums(interval: Interval) -> _Sums:
     sums = _Sums()
-    for time, event in stretch.events():
+    for time, event in interval.events():
         _, kind, job, cause, amount, late = event
         if change := event.change:
             sums.changes[time] += change

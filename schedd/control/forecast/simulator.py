@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from schedd.config.job import Job
 from schedd.control.forecast.arrivals import Arrivals
-from schedd.control.forecast.scene import Scene
+from schedd.control.forecast.scenario import Scenario
 from schedd.engine.actions import Order, StartRuns
 from schedd.engine.api import Engine
 from schedd.engine.events import RangeExtended, RunsClaimed, RunsEnded
@@ -47,9 +47,9 @@ class Event(NamedTuple):
         return (self.kind in ("start", "going")) - (self.kind in ("end", "stopped"))
 
 
-def duration_of(scene: Scene, job: Job) -> float:
-    """Rounded up to a binary fraction, so that sums are exact and busy stretches soon repeat."""
-    seconds = min(scene.durations.get(job.name, 0.0), job.timeout or math.inf)
+def duration_of(scenario: Scenario, job: Job) -> float:
+    """Rounded up to a binary fraction, so that sums are exact and busy intervals soon repeat."""
+    seconds = min(scenario.durations.get(job.name, 0.0), job.timeout or math.inf)
     parts = 8 if seconds > 1 else 64
     return max(1, math.ceil(seconds * parts)) / parts
 
@@ -59,16 +59,16 @@ class Simulator:
 
     def __init__(
         self,
-        scene: Scene,
+        scenario: Scenario,
         names: Sequence[str],
         arrivals: Mapping[str, Arrivals],
         database: Database,
         rests_until: float = 0.0,
     ) -> None:
         """Until `rests_until`, a drain holds every slot, so the engine may see to them all then."""
-        self._scene, self._arrivals, self._database = scene, arrivals, database
+        self._scenario, self._arrivals, self._database = scenario, arrivals, database
         self._places = {name: place for place, name in enumerate(names)}
-        self._jobs = [scene.jobs[name] for name in names if name in scene.jobs]
+        self._jobs = [scenario.jobs[name] for name in names if name in scenario.jobs]
         self._has_flows = any(job.depends_on or job.steps for job in self._jobs)
         self._waits = {  # after each run
             job.name: job.timetable.after_run
@@ -84,45 +84,49 @@ class Simulator:
         self._to_check = deque(arrivals)
         self._starts = 0
         self._remembers_until = -math.inf  # a `rate_limit` counts past starts
-        self._results = _results(scene, self._jobs)
-        self.now = self.busy_until = scene.now
+        self._results = _results(scenario, self._jobs)
+        self.now = self.busy_until = scenario.now
         self.effort = 0  # about one for each run or skipped slot
         self._engine = self._restore(names)
 
     # The present
 
     def _restore(self, names: Sequence[str]) -> Engine:
-        scene = self._scene
-        self._store = store = CopiedStore(self._database, scene.present, names)
-        stored = [scene.stored[name] for name in names if name in scene.stored]
-        began = scene.now if scene.recover else scene.now - _LATEST_SLOT
-        self._engine = engine = Engine(store, scene.settings, stored, began, began - scene.booted)
+        scenario = self._scenario
+        self._store = store = CopiedStore(self._database, scenario.present, names)
+        stored = [scenario.stored[name] for name in names if name in scenario.stored]
+        began = scenario.now if scenario.recover else scenario.now - _LATEST_SLOT
+        self._engine = engine = Engine(
+            store, scenario.settings, stored, began, began - scenario.booted
+        )
         engine.decide_when_due()
-        engine.relate([job.name for job in stored if job.is_related], scene.stored_conflicts)
+        engine.relate([job.name for job in stored if job.is_related], scenario.stored_conflicts)
         for run in filter(lookup.is_running_group, store.active()):
-            self._events.append(Event(scene.now, "is_open", self._places[run.job]))
+            self._events.append(Event(scenario.now, "is_open", self._places[run.job]))
         engine.subscribe(RunsClaimed, self._on_claimed)
         engine.subscribe(RunsEnded, self._on_ended)
         engine.subscribe(RangeExtended, lambda it: self._note_skip(it.record, it.added))
-        store.clock.seen = min(store.clock.seen, scene.now)  # a commit may be newer than the look
-        if scene.recover:
-            scene.recover(engine)
+        store.clock.seen = min(
+            store.clock.seen, scenario.now
+        )  # a commit may be newer than the look
+        if scenario.recover:
+            scenario.recover(engine)
             engine.end_downtime()
-        self._advance(scene.now)
+        self._advance(scenario.now)
         self._adopt_runs()
         for job in stored:
-            if job.name not in scene.jobs:
+            if job.name not in scenario.jobs:
                 engine.undefine(job.name)
-            elif job.shared and not scene.recover:  # other hosts have seen to its past slots
-                engine.replan(job.name, self._before_next_slot(job.name, scene.now))
-        changed = [job for job in self._jobs if job != scene.stored.get(job.name)]
+            elif job.shared and not scenario.recover:  # other hosts have seen to its past slots
+                engine.replan(job.name, self._before_next_slot(job.name, scenario.now))
+        changed = [job for job in self._jobs if job != scenario.stored.get(job.name)]
         for job in changed:
             engine.define(job)
         self._pools_changed = bool(changed) or len(stored) != len(self._jobs)
         if self._pools_changed:
-            engine.relate([job.name for job in self._jobs if job.is_related], scene.conflicts)
+            engine.relate([job.name for job in self._jobs if job.is_related], scenario.conflicts)
         for job in self._jobs:
-            if job.rate_limit and job.name in scene.present.rows:
+            if job.rate_limit and job.name in scenario.present.rows:
                 self._remember_start(job)
         return engine
 
@@ -134,7 +138,7 @@ class Simulator:
                 engine.ended([AttemptResult(number, "unstarted", None, now)])
                 continue
             start = min(run.started or now, now) if run.state == "running" else now
-            length = duration_of(self._scene, job) if job and not run.cancel_request else 0.0
+            length = duration_of(self._scenario, job) if job and not run.cancel_request else 0.0
             self._events.append(Event(now, "going", self._places[run.job]))
             self._begin(run, start, max(now, start + length))
 
@@ -170,8 +174,8 @@ class Simulator:
             deadline = max(deadline, self._rests_until)
         return min(deadline, self._next_end())
 
-    def leap_to(self, time: float) -> None:
-        """Pass over a stretch that ends in the same `state` as it begins."""
+    def skip_to(self, time: float) -> None:
+        """Pass over a interval that ends in the same `state` as it begins."""
         by, self.now, self.busy_until = time - self.now, time, time
         if not by:
             return
@@ -185,7 +189,7 @@ class Simulator:
                 self._engine.replan(name, self._before_next_slot(name, time))
 
     def _advance(self, time: float) -> None:
-        self._engine.advance(time, time - self._scene.booted)
+        self._engine.advance(time, time - self._scenario.booted)
 
     def _before_next_slot(self, name: str, time: float) -> float:
         slot = self._arrivals[name].first_from(time) if name in self._arrivals else None
@@ -210,12 +214,12 @@ class Simulator:
         return True
 
     def _is_in_step(self, name: str) -> bool:
-        state, job = self._engine.job_state(name), self._scene.jobs[name]
+        state, job = self._engine.job_state(name), self._scenario.jobs[name]
         assert state is not None
         slots = filter(None, (self._arrivals[name].first_from(self.now), state.run_slot))
         if state.next_slot != min(slots, default=None) or state.fixed_after > state.cursor:
             return False
-        has_old_turn = (state.next_slot or math.inf) <= self._scene.now
+        has_old_turn = (state.next_slot or math.inf) <= self._scenario.now
         return not (job.spread and self._pools_changed and has_old_turn)
 
     def state(self) -> Hashable | None:
@@ -257,7 +261,7 @@ class Simulator:
             engine.approve(run)
         for action in engine.take_actions():
             if isinstance(action, StartRuns):
-                end = self.now + duration_of(self._scene, action.job)
+                end = self.now + duration_of(self._scenario, action.job)
                 for run in action.runs:
                     self._begin(run, self.now, end)
                 self._remember_start(action.job)
@@ -313,7 +317,7 @@ class Simulator:
             self._events.append(Event(self.now, kind, place, cause if waited else "", waited))
 
     def _was_held(self, run: RunRecord) -> bool:
-        drain = self._scene.present.drain
+        drain = self._scenario.present.drain
         return drain.is_on and run.created < drain.ends
 
     def _cause_of_wait(self, name: str, first_obstacle: str | None) -> str:
@@ -343,10 +347,10 @@ def _without_ids(reason: str, other_run: str = "an earlier run") -> str:
     return _RUN.sub(lambda found: "" if found[1] else other_run, _FLOW.sub("", reason))
 
 
-def _results(scene: Scene, jobs: Sequence[Job]) -> dict[str, str]:
+def _results(scenario: Scenario, jobs: Sequence[Job]) -> dict[str, str]:
     """For each job that a `for_each` takes its items from, a list of the usual length."""
     return {
-        job.for_each: json.dumps([None] * scene.items.get(job.name, 1))
+        job.for_each: json.dumps([None] * scenario.items.get(job.name, 1))
         for job in jobs
         if job.for_each
     }

@@ -11,8 +11,8 @@ from schedd.config.delays import pool_shares
 from schedd.config.job import Job
 from schedd.control.forecast import groups
 from schedd.control.forecast.arrivals import Arrivals
-from schedd.control.forecast.repeats import NOTHING, Follower, Memory, Stretch, cut
-from schedd.control.forecast.scene import Scene
+from schedd.control.forecast.memo import NOTHING, Follower, Interval, Memo, cut
+from schedd.control.forecast.scenario import Scenario
 from schedd.control.forecast.simulator import Event, Simulator, duration_of
 from schedd.schedule.listing import HOUR
 from schedd.store.database import Database
@@ -34,13 +34,13 @@ class Effort:
 
 @dataclass
 class Track:
-    twins: Sequence[Sequence[str]]  # groups that all do this, job for job
-    hours: list[Stretch]  # for each hour of the forecast. The first may have begun already
+    equivalents: Sequence[Sequence[str]]  # groups that all do this, job for job
+    hours: list[Interval]  # for each hour of the forecast. The first may have begun already
 
 
 @dataclass
 class Forecast:
-    scene: Scene
+    scenario: Scenario
     until: float
     tracks: list[Track] = field(default_factory=list)
     # The jobs that took too much effort, each with the time from which it is only estimated.
@@ -50,18 +50,18 @@ class Forecast:
     @property
     def hours(self) -> range:
         """When each begins."""
-        return range(int(self.scene.now // HOUR) * HOUR, math.ceil(self.until), HOUR)
+        return range(int(self.scenario.now // HOUR) * HOUR, math.ceil(self.until), HOUR)
 
     def events(self) -> Iterator[tuple[float, str, Event]]:
         """Every event with its time and its job. Those of one job are in order."""
         for track in self.tracks:
-            for start, stretch in zip(self.hours, track.hours, strict=True):
-                for time, event in stretch.events(start):
-                    yield from ((time, names[event.job], event) for names in track.twins)
+            for start, interval in zip(self.hours, track.hours, strict=True):
+                for time, event in interval.events(start):
+                    yield from ((time, names[event.job], event) for names in track.equivalents)
 
 
 def follow(
-    scene: Scene,
+    scenario: Scenario,
     until: float,
     chosen: Sequence[list[str]],
     effort: Effort,
@@ -70,60 +70,60 @@ def follow(
     takes_shortcuts: bool = True,
 ) -> Forecast:
     """Follow these groups, each as if the others did not exist."""
-    forecast = Forecast(scene, until)
-    if takes_shortcuts and (drain := scene.present.drain).is_on:
+    forecast = Forecast(scenario, until)
+    if takes_shortcuts and (drain := scenario.present.drain).is_on:
         forecast.rests_until = min(drain.ends - _BEFORE_UNDRAIN, until - _AN_INSTANT)
-    sets = groups.twins(scene, chosen, is_rough=is_rough)
-    memories: dict[Hashable, Memory] = defaultdict(Memory)
+    sets = groups.equivalents(scenario, chosen, is_rough=is_rough)
+    memos: dict[Hashable, Memo] = defaultdict(Memo)
     left, fair_share = effort.in_all, effort.in_all / (2 * len(sets) or 1)
     with closing(Database.in_memory()) as database:
-        for number, twins in enumerate(sets, 1):
-            names = twins[0]
+        for number, equivalents in enumerate(sets, 1):
+            names = equivalents[0]
             wanted = max(effort.for_a_group, effort.for_a_job * len(names))
             allowed = min(wanted, max(fair_share, left - fair_share * (len(sets) - number)))
-            memory = memories[groups.behaviour(scene, names)] if takes_shortcuts else None
-            hours, used, stopped_at = _follow(forecast, scene, names, memory, database, allowed)
-            forecast.tracks.append(Track(twins, hours))
+            memo = memos[groups.behaviour(scenario, names)] if takes_shortcuts else None
+            hours, used, stopped_at = _follow(forecast, scenario, names, memo, database, allowed)
+            forecast.tracks.append(Track(equivalents, hours))
             left -= used
             if stopped_at is not None:
-                forecast.estimated |= dict.fromkeys(chain(*twins), stopped_at)
-                _estimate(forecast, twins, stopped_at, memories, database)
+                forecast.estimated |= dict.fromkeys(chain(*equivalents), stopped_at)
+                _estimate(forecast, equivalents, stopped_at, memos, database)
     return forecast
 
 
 def _follow(
     forecast: Forecast,
-    scene: Scene,
+    scenario: Scenario,
     names: Sequence[str],
-    memory: Memory | None,
+    memo: Memo | None,
     database: Database,
     allowed: float,
-) -> tuple[list[Stretch], float, float | None]:
+) -> tuple[list[Interval], float, float | None]:
     """The group's hours, the effort that they took, and the time at which that ran out."""
-    jobs = [scene.jobs[name] for name in names if name in scene.jobs]
-    shares = shares_of(scene, jobs)
+    jobs = [scenario.jobs[name] for name in names if name in scenario.jobs]
+    shares = shares_of(scenario, jobs)
     arrivals = {job.name: Arrivals(job, shares.get(job.name, 0.0)) for job in jobs}
     if not _repeats_itself(jobs):
-        memory = None
+        memo = None
     follower = Follower(
-        lambda: Simulator(scene, names, arrivals, database, forecast.rests_until),
-        memory,
-        is_idle=_is_idle(scene, names, arrivals),
+        lambda: Simulator(scenario, names, arrivals, database, forecast.rests_until),
+        memo,
+        is_idle=_is_idle(scenario, names, arrivals),
     )
-    starts = range(int(scene.now // HOUR) * HOUR, math.ceil(forecast.until), HOUR)
+    starts = range(int(scenario.now // HOUR) * HOUR, math.ceil(forecast.until), HOUR)
     # A group with no slots still needs a pattern for each hour.
-    sources = [it for it in arrivals.values() if memory] or [Arrivals(Job("", "", {}), 0)]
+    sources = [it for it in arrivals.values() if memo] or [Arrivals(Job("", "", {}), 0)]
     patterns = zip(*(source.by_hour(starts[0] // HOUR) for source in sources), strict=True)
     delayed = [place for place, source in enumerate(sources) if source.is_delayed]
     hours, spent = [NOTHING] * (len(forecast.hours) - len(starts)), 0.0
     follower.most_effort = allowed
     for hour, pattern in zip(starts, patterns, strict=False):
-        if scene.now <= hour <= forecast.until - HOUR:
+        if scenario.now <= hour <= forecast.until - HOUR:
             hours.append(follower.follow(hour, HOUR, pattern))
         else:
-            first, end = max(0, scene.now - hour), min(HOUR, forecast.until - hour)
+            first, end = max(0, scenario.now - hour), min(HOUR, forecast.until - hour)
             part = follower.follow(hour + first, end - first, cut(pattern, first, end))
-            hours.append(Stretch(part.before, part.after, (), [(first, part)]))
+            hours.append(Interval(part.before, part.after, (), [(first, part)]))
         if delayed:
             spent += _A_DELAY * sum(len(pattern[place]) for place in delayed)
             follower.most_effort = allowed - spent
@@ -137,9 +137,9 @@ def _follow(
     return hours, spent + follower.effort, follower.stopped_at
 
 
-def shares_of(scene: Scene, jobs: Iterable[Job]) -> dict[str, float]:
+def shares_of(scenario: Scenario, jobs: Iterable[Job]) -> dict[str, float]:
     """How far into its pool's cycle each of these starts. They must include whole pools."""
-    pooled = (job for job in jobs if job.enabled and job.name not in scene.conflicts)
+    pooled = (job for job in jobs if job.enabled and job.name not in scenario.conflicts)
     pools = pool_shares((job.name, job.spread) for job in pooled if job.spread)
     return {name: share for pool in pools.values() for name, share in pool.items()}
 
@@ -170,64 +170,64 @@ def _waits_unevenly(job: Job) -> bool:
     return bool(job.jitter or job.spread or job.excepting or job.start_at or job.end_at)
 
 
-def _is_idle(scene: Scene, names: Sequence[str], arrivals: dict[str, Arrivals]) -> bool:
+def _is_idle(scenario: Scenario, names: Sequence[str], arrivals: dict[str, Arrivals]) -> bool:
     """Whether the group is known to be idle and in step, with no need to ask an engine."""
     for name in names:
-        job, state = scene.jobs.get(name), scene.present.states.get(name)
-        if job is None or name in scene.present.rows or scene.present.drain.is_on:
+        job, state = scenario.jobs.get(name), scenario.present.states.get(name)
+        if job is None or name in scenario.present.rows or scenario.present.drain.is_on:
             return False
         if job.timetable and (job.timetable.after_run or job.timetable.boot_delay):
             return False
-        slot = arrivals[name].first_from(scene.now)
+        slot = arrivals[name].first_from(scenario.now)
         if state is None:  # a new job has no slots from before its time
-            if slot is not None and slot <= scene.now:
+            if slot is not None and slot <= scenario.now:
                 return False
-        elif job != scene.stored.get(name) or state.next_slot != slot or state.fixed_after:
+        elif job != scenario.stored.get(name) or state.next_slot != slot or state.fixed_after:
             return False
-    return len({name in scene.stored for name in names}) == 1  # or the turns in a pool change
+    return len({name in scenario.stored for name in names}) == 1  # or the turns in a pool change
 
 
-def _end_open_runs(hours: list[Stretch], time: float) -> None:
+def _end_open_runs(hours: list[Interval], time: float) -> None:
     going: dict[int, int] = defaultdict(int)
-    for stretch, times in Counter(hours).items():
-        for _, event in stretch.events():
+    for interval, times in Counter(hours).items():
+        for _, event in interval.events():
             going[event.job] += times * event.change
     ends = [Event(0, "end", job) for job, count in going.items() for _ in range(count)]
-    hours[-1] = Stretch(None, None, (), [(0, hours[-1]), (time, Stretch(None, None, ends))])
+    hours[-1] = Interval(None, None, (), [(0, hours[-1]), (time, Interval(None, None, ends))])
 
 
 def _estimate(
     forecast: Forecast,
-    twins: Sequence[Sequence[str]],
+    equivalents: Sequence[Sequence[str]],
     since: float,
-    memories: dict[Hashable, Memory],
+    memos: dict[Hashable, Memo],
     database: Database,
 ) -> None:
     """Go on with each scheduled job alone, with nothing but its slots and its duration."""
-    scene, jobs = forecast.scene, {}
+    scenario, jobs = forecast.scenario, {}
     if (
-        scene.present.drain.is_on
-        and (since := max(since, scene.present.drain.ends)) >= forecast.until
+        scenario.present.drain.is_on
+        and (since := max(since, scenario.present.drain.ends)) >= forecast.until
     ):
         return
-    for name in chain(*twins):
-        job, state = scene.jobs.get(name), scene.present.states.get(name)
+    for name in chain(*equivalents):
+        job, state = scenario.jobs.get(name), scenario.present.states.get(name)
         if job and job.schedule and not (state and state.paused_at is not None):
             kept = {*groups.TIMING, "enabled", "concurrency", "timeout", "shared"}
             values = {key: job.values[key] for key in kept - {"jitter", "spread"} & set(job.values)}
             if job.timetable and (wait := job.timetable.after_run):
-                values["schedule"] = [f"every {math.ceil(wait + duration_of(scene, job))}s"]
+                values["schedule"] = [f"every {math.ceil(wait + duration_of(scenario, job))}s"]
             jobs[name] = Job(name, job.path, values)
     # A new job's first slot is one after its time.
     alone = replace(
-        scene,
-        now=max(scene.now, since - _AN_INSTANT),
+        scenario,
+        now=max(scenario.now, since - _AN_INSTANT),
         jobs=jobs,
         stored={},
         present=Excerpt(),
         recover=None,
     )
-    for each in groups.twins(alone, [[name] for name in jobs], is_rough=False):
-        memory = memories[groups.behaviour(alone, each[0])]
-        hours, _, _ = _follow(forecast, alone, each[0], memory, database, HOUR)
+    for each in groups.equivalents(alone, [[name] for name in jobs], is_rough=False):
+        memo = memos[groups.behaviour(alone, each[0])]
+        hours, _, _ = _follow(forecast, alone, each[0], memo, database, HOUR)
         forecast.tracks.append(Track(each, hours))

@@ -4,11 +4,12 @@ from schedd.control.handlers.adding import enqueue, trigger
 from schedd.control.handlers.approving import approve
 from schedd.control.handlers.backfilling import backfill
 from schedd.control.handlers.cancelling import cancel
-from schedd.control.handlers.delivering import deliver
 from schedd.control.handlers.draining import drain, undrain
+from schedd.control.handlers.events import deliver
+from schedd.control.handlers.holding import hold
 from schedd.control.handlers.one_off import run_at
+from schedd.control.handlers.pausing import pause, resume
 from schedd.control.handlers.retrying import retry, retry_runs
-from schedd.control.handlers.steering import hold, pause, resume
 from schedd.control.handlers.waiting import (
     get_runs,
     wait,

@@ -21,7 +21,7 @@ from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
 from schedd.lifecycle import shown_state
 from schedd.model import MAX_WAITING, Options
-from schedd.store import arrivals, intake
+from schedd.store import intake
 from schedd.store.budget import bytes_for_runs
 from schedd.system import space
 
@@ -58,7 +58,7 @@ def enqueue(
     added with the last one or not at all.
     """
     engine, store, database = context.engine, context.store, context.store.database
-    if is_steering := caller.rights.steers(job):
+    if is_controller := caller.rights.controls(job):
         _require_job(context, job)
     else:
         yield from _require_right(context, caller, job)
@@ -66,7 +66,7 @@ def enqueue(
             return None
     if not 0 < len(items) <= MAX_ITEMS:
         raise InvalidRequest(f"One request holds 1 to {MAX_ITEMS} items.")
-    owner = None if is_steering else caller.uid
+    owner = None if is_controller else caller.uid
     own = _DEFAULTS
     if unique or (debounce, limit_key, per_key, task, retries, retry_delay, timeout) != _NO_OPTIONS:
         own = check_options(
@@ -178,45 +178,6 @@ def trigger(
     if sender:
         intake.give_receipt(database, sender, serial, run.id, engine.now)
     return run.id
-
-
-def add_for_event(
-    context: DaemonContext, job: str, data: str | None, label: str, identity: str, inode: str = ""
-) -> int:
-    """Enqueue the run of a file or a delivery.
-
-    Hosts share one run if they give the same `identity`, or each give the same `inode` for the
-    first time. A host that gives it again has seen that file go away and come back.
-    """
-    engine, database, key, alias = context.engine, context.store.database, None, None
-    if (definition := engine.job(job)) and definition.shared:
-        key, alias = f"event:{_digest(identity)}", _digest(f"{job!a}{inode}") if inode else None
-    if key and (holder := context.store.with_key(job, key)):
-        run = holder.id
-    else:
-        is_first = alias and not arrivals.has_alias(database, alias)
-        run = _add_one(
-            context, job, data, key, Options(label=label, alias=alias if is_first else None)
-        )
-    if alias:
-        arrivals.add_alias(database, job, alias, engine.now)
-    return run
-
-
-def _digest(text: str) -> str:
-    import hashlib
-
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def _add_one(
-    context: DaemonContext, job: str, data: str | None, key: str | None, own: Options
-) -> int:
-    options = own.text()
-    check_backlog(context, job, 1)
-    needs = bytes_for_runs(job, [data], key) + 3 * len(options or "")
-    require_space(context, needs, space.FOR_ENQUEUES)
-    return context.engine.submit(Request(job, "enqueue", key=key, options=options), [data]).id
 
 
 def _require_job(context: DaemonContext, job: str) -> None:

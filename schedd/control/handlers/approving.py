@@ -21,19 +21,19 @@ def approve(
     context: Context, caller: Caller, *, run: RunId | None = None, job: str | None = None
 ) -> Approved:
     """`run` may be a flow's id, and `job` a step's short name."""
-    steers = caller.rights.steers
+    controls = caller.rights.controls
     named = context.store.flows.select("ref = ?", required(job)) if run is None else []
-    if named and steers(named[0].job):
+    if named and controls(named[0].job):
         run = named[0].id  # its SCHEDD_FLOW_ID, in a cluster
     record = _only_one_of(context, caller, required(job)) if run is None else find_run(context, run)
     flow = context.store.flows.get(record.id)
-    is_whole = flow is None or all(map(steers, flow.nodes))
+    is_whole = flow is None or all(map(controls, flow.nodes))
     if flow and flow.is_copy and not is_whole:
         raise Conflict(f"Flow {flow.id} has others' jobs too. Give the command on {flow.host}.")
     chosen = [record]
     if not (awaits_approval(record) or (flow and flow.is_copy)):
         awaiting = context.store.flows.awaiting_approval(record.flow or 0)
-        others = [it for it in awaiting if steers(it.job)]
+        others = [it for it in awaiting if controls(it.job)]
         chosen = chosen if is_whole else others
         if not others or record.id != record.flow:
             step = context.store.flows.step(record.flow or 0, record.job)
@@ -47,10 +47,10 @@ def approve(
 
 def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
     """The run that awaits approval in the job, in a flow that it began, or in a step so named."""
-    steers = caller.rights.steers
-    awaiting = [run for run in context.store.flows.all_awaiting_approval() if steers(run.job)]
+    controls = caller.rights.controls
+    awaiting = [run for run in context.store.flows.all_awaiting_approval() if controls(run.job)]
     found = [run for run in awaiting if run.job == name]
-    if not found and steers(name) and context.engine.job(name):
+    if not found and controls(name) and context.engine.job(name):
         begun = {it.id for it in context.store.flows.select("state = 'running' AND job = ?", name)}
         found = [run for run in awaiting if run.flow in begun or run.job.startswith(f"{name}:")]
     elif not found:
@@ -62,7 +62,7 @@ def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
     try:
         context.require_job(name)
     except (NotFound, PermissionDenied):
-        names = caller.rights.steered(context.engine.job_names())
+        names = caller.rights.controlled(context.engine.job_names())
         if not any(known.endswith(f":{name}") for known in names):
             raise
     hint = f" These do: {_listed(awaiting)}." if awaiting else ""

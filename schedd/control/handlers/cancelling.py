@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from schedd.control.access import Access, Role
+from schedd.control.dispatch import attribution
 from schedd.control.handlers.targets import (
     RunId,
     RunIds,
@@ -13,10 +14,9 @@ from schedd.control.handlers.targets import (
     several,
 )
 from schedd.control.operation import Caller, Context, Route, Steps, operation
-from schedd.control.performing import signature
 from schedd.control.replies import Cancelled
 from schedd.control.rights import Rights
-from schedd.control.unpacking import unpack_part
+from schedd.control.state.unpacking import unpack_part
 from schedd.engine.api import CANCELLED
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied
 from schedd.lifecycle import FINAL
@@ -49,7 +49,7 @@ def cancel(
     """
     engine = context.engine
     cancelled: Cancelled = {"waiting": 0, "running": []}
-    rights, reason = caller.rights, CANCELLED + signature(caller)
+    rights, reason = caller.rights, CANCELLED + attribution(caller)
     if runs is not None:
         runs = own_runs(context, caller, "cancel", runs, run, job, jobs, all)
         yield from _cancel_each(context, runs, only_waiting, reason, cancelled)
@@ -57,7 +57,7 @@ def cancel(
     if only_waiting:
         raise InvalidRequest('"only_waiting" goes only with "runs".')
     named = [None] if all else several(jobs) if jobs else [job]
-    for each in () if rights.steers_all else named:
+    for each in () if rights.controls_all else named:
         _require_own(context, caller, run, each)
     if run is not None:
         _cancel_run(context, find_run(context, run), reason, cancelled)
@@ -72,7 +72,7 @@ def cancel(
     if jobs and not all:
         names = sorted({*names} & {*jobs})
     for name in jobs_with_runs(context, job, all or bool(jobs), names):
-        if rights.steers(name) and not (all and is_delivery(name)):
+        if rights.controls(name) and not (all and is_delivery(name)):
             steps = _OpenSteps(context, context.store.flows.begun_with(name), but_job=name)
             waiting, running = yield from engine.cancel_job(name, reason=reason)
             cancelled["waiting"] += waiting
@@ -109,15 +109,15 @@ def _cancel_each(
 
 def _require_own(context: Context, caller: Caller, run: int | None, job: str | None) -> None:
     rights = caller.rights
-    if run is None and (rights.steers(job) if job else Role.OPERATOR in rights.roles):
+    if run is None and (rights.controls(job) if job else Role.OPERATOR in rights.roles):
         return
     record = context.store.get(run or 0)
-    if record is None or not (record.owner == caller.uid or rights.steers(record.job)):
+    if record is None or not (record.owner == caller.uid or rights.controls(record.job)):
         what = f"run {run}" if run else f'"{printable(job)}"' if job else "all jobs"
         refusal = rights.refusal(Access.OPERATOR, f"use cancel on {what}")
         raise PermissionDenied(f"{refusal} Otherwise you can cancel only runs that you enqueued.")
     flow = context.store.flows.get(record.id)
-    if record.state in FINAL and not (flow and all(map(rights.steers, flow.nodes))):
+    if record.state in FINAL and not (flow and all(map(rights.controls, flow.nodes))):
         # The jobs that follow it are not the caller's.
         raise Conflict(f"Run {record.id} has already ended: {record.state}.")
 

@@ -59,7 +59,7 @@ def retry_runs(
             f'"since" chooses among the runs of a job, so it does not go with {other}.'
         )
     rights = caller.rights
-    taken = Retry(since or 0.0, from_step, dry_run, None if rights.steers_all else rights.jobs)
+    taken = Retry(since or 0.0, from_step, dry_run, None if rights.controls_all else rights.jobs)
     passed_over = 0
     if runs is not None:
         runs = own_runs(context, caller, "retry", runs, run, job, jobs, all, since, from_step)

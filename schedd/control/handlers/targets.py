@@ -28,10 +28,10 @@ def own_runs(
     """The argument `runs`, oldest first. One that is not the caller's to steer refuses them all."""
     if any(other_targets):
         raise InvalidRequest('"runs" does not go with another choice of runs or jobs.')
-    if not (rights := caller.rights).steers_all:
+    if not (rights := caller.rights).controls_all:
         jobs = lookup.jobs_of(context.store.database, runs)
         for run in runs:
-            if run not in jobs or not rights.steers(jobs[run]):
+            if run not in jobs or not rights.controls(jobs[run]):
                 raise rights.refusal(Access.OPERATOR, f"use {verb} on run {run}")
     return sorted(set(runs))
 

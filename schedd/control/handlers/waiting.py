@@ -9,9 +9,9 @@ from schedd.control.access import Access
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
 from schedd.control.handlers.targets import may_see
 from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
-from schedd.control.own_flows import own_part
 from schedd.control.parameters import LARGEST, About
 from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
+from schedd.control.reports.own_flows import own_part
 from schedd.control.reports.runs import run_report
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.lifecycle import FINAL

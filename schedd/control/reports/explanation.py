@@ -6,11 +6,11 @@ from math import floor
 from typing import TYPE_CHECKING
 
 from schedd.control.access import Access
-from schedd.control.reports import linked
+from schedd.control.reports import explanation_flows
+from schedd.control.reports.explanation_sentences import Explainer, Explanation
 from schedd.control.reports.registry import served
 from schedd.control.reports.runs import find_run, newest, run_reports
-from schedd.control.reports.sentences import Explainer, Explanation
-from schedd.control.reports.view import BUILT_IN, Report, look, moment
+from schedd.control.reports.view import BUILT_IN, Report, moment, open_view
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store import flow_lookup, lookup, reader
@@ -26,7 +26,7 @@ def why(
     instance: Instance, job: str, when: str | float | None = None, *, run: int | None = None
 ) -> Report:
     """`when` is an instant, or a typed time in the job's zone. None is the last slot."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         view.require(job)
         versions = reader.versions(view.database, job)
         latest = _job(job, versions[-1] if versions else None)
@@ -50,7 +50,7 @@ def why(
             )
         else:
             explanation = _at(explainer, versions, when)
-        explanation = linked.with_flow(explainer, explanation)
+        explanation = explanation_flows.with_flow(explainer, explanation)
         return {
             "job": job,
             "time": moment(when),
@@ -94,7 +94,7 @@ def _slots_by(
         yield run.as_of or 0
     if flow := flow_lookup.of_slots(view.database, name, start, end):
         yield flow.slot or 0
-    for source in linked.above(view, name):
+    for source in explanation_flows.above(view, name):
         version = reader.version_at(reader.versions(view.database, source), end)
         if timetable := _job(source, version).timetable:
             yield timetable.previous(end) or 0
@@ -107,7 +107,9 @@ def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[
     if job.name not in BUILT_IN and (job.schedule_problem or not (is_in_force and job.enabled)):
         return now, _at(explainer, versions, now)
     timetable = job.timetable
-    in_flow = linked.now(explainer, job.depends_on, job.step_of) if _follows(job) else None
+    in_flow = (
+        explanation_flows.now(explainer, job.depends_on, job.step_of) if _follows(job) else None
+    )
     slot = timetable.previous(now) if timetable else None
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
         record = lookup.last_with_slot(view.database, job.name)
@@ -152,14 +154,18 @@ def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanati
     job = _job(explainer.name, reader.version_at(versions, when) or next(iter(versions), None))
     timetable = explainer.with_counted(job.timetable, slot)
     if _follows(job) and not (timetable and timetable.has(slot)):
-        return linked.of_slot(explainer, slot) or _by_the_clock(explainer, versions, when)
-    return linked.with_other_runs(explainer, _by_the_clock(explainer, versions, when), slot)
+        return explanation_flows.of_slot(explainer, slot) or _by_the_clock(
+            explainer, versions, when
+        )
+    return explanation_flows.with_other_runs(
+        explainer, _by_the_clock(explainer, versions, when), slot
+    )
 
 
 def _of_slot_above(explainer: Explainer, slot: int) -> Explanation | None:
     """Why no flow came to the job for a slot of one further up."""
     view = explainer.view
-    for source in linked.above(view, explainer.name):
+    for source in explanation_flows.above(view, explainer.name):
         versions = reader.versions(view.database, source)
         timetable = _job(source, reader.version_at(versions, slot)).timetable
         if timetable and timetable.why_not(slot) is None:
@@ -200,9 +206,9 @@ def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) ->
         if above := _of_slot_above(explainer, second):
             return above
         if when >= view.now:
-            return linked.now(explainer, job.depends_on, job.step_of)
+            return explanation_flows.now(explainer, job.depends_on, job.step_of)
         text = f"{name} was not due at {at}: no flow had come to it."
-        explanation = linked.at(explainer, when) or Explanation("not_due", text)
+        explanation = explanation_flows.at(explainer, when) or Explanation("not_due", text)
     else:
         explanation = Explanation("not_due", f"{name} {tense} not due at {at}: {why_not}.")
         if timetable and version:

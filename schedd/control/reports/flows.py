@@ -8,7 +8,7 @@ from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.runs import find_run
 from schedd.control.reports.steps import Steps
-from schedd.control.reports.view import View, look, moment
+from schedd.control.reports.view import View, moment, open_view
 from schedd.errors import NotFound
 from schedd.instance import Instance
 from schedd.lifecycle import FAILED
@@ -25,7 +25,7 @@ _LONGEST_ID = 30
 @served(Access.VIEWER)
 def show_flow(instance: Instance, flow: int | str) -> types.Flow:
     """`flow` is the id of any of its runs, or its name as in SCHEDD_FLOW_ID."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         return flow_report(view, _find(view, str(flow).strip()))
 
 

@@ -9,9 +9,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from schedd.control.access import Access
-from schedd.control.reports.choice import jobs_to_match
+from schedd.control.reports.job_choice import jobs_to_match
 from schedd.control.reports.registry import served
-from schedd.control.reports.view import LARGEST, View, bounded, look, moment
+from schedd.control.reports.view import LARGEST, View, bounded, moment, open_view
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.model import LETTERS, failure_text, overdue_text
@@ -47,7 +47,7 @@ def list_jobs(
         raise ScheddError(f'There is no filter "{printable(only)}": use {", ".join(FILTERS)}.')
     typed = [match] if isinstance(match, str) else match
     words = [word.encode(errors="replace").decode() for word in typed] or [""]
-    with look(instance) as view:
+    with open_view(instance) as view:
         faults = view.follow_files()
         choice = choose_matching(view, only, words)
         most = LARGEST if limit is None else bounded(limit)

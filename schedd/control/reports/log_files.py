@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from schedd.control.access import Access
 from schedd.control.reports.registry import served, viewer
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
 from schedd.runner.logread import Log, LogFile, open_newer
@@ -31,7 +31,7 @@ def log_of(instance: Instance, job: str) -> Path | Log:
 @served(Access.VIEWER)
 def require_job(instance: Instance, job: str) -> None:
     """Whether there is such a job."""
-    with look(instance, ask=False) as view:
+    with open_view(instance, ask=False) as view:
         view.require(job)
 
 
@@ -74,7 +74,7 @@ def _by_inode(files: list[BinaryIO]) -> dict[int, BinaryIO]:
 
 class _ServedLog:
     def __init__(self, instance: Instance, job: str) -> None:
-        from schedd.control.reports.asking import keep_session
+        from schedd.control.reports.remote import keep_session
 
         self._instance, self._job = instance, job
         self._files: list[_ServedFile] = []

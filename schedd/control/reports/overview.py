@@ -1,4 +1,4 @@
-"""The health of a whole instance."""
+"""The reports on a whole instance: its health, and what a drain still waits for."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, cast
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.runs import run_reports
-from schedd.control.reports.view import DELIVERIES, LARGEST, View, look, moment
+from schedd.control.reports.view import DELIVERIES, LARGEST, View, moment, open_view
 from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
 from schedd.lifecycle import FAILED
 from schedd.model import ONE_OFF, failure_text
-from schedd.store import lookup, reader
+from schedd.store import flow_lookup, lookup, reader
 from schedd.store.flow_lookup import Approvals
 from schedd.text import iso
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from schedd.control.reports import types
 
 _COMING = 5
+_MOST_LISTED = 100
 _ONE_OFF_SECONDS = 86400
 _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 
@@ -27,7 +28,7 @@ _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 @served(Access.VIEWER)
 def health(instance: Instance, limit: int | None = None) -> types.Status:
     """`limit` shortens each list. `counts` covers everything even so."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         database = view.database
         faults = [*view.daemon["faults"], *view.follow_files()]
         troubles = _troubles(view)
@@ -65,6 +66,22 @@ def health(instance: Instance, limit: int | None = None) -> types.Status:
             "running": run_reports(view, running[:limit]),
             "queues": [queue_report(view, name) for name in queues[:limit]],
             "next": [{"job": name, "time": iso(slot)} for name, slot in coming],
+        }
+
+
+@served(Access.READER)
+def remaining(instance: Instance) -> types.Remaining:
+    """What a drained host has still to finish."""
+    with open_view(instance) as view:
+        sending = [run for run in view.active if run.job in DELIVERIES]
+        for name in filter(view.waiting.get, DELIVERIES):
+            sending += lookup.waiting(view.database, name, LARGEST, _MOST_LISTED)
+        untried = (run for run in sending if run.attempt <= (run.runner is not None))
+        return {
+            "drain": _drain(view),
+            "runs": [{"job": run.job, "id": run.id} for run in view.at_work[:_MOST_LISTED]],
+            "is_delivering": view.is_current and any(untried),
+            "has_open_flows": flow_lookup.any_open(view.database),
         }
 
 
@@ -114,11 +131,11 @@ def daemon_report(view: View) -> types.Daemon:
         "running": view.is_current,
         "last_seen": moment(last.until) if last and is_down else None,
         "stopped_cleanly": bool(last.clean) if last and is_down else None,
-        "drain": drain_report(view),
+        "drain": _drain(view),
     }
 
 
-def drain_report(view: View) -> types.Drain | None:
+def _drain(view: View) -> types.Drain | None:
     if (drain := view.drain) is None:
         return None
     return {"since": iso(drain.since), "until": moment(drain.until), "running": len(view.at_work)}

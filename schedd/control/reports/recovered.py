@@ -9,8 +9,8 @@ from dataclasses import astuple
 from schedd.config.job import Job
 from schedd.config.loader import Loader
 from schedd.config.settings import Settings
-from schedd.control.journals import follow_journals, is_listening
 from schedd.control.reports.unstored import Unstored
+from schedd.control.state.journals import follow_journals, is_listening
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL

@@ -47,7 +47,7 @@ def served(
                 rights.require(access, f"use {function.__name__}")
             if can_read(instance.database):
                 return function(instance, *args, **kwargs)
-            from schedd.control.reports.asking import ask
+            from schedd.control.reports.remote import ask
 
             reply: R = ask(instance, function.__name__, args, kwargs)
             return reply

@@ -14,7 +14,7 @@ from itertools import chain, islice, repeat, starmap
 from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 from schedd.control.reports.runs import find_run
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.instance import Instance
 from schedd.runner.logplaces import OpenLog, RunLines
 from schedd.runner.logread import LogLine, instant_of
@@ -68,7 +68,7 @@ class Source(NamedTuple):
 class RunLog:
     def __init__(self, instance: Instance, run_id: int) -> None:
         self._instance = instance
-        with look(instance) as view:
+        with open_view(instance) as view:
             self._run = run = view.current(find_run(view, run_id))
             flow = view.flow(run.flow)
             node = flow.nodes.get(run.job) if flow else None

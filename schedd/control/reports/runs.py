@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.steps import activity
-from schedd.control.reports.view import LARGEST, STATES, View, bounded, look, moment
+from schedd.control.reports.view import LARGEST, STATES, View, bounded, moment, open_view
 from schedd.control.reports.waiting import waiting_for
 from schedd.errors import InvalidRequest, NotFound
 from schedd.instance import Instance
@@ -136,7 +136,7 @@ def list_runs(
         if state not in STATES:
             hint = suggestion(state, STATES) or f" The states are {', '.join(STATES)}."
             raise InvalidRequest(f'There is no state "{printable(state)}".{hint}')
-    with look(instance) as view:
+    with open_view(instance) as view:
         ids = range(bounded(after or 0) + 1, LARGEST if before is None else bounded(before))
         ids, limit = ids[::-1] if after is None else ids, bounded(limit)
         runs: list[RunRecord] = []
@@ -186,7 +186,7 @@ def newest(
 @served(Access.VIEWER)
 def show_run(instance: Instance, run_id: int) -> types.Run:
     """`run_report`, and the run's own `data` for as long as that is kept."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         run = find_run(view, run_id)
         # The data of a built-in job is a command or a message, which may hold a secret.
         data = None if view.rights and run.job.startswith("@") else decode_output(run.data)
@@ -196,7 +196,7 @@ def show_run(instance: Instance, run_id: int) -> types.Run:
 @served(Access.VIEWER)
 def last_run(instance: Instance, job: str) -> int:
     """The id of the job's run that started last."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         view.require(job)
         runs = [*view.going(job, 1), lookup.last_started(view.database, job)]
     if started := [(run.started, run.id) for run in runs if run and run.started]:

@@ -6,7 +6,7 @@ from typing import Any
 from schedd.config.job import Job
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.instance import Instance
 from schedd.store import definitions
 
@@ -19,7 +19,7 @@ def schedules(instance: Instance, job: str | None = None) -> dict[str, dict[str,
     """The keys that say when each job runs, or one job and the file that it is a step of."""
     timing = (key.attribute for key in Job.KEYS.values() if (key.topic, key.place) == _TIMING)
     shown = {*timing, *_ALSO}
-    with look(instance, ask=False) as view:
+    with open_view(instance, ask=False) as view:
         if job is not None:
             view.require(job)
         found = {it.name: json.loads(it.keys) for it in definitions.every(view.database) if it.keys}

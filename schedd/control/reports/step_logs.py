@@ -8,7 +8,7 @@ from schedd.config import folder
 from schedd.control.access import Access
 from schedd.control.reports.log_files import log_of
 from schedd.control.reports.registry import served
-from schedd.control.reports.view import bounded, look
+from schedd.control.reports.view import bounded, open_view
 from schedd.instance import Instance
 from schedd.runner.logread import ALL, LogLine, Selection, read_merged
 from schedd.store import reader
@@ -17,7 +17,7 @@ from schedd.store import reader
 @served(Access.VIEWER)
 def steps_of(instance: Instance, job: str) -> list[str]:
     """The full names of the job's steps. Empty if it has none."""
-    with look(instance, ask=False) as view:
+    with open_view(instance, ask=False) as view:
         view.require_right(job)
         row = reader.job(view.database, job)
     if row and row.keys:
@@ -29,7 +29,7 @@ def steps_of(instance: Instance, job: str) -> list[str]:
 @served(Access.VIEWER)
 def no_file_notice(instance: Instance, job: str) -> str | None:
     """Where the job's output goes, if that is not to a file."""
-    with look(instance, ask=False) as view:
+    with open_view(instance, ask=False) as view:
         row = reader.job(view.database, job)
     places = json.loads(row.keys).get("log_to", ["file"]) if row and row.keys else ["file"]
     if "file" in places:
@@ -71,7 +71,7 @@ class _AnyOf:
 @served(Access.VIEWER)
 def runs_in_flow_of(instance: Instance, run: int, after: int) -> tuple[int, list[int]]:
     """The highest id of any run, and the ids above `after` in this run's flow."""
-    with look(instance, ask=False) as view:
+    with open_view(instance, ask=False) as view:
         return reader.runs_in_flow_of(view.database, bounded(run), bounded(after))
 
 

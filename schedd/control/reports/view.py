@@ -181,7 +181,7 @@ class View:
             return None
         flow = self.unstored.flows.get(number) or flow_lookup.by_id(self.database, number)
         if flow and self.operator and not all(map(self.operator.sees, flow.nodes)):
-            from schedd.control.own_flows import own_part
+            from schedd.control.reports.own_flows import own_part
 
             steps = self.unstored.steps.get(number) or flow_lookup.steps(self.database, number)
             return own_part(flow, steps, self.operator.sees)[0]
@@ -218,7 +218,7 @@ class View:
         if self.is_current:
             error = self.database.fact("settings_error")
             return [_FAULT if self.operator else error] if error else []
-        from schedd.control.reports.unread import read_files
+        from schedd.control.reports.unread_files import read_files
 
         with self._whole_database():
             faults = read_files(self.instance, self.database, name)
@@ -247,7 +247,7 @@ class View:
 
 
 @contextmanager
-def look(instance: Instance, *, ask: bool = True) -> Iterator[View]:
+def open_view(instance: Instance, *, ask: bool = True) -> Iterator[View]:
     """Open a view. It waits a few seconds for a frozen daemon, whose database may be behind.
 
     A report that shows no state of a job or a run can spare that wait with `ask=False`.

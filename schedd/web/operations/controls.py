@@ -5,7 +5,8 @@ from typing import Annotated
 
 from schedd.config.data import encode_data
 from schedd.config.enqueue import MAX_PRIORITY
-from schedd.control import actions, handlers, queue
+from schedd.control import handlers
+from schedd.control.client import actions, queue
 from schedd.control.operation import Operation, Route
 from schedd.control.parameters import About, Parameters
 from schedd.control.replies import Added

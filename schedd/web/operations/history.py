@@ -3,13 +3,14 @@
 from typing import Annotated
 
 from schedd.config.periods import period
-from schedd.control import actions, reports
+from schedd.control import reports
+from schedd.control.client import actions
 from schedd.control.handlers.targets import MOST_RUNS, RunId, RunIds
 from schedd.control.parameters import About
 from schedd.control.replies import Cancelled, Retried
 from schedd.control.reports import STATES, types
-from schedd.control.reports.selection import select_runs
-from schedd.control.reports.view import look
+from schedd.control.reports.run_selection import select_runs
+from schedd.control.reports.view import open_view
 from schedd.instance import Instance
 from schedd.store.lookup import Scope
 from schedd.web.operations.registry import JobName, Limit, operation
@@ -66,7 +67,7 @@ def count_runs(
 ) -> object:
     """The ids of as many runs as one control takes, with their counts by job and by state."""
     scope, times = Scope(job, _folder(folder)), period(since, until)
-    with look(instance) as view:
+    with open_view(instance) as view:
         return select_runs(view, scope, state.split(","), times, MOST_RUNS)
 
 

@@ -6,10 +6,10 @@ from schedd.config.problems import hide_urls
 from schedd.control import reports
 from schedd.control.parameters import About
 from schedd.control.reports import types
-from schedd.control.reports.folding import folded_page
+from schedd.control.reports.job_folds import folded_page
 from schedd.control.reports.jobs import FILTERS
 from schedd.control.reports.overview import daemon_report
-from schedd.control.reports.view import BUILT_IN, look
+from schedd.control.reports.view import BUILT_IN, open_view
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store import activity
@@ -54,7 +54,7 @@ def job_rows(
     only: _Kind | None = None,
 ) -> object:
     """A page of the overview, where a folder or a file's instances are one row."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         return folded_page(view, inside, match, only, offset, JOBS_A_PAGE)
 
 
@@ -71,7 +71,7 @@ def job(instance: Instance, *, job: JobName) -> types.JobDetail:
 @operation()
 def figures(instance: Instance) -> object:
     """The values of the metrics."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         counts = {
             "running": view.running,
             "queue_depth": view.waiting,
@@ -85,21 +85,21 @@ def figures(instance: Instance) -> object:
 @operation()
 def daemon(instance: Instance) -> object:
     """How the daemon stands."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         return hide_urls({"daemon": daemon_report(view), "faults": view.daemon["faults"]})
 
 
 @operation()
 def starts(instance: Instance, *, jobs: list[str]) -> dict[str, str]:
     """When the next runs of these jobs start, for those that do not start at their slots."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         return {name: iso(start) for name, start in delayed_starts(view, jobs).items()}
 
 
 @operation()
 def is_defined(instance: Instance, *, job: JobName) -> bool:
     """Whether a definition of the job is in force."""
-    with look(instance) as view:
+    with open_view(instance) as view:
         return job in BUILT_IN or view.standing(job).has_file
 
 
@@ -107,7 +107,7 @@ def is_defined(instance: Instance, *, job: JobName) -> bool:
 def is_up(instance: Instance) -> bool:
     """Whether the daemon answers."""
     try:
-        with look(instance) as view:
+        with open_view(instance) as view:
             return view.is_current
     except ScheddError:
         return False

@@ -7,7 +7,7 @@ from schedd.control import reports
 from schedd.control.handlers.targets import RunId
 from schedd.control.parameters import About
 from schedd.control.reports import step_logs, types
-from schedd.control.reports.actions_taken import actions_on_run
+from schedd.control.reports.audit_record import actions_on_run
 from schedd.control.reports.run_logs import MOST_CHARACTERS, Cursor, Hit, Part, RunLog, log_entry
 from schedd.instance import Instance
 from schedd.runner.logplaces import PLACE

@@ -3,7 +3,7 @@
 from schedd.config.problems import hide_urls
 from schedd.control import reports
 from schedd.control.reports.slot_grid import slot_grid
-from schedd.control.reports.view import look
+from schedd.control.reports.view import open_view
 from schedd.instance import Instance
 from schedd.web.operations.registry import JobName, operation
 from schedd.web.operations.timeline import Second
@@ -20,7 +20,7 @@ def slots(
 ) -> object:
     """The slots up to a time, and those from `first` to `last` in more detail."""
     choice = range(first, (last or first) + 1) if first else None
-    with look(instance) as view:
+    with open_view(instance) as view:
         view.require(job)
         grid = slot_grid(view, job, upto, choice)
     if grid and (chosen := grid["choice"]) and not chosen["parts"]:

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
+from schedd.control.forecast.timeline import Zoom
+from schedd.control.forecast.timeline import timeline as draw_timeline
 from schedd.control.parameters import About
-from schedd.control.timeline import Zoom
-from schedd.control.timeline import timeline as draw_timeline
 from schedd.instance import Instance
 from schedd.web.operations.registry import JOBS_A_PAGE, Match, Offset, operation
 

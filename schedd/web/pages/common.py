@@ -23,11 +23,11 @@ def show(
 def controls_to_offer(is_allowed: bool) -> dict[str, object]:
     """For the templates. `allow_control` covers the page's job, or else every job that it shows."""
     rights = g.visitor.rights if is_allowed and "visitor" in g else Rights("", ())
-    steers_all_seen = rights.steers_all or (bool(rights.jobs) and not rights.sees_all)
+    controls_shown = rights.controls_all or (bool(rights.jobs) and not rights.sees_all)
     return {
-        "allow_control": rights.steers(g.job_shown) if g.get("job_shown") else steers_all_seen,
-        "may_steer": rights.steers,
-        "may_steer_host": rights.steers_all,
+        "allow_control": rights.controls(g.job_shown) if g.get("job_shown") else controls_shown,
+        "may_steer": rights.controls,
+        "may_steer_host": rights.controls_all,
     }
 
 

@@ -1,0 +1,148 @@
+"""Calling a control operation once: through the daemon, or on the state if it works offline."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from schedd.control.connection import Connection, P, R
+from schedd.errors import DaemonDown, ScheddError
+from schedd.instance import Instance
+from schedd.system.coroutines import finish
+from schedd.text import printable
+
+# To a type checker, `operations.pause` is the definition, with its arguments and its reply. At run
+# time it is only the name, since the definitions import the engine and a client must start quickly.
+if TYPE_CHECKING:
+    from schedd.control import handlers as operations
+    from schedd.control.replies import Approved, Cancelled, Reloaded, Retried
+else:
+
+    class _Names:
+        def __getattr__(self, name):
+            setattr(self, name, name)
+            return name
+
+    operations = _Names()
+
+__all__ = [
+    "approve",
+    "call",
+    "call_by_name",
+    "cancel",
+    "operations",
+    "pause",
+    "reload",
+    "resume",
+    "retry",
+    "trigger_request",
+]
+
+# These take as long as there are files or runs.
+REPLY_SECONDS = 1800
+_ANSWER_SECONDS = 15
+_LOCK_SECONDS = 15
+_LONGEST_REASON = 1000
+_PAUSE = 0.06
+
+
+def call(instance: Instance, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
+    """Carry out one of `operations`."""
+    reply: R = call_by_name(instance, str(operation), arguments)
+    return reply
+
+
+def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> Any:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        finish(refuse_if_frozen(instance, Connection))
+        try:
+            with Connection(instance, REPLY_SECONDS) as daemon:
+                return daemon.request(name, **arguments)
+        except DaemonDown:
+            from schedd.control import offline
+            from schedd.control.state import lock
+
+            if not offline.can_carry_out(name):
+                raise
+            try:
+                return offline.carry_out(instance, name, arguments)
+            except offline.LockTaken:  # by a daemon that is starting, or by another command
+                if lock.is_held_by_command(instance):
+                    deadline = time.monotonic() + _LOCK_SECONDS
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_PAUSE)
+
+
+async def refuse_if_frozen(instance: Instance, connect: type[Connection]) -> None:
+    """A frozen daemon would keep the caller waiting, and carry out the request when it wakes."""
+    began = time.monotonic()
+    try:
+        with connect(instance, _ANSWER_SECONDS) as daemon:
+            await daemon.ask("status")
+    except ScheddError:  # any cause but silence is for the request itself to find
+        if time.monotonic() - began >= _ANSWER_SECONDS:
+            raise frozen(instance) from None
+
+
+def frozen(instance: Instance) -> DaemonDown:
+    return DaemonDown(f"The daemon of {instance.label} does not answer. Nothing was done.")
+
+
+# A run's id, a job's name, several names, or None for every job.
+Target = int | str | list[str] | None
+
+
+def reload(instance: Instance) -> "Reloaded":
+    report: Reloaded = call_by_name(instance, "reload", {})
+    return report
+
+
+def trigger_request(job: str, slot: str | None, data: str | None) -> tuple[str, dict[str, Any]]:
+    """The operation's name and its arguments. A daemon of 0.1.0 carries out only a bare one."""
+    if slot is None and data is None:
+        return "trigger", {"job": job}
+    return "trigger_with", {"job": job, "slot": slot, "data": data}
+
+
+def pause(instance: Instance, job: str | list[str] | None, reason: str | None = None) -> list[str]:
+    """Returns the jobs that were not paused before."""
+    return call(instance, operations.pause, reason=pause_reason(reason), **naming(job))
+
+
+def pause_reason(typed: str | None) -> str:
+    return printable(typed or "")[:_LONGEST_REASON]
+
+
+def resume(instance: Instance, job: str | list[str] | None) -> list[str]:
+    """Returns the jobs that were paused."""
+    return call(instance, operations.resume, **naming(job))
+
+
+def cancel(instance: Instance, target: Target) -> "Cancelled":
+    return call(instance, operations.cancel, **naming(target))
+
+
+def retry(
+    instance: Instance,
+    target: Target,
+    since: float | None = None,
+    dry_run: bool = False,
+    from_step: str | None = None,
+) -> "Retried":
+    choice = naming(target)
+    return call(
+        instance, operations.retry_runs, since=since, from_step=from_step, dry_run=dry_run, **choice
+    )
+
+
+def approve(instance: Instance, target: int | str) -> "Approved":
+    return call(instance, operations.approve, **naming(target))
+
+
+def naming(target: Target) -> dict[str, Any]:
+    if target is None:
+        return {"all": True}
+    if isinstance(target, list):
+        return {"jobs": target}
+    return {"run" if isinstance(target, int) else "job": target}

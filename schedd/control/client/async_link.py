@@ -1,0 +1,126 @@
+"""How clients under asyncio reach an instance: all those on one loop share a few connections."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+from schedd.control.client import actions, queue
+from schedd.control.client.async_waits import WaitPool
+from schedd.control.client.links import Flows, Link
+from schedd.control.client.queue import Report
+from schedd.control.connection import MAX_FLOWS, REPLY_SECONDS, Connection
+from schedd.control.session import Session
+from schedd.errors import DaemonDown, NoAnswer, WaitTimeout
+from schedd.instance import Instance
+from schedd.system.wire import LineBuffer, frame, parse
+
+T = TypeVar("T")
+
+_MOST_REQUESTS = 16
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
+
+_links: dict[tuple[asyncio.AbstractEventLoop, Instance, float], "AsyncLink"] = {}
+
+
+def link_to(instance: Instance, patience: float) -> "AsyncLink":
+    """That of the running loop."""
+    key = asyncio.get_running_loop(), instance, patience
+    if key not in _links:
+        for earlier in list(_links):
+            if earlier[0].is_closed() and (link := _links.pop(earlier, None)):
+                link.close()
+        _links[key] = AsyncLink(instance, patience)
+    return _links[key]
+
+
+class AsyncConnection(Connection):
+    """Its socket never blocks, and is known to the loop only during a request."""
+
+    def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
+        super().__init__(instance, 0)
+        self._timeout = timeout
+
+    async def _send(self, request: object) -> None:
+        async with asyncio.timeout(self._timeout):
+            await asyncio.get_running_loop().sock_sendall(self._wire.socket, frame(request))
+
+    async def _receive(self) -> Any:
+        loop, buffer = asyncio.get_running_loop(), LineBuffer()
+        async with asyncio.timeout(self._timeout):
+            while chunk := await loop.sock_recv(self._wire.socket, 1 << 16):
+                if lines := buffer.add(chunk):
+                    return parse(lines[0])
+        raise EOFError
+
+
+class AsyncSession(Session):
+    connection_class = AsyncConnection
+
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+class AsyncLink(Link):
+    session_class = AsyncSession
+
+    def __init__(self, instance: Instance, patience: float) -> None:
+        super().__init__(instance, patience)
+        self._turns = asyncio.Semaphore(_MOST_REQUESTS)
+        self._waits = WaitPool(partial(Link.use, self))
+
+    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+        began = time.monotonic()
+
+        def begin(session: Session) -> Awaitable[T]:
+            # Or with the daemon away, each call in a long line would add its own wait.
+            session.waited = time.monotonic() - began
+            if session.waited > REPLY_SECONDS:
+                raise actions.frozen(self.instance)
+            return work(session)
+
+        async with self._turns:
+            return await super().use(begin)
+
+    async def wait(self, ids: range, deadline: float) -> list[Report | None]:
+        while True:
+            found = await self._waits.reports(ids, deadline)
+            if all(found):
+                return found
+            try:  # this tells a run that was pruned from one that never was, or is another's
+                return await super().wait(ids, 0)
+            except WaitTimeout:
+                if time.monotonic() >= deadline:
+                    raise
+
+    async def wait_for_flows(self, runs: Iterable[int], deadline: float) -> Flows:
+        """It asks again and again, so that no wait holds a connection."""
+        flows: Flows = []
+        for ids in queue.spans(runs):
+            pause = _FIRST_PAUSE
+            while span := ids[:MAX_FLOWS]:
+                ended = (await self.use(partial(queue.ended_flows, ids=span)))["flows"]
+                flows += ended
+                ids = ids[len(ended) :]
+                if not ended:
+                    if (left := deadline - time.monotonic()) <= 0:
+                        raise queue.flow_timeout(span[0])
+                    await asyncio.sleep(min(pause, left))
+                    pause = min(2 * pause, _LONGEST_PAUSE)
+        return flows
+
+    async def act(self, name: str, arguments: dict[str, Any]) -> Any:
+        async with self._turns:
+            await actions.refuse_if_frozen(self.instance, AsyncConnection)
+            try:
+                with AsyncConnection(self.instance, actions.REPLY_SECONDS) as daemon:
+                    return await daemon.ask(name, **arguments)
+            except NoAnswer:
+                raise
+            except DaemonDown:
+                pass
+        return await self.run_blocking(lambda it: actions.call_by_name(it, name, arguments))
+
+    async def run_blocking(self, work: Callable[[Instance], T]) -> T:
+        return await asyncio.to_thread(work, self.instance)

@@ -1,0 +1,33 @@
+"""Waiting until nothing runs on a drained host. It needs no daemon."""
+
+import time
+from typing import TYPE_CHECKING
+
+from schedd.control import reports
+from schedd.errors import Conflict
+from schedd.instance import Instance
+
+if TYPE_CHECKING:
+    from schedd.control.reports.types import Remaining
+
+_LOOK_SECONDS = 0.25
+# Word of the last runs should go out before a reboot. What has not by then is sent after it.
+_DELIVERY_SECONDS = 20.0
+
+
+class DrainWaiter:
+    def __init__(self) -> None:
+        self.last: Remaining | None = None
+        self._idle_since: float | None = None
+
+    def is_quiet(self, instance: Instance) -> bool:
+        """Look once, and at a steady pace if called again. Raises Conflict once the drain ends."""
+        if self.last:
+            time.sleep(_LOOK_SECONDS)
+        left = self.last = reports.remaining(instance)
+        if left["drain"] is None:
+            raise Conflict("The drain has ended before the host was quiet, so runs start again.")
+        if left["runs"]:
+            return False
+        self._idle_since = self._idle_since or time.monotonic()
+        return not left["is_delivering"] or time.monotonic() > self._idle_since + _DELIVERY_SECONDS

@@ -1,0 +1,70 @@
+"""How a client reaches its instance. `Link` blocks; `async_link.py` has the form that does not."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from schedd.control.client import actions, queue
+from schedd.control.client.queue import Report
+from schedd.control.connection import Connection
+from schedd.control.session import Session
+from schedd.instance import Instance
+
+if TYPE_CHECKING:
+    from schedd.control.replies import FlowResult
+
+T = TypeVar("T")
+Flows = list["FlowResult | None"]
+
+
+class Link:
+    """Keeps sessions for the next request. Threads can share it, and a fork can inherit it."""
+
+    session_class = Session
+
+    def __init__(self, instance: Instance, patience: float) -> None:
+        self.instance, self._patience = instance, patience
+        self._idle: list[Session] = []
+        self._pid = os.getpid()
+
+    def connect(self, seconds: float) -> Connection:
+        """A blocking connection of the caller's own, with no waiting for a daemon that is away."""
+        return Connection(self.instance, seconds)
+
+    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+        """Lend a session that nobody else is using."""
+        if self._pid != os.getpid():  # the parent still uses those
+            self.close()
+            self._pid = os.getpid()
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self.session_class(self.instance, self._patience)
+        try:
+            return await work(session)
+        finally:
+            self._idle.append(session)
+
+    async def wait(self, ids: range, deadline: float) -> list[Report | None]:
+        return await self.use(lambda session: queue.reports(session, ids, deadline))
+
+    async def wait_for_flows(self, runs: Iterable[int], deadline: float) -> Flows:
+        async def collect(session: Session) -> Flows:
+            return list(queue.wait_for_flows(session, runs, deadline))
+
+        return await self.use(collect)
+
+    async def act(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Carry out an operation once, on the stored state if it works with the daemon down."""
+        return actions.call_by_name(self.instance, name, arguments)
+
+    async def run_blocking(self, work: Callable[[Instance], T]) -> T:
+        """Do what reads or writes the instance's files, and so cannot but block."""
+        return work(self.instance)
+
+    def close(self) -> None:
+        sessions, self._idle = self._idle, []
+        for session in sessions:
+            session.close()
+
+    __del__ = close
