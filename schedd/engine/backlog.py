@@ -88,19 +88,22 @@ def _release_due(engine: EngineState, name: str) -> float | None:
 
 def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> str:
     """Start the job's next run or batch, or arrange to be called again. Returns what it lacks."""
-    job = entry.job
+    job, entry.is_stalled = entry.job, False
     if engine.is_held_by_drain(job.name):
         return ""
     runs, overlapping = _next_runs(engine, entry)
     if not runs:
-        is_held = entry.state.paused_at is not None or not job.enabled
-        entry.has_waiting = is_held or has_later or job.name in engine.ready
+        entry.is_stalled = entry.state.paused_at is not None or not job.enabled
+        entry.has_waiting = entry.is_stalled or has_later or job.name in engine.ready
         return ""
     if obstacle := capacity.obstacle(engine, job, overlapping=overlapping):
-        if obstacle[0] != "job":  # the end of its own run marks a job ready anyway
-            engine.waiters.setdefault(obstacle, {})[job.name] = None
         # A slot that is not due yet has no right to the capacity that it was armed in.
-        rivals = [] if runs[0].trigger == "backfill" else capacity.rivals(engine, obstacle)
+        may_disarm = runs[0].trigger != "backfill"
+        if obstacle[0] == "job":  # the end of its own run marks a job ready anyway
+            entry.is_stalled = may_disarm  # or else an enqueued run may do more than this one
+        else:
+            engine.waiters.setdefault(obstacle, {})[job.name] = None
+        rivals = capacity.rivals(engine, obstacle) if may_disarm else []
         for allocation in reversed(rivals):
             if allocation.at is not None and allocation.at > engine.now:
                 allocation.at = None

@@ -26,6 +26,7 @@ class ScheduledJob:
     claim: RunRecord | None = None  # the next slot's run, until its runner says whether it started
     disarmed_slot: int | None = None  # not to be armed again
     has_waiting: bool = False  # False only if it is certain that no run waits
+    is_stalled: bool = False  # paused, disabled or at `concurrency`, whose end marks it ready
     conflicted: bool = False  # its `depends_on` or `spread` is in error, and so is ignored
     boot_run: int = 0  # the run after the boot that this engine has added for a new schedule
     pace: float = 1.0  # seconds that a run took lately
@@ -111,9 +112,9 @@ class EngineState:
     def is_held_by_drain(self, name: str) -> bool:
         return self.store.drain.is_on and not is_delivery(name)
 
-    def mark_ready(self, name: str) -> None:
-        """Note that the job may have a run that can start."""
-        if entry := self.jobs.get(name):
+    def mark_ready(self, name: str, *, is_enqueued: bool = False) -> None:
+        """Note that the job may have a run that can start. `is_enqueued` is for a new one."""
+        if (entry := self.jobs.get(name)) and not (is_enqueued and entry.is_stalled):
             entry.has_waiting = True
             self.ready[name] = None
         self.emit(RunsWaiting(name))

@@ -58,7 +58,8 @@ def apply(
         _summarise(engine, runs)
         engine.emit(RunsEnded(runs[0].job, runs, outputs, origin))
     elif state in WAITING:
-        engine.mark_ready(runs[0].job)
+        is_enqueued = event == "submit" and runs[0].trigger == "enqueue" and not runs[0].options
+        engine.mark_ready(runs[0].job, is_enqueued=is_enqueued)
 
 
 def end_unstarted(

@@ -2,6 +2,7 @@ import pytest
 
 from schedd import DaemonDown
 from schedd.control.connection import ask
+from tests.engine.flows import ok
 from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import taking
@@ -169,3 +170,40 @@ def test_a_cycle_does_not_run_for_ever(host):
     host.enqueue("a")
     host.run_for(60)
     assert len(host.starts) == 1
+
+
+@pytest.mark.parametrize("obstacle", ["pause", "disabled", "lock", "concurrency"])
+def test_runs_that_join_a_stalled_queue_start_when_it_moves_again(world, host, obstacle):
+    world.behave = taking(5)
+    host.write("a", lock="one", enabled=obstacle != "disabled")
+    host.write("b", lock="one")
+    if obstacle == "pause":
+        host.call("pause", "a")
+    elif obstacle != "disabled":
+        host.call("trigger", "b" if obstacle == "lock" else "a")
+    host.run_for(1)
+    cancelled = host.enqueue("a")
+    host.run_for(1)
+    host.call("cancel", cancelled)
+    plain, urgent = host.enqueue("a"), host.enqueue("a", priority=1)
+    host.run_for(1)
+    assert plain not in [it.run for it in host.starts]
+    if obstacle == "pause":
+        host.call("resume", "a")
+    elif obstacle == "disabled":
+        host.write("a", lock="one")
+    host.run_for(20)
+    last = host.enqueue("a")
+    host.run_for(1)
+    assert [it.run for it in host.starts][-3:] == [urgent, plain, last]
+
+
+def test_a_run_displaces_an_armed_slot_that_a_cancelled_backfill_had_waited_for(host):
+    host.write("a", schedule="at 12:01")
+    host.run_for(NOON + 59.85 - host.world.now)
+    ok(host, "backfill", "a", "--from", "2030-01-01", "--to", "2030-01-01")
+    host.run_for(0.02)
+    host.call("cancel", 2)
+    run = host.enqueue("a")
+    host.run_for(0.1)
+    assert [it.run for it in host.starts] == [run]
