@@ -6,10 +6,11 @@ jobs, all with the prefix of its sub-folder.
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from schedd import __version__
 from schedd.config import folder, parents
@@ -116,7 +117,7 @@ class Loader:
         self._refused: dict[str, Reading] = {}  # valid files that want a name which another has
         self._relations_are_stale = True
         for each in stored:
-            job = Job(each.name, each.path, json.loads(each.keys)) if each.keys else None
+            job = Job(each.name, each.path, _values(each.keys)) if each.keys else None
             self.files.setdefault(_file(each), []).append(each.name)
             self._index(each.name, each, job)
             if each.conflict:
@@ -330,6 +331,11 @@ class Loader:
             self.jobs[name] = job
             if job.is_related:
                 self.related.add(name)
+
+
+def _values(keys: str) -> dict[str, Any]:
+    """All jobs share one string for each key's name."""
+    return {sys.intern(name): value for name, value in json.loads(keys).items()}
 
 
 def _file(definition: Definition) -> str:

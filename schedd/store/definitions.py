@@ -10,6 +10,7 @@ from schedd.store.database import Database, columns, placeholders
 
 DEFINITION = columns(Definition)
 _row = attrgetter(*DEFINITION.split(", "))
+_PUT = f"REPLACE INTO definitions VALUES ({placeholders(Definition)})"
 
 
 def every(database: Database) -> Iterator[Definition]:
@@ -55,9 +56,7 @@ def get(database: Database, name: str) -> Definition | None:
 
 
 def put(database: Database, definition: Definition) -> None:
-    database.write(
-        f"REPLACE INTO definitions VALUES ({placeholders(Definition)})", *_row(definition)
-    )
+    database.write(_PUT, *_row(definition))
 
 
 def archive(database: Database, name: str, now: float) -> None:
