@@ -1,7 +1,5 @@
 """`schedd daemon`."""
 
-import sys
-
 import click
 
 from schedd.cli.common import chosen_instance
@@ -17,8 +15,6 @@ def daemon_command() -> None:
     Example:
       schedd --home . daemon
     """
-    # structlog imports rich wherever it finds it, for tracebacks that the daemon never renders.
-    sys.modules["rich"] = None  # type: ignore[assignment]
     from schedd.daemon.main import run
 
     run(chosen_instance(own=True))

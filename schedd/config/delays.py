@@ -1,6 +1,5 @@
 """How long after its slot a job is due: `jitter`, and its turn in a `spread` pool."""
 
-import hashlib
 from collections.abc import Iterable
 
 from schedd.config.job import Job
@@ -32,4 +31,6 @@ def pool_shares(members: Iterable[tuple[str, str]]) -> dict[str, dict[str, float
 
 def fraction(seed: str) -> float:
     """A number from 0 up to 1 that is the same for the same seed, in every process."""
+    import hashlib  # which loads OpenSSL
+
     return int.from_bytes(hashlib.sha256(seed.encode()).digest()[:6]) / 2**48

@@ -12,11 +12,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-import structlog
-
+from schedd.daemon.imports import sparing
 from schedd.system.logfile import LogFile
 from schedd.system.space import FOR_DAEMON_LOG
 from schedd.text import iso, printable
+
+# These serve its tracebacks and its async methods. asyncio and the OpenSSL that it loads take 7 MB.
+with sparing(optional=["rich", "greenlet"], required=["asyncio"]):
+    import structlog
 
 _MAX_SIZE = 10_000_000
 _KEEP = 5

@@ -1,6 +1,5 @@
 """Joining the cluster that the settings name, and leaving one that they no longer do."""
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +33,8 @@ def coordinator_for(settings: Settings, store: RunStore) -> "RedisCoordinator | 
 
 def _host_id(database: Database, host: str) -> str:
     """Tied to the state, and to the machine as well: a disk image may be copied with its state."""
+    import hashlib  # which loads OpenSSL
+
     if (token := database.fact("host_token")) is None:
         database.set_fact("host_token", token := os.urandom(16).hex())
     machine = b""
