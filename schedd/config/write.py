@@ -99,8 +99,17 @@ def draft_job(
         raise ConfigError(path, ["data: TOML has no null, and its keys are text"]) from None
     if len(content) > MAX_BYTES:
         raise ConfigError(path, [f"the file would be {len(content):,} bytes: the limit is 1 MiB"])
-    tables = table, *table.get("steps", {}).values()
-    return NewJobFile(path, content, any(it.get(key) for it in tables for key in _PRIVATE_KEYS))
+    return NewJobFile(path, content, _may_hold_secrets(table))
+
+
+def _may_hold_secrets(table: Mapping[str, Any]) -> bool:
+    """Whether a valid file has a private key: at its top, in a step or in an instance."""
+    inner = (
+        table[name].values() for name in ("steps", "instances") if isinstance(table.get(name), dict)
+    )
+    return any(map(table.get, _PRIVATE_KEYS)) or any(
+        _may_hold_secrets(keys) for tables in inner for keys in tables
+    )
 
 
 def write_job(

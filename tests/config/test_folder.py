@@ -110,3 +110,17 @@ def test_a_watcher_sees_the_file_finished(home, replace):
         watcher.add_watch(home.instance.jobs, flags.CLOSE_WRITE | flags.MOVED_TO)
         write_job(home.instance, "a", {"command": "a"}, replace=replace)
         assert "a.toml" in [event.name for event in watcher.read(0)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "mode"),
+    [
+        ({"retries": 2}, 0o644),
+        ({"env": {"TOKEN": "x"}}, 0o600),
+        ({"ping": "https://example.org/token"}, 0o600),
+        ({"steps": {"load": {"env": {"TOKEN": "x"}}}}, 0o600),
+    ],
+)
+def test_a_file_is_private_if_one_instance_may_hold_a_password(home, keys, mode):
+    table = {"instances": {"a": {}, "b": keys}, "steps": {"load": {"command": "true"}}}
+    assert write_job(home.instance, "sync", table).stat().st_mode & 0o777 == mode
