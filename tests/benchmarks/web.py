@@ -1,9 +1,9 @@
 """How quickly `schedd web` answers, and whether jobs start as promptly while it is busy."""
 
 import http.client
+import json
 import multiprocessing
 import re
-import sys
 import time
 from contextlib import closing
 from itertools import cycle
@@ -14,38 +14,59 @@ from schedd.store import times
 from schedd.store.database import Database
 from tests.benchmarks.arena import Arena, Job, timed
 from tests.benchmarks.instance import PROGRAM, Schedd
-from tests.benchmarks.report import Limit, Table
-from tests.benchmarks.starts import coming_delays, spread
+from tests.benchmarks.peers import APScheduler
+from tests.benchmarks.report import Limit, Ratio, Table
+from tests.benchmarks.starts import P50, P99, coming_delays, spread
 
 _CALLERS = 8
+_SLOTS_A_ROUND = 34  # three rounds make the p99 more than the worst slot
 _FAILED = "state=failed,timed_out,lost"
 _PATHS = [
     *("/", "/?match=idle99", "/?only=failing", "/?only=running", "/?offset={last_page}"),
-    *("/?inside=sales/", "/?inside=sales/sync@"),
-    *("/timeline", "/timeline?hours=168", "/timeline?at={soon}&reach=600"),
+    *("/?inside=sales/", "/?inside=sales/sync@", "/?inside=crawl@", "/login"),
+    *("/timeline", "/timeline?hours=168", "/timeline?hours=168&match=idle"),
+    "/timeline?at={soon}&reach=600",
     *("/runs", f"/runs?{_FAILED}", "/runs?state=waiting", "/runs?after=100", "/runs?since=1m"),
     *("/runs?until=20d", f"/runs?since=21d&until=20d&{_FAILED}", "/runs?until=300d"),
     *("/runs?job=busy&until=25d", "/runs?folder=sales", "/runs?folder=sales&until=20d"),
     *("/runs?folder=none", "/runs/retry", "/runs/retry?folder=sales&since=7d", "/runs/cancel"),
-    *("/jobs/idle7", "/jobs/busy", "/jobs/tick", "/jobs/etl", "/runs/97", "/runs/{flow}"),
-    *("/runs/{run}", "/runs/{run}?skip=0", "/runs/{run}?stderr=true", "/runs/{run}?find=absent"),
+    *("/jobs/idle7", "/jobs/busy", "/jobs/tick", "/jobs/etl", "/jobs/crawl@7", "/jobs/wide"),
+    *("/runs/97", "/runs/{etl}", "/runs/{etl}?skip=0", "/runs/{wide}", "/runs/{wide}?skip=0"),
+    *("/runs/{busy}", "/runs/{busy}?skip=0", "/runs/{busy}?find=absent"),
+    *("/runs/{loud}", "/runs/{loud}?stderr=true", "/runs/{loud}?attempt=1"),
     *("/api/status", "/api/jobs", "/api/jobs?limit=1000", "/api/jobs/busy", "/api/jobs/busy/log"),
-    *("/api/runs", "/api/runs?job=busy&state=failed", "/api/runs?until=20d", "/api/runs/{run}"),
-    *("/api/runs/{run}/log", "/healthz", "/metrics"),
+    *("/api/runs", "/api/runs?job=busy&state=failed", "/api/runs?until=20d", "/api/runs/{busy}"),
+    *("/api/runs/{busy}/log", "/api/flows/{wide}", "/api/openapi.json", "/healthz", "/metrics"),
 ]
-_STEPS = 20
+_FIRST = "the first `/metrics`, ms"
+_COMPARED = "schedd's p99 and the peer's p50, ms"
+_STEPS, _POOL = 20, 100
 
 
-def _write_jobs(schedd, count, lines):
+def _printing(lines):
+    return f"yes {'x' * 79} | head -n {lines}"
+
+
+def _write_jobs(schedd, plan):
     """Returns the numbers of plain jobs and of instances, which are a tenth and in a folder."""
-    instances = [str(n) for n in range(max(2, count // 10))]
-    idle = max(10, count - len(instances) - _STEPS - 3)
-    schedd.load(schedd.arena.idle_jobs(idle))
+    count, lines = plan.size(10_000), plan.size(100_000)
+    instances = [str(n) for n in range(count // 10)]
     (schedd.jobs / "sales").mkdir()
     schedd.write_job("sales/_defaults")
     schedd.write_job("sales/sync", command="true", instances=instances)
-    schedd.write_job("etl", steps={f"step{n}": {"command": "true"} for n in range(_STEPS)})
-    schedd.write_job("busy", command=f"yes {'x' * 79} | head -n {lines}")
+    members = [str(n) for n in range(_POOL)]
+    schedd.write_job("crawl", command="true", schedule="every 1h", spread="web", instances=members)
+    step = {"command": _printing(lines // _STEPS)}
+    schedd.write_job("etl", steps={f"step{n}": step for n in range(_STEPS)})
+    schedd.write_job("busy", command=_printing(lines))
+    twice = {"retries": 1, "retry_delay": "1s", "log_max_size": "200MB"}
+    schedd.write_job("loud", command=f"{_printing(4 * lines)}; exit 1", **twice)
+    (schedd.arena.path / "items").write_text(json.dumps([*range(lines)]))
+    each = {"for_each": "list", "entrypoint": "tasks:nothing", "worker": "warm"}
+    steps = {"list": {"command": "cat items >$SCHEDD_RESULT"}, "each": each}
+    schedd.write_job("wide", workdir=str(schedd.arena.path), steps=steps)
+    idle = count - len(instances) - _POOL - _STEPS - 7
+    schedd.load(schedd.arena.idle_jobs(idle))
     return idle, len(instances)
 
 
@@ -79,6 +100,7 @@ def _write_history(schedd, idle, instances, runs):
         database.write(
             """
             UPDATE job_states SET last_run = last, last_success = good, last_failure = bad,
+                succeeded_at = ifnull((SELECT finished + 0.123456 FROM runs WHERE id = good), 0),
                 recent = 'SSSSSSSSS' || iif(last = bad, 'F', 'S'),
                 trouble = iif(last = bad, 'run ' || bad || ' failed: exit status 1', '')
             FROM (SELECT job, max(id) AS last, max(id * (state = 'succeeded')) AS good,
@@ -104,17 +126,17 @@ def _keep_calling(port, token, paths, served):
             served.value += 1
 
 
-def _lateness_under_load(arena, slots, port, token, paths):
+def _lateness_under_load(arena, port, token, paths):
     context = multiprocessing.get_context("fork")
     served = context.Value("i")
     callers = [
         context.Process(target=_keep_calling, args=(port, token, paths[n:] + paths[:n], served))
-        for n in range(_CALLERS)
+        for n in range(0, len(paths), len(paths) // _CALLERS)[:_CALLERS]
     ]
     began = time.monotonic()
     for caller in callers:
         caller.start()
-    samples = coming_delays(arena, slots)
+    samples = coming_delays(arena, _SLOTS_A_ROUND)
     rate = served.value / (time.monotonic() - began)
     if not all(caller.is_alive() for caller in callers):
         raise RuntimeError("a request failed under load")
@@ -124,65 +146,88 @@ def _lateness_under_load(arena, slots, port, token, paths):
     return samples, rate
 
 
-def web(plan):
-    jobs, runs = plan.size(10_000), plan.size(1_000_000)
+def _idle_peer(slots):
     with Arena() as arena:
-        schedd = Schedd(arena, history_max_runs=runs)
-        idle, instances = _write_jobs(schedd, jobs, runs // 10)
-        schedd.start()
-        schedd.stop()
-        _write_history(schedd, idle, instances, runs)
-        schedd.load([Job("tick", arena.probe("tick"))])
-        schedd.start()
-        client = schedd.client()
-        client.wait(run := client.trigger("busy"))
-        client.wait(flow := client.trigger("etl"))
-        arena.until(lambda: _is_indexed(schedd), "the index of times", pause=0.5)
-        arena.spawn(PROGRAM, "--home", schedd.home, "web", "--port", 0)
-        output = arena.path / "output"
-        said = arena.until(lambda: re.search(r"Serving \S+:(\d+)/", output.read_text()), "the port")
-        caller = int(said[1]), (schedd.home / "state/web-token").read_text().strip()
-        soon, last_page = int(time.time()) + 4 * 3600, max(0, idle - 25)
-        paths = [it.format(run=run, flow=flow, soon=soon, last_page=last_page) for it in _PATHS]
+        peer = APScheduler(arena)
+        peer.load([Job("tick", arena.probe("tick"))])
+        peer.start()
+        figures = spread(coming_delays(arena, slots))
+        return figures | {_COMPARED: figures[P50]}
 
-        def time_requests():
-            first = timed(_fetch, *caller, "/metrics") * 1000
-            repeats = range(2 * plan.rounds + 1)
-            return {
-                f"`{path}`, ms": median(timed(_fetch, *caller, path) for _ in repeats) * 1000
-                for path in paths
-            } | {"the first `/metrics`, ms": first}
 
-        table = Table(
-            f"Pages and API calls, with {jobs:,} jobs and {runs:,} runs",
-            f"Each is the median of {2 * plan.rounds + 1} requests. The history is made up, and "
-            f"a tenth of it is the job `busy`'s. Run {run} logged {runs // 10:,} lines.",
-            {f"`{path}`, ms": [Limit(100)] for path in paths}
-            | {"the first `/metrics`, ms": [Limit(100)]},
+def _start_with_history(arena, plan):
+    """Returns the running instance, and the paths to ask for."""
+    runs = plan.size(1_000_000)
+    schedd = Schedd(arena, history_max_runs=runs)
+    idle, instances = _write_jobs(schedd, plan)
+    schedd.start()
+    schedd.stop()
+    _write_history(schedd, idle, instances, runs)
+    schedd.load([Job("tick", arena.probe("tick"))])
+    schedd.start()
+    with schedd.client() as client:
+        ids = {job: client.trigger(job) for job in ("busy", "loud", "etl", "wide")}
+        client.wait(ids.values())
+    arena.until(lambda: _is_indexed(schedd), "the index of times", pause=0.5)
+    soon, last_page = int(time.time()) + 4 * 3600, idle - 25
+    return schedd, [it.format(**ids, soon=soon, last_page=last_page) for it in _PATHS]
+
+
+def _serve(schedd):
+    """Starts a new `schedd web`, and returns its port and the token."""
+    arena = schedd.arena
+    output = arena.path / f"web{time.monotonic_ns()}"
+    with open(output, "w") as file:
+        arena.spawn(PROGRAM, "--home", schedd.home, "web", "--port", 0, stderr=file)
+    said = arena.until(lambda: re.search(r"Serving \S+:(\d+)/", output.read_text()), "the port")
+    return int(said[1]), (schedd.home / "state/web-token").read_text().strip()
+
+
+def _time_requests(caller, paths, repeats):
+    first = timed(_fetch, *caller, "/metrics") * 1000
+    return {
+        f"`{path}`, ms": median(timed(_fetch, *caller, path) for _ in range(repeats)) * 1000
+        for path in paths
+    } | {_FIRST: first}
+
+
+def web(plan):
+    repeats = 2 * plan.rounds + 1
+    with Arena() as arena:
+        schedd, paths = _start_with_history(arena, plan)
+        pages = Table(
+            f"Pages and API calls, with {plan.size(10_000):,} jobs "
+            f"and {plan.size(1_000_000):,} runs",
+            f"Each is the median of {repeats} requests. The history is made up, and a tenth of it "
+            f"is the job `busy`'s. `crawl` is a pool of {_POOL}. In order, the runs are: one with "
+            f"no log; a flow of {_STEPS} steps that print; a fan-out of {plan.size(100_000):,}; "
+            f"one with {plan.size(100_000):,} lines; and one with {plan.size(800_000):,} lines in "
+            "two attempts.",
+            {name: [Limit(100)] for name in (*(f"`{path}`, ms" for path in paths), _FIRST)},
         )
-        table.fill("schedd", time_requests)
-        yield table
+        pages.fill("schedd", _time_requests, caller := _serve(schedd), paths, repeats)
 
         quiet, loaded, rates = [], [], []
         for _ in range(plan.rounds):  # in turns, to share any noise
             quiet += coming_delays(arena, 10)
-            samples, rate = _lateness_under_load(arena, 10, *caller, paths)
+            samples, rate = _lateness_under_load(arena, *caller, paths)
             loaded += samples
             rates.append(rate)
-        table = Table(
-            "Start lateness under HTTP load",
-            f"{len(quiet)} slots each, while {_CALLERS} callers fetch all of the above in turn.",
-        )
-        table.fill("no requests", spread, quiet)
-        table.fill("under load", lambda: spread(loaded) | {"requests a second": median(rates)})
-        yield table
 
+        schedd.stop()
+        paths.remove("/healthz")  # which now answers 503
+        pages.fill("with the daemon down", _time_requests, _serve(schedd), paths, repeats)
+        yield pages
 
-def main():
-    from tests.benchmarks.__main__ import main as suite
-
-    suite(["web", *sys.argv[1:]])
-
-
-if __name__ == "__main__":
-    main()
+    table = Table(
+        "Start lateness under HTTP load",
+        f"Over {len(loaded)} slots, while {_CALLERS} callers fetch all of the above without pause, "
+        f"and over {len(quiet)} with no requests. APScheduler has one job and no load.",
+        {_COMPARED: [Ratio(1, APScheduler.name)]},
+    )
+    more = {_COMPARED: spread(loaded)[P99], "requests a second": median(rates)}
+    table.fill("schedd under load", lambda: spread(loaded) | more)
+    table.fill("schedd with no requests", spread, quiet)
+    if plan.peers(APScheduler):
+        table.fill(APScheduler.name, _idle_peer, len(quiet))
+    yield table
