@@ -10,11 +10,19 @@ def slot_delay(job: Job, slot: int, share: float) -> float:
 
     It never reaches the slot after, so that slots fall due in order.
     """
-    if not (share or job.jitter) or job.timetable is None:
+    if not (share or job.jitter) or (timetable := job.timetable) is None:
         return 0
-    following = job.timetable.next_after(slot)
+    return delay_between(job, slot, timetable.next_after(slot), share, timetable.interval)
+
+
+def delay_between(
+    job: Job, slot: int, following: int | None, share: float, interval: int | None
+) -> float:
+    """`slot_delay`, for a caller that has the slot after and the schedule's interval at hand."""
     gap = following - slot if following else job.jitter
-    offset = share * min(gap, job.timetable.interval or gap)
+    offset = share * min(gap, interval or gap)
+    if not job.jitter:
+        return offset
     return offset + fraction(f"{job.seed}@{slot}") * min(job.jitter, gap - offset)
 
 

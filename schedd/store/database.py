@@ -1,11 +1,13 @@
 """The database's file: checked and migrated on opening, and rid of what was deleted from it."""
 
+import atexit
 import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +85,9 @@ class Database:
     def in_memory(cls) -> "Database":
         """An empty database that lasts until it is closed."""
         database = cls.__new__(cls)
-        database.path, database.connection = Path(":memory:"), _copy_in_memory(None, 0)
+        database.path = Path(":memory:")
+        database.connection = sqlite3.connect(":memory:", isolation_level=None)
+        _empty_database().backup(database.connection)
         return database
 
     def _connect(self, mode: str) -> tuple[sqlite3.Connection, int]:
@@ -306,6 +310,15 @@ def backup_time(connection: sqlite3.Connection) -> float | None:
         (BACKUP_FACT,),
     ).fetchall()
     return rows[0][0] if rows else None
+
+
+@cache
+def _empty_database() -> sqlite3.Connection:
+    """Each forecast needs one, and to copy it is much quicker than to migrate."""
+    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    _migrate(connection, 0)
+    atexit.register(connection.close)
+    return connection
 
 
 def _copy_in_memory(source: sqlite3.Connection | None, version: int) -> sqlite3.Connection:

@@ -37,7 +37,7 @@ def rows_named(database: Database, query: str, names: Collection[str] | None) ->
 def linked(database: Database) -> set[str]:
     """The jobs that have a lock, a pool or a place in a flow; and perhaps a few more."""
     keys = "lock", "spread", "depends_on", "steps", "step_of"
-    condition = " OR ".join(f"instr(keys, '\"{key}\"')" for key in keys)
+    condition = " OR ".join(f"keys GLOB '*{key}\"*'" for key in keys)
     rows = database.rows(
         f"SELECT name, json_extract(keys, '$.depends_on') FROM definitions WHERE {condition}"
     )

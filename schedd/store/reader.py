@@ -156,7 +156,8 @@ def _jobs(database: Database, condition: str, *values: object) -> list[JobRow]:
 
 
 def count_jobs(database: Database, choice: Choice) -> int:
-    query = f"SELECT count(*) FROM {_JOBS} WHERE {choice.condition}"
+    tables = _JOBS if choice.only else "definitions"
+    query = f"SELECT count(*) FROM {tables} WHERE {choice.condition}"
     return int(database.value(query, *choice.values))
 
 

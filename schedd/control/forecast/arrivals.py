@@ -1,22 +1,32 @@
 """When a job's slots fall due, found without an engine."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 from itertools import count, repeat
 
-from schedd.config.delays import slot_delay
+from schedd.config.delays import delay_between, slot_delay
 from schedd.config.job import Job
+from schedd.schedule import Schedule
 from schedd.schedule.listing import HOUR, slots_by_hour
 
 Times = tuple[float, ...]  # seconds into a interval, in order
+Search = Callable[[int], int | None]  # for the slot after this one
+
+
+def _search(timetable: Schedule) -> Search:
+    return timetable.next_after
 
 
 class Arrivals:
-    def __init__(self, job: Job, share: float) -> None:
+    def __init__(
+        self, job: Job, share: float, search_of: Callable[[Schedule], Search] = _search
+    ) -> None:
         """`share` is the job's place in its pool."""
-        self._job, self._share = job, share
+        self._job, self._share, self._search_of = job, share, search_of
         self._timetable = job.timetable if job.enabled else None
         self.is_delayed = bool(self._timetable and (share or job.jitter))
+        self._latest = -1, 0.0  # the slot that `due` was last asked about, and its answer
 
     def first_from(self, time: float) -> int | None:
         """The first slot that is due at this time or later."""
@@ -24,7 +34,7 @@ class Arrivals:
             return None
         before = math.ceil(time) - 1
         slot = self._timetable.previous(before) if self.is_delayed else None
-        if slot is not None and self._due(slot) >= time:
+        if slot is not None and self.due(slot) >= time:
             return slot
         return self._timetable.next_after(before)
 
@@ -37,16 +47,31 @@ class Arrivals:
         return slots_by_hour(self._timetable, first_hour)
 
     def _delayed(self, first_hour: int) -> Iterator[Times]:
-        assert self._timetable is not None
-        slot = self.first_from(first_hour * HOUR)
-        due = math.inf if slot is None else self._due(slot)
+        coming = self._due_from(first_hour * HOUR)
+        due = next(coming, math.inf)
         for start in count(first_hour * HOUR, HOUR):
             times = []
-            while slot is not None and due < start + HOUR:
+            while due < start + HOUR:
                 times.append(due - start)
-                slot = self._timetable.next_after(slot)
-                due = math.inf if slot is None else self._due(slot)
+                due = next(coming, math.inf)
             yield tuple(times)
 
-    def _due(self, slot: int) -> float:
-        return slot + slot_delay(self._job, slot, self._share)
+    def _due_from(self, time: float) -> Iterator[float]:
+        assert self._timetable is not None
+        slot, interval = self.first_from(time), self._timetable.interval
+        next_after = self._search_of(self._timetable)
+        while slot is not None:
+            following = next_after(slot)
+            yield slot + delay_between(self._job, slot, following, self._share, interval)
+            slot = following
+
+    def due(self, slot: int) -> float:
+        if self._latest[0] != slot:
+            self._latest = slot, slot + slot_delay(self._job, slot, self._share)
+        return self._latest[1]
+
+
+def arrivals_of(jobs: Iterable[Job], shares: Mapping[str, float]) -> dict[str, Arrivals]:
+    """The members of a pool mostly have one schedule, so they share their searches for slots."""
+    search_of = cache(lambda it: lru_cache(HOUR)(it.next_after)) if shares else _search
+    return {job.name: Arrivals(job, shares.get(job.name, 0.0), search_of) for job in jobs}

@@ -183,9 +183,9 @@ class Simulator:
         self._ends = [(end + by, order, run) for end, order, run in self._ends]
         self._store.postpone(by)
         self._advance(time)
-        for name in self._arrivals:
-            state = self._engine.job_state(name)
-            if name in self._waits or (state and (state.next_slot or math.inf) < time):
+        for name, arrivals in self._arrivals.items():
+            slot = state.next_slot if (state := self._engine.job_state(name)) else None
+            if name in self._waits or (slot and slot < time and arrivals.due(slot) < time):
                 self._engine.replan(name, self._before_next_slot(name, time))
 
     def _advance(self, time: float) -> None:

@@ -10,7 +10,7 @@ from itertools import chain
 from schedd.config.delays import pool_shares
 from schedd.config.job import Job
 from schedd.control.forecast import groups
-from schedd.control.forecast.arrivals import Arrivals
+from schedd.control.forecast.arrivals import Arrivals, arrivals_of
 from schedd.control.forecast.memo import NOTHING, Follower, Interval, Memo, cut
 from schedd.control.forecast.scenario import Scenario
 from schedd.control.forecast.simulator import Event, Simulator, duration_of
@@ -101,8 +101,7 @@ def _follow(
 ) -> tuple[list[Interval], float, float | None]:
     """The group's hours, the effort that they took, and the time at which that ran out."""
     jobs = [scenario.jobs[name] for name in names if name in scenario.jobs]
-    shares = shares_of(scenario, jobs)
-    arrivals = {job.name: Arrivals(job, shares.get(job.name, 0.0)) for job in jobs}
+    arrivals = arrivals_of(jobs, shares_of(scenario, jobs))
     if not _repeats_itself(jobs):
         memo = None
     follower = Follower(
