@@ -1,14 +1,13 @@
 """Narrow reads of many rows, for charts and metrics."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
 from schedd.lifecycle import FINAL
 from schedd.model import Period
 from schedd.store.database import Database
-from schedd.store.reader import CONDITIONS, TROUBLES
+from schedd.store.reader import TROUBLES, conditions_under
 from schedd.store.schema import HISTORY
 
 _USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots between the runs
@@ -66,32 +65,32 @@ def figures(
 ) -> tuple[list[str], dict[str, str]]:
     """The jobs, and their values of each metric, final state and count, with commas between.
 
-    One that is unknown is empty. As Python's numbers, these would take twice as long.
+    One that is unknown is empty. As lists of numbers, these would take twice as long to send.
     """
-    columns = {
-        "last_success_timestamp_seconds": f"iif(last_success, {_text('succeeded_at')}, '0.0')",
-        "last_duration_seconds": _text("finished - started"),
-        "last_lateness_seconds": _text(
-            "iif(trigger = 'schedule' AND attempt = 1, started - created, NULL)"
-        ),
-        **{trouble: f"iif({CONDITIONS[trouble]}, '1.0', '0.0')" for trouble in TROUBLES},
-    }
-    [(names, *texts)] = database.rows(
-        "SELECT json_group_array(name), "
-        + ", ".join(f"ifnull(group_concat({column}), '')" for column in columns.values())
-        + " FROM definitions LEFT JOIN job_states USING (name)"
+    rows = database.rows(
+        "SELECT name, iif(last_success, succeeded_at, NULL), finished - started,"
+        " iif(trigger = 'schedule' AND attempt = 1, started - created, NULL)"
+        " FROM definitions LEFT JOIN job_states USING (name)"
         " LEFT JOIN runs ON id = max(last_success, last_failure)"
     )
-    jobs, found = json.loads(names), dict(zip(columns, texts, strict=True))
+    jobs, successes, durations, delays = zip(*rows, strict=True) if rows else [()] * 4
+    found = {
+        "last_success_timestamp_seconds": _texts(successes, unknown="0.0"),
+        "last_duration_seconds": _texts(durations),
+        "last_lateness_seconds": _texts(delays),
+    }
     totals: dict[str, dict[str, int]] = {state: {} for state in FINAL}
     query = f"SELECT kind, job, count FROM totals WHERE kind IN {FINAL}"
     for state, job, count in database.rows(query):
         totals[state][job] = count
-    for name, by_job in {**totals, **counts}.items():
+    under = conditions_under(database, "")
+    troubles = {trouble: dict.fromkeys(under[trouble], 1) for trouble in TROUBLES}
+    zeros = ",".join(["0.0"] * len(jobs))
+    for name, by_job in {**totals, **troubles, **counts}.items():
         as_text = {job: f"{count}.0" for job, count in by_job.items()}
-        found[name] = ",".join(map(as_text.get, jobs, repeat("0.0")))
-    return jobs, found
+        found[name] = ",".join(map(as_text.get, jobs, repeat("0.0"))) if by_job else zeros
+    return list(jobs), found
 
 
-def _text(seconds: str) -> str:
-    return f"iif({seconds} ISNULL, '', printf('%.6f', {seconds}))"
+def _texts(seconds: Iterable[float | None], unknown: str = "") -> str:
+    return ",".join([unknown if it is None else f"{it:.6f}" for it in seconds])

@@ -27,11 +27,15 @@ _MEANINGS = {
 def exposition(is_up: bool, is_drained: bool, jobs: list[str], values: Mapping[str, str]) -> str:
     """`values` has each gauge and each final state, as `activity.figures` gives them."""
     labels = [job.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for job in jobs]
+    zeros = ",".join(["0.0"] * len(jobs))
 
     def samples(metric: str, name: str, more_labels: str = "") -> str:
+        start, middle = f'{metric}{{job_name="', f'"{more_labels}}} '
+        if jobs and values[name] == zeros:  # as most are
+            return start + f"{middle}0.0\n{start}".join(labels) + f"{middle}0.0\n"
         figures = values[name].split(",")
         known = [*filter(None, figures)]
-        pieces = [f'{metric}{{job_name="', "", f'"{more_labels}}} ', "", "\n"] * len(known)
+        pieces = [start, "", middle, "", "\n"] * len(known)
         pieces[1::5], pieces[3::5] = compress(labels, figures), known
         return "".join(pieces)
 
