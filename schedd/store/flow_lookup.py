@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from schedd.store.database import Database
 from schedd.store.flows import FLOW, STEP, is_made_good
 from schedd.store.schema import NOTABLE, WAITING
 
+_MANY_RUNS = 100
 _OF_STEP = "flow = ?1 AND job = ?2"
 # After a retry, an item keeps its old result until it has a new one.
 _ITEM_STANDS = (
@@ -78,8 +80,14 @@ def steps(database: Database, flow: int) -> list[Step]:
 
 def item_counts(database: Database, step: Step) -> dict[State, int]:
     """How many items have ended in each state."""
-    query = f"SELECT state, count(*) FROM items WHERE {_OF_STEP} AND {_ITEM_STANDS} GROUP BY state"
-    return dict(database.rows(query, step.flow, step.job, step.next_item))
+    [(total, others)] = database.rows(  # GROUP BY would sort them all
+        "SELECT count(*), json_group_array(state) FILTER (WHERE state != 'succeeded')"
+        f" FROM items WHERE {_OF_STEP} AND {_ITEM_STANDS}",
+        *(step.flow, step.job, step.next_item),
+    )
+    counts = Counter[State](json.loads(others))
+    counts["succeeded"] = total - counts.total()
+    return dict(sorted((+counts).items()))
 
 
 def count_failed_items(database: Database, step: Step) -> int:
@@ -103,14 +111,19 @@ def item_span(database: Database, step: Step) -> tuple[float | None, float | Non
     return started, finished
 
 
-def started_runs(database: Database, flow: int) -> dict[str, tuple[list[int], float]]:
-    """Each job's runs in the flow that have started, and their last end, which may be infinite."""
-    rows = database.rows(
-        "SELECT job, json_group_array(id), max(coalesce(finished, ?)) FROM runs"
-        " WHERE flow = ? AND attempt GROUP BY job",
-        *(math.inf, flow),
+def runs_of_step(database: Database, flow: int, job: str) -> frozenset[int]:
+    query = f"SELECT json_group_array(id) FROM runs WHERE {_OF_STEP}"
+    return frozenset(json.loads(database.value(query, flow, job)))
+
+
+def ended_by(database: Database, flow: int, job: str) -> float | None:
+    """A time, maybe infinite, by which the step's runs had ended. None if none has started."""
+    time: float | None = database.value(
+        "SELECT iif(count(*) = ?4, ?3, max(coalesce(finished, ?3)))"
+        f" FROM (SELECT finished FROM runs WHERE {_OF_STEP} AND attempt LIMIT ?4)",
+        *(flow, job, math.inf, _MANY_RUNS),
     )
-    return {job: (json.loads(runs), finished) for job, runs, finished in rows}
+    return time
 
 
 def approvals(database: Database, jobs: Iterable[str]) -> list[Approvals]:

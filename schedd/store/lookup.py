@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
@@ -150,33 +150,37 @@ def ended(
     order = "ASC" if ids.step > 0 else "DESC"
     condition = f"{ENDED} AND state = coalesce(?3, state) AND id >= ?4 AND id < ?5"
     condition += f" AND {under_way(period)}"
+    found: list[RunRecord] = []
+
+    def read(source: str, whose: Scope, parts: list[range]) -> list[RunRecord]:
+        rest = f"{source} AND {condition} ORDER BY id {order} LIMIT ?6"
+        for part in parts:
+            if wanted := limit - len(found):
+                found.extend(_select(database, rest, *whose, state, part.start, part.stop, wanted))
+        return found
+
     if _is_rare(database, scope, state):
         source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?3 AND {scope.condition}"
-    elif scope.job:
-        source = f"INDEXED BY history WHERE {scope.condition}"
-    elif _is_scattered(database, scope, parts):
-        # Go job by job. The first runs can only be those of the jobs whose own first comes first.
-        span = range(min(it.start for it in parts), max(it.stop for it in parts))
-        first = f"SELECT id FROM runs INDEXED BY history WHERE job = t.job AND {condition}"
-        rows = database.rows(
-            f"SELECT job, ({first} ORDER BY id {order} LIMIT 1) FROM totals AS t"
-            f" WHERE {scope.condition} AND kind = coalesce(?3, 'kept')"
-            f" ORDER BY 2 {order} NULLS LAST LIMIT ?6",
-            *(*scope, state, span.start, span.stop, limit),
-        )
-        if len(rows) == limit and limit and (last := rows[-1][1]):
-            span = range(span.start, last + 1) if ids.step > 0 else range(last, span.stop)
-        scope, parts = Scope(json.dumps([job for job, run in rows if run])), [span]
-        source = "INDEXED BY history WHERE job IN (SELECT value FROM json_each(?1))"
-    else:
-        source = f"NOT INDEXED WHERE {scope.condition}"
-    found: list[RunRecord] = []
-    rest = f"{source} AND {condition} ORDER BY id {order} LIMIT ?6"
-    for part in parts:
-        found += _select(database, rest, *scope, state, part.start, part.stop, limit - len(found))
-        if len(found) == limit:
-            break
-    return found
+        return read(source, scope, parts)
+    if scope.job:
+        return read(f"INDEXED BY history WHERE {scope.condition}", scope, parts)
+    in_order, short = f"NOT INDEXED WHERE {scope.condition}", _count_short(database, parts)
+    wanted, parts = limit - len(read(in_order, scope, parts[:short])), parts[short:]
+    if not (wanted and parts and _is_scattered(database, scope)):
+        return read(in_order, scope, parts)
+    # Go job by job. The first runs can only be those of the jobs whose own first comes first.
+    span = range(min(it.start for it in parts), max(it.stop for it in parts))
+    first = f"SELECT id FROM runs INDEXED BY history WHERE job = t.job AND {condition}"
+    rows = database.rows(
+        f"SELECT job, ({first} ORDER BY id {order} LIMIT 1) FROM totals AS t"
+        f" WHERE {scope.condition} AND kind = coalesce(?3, 'kept')"
+        f" ORDER BY 2 {order} NULLS LAST LIMIT ?6",
+        *(*scope, state, span.start, span.stop, wanted),
+    )
+    if len(rows) == wanted and (last := rows[-1][1]):
+        span = range(span.start, last + 1) if ids.step > 0 else range(last, span.stop)
+    jobs = Scope(json.dumps([job for job, run in rows if run]))
+    return read("INDEXED BY history WHERE job IN (SELECT value FROM json_each(?1))", jobs, [span])
 
 
 def _is_rare(database: Database, scope: Scope, state: str | None) -> bool:
@@ -186,12 +190,17 @@ def _is_rare(database: Database, scope: Scope, state: str | None) -> bool:
     return scope == Scope() or _total(database, Scope(), state) < _total(database, scope, "kept")
 
 
-def _is_scattered(database: Database, scope: Scope, parts: list[range]) -> bool:
+def _count_short(database: Database, parts: list[range]) -> int:
+    """How many of the first parts have so few ids between them that it is quick to read all."""
+    if database.hides_jobs:  # so to find the highest id is a long search
+        return 0
+    highest = database.value("SELECT max(id) FROM runs") or 0
+    sizes = accumulate(len(range(it.start, min(it.stop, highest))) for it in parts)
+    return sum(size < _LONG_QUEUE for size in sizes)
+
+
+def _is_scattered(database: Database, scope: Scope) -> bool:
     """Whether to read in order of id may mean passing over very many other runs."""
-    if not database.hides_jobs:  # or else to find the highest id is just such a search
-        highest = database.value("SELECT max(id) FROM runs") or 0
-        if sum(len(range(it.start, min(it.stop, highest))) for it in parts) < _LONG_QUEUE:
-            return False
     if scope.folder is not None or database.hides_jobs:
         query = f"SELECT count(*) FROM totals WHERE {scope.condition} AND kind = 'kept'"
         if database.value(query, *scope) <= _FEW_JOBS:

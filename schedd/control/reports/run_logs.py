@@ -61,7 +61,7 @@ class Cursor(NamedTuple):
 
 class Source(NamedTuple):
     job: str
-    runs: list[int]
+    runs: frozenset[int]
     finished: float
 
 
@@ -73,10 +73,13 @@ class RunLog:
             flow = view.flow(run.flow)
             node = flow.nodes.get(run.job) if flow else None
             self.has_steps = bool(node and node.members)
-            self._sources = [Source(run.job, [run.id], 0)] if run.attempt else []
+            self._sources = [Source(run.job, frozenset([run.id]), 0)] if run.attempt else []
             if flow and node and node.members:
-                started = flow_lookup.started_runs(view.database, flow.id)
-                self._sources = [Source(it, *started[it]) for it in node.members if it in started]
+                self._sources = [
+                    Source(step, flow_lookup.runs_of_step(view.database, flow.id, step), end)
+                    for step in node.members
+                    if (end := flow_lookup.ended_by(view.database, flow.id, step)) is not None
+                ]
 
     @contextmanager
     def _open(self, source: Source) -> Iterator[RunLines]:
