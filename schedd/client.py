@@ -476,7 +476,7 @@ class Client:
 
 
 def _has_file(instance: Instance, name: str) -> bool:
-    from schedd.config.folder import files_defining
+    from schedd.config.search import files_defining
 
     if files_defining(instance, name):
         return True

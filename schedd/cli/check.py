@@ -8,9 +8,10 @@ import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
-from schedd.config import folder, patterns
-from schedd.config.advice import PILE, job_warnings, settings_warnings
+from schedd.config import folder, patterns, search
+from schedd.config.advice import MANY_AT_ONCE, job_warnings, settings_warnings
 from schedd.config.job import Job
+from schedd.config.names import name_problem
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings, read_settings
 from schedd.config.survey import Finding, Survey, findings_about, parts_of
@@ -73,8 +74,8 @@ def check_command(targets: tuple[str, ...], strict: bool, no_host: bool, as_json
 
 def _paths_of(instance: Instance, target: str) -> list[str]:
     is_file = os.path.isfile(target) and target.lower().endswith(".toml")
-    if not is_file and (paths := folder.locate(instance, target)[1]):
-        return paths if len(paths) == 1 else [str(folder.find_job(instance, target))]
+    if not is_file and (paths := search.locate(instance, target)[1]):
+        return paths if len(paths) == 1 else [str(search.find_job(instance, target))]
     if os.path.isdir(target):
         return [*filter(None, parts_of(instance, os.path.abspath(target)))]
     if os.path.lexists(target):
@@ -82,16 +83,16 @@ def _paths_of(instance: Instance, target: str) -> list[str]:
     if patterns.is_pattern(target):
         return _files_matching(instance, target)
     name = target.removesuffix("/")
-    if not folder.name_problem(name) and os.path.isdir(inside := f"{instance.jobs}/{name}"):
+    if not name_problem(name) and os.path.isdir(inside := f"{instance.jobs}/{name}"):
         if problem := folder.folder_problem(instance, f"{name}/"):
             raise ScheddError(f"{problem}.")
         return [inside]
     is_path = "." in target or target.startswith("/")
-    return [os.path.abspath(target) if is_path else str(folder.find_job(instance, target))]
+    return [os.path.abspath(target) if is_path else str(search.find_job(instance, target))]
 
 
 def _files_matching(instance: Instance, pattern: str) -> list[str]:
-    jobs = folder.jobs_on_disk(instance)
+    jobs = search.jobs_on_disk(instance)
     return [jobs.paths[jobs.files[it]] for it in patterns.choose([pattern], jobs.steps)]
 
 
@@ -154,7 +155,7 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
 
 
 def _pile_up(survey: Survey, now: float) -> str | None:
-    if len(survey.jobs) < PILE:
+    if len(survey.jobs) < MANY_AT_ONCE:
         return None
     from schedd.control.forecast.forecasts import pile_up
 

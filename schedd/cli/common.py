@@ -64,7 +64,8 @@ def print_json(value: object) -> None:
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     """Complete a job's name from jobs.d, which needs neither a daemon nor its state."""
-    from schedd.config.folder import names_in, other_files, scan
+    from schedd.config.folder import other_files, scan
+    from schedd.config.search import names_in
 
     options = context.find_root().params
     # The shell hands over the words as they were typed.

@@ -12,9 +12,9 @@ from schedd.cli.check import examine, print_findings
 from schedd.cli.common import chosen_instance, complete_job, jobs_argument
 from schedd.config import patterns
 from schedd.config.data import check_data
-from schedd.config.folder import jobs_on_disk, locate
 from schedd.config.job import Job
 from schedd.config.record import read_table
+from schedd.config.search import jobs_on_disk, locate
 from schedd.config.survey import Finding
 from schedd.config.write import JobExists, removable, remove_job, write_job
 from schedd.errors import ScheddError

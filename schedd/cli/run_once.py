@@ -16,11 +16,11 @@ from schedd.cli import approval, dry_run
 from schedd.cli.choosing import PerJob
 from schedd.cli.common import chosen_instance, job_argument, json_option, parsing, print_json
 from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
-from schedd.config import folder, patterns
+from schedd.config import patterns, search
 from schedd.config.data import check_data
 from schedd.config.followers import has_followers
 from schedd.config.job import Job
-from schedd.config.load import load_named, load_path
+from schedd.config.job_file import load_named, load_path
 from schedd.config.relations import listed
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
@@ -118,9 +118,9 @@ def _chosen(instance: Instance, words: Sequence[str]) -> list[str]:
     """Expand patterns among the job files on disk, which the daemon may not have read yet."""
     if not any(map(patterns.is_pattern, words)):
         return list(dict.fromkeys(words))
-    jobs = folder.jobs_on_disk(instance).steps
+    jobs = search.jobs_on_disk(instance).steps
     return patterns.choose(
-        words, jobs, lambda it: os.path.isfile(it) or bool(folder.locate(instance, it)[1])
+        words, jobs, lambda it: os.path.isfile(it) or bool(search.locate(instance, it)[1])
     )
 
 
@@ -303,7 +303,7 @@ def _require_approval(job: Job) -> None:
 
 
 def _list_jobs(instance: Instance, as_json: bool) -> None:
-    names = [name for name, is_step in folder.jobs_on_disk(instance).steps.items() if not is_step]
+    names = [name for name, is_step in search.jobs_on_disk(instance).steps.items() if not is_step]
     if as_json:
         print_json(names)
     elif names:
@@ -314,7 +314,7 @@ def _list_jobs(instance: Instance, as_json: bool) -> None:
 
 
 def _is_file(instance: Instance, target: str) -> bool:
-    if folder.locate(instance, target)[1]:
+    if search.locate(instance, target)[1]:
         return False
     is_toml = target.lower().endswith(".toml")
     if "/" in target:

@@ -15,10 +15,11 @@ from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, parsing, print_json
 from schedd.cli.tables import show, table, warn, wrap
 from schedd.config import patterns
-from schedd.config.folder import files_defining, files_of, no_such_job, prefix_at
+from schedd.config.folder import files_of, prefix_at
 from schedd.config.job import Job
+from schedd.config.job_file import load_jobs, load_named
 from schedd.config.job_kinds import ON_CALENDAR
-from schedd.config.load import load_jobs, load_named
+from schedd.config.search import files_defining, no_such_job
 from schedd.config.settings import load_settings
 from schedd.config.survey import Survey
 from schedd.config.zones import host_zone, named_zone, zone_name

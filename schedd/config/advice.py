@@ -8,7 +8,7 @@ from schedd.config.job import Job
 from schedd.config.job_kinds import reserved_variables
 from schedd.config.settings import Settings
 
-PILE = 5  # so many jobs that start in one second are worth a warning
+MANY_AT_ONCE = 5  # so many jobs that start in one second are worth a warning
 
 
 def job_warnings(job: Job, now: float) -> list[str]:

@@ -41,10 +41,10 @@ def _read(folder: str, settings: Settings, sources: Sources) -> dict[str, Any]:
     path = f"{folder}/{DEFAULTS}"
     text = sources.text(path)
     table = parse_toml(path, text)
-    personal = [name for name in table if name in FILE_KEYS and FILE_KEYS[name].personal]
-    problems = rules.strays(text, table)
-    problems += [f"{name}: cannot be a folder's default. Set it in a job file" for name in personal]
-    rest = {name: value for name, value in table.items() if name not in personal}
+    per_job = [name for name in table if name in FILE_KEYS and FILE_KEYS[name].per_job]
+    problems = rules.misplaced_keys(text, table)
+    problems += [f"{name}: cannot be a folder's default. Set it in a job file" for name in per_job]
+    rest = {name: value for name, value in table.items() if name not in per_job}
     values = read_table(Job.KEYS, rest, folder, problems)
     problems += unknown_channels(values.get("notify", []), settings.channels)
     if problems:

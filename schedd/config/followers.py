@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from schedd.config.folder import prefix_of, root_of, scan, stem
 from schedd.config.job import Job
-from schedd.config.load import load_jobs
+from schedd.config.job_file import load_jobs
 from schedd.config.parents import resolved
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings

@@ -8,12 +8,11 @@ from typing import Any
 from schedd.config import kinds, rules
 from schedd.config.job import FILE_KEYS, Job
 from schedd.config.names import name_problem
-from schedd.config.problems import ConfigError, shortened, shown
+from schedd.config.problems import MOST_PROBLEMS, ConfigError, shortened, shown
 from schedd.config.relations import listed
 from schedd.config.sources import Sources
 
 MAX_JOBS_A_FILE = 20_000  # a file is put in force within one turn of the daemon
-_MOST_PROBLEMS = 50
 _VARIABLE = "SCHEDD_INSTANCE"
 _FORMS = "a list of names, a table with the keys of each, or the path of a file of names"
 _NOT_ONE_NAME = re.compile(r"""[,;\t"“”]|^['‘\[{]|[\]}]$""")
@@ -56,7 +55,7 @@ def build(
         if len(jobs) > MAX_JOBS_A_FILE:
             problems.append(_too_many("with their steps, they"))
             return []
-        if len(faulty) > _MOST_PROBLEMS:
+        if len(faulty) > MOST_PROBLEMS:
             break
     for problem, names in faulty.items():
         is_the_files = problem in of_file and len(names) == len(instances)
@@ -149,7 +148,7 @@ def _name_problem(name: str, instance: str) -> str | None:
 
 
 def _own_problems(instance: str, keys: Table, text: str) -> list[str]:
-    problems = rules.strays(text, keys, f"instances.{instance}.")
+    problems = rules.misplaced_keys(text, keys, f"instances.{instance}.")
     for key, value in keys.items():
         if key == "instances":
             problems.append("instances: an instance cannot have instances of its own")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+MAX_CONCURRENCY = 1_000_000
 DJANGO_TASKS = "schedd.django.worker:run"  # the entrypoint of a job that serves only those
 
 _what = functools.partial(key, topic="What to run")
@@ -36,7 +37,7 @@ class Job(Record):
     """Durations are in seconds, sizes in bytes, and instants in seconds since the epoch.
 
     The constructor checks nothing, so that stored `values` become a job again at no cost. Files
-    go through `load.load_jobs`.
+    go through `job_file.load_jobs`.
     """
 
     __slots__ = ("_timetable", "name", "path")
@@ -49,7 +50,7 @@ class Job(Record):
         None,
         'What to run. A string is run by `shell`. A list such as `["ls", "-l"]` is a program and '
         "its arguments, and is run with no shell.",
-        personal=True,
+        per_job=True,
         place="step",
     )
     entrypoint: str | None = _what(
@@ -57,7 +58,7 @@ class Job(Record):
         None,
         'A Python function to call in place of a `command`, as `"pkg.mod:func"` or '
         '`"pkg.mod.func"`. It may be plain or `async`.',
-        personal=True,
+        per_job=True,
         place="step",
     )
     tasks: list[str] = _what(
@@ -66,7 +67,7 @@ class Job(Record):
         "A module of `@schedd.task` functions to serve in place of a `command`, or a list of "
         "modules. Each run's data names the task to call. With this key, the default for "
         '`worker` is `"warm"`.',
-        personal=True,
+        per_job=True,
         place="step",
     )
     python: str | None = _what(
@@ -88,13 +89,13 @@ class Job(Record):
         "How often a job that runs `django.tasks` looks for tasks that the application committed "
         "to its database and never handed to schedd. Set `0` if another job of the project looks "
         "for them.",
-        personal=True,
+        per_job=True,
     )
     args: list[str] = _what(
         job_kinds.arguments,
         [],
         "The arguments that an entrypoint finds in `sys.argv[1:]`.",
-        personal=True,
+        per_job=True,
     )
     worker: str = _what(
         choice("fresh", "warm", "forked"),
@@ -120,17 +121,17 @@ class Job(Record):
         None,
         "Any value, handed to each run as JSON. If a run is given data of its own, that data "
         "replaces this value; if both are tables, they are merged.",
-        personal=True,
+        per_job=True,
         place="both",
     )
     stdin: str | None = _what(
         kinds.text,
         None,
         "Text for a command's standard input. A run that has data gets the data there instead.",
-        personal=True,
+        per_job=True,
     )
     description: str | None = _what(
-        kinds.text, None, "What the job is for.", personal=True, place="own"
+        kinds.text, None, "What the job is for.", per_job=True, place="own"
     )
     enabled: bool = _what(
         kinds.boolean, True, "With `false`, the job keeps its file and starts no runs.", place="own"
@@ -142,14 +143,14 @@ class Job(Record):
         'When the job is due, such as `"30 2 * * *"`, `"every 5m"`, `"every monday at 6am"` or '
         '`"15m after each run"`. With a list, the job is due at the times of every entry.',
         unset="on demand",
-        personal=True,
+        per_job=True,
     )
     on_calendar: list[str] = _when(  # loading moves these into `schedule`
         several(job_kinds.calendar_event),
         [],
         "When the job is due, in the syntax of systemd's `OnCalendar`, such as `\"Mon..Fri "
         '02:30"`; or a list. These times add to those of `schedule`.',
-        personal=True,
+        per_job=True,
     )
     timezone: str | None = _when(
         job_kinds.timezone,
@@ -196,14 +197,14 @@ class Job(Record):
         None,
         "The name of a pool. The jobs that name one pool must have the same interval, and start "
         "evenly spaced within that interval.",
-        personal=True,
+        per_job=True,
     )
     watch: list[str] = _when(
         several(triggers.pattern),
         [],
         'A pattern such as `"/srv/in/*.csv"`, or a list. Each file that arrives or changes gets '
         'one run, with `{"path": ...}` as its data.',
-        personal=True,
+        per_job=True,
     )
     watch_settle: float = _when(
         duration("10ms"),
@@ -215,7 +216,7 @@ class Job(Record):
         None,
         '`{ secret_file = "FILE" }` lets anyone who knows the secret in that file enqueue the '
         "job with an HTTP request to `schedd web`. The table also takes `max_size` and `rate`.",
-        personal=True,
+        per_job=True,
     )
     only_if: str | list[str] | None = _when(
         job_kinds.command,
@@ -236,7 +237,7 @@ class Job(Record):
         [],
         "The jobs that must end before this one starts: its parents. This job then runs as part "
         "of their flow.",
-        personal=True,
+        per_job=True,
         place="flow",
     )
     when: str = _flow(
@@ -244,7 +245,7 @@ class Job(Record):
         "success",
         'What a step or job needs of its parents. With `"success"` all must succeed, with '
         '`"failure"` one must fail, and with `"always"` they need only end.',
-        personal=True,
+        per_job=True,
         place="own",
     )
     for_each: str | None = _flow(
@@ -252,7 +253,7 @@ class Job(Record):
         None,
         "The name of a parent whose result is a list. This step or job runs once for each item, "
         "with the item as its data.",
-        personal=True,
+        per_job=True,
         place="step",
     )
     approve: bool = _flow(
@@ -260,7 +261,7 @@ class Job(Record):
         False,
         "With `true`, the step or job waits after its parents have ended, until someone gives "
         "`schedd approve` or `schedd cancel`.",
-        personal=True,
+        per_job=True,
         place="step",
     )
 
@@ -361,7 +362,9 @@ class Job(Record):
         "With `false`, a sandboxed job has no network but a loopback interface of its own.",
     )
 
-    concurrency: int = _load(integer(1), 1, "How many runs of the job may go at once.", place="own")
+    concurrency: int = _load(
+        integer(1, MAX_CONCURRENCY), 1, "How many runs of the job may go at once.", place="own"
+    )
     overlap: str = _load(
         choice("skip", "wait", "replace", "allow"),
         "skip",
@@ -449,7 +452,7 @@ class Job(Record):
         job_kinds.web_address,
         None,
         "A Healthchecks-style URL to call at each start, success and failure.",
-        personal=True,
+        per_job=True,
         place="flow",
     )
 
@@ -614,14 +617,14 @@ class Layout(Record):
         None,
         "Makes one job for each name, such as `sync@acme` from `sync.toml`. Give a list of "
         "names, a table with keys for each name, or the path of a file with one name a line.",
-        personal=True,
+        per_job=True,
         place="flow",
     )
     steps: None = _flow(
         Kind(lambda value, folder: value, {"type": "object"}),
         None,
         "One `[steps.NAME]` table for each step, in place of `command`.",
-        personal=True,
+        per_job=True,
         place="flow",
     )
     after: list[str] = _flow(
@@ -630,7 +633,7 @@ class Layout(Record):
         "In a step, the steps that must end before this one starts: its parents. With `[]`, the "
         "step starts as soon as the flow does.",
         unset="the step above",
-        personal=True,
+        per_job=True,
         place="step",
     )
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from schedd import __version__
 from schedd.config import folder, parents
 from schedd.config.job import Job
+from schedd.config.names import name_problem
 from schedd.config.problems import ConfigError
 from schedd.config.relations import relation_problems
 from schedd.config.settings import Settings
@@ -68,7 +69,7 @@ def read_file(
     guard: Guard | None = None,
 ) -> Reading:
     """Read a job file. With no `trust` it is a draft, which is judged by its content alone."""
-    from schedd.config.load import load_jobs
+    from schedd.config.job_file import load_jobs
 
     before, sources = signature(path), Sources(trust, guard)
     if trust is not None and is_being_written(path):
@@ -270,7 +271,7 @@ class Loader:
                 problems.append(_taken(job.name, other))
             elif job.name in seen:
                 problems.append(f'it defines the job "{job.name}" twice')
-            elif job.name != file and (problem := folder.name_problem(job.name)):
+            elif job.name != file and (problem := name_problem(job.name)):
                 problems.append(f'"{job.name}": {problem}')
             seen.add(job.name)
         return ConfigError(reading.path, problems) if problems else None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config.job import Job
+from schedd.config.job import MAX_CONCURRENCY, Job
 from schedd.config.record import read_table
 from schedd.config.settings import Settings
 from schedd.errors import InvalidRequest
@@ -12,12 +12,11 @@ from schedd.model import ONE_OFF
 
 _OWN_KEYS = {name: Job.KEYS[name] for name in ("command", "user", "workdir", "timeout")}
 _TOPICS_OF_A_JOB = ("What to run", "When", "Flows", "Load", "Failure")
-_UNLIMITED = 1_000_000
 
 
 def built_in_job(settings: Settings) -> Job:
     """It takes from [defaults] how a process runs and is logged, and whom to tell."""
-    values: dict[str, Any] = {"concurrency": _UNLIMITED}
+    values: dict[str, Any] = {"concurrency": MAX_CONCURRENCY}
     for key in Job.KEYS.values():
         is_taken = key.place == "default" and key.topic not in _TOPICS_OF_A_JOB
         if key.attribute in settings.defaults and (is_taken or key.name == "notify"):

@@ -9,7 +9,7 @@ from schedd.text import plural, printable
 
 T = TypeVar("T")
 
-_MOST_PROBLEMS = 50
+MOST_PROBLEMS = 50  # that are shown for one file
 _LONGEST_VALUE = 80
 
 
@@ -23,9 +23,9 @@ class ConfigError(ScheddError):
     def __init__(self, path: str, problems: list[str], *, disables: bool = False) -> None:
         super().__init__(path, problems)
         self.path = path
-        self.problems = [printable(problem) for problem in problems[:_MOST_PROBLEMS]]
-        if len(problems) > _MOST_PROBLEMS:
-            self.problems.append(f"and {plural(len(problems) - _MOST_PROBLEMS, 'more mistake')}")
+        self.problems = [printable(problem) for problem in problems[:MOST_PROBLEMS]]
+        if len(problems) > MOST_PROBLEMS:
+            self.problems.append(f"and {plural(len(problems) - MOST_PROBLEMS, 'more mistake')}")
         self.disables = disables
 
     def disabling(self, disables: bool) -> "ConfigError":

@@ -7,7 +7,7 @@ JSON Schema all read that declaration.
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
-from schedd.config.problems import shortened, shown, without_urls
+from schedd.config.problems import MOST_PROBLEMS, shortened, shown, without_urls
 from schedd.errors import ScheddError
 from schedd.text import respelling
 
@@ -33,7 +33,7 @@ class Key(NamedTuple):
     meaning: str
     topic: str
     unset: str  # what holds when there is no default, in words
-    personal: bool  # makes no sense in [defaults]
+    per_job: bool  # makes no sense in [defaults]
     name: str
     place: Place
 
@@ -52,11 +52,11 @@ def key(
     *,
     topic: str = "",
     unset: str = "",
-    personal: bool = False,
+    per_job: bool = False,
     name: str = "",
     place: Place = "default",
 ) -> Any:
-    return Key("", kind, default, meaning, topic, unset, personal, name, place)
+    return Key("", kind, default, meaning, topic, unset, per_job, name, place)
 
 
 class Record:
@@ -101,9 +101,9 @@ def read_table(
     for name, value in table.items():
         declared = keys.get(name)
         if declared is None:
-            hint = _hint(name, value, keys) if len(problems) < 50 else ""
+            hint = _hint(name, value, keys) if len(problems) < MOST_PROBLEMS else ""
             problems.append(f"{shortened(without_urls(name))}: unknown key.{hint}")
-        elif value is False and declared.default is None and not declared.personal:
+        elif value is False and declared.default is None and not declared.per_job:
             values[declared.attribute] = None  # switches off what [defaults] set
         else:
             good = read_value(name, declared.kind, value, folder, problems)

@@ -52,7 +52,7 @@ def _blocks() -> dict[str, str]:
                 ),
             ]
         ),
-        "personal keys": ", ".join(f"`{key.name}`" for key in FILE_KEYS.values() if key.personal),
+        "personal keys": ", ".join(f"`{key.name}`" for key in FILE_KEYS.values() if key.per_job),
         "settings": _table(Settings.KEYS.values()),
         "channel keys": _table(Channel.KEYS.values()),
         "cluster keys": _table(Cluster.KEYS.values()),
@@ -64,7 +64,7 @@ def job_schema() -> dict[str, Any]:
     properties = {}
     for name, key in FILE_KEYS.items():
         schema = key.kind.schema
-        if key.default is None and not key.personal:
+        if key.default is None and not key.per_job:
             schema = {"anyOf": [schema, {"const": False}]}
         default = {} if key.default in (None, [], {}) else {"default": key.default}
         properties[name] = {"description": key.meaning, **schema, **default}

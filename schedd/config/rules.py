@@ -17,7 +17,7 @@ _ONLY_WARM = 'only a warm worker has it. Add worker = "warm", or remove it'
 NEEDS_ONLY_IF = 'wait_up_to: there is nothing to wait for. Add only_if = "COMMAND"'
 
 
-def strays(text: str, table: Mapping[str, Any], within: str = "") -> list[str]:
+def misplaced_keys(text: str, table: Mapping[str, Any], within: str = "") -> list[str]:
     """In TOML, `user = "web"` below an [env] header is a variable: the job would run as root."""
     return [
         f"{header}.{name}: a job key below the [{within}{header}] header belongs to that table. "

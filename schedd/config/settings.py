@@ -157,8 +157,8 @@ def _cluster_problems(table: dict[str, Any]) -> list[str]:
 
 
 def _defaults_problems(table: dict[str, Any]) -> list[str]:
-    personal = (name for name in table if name in Job.KEYS and Job.KEYS[name].personal)
-    return [f"{name}: cannot be the same for all jobs. Set it in a job file" for name in personal]
+    per_job = (name for name in table if name in Job.KEYS and Job.KEYS[name].per_job)
+    return [f"{name}: cannot be the same for all jobs. Set it in a job file" for name in per_job]
 
 
 def _check_name(name: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from schedd.config import rules
-from schedd.config.job import FILE_KEYS, Job
+from schedd.config.job import FILE_KEYS, MAX_CONCURRENCY, Job
 from schedd.config.job_kinds import reserved_variables
 from schedd.config.names import name_problem
 from schedd.config.problems import shortened, shown
@@ -14,7 +14,6 @@ from schedd.config.settings import Settings
 from schedd.text import suggestion
 
 MAX_STEPS = 1000
-UNLIMITED = 1_000_000  # the highest `concurrency`
 
 # For the manuals: what the keys of each place do at the top of the file, and in a step.
 PLACES: dict[Place, tuple[str, str]] = {
@@ -73,7 +72,7 @@ def build(
 
     jobs, above = [head], None
     for step, keys in tables.items():
-        found = rules.strays(text, keys, f"steps.{step}.")
+        found = rules.misplaced_keys(text, keys, f"steps.{step}.")
         own = _read_step(step, keys, path.rpartition("/")[0] or "/", found)
         others = tables.keys() - {step} if len(problems) < _MOST_SUGGESTIONS else ()
         _link(head, keys, own, above, tables, others, found)
@@ -199,7 +198,7 @@ def _defaults(head: Job, top: Values, own: Values) -> Values:
         if name in head.values
     }
     if head.overlap == "allow" and "for_each" not in own:
-        defaults["concurrency"] = UNLIMITED
+        defaults["concurrency"] = MAX_CONCURRENCY
     return defaults
 
 

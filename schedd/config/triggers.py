@@ -8,14 +8,11 @@ from typing import Any
 from schedd.config import job_kinds, kinds
 from schedd.config.data import MAX_BYTES
 from schedd.config.kinds import STRING, kind, word
+from schedd.config.patterns import is_pattern
 from schedd.config.record import Record, key
 
 ANY_DEPTH = "**"
 DELIVERIES_KEPT = 100_000  # of each job
-
-
-def has_wildcard(text: str) -> bool:
-    return any(mark in text for mark in "*?[")
 
 
 def _escaped(path: str) -> str:
@@ -43,7 +40,7 @@ def pattern(value: object, folder: str) -> str:
         raise ValueError('braces are not expanded: write a list, such as ["/in/*.a", "/in/*.b"]')
     if any(ANY_DEPTH in part and part != ANY_DEPTH for part in typed.split("/")):
         raise ValueError('"**" stands for folders, between slashes: write "/in/**/*.csv"')
-    if has_wildcard(f"{typed}/".rpartition("/../")[0]):
+    if is_pattern(f"{typed}/".rpartition("/../")[0]):
         raise ValueError('".." cannot follow a wildcard: name the folder that it leads to')
     typed += "*" * typed.endswith("/")
     full: str = kinds.path.read(typed, _escaped(folder))
@@ -53,7 +50,7 @@ def pattern(value: object, folder: str) -> str:
 
 class Webhook(Record):
     secret_file: str = key(  # not shown, because someone will paste the secret itself
-        kinds.path._replace(secret=True), None, "The file that holds the secret.", personal=True
+        kinds.path._replace(secret=True), None, "The file that holds the secret.", per_job=True
     )
     max_size: int = key(kinds.size("1B"), "1MiB", "The largest body, up to the default.")
     rate: list[Any] = key(job_kinds.rate, "600/1m", "The most deliveries in a period.")

@@ -8,21 +8,16 @@ from typing import Any, NamedTuple, cast
 
 import tomli_w
 
-from schedd.config.folder import (
-    folder_problem,
-    locate,
-    names_in,
-    no_such_job,
-    prefix_of,
-    stem_problem,
-)
-from schedd.config.load import build_job
+from schedd.config.folder import folder_problem, prefix_of, stem_problem
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
+from schedd.config.search import locate, names_in, no_such_job
 from schedd.config.settings import Settings, load_settings
 from schedd.config.tomlfile import MAX_BYTES
 from schedd.config.trust import distrust
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.system.files import sync
 from schedd.text import printable
 
 _SCRIPT_KEYS = ("command", "only_if")
@@ -168,10 +163,10 @@ def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool =
                 _stage(staged[-1], draft, owner)
         with _writing(instance.jobs):
             if len(staged) == 1:
-                _sync(staged[0])
+                sync(staged[0])
             else:
                 for folder in folders:
-                    _sync(folder, whole_file_system=True)
+                    sync(folder, whole_file_system=True)
         for hidden, draft in zip(staged, drafts, strict=True):
             with _writing(draft.path):
                 _reveal(hidden, draft.path, replace)
@@ -181,7 +176,7 @@ def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool =
                 os.unlink(hidden)
     for folder in folders:
         with _writing(folder):
-            _sync(folder)
+            sync(folder)
 
 
 @contextlib.contextmanager
@@ -219,20 +214,6 @@ def _reveal(hidden: str, path: str, replace: bool) -> None:
         os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
-def _sync(path: str | Path, *, whole_file_system: bool = False) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        if whole_file_system:
-            import ctypes
-
-            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        else:
-            os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def removable(instance: Instance, name: str) -> list[str]:
     """The paths that `remove_job` would delete. Raises if the job has no file of its own."""
     file, paths = locate(instance, name)
@@ -252,7 +233,7 @@ def remove_job(instance: Instance, name: str) -> Path:
     for path in paths:
         try:
             os.unlink(path)
-            _sync(os.path.dirname(path))
+            sync(os.path.dirname(path))
         except OSError as error:
             raise ScheddError(f"cannot remove {path}: {error.strerror}") from None
     return Path(paths[0])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from schedd.config import folder
+from schedd.config import search
 from schedd.config.loader import Loader
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
@@ -84,8 +84,8 @@ class _Context:
 
     def require_job(self, name: str) -> None:
         if name not in self._found:
-            folder.find_job(self._instance, name)
-            self._found.update(folder.names_near(self._instance, name))  # of many instances
+            search.find_job(self._instance, name)
+            self._found.update(search.names_near(self._instance, name))  # of many instances
 
     def commit(self) -> None:
         """Store the changes, and have runs stopped. The next daemon repeats a lost order."""

@@ -5,7 +5,8 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from schedd.config.folder import no_such_job, other_files
+from schedd.config.folder import other_files
+from schedd.config.search import no_such_job
 from schedd.control.state import restoring
 from schedd.control.state.stored_engine import StoredEngine
 from schedd.control.state.unpacking import unpack_part

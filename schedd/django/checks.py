@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.checks import Error, Warning
 from django.db import router
 
-from schedd.config.folder import name_problem
+from schedd.config.names import name_problem
 from schedd.django import link, options
 from schedd.errors import DaemonDown, InvalidRequest, ScheddError
 from schedd.text import suggestion

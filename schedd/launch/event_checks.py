@@ -3,7 +3,8 @@
 import os
 from itertools import takewhile
 
-from schedd.config.triggers import has_wildcard, resolved
+from schedd.config.patterns import is_pattern
+from schedd.config.triggers import resolved
 from schedd.errors import ScheddError
 from schedd.launch import inspection
 from schedd.launch.accounts import Account
@@ -15,7 +16,7 @@ _SHORTEST_SECRET = 16
 def folder_of(pattern: str) -> str:
     """The part of a pattern that has no wildcard, less the file's name."""
     parts = resolved(pattern).split("/")[:-1]
-    return "/".join(takewhile(lambda it: not has_wildcard(it), parts)) or "/"
+    return "/".join(takewhile(lambda it: not is_pattern(it), parts)) or "/"
 
 
 def watch_problem(pattern: str, account: Account) -> str | None:

@@ -16,6 +16,7 @@ from schedd.errors import ScheddError
 from schedd.store import schema
 from schedd.store.database import BACKUP_FACT, backup_time, check_format, connect, is_backup
 from schedd.system import space
+from schedd.system.files import sync
 from schedd.text import size
 
 _PAGES_A_STEP = 512
@@ -135,11 +136,7 @@ def _draft_for(target: Path) -> Iterator[Path]:
 
 def _sync_folder(folder: Path) -> None:
     with suppress(OSError):  # which some file systems refuse
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(folder)
 
 
 @contextmanager

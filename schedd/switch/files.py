@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 
 from schedd.errors import ScheddError
+from schedd.system.files import sync
 
 
 def read(path: str) -> str:
@@ -42,10 +43,6 @@ def replace(path: str, text: str, *, expected: str | None = None, mode: int = 0o
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(folder)
     except OSError as error:
         raise ScheddError(f"cannot write {path}: {error.strerror}") from None

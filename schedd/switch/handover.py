@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from schedd.config.folder import prefix_of, scan
 from schedd.config.job import Job
-from schedd.config.load import load_jobs
+from schedd.config.job_file import load_jobs
 from schedd.config.settings import load_settings
 from schedd.control.client import actions
 from schedd.control.connection import ask

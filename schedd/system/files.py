@@ -1,4 +1,4 @@
-"""Telling cheaply whether a file has changed, or is changing."""
+"""Cheap checks of whether a file has changed or is changing, and syncing one to disk."""
 
 import errno
 import fcntl
@@ -50,3 +50,18 @@ def can_read(path: os.PathLike[str]) -> bool:
     except OSError:
         return True
     return os.access(path, os.R_OK, effective_ids=True)
+
+
+def sync(path: str | os.PathLike[str], *, whole_file_system: bool = False) -> None:
+    """Put a file's content or a folder's entries on disk."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if whole_file_system:
+            import ctypes
+
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        else:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from schedd.config.load import build_job
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from schedd.errors import ScheddError

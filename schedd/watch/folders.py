@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from inotify_simple import INotify, flags
 
-from schedd.config.triggers import ANY_DEPTH, has_wildcard, resolved
+from schedd.config.patterns import is_pattern
+from schedd.config.triggers import ANY_DEPTH, resolved
 
 # What is left of a pattern at a folder, as its parts between slashes.
 Rest = tuple[str, ...]
@@ -84,11 +85,11 @@ class Folders:
                     problem = f"cannot list {folder.path}: {error.strerror}"
                 continue
             for name in names:
-                if name in folders and name in folder.file_parts and not has_wildcard(name):
+                if name in folders and name in folder.file_parts and not is_pattern(name):
                     path = folder.path + name
                     problem = f'{path} is a folder. For its files, write "{path}/*"'
                 yield folder.path + name if folder.wants(name) else None
-            named = {rest[0] for rest in folder.deeper if not has_wildcard(rest[0])}
+            named = {rest[0] for rest in folder.deeper if not is_pattern(rest[0])}
             for name in sorted(named | folders, reverse=True):
                 rests = folder.rests_in(name, is_folder=name in folders)
                 is_named = folder.is_named and name in named
@@ -125,7 +126,7 @@ class Folders:
 
 def _list(folder: _Folder) -> tuple[list[str], set[str]]:
     """The names in a folder, and those that are folders. One on the way need not be readable."""
-    if not (folder.file_parts or any(has_wildcard(rest[0]) for rest in folder.deeper)):
+    if not (folder.file_parts or any(is_pattern(rest[0]) for rest in folder.deeper)):
         os.stat(f"{folder.path}.")
         return [], set()
     with os.scandir(f"{folder.path}.") as entries:

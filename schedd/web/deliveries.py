@@ -16,7 +16,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from schedd.config.data import check_data, encode_data
-from schedd.config.folder import name_problem
+from schedd.config.names import name_problem
 from schedd.config.triggers import Webhook
 from schedd.control.client.actions import frozen, operations
 from schedd.control.session import Session

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from schedd.config.load import build_job
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from tests.simulation.network import Network

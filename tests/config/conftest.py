@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from schedd.config.load import load_job
+from schedd.config.job_file import load_jobs
 from schedd.config.problems import ConfigError
 from schedd.config.settings import load_settings
 
@@ -21,7 +21,7 @@ def load(home):
     def load(content, name="job"):
         path = home.instance.jobs / f"{name}.toml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_job(path, load_settings(home.instance))
+        return load_jobs(path, load_settings(home.instance))[0]
 
     return load
 

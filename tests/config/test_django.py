@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedd.config.load import build_jobs
+from schedd.config.job_file import build_jobs
 from schedd.config.problems import ConfigError
 from tests.config.test_keys import NO_SETTINGS
 

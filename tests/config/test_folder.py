@@ -8,7 +8,8 @@ import pytest
 from inotify_simple import INotify, flags
 
 from schedd.config import folder
-from schedd.config.folder import find_job, job_name, scan
+from schedd.config.folder import job_name, scan
+from schedd.config.search import find_job
 from schedd.config.write import JobExists, remove_job, render_job, write_job
 from schedd.errors import ScheddError
 from schedd.instance import at_home

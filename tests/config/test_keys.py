@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from schedd.config.job import Job
-from schedd.config.load import build_job
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.reference import current_docs, job_schema
 from schedd.config.settings import Settings

@@ -5,9 +5,10 @@ import random
 
 import pytest
 
-from schedd.config.folder import files_of, name_problem
+from schedd.config.folder import files_of
 from schedd.config.job import Job
 from schedd.config.loader import Loader, Reading, refusal
+from schedd.config.names import name_problem
 from schedd.config.problems import ConfigError
 
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from schedd.cli.check import _paths_of, examine
-from schedd.config import folder, instances, relations
+from schedd.config import folder, instances, relations, search
 from schedd.config.followers import has_followers
 from schedd.config.loader import Loader
 from schedd.config.settings import load_settings
@@ -310,7 +310,7 @@ def test_files_are_written_and_removed_by_such_names(home, follow):
     with pytest.raises(ScheddError, match='remove all of "a/s"'):
         remove_job(home.instance, "a/s@p")
     with pytest.raises(ScheddError, match="all with 'a/s@\\*'"):
-        folder.find_job(home.instance, "a/s")
+        search.find_job(home.instance, "a/s")
     for name in ("a/_defaults", "a/../x", "a//x"):
         with pytest.raises(ScheddError, match="name"):
             write_job(home.instance, name, {"command": "true"}, replace=True)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from schedd.config.load import load_job
+from schedd.config.job_file import load_jobs
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 
@@ -137,4 +137,4 @@ def test_a_broken_file_can_still_disable_its_job(refusal, content, disables):
 def test_what_is_no_file(scratch, make, message):
     make(scratch / "job.toml")
     with pytest.raises(ConfigError, match=message):
-        load_job(scratch / "job.toml", Settings({}), check_trust=False)
+        load_jobs(scratch / "job.toml", Settings({}), check_trust=False)

@@ -9,7 +9,7 @@ import pytest
 
 from schedd import Client
 from schedd.config.job import FILE_KEYS, Job
-from schedd.config.load import build_jobs, load_jobs
+from schedd.config.job_file import build_jobs, load_jobs
 from schedd.config.loader import Loader
 from schedd.config.problems import ConfigError
 from schedd.config.reference import job_schema

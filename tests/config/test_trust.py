@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from schedd.config.load import load_job
+from schedd.config.job_file import load_jobs
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
@@ -81,10 +81,10 @@ def test_only_a_private_group_may_write(file):
 
 def test_an_untrusted_file_is_not_read_at_all(home):
     cache = {}
-    load_job(home.write_job("good", command="a"), Settings({}), cache=cache)
+    load_jobs(home.write_job("good", command="a"), Settings({}), cache=cache)
     (path := home.write_job("loose", command="a", enabled=False)).chmod(0o666)
     with pytest.raises(ConfigError, match="chmod go-w") as caught:
-        load_job(path, Settings({}), cache=cache)
+        load_jobs(path, Settings({}), cache=cache)
     assert not caught.value.disables
     home.write_settings().chmod(0o666)
     with pytest.raises(ConfigError, match="chmod go-w"):

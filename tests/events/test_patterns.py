@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from schedd.config.load import build_job
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from schedd.watch.folders import Folders

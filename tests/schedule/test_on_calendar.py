@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from schedd.config.load import build_job
+from schedd.config.job_file import build_job
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
 from schedd.schedule import ScheduleError

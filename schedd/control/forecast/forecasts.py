@@ -5,7 +5,7 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from schedd.config.advice import PILE
+from schedd.config.advice import MANY_AT_ONCE
 from schedd.config.job import Job
 from schedd.config.settings import Settings
 from schedd.control.forecast.figures import Figures, Peak
@@ -116,9 +116,9 @@ def pile_up(jobs: Collection[Job], settings: Settings, now: float) -> str | None
     days = min(_LONGEST_LOOK, max(1, _DAYS_OF_SCHEDULES // (len(schedules) or 1)))
     until = min(now + days * DAY, max(firsts, default=now) + DAY)
     peaks = _pile_ups(scenario, until, groups_of(scenario), 1)
-    if not peaks or len(crowd := peaks[0].jobs) < PILE:
+    if not peaks or len(crowd := peaks[0].jobs) < MANY_AT_ONCE:
         return None
-    listed = ", ".join(crowd[:PILE]) + (" and more" if len(crowd) > PILE else "")
+    listed = ", ".join(crowd[:MANY_AT_ONCE]) + (" and more" if len(crowd) > MANY_AT_ONCE else "")
     return (
         f"{len(crowd):,} jobs pile up at {iso(peaks[0].time)}: {listed}. "
         "To ease the load, give them jitter or spread, or H as the minute"

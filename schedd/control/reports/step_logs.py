@@ -4,7 +4,8 @@ import json
 import shlex
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
-from schedd.config import folder
+from schedd.config import folder, search
+from schedd.config.names import name_problem
 from schedd.control.access import Access
 from schedd.control.reports.log_files import log_of
 from schedd.control.reports.registry import served
@@ -23,7 +24,7 @@ def steps_of(instance: Instance, job: str) -> list[str]:
     if row and row.keys:
         names: list[str] = json.loads(row.keys).get("steps", [])
         return names
-    return [name for name in folder.names_near(instance, job) if folder.head_name(name) == job]
+    return [name for name in search.names_near(instance, job) if folder.head_name(name) == job]
 
 
 @served(Access.VIEWER)
@@ -52,9 +53,7 @@ def read_logs(
     Name a file of steps along with those: its own log is from a time when it had none.
     """
     paths = {
-        name: log_of(instance, name)
-        for name in jobs
-        if not folder.name_problem(name.removeprefix("@"))
+        name: log_of(instance, name) for name in jobs if not name_problem(name.removeprefix("@"))
     }
     wanted = None if runs is None else _AnyOf([_RunsOfFlow(instance, run) for run in runs])
     return read_merged(paths, runs=wanted, only=only, last=last, follow=follow)

@@ -240,7 +240,7 @@ class View:
             )
         ):
             return
-        from schedd.config.folder import files_defining, no_such_job
+        from schedd.config.search import files_defining, no_such_job
 
         if not files_defining(self.instance, name):
             raise no_such_job(self.instance, name)

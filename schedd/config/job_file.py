@@ -4,12 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from schedd.config import django_jobs, holidays, rules
+from schedd.config import django_jobs, rules
 from schedd.config.folder import (
     DEFAULTS,
-    find_job,
     is_same,
-    no_such_job,
     prefix_at,
     prefix_of,
     root_of,
@@ -17,8 +15,9 @@ from schedd.config.folder import (
     stem_problem,
 )
 from schedd.config.job import Job
-from schedd.config.problems import ConfigError
+from schedd.config.problems import ConfigError, shown
 from schedd.config.record import read_table
+from schedd.config.search import find_job, no_such_job
 from schedd.config.settings import Settings
 from schedd.config.sources import Sources
 from schedd.config.tomlfile import parse_toml, read_text
@@ -46,17 +45,6 @@ def load_jobs(
     sources = sources or Sources(({} if cache is None else cache) if check_trust else None)
     text = read_text(path, check_trust=check_trust, cache=cache)
     return _define(prefix + stem(path), path, parse_toml(path, text), settings, text, sources)
-
-
-def load_job(
-    path: str | os.PathLike[str],
-    settings: Settings,
-    *,
-    check_trust: bool = True,
-    cache: TrustCache | None = None,
-) -> Job:
-    """The job that the file is named after."""
-    return load_jobs(path, settings, check_trust=check_trust, cache=cache)[0]
 
 
 def load_named(instance: Instance, name: str, settings: Settings) -> tuple[Job, list[Job]]:
@@ -139,20 +127,20 @@ def _build(
     problems: list[str],
 ) -> list[Job]:
     """The jobs of a file with no instances, or of one instance."""
-    problems += rules.strays(text, table)
+    problems += rules.misplaced_keys(text, table)
     folder = path.rpartition("/")[0] or "/"
     serves_django = django_jobs.serves_tasks(table)
     if "steps" in table:
         from schedd.config import steps
 
         own = steps.read_top(table, folder, problems)
-        holidays.resolve(own, settings.defaults, sources, problems)
+        _resolve_holidays(own, settings.defaults, sources, problems)
         jobs = steps.build(name, path, table, own, settings, text, problems)
     else:
         if serves_django:
             table = django_jobs.completed(table)
         own = read_table(Job.KEYS, table, folder, problems)
-        holidays.resolve(own, settings.defaults, sources, problems)
+        _resolve_holidays(own, settings.defaults, sources, problems)
         values = rules.process_values(table, own, settings.defaults, problems)
         if serves_django:
             django_jobs.admit_own_user(values)
@@ -162,3 +150,22 @@ def _build(
     if any("outbox_every" in job.values for job in jobs) and not serves_django:
         problems.append("outbox_every: only a job with django and no command or entrypoint has it")
     return jobs
+
+
+def _resolve_holidays(
+    own: dict[str, Any], defaults: Mapping[str, Any], sources: Sources, problems: list[str]
+) -> None:
+    """Leave a list in `own`. A job with no business days does not depend on a default's file."""
+    holidays = own.get("holidays", defaults.get("holidays"))
+    if not holidays:
+        return
+    from schedd.schedule import has_business_days
+
+    excepting = own.get("excepting", defaults.get("excepting", []))
+    if not ("holidays" in own or has_business_days([*own.get("schedule", ()), *excepting])):
+        own["holidays"] = []
+    elif isinstance(holidays, str):
+        from schedd.config.holiday_file import read_lines
+
+        own["holidays"], found = read_lines(tuple(sources.lines(holidays)))
+        problems += [f"holidays = {shown(holidays)}: {problem}" for problem in found]
