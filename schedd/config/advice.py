@@ -1,4 +1,4 @@
-"""What is valid, but will probably not do what its author meant. It all still loads."""
+"""Warnings about jobs and settings that are valid, but probably not what their author meant."""
 
 import json
 import re
@@ -8,14 +8,14 @@ from schedd.config.job import Job
 from schedd.config.job_kinds import reserved_variables
 from schedd.config.settings import Settings
 
-MANY_AT_ONCE = 5  # so many jobs that start in one second are worth a warning
+MANY_AT_ONCE = 5  # `check` warns if this many jobs start in the same second
 
 
 def job_warnings(job: Job, now: float) -> list[str]:
     warnings = (
         [f"schedule: {text}" for text in job.timetable.warnings(now)] if job.timetable else []
     )
-    return [*warnings, *_surprises(job), *reserved_variables(job.values)]
+    return [*warnings, *_likely_mistakes(job), *reserved_variables(job.values)]
 
 
 def settings_warnings(settings: Settings, is_missing: Callable[[str], bool]) -> list[str]:
@@ -45,7 +45,7 @@ def settings_warnings(settings: Settings, is_missing: Callable[[str], bool]) -> 
     ]
 
 
-def _surprises(job: Job) -> Iterator[str]:
+def _likely_mistakes(job: Job) -> Iterator[str]:
     if job.stdin is not None and job.data is not None:
         yield "stdin: never used, because the command gets data in its place"
     if job.follows_failure_step and job.when == "success":

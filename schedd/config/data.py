@@ -1,4 +1,4 @@
-"""A run's data: compact JSON, within limits that keep one run from hurting the rest."""
+"""A run's data: encoding it as JSON, checking its size and depth, and merging it with the job's."""
 
 import json
 import math
@@ -78,7 +78,7 @@ def _check_nesting(text: str, value: object) -> None:
 
 
 def merge_data(job_data: str | None, run_data: str | None, *, is_call: bool = False) -> str | None:
-    """A run's data replaces the job's, or goes over it when both are tables.
+    """Merge the two if both are tables. Otherwise the run's data replaces the job's.
 
     With `is_call`, a run that names its task gets none of the arguments in the job's data.
     """
@@ -89,7 +89,8 @@ def merge_data(job_data: str | None, run_data: str | None, *, is_call: bool = Fa
         if is_call and "task" in own:
             usual = {name: it for name, it in usual.items() if name not in ("args", "kwargs")}
         merged = json.dumps(usual | own, ensure_ascii=False)
-        return merged.encode(errors="backslashreplace").decode()  # half a pair stays an escape
+        # UTF-8 cannot hold a lone surrogate, so that becomes a JSON escape again.
+        return merged.encode(errors="backslashreplace").decode()
     return run_data
 
 

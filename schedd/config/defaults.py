@@ -13,9 +13,9 @@ from schedd.config.tomlfile import parse_toml
 
 
 def settings_in(folder: str, depth: int, settings: Settings, sources: Sources) -> Settings:
-    """The settings with the defaults that hold in a folder, which is so deep in jobs.d.
+    """The settings with the defaults of a folder and those above it.
 
-    Raises the ConfigError of a defaults file.
+    `depth` is how far the folder lies below jobs.d. Raises the ConfigError of a defaults file.
     """
     if not depth:
         return settings

@@ -23,19 +23,19 @@ def serves_tasks(table: Mapping[str, Any]) -> bool:
     return not table.keys() & {"schedule", "on_calendar"} or "data" in table or "tasks" in table
 
 
-def completed(table: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_implied_keys(table: Mapping[str, Any]) -> Mapping[str, Any]:
     """The table of a file that serves tasks, with the keys that it implies."""
     return table if "tasks" in table else {"entrypoint": DJANGO_TASKS, "worker": "warm", **table}
 
 
-def admit_own_user(values: dict[str, Any]) -> None:
-    """The sweep enqueues as the job's user, and so does a task that enqueues another."""
+def allow_own_user_to_enqueue(values: dict[str, Any]) -> None:
+    """Add `user` to `enqueue_users`, since the sweep and the tasks enqueue as that user."""
     if user := values.get("user"):
         values["enqueue_users"] = list(dict.fromkeys([*values.get("enqueue_users", ()), user]))
 
 
 def sweepers(job: Job) -> list[Job]:
-    """It is never shared: in a cluster, only the host that took a task can look its run up."""
+    """The job that sweeps this one's outbox, or none if `outbox_every` is 0."""
     if not job.outbox_every:
         return []
     values = {key: job.values[key] for key in _INHERITED if key in job.values}
@@ -45,7 +45,7 @@ def sweepers(job: Job) -> list[Job]:
         "schedule": [f"every {math.ceil(job.outbox_every)}s"],
         "timeout": _SWEEP_TIMEOUT,
         "retries": 1,  # so that a restart of the database alerts nobody
-        "run_on": "all",
+        "run_on": "all",  # only the host that took a task can look its run up
     }
     if job.sandbox:
         values["needs_daemon"] = True

@@ -55,7 +55,7 @@ def check_enqueue(
 
 
 def due_time(at: float, now: float) -> float | None:
-    """None if the time has come."""
+    """When a run may start, or None if that time has passed. Raises if it is too far off."""
     if not at <= now + _LONGEST_DELAY:
         raise InvalidRequest("A run can be put off by a hundred years at most.")
     return at if at > now else None
@@ -73,7 +73,7 @@ def check_options(
     retry_delay: float | None = None,
     timeout: float | None = None,
 ) -> Options:
-    """What the runs ask for themselves. Runs are equal only if they have one `scope`."""
+    """Check a run's own options. `unique` merges only runs that have the same `scope`."""
     for name, value, least, most in (
         ("debounce", debounce, 0.001, _LONGEST_DELAY),
         ("per_key", per_key, 1, 1_000_000),
@@ -88,9 +88,9 @@ def check_options(
     for name, text in (("A key", limit_key), ("A task's name", task)):
         if text is not None:
             check_label(name, text)
-    stands_for = scope if unique or debounce else None
+    unique_within = scope if unique or debounce else None
     limits = retries, retry_delay, timeout, limit_key, per_key or 1
-    return Options(task, *limits, stands_for, debounces=debounce is not None)
+    return Options(task, *limits, unique_within, debounces=debounce is not None)
 
 
 def check_unique(options: Options, runs: int, key: str | None) -> None:

@@ -16,7 +16,7 @@ from schedd.config.names import LONGEST_NAME, name_problem
 from schedd.instance import Instance
 from schedd.text import printable
 
-DEFAULTS = "_defaults.toml"  # a sub-folder counts if it holds this
+DEFAULTS = "_defaults.toml"  # a sub-folder is read only if it holds this
 MAX_JOBS = 100_000
 TOO_MANY = "there are more than {:,} jobs: remove some"
 
@@ -30,8 +30,8 @@ _LEFTOVER = re.compile(
 class Listing(NamedTuple):
     files: dict[str, str]  # their paths
     clashes: dict[str, str]  # file -> why it is refused, whatever it holds
-    others: list[str]  # paths of the other entries, less editors' leftovers
-    folders: dict[str, str]  # the paths of the sub-folders that count, by prefix, as in "sales/"
+    others: list[str]  # paths of the other entries, without editors' leftovers
+    folders: dict[str, str]  # the paths of the sub-folders that are read, by prefix, as in "sales/"
     unread: dict[str, str]  # prefix -> why that sub-folder could not be looked into
     links: set[str]  # the paths of those `files` that are symbolic links
 
@@ -41,7 +41,7 @@ class Listing(NamedTuple):
         return [path for path in self.others if not _is_folder_of_code(path)]
 
 
-# Is given a sub-folder's path and prefix before that is touched. Says why it must not be, or "".
+# Called with a sub-folder's path and prefix before it is read. Returns why to skip it, or "".
 Obstacle = Callable[[str, str], str]
 
 
@@ -73,9 +73,10 @@ def job_name(filename: str) -> str | None:
 def scan(
     folder: str | os.PathLike[str], obstacle: Obstacle | None = None, prefix: str = ""
 ) -> Listing:
-    """List the folder and the sub-folders that count, in order of name.
+    """List the job files of a folder and of its sub-folders with defaults, in order of name.
 
-    A missing folder is empty; other faults raise OSError. `prefix` is its own, if it has one.
+    A missing folder is empty; other faults raise OSError. Give `prefix` if the folder is itself a
+    sub-folder.
     """
     listing = Listing({}, {}, [], {}, {}, set())
     with contextlib.suppress(FileNotFoundError):
@@ -162,7 +163,7 @@ def prefix_at(instance: Instance, folder: str) -> str:
 
 
 def root_of(path: str, name: str) -> str:
-    """jobs.d, or what stands for it, given the path of a job's file and the job's name."""
+    """The top folder of jobs, such as jobs.d, given the path of a job's file and the job's name."""
     return path.rsplit("/", name.count("/") + 1)[0] or "/"
 
 
@@ -171,7 +172,7 @@ def is_same(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
 
 
 def _is_folder_of_code(path: str) -> bool:
-    """Scripts and modules may live in a subfolder. Job files there would never run."""
+    """Whether it is a folder with no job files, such as one of scripts or modules."""
     try:
         return not any(job_name(entry) for entry in os.listdir(path) if entry != "pyproject.toml")
     except OSError:
@@ -183,7 +184,7 @@ def clash_problem(paths: list[str]) -> str:
 
 
 def folder_problem(instance: Instance, prefix: str) -> str | None:
-    """Why jobs with this prefix do not count. Raises OSError if that cannot be told."""
+    """Why the folder with this prefix is not read. Raises OSError if it cannot be examined."""
     folder = str(instance.jobs)
     for depth, part in enumerate(prefix.split("/")[:-1], 1):
         if not _is_job_folder(folder := f"{folder}/{part}", depth):
@@ -206,13 +207,13 @@ def files_of(instance: Instance, name: str) -> list[str]:
 
 
 def head_name(name: str) -> str:
-    """The job that one of this name would be a step of. Empty if the name is no step's."""
+    """The job that a step of this name belongs to, such as "etl" for "etl:load"; or ""."""
     head = name.rpartition(":")[0]
     return head if prefix_of(head) == prefix_of(name) else ""
 
 
 def other_files(name: str) -> list[str]:
-    """The files that might have this name for a step or an instance."""
+    """The files that might define a step or an instance of this name."""
     head, start = head_name(name), len(prefix_of(name))
     marks = re.finditer("@", name[start : start + LONGEST_NAME])
     return [*filter(None, [head]), *(name[: start + mark.start()] for mark in marks)]

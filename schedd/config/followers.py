@@ -17,10 +17,10 @@ from schedd.system.mounts import Mounts
 
 
 def has_followers(instance: Instance, job: Job, settings: Settings) -> bool:
-    """It looks in jobs.d and around the job's file, but follows no link that might hang."""
+    """Whether an enabled job in jobs.d, or in the job's own top folder, depends on this one."""
     with closing(Mounts(instance.jobs)) as mounts:
 
-        def obstacle(path: str, _: str) -> str:
+        def obstacle(path: str, _: str) -> str:  # a link to a network mount might hang
             return (os.path.islink(path) and mounts.unsafe_mount(path)) or ""
 
         for folder in {str(instance.jobs), root_of(job.path, job.name)}:

@@ -1,4 +1,4 @@
-"""A file of holidays, as people keep one: a day on each line, often with its name."""
+"""Parsing a file of holidays: a day on each line, often with its name."""
 
 import re
 from functools import lru_cache
@@ -24,7 +24,7 @@ _OF_A_DAY = re.compile(rf"\d|\b(?:{'|'.join(MONTH_NUMBERS)})\b(?!=)")
 
 @lru_cache(maxsize=16)  # many jobs may name one file
 def read_lines(lines: tuple[tuple[int, str], ...]) -> tuple[list[str], list[str]]:
-    """The holidays as the key would list them, and what is wrong."""
+    """Returns the holidays, in the form of the `holidays` key's list, and the problems."""
     holidays: list[str] = []
     problems: list[str] = []
     if lines and lines[0][1].upper().startswith("BEGIN:VCALENDAR"):

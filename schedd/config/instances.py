@@ -1,4 +1,4 @@
-"""A file with `instances` to its jobs: all that the file defines, once for each name."""
+"""Building the jobs of a file with `instances`: all that the file defines, once for each name."""
 
 import re
 import unicodedata
@@ -31,13 +31,13 @@ def build(
     build_one: Build,
     problems: list[str],
 ) -> list[Job]:
-    """They are of no use if anything was added to `problems`."""
+    """The jobs of all instances. They are invalid if anything was added to `problems`."""
     shared = {key: value for key, value in table.items() if key != "instances"}
-    of_file: list[str] = []
-    template = build_one(name, shared, of_file)
+    file_problems: list[str] = []
+    template = build_one(name, shared, file_problems)
     instances = read(name, path, table["instances"], sources, problems)
     if problems:
-        problems += of_file if shared.keys() & {*rules.PROGRAM_KEYS, "steps"} else []
+        problems += file_problems if shared.keys() & {*rules.PROGRAM_KEYS, "steps"} else []
         return []
     jobs: list[Job] = []
     faulty: dict[str, list[str]] = {}  # a problem -> the instances that have it
@@ -46,7 +46,7 @@ def build(
             found = _own_problems(instance, keys, text)
             made = build_one(name, _merged(shared, keys), found)
         else:
-            found, made = of_file, template
+            found, made = file_problems, template
         if any(_VARIABLE in job.env or _VARIABLE in job.secrets for job in made):
             found = [*found, f"{_VARIABLE}: schedd sets this variable: choose another name"]
         for problem in dict.fromkeys(found):
@@ -58,8 +58,8 @@ def build(
         if len(faulty) > MOST_PROBLEMS:
             break
     for problem, names in faulty.items():
-        is_the_files = problem in of_file and len(names) == len(instances)
-        problems.append(problem if is_the_files else label(names) + problem)
+        is_common = problem in file_problems and len(names) == len(instances)
+        problems.append(problem if is_common else label(names) + problem)
     return jobs
 
 
@@ -179,7 +179,7 @@ def _merged(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Table:
 
 
 def _copy(job: Job, name: str, instance: str) -> Job:
-    """The file's job `name`, or one of its steps, as that of an instance."""
+    """Copy the file's job `name`, or one of its steps, for an instance."""
 
     def renamed(old: str) -> str:
         return f"{name}@{instance}{old[len(name) :]}"

@@ -482,8 +482,8 @@ class Job(Record):
     shared: bool = False  # whether the hosts of a cluster share each slot
     steps: Sequence[str] = ()  # of a file of steps: their full names, in the file's order
     step_of: str | None = None  # of a step: the job that stands for its file
-    follows_failure_step: bool = False  # of a step: only because that is the step above it
-    instance: str | None = None  # which of its file's `instances` it is of
+    follows_failure_step: bool = False  # the step above has when = "failure", and this no `after`
+    instance: str | None = None  # its name among its file's `instances`
     parents_as_typed: Mapping[str, Any] = {}  # `depends_on` and `for_each`, if not full names
 
     def __init__(self, name: str, path: str, values: dict[str, Any]) -> None:
@@ -511,7 +511,7 @@ class Job(Record):
 
     @property
     def zone(self) -> tzinfo:
-        """UTC if the host no longer has a stored job's zone, which `schedule_problem` tells."""
+        """The job's time zone, or UTC if the host no longer has it: see `schedule_problem`."""
         try:
             return named_zone(self.timezone)
         except ZoneInfoNotFoundError:
@@ -519,7 +519,7 @@ class Job(Record):
 
     @property
     def is_related(self) -> bool:
-        """Whether it has to be seen together with other jobs."""
+        """Whether it is linked to other jobs, by `depends_on`, `spread` or a file of steps."""
         return bool(self.depends_on or self.spread or self.steps or self.step_of)
 
     @property
@@ -534,15 +534,15 @@ class Job(Record):
         return self.name[len(self.step_of) + 1 :] if self.step_of else self.name
 
     def retries_of(self, own: "Options") -> int:
-        """A run's own `retries`, within the job's if its file or the defaults set any."""
+        """How many retries a run gets. Its own number is capped by the job's, if that is set."""
         if own.retries is None:
             return self.retries
         return min(own.retries, self.values.get("retries", own.retries))
 
     def data_of(self, own: str | None) -> str | None:
-        """What a run with this data is given."""
+        """The data that a run is given: the job's, merged with the run's `own`."""
         if self.data is None:
-            return None if self.name == ONE_OFF else own  # whose data is its command
+            return None if self.name == ONE_OFF else own  # the data of `at` is its command
         is_call = bool(self.tasks) or self.entrypoint == DJANGO_TASKS
         return merge_data(self.data, own, is_call=is_call)
 
@@ -556,7 +556,7 @@ class Job(Record):
 
     @property
     def timetable(self) -> "Schedule | None":
-        """None if it has no schedule, or a stored one that is now refused.
+        """The parsed schedule. None if there is none, or if a stored one is now refused.
 
         It is parsed at first use, and kept: after a change of time zones, make a new Job.
         """
@@ -574,11 +574,11 @@ class Job(Record):
 
     @property
     def limits_catching_up(self) -> bool:
-        """Whether `catch_up_within` is set, and so applies to a slot that counts from a run too."""
+        """Whether `catch_up_within` is set. Only then does it apply to "after each run" slots."""
         return "catch_up_within" in self.values
 
     def is_counted(self, slot: int) -> bool:
-        """Whether the slot came from the end of a run, so that no backfill can ask for it."""
+        """Whether the slot comes from "after each run", and not from a fixed time."""
         return bool(self.timetable and self.timetable.after_run and not self.timetable.has(slot))
 
     def _parsed(self) -> "Schedule | str":

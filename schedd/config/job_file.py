@@ -1,4 +1,4 @@
-"""A job file to its jobs, or to every mistake in it."""
+"""Building the jobs of one job file, or collecting every mistake in it."""
 
 import os
 from collections.abc import Mapping
@@ -57,9 +57,10 @@ def load_named(instance: Instance, name: str, settings: Settings) -> tuple[Job, 
 
 
 def load_path(instance: Instance, path: str, settings: Settings) -> list[Job]:
-    """The jobs of a file that someone has named, which is as good as running a script.
+    """The jobs of a file that was named on a command line.
 
-    So only one in jobs.d is held to the rules on permissions.
+    To name a file is to trust it, as with a script. So its permissions are checked only if it is in
+    jobs.d.
     """
     folder, filename = os.path.split(os.path.abspath(path))
     prefix = prefix_at(instance, folder)
@@ -138,12 +139,12 @@ def _build(
         jobs = steps.build(name, path, table, own, settings, text, problems)
     else:
         if serves_django:
-            table = django_jobs.completed(table)
+            table = django_jobs.with_implied_keys(table)
         own = read_table(Job.KEYS, table, folder, problems)
         _resolve_holidays(own, settings.defaults, sources, problems)
         values = rules.process_values(table, own, settings.defaults, problems)
         if serves_django:
-            django_jobs.admit_own_user(values)
+            django_jobs.allow_own_user_to_enqueue(values)
         jobs = [rules.finish(name, path, table, values, settings, problems)]
         if serves_django:
             jobs += django_jobs.sweepers(jobs[0])
@@ -155,7 +156,11 @@ def _build(
 def _resolve_holidays(
     own: dict[str, Any], defaults: Mapping[str, Any], sources: Sources, problems: list[str]
 ) -> None:
-    """Leave a list in `own`. A job with no business days does not depend on a default's file."""
+    """Set `own["holidays"]` to the dates in the file that the key names.
+
+    A job with no business days ignores a file from its defaults, so that a mistake in that file
+    cannot break it.
+    """
     holidays = own.get("holidays", defaults.get("holidays"))
     if not holidays:
         return

@@ -153,7 +153,7 @@ def schedule(value: object, folder: str) -> str:
 
 @kind(STRING)
 def calendar_event(value: object, folder: str) -> str:
-    """In the form that `schedule` takes, which is a line of a timer unit."""
+    """Returns the event as "OnCalendar=...", which is how `schedule` holds it."""
     typed = string(value, 'a calendar event in quotes, such as "Mon..Fri 02:30" or "daily"')
     return ON_CALENDAR + re.sub(r"(?i)^OnCalendar\s*=\s*", "", typed.strip())
 
@@ -185,14 +185,14 @@ def holidays(value: object, folder: str) -> str | list[str]:
     if isinstance(value, str):
         with contextlib.suppress(ScheddError):
             return [_holiday.read(value, folder)]
-        if not re.fullmatch(r"[\d\s,./-]+", value):  # which is a date with a mistake
+        if not re.fullmatch(r"[\d\s,./-]+", value):  # or else it is a mistyped date
             return str(kinds.path.read(value, folder))
     return list(_holiday_list.read(value, folder))
 
 
 @kind(STRING)
 def moment(value: object, folder: str) -> str:
-    """Still text: it becomes an instant once the job's zone is known."""
+    """Check a date or time, and return it as text: the job's zone is not known yet."""
     from schedd.schedule import ScheduleError, parse_time
 
     expected = 'a date from 1970 on, such as "2027-03-01" or "2027-03-01 09:00"'
@@ -221,7 +221,7 @@ def account(value: object, folder: str) -> str:
 
 @kind({"type": ["string", "integer"]})
 def group(value: object, folder: str) -> str:
-    """The "@" that `operators` needs is allowed here too."""
+    """A group's name or id. It may start with "@", as it must in `operators`."""
     name: str = account.read(value.removeprefix("@") if isinstance(value, str) else value, folder)
     if name[0] in "@%*":
         raise ValueError("expected the name or the numeric id of one group")

@@ -82,7 +82,7 @@ def boolean(value: object, folder: str) -> bool:
 
 
 def as_number(value: object) -> float:
-    """NaN, which is within no bounds, for anything that is not a number."""
+    """The value as a float. Anything that is no number gives NaN, which fails every range check."""
     try:
         return float(value) if type(value) in (int, float, str) else math.nan  # type: ignore[arg-type]
     except (ValueError, OverflowError):

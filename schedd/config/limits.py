@@ -1,4 +1,4 @@
-"""What a job's process holds while it runs, and how many may hold each at once."""
+"""The resources that a job's process holds while it runs, and the capacity of each."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -40,7 +40,7 @@ _NO_SLOTS = "\n  The schedule of the version in force is refused, so the job has
 
 
 class Reading(NamedTuple):
-    """What one look at a file found: its jobs, or why it is refused."""
+    """The result of reading one file: its jobs, or why it is refused."""
 
     path: str
     signature: str = ""
@@ -98,13 +98,13 @@ def refused_names(jobs_folder: str, listing: folder.Listing) -> list[Reading]:
 
 
 def fingerprint(jobs_folder: str, settings: Settings) -> str:
-    """All that decides which keys a file comes to, besides the file."""
+    """Everything besides a file itself that affects its jobs. If this changes, read all again."""
     meaning = settings.defaults, sorted(settings.channels), settings.cluster is not None
     return json.dumps([__version__, _RULES_REVISION, meaning, jobs_folder])
 
 
 class Loader:
-    """Each job has a definition, and so has a broken file that never defined one."""
+    """The jobs in force. Each has a definition, as does a broken file that never defined a job."""
 
     def __init__(self, stored: Iterable[Definition] = ()) -> None:
         self.definitions: dict[str, Definition] = {}
@@ -129,12 +129,12 @@ class Loader:
         return _file(self.definitions[name]) if name in self.definitions else name
 
     def sources_of(self, file: str) -> dict[str, str]:
-        """The other files that this one drew on at its last reading, with their signatures."""
+        """The other files that this one used when it was last read, with their signatures."""
         names = self.files.get(file)
         return unstamp(self.definitions[names[0]].signature)[1] if names else {}
 
     def is_current(self, file: str, path: str, trust: TrustCache) -> bool:
-        """Whether the file is as it was read. A broken one may be mended from outside, by chmod."""
+        """Whether the file is unchanged since it was read. Never a broken one: chmod may fix it."""
         if not (names := self.files.get(file)):
             return False
         known = self.definitions[names[0]]
@@ -161,7 +161,7 @@ class Loader:
                 yield refusal(path, f"cannot be read: {why}", folder.prefix_of(file))
 
     def load_folder(self, jobs_folder: str, settings: Settings, now: float, *, all_: bool) -> None:
-        """Follow a whole folder at once, reading `all_` its files or those that have changed."""
+        """Load a whole folder at once, reading `all_` its files or those that have changed."""
         listing = folder.scan(jobs_folder)
         trust: TrustCache = {}
         for file in self.gone(listing):
@@ -210,7 +210,7 @@ class Loader:
             self._set(name, None)
 
     def review(self, names: Iterable[str], now: float) -> None:
-        """Work these jobs' schedules out afresh, since the zones or the rules have changed."""
+        """Parse these jobs' schedules again, after the zones or the rules have changed."""
         for name in self.jobs.keys() & names:
             known = self.definitions[name]
             job = Job(name, self.jobs[name].path, self.jobs[name].values)
@@ -242,7 +242,7 @@ class Loader:
         return True
 
     def resolve_parents(self, now: float) -> None:
-        """A job or an instance that has come or gone may change what a `depends_on` stands for."""
+        """Resolve each `depends_on` again, after jobs or instances have come or gone."""
         instances_of = cache(self._instances_of)
         for name in sorted(self.related) if self._relations_are_stale else ():
             job, known = self.jobs[name], self.definitions[name]
@@ -277,7 +277,7 @@ class Loader:
         return ConfigError(reading.path, problems) if problems else None
 
     def _reclaim_name(self, file: str, now: float) -> None:
-        """A file has first call on its own name. Another that defined such a job becomes broken."""
+        """Give a file its own name. Another file that defined a job of that name becomes broken."""
         if not (path := self._other_file(file, file)):
             return
         other, known, prefix = self.file_of(file), self.definitions[file], folder.prefix_of(file)

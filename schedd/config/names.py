@@ -1,4 +1,4 @@
-"""What a job can be called."""
+"""The rules for a job's name."""
 
 import re
 

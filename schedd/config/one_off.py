@@ -15,7 +15,7 @@ _TOPICS_OF_A_JOB = ("What to run", "When", "Flows", "Load", "Failure")
 
 
 def built_in_job(settings: Settings) -> Job:
-    """It takes from [defaults] how a process runs and is logged, and whom to tell."""
+    """The job `@at`. It takes the keys for the process, logs and notifications from [defaults]."""
     values: dict[str, Any] = {"concurrency": MAX_CONCURRENCY}
     for key in Job.KEYS.values():
         is_taken = key.place == "default" and key.topic not in _TOPICS_OF_A_JOB

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator
 
 from schedd.config.job import Job
 
-# The jobs that stand for the instances of a file, less their steps. Empty if it has none.
+# The names of a file's instances, such as sync@acme, without their steps. Empty if it has none.
 InstancesOf = Callable[[str], list[str]]
 
 
@@ -15,7 +15,7 @@ def resolved(job: Job, names: Container[str], instances_of: InstancesOf) -> Job:
     values = {**job.values, **job.parents_as_typed}
     values.pop("parents_as_typed", None)
     typed = {key: values[key] for key in ("depends_on", "for_each") if key in values}
-    meant = {name: _meant(job, name, names, instances_of) for name in typed["depends_on"]}
+    meant = {name: _resolve_name(job, name, names, instances_of) for name in typed["depends_on"]}
     if each := typed.get("for_each"):
         if len(meant[each]) > 1:  # the items come from one parent
             meant[each] = [each]
@@ -26,7 +26,9 @@ def resolved(job: Job, names: Container[str], instances_of: InstancesOf) -> Job:
     return job if values == job.values else Job(job.name, job.path, values)
 
 
-def _meant(job: Job, typed: str, names: Container[str], instances_of: InstancesOf) -> list[str]:
+def _resolve_name(
+    job: Job, typed: str, names: Container[str], instances_of: InstancesOf
+) -> list[str]:
     candidates = list(_full_names(job.name.rpartition("/")[0], typed))
     for name in candidates:
         # A job that shares its name with one further out means that one, and not itself.

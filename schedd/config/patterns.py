@@ -1,4 +1,4 @@
-"""Which jobs the words on a command line stand for."""
+"""Expanding patterns such as `sales/*` to the names of jobs."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -35,7 +35,11 @@ def no_match(pattern: str) -> NotFound:
 
 
 def matching(pattern: str, jobs: Mapping[str, bool]) -> list[str]:
-    """A flow stands for its steps, which would else be triggered twice: they need a ":"."""
+    """The jobs that match, in order of name.
+
+    Steps match only a pattern with ":". Otherwise `trigger '*'` would start each of them twice: by
+    itself, and with its flow.
+    """
     fits, takes_steps = re.compile(translate(pattern)).match, ":" in pattern
     return sorted(
         name for name, is_step in jobs.items() if fits(name) and (takes_steps or not is_step)

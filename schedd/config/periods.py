@@ -1,4 +1,4 @@
-"""What someone means by --since and --until."""
+"""Parsing --since and --until into a period."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from schedd.units import parse_duration
 
 
 def period(since: str | None, until: str | None, now: float | None = None) -> Period:
-    """Both ends are included, and so is the whole of a date or a second that ends it."""
+    """The period between the two, with both ends. A date as `until` includes that whole day."""
     now = time.time() if now is None else now
     start = -math.inf if since is None else _instant("since", since, now)
     end = math.inf if until is None else _instant("until", until, now, is_end=True)

@@ -41,7 +41,7 @@ class ConfigError(ScheddError):
 
 
 def without_urls(text: str) -> str:
-    """A URL often holds a password or token, even one typed under the wrong key."""
+    """Hide all of each URL but its scheme, since a URL often holds a password or token."""
     return re.sub(r"://[^\s\"']+", "://***", text)
 
 

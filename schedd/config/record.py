@@ -33,7 +33,7 @@ class Key(NamedTuple):
     meaning: str
     topic: str
     unset: str  # what holds when there is no default, in words
-    per_job: bool  # makes no sense in [defaults]
+    per_job: bool  # only a job file may set it, and not [defaults]
     name: str
     place: Place
 
@@ -155,7 +155,7 @@ _OTHER_NAMES = {
     "end_date": "end_at",
 }
 # Keys of other schedulers whose nearest key here is not simply another name for them.
-_OTHER_WAYS = {
+_OTHER_HINTS = {
     "on_failure": ' For an alert when a run fails, set "notify".',
     "on_success": ' To follow this job, give the next one "depends_on".',
     "step": " Each step is a table with a header such as [steps.load].",
@@ -165,16 +165,16 @@ _OTHER_WAYS = {
 }
 
 
-def _other_way(name: str) -> str:
+def _other_hint(name: str) -> str:
     bare = name.lower().replace("_", "").replace("-", "")
-    return next((way for key, way in _OTHER_WAYS.items() if key.replace("_", "") == bare), "")
+    return next((hint for key, hint in _OTHER_HINTS.items() if key.replace("_", "") == bare), "")
 
 
 def _hint(name: str, value: object, keys: Mapping[str, Key]) -> str:
     if _OTHER_NAMES.get(name.lower()) in keys:
         return f' Did you mean "{_OTHER_NAMES[name.lower()]}"?'
-    if "schedule" in keys and (way := _other_way(name)):
-        return way
+    if "schedule" in keys and (hint := _other_hint(name)):
+        return hint
     if nearest := respelling(name, keys):
         return nearest
     if isinstance(value, dict) and value.keys() & keys.keys():

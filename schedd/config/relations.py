@@ -73,7 +73,7 @@ def listed(names: list[str]) -> str:
 
 
 def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
-    """Tarjan's algorithm, with a list in index of recursion: a chain can be any length."""
+    """Tarjan's algorithm, with a list in place of recursion: a chain can be any length."""
     lowest: dict[str, int] = {}  # the lowest index in `open_nodes` that each node reaches
     open_nodes: list[str] = []
     for root in edges:
@@ -81,17 +81,17 @@ def _strong_components(edges: dict[str, list[str]]) -> Iterator[list[str]]:
             continue
         lowest[root] = 0
         open_nodes.append(root)
-        trail = [(root, 0, iter(edges[root]))]
-        while trail:
-            node, index, onward = trail[-1]
-            for target in onward:
+        stack = [(root, 0, iter(edges[root]))]
+        while stack:
+            node, index, targets = stack[-1]
+            for target in targets:
                 if target in edges and target not in lowest:
                     lowest[target] = len(open_nodes)
-                    trail.append((target, len(open_nodes), iter(edges[target])))
+                    stack.append((target, len(open_nodes), iter(edges[target])))
                     open_nodes.append(target)
                     break
             else:
-                trail.pop()
+                stack.pop()
                 lowest[node] = min(index, *(lowest.get(target, index) for target in edges[node]))
                 if lowest[node] == index:
                     group = open_nodes[index:]

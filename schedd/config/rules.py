@@ -1,4 +1,4 @@
-"""How a job's keys bear on each other, and on their defaults."""
+"""Checking a job's keys against each other, and merging them with their defaults."""
 
 import math
 import re
@@ -18,7 +18,10 @@ NEEDS_ONLY_IF = 'wait_up_to: there is nothing to wait for. Add only_if = "COMMAN
 
 
 def misplaced_keys(text: str, table: Mapping[str, Any], within: str = "") -> list[str]:
-    """In TOML, `user = "web"` below an [env] header is a variable: the job would run as root."""
+    """A problem for each job key below an [env] or [secrets] header.
+
+    TOML takes `user = "web"` there as a variable, so the job would run as root.
+    """
     return [
         f"{header}.{name}: a job key below the [{within}{header}] header belongs to that table. "
         f'Move it above the header or, for a variable of that name, write {header}.{name} = "..." '
@@ -68,8 +71,8 @@ def process_values(
 def _without_sandbox(
     table: Mapping[str, Any], own: dict[str, Any], values: dict[str, Any]
 ) -> list[str]:
-    """A job must not seem confined when it is not. `sandbox = false` may set defaults aside."""
-    if "sandbox" in table and "sandbox" not in own:  # which has its own message
+    """A problem for each key that needs a sandbox. `sandbox = false` excuses those of defaults."""
+    if "sandbox" in table and "sandbox" not in own:  # its value is bad, and was reported
         return []
     asked = own if "sandbox" in values else values
     keys = {"writable": asked.get("writable"), "network = false": not asked.get("network", True)}
@@ -88,15 +91,15 @@ def finish(
     settings: Settings,
     problems: list[str],
 ) -> Job:
-    """Make the job that a file is named after, and check when it runs and whom it tells."""
+    """Make the job that a file is named after, and check its schedule, triggers and `notify`."""
     if "notify" in table and "notify" in values:
         problems += unknown_channels(values["notify"], settings.channels)
     if settings.cluster is not None and values.get("run_on") != "all":
         values["shared"] = True
     if "when" in table or "for_each" in values or "approve" in values:
-        problems += _fix_parents(table, values)
+        problems += _resolve_parents(table, values)
     if "start_at" in values or "end_at" in values:
-        problems += _fix_window(values)
+        problems += _resolve_window(values)
     if not values.get("holidays"):
         values.pop("holidays", None)
     if events := values.pop("on_calendar", None):
@@ -108,7 +111,7 @@ def finish(
     return job
 
 
-def _fix_parents(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
+def _resolve_parents(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
     """Add the parent that `for_each` names, and refuse the keys that need one if there is none."""
     if parent := values.get("for_each"):
         values["depends_on"] = list(dict.fromkeys([*values.get("depends_on", ()), parent]))
@@ -128,7 +131,7 @@ def _fix_parents(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
 
 
 def _conflicts(table: Mapping[str, Any], values: dict[str, Any]) -> list[str]:
-    """Keys that are good alone, and not together."""
+    """A problem for each pair of keys that cannot be used together."""
     problems = []
     programs = [key for key in PROGRAM_KEYS if key in table]
     if len(programs) > 1:
@@ -186,7 +189,7 @@ def over_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, An
     return values
 
 
-def _fix_window(values: dict[str, Any]) -> list[str]:
+def _resolve_window(values: dict[str, Any]) -> list[str]:
     """Turn start_at and end_at from text into instants, in the job's zone."""
     from schedd.schedule import parse_time
 
@@ -197,14 +200,14 @@ def _fix_window(values: dict[str, Any]) -> list[str]:
             values[name] = float(parse_time(text, zone, 0, end_of_day=name == "end_at"))
     if values.get("start_at", -math.inf) <= values.get("end_at", math.inf):
         return []
-    del values["start_at"]  # or the schedule would be blamed too
+    del values["start_at"]  # or the schedule would get an error too
     start, end = map(shown, typed.values())
     return [f"end_at = {end}: expected a time after start_at, which is {start}"]
 
 
 def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     if job.schedule_problem:
-        return _blame(job) or [f"schedule: {job.schedule_problem}"]
+        return _text_problems(job) or [f"schedule: {job.schedule_problem}"]
     timetable = job.timetable
     is_counted = timetable and timetable.after_run
     if is_counted and job.shared and (job.concurrency > 1 or job.overlap == "allow"):
@@ -216,10 +219,10 @@ def _schedule_problems(job: Job, table: Mapping[str, Any]) -> list[str]:
     if job.spread and not (timetable and timetable.interval) and not schedule_is_broken:
         return [f'spread = {shown(job.spread)}: needs an interval, such as schedule = "every 10s"']
     has_times = timetable and timetable.rules  # otherwise nothing has read the exceptions
-    return _blame(job) if job.excepting and not has_times else []
+    return _text_problems(job) if job.excepting and not has_times else []
 
 
-def _blame(job: Job) -> list[str]:
+def _text_problems(job: Job) -> list[str]:
     """Name each schedule and exception that is wrong. A message starts by quoting its text."""
     from schedd.schedule import text_problems
 

@@ -50,11 +50,11 @@ def names_in(path: str, file: str) -> list[str] | None:
 class JobsOnDisk(NamedTuple):
     files: dict[str, str]  # by job
     paths: dict[str, str]  # by file
-    steps: dict[str, bool]  # by job, as `patterns` takes them
+    steps: dict[str, bool]  # whether each job is a step, as `patterns` needs to know
 
 
 def jobs_on_disk(instance: Instance) -> JobsOnDisk:
-    """Valid or not. A file that is too broken to name its jobs goes by its own name."""
+    """All jobs in jobs.d, valid or not. A file that cannot be parsed is listed as one job."""
     paths = scan(instance.jobs).files
     files = {job: file for file, path in paths.items() for job in names_in(path, file) or [file]}
     return JobsOnDisk(files, paths, {job: ":" in job[len(file) :] for job, file in files.items()})
@@ -68,7 +68,11 @@ def names_near(instance: Instance, name: str) -> Iterator[str]:
 
 
 def locate(instance: Instance, name: str) -> tuple[str, list[str]]:
-    """The file of a job's name, or else one that defines it or is too broken to tell; its paths."""
+    """The name and the paths of the file for a job. There are no paths if none is found.
+
+    A file that is named after the job comes first. Next is one that has it as a step or an
+    instance, or that might but cannot be parsed.
+    """
     if paths := files_of(instance, name):
         return name, paths
     for file in other_files(name):
@@ -96,7 +100,7 @@ def find_job(instance: Instance, name: str) -> Path:
 
 
 def no_such_job(instance: Instance, name: str, known: Iterable[str] | None = None) -> ScheddError:
-    """Without the `known` names, this lists the folder for a suggestion."""
+    """The error for an unknown job, with a suggestion from `known` or else from the folder."""
     try:
         names = [*(names_near(instance, name) if known is None else known)]
         if known is None and not names:

@@ -1,4 +1,4 @@
-"""schedd.toml: what holds for all jobs."""
+"""schedd.toml: the settings for all jobs."""
 
 import os
 import re
@@ -175,7 +175,7 @@ def _check_channel_name(name: str) -> None:
 
 
 class Settings(Record):
-    """Like a Job, it is made again from its JSON-serialisable `values`, with no checks."""
+    """The constructor checks nothing, as with a Job. Files go through `read_settings`."""
 
     max_running: int = key(
         integer(1),

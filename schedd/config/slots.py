@@ -1,4 +1,4 @@
-"""The past slots of a job that someone means by times or dates."""
+"""Parsing --slot, --from and --to into a job's past slots."""
 
 import math
 
@@ -9,10 +9,10 @@ from schedd.text import iso
 
 
 def named_slot(job: Job, typed: str, now: float) -> int:
-    """One of the job's past slots, or a date that has exactly one. With no schedule, any time."""
+    """The past slot at this time, or the only one on this date. With no schedule, any time."""
     start, end = (int(_instant(job, "--slot", typed, now, is_end)) for is_end in (False, True))
     slot = start
-    if (timetable := job.timetable) and timetable.rules:  # which "@reboot" has none of
+    if (timetable := job.timetable) and timetable.rules:  # "@reboot" has no rules
         first = timetable.next_after(start - 1)
         if first is None or first > end:
             before = timetable.previous(min(start, now))

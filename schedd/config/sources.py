@@ -1,6 +1,6 @@
-"""The other files that a job file draws on: its folders' defaults, and the files that it names.
+"""The other files that a job file uses: its folders' defaults, and the files that it names.
 
-Each is held to the rules for a job file, and a change to it has the job file read again.
+Each must meet the rules for a job file, and a change to it has the job file read again.
 """
 
 import json
@@ -13,19 +13,19 @@ from schedd.system.files import is_being_written, signature
 
 BEING_WRITTEN = "a program has it open for writing, so it is not read until that closes it"
 
-# Is given each path before it is touched, and raises if that must not be done here and now.
+# Called with each path before it is read. It raises if the caller cannot read that path now.
 Guard = Callable[[str], None]
 
 
 class Sources:
-    """With no `trust` they are a draft's, and are judged by their content alone."""
+    """Reads such files and keeps their signatures. With no `trust`, permissions are not checked."""
 
     def __init__(self, trust: TrustCache | None, guard: Guard | None = None) -> None:
         self.trust, self.guard = trust, guard
         self.signatures: dict[str, str] = {}  # by path, as each was found
 
     def text(self, path: str) -> str:
-        """Raises ConfigError, with this path."""
+        """The file's text. Raises a ConfigError that names this path."""
         from schedd.config.tomlfile import read_text
 
         self.signatures[path] = ""
@@ -55,7 +55,7 @@ class Sources:
 
 
 def distrust_folder_of(path: str, trust: TrustCache) -> str | None:
-    """A file may be root's own in a sticky folder, where anyone can add links to it."""
+    """Why the file's folder is not trusted: in a sticky one, anyone can link to root's files."""
     if (key := ("folder", path.rpartition("/")[0] or "/")) not in trust:
         trust[key] = distrust(key[1], cache=trust)
     reason: str | None = trust[key]
@@ -63,7 +63,7 @@ def distrust_folder_of(path: str, trust: TrustCache) -> str | None:
 
 
 def stamp(own: str, sources: Mapping[str, str], jobs: int) -> str:
-    """The signature that is stored with each of a file's jobs. A plain job's is its file's."""
+    """The signature to store for a file's jobs: its own, its sources' and the number of jobs."""
     return f"{own} {json.dumps([jobs, sources])}" if sources or jobs > 1 else own
 
 
@@ -75,7 +75,7 @@ def unstamp(stored: str) -> tuple[str, dict[str, str], int]:
 
 
 def is_unchanged(path: str, known: str, trust: TrustCache) -> bool:
-    """Whether a source is as it was read, and would be trusted still. One scan looks once."""
+    """Whether a source is unchanged and still trusted. The answer is cached for one scan."""
     if (key := ("source", path)) not in trust:
         is_trusted = not (distrust_folder_of(path, trust) or distrust(path, cache=trust))
         trust[key] = signature(path) if is_trusted else None

@@ -1,4 +1,4 @@
-"""A file of steps to its jobs: a head, which stands for the flow as a whole, and one a step."""
+"""Building the jobs of a file of steps: one for each step, and a *head* for the file as a whole."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -61,7 +61,7 @@ def build(
     text: str,
     problems: list[str],
 ) -> list[Job]:
-    """The head and then the steps. They are of no use if anything was added to `problems`."""
+    """The head and then the steps. They are invalid if anything was added to `problems`."""
     tables = _step_tables(name, table["steps"], problems)
     top_values = rules.over_defaults(top, settings.defaults)
     if top.get("wait_up_to") and not (top_values.get("only_if") or table.get("only_if")):

@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 
 
 def findings_about(problems: Iterable[tuple[Job, Level, str]]) -> Iterator[Finding]:
-    """Name the instances and steps that each problem is of. What several share is told once."""
+    """A finding for each distinct problem, which names the instances and steps that have it."""
     jobs: dict[Finding, list[Job]] = {}
     for job, level, message in problems:
         jobs.setdefault(Finding(level, job.path, message), []).append(job)
@@ -61,7 +61,7 @@ class Survey:
         self.findings: list[Finding] = []
         self._readings: dict[str, Reading] = {}  # by path
         self._folders: set[str] = set()  # those that were read whole
-        self._errors: set[Finding] = set()  # many files may have the one of their defaults
+        self._errors: set[Finding] = set()  # to report broken defaults once, not for each file
         self._trust: TrustCache = {}
 
     @classmethod
@@ -128,7 +128,7 @@ class Survey:
         self.jobs = [_with_full_names(job, loader) for job in jobs]
 
     def _loader_around(self, related: list[Job]) -> Loader:
-        """One that has these jobs, and all that they could follow."""
+        """A loader with these jobs, and all the jobs that they could depend on."""
         installed = str(self.instance.jobs)
         roots = {folder.root_of(job.path, job.name) for job in related}
         # Another jobs.d takes the place of the instance's. Any other folder adds to it.
@@ -147,7 +147,7 @@ class Survey:
         files = {reading.file for reading in readings}
         loader = Loader()
         for reading in readings:
-            # A broken file may have a last good version: jobs that depend on it are not to blame.
+            # A broken file may have a last good version: jobs that depend on it get no error.
             inner = (reading.prefix + it for it in followed.get(folder.stem(reading.path), ()))
             jobs = reading.jobs or [
                 Job(name, reading.path, {}) for name in (reading.file, *set(inner) - files)
@@ -160,7 +160,7 @@ class Survey:
         return self._readings[job.path].file
 
     def _trust_in(self, root: str) -> TrustCache | None:
-        """A draft elsewhere is judged by its content, since installing it sets its permissions."""
+        """None outside jobs.d: permissions there do not matter, since installing sets them."""
         return self._trust if root == str(self.instance.jobs) else None
 
     def _read(self, path: str, prefix: str, root: str) -> None:

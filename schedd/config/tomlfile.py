@@ -1,4 +1,4 @@
-"""A file's bytes to a TOML table, or to an error that shows the line and names the cause."""
+"""Reading and parsing a TOML file, with errors that show the line and name the cause."""
 
 import codecs
 import os
@@ -14,7 +14,7 @@ from schedd.config.trust import TrustCache, distrust
 MAX_BYTES = 1024 * 1024
 
 # tomllib's time and memory grow with the square of the number of parts in a dotted key.
-_ENDLESS_KEY = r"""(?m)(?:^|[{,\[])(?:[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.){100}"""
+_DEEP_DOTTED_KEY = r"""(?m)(?:^|[{,\[])(?:[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.){100}"""
 _HEADER = r"""\s*\[\[?[\w."' -]+\]\]?\s*(#.*)?"""
 _PRIVATE_KEY = r"""(?i)\b(env|environment|secrets|data|ping|channels|cluster)["']?\s*[=.:\]]"""
 _TOO_DEEP = "tables or lists are nested too deeply: the limit is 64 levels"
@@ -56,7 +56,7 @@ def _read_bytes(path: str) -> bytes:
 
 def parse_toml(path: str, text: str) -> dict[str, Any]:
     try:
-        if text.count(".") >= 100 and re.search(_ENDLESS_KEY, text):
+        if text.count(".") >= 100 and re.search(_DEEP_DOTTED_KEY, text):
             problem = _TOO_DEEP
         else:
             return tomllib.loads(text)
@@ -102,7 +102,7 @@ def _syntax_problem(text: str, message: str) -> str:
 
 
 def _last_open_line(lines: list[str], cause: str) -> int:
-    """A quote that is never closed is reported at the end of the file, far from where it is."""
+    """The line to show for an error at the end of the file, such as that of an unclosed quote."""
     if cause.startswith(("Unterminated string", "Expected \"'")):
         for number, line in reversed(list(enumerate(lines, 1))):
             if line.count('"""') == 1 or (line.count("'") % 2 and re.search(r"=\s*'", line)):

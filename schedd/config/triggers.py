@@ -1,4 +1,4 @@
-"""The values of `watch` and `webhook`, and how they bear on a job's other keys."""
+"""The values of `watch` and `webhook`, and their conflicts with a job's other keys."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def resolved(pattern: str) -> str:
 
 @kind(STRING)
 def pattern(value: object, folder: str) -> str:
-    """A full path, in which `**` is always a whole part and is followed by another kind."""
+    """An absolute pattern, in which `**` is always a whole part, and never repeated or last."""
     typed = word(value, 'a path with wildcards, such as "/srv/in/*.csv"')
     if re.search(r"\{[^/]*,[^/]*\}", typed):
         raise ValueError('braces are not expanded: write a list, such as ["/in/*.a", "/in/*.b"]')

@@ -1,4 +1,4 @@
-"""Whether a less privileged user could have written a file that we are about to obey."""
+"""Whether a less privileged user could have written a file that schedd is about to use."""
 
 import grp
 import os
@@ -23,9 +23,9 @@ class _Untrusted(Exception):
 def distrust(
     path: str | os.PathLike[str], uid: int | None = None, cache: TrustCache | None = None
 ) -> str | None:
-    """Why someone other than root and `uid` could have written or replaced `path`, and the cure.
+    """Why someone other than root and `uid` could have written or replaced `path`, and the fix.
 
-    A path that is missing or out of reach is judged as far as it can be followed.
+    A path that is missing or out of reach is checked as far as it can be followed.
     """
     walk = _Walk(os.geteuid() if uid is None else uid, {} if cache is None else cache)
     path = os.fspath(path)

@@ -1,4 +1,4 @@
-"""Add and remove job files. A daemon needs no telling: it watches the folder."""
+"""Adding and removing job files. A daemon notices by itself, since it watches the folder."""
 
 import contextlib
 import os
@@ -146,7 +146,7 @@ def _kind_of(name: str, file: str) -> str:
 
 
 def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool = False) -> None:
-    """Each file appears whole, and all are on disk on return, for two syncs in all."""
+    """Write the files. Each appears whole, and all are on disk on return, with two syncs."""
     staged: list[str] = []
     with _writing(instance.jobs):
         _prepare_folder(instance)
@@ -160,7 +160,7 @@ def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool =
         for draft in drafts:
             staged.append(f"{os.path.dirname(draft.path)}/.{os.urandom(8).hex()}.tmp")
             with _writing(draft.path):
-                _stage(staged[-1], draft, owner)
+                _write_hidden(staged[-1], draft, owner)
         with _writing(instance.jobs):
             if len(staged) == 1:
                 sync(staged[0])
@@ -169,7 +169,7 @@ def publish(instance: Instance, drafts: Sequence[NewJobFile], *, replace: bool =
                     sync(folder, whole_file_system=True)
         for hidden, draft in zip(staged, drafts, strict=True):
             with _writing(draft.path):
-                _reveal(hidden, draft.path, replace)
+                _move_into_place(hidden, draft.path, replace)
     finally:
         for hidden in staged:
             with contextlib.suppress(FileNotFoundError):
@@ -197,7 +197,7 @@ def _prepare_folder(instance: Instance) -> None:
                 folder.mkdir(0o755, exist_ok=True)
 
 
-def _stage(path: str, draft: NewJobFile, owner: int) -> None:
+def _write_hidden(path: str, draft: NewJobFile, owner: int) -> None:
     mode = 0o600 if draft.private else 0o644
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         if owner and os.geteuid() == 0:  # or a user's daemon could not read what root added for it
@@ -205,7 +205,7 @@ def _stage(path: str, draft: NewJobFile, owner: int) -> None:
         file.write(draft.content)
 
 
-def _reveal(hidden: str, path: str, replace: bool) -> None:
+def _move_into_place(hidden: str, path: str, replace: bool) -> None:
     if replace:
         os.rename(hidden, path)
     else:

@@ -30,7 +30,7 @@ def host_zone() -> tzinfo:
 
 
 def forget_zones() -> None:
-    """Read every zone again at its next use: the host's may have changed, or tzdata."""
+    """Clear the cached zones, after the host's zone or tzdata may have changed."""
     ZoneInfo.clear_cache()
     host_zone.cache_clear()
     _names_by_lower_case.cache_clear()
