@@ -64,7 +64,7 @@ class Flows:
         flows, flow = self._store.flows, Flow(**head)
         job = self._engine.job(flow.job)
         if flow.state == "succeeded" and flow.slot and job and not job.is_counted(flow.slot):
-            flows.note_success(flow.job, flow.slot, flow.previous_slot)
+            flows.note_success(flow.job, flow.slot)
         if (first := self._queue.row_named(flow.job, first_name)) is None:
             return
         known = flows.get(first.id)
@@ -148,8 +148,8 @@ class Flows:
         if not ran or not (children := engine.children(parent := ran[-1].job)):
             return
         for run in ran if told is None else ():  # 0.1.0 reports no flow's end
-            if run.slot and run.state == "succeeded" and (job := engine.job(parent)):
-                self._store.flows.note_success(parent, run.slot, job.slot_before(run.slot))
+            if run.slot and run.state == "succeeded" and engine.job(parent):
+                self._store.flows.note_success(parent, run.slot)
         at, own, open_to_all = messages.time_of(event) + self._coordinator.skew, [], []
         for child in children:
             state = engine.job_state(child.name)

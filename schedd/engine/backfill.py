@@ -70,4 +70,4 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
     if job.schedule and event.runs[0].state == "succeeded" and not plans.begins_flows(engine, job):
         for run in event.runs:
             if (slot := run.slot or run.as_of) and not job.is_counted(slot):
-                engine.store.flows.note_success(job.name, slot, job.slot_before(slot))
+                engine.store.flows.note_success(job.name, slot)

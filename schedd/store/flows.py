@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from operator import attrgetter
@@ -38,8 +39,11 @@ _SHORT_TEXT = 60
 
 def is_made_good(table: str, slot: str) -> str:
     """The condition for a row whose slot has succeeded in another run."""
-    last = f"SELECT last FROM succeeded_slots AS s WHERE s.job = {table}.job AND first <= {slot}"
-    return f"ifnull(({last} ORDER BY first DESC LIMIT 1) >= {slot}, 0)"
+    return (
+        f"ifnull((SELECT s.last >= {slot} AND ({slot} - s.first) % s.step = 0"
+        f" FROM succeeded_slots AS s WHERE s.job = {table}.job AND s.first <= {slot}"
+        " ORDER BY s.first DESC LIMIT 1), 0)"
+    )
 
 
 class FlowStore:
@@ -301,20 +305,28 @@ class FlowStore:
 
     # Backfills
 
-    def note_success(self, job: str, slot: int, previous: int | None) -> None:
-        first, last = self._range_at(job, slot)
-        if last < slot:
-            start = first if last == previous else slot
-            self._database.write("REPLACE INTO succeeded_slots VALUES (?, ?, ?)", job, start, slot)
+    def note_success(self, job: str, slot: int) -> None:
+        before = self._range_at(job, slot)
+        if slot in before:
+            return
+        count = bisect_left(before, slot)
+        before, after = before[:count], before[count:]
+        if len(before) == 1 or (before and before[-1] + before.step == slot):
+            changed = [range(before[0], slot + 1, slot - before[-1]), after]
+        else:
+            changed = [before if after else range(0), range(slot, slot + 1), after]
+        for it in filter(None, changed):
+            query = "REPLACE INTO succeeded_slots VALUES (?, ?, ?, ?)"
+            self._database.write(query, job, it[0], it[-1], it.step)
 
     def has_succeeded(self, job: str, slot: int) -> bool:
-        return self._range_at(job, slot)[1] >= slot
+        return slot in self._range_at(job, slot)
 
-    def _range_at(self, job: str, slot: int) -> tuple[int, int]:
-        query = "SELECT first, last FROM succeeded_slots WHERE job = ? AND first <= ?"
+    def _range_at(self, job: str, slot: int) -> range:
+        """The last range of successes that begins by the slot."""
+        query = "SELECT first, last + 1, step FROM succeeded_slots WHERE job = ? AND first <= ?"
         rows = self._database.rows(f"{query} ORDER BY first DESC LIMIT 1", job, slot)
-        first, last = rows[0] if rows else (0, 0)
-        return first, last
+        return range(*rows[0]) if rows else range(0)
 
     def held_slots(self, job: str, after: int) -> dict[int, int]:
         """The next few slots that await their turn in a backfill, with their ids, in that order."""

@@ -270,11 +270,14 @@ MIGRATIONS = [
     );
     -- What a job knows of its parents in different flows, as `engine.flows.rounds` writes it.
     CREATE TABLE joins (job TEXT PRIMARY KEY, state TEXT NOT NULL);
-    -- Ranges of slots that have succeeded, which outlast pruning for the sake of a backfill.
+    -- The slots that have succeeded, which outlast pruning for the sake of a backfill. A range has
+    -- only every `step`th second, so it says nothing of slots that a later schedule puts between.
+    -- No two ranges of a job overlap.
     CREATE TABLE succeeded_slots (
         job TEXT NOT NULL,
         first INTEGER NOT NULL,
         last INTEGER NOT NULL,
+        step INTEGER NOT NULL,
         PRIMARY KEY (job, first)
     ) WITHOUT ROWID;
 
@@ -378,7 +381,7 @@ MIGRATIONS = [
     ) WHERE parents_done != '';
     ALTER TABLE job_states RENAME COLUMN parents_done TO parents_awaited;
     INSERT OR IGNORE INTO succeeded_slots
-    SELECT job, slot, slot FROM runs WHERE state = 'succeeded' AND slot NOTNULL;
+    SELECT job, slot, slot, 1 FROM runs WHERE state = 'succeeded' AND slot NOTNULL;
     -- Being overdue took the place of the failure that led to it.
     UPDATE job_states SET trouble = iif(failures, coalesce(
         (SELECT 'run ' || id || ' ' || replace(state, '_', ' ') || ': ' || reason

@@ -14,7 +14,14 @@ _LATEST = 12_000
 _SLOT = "coalesce(slot, as_of)"
 _UNSUCCESSFUL = tuple(state for state in FINAL if state != "succeeded")
 
-Span = tuple[int, int, str]  # the first second, the last, and a state
+
+class Span(NamedTuple):
+    """Every `step`th second from the first to the last."""
+
+    first: int
+    last: int
+    state: str
+    step: int = 1
 
 
 class Ended(NamedTuple):
@@ -25,11 +32,12 @@ class Ended(NamedTuple):
 def succeeded(database: Database, job: str, first: int, last: int) -> list[Span]:
     """The ranges that a backfill leaves out."""
     begun = "SELECT max(first) FROM succeeded_slots WHERE job = ?1 AND first <= ?2"
-    return database.rows(
-        "SELECT first, last, 'succeeded' FROM succeeded_slots"
+    rows = database.rows(
+        "SELECT first, last, 'succeeded', step FROM succeeded_slots"
         f" WHERE job = ?1 AND first BETWEEN ifnull(({begun}), ?2) AND ?3",
         *(job, first, last),
     )
+    return [Span(*row) for row in rows]
 
 
 def ended(database: Database, job: str, first: int, last: int) -> Ended:
@@ -61,16 +69,17 @@ def ended(database: Database, job: str, first: int, last: int) -> Ended:
     )
     found = Ended([], [])
     for _, is_asked_for, start, stop, state in sorted(rows + flows, key=itemgetter(0)):
-        found[is_asked_for].append((start, stop, state))
+        found[is_asked_for].append(Span(start, stop, state))
     return found
 
 
 def waiting(database: Database, job: str, first: int, last: int) -> list[Span]:
-    return database.rows(
-        f"SELECT {_SLOT} AS at, {_SLOT}, 'waiting' FROM runs INDEXED BY queue"
+    rows = database.rows(
+        f"SELECT {_SLOT} AS at FROM runs INDEXED BY queue"
         f" WHERE job = ? AND {WAITING} AND lane > 0 AND at BETWEEN ? AND ?",
         *(job, first, last),
     )
+    return [Span(at, at, "waiting") for (at,) in rows]
 
 
 def going_flows(database: Database, job: str) -> list[tuple[int, int]]:

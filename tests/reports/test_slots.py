@@ -121,6 +121,24 @@ def test_an_edited_schedule_has_the_slots_of_both(host):
     assert checked(host, *hours)[3] == "succeeded"
 
 
+def test_slots_that_an_edit_puts_between_successes_have_not_succeeded(host):
+    host.write("job", schedule="0 * * * *")
+    host.run_for(1)
+    before, after = (NOON - 3 * HOUR, NOON - HOUR), (NOON + HOUR, NOON + 3 * HOUR)
+    backfill(host, *before)
+    host.run_to(3 * HOUR + 60)
+    host.write("job", schedule="0,30 * * * *")
+    host.run_for(1)
+    for hours, never_ran in ((before, "no_job"), (after, "not_due")):
+        assert checked(host, *hours) == ["succeeded", never_ran] * 2 + ["succeeded"]
+        assert "Backfilling 2 slots" in backfill(host, *hours)
+        host.run_for(60)
+        assert checked(host, *hours) == ["succeeded"] * 5
+    assert sorted(it.slot for it in host.starts) == [
+        slot for first, last in (before, after) for slot in range(first, last + 1, HOUR // 2)
+    ]
+
+
 def test_successes_outlast_pruning_and_a_pruned_failure_is_missing(host):
     host.configure(history_max_age="3h")
     host.write("job", schedule="0 * * * *")

@@ -120,7 +120,7 @@ class SlotHistory:
         asked = view.database, name, days[0].first, days[-1].last
         ended, on_record = slot_lookup.ended(*asked), slot_lookup.succeeded(*asked)
         going = [*self._going(ended, on_record), *slot_lookup.waiting(*asked)]
-        away = [(it, it, "elsewhere") for it in sharing.claimants(view.database, name)]
+        away = [Span(it, it, "elsewhere") for it in sharing.claimants(view.database, name)]
         layers = (_by_day(days, it) for it in (going, on_record, *ended, away))
         state = reader.job_state(view.database, name)
         kept = Settings(view.database.fact("settings", {})).history_max_age
@@ -138,23 +138,23 @@ class SlotHistory:
         for number, slot in flows:
             flow = view.unstored.flows.get(number)
             if flow is None or flow.state == "running":
-                yield slot, slot, "running"
+                yield Span(slot, slot, "running")
             else:
                 own = lookup.by_id(view.database, number)
                 fate: str = view.current(own).state if own else flow.state
                 fate = "flow_failed" if fate == "succeeded" != flow.state else fate
-                ended[not (own and own.slot)].append((slot, slot, fate))
-                on_record += [(slot, slot, fate)] * (fate == "succeeded")
+                ended[not (own and own.slot)].append(Span(slot, slot, fate))
+                on_record += [Span(slot, slot, fate)] * (fate == "succeeded")
         begun = dict(flows)
         for run in view.active:
             at = run.slot or run.as_of
             if run.job != self._name or not at or lookup.is_armed(run) or run.id in begun:
                 continue
             if run.state in FINAL:
-                ended[not run.slot].append((at, at, run.state))
-                on_record += [(at, at, run.state)] * (run.state == "succeeded")
+                ended[not run.slot].append(Span(at, at, run.state))
+                on_record += [Span(at, at, run.state)] * (run.state == "succeeded")
             else:
-                yield at, at, shown_state(run.state)
+                yield Span(at, at, shown_state(run.state))
 
     def _judge(
         self, day: _Day, records: list[dict[str, int]], cursor: float, forgotten: float
@@ -168,8 +168,7 @@ class SlotHistory:
         rules = (
             *going.items(),
             ("made_good", day.due & own_failures & good),
-            # A range of successes also spans the slots that a later schedule has put between them.
-            ("succeeded", good & (day.due | ~defined)),
+            ("succeeded", good),
             *((state, bits & day.due) for state, bits in own.items()),
             *asked_for.items(),
             *away.items(),
@@ -201,16 +200,17 @@ def _by_day(days: Sequence[_Day], spans: Iterable[Span]) -> Iterator[dict[str, i
     """For each day, the seconds that have each state. Where spans overlap, the last counts."""
     ends, parts = [day.last for day in days], [list[Span]() for _ in days]
     for each in spans:
-        index = bisect_left(ends, each[0])
-        while index < len(days) and days[index].first <= each[1]:
+        index = bisect_left(ends, each.first)
+        while index < len(days) and days[index].first <= each.last:
             parts[index].append(each)
             index += 1
     for day, part in zip(days, parts, strict=True):
-        marks = {state: bytes([STATES.index(state) + 1]) for state in {it[2] for it in part}}
+        marks = {state: bytes([STATES.index(state) + 1]) for state in {it.state for it in part}}
         seconds = bytearray(day.last + 1 - day.first if part else 0)  # the last one first
-        for first, last, state in part:
-            a, b = day.last - min(last, day.last), day.last + 1 - max(first, day.first)
-            seconds[a:b] = marks[state] * (b - a)
+        for first, last, state, step in part:
+            a = day.last - last if last <= day.last else (day.last - last) % step
+            b = day.last + 1 - max(first, day.first)
+            seconds[a:b:step] = marks[state] * len(range(a, b, step))
         yield {
             state: int(seconds.translate(b"0" * mark[0] + b"1".ljust(256 - mark[0], b"0")), 2)
             for state, mark in marks.items()

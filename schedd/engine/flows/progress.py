@@ -114,7 +114,7 @@ def _end(loaded: LoadedFlow) -> None:
     flow.finished, flow.cancels = engine.now, 0
     entry = engine.jobs.get(flow.job)
     if flow.state == "succeeded" and flow.slot and not (entry and entry.job.is_counted(flow.slot)):
-        engine.store.flows.note_success(flow.job, flow.slot, flow.previous_slot)
+        engine.store.flows.note_success(flow.job, flow.slot)
     is_done = not any(step.is_unfinished for step in steps)
     if is_done and flow.data is not None and not loaded.plan[flow.job].members:
         flow.data, flow.is_erased = None, True
