@@ -19,6 +19,7 @@ LETTERS: dict[State, str] = dict(zip(FINAL, "SFTLCKM", strict=True))
 
 MAX_WAITING = 1_000_000
 ONE_OFF = "@at"  # the built-in job of `schedd at`
+DELIVERIES = ("@notify", "@ping")  # the built-in jobs that send notifications
 # The reason of another host's successful `for_each`, whose record has come without its result.
 RESULT_ELSEWHERE = "its result is over 1 MiB, and only its own host has it"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_LONGEST_QUOTE = 80
 
 
 def printable(text: str) -> str:
@@ -17,6 +18,20 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """As `printable`, but line breaks stay."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def shortened(text: str) -> str:
+    """Cut text that is too long to quote in a message."""
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+
+
+def to_utf8(text: str) -> str:
+    """Put "?" for each lone surrogate, which SQLite refuses. Undecodable bytes become those."""
+    return text.encode(errors="replace").decode()
+
+
+def is_utf8(text: str) -> bool:
+    return text.isascii() or to_utf8(text) == text
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

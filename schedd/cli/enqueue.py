@@ -13,7 +13,7 @@ from schedd.cli import following
 from schedd.cli.choosing import PerJob, choose
 from schedd.cli.common import jobs_argument, json_option, parsing, print_json
 from schedd.cli.outcome import INTERRUPTED, exit_status, note, open_session, pruned, result_line
-from schedd.config.data import MAX_BYTES, check_data
+from schedd.config.data import MAX_BYTES, MAX_PER_KEY, check_data
 from schedd.control.client import queue
 from schedd.control.session import Session
 from schedd.errors import ScheddError
@@ -43,10 +43,13 @@ _LONGEST_LINE = MAX_BYTES + 3  # one more than the data, a BOM and a newline
     "--debounce", metavar="DURATION", help="Likewise, and move that run to this long from now."
 )
 @click.option(
-    "--key", "limit_key", metavar="KEY", help="Take per_job with the runs that have this key."
+    "--key", "limit_key", metavar="KEY", help="Take turns with the runs that have this key."
 )
 @click.option(
-    "--per-key", metavar="N", type=int, help="Let N of those go at once. The default is 1."
+    "--per-key",
+    metavar="N",
+    type=click.IntRange(1, MAX_PER_KEY),
+    help="Let N of those go at once. The default is 1.",
 )
 @click.option("--wait", is_flag=True, help="Wait for the end, and fail unless all succeeded.")
 @click.option("--wait-flow", is_flag=True, help="Also wait for all the jobs that follow it.")
@@ -80,6 +83,8 @@ def enqueue_command(
         raise click.UsageError("--data and --id are for one run: they do not go with --from.")
     if key == "":
         raise click.UsageError("--id is empty. Give a key, or leave the option out.")
+    if per_key is not None and limit_key is None:
+        raise click.UsageError("--per-key limits the runs that have one key, so it needs --key.")
     timing = _timing(delay, at)
     seconds = None if debounce is None else _seconds(debounce, "--debounce")
     options = {"unique": unique, "debounce": seconds, "limit_key": limit_key, "per_key": per_key}

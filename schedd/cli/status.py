@@ -12,7 +12,7 @@ from schedd.cli.listing import next_slot
 from schedd.cli.run_table import remark
 from schedd.cli.tables import Cell, clock, paint, show, table, wrap
 from schedd.control import reports
-from schedd.control.connection import daemon_down
+from schedd.control.connection import down_sentences
 from schedd.instance import Instance
 from schedd.text import duration, plural, printable, relative, seconds_since
 
@@ -80,8 +80,8 @@ def _daemon(instance: Instance, daemon: Mapping[str, Any]) -> Iterator[str]:
             yield f"This command is version {__version__}. Restart the daemon to bring it in step."
     elif state == "down":
         # Not wrapped, so that the command in it can be copied.
-        what, _, how = printable(str(daemon_down(instance))).partition(" To start it")
-        yield from (paint(what, "red"), f"To start it{how}")
+        what, how = map(printable, down_sentences(instance))
+        yield from (paint(what, "red"), how)
         if daemon["last_seen"]:
             end = (
                 "was stopped"

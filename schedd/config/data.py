@@ -5,9 +5,11 @@ import math
 from typing import Any
 
 from schedd.errors import InvalidRequest
+from schedd.text import is_utf8
 
 MAX_BYTES = 1024 * 1024
 MAX_NESTING = 64
+MAX_PER_KEY = 1_000_000
 _LONGEST_LABEL = 1000
 
 _TOO_DEEP = f"data is nested more than {MAX_NESTING} levels deep: flatten it"
@@ -96,6 +98,5 @@ def merge_data(job_data: str | None, run_data: str | None, *, is_call: bool = Fa
 
 def check_label(what: str, text: object) -> None:
     """Check a run's id, key or task name. `what` begins the error's sentence, as in "A key"."""
-    is_utf8 = isinstance(text, str) and text.encode(errors="replace").decode() == text
-    if not (is_utf8 and 0 < len(str(text)) <= _LONGEST_LABEL):
+    if not (isinstance(text, str) and is_utf8(text) and 0 < len(text) <= _LONGEST_LABEL):
         raise InvalidRequest(f"{what} is UTF-8 text of 1 to {_LONGEST_LABEL:,} characters.")

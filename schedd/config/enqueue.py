@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from schedd.config.data import check_data, check_label
+from schedd.config.data import MAX_PER_KEY, check_data, check_label
 from schedd.errors import InvalidRequest
 from schedd.model import Options
 
@@ -76,7 +76,7 @@ def check_options(
     """Check a run's own options. `unique` merges only runs that have the same `scope`."""
     for name, value, least, most in (
         ("debounce", debounce, 0.001, _LONGEST_DELAY),
-        ("per_key", per_key, 1, 1_000_000),
+        ("per_key", per_key, 1, MAX_PER_KEY),
         ("retries", retries, 0, 1_000_000),
         ("retry_delay", retry_delay, 0, _LONGEST_DELAY),
         ("timeout", timeout, 0.001, _LONGEST_DELAY),

@@ -8,9 +8,10 @@ from typing import Any
 from schedd.config import kinds, rules
 from schedd.config.job import FILE_KEYS, Job
 from schedd.config.names import name_problem
-from schedd.config.problems import MOST_PROBLEMS, ConfigError, shortened, shown
+from schedd.config.problems import MOST_PROBLEMS, ConfigError, shown
 from schedd.config.relations import listed
 from schedd.config.sources import Sources
+from schedd.text import shortened
 
 MAX_JOBS_A_FILE = 20_000  # a file is put in force within one turn of the daemon
 _VARIABLE = "SCHEDD_INSTANCE"

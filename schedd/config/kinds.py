@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from schedd import units
-from schedd.config.problems import shortened, without_urls
+from schedd.config.problems import without_urls
 from schedd.config.record import Key, Kind, Mistakes, read_table, read_value
-from schedd.text import suggestion
+from schedd.text import shortened, suggestion
 
 Reader = Callable[[Any, str], Any]
 STRING = {"type": "string"}

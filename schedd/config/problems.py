@@ -5,12 +5,11 @@ import re
 from typing import TypeVar, cast
 
 from schedd.errors import ScheddError
-from schedd.text import plural, printable
+from schedd.text import plural, printable, shortened
 
 T = TypeVar("T")
 
 MOST_PROBLEMS = 50  # that are shown for one file
-_LONGEST_VALUE = 80
 
 
 class ConfigError(ScheddError):
@@ -52,10 +51,6 @@ def hide_urls(value: T) -> T:
     if isinstance(value, list):
         return cast(T, list(map(hide_urls, value)))
     return cast(T, without_urls(value)) if isinstance(value, str) else value
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
 
 
 def shown(value: object) -> str:

@@ -7,9 +7,9 @@ JSON Schema all read that declaration.
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
-from schedd.config.problems import MOST_PROBLEMS, shortened, shown, without_urls
+from schedd.config.problems import MOST_PROBLEMS, shown, without_urls
 from schedd.errors import ScheddError
-from schedd.text import respelling
+from schedd.text import respelling, shortened
 
 
 class Kind(NamedTuple):

@@ -7,11 +7,11 @@ from schedd.config import rules
 from schedd.config.job import FILE_KEYS, MAX_CONCURRENCY, Job
 from schedd.config.job_kinds import reserved_variables
 from schedd.config.names import name_problem
-from schedd.config.problems import shortened, shown
+from schedd.config.problems import shown
 from schedd.config.record import Key, Place, read_table
 from schedd.config.relations import cycles, listed
 from schedd.config.settings import Settings
-from schedd.text import suggestion
+from schedd.text import shortened, suggestion
 
 MAX_STEPS = 1000
 

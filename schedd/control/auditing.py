@@ -3,7 +3,7 @@
 from typing import Any
 
 from schedd.config.folder import MAX_JOBS
-from schedd.control.operation import Caller, Context, Operation, Steps
+from schedd.control.operation import Caller, Context, Operation, Steps, sender_of
 from schedd.control.parameters import LONGEST_TEXT
 from schedd.errors import PermissionDenied, ScheddError
 from schedd.store import audit, intake, lookup
@@ -39,7 +39,7 @@ class Recorder:
         if arguments.get("dry_run") or arguments.get("more"):
             return False
         if "client" in arguments:
-            sender = f"{caller.uid}:{arguments['client']}"
+            sender = sender_of(caller, arguments["client"])
             if intake.receipt(store.database, sender, arguments.get("serial", 0)) is not None:
                 return False
         run = store.get(arguments.get("run", 0))

@@ -28,9 +28,14 @@ MAX_FLOWS = 200
 REPLY_SECONDS = 120
 
 
-def daemon_down(instance: Instance) -> DaemonDown:
+def down_sentences(instance: Instance) -> tuple[str, str]:
+    """That the daemon is not running, and how to start it."""
     start = "systemctl start schedd" if instance == SYSTEM else f"schedd {instance.options}daemon"
-    return DaemonDown(f"The daemon is not running for {instance.label}. To start it: {start}")
+    return f"The daemon is not running for {instance.label}.", f"To start it: {start}"
+
+
+def daemon_down(instance: Instance) -> DaemonDown:
+    return DaemonDown(" ".join(down_sentences(instance)))
 
 
 def no_answer(instance: Instance) -> NoAnswer:

@@ -10,8 +10,6 @@ from typing import Any
 
 from schedd.config import search
 from schedd.config.loader import Loader
-from schedd.config.problems import ConfigError
-from schedd.config.settings import Settings, load_settings
 from schedd.control import origin
 from schedd.control.dispatch import note_origin, perform
 from schedd.control.handlers import OPERATIONS
@@ -19,6 +17,7 @@ from schedd.control.rights import of_owner
 from schedd.control.state.journals import follow_journals
 from schedd.control.state.lock import marked_as_command, try_lock
 from schedd.control.state.owner import as_owner
+from schedd.control.state.settings import next_settings, stored_settings
 from schedd.control.state.stored_engine import StoredEngine
 from schedd.engine.actions import Order
 from schedd.errors import NotFound, PermissionDenied, ScheddError, Unavailable
@@ -57,7 +56,7 @@ class _Context:
     def __init__(self, instance: Instance, store: RunStore) -> None:
         self._instance, self.store = instance, store
         self._found: set[str] = set()
-        settings = Settings(store.database.fact("settings", {}))
+        settings = stored_settings(store.database)
         jobs = Loader(definitions.every(store.database)).jobs.values()
         self._stored = StoredEngine(
             instance, store, settings, jobs, (time.time(), time.monotonic())
@@ -73,14 +72,9 @@ class _Context:
     def all_jobs(self) -> list[str]:
         """Those of the files as they stand, which the next daemon will have."""
         loader = Loader(definitions.every(self.store.database))
-        loader.load_folder(str(self._instance.jobs), self._settings(), time.time(), all_=False)
+        settings, _ = next_settings(self._instance, self.store.database)
+        loader.load_folder(str(self._instance.jobs), settings, time.time(), all_=False)
         return list(loader.definitions)
-
-    def _settings(self) -> Settings:
-        try:
-            return load_settings(self._instance)
-        except ConfigError:
-            return self.engine.settings
 
     def require_job(self, name: str) -> None:
         if name not in self._found:
@@ -111,8 +105,10 @@ class _Context:
         return True
 
 
-def can_carry_out(name: str) -> bool:
-    return name in OPERATIONS and OPERATIONS[name].works_offline
+def can_carry_out(name: str, *, may_be_done: bool) -> bool:
+    """`may_be_done` is true if a daemon was sent the request, and gave no reply."""
+    found = OPERATIONS.get(name)
+    return found is not None and found.works_offline and (found.is_repeatable or not may_be_done)
 
 
 def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:

@@ -47,6 +47,11 @@ class Caller(Protocol):
     outcome: object  # the reply, should the disk fail after the next commit
 
 
+def sender_of(caller: Caller, client: str) -> str:
+    """The name that a client's receipts are stored under, so that no other user can match it."""
+    return f"{caller.uid}:{client}"
+
+
 class Context(Protocol):
     """What every handler works on, with or without a daemon."""
 
@@ -104,6 +109,7 @@ class Operation(NamedTuple):
     access: Access
     is_action: bool
     works_offline: bool
+    is_repeatable: bool
     works_while_starting: bool
     routes: Sequence[Route]
 
@@ -127,12 +133,14 @@ def operation(
     access: Access = Access.OWNER,
     is_action: bool = True,
     works_offline: bool = False,
+    is_repeatable: bool = True,
     works_while_starting: bool = False,
     alias: str | None = None,
 ) -> _Register:
     """Register a handler. Its name then stands for the operation, as `Connection.call` takes it.
 
     `is_action` is false for one that only looks, which the audit record leaves out.
+    `is_repeatable` is false if a request that got no reply must not be carried out again offline.
     `alias` is a second name, for requests that a released daemon must refuse.
     """
 
@@ -142,8 +150,16 @@ def operation(
         if getattr(reply, "__origin__", None) is Generator:
             reply = get_args(reply)[2]
         defined = Operation(
-            *(name, handler, parameters, reply, access, is_action),
-            *(works_offline, works_while_starting, routes),
+            name=name,
+            handler=handler,
+            parameters=parameters,
+            reply=reply,
+            access=access,
+            is_action=is_action,
+            works_offline=works_offline,
+            is_repeatable=is_repeatable,
+            works_while_starting=works_while_starting,
+            routes=routes,
         )
         OPERATIONS.update(dict.fromkeys(filter(None, (name, alias)), defined))
         return name

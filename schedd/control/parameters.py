@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from schedd.errors import InvalidRequest
-from schedd.text import printable, suggestion
+from schedd.text import is_utf8, printable, shortened, suggestion
 
 LARGEST = 2**53 - 1  # that every reader of JSON takes exactly
 LONGEST_TEXT = 1000
@@ -36,13 +36,15 @@ class Parameter(NamedTuple):
     def check(self, value: Any) -> None:
         name, kind, rules, _ = self
         if kind is str:
-            if type(value) is not str or len(value) > LONGEST_TEXT or not _is_utf8(value):
+            if type(value) is not str or len(value) > LONGEST_TEXT or not is_utf8(value):
                 raise InvalidRequest(f'"{name}" must be text of up to {LONGEST_TEXT} characters.')
             if "enum" in rules and value not in rules["enum"]:
                 raise InvalidRequest(f'"{name}" must be one of {", ".join(rules["enum"])}.')
             if "pattern" in rules and not re.fullmatch(rules["pattern"], value):
                 meaning = rules.get("description", "")
-                raise InvalidRequest(f'"{_shown(value)}" cannot be a {name}. {meaning}'.strip())
+                raise InvalidRequest(
+                    f'"{printable(shortened(value))}" cannot be a {name}. {meaning}'.strip()
+                )
         elif kind is int:
             least, most = rules.get("minimum", -LARGEST), rules.get("maximum", LARGEST)
             if type(value) is not int or not least <= value <= most:
@@ -82,7 +84,9 @@ class Parameters(dict[str, Parameter]):
             # Passing over an argument such as `dry_run` would do what was not asked for.
             if name not in self:
                 hint = suggestion(name[:100], self)
-                raise InvalidRequest(f'"{_shown(name)}" is not an argument of this call.{hint}')
+                raise InvalidRequest(
+                    f'"{printable(shortened(name))}" is not an argument of this call.{hint}'
+                )
             if value is not None:
                 self[name].check(value)
                 arguments[name] = value
@@ -100,12 +104,3 @@ def _kind_and_rules(annotation: Any) -> tuple[type, dict[str, Any]]:
         (only,) = set(parts) - {NoneType}
         return _kind_and_rules(only)
     return origin or annotation, {}
-
-
-def _is_utf8(text: str) -> bool:
-    """False for a lone surrogate, which SQLite does not take."""
-    return text.isascii() or text.encode(errors="replace").decode() == text
-
-
-def _shown(text: str) -> str:
-    return printable(text[:60]) + "..." * (len(text) > 60)

@@ -6,12 +6,10 @@ Each module that has such a report is imported here, which registers it.
 import inspect
 import json
 from collections import abc
-from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from schedd.config.problems import ConfigError
-from schedd.config.settings import Settings, load_settings
+from schedd.config.settings import Settings
 from schedd.control import rights
 from schedd.control.forecast import plan  # noqa: F401
 from schedd.control.parameters import LONGEST_TEXT
@@ -25,6 +23,7 @@ from schedd.control.reports import (  # noqa: F401
 from schedd.control.reports.registry import REPORTS, viewer
 from schedd.control.reports.unread_files import read_files
 from schedd.control.rights import Rights
+from schedd.control.state.settings import next_settings, stored_settings
 from schedd.errors import InvalidRequest
 from schedd.instance import Instance
 from schedd.store import reader
@@ -38,9 +37,7 @@ def present_rights(
     """With no daemon to read the files, it goes by them as they stand, so an edit holds at once."""
     if is_daemon_current:
         return stored_rights(database, user)
-    settings = None
-    with suppress(ConfigError):  # the last good ones stay in force
-        settings = load_settings(instance)
+    settings, _ = next_settings(instance, database)
     if (held := stored_rights(database, user, settings)).controls_all or not held.jobs:
         return held
     database.connection.executescript("PRAGMA temp_store = MEMORY; BEGIN")
@@ -52,7 +49,7 @@ def stored_rights(database: Database, user: Identity, settings: Settings | None 
     """By the jobs that the daemon has in force, and by its settings unless others are given."""
     heads = [name for name, text in reader.operators(database) if user.names & {*json.loads(text)}]
     jobs = {*heads, *reader.steps_under(database, heads)}
-    settings = settings or Settings(database.fact("settings", {}))
+    settings = settings or stored_settings(database)
     return rights.of_user(user, settings, jobs, is_operator=bool(jobs))
 
 

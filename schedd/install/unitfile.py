@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from schedd.errors import ScheddError
+from schedd.system import files
 
 TEMPLATES = Path(__file__).with_name("units")
 _PACKAGED_COMMAND = "/usr/bin/schedd"
@@ -48,4 +49,6 @@ def is_ours(path: Path) -> bool:
 def write(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.new")
     draft.write_bytes(_stamped(os.fsencode(text)))
+    files.sync(draft)  # or a power cut could leave an empty unit, which systemd takes as masked
     draft.replace(path)
+    files.sync(path.parent)

@@ -1,7 +1,7 @@
 """The error for text that is no schedule or no time."""
 
 from schedd.errors import ScheddError
-from schedd.text import printable
+from schedd.text import printable, shortened
 
 MOST_RULES = 2000
 
@@ -15,7 +15,7 @@ class ForeignSyntax(ScheduleError):
 
 
 def quoted(text: str) -> str:
-    return f'"{printable(text if len(text) <= 80 else text[:77] + "...")}"'
+    return f'"{printable(shortened(text))}"'
 
 
 def too_many_rules() -> ScheduleError:

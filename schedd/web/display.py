@@ -11,9 +11,9 @@ from flask import request
 from jinja2 import Environment
 
 from schedd import text
-from schedd.config.problems import shortened
 from schedd.control.reports.job_detail import as_typed
 from schedd.runner.masking import escaped
+from schedd.text import shortened
 from schedd.web.operations import JOBS_A_PAGE
 from schedd.web.terminal import rendered
 

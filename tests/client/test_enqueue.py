@@ -152,6 +152,12 @@ def test_a_terminal_gets_a_progress_bar(home, task):
     assert b"ids 1 to 2500" in shown and b"2500/2500" in shown and b"2,500 succeeded" in shown
 
 
+@pytest.mark.parametrize("options", [["--per-key", "2"], ["--key", "k", "--per-key", "0"]])
+def test_an_error_in_per_key_names_the_option(home, options):
+    error = home.run("enqueue", "job", *options, status=2).stderr
+    assert "--per-key" in error and "per_key" not in error
+
+
 def test_it_does_not_wait_for_a_daemon_that_stopped_long_ago(home):
     home.write_job("job", command="true")
     home.instance.state.mkdir()

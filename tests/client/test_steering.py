@@ -5,6 +5,8 @@ from datetime import datetime
 import pytest
 
 from schedd import Conflict, DaemonDown, InvalidRequest, NoAnswer, NotFound
+from schedd.control.client import actions
+from schedd.control.connection import no_answer
 from schedd.control.state.lock import marked_as_command, try_lock
 from tests.client.helpers import NOBODY, Gate, background, give_to_nobody
 from tests.support import is_alive, until
@@ -248,3 +250,17 @@ def test_reload_names_the_job_whose_parent_is_missing(home):
     home.write_job("child", command="true", depends_on="gone")
     home.start()
     assert 'Broken: child: depends_on = "gone"' in home.run("reload").stderr
+
+
+def test_a_cancel_or_an_approval_that_got_no_reply_is_not_repeated_offline(home, monkeypatch):
+    """The daemon may have stored it before it died, and a second cancel stops more."""
+
+    def unanswered(instance, seconds):
+        raise no_answer(instance)
+
+    home.write_job("job", command="true")
+    monkeypatch.setattr(actions, "Connection", unanswered)
+    for operation in (actions.cancel, actions.approve):
+        with pytest.raises(NoAnswer):
+            operation(home.instance, "job")
+    assert actions.pause(home.instance, "job") == ["job"]

@@ -10,6 +10,7 @@ from schedd.control.forecast import forecasts
 from schedd.control.forecast.scenario import add_history, present_scenario
 from schedd.control.reports.view import open_view
 from schedd.lifecycle import FINAL
+from tests.forecast.helpers import timed_events
 from tests.forecast.history import write_history
 from tests.support import new_home, until
 
@@ -55,7 +56,7 @@ def differences(home, unit):
     kinds = {"start": "start", "opens": "start", "skip": "skip", "stopped": "stopped"}
     planned = sorted(
         (job, kinds[event.kind], (at - start) / unit)
-        for at, job, event in figures.forecast.events()
+        for at, job, event in timed_events(figures.forecast)
         if event.kind in kinds
     )
 

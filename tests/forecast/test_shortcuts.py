@@ -24,6 +24,7 @@ from schedd.schedule import parse
 from schedd.schedule.listing import HOUR, slots_by_hour
 from schedd.store import excerpt
 from schedd.store.database import Database
+from tests.forecast.helpers import timed_events
 
 SPRING = 1806195600  # 2027-03-28 01:00 UTC, when the clocks of Berlin go forward
 AUTUMN = 1824944400
@@ -93,7 +94,9 @@ def drawn(seed):
 
 
 def events(forecast):
-    return Counter((time, job, *event[1:2], *event[3:]) for time, job, event in forecast.events())
+    return Counter(
+        (time, job, *event[1:2], *event[3:]) for time, job, event in timed_events(forecast)
+    )
 
 
 def plainly(scenario, until):
@@ -218,7 +221,7 @@ def compare_from_midway(seed):
         later = simulator.run_until(until, math.inf)
     right = Counter((it.time, names[it.job], it.kind) for it in later)
     scenario = replace(scenario, now=midway, stored=scenario.jobs, present=present)
-    events = forecasts.whole(scenario, until, ENDLESS).forecast.events()
+    events = timed_events(forecasts.whole(scenario, until, ENDLESS).forecast)
     found = Counter(
         (time, job, it.kind) for time, job, it in events if it.kind not in ("going", "is_open")
     )

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -42,3 +43,10 @@ def test_only_an_untouched_unit_counts_as_ours(tmp_path):
     unit.unlink()
     unit.symlink_to("/dev/null")
     assert not unitfile.is_ours(unit)
+
+
+def test_a_unit_is_on_disk_before_it_takes_its_name(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda it: synced.append(os.readlink(f"/proc/self/fd/{it}")))
+    unitfile.write(tmp_path / "schedd.service", "[Unit]\n")
+    assert synced == [str(tmp_path / ".schedd.service.new"), str(tmp_path)]

@@ -68,7 +68,7 @@ def test_a_run_has_its_measures_and_this_host(home):
 
 
 def test_an_armed_slot_is_hidden_and_other_claims_are_waiting(past, home, monkeypatch):
-    monkeypatch.setattr("schedd.control.reports.view._daemon", lambda *_: {"state": "running"})
+    monkeypatch.setattr("schedd.control.reports.view.ask_daemon", lambda *_: {"state": "running"})
     past.define("job", 1)
     past.run("job", "claimed", slot=5 * 10**9, attempt=1)
     again = past.run("job", "claimed", slot=10, attempt=2)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from schedd.control.connection import Connection, P, R
-from schedd.errors import DaemonDown, ScheddError
+from schedd.errors import DaemonDown, NoAnswer, ScheddError
 from schedd.instance import Instance
 from schedd.system.coroutines import finish
 from schedd.text import printable
@@ -58,11 +58,11 @@ def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> An
         try:
             with Connection(instance, REPLY_SECONDS) as daemon:
                 return daemon.request(name, **arguments)
-        except DaemonDown:
+        except DaemonDown as error:
             from schedd.control import offline
             from schedd.control.state import lock
 
-            if not offline.can_carry_out(name):
+            if not offline.can_carry_out(name, may_be_done=isinstance(error, NoAnswer)):
                 raise
             try:
                 return offline.carry_out(instance, name, arguments)

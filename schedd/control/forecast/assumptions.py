@@ -41,7 +41,7 @@ def assumptions(forecast: Forecast, starting: Collection[str]) -> Iterator[str]:
         if named := some_of(names):
             yield f"{text}: {named}."
     for name, count in scenario.present.left_out.items():
-        yield f"The last {plural(count, 'run')} in the queue of {name} are left out."
+        yield f"The end of the queue of {name} is left out: {plural(count, 'run')}."
     if forecast.estimated:
         since = wall_time(min(forecast.estimated.values()))
         yield (

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from schedd.config import one_off
 from schedd.config.job import Job
 from schedd.config.loader import Loader
-from schedd.config.problems import ConfigError
-from schedd.config.settings import Settings, load_settings
+from schedd.config.settings import Settings
 from schedd.control.reports.view import View
 from schedd.control.state.journals import follow_journals, is_listening
+from schedd.control.state.settings import next_settings, stored_settings
 from schedd.engine.api import Engine
 from schedd.model import ONE_OFF
 from schedd.store import activity, definitions, excerpt
@@ -47,11 +46,10 @@ def present_scenario(
     database, instance = view.database, view.instance
     names = None if around is None else {*around, *definitions.linked(database)}
     loader = stored = Loader(definitions.among(database, names, as_stored=True))
-    settings = Settings(database.fact("settings", {}))
+    settings = stored_settings(database)
     if not view.is_current:
         loader = Loader(definitions.among(database, names, as_stored=False))
-        with suppress(ConfigError):  # which following the files has told
-            settings = load_settings(instance)
+        settings, _ = next_settings(instance, database)  # `follow_files` reports the error
     present = excerpt.take(database, runs_that_count([*loader.jobs.values(), *coming]), names)
     if ONE_OFF in present.rows and ONE_OFF in present.states:
         loader.jobs[ONE_OFF] = stored.jobs[ONE_OFF] = one_off.built_in_job(settings)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -51,13 +51,6 @@ class Forecast:
     def hours(self) -> range:
         """When each begins."""
         return range(int(self.scenario.now // HOUR) * HOUR, math.ceil(self.until), HOUR)
-
-    def events(self) -> Iterator[tuple[float, str, Event]]:
-        """Every event with its time and its job. Those of one job are in order."""
-        for track in self.tracks:
-            for start, interval in zip(self.hours, track.hours, strict=True):
-                for time, event in interval.events(start):
-                    yield from ((time, names[event.job], event) for names in track.equivalents)
 
 
 def follow(

@@ -15,7 +15,7 @@ from schedd.config.slots import named_slot
 from schedd.control.access import Access
 from schedd.control.connection import MAX_ITEMS
 from schedd.control.handlers.targets import may_see
-from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation, sender_of
 from schedd.control.replies import Enqueued
 from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
@@ -101,7 +101,7 @@ def enqueue(
     if key is not None:
         check_key(key, count + more)
     check_unique(own, count + more, key)
-    sender = client and f"{caller.uid}:{client}"
+    sender = client and sender_of(caller, client)
     first = intake.receipt(database, sender, serial) if sender else None
     if first is None:
         if key is not None and (holder := store.with_key(job, key)):
@@ -158,16 +158,13 @@ def trigger(
 ) -> int:
     """Run a job now, even if it is paused. `data` is JSON text. Returns the run's id."""
     engine, database = context.engine, context.store.database
-    sender = client and f"{caller.uid}:{client}"
+    sender = client and sender_of(caller, client)
     if sender and (known := intake.receipt(database, sender, serial)):
         return known
     refuse_built_in(job)
     context.require_job(job)
     engine.check(request := Request(job, "manual", asked_by=caller.by))
-    if not (data is None or isinstance(data, str)):
-        raise InvalidRequest('"data" is a string that holds JSON.')
-    if data is not None:
-        check_data(data)
+    data = checked_data(data)
     if slot is not None:
         source = next(iter(engine.scheduled_above(job)), engine.job(job))
         assert source is not None
@@ -199,6 +196,15 @@ def _require_right(context: DaemonContext, caller: Caller, job: str) -> Steps[No
             if (yield from context.may_enqueue(caller.uid, job)):
                 return
     raise caller.rights.refusal(Access.ENQUEUER, "use enqueue on", job)
+
+
+def checked_data(data: object) -> str | None:
+    """Check the argument `data`, which is JSON text or None."""
+    if not (data is None or isinstance(data, str)):
+        raise InvalidRequest('"data" is a string that holds JSON.')
+    if data is not None:
+        check_data(data)
+    return data
 
 
 def require_space(context: Context, needs: int, use: float) -> None:

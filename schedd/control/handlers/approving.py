@@ -16,6 +16,7 @@ _MOST_NAMED = 10
     Route("approve_run", "/runs/{run}/approve", "Approve a run, or all that await it in a flow"),
     access=Access.OPERATOR,
     works_offline=True,
+    is_repeatable=False,  # by then, the name may stand for another run
 )
 def approve(
     context: Context, caller: Caller, *, run: RunId | None = None, job: str | None = None

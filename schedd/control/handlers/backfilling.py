@@ -9,7 +9,7 @@ from schedd.config.job import Job
 from schedd.config.slots import past_range
 from schedd.control.access import Access
 from schedd.control.handlers.adding import check_backlog, require_space
-from schedd.control.operation import Caller, DaemonContext, Route, Steps, operation
+from schedd.control.operation import Caller, DaemonContext, Route, Steps, operation, sender_of
 from schedd.control.parameters import About
 from schedd.control.replies import Backfilled
 from schedd.engine.actions import Request
@@ -52,7 +52,7 @@ def backfill(
 
     With `client` and `serial`, asking again adds nothing and gets the same reply.
     """
-    database, sender = context.store.database, client and f"{caller.uid}:{client}"
+    database, sender = context.store.database, client and sender_of(caller, client)
     reply: Backfilled | None = intake.stored_reply(database, sender, serial) if sender else None
     if reply is None:
         reply, slots = yield from _choose(context, _scheduled(context, job), start, end, all)

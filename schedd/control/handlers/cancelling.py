@@ -31,6 +31,7 @@ _RUNS_A_TURN = 200
     Route("cancel_run", "/runs/{run}/cancel", "Cancel a run, or the flow that it began"),
     access=Access.ENQUEUER,
     works_offline=True,
+    is_repeatable=False,  # a second cancel also stops a flow's steps with when = "always"
 )
 def cancel(
     context: Context,

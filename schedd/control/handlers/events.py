@@ -2,12 +2,11 @@
 
 from typing import Literal, TypedDict
 
-from schedd.config.data import check_data
 from schedd.config.triggers import Webhook
-from schedd.control.handlers.adding import check_backlog, require_space
+from schedd.control.handlers.adding import check_backlog, checked_data, require_space
 from schedd.control.operation import Caller, DaemonContext, operation
 from schedd.engine.actions import Request
-from schedd.errors import InvalidRequest, NotFound
+from schedd.errors import NotFound
 from schedd.model import Options
 from schedd.store import arrivals
 from schedd.store.budget import bytes_for_runs
@@ -41,10 +40,7 @@ def deliver(
     context.require_job(job)
     if not ((definition := context.engine.job(job)) and definition.webhook):
         raise NotFound(f'The job "{printable(job)}" has no webhook.')
-    if not (data is None or isinstance(data, str)):
-        raise InvalidRequest('"data" is a string that holds JSON.')
-    if data is not None:
-        check_data(data)
+    data = checked_data(data)
     if earlier := arrivals.run_of_delivery(database, job, name, body):
         return {"outcome": "repeated", "run": earlier, "wait": 0}
     most, period = Webhook(definition.webhook).rate

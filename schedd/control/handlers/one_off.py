@@ -6,7 +6,7 @@ from schedd.config import one_off
 from schedd.config.data import encode_data
 from schedd.config.enqueue import due_time
 from schedd.control.handlers.adding import require_space
-from schedd.control.operation import Caller, Context, operation
+from schedd.control.operation import Caller, Context, operation, sender_of
 from schedd.engine.actions import Request
 from schedd.model import ONE_OFF, Options
 from schedd.store import intake
@@ -23,7 +23,7 @@ def run_at(context: Context, caller: Caller, *, at: float, keys: object, client:
 
     Asking again with the same `client` adds nothing.
     """
-    engine, database, sender = context.engine, context.store.database, f"{caller.uid}:{client}"
+    engine, database, sender = context.engine, context.store.database, sender_of(caller, client)
     if known := intake.receipt(database, sender, 0):
         return known
     values, due = one_off.check_keys(keys), due_time(at, engine.now)

@@ -9,6 +9,7 @@ from schedd.control.parameters import About
 from schedd.errors import InvalidRequest, NotFound
 from schedd.model import RunRecord
 from schedd.store import lookup
+from schedd.text import is_utf8
 
 MOST_RUNS = 5000  # that one request names
 
@@ -44,9 +45,7 @@ def required(job: str | None) -> str:
 
 def several(jobs: list[str]) -> list[str]:
     """The argument `jobs`, which has exact names: a command expands its patterns first."""
-    if not all(
-        type(name) is str and name == name.encode(errors="replace").decode() for name in jobs
-    ):
+    if not all(type(name) is str and is_utf8(name) for name in jobs):
         raise InvalidRequest('"jobs" must be a list of names.')
     return list(dict.fromkeys(jobs))
 

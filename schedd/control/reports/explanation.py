@@ -232,7 +232,7 @@ def _events(job: "Job") -> str:
 
 def _absence(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
     """No version of the job was in force then, as far as the state remembers."""
-    from schedd.config.settings import Settings
+    from schedd.control.state.settings import stored_settings
 
     view, name, at = explainer.view, explainer.name, explainer.at
     removed = max((each.until for each in versions if each.until <= when), default=None)
@@ -250,7 +250,7 @@ def _absence(explainer: Explainer, versions: list[Version], when: float) -> Expl
     if removed:
         text = f"{name} did not exist at {at(when)}: it was removed at {at(removed)}."
         return Explanation("no_job", text).adding(back)
-    kept = Settings(view.database.fact("settings", {})).history_max_age
+    kept = stored_settings(view.database).history_max_age
     if when < view.now - kept:
         text = f"Nothing is known of {name} at {at(when)}: the history keeps {duration(kept)}."
         return Explanation("pruned", text)

@@ -12,9 +12,9 @@ from schedd.control.reports.view import View, moment, open_view
 from schedd.errors import NotFound
 from schedd.instance import Instance
 from schedd.lifecycle import FAILED
-from schedd.model import Flow
+from schedd.model import UNFINISHED, Flow
 from schedd.store import flow_lookup, lookup
-from schedd.text import iso, printable
+from schedd.text import iso, printable, to_utf8
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
@@ -31,7 +31,7 @@ def show_flow(instance: Instance, flow: int | str) -> types.Flow:
 
 def _find(view: View, typed: str) -> Flow:
     # By name first, since one may happen to be all digits.
-    named = flow_lookup.by_name(view.database, typed.encode(errors="replace").decode())
+    named = flow_lookup.by_name(view.database, to_utf8(typed))
     if flow := view.flow(named.id if named else None):
         return flow
     if not (typed.isdecimal() and len(typed) <= _LONGEST_ID):
@@ -51,8 +51,8 @@ def _find(view: View, typed: str) -> Flow:
 def flow_report(view: View, flow: Flow) -> types.Flow:
     steps = [*map(Steps(view, flow).report, flow.nodes)]
     is_ahead = steps[0]["state"] == "waiting" and not (steps[0]["started"] or flow.generation)
-    # What holds back an operator's job is either one of these, or not theirs to retry.
-    unfinished = (*FAILED, "cancelled", *["held_back"] * (view.operator is None))
+    # An operator's step is held back by a failed step of theirs, or by one that they cannot retry.
+    unfinished = {*UNFINISHED} - {"held_back"} if view.operator else UNFINISHED
     is_unfinished = any(it["state"] in unfinished for it in steps)
     has_ended = flow.state != "running"
     return {

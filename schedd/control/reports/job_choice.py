@@ -7,6 +7,7 @@ from schedd.control.reports.registry import served
 from schedd.control.reports.view import View, open_view
 from schedd.instance import Instance
 from schedd.store import reader
+from schedd.text import is_utf8
 
 
 @served(Access.VIEWER)
@@ -34,7 +35,7 @@ def is_job(view: View, name: str) -> bool:
     """Whether a job has had this very name, or has a file that the daemon has yet to read."""
     from schedd.config.folder import files_of
 
-    if name != name.encode(errors="replace").decode():
+    if not is_utf8(name):
         return False
     is_new = not view.operator and files_of(view.instance, name)
     return bool(is_new or reader.job_state(view.database, name))

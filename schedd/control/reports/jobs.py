@@ -17,7 +17,7 @@ from schedd.instance import Instance
 from schedd.model import LETTERS, failure_text, overdue_text
 from schedd.store import lookup, reader
 from schedd.store.reader import JobRow
-from schedd.text import printable
+from schedd.text import printable, to_utf8
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
@@ -46,7 +46,7 @@ def list_jobs(
     if only is not None and only not in FILTERS:
         raise ScheddError(f'There is no filter "{printable(only)}": use {", ".join(FILTERS)}.')
     typed = [match] if isinstance(match, str) else match
-    words = [word.encode(errors="replace").decode() for word in typed] or [""]
+    words = [to_utf8(word) for word in typed] or [""]
     with open_view(instance) as view:
         faults = view.follow_files()
         choice = choose_matching(view, only, words)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, cast
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.runs import run_reports
-from schedd.control.reports.view import DELIVERIES, LARGEST, View, moment, open_view
+from schedd.control.reports.view import LARGEST, View, moment, open_view
 from schedd.control.reports.waiting import held_by
 from schedd.instance import Instance
 from schedd.lifecycle import FAILED
-from schedd.model import ONE_OFF, failure_text
+from schedd.model import DELIVERIES, ONE_OFF, failure_text
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.flow_lookup import Approvals
 from schedd.text import iso

@@ -8,9 +8,9 @@ from dataclasses import astuple
 
 from schedd.config.job import Job
 from schedd.config.loader import Loader
-from schedd.config.settings import Settings
 from schedd.control.reports.unstored import Unstored
 from schedd.control.state.journals import follow_journals, is_listening
+from schedd.control.state.settings import stored_settings
 from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL
@@ -56,7 +56,7 @@ def recover(
             flow_lookup.copy(database, copy, flow.id, is_whole=is_whole)
         store.commit()
 
-        engine = Engine(store, Settings(database.fact("settings", {})), jobs.values(), now, 0.0)
+        engine = Engine(store, stored_settings(database), jobs.values(), now, 0.0)
         follow_journals(instance, engine, is_listening, is_restored=database.is_restored())
         engine.check_health(len(names))
         _carry_flows_on(database, engine, store, names, first_new)

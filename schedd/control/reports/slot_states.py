@@ -13,8 +13,8 @@ from operator import or_
 from typing import NamedTuple
 
 from schedd.config.job import Job
-from schedd.config.settings import Settings
 from schedd.control.reports.view import View
+from schedd.control.state.settings import stored_settings
 from schedd.lifecycle import FINAL, shown_state
 from schedd.schedule import Schedule
 from schedd.schedule.listing import slot_bits
@@ -123,7 +123,7 @@ class SlotHistory:
         away = [Span(it, it, "elsewhere") for it in sharing.claimants(view.database, name)]
         layers = (_by_day(days, it) for it in (going, on_record, *ended, away))
         state = reader.job_state(view.database, name)
-        kept = Settings(view.database.fact("settings", {})).history_max_age
+        kept = stored_settings(view.database).history_max_age
         forgotten = min(view.now - kept, self._versions[0].since)
         cursor = state.cursor if state else view.now
         return [

@@ -4,8 +4,8 @@ import time
 
 from schedd.config import folder
 from schedd.config.loader import Loader, fingerprint, read_file
-from schedd.config.problems import ConfigError
-from schedd.config.settings import Settings, load_settings
+from schedd.config.settings import Settings
+from schedd.control.state.settings import next_settings
 from schedd.instance import Instance
 from schedd.store import definitions, reader
 from schedd.store.database import Database
@@ -13,12 +13,8 @@ from schedd.store.database import Database
 
 def read_files(instance: Instance, database: Database, only: str | None) -> list[str]:
     """Make `database` show the files as they stand. Returns what is wrong besides the jobs."""
-    faults = []
-    try:
-        settings = load_settings(instance)
-    except ConfigError as error:
-        settings = Settings(database.fact("settings", {}))
-        faults.append(str(error))
+    settings, fault = next_settings(instance, database)
+    faults = [fault] if fault else []
     now, jobs = time.time(), str(instance.jobs)
     loader = None if only is None else _alone(instance, database, only, settings)
     if loader is None:

@@ -19,6 +19,7 @@ from schedd.instance import Instance
 from schedd.lifecycle import ACTIVE, FINAL
 from schedd.model import (
     ALWAYS,
+    DELIVERIES,
     ONE_OFF,
     AttemptRecord,
     Drain,
@@ -31,7 +32,7 @@ from schedd.model import (
 from schedd.store import flow_lookup, lookup, reader
 from schedd.store.database import Database, explain
 from schedd.system.files import can_read
-from schedd.text import iso
+from schedd.text import is_utf8, iso
 
 if TYPE_CHECKING:
     from schedd.control.rights import Rights
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 Report = dict[str, Any]
 
 STATES = ("waiting", "running", *FINAL)
-DELIVERIES = ("@notify", "@ping")
 BUILT_IN = (*DELIVERIES, ONE_OFF)
 LARGEST = 2**63 - 1  # of SQLite's integers
 _PATIENCE = 5.0
@@ -232,7 +232,7 @@ class View:
         """A job can be asked about if it has a file, ever had one, or has runs here."""
         self.require_right(name)
         if name in BUILT_IN or (
-            name == name.encode(errors="replace").decode()
+            is_utf8(name)
             and (
                 reader.job_state(self.database, name)
                 or reader.job(self.database, name)
@@ -257,7 +257,7 @@ def open_view(instance: Instance, *, ask: bool = True) -> Iterator[View]:
             f"You (uid {os.geteuid()}) may not read the state of {instance.label}. Run this as "
             "the daemon's user, with sudo if that is root."
         )
-    daemon, rights = known_daemon.get() or _daemon(instance, ask), viewer.get()
+    daemon, rights = known_daemon.get() or ask_daemon(instance, ask), viewer.get()
     try:
         with closing(_open(instance, rights)) as database:
             # Temporary tables hold job definitions, which must not spill into /tmp.
@@ -284,11 +284,8 @@ def _without_jobs(daemon: Report, rights: "Rights") -> Report:
     return shown
 
 
-def ask_daemon(instance: Instance) -> Report:
-    return _daemon(instance, True)
-
-
-def _daemon(instance: Instance, ask: bool) -> Report:
+def ask_daemon(instance: Instance, ask: bool = True) -> Report:
+    """The daemon's state. Without `ask`, a daemon whose socket connects counts as running."""
     daemon: Report = {"state": "down", "pid": None, "version": None, "since": None, "faults": []}
     try:
         connection = Connection(instance, _PATIENCE)

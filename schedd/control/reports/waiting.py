@@ -1,8 +1,8 @@
 """What a waiting run waits for."""
 
 from schedd import lifecycle
-from schedd.control.reports.view import BUILT_IN, DELIVERIES, View
-from schedd.model import RunRecord, awaits_approval
+from schedd.control.reports.view import BUILT_IN, View
+from schedd.model import DELIVERIES, RunRecord, awaits_approval
 from schedd.store import lookup
 from schedd.text import duration, printable
 

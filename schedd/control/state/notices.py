@@ -26,8 +26,6 @@ from schedd.store.runs import RunStore
 from schedd.system import scope
 from schedd.text import iso
 
-BUILT_IN = ("@notify", "@ping")
-
 # Past this many undelivered messages, only trouble and recovery are queued: those are throttled.
 MOST_WAITING = 10_000
 _ROUTINE = ("success", "output")

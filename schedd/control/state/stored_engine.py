@@ -10,7 +10,7 @@ from schedd.control.state import joining, notices
 from schedd.engine.api import Engine
 from schedd.engine.events import FlowEnded, RunsEnded
 from schedd.instance import Instance
-from schedd.model import ONE_OFF
+from schedd.model import DELIVERIES, ONE_OFF
 from schedd.store import audit, reader
 from schedd.store.runs import RunStore
 
@@ -32,7 +32,7 @@ class StoredEngine:
         """`times` are the wall time and the monotonic time."""
         self._store = store
         coordinator = joining.coordinator_for(settings, store)
-        used = (name for name in notices.BUILT_IN if reader.job_state(store.database, name))
+        used = (name for name in DELIVERIES if reader.job_state(store.database, name))
         built_in = [notices.built_in_job(instance, name) for name in used]
         if reader.job_state(store.database, ONE_OFF):
             built_in.append(one_off.built_in_job(settings))
