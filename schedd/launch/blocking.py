@@ -19,13 +19,13 @@ T = TypeVar("T")
 
 
 class Preparer:
-    """A context manager. Its methods raise ScheddError, also for what does not answer in time."""
+    """Resolves jobs, as a context manager. It raises ScheddError, also after a time limit."""
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
         self._surroundings = Surroundings(instance, self._variables_to_pass)
         self._helpers = Helpers()
-        self._silent: dict[str, GivenUp] = {}  # by lane
+        self._timed_out: dict[str, GivenUp] = {}  # by lane
         self._answers: dict[object, Any] = {}
 
     def __enter__(self) -> Self:
@@ -37,7 +37,7 @@ class Preparer:
 
     @cached_property
     def daemon_variables(self) -> dict[str, str] | None:
-        """Those of the daemon, if one is running and this user may see them."""
+        """The daemon's environment, if one is running and this user may see them."""
         try:
             with sockets.connect(self._instance.socket, timeout=LIMIT) as connection:
                 if sockets.peer_uid(connection) != os.lstat(self._instance.state).st_uid:
@@ -49,7 +49,7 @@ class Preparer:
         return {name: value for name, _, value in pairs}
 
     def _variables_to_pass(self) -> Mapping[str, str]:
-        """With no daemon, those that one would have if this user started it here."""
+        """What `pass_env` draws on: the daemon's environment, or what it would be if run here."""
         state = self._instance.state
         is_own = not os.path.lexists(state) or os.lstat(state).st_uid == os.geteuid()
         return self.daemon_variables or (os.environ if is_own else {})
@@ -82,13 +82,13 @@ class Preparer:
         return value
 
     def _wait(self, call: Call, seconds: float) -> Any:
-        """A mount that has had its time is not waited for again, however many jobs name it."""
-        if earlier := self._silent.get(call.lane):
+        """Make a call in a helper, unless an earlier one on the same mount has timed out."""
+        if earlier := self._timed_out.get(call.lane):
             raise GivenUp(f"{call.what} was not tried, since {earlier}")
         try:
             return self._helpers.wait(call, seconds)
         except GivenUp as error:
-            self._silent[call.lane] = error
+            self._timed_out[call.lane] = error
             raise
 
     def _finish(self, steps: Steps[T], seconds: float) -> T:

@@ -21,7 +21,7 @@ _TYPED = re.compile(
 )
 _NOT_EXPANDED = "is kept as typed, since nothing is expanded. If that is meant, use single quotes"
 # The part of a line, what to look for in it, and how that is read.
-_DOUBTS = (
+_AMBIGUITIES = (
     ("bare double", r"\$[\w{(]|`", f"has a $ or ` that {_NOT_EXPANDED}"),
     ("bare", r"(^\s*|:)~(/|$)", f"has a ~ that {_NOT_EXPANDED}"),
     (
@@ -66,10 +66,10 @@ def parse(path: str, text: str) -> dict[str, str]:
     return {variable.name: variable.value for variable in _variables(path, text)}
 
 
-def doubts(path: str, text: str) -> Iterator[str]:
+def ambiguities(path: str, text: str) -> Iterator[str]:
     """Say how each line is read that other programs would read differently."""
     for variable in _variables(path, text):
-        for parts, pattern, reading in _DOUBTS:
+        for parts, pattern, reading in _AMBIGUITIES:
             if any(re.search(pattern, variable.typed[part] or "") for part in parts.split()):
                 yield f"env_file {path}, line {variable.line}: {variable.name} {reading}"
 

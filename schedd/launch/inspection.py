@@ -18,7 +18,7 @@ _FIRST_LINE_BYTES = 256  # all that the kernel reads of a script
 
 
 def is_missing(path: str) -> bool:
-    """False for a path that we may not look at: the daemon may be allowed to."""
+    """Whether the path is known not to exist. One that is closed to us may be open to others."""
     try:
         return not os.stat(path)
     except OSError as error:

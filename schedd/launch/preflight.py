@@ -38,7 +38,7 @@ class Preflight:
     def problems(
         self, job: Job, *, is_installed: bool = True, flow: Job | None = None
     ) -> list[Problem]:
-        """A draft may be meant for another daemon, so this one's rights do not count for it.
+        """Find the job's problems. Unless it is installed, this daemon's rights do not count.
 
         A step's `flow` is its file's job, whose watched files go to the first step.
         """
@@ -116,13 +116,13 @@ class Preflight:
         for name, path in job.secrets.items():
             if (yield from self._file("secret", path, account, is_exact)):
                 secrets[name] = path
-        systemds = []
+        systemd_files = []
         for path in job.systemd_env_file:
             if (yield from self._file("systemd_env_file", path, account, is_exact)):
-                systemds.append(path)
-        readable = {"env_file": env_files, "systemd_env_file": systemds, "secrets": secrets}
+                systemd_files.append(path)
+        readable = {"env_file": env_files, "systemd_env_file": systemd_files, "secrets": secrets}
         rest = Job(job.name, job.path, job.values | readable)
-        knows_env = env_files == job.env_file and systemds == job.systemd_env_file
+        knows_env = env_files == job.env_file and systemd_files == job.systemd_env_file
         spec = self._preparer.spec(rest, account)
         programs = {"command": spec}
         if "only_if" in spec:
@@ -151,8 +151,8 @@ def _examine_file(
 ) -> tuple[bool, list[Problem]]:
     may_be_missing, path = path.startswith("-"), path.removeprefix("-")
     if inspection.is_missing(path):
-        warning = Problem("warning", f"{key} {path} does not exist")
-        return may_be_missing, [] if may_be_missing else [warning]
+        missing = Problem("warning", f"{key} {path} does not exist")
+        return may_be_missing, [] if may_be_missing else [missing]
     if not (is_exact or os.access(path, os.R_OK)):
         return False, []
     try:
@@ -160,20 +160,20 @@ def _examine_file(
             raise ScheddError(f"{key} {path}: Permission denied for {account.name}")
         if key == "secret":
             secret = read_secret(path, account)
-            doubt = f"secret {path} starts or ends with a blank, which is part of its value"
-            return True, [Problem("warning", doubt)] if secret != secret.strip() else []
+            warning = f"secret {path} starts or ends with a blank, which is part of its value"
+            return True, [Problem("warning", warning)] if secret != secret.strip() else []
         if key == "systemd_env_file":
             read_systemd_env_file(path, account)
             return True, []
         read_env_file(path, account)
-        doubts = envfile.doubts(path, read_text(key, path, account))
-        return True, [Problem("warning", doubt) for doubt in doubts]
+        ambiguities = envfile.ambiguities(path, read_text(key, path, account))
+        return True, [Problem("warning", warning) for warning in ambiguities]
     except ScheddError as error:
         return False, [Problem("error", str(error))]
 
 
 class _Paths:
-    """What the job's process has to find for itself, after schedd has started it."""
+    """Checks the folder, programs and modules that the job's process must find for itself."""
 
     def __init__(
         self, preparer: Preparer, spec: Spec, account: Account, is_exact: bool, knows_env: bool
@@ -183,7 +183,7 @@ class _Paths:
         self._found: list[str] = []
 
     def in_sandbox(self, watch: list[str]) -> Iterator[str]:
-        """Whether it can be set up, and shows the watched folders and what `problems` has found."""
+        """Check that the sandbox can be set up, and shows the watched and the found paths."""
         arguments = self._spec["sandbox"], self._spec.get("credentials")
         for path in self._found or ["/"]:
             if text := self._preparer.call("sandbox", "/", sandbox_trial.problem, *arguments, path):
@@ -294,7 +294,7 @@ def _cgroup_controllers() -> list[str]:
 
 
 def script_problems(job: Job) -> Iterator[str]:
-    """Those that the job's commands would have on any host."""
+    """The syntax errors that the job's commands would have on any host."""
     for key, script in (("command", job.command), ("only_if", job.only_if)):
         if isinstance(script, str):
             yield from _syntax(cast("Spec", {"script": script, "shell": job.shell}), key)
@@ -304,7 +304,7 @@ def _syntax(spec: Spec, key: str) -> Iterator[str]:
     if "script" not in spec:
         return
     shell, *options = spec["shell"]
-    if complaint := option_error(shell, tuple(options)):
-        yield f"shell: {shell} refuses its options: {complaint}"
-    if complaint := syntax_error(shell, spec["script"]):
-        yield f"{key}: {shell} cannot read it: {complaint}"
+    if message := option_error(shell, tuple(options)):
+        yield f"shell: {shell} refuses its options: {message}"
+    if message := syntax_error(shell, spec["script"]):
+        yield f"{key}: {shell} cannot read it: {message}"

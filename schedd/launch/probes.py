@@ -38,7 +38,7 @@ def probe(path: str, account: Account, test: Callable[[str], T]) -> T:
 
 
 def _probe_as(account: Account, path: str) -> None:
-    """A user's own FUSE mount refuses at once every process that has any other id."""
+    """Touch the mount as the job's user, since a user's FUSE mount refuses all others at once."""
     # The child takes over the time limit, so that this helper counts as busy while it lives.
     seconds, _ = signal.setitimer(signal.ITIMER_REAL, 0)
     if (child := os.fork()) == 0:

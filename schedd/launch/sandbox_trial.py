@@ -7,44 +7,42 @@ from functools import partial
 
 from schedd.launch.event_checks import folder_of
 from schedd.runner import sandbox
-from schedd.runner.protocol import Sandbox
+from schedd.runner.protocol import Credentials, Sandbox
 from schedd.runner.sandbox_view import SandboxError
 from schedd.runner.spawn import become_user
 from schedd.system.helpers import LIMIT
 
-Credentials = tuple[int, int, list[int]] | None
 
-
-def problem(wanted: Sandbox, credentials: Credentials, path: str) -> str | None:
+def problem(wanted: Sandbox, credentials: Credentials | None, path: str) -> str | None:
     """Why the sandbox cannot be set up, or that it hides `path`, which exists outside."""
-    complaint = f"it hides {path} from the job. Move that, or make its folder the workdir"
-    return _ask(wanted, credentials, partial(os.path.exists, path), complaint)
+    if_hidden = f"it hides {path} from the job. Move that, or make its folder the workdir"
+    return _try_in_a_fork(wanted, credentials, partial(os.path.exists, path), if_hidden)
 
 
-def watch_problem(wanted: Sandbox, credentials: Credentials, pattern: str) -> str | None:
-    """Likewise for a watched folder. The sandbox may have an empty one in its place."""
+def watch_problem(wanted: Sandbox, credentials: Credentials | None, pattern: str) -> str | None:
+    """As `problem`, for a watched folder. The sandbox may have an empty one in its place."""
     folder = folder_of(pattern)
     try:
         outside = os.stat(folder)
     except OSError:
-        return None  # which is told of the watch itself
+        return None  # the check of `watch` itself reports this
 
     def is_shown() -> bool:
         return os.path.exists(folder) and os.path.samestat(os.stat(folder), outside)
 
-    complaint = f"it hides the watched folder {folder} from the job. Add that to writable"
-    return _ask(wanted, credentials, is_shown, complaint)
+    if_hidden = f"it hides the watched folder {folder} from the job. Add that to writable"
+    return _try_in_a_fork(wanted, credentials, is_shown, if_hidden)
 
 
-def _ask(
-    wanted: Sandbox, credentials: Credentials, is_shown: Callable[[], bool], complaint: str
+def _try_in_a_fork(
+    wanted: Sandbox, credentials: Credentials | None, is_shown: Callable[[], bool], if_hidden: str
 ) -> str | None:
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_REAL, LIMIT)
-            answer = _enter(wanted, credentials) or ("" if is_shown() else complaint)
+            answer = _enter(wanted, credentials) or ("" if is_shown() else if_hidden)
             os.write(writing, os.fsencode(answer))
         finally:
             os._exit(0)
@@ -56,7 +54,7 @@ def _ask(
     return answer or None
 
 
-def _enter(wanted: Sandbox, credentials: Credentials) -> str | None:
+def _enter(wanted: Sandbox, credentials: Credentials | None) -> str | None:
     try:
         sandbox.enter(wanted, partial(become_user, credentials), [], [])
     except (SandboxError, OSError) as error:

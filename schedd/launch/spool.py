@@ -34,8 +34,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 SCRATCH = "scratch"
-_PASSAGE = 0o711
-_MEMORY_SECONDS = 0.25  # a queue's runs share one look at their folder
+_TRAVERSABLE = 0o711
+_CACHE_SECONDS = 0.25  # a queue's runs share one look at their folder
 _CHARACTERS_A_STEP = 1 << 18
 _MOST_REMEMBERED = 4096
 _LONGEST_NAME = 200  # bytes
@@ -44,24 +44,24 @@ _LONGEST_NAME = 200  # bytes
 def place_of(instance: Instance) -> str:
     """The instance's spool; or, if that cannot be made or trusted, one in the state folder."""
     nearest = next(filter(os.path.lexists, (instance.spool, *instance.spool.parents)))
-    is_fit = os.access(nearest, os.W_OK) and not distrust(str(nearest))
-    return os.path.realpath(instance.spool if is_fit else instance.state / "spool")
+    is_usable = os.access(nearest, os.W_OK) and not distrust(str(nearest))
+    return os.path.realpath(instance.spool if is_usable else instance.state / "spool")
 
 
 @contextmanager
 def trial_spool(instance: Instance) -> Iterator["Spool"]:
-    """One that is removed afterwards. It lies in the daemon's, to be as easy to reach as that."""
+    """A temporary spool for `run-once`. It lies in the daemon's, so the same users reach it."""
     import tempfile
 
     parent = None
     with suppress(OSError):
         if instance.state.stat().st_uid == os.geteuid():
-            parent = _passage(f"{place_of(instance)}/trials")
+            parent = _make_traversable(f"{place_of(instance)}/trials")
     prefix = "{}-{}-".format(*processes.identity(os.getpid())) if parent else "schedd-"
     root = os.path.realpath(tempfile.mkdtemp(prefix=prefix, dir=parent))
     mounts = Mounts(root)
     try:
-        os.chmod(root, _PASSAGE)
+        os.chmod(root, _TRAVERSABLE)
         yield Spool(root, mounts)
     finally:
         mounts.close()
@@ -75,14 +75,14 @@ class Spool:
         )
         self._mounts = mounts
         self._seen_until: dict[str, float] = {}  # by folder of results
-        self._admitted: dict[tuple[str, int], None] = {}  # flow folder and uid
+        self._granted: dict[tuple[str, int], None] = {}  # flow folder and uid
         self._written: dict[str, tuple[int, str]] = {}  # inputs file -> generation, signature
         # A writer lives for as long as some launch waits for it.
         self._writers: WeakValueDictionary[str, Generator[bool, None, None]] = WeakValueDictionary()
 
     def has_mount_at(self, path: str) -> bool:
         """Whether a job has mounted something there that might never answer."""
-        return (self._mounts.unsafe_mount(path) or "").startswith(path)
+        return self._mounts.is_unsafe_mount_point(path)
 
     def give_result_folder(self, spec: Spec, account: Account) -> None:
         if "entrypoint" in spec and "only_if" not in spec:
@@ -90,14 +90,14 @@ class Spool:
         own = f".{_file_name(spec['job'])}" if "sandbox" in spec else ""
         folder = spec["results"] = f"{self.results}/{account.uid}{own}"
         if (now := time.monotonic()) >= self._seen_until.get(folder, 0):
-            _remember(self._seen_until, folder, now + _MEMORY_SECONDS)
+            _remember(self._seen_until, folder, now + _CACHE_SECONDS)
             with suppress(OSError):  # most jobs write no result, and must run on a full disk too
                 if account.is_ours or not self.has_mount_at(folder):
                     _keep_private(folder, account)
 
     def has_admitted(self, flow: str, account: Account) -> bool:
         path = self.scratch_path(flow)
-        is_known = (flow, account.uid) in self._admitted
+        is_known = (flow, account.uid) in self._granted
         is_mount = is_known and not account.is_ours and self.has_mount_at(path)
         return is_mount or (is_known and os.path.isdir(path))
 
@@ -115,8 +115,8 @@ class Spool:
             else:
                 is_new = True
             if is_new or not self.has_mount_at(path):
-                _admit(path, account, uids, is_new)
-        _remember(self._admitted, (flow, account.uid), None)
+                _grant_access(path, account, uids, is_new)
+        _remember(self._granted, (flow, account.uid), None)
         return path
 
     def inputs(
@@ -140,7 +140,7 @@ class Spool:
         return path
 
     def inputs_now(self, flow: str, step: str, account: Account, text: Iterable[str]) -> str:
-        """For a caller that has no loop. The flow's scratch folder comes first."""
+        """As `inputs`, for a caller that has no loop. The flow's scratch folder must exist."""
         path = self._inputs_path(flow, step, account)
         for _ in self._write(path, 0, account, text):
             pass
@@ -201,9 +201,9 @@ def _file_name(step: str) -> str:
     return f"%{hashlib.sha256(encoded).hexdigest()}"
 
 
-def _passage(path: str) -> str:
+def _make_traversable(path: str) -> str:
     with suppress(FileExistsError):
-        _make_folder(path, _PASSAGE)
+        _make_folder(path, _TRAVERSABLE)
     return path
 
 
@@ -211,7 +211,7 @@ def _make_folder(path: str, mode: int) -> None:
     try:
         os.mkdir(path, mode)
     except FileNotFoundError:
-        _passage(os.path.dirname(path))
+        _make_traversable(os.path.dirname(path))
         os.mkdir(path, mode)
     if mode & 0o077:  # which the umask has taken away
         os.chmod(path, mode)
@@ -231,8 +231,11 @@ def _keep_private(folder: str, account: Account) -> None:
             os.chmod(folder, 0o700)
 
 
-def _admit(path: str, account: Account, uids: Collection[int], is_new: bool) -> None:
-    """With one user the folder is simply theirs, so that their files get no ACL to carry away."""
+def _grant_access(path: str, account: Account, uids: Collection[int], is_new: bool) -> None:
+    """Let these users into a scratch folder.
+
+    A single user simply owns it, so that files which they move out of it carry no ACL.
+    """
     if is_new and {account.uid, *uids} == {os.geteuid()}:
         return
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 Steps = Generator[Call, Any, T]
 
 DIRECTORY_LANE = "directory users"
-_MEMORY_SECONDS = 0.25  # a queue's runs share an answer, and a schedule's slots do not
+_CACHE_SECONDS = 0.25  # a queue's runs share an answer, and a schedule's slots do not
 # Beyond these, the work would hold up a loop even on a healthy disk.
 _MOST_FILES = 32
 _MOST_PARSED_BYTES = 8192
@@ -50,7 +50,7 @@ class Found(NamedTuple):
     writable: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()  # the home, the workdir and any virtualenv
     inodes: tuple[str, ...] = ()  # of what a sandbox mounts, for a worker that keeps those mounts
-    is_loadable: bool = False  # it has a command that is a list, and each such names a program
+    is_loadable: bool = False  # it has a list command, and each such is ELF or has a #! line
 
     def environment(self, job: Job) -> dict[str, str]:
         return self.variables | job.env | self.overrides | self.secrets
@@ -69,29 +69,29 @@ class Surroundings:
     ) -> None:
         self._daemon_variables = daemon_variables
         self.mounts = Mounts(instance.state)
-        self._recent: dict[object, Any] = {}
-        self._recent_until = 0.0
+        self._cache: dict[object, Any] = {}
+        self._cache_until = 0.0
         self._mounts_version = 0
 
     def close(self) -> None:
         self.mounts.close()
 
     def account(self, user: str | None, group: str | None) -> Steps[Account]:
-        self._forget_if_old()
-        account: Account | None = self._recent.get((user, group))
+        self._expire_cache()
+        account: Account | None = self._cache.get((user, group))
         if account:
             return account
         local = local_accounts.user(user or str(os.geteuid()))
         if local and local.uid == os.geteuid() and group is None:
             account = Account(local.name, local.uid, os.getegid(), os.getgroups(), local.home)
-            self._recent[user, group] = account
+            self._cache[user, group] = account
             return account
         what = f'the lookup of user "{user or os.geteuid()}"'
         what += f' and group "{group}"' if group else ""
         is_local = local and (group is None or local_accounts.has_group(group))
         call = Call(look_up, (user, group), what, "local users" if is_local else DIRECTORY_LANE)
         key = user, group, local_accounts.version()
-        found: Account = yield from self._remembered(call, key)
+        found: Account = yield from self._cached(call, key)
         return found
 
     def can_watch_files(self, job: Job) -> bool:
@@ -104,7 +104,7 @@ class Surroundings:
             raise ScheddError(
                 f'only root can run a job as user "{account.name}" or in another group'
             )
-        self._forget_if_old()
+        self._expire_cache()
         found = Found((yield from self._workdir(job, account)), {}, {}, {}, None, {})
         if job.pass_env:
             offered = self._daemon_variables()
@@ -122,10 +122,10 @@ class Surroundings:
         loadable = []
         for what, name, is_list in _programs(job):
             key = name, is_list, search_path, found.workdir, account.uid
-            if (answer := self._recent.get(key)) is None:
+            if (answer := self._cache.get(key)) is None:
                 path = yield from self.which(what, name, search_path, found.workdir, account)
                 answer = bool(is_list and path and (yield from self._is_loadable(path, account)))
-                self._recent[key] = answer
+                self._cache[key] = answer
             if is_list:
                 loadable.append(answer)
         return found._replace(is_loadable=True) if loadable and all(loadable) else found
@@ -141,14 +141,15 @@ class Surroundings:
                 "the home folder", account.home, account, os.path.isdir
             )
             return account.home if has_home else "/"
-        return (yield from self._answering("workdir", job.workdir, account))
+        return (yield from self._expanded("workdir", job.workdir, account))
 
     def _with_sandbox(self, job: Job, account: Account, found: Found) -> Steps[Found]:
-        """A look at a path also has an automounter mount it, which it cannot do in the sandbox."""
+        """Add the paths that the sandbox shows."""
+        # Looking at a path makes an automounter mount it, which it cannot do inside the sandbox.
         yield from self._test("the home folder", account.home, account, bool)
         paths, inodes = [], []
         for path in job.writable:
-            paths.append((yield from self._answering("writable", path, account)))
+            paths.append((yield from self._expanded("writable", path, account)))
         readable = [account.home, found.workdir]
         if found.python:
             root = os.path.dirname(os.path.dirname(found.python))
@@ -158,14 +159,14 @@ class Surroundings:
             inodes.append((yield from self._test("the path", path, account, inode_of)))
         return found._replace(writable=tuple(paths), readable=tuple(readable), inodes=tuple(inodes))
 
-    def _answering(self, key: str, path: str, account: Account) -> Steps[str]:
+    def _expanded(self, key: str, path: str, account: Account) -> Steps[str]:
         """The path with its `~` expanded, once its mount has answered."""
         if path == "~" or path.startswith("~/"):
             path = account.home + path[1:]
         elif path.startswith("~"):
             what = f"the lookup of the user in {key} {path}"
             call = Call(os.path.expanduser, (path,), what, DIRECTORY_LANE)
-            path = yield from self._remembered(call, path)
+            path = yield from self._cached(call, path)
         yield from self._test(key, path, account, bool)
         return path
 
@@ -218,20 +219,20 @@ class Surroundings:
         if (mount := self.mounts.unsafe_mount(path)) is None:
             return test(path)
         call = Call(probe, (path, account, test), f"{what} {path}", mount)
-        answer: T = yield from self._remembered(call, (path, account.uid, test))
+        answer: T = yield from self._cached(call, (path, account.uid, test))
         return answer
 
-    def _remembered(self, call: Call, key: object) -> Steps[Any]:
-        if value := self._recent.get(key):
+    def _cached(self, call: Call, key: object) -> Steps[Any]:
+        if value := self._cache.get(key):
             return value
-        self._recent[key] = value = yield call
+        self._cache[key] = value = yield call
         return value
 
-    def _forget_if_old(self) -> None:
+    def _expire_cache(self) -> None:
         now, version = time.monotonic(), self.mounts.version()
-        if now >= self._recent_until or version != self._mounts_version:
-            self._recent.clear()
-            self._recent_until, self._mounts_version = now + _MEMORY_SECONDS, version
+        if now >= self._cache_until or version != self._mounts_version:
+            self._cache.clear()
+            self._cache_until, self._mounts_version = now + _CACHE_SECONDS, version
 
 
 def _programs(job: Job) -> list[tuple[str, str, bool]]:

@@ -5,7 +5,8 @@ import re
 import subprocess
 from functools import lru_cache
 
-_SYSTEM_SHELL = re.compile(r"((/usr)?/bin/)?(sh|dash|bash|ash)")
+from schedd.runner.command import SYSTEM_SHELL
+
 # Most commands are words, redirections and pipes, and need no process to tell that they parse.
 _WORD = r"""(?:[\w./:=,@%+*?~$-]|'[^']*'|"[^"`\\({]*")++"""
 _SIMPLE = rf"(?: *+(?:>>|[<>]|>&(?=\d\b))? *+{_WORD})++"
@@ -22,19 +23,19 @@ def syntax_error(shell: str, script: str) -> str | None:
     """Return the shell's complaint. Nothing is run, and any other program is not asked."""
     is_plain = _PLAIN.fullmatch(script) and not _KEYWORD.search(script)
     # Options and aliases change the grammar, but only when the script runs.
-    if is_plain or not _SYSTEM_SHELL.fullmatch(shell) or re.search(r"\b(shopt|alias)\b", script):
+    if is_plain or not SYSTEM_SHELL.fullmatch(shell) or re.search(r"\b(shopt|alias)\b", script):
         return None
-    return _complaint(shell, (), script)
+    return _ask_shell(shell, (), script)
 
 
 @lru_cache(maxsize=1024)
 def option_error(shell: str, options: tuple[str, ...]) -> str | None:
     """Return the shell's complaint about options such as `-o pipefail`, which dash may lack."""
-    is_asked = _SYSTEM_SHELL.fullmatch(shell) and _SET_OPTIONS.fullmatch(" ".join(options) + " ")
-    return _complaint(shell, options, "") if is_asked else None
+    is_asked = SYSTEM_SHELL.fullmatch(shell) and _SET_OPTIONS.fullmatch(" ".join(options) + " ")
+    return _ask_shell(shell, options, "") if is_asked else None
 
 
-def _complaint(shell: str, options: tuple[str, ...], script: str) -> str | None:
+def _ask_shell(shell: str, options: tuple[str, ...], script: str) -> str | None:
     try:
         done = subprocess.run(
             [shell, "-n", *options],
@@ -44,5 +45,5 @@ def _complaint(shell: str, options: tuple[str, ...], script: str) -> str | None:
         )
     except OSError:
         return None
-    complaint = done.stderr.decode(errors="replace").partition("\n")[0]
-    return complaint.removeprefix(f"{shell}: ") if done.returncode else None
+    message = done.stderr.decode(errors="replace").partition("\n")[0]
+    return message.removeprefix(f"{shell}: ") if done.returncode else None

@@ -44,7 +44,7 @@ def read_secret(path: str, account: Account) -> str:
 
 
 def read_webhook_secret(path: str) -> str:
-    """The job never gets this one, so it is read with our own rights."""
+    """Read a webhook's secret, with our own rights since the job never gets it."""
     if reason := distrust(path):
         raise ScheddError(f"webhook.secret_file is not trusted: {reason}")
     ours = Account("", os.geteuid(), os.getegid(), [], "/")
@@ -55,9 +55,9 @@ def read_webhook_secret(path: str) -> str:
 
 def read_text(what: str, path: str, account: Account) -> str:
     # Another user could point the path at a file that only root may read.
-    is_exposed = account.uid != os.geteuid() and distrust(path)
+    untrusted = account.uid != os.geteuid() and distrust(path)
     try:
-        with file_rights_of(account) if is_exposed else nullcontext():
+        with file_rights_of(account) if untrusted else nullcontext():
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
             status = os.fstat(descriptor)
@@ -69,7 +69,7 @@ def read_text(what: str, path: str, account: Account) -> str:
     except OSError as error:
         if is_shortage(error) and error.errno != errno.EAGAIN:  # that is another process's lease
             raise
-        as_user = f" as {account.name}, since {is_exposed}" if is_exposed else ""
+        as_user = f" as {account.name}, since {untrusted}" if untrusted else ""
         raise ScheddError(f"{what} {path}: {error.strerror}{as_user}") from None
     except UnicodeDecodeError:
         raise ScheddError(f"{what} {path} is not UTF-8: save it as UTF-8") from None
@@ -80,7 +80,7 @@ def read_text(what: str, path: str, account: Account) -> str:
 
 @contextmanager
 def file_rights_of(account: Account) -> Iterator[None]:
-    """Unlike the effective ids, these do not let the user signal this process meanwhile."""
+    """Open files with the user's rights, by changing only the file system ids and the groups."""
     libc, groups = ctypes.CDLL(None), os.getgroups()
     os.setgroups(account.groups)
     libc.setfsgid(account.gid)

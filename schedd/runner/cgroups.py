@@ -21,8 +21,8 @@ class Cgroup:
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def entrance(self) -> int:
-        """A descriptor to which a process writes "0" to move in."""
+    def open_procs(self) -> int:
+        """Open the file to which a process writes "0" to move in."""
         return os.open(f"{self.path}/cgroup.procs", os.O_WRONLY)
 
     def members(self) -> list[int]:
@@ -42,7 +42,7 @@ class Cgroup:
         return self._counter("memory.events", "oom_kill")
 
     def remove(self) -> bool:
-        """False while a process is left in it."""
+        """Remove the cgroup. Returns False while a process is left in it."""
         try:
             os.rmdir(self.path)
         except OSError as error:
@@ -66,18 +66,18 @@ class Cgroup:
 
 
 class Cgroups:
-    """Makes none unless this process is in the scope named `unit`, which was made for it."""
+    """Makes the runs' cgroups, but only if this process is in the scope named `unit`."""
 
     def __init__(self, unit: str | None) -> None:
         self.in_scope = False
         self._scope: Cgroup | None = None
-        self._made = 0
+        self._count = 0
         self._occupied: list[Cgroup] = []
         if unit:
             with suppress(OSError):
-                self._settle_in(unit)
+                self._take_over_scope(unit)
 
-    def _settle_in(self, unit: str) -> None:
+    def _take_over_scope(self, unit: str) -> None:
         own = Cgroup("/proc/self").read("cgroup").partition("0::")[2].strip()
         self.in_scope = os.path.basename(own) == unit
         if not self.in_scope:
@@ -101,8 +101,8 @@ class Cgroups:
                     " run schedd as a systemd service with cgroup v2, or remove the limit"
                 )
             return None
-        self._made += 1
-        cgroup = Cgroup(f"{self._scope.path}/run-{self._made}")
+        self._count += 1
+        cgroup = Cgroup(f"{self._scope.path}/run-{self._count}")
         try:
             os.mkdir(cgroup.path, 0o755)
             os.chmod(cgroup.path, 0o755)  # runtimes read their limits to size themselves
@@ -126,8 +126,8 @@ class Cgroups:
         if cgroup and not cgroup.remove():
             self._occupied.append(cgroup)
 
-    def tidy(self) -> None:
-        """Remove those that background processes have now left."""
+    def remove_emptied(self) -> None:
+        """Remove the cgroups that background processes have now left."""
         self._occupied = [cgroup for cgroup in self._occupied if not cgroup.remove()]
 
 

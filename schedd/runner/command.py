@@ -8,19 +8,20 @@ from typing import Literal, NamedTuple
 from schedd.runner.protocol import Spec
 
 # A process finds these open: its channel (the gate, and a way back for a failure to start), and
-# a spare that is a Python worker's report pipe, or a shell's way into its cgroup.
+# a spare that is a Python worker's report pipe, or for a shell its `cgroup.procs`.
 CHANNEL, SPARE = 3, 4
-NO_WORKDIR, NO_PROGRAM = "workdir", "program"  # what a shell says there
+NO_WORKDIR, NO_PROGRAM = "workdir", "program"  # what a shell writes to the channel
 
+SYSTEM_SHELL = re.compile(r"((/usr)?/bin/)?(sh|dash|bash|ash)")
 _KNOWN_SHELL = re.compile(
-    r"((/usr)?/bin/)?(sh|dash|bash|ash)( -[euf]+| -[euf]*o (pipefail|errexit|nounset))*"
+    rf"{SYSTEM_SHELL.pattern}( -[euf]+| -[euf]*o (pipefail|errexit|nounset))*"
 )
 # A path and plain words. Debian's dash would fork for it, which costs a quarter of the start;
 # other shells would not. setsid(1) is left alone: in the shell's place it forks and returns.
 _ONE_PROGRAM = re.compile(r"\.{0,2}/[\w./+-]+( +[\w./:=,@%+-]+)*\s*", re.ASCII)
 # The one shell that can hand on an environment as it got it: bash and ash add to it.
 _DASH = "/bin/dash"
-# It drops other names, and sets these itself. The loader's would take effect before the gate.
+# dash drops other names, and sets these itself. LD_ variables would take effect before the gate.
 _KEPT_BY_DASH = re.compile(r"(?!LD_|(_|IFS|LINENO|OLDPWD|OPTIND|PPID|PWD)$)[A-Za-z_]\w*", re.ASCII)
 # The braces keep a copy of the channel, which only a failed exec leaves open for the trap.
 _EXEC_LIST = (
@@ -108,6 +109,6 @@ def _shell_gate(workdir: str, join_cgroup: bool) -> str:
         "unset OLDPWD",
     ]
     if join_cgroup:
-        # The kernel can take milliseconds over this, which the runner does not have.
+        # The shell joins by itself, since that can take the kernel milliseconds.
         steps[:0] = [f"echo 0 >&{SPARE} || :", f"exec {SPARE}>&-"]
     return "; ".join(steps)

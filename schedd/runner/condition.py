@@ -5,14 +5,14 @@ import signal
 import time
 
 from schedd.runner import reasons, waiting
-from schedd.runner.execution import Execution, one_line
+from schedd.runner.execution import Execution
 from schedd.runner.host import Stop
 from schedd.runner.output import Event, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Spec, Start
 
 _PROGRAM_KEYS = ("script", "argv", "entrypoint", "warm", "forks", "success_codes", "only_if")
-# What a shell says of a program that it cannot start, or that a signal ended.
-_NO_ANSWER = (126, 127, *range(129, 129 + signal.SIGRTMAX))
+# A shell's exit statuses for a program that it cannot start, or that a signal ended.
+_ERROR_CODES = (126, 127, *range(129, 129 + signal.SIGRTMAX))
 
 
 def condition_spec(spec: Spec) -> Spec:
@@ -35,18 +35,20 @@ def condition_spec(spec: Spec) -> Spec:
 class _NoLog:
     def write(self, run: int, stream: str, data: bytes) -> None: ...
     def flush(self) -> None: ...
-    def tell(self, events: list[Event]) -> None: ...
+    def write_events(self, events: list[Event]) -> None: ...
 
 
 class Condition(Execution):
     is_condition = True
-    _called_off: Stop | None = None
+    _stop_request: Stop | None = None
 
     def open_sink(self) -> Sink:
         return _NoLog() if self.spec["quiet"] else super().open_sink()
 
     def announce(self, attempt: Attempt) -> None:
-        self.sink.tell([(self.started, attempt.run, reasons.condition_line(self.child.pid))])
+        self.sink.write_events(
+            [(self.started, attempt.run, reasons.condition_line(self.child.pid))]
+        )
         self.host.owner.started(Start(attempt.run, self.started, *self.identity, True))
 
     def result_of(
@@ -55,7 +57,11 @@ class Condition(Execution):
         ended = super().result_of(attempt, status, usage)
         if ended.outcome in ("succeeded", "stopped"):
             return ended
-        if ended.outcome == "timed_out" or ended.exit_code in _NO_ANSWER or self.was_hindered():
+        if (
+            ended.outcome == "timed_out"
+            or ended.exit_code in _ERROR_CODES
+            or self.has_abnormal_exit()
+        ):
             return ended._replace(reason=f"only_if: {ended.reason}")
         reason = f"{waiting.UNMET}: {ended.reason}"
         return AttemptResult(
@@ -64,16 +70,15 @@ class Condition(Execution):
 
     def stop(self, run: int, stop: Stop) -> None:
         super().stop(run, stop)
-        self._called_off = stop  # it may come too late for the condition, but not for the job
+        self._stop_request = stop  # it may come too late for the condition, but not for the job
 
     def end(self, ended: AttemptResult) -> None:
-        if ended.outcome == "succeeded" and (stop := self._called_off):
-            ended = AttemptResult(ended.run, stop.outcome, None, time.time())
-            ended = ended._replace(reason=one_line(stop.reason))
+        if ended.outcome == "succeeded" and (stop := self._stop_request):
+            ended = stop.applied_to(AttemptResult(ended.run, "unstarted", None, time.time()))
         if ended.outcome == "succeeded":
             self.pending.clear()  # the daemon sweeps a large file away
             del self.host.running[ended.run]
-            self.host.owner.go_on(self.spec["then"], self.attempts[0])
+            self.host.owner.condition_passed(self.spec["then"], self.attempts[0])
             return
         if ended.outcome != "unmet":
             self.sink = super().open_sink()

@@ -8,12 +8,11 @@ import time
 from functools import partial
 
 from schedd.runner import reasons, result_file
-from schedd.runner.cgroups import Cgroup
 from schedd.runner.command import NO_PROGRAM, NO_WORKDIR
 from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Action, Alarm
-from schedd.runner.masking import Secrets
+from schedd.runner.masking import Secrets, one_line
 from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.results import Checked, LargeResults, Pending, with_result
@@ -22,9 +21,9 @@ from schedd.system.processes import own_peak_memory
 from schedd.system.wire import Outbox
 
 _KILLED_SECONDS = 1  # how long to wait for leftovers that even KILL does not end
-_LONGEST_NOTE = 4096
+_LONGEST_FAILURE = 4096
 _ENDED_BY_TERM = (-signal.SIGTERM, 128 + signal.SIGTERM)
-_SHUTDOWN_NEWS_SECONDS = 0.5
+_SHUTDOWN_SIGNAL_SECONDS = 0.5
 
 
 class Execution:
@@ -39,14 +38,15 @@ class Execution:
         spec: Spec,
         attempt: Attempt,
         *,
-        made: tuple[Child, Cgroup | None] | None = None,
+        child: Child | None = None,
         template: int | None = None,
     ) -> None:
-        """`made` is a process that exists already. `template` is a further descriptor to give."""
+        """Start a process, unless `child` is given. `template` is one more descriptor for it."""
         self.host = host
         self.spec = spec
         self._result_path = result_file.new_path(spec, attempt.run)
-        self.child, self.cgroup = made or self._spawn(attempt, template)
+        self.child = child or self._spawn(attempt, template)
+        self.cgroup = self.child.cgroup
         host.children[self.child.pid] = self
         self.identity = (self.child.pid, self.child.pid_start)
         self.channel = Outbox(self.child.channel)
@@ -56,22 +56,22 @@ class Execution:
         self.output = Output(host.loop, self.sink, self.secrets, pipes, spec.get("tail", 0))
         self.attempts = [attempt]
         self.current: Attempt | None = None
-        self.started = 0.0
+        self.started = 0.0  # by the wall clock
         self.opened = 0.0  # by the monotonic clock
-        self.gone = False
+        self.gone = False  # the process has been reaped
         self._has_ended = False  # only its last output is still to be read
         self.has_served = False  # a warm worker that has ended a run
         self.stopping: Stop | None = None
         self.alarm: Alarm | None = None
-        self.note = b""  # why it could not start
-        self.order_unread = False
-        self.attended = True
+        self.failure = b""  # what the process has said about why it failed or could not start
+        self.has_unread_order = False
+        self._is_start_recorded = True
         self.pending: dict[int, Pending] = {}  # by run, results that are not checked yet
 
-    def _spawn(self, attempt: Attempt, template: int | None) -> tuple[Child, Cgroup | None]:
+    def _spawn(self, attempt: Attempt, template: int | None) -> Child:
         cgroup = self.host.cgroups.make(self.spec)
         try:
-            return spawn(self.spec, attempt, cgroup, self._result_path, template), cgroup
+            return spawn(self.spec, attempt, cgroup, self._result_path, template)
         except BaseException:
             self.host.cgroups.release(cgroup)
             raise
@@ -88,21 +88,21 @@ class Execution:
         return (self.spec["job"], self.spec.get("lock"), *self.identity, runs, self.is_condition)
 
     def open(self) -> None:
-        """The least that lets the job go. Raises OSError if the process has died."""
+        """Open the gate, and do nothing more. Raises OSError if the process has died."""
         self.started = time.time()
         self.opened = time.monotonic()
         os.write(self.child.channel.fileno(), b"\n")
 
-    def count_as_running(self) -> None:
+    def mark_running(self) -> None:
         self.current = self.attempts[0]
-        self.attended = False
+        self._is_start_recorded = False
         self.host.running.update(dict.fromkeys([attempt.run for attempt in self.attempts], self))
-        self.host.loop.soon(self.attend)
+        self.host.loop.soon(self.record_start)
 
-    def attend(self) -> None:
+    def record_start(self) -> None:
         """The bookkeeping for a start, put off until the job has had the CPU."""
-        if not self.attended:
-            self.attended = True
+        if not self._is_start_recorded:
+            self._is_start_recorded = True
             self.begin()
 
     def begin(self) -> None:
@@ -114,7 +114,7 @@ class Execution:
 
     def announce(self, attempt: Attempt) -> None:
         line = reasons.start_line(attempt.number, self.child.pid)
-        self.sink.tell([(self.started, attempt.run, line)])
+        self.sink.write_events([(self.started, attempt.run, line)])
         self.host.owner.started(Start(attempt.run, self.started, *self.identity))
 
     def start_timeout(self, since: float) -> None:
@@ -128,7 +128,7 @@ class Execution:
         self.alarm = alarm
 
     def withdraw(self) -> None:
-        """The gate will never open."""
+        """Give up a process whose gate will never open."""
         self.kill_main()
 
     def kill_main(self) -> None:
@@ -136,7 +136,7 @@ class Execution:
             os.kill(self.child.pid, signal.SIGKILL)
 
     def stop(self, run: int, stop: Stop) -> None:
-        self.attend()
+        self.record_start()
         self.terminate(stop)
 
     def terminate(self, stop: Stop) -> None:
@@ -164,7 +164,7 @@ class Execution:
         self.alarm = self.host.loop.later(_KILLED_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        """End the run without what has outlasted KILL, as a process does that waits for a mount."""
+        """End the run although a process has survived KILL, as one that waits for a mount can."""
         if self.gone:
             self.host.stopper.give_up(self.identity)
         else:
@@ -173,16 +173,16 @@ class Execution:
 
     def exited(self, status: int, usage: resource.struct_rusage) -> None:
         self.gone = True
-        self.attend()
-        conclude = partial(self._conclude, partial(self.finish, status, usage))
+        self.record_start()
+        await_tree = partial(self._await_tree, partial(self.finish, status, usage))
         if status in _ENDED_BY_TERM and self.host.cgroups.in_scope and not self.stopping:
             # At shutdown systemd signals one process after another, and may reach the runner last.
             self.set_alarm(None)
-            self.host.loop.later(_SHUTDOWN_NEWS_SECONDS, conclude)
+            self.host.loop.later(_SHUTDOWN_SIGNAL_SECONDS, await_tree)
         else:
-            conclude()
+            await_tree()
 
-    def _conclude(self, finish: Action) -> None:
+    def _await_tree(self, finish: Action) -> None:
         if self.stopping:
             # A stopped run lasts until its whole tree has gone, so that no other overlaps it.
             self.host.stopper.when_gone(self.identity, self.cgroup, finish)
@@ -226,7 +226,7 @@ class Execution:
             self._log_and_report([ended])
 
     def report(self, ended: list[AttemptResult]) -> None:
-        """The log has the end of each attempt already, unless its result is pending."""
+        """Report attempts whose ends are logged. One with a pending result is logged later."""
         if self.pending:
             checks = self._large_results or LargeResults(self.host.loop, self._log_and_report)
             self._large_results = checks
@@ -235,27 +235,27 @@ class Execution:
             for result in large:
                 checks.add(result, self.pending.pop(result.run))
         if ended:
-            self._hand_over(ended)
+            self._deliver(ended)
 
     def _log_and_report(self, ended: list[AttemptResult]) -> None:
-        self.sink.tell([(end.finished, end.run, reasons.end_line(end)) for end in ended])
-        self._hand_over(ended)
+        self.sink.write_events([(end.finished, end.run, reasons.end_line(end)) for end in ended])
+        self._deliver(ended)
 
-    def _hand_over(self, ended: list[AttemptResult]) -> None:
+    def _deliver(self, ended: list[AttemptResult]) -> None:
         for result in ended:
             self.host.running.pop(result.run, None)
         self.host.owner.ended(ended)
 
     def read_channel(self) -> bool:
-        """False once the process has closed its end."""
+        """Add what has arrived to `failure`. Returns False once the process has closed its end."""
         try:
-            data = self.child.channel.recv(_LONGEST_NOTE)
+            data = self.child.channel.recv(_LONGEST_FAILURE)
         except BlockingIOError:
             return True
         except ConnectionResetError:
-            self.order_unread = True
+            self.has_unread_order = True
             return self.read_channel()
-        self.note = (self.note + data.strip())[:_LONGEST_NOTE]
+        self.failure = (self.failure + data.strip())[:_LONGEST_FAILURE]
         return bool(data)
 
     def result_of(
@@ -263,10 +263,12 @@ class Execution:
     ) -> AttemptResult:
         code = status if status >= 0 else 128 - status
         is_success = code in self.spec.get("success_codes", (0,))
-        is_success = is_success and not (code and self.was_hindered())
+        is_success = is_success and not (code and self.has_abnormal_exit())
         outcome: Outcome = "succeeded" if is_success else "failed"
         tail, last_line = self.output.end_run(is_success and not self.stopping)
-        reason = None if is_success else self.secrets.reason(self._failure(status, last_line))
+        reason = (
+            None if is_success else self.secrets.reason(self._failure_reason(status, last_line))
+        )
         if self.stopping:
             outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
         cpu = self.cgroup and self.cgroup.cpu()
@@ -287,22 +289,18 @@ class Execution:
             last_line=last_line,
         )
 
-    def was_hindered(self) -> bool:
+    def has_abnormal_exit(self) -> bool:
         """Whether the exit status is not the job's own choice."""
-        return bool(self.note or (self.cgroup and self.cgroup.oom_kills()))
+        return bool(self.failure or (self.cgroup and self.cgroup.oom_kills()))
 
-    def _failure(self, status: int, last_line: str | None) -> bytes:
+    def _failure_reason(self, status: int, last_line: str | None) -> bytes:
         if self.cgroup and self.cgroup.oom_kills():
             return reasons.out_of_memory(self.spec.get("memory_max")).encode()
-        if self.note == NO_WORKDIR.encode():
+        if self.failure == NO_WORKDIR.encode():
             workdir = self.spec["workdir"]
             return os.fsencode(f"cannot enter workdir {workdir}: missing, or closed to this user")
-        if self.note == NO_PROGRAM.encode():
+        if self.failure == NO_PROGRAM.encode():
             cause = (last_line or "").rpartition(": ")[2]  # the shell's complaint is all the output
             cause = os.strerror(errno.ENOENT) if cause == "not found" else cause
             return os.fsencode(f"cannot run {self.spec['argv'][0]}: {cause}")
-        return self.note or reasons.exit_reason(status).encode()
-
-
-def one_line(reason: str) -> str:
-    return Secrets([]).reason(reason.encode(errors="replace"))
+        return self.failure or reasons.exit_reason(status).encode()

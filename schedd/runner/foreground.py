@@ -47,7 +47,7 @@ def _add_to_hold(hold: int | None, process: processes.Identity) -> None:
 
 
 def _run_in_scope(spec: Spec, attempt: Attempt, hold: int | None) -> AttemptResult | None:
-    """Limits need a delegated cgroup, which only a new process can be given. None if it is not."""
+    """Run the attempt in a new process that has a scope, as limits need. None if none is given."""
     import subprocess
 
     unit = f"schedd-run-once-{os.urandom(6).hex()}.scope"
@@ -113,7 +113,7 @@ class _Foreground:
         reason = f"interrupted by {signal.Signals(number).name}"
         stop = Stop("stopped", reason, grace=0 if self._interrupted else None)
         self._interrupted = number == signal.SIGINT  # a second Ctrl-C does not wait
-        self._gates.call_off(self._gates.by_run, "stopped", reason)
+        self._gates.abort(self._gates.by_run, "stopped", reason)
         for run, execution in list(self._host.running.items()):
             execution.stop(run, stop)
 
@@ -127,7 +127,7 @@ class _Foreground:
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         self._gates.add(None, spec, attempts)
 
-    def go_on(self, spec: Spec, attempt: Attempt) -> None:
+    def condition_passed(self, spec: Spec, attempt: Attempt) -> None:
         self._gates.add(None, spec, [attempt])
 
     def sink(self, spec: Spec) -> Sink:
@@ -136,12 +136,12 @@ class _Foreground:
     def write(self, run: int, stream: str, data: bytes) -> None:
         write_fully(stream, data)
 
-    def tell(self, events: list[Event]) -> None:
+    def write_events(self, events: list[Event]) -> None:
         for _, run, text in events:
             if text.startswith(NOTE):
                 self.write(run, "err", f"schedd: {text}\n".encode())
 
-    # With no daemon, journal or log, there is nobody to tell.
+    # These have no work without a daemon, a journal or a log.
 
     def flush(self) -> None: ...
     def read_orders(self) -> None: ...

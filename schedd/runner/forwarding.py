@@ -15,7 +15,7 @@ MOST_WAITING = 16 << 20  # characters, for each job
 _WRITES_AT_ONCE = 16
 _FIRST_DELAY = 0.001
 _LONGEST_DELAY = 0.5
-_PATIENCE = 2.0  # of a runner that has nothing else left to do
+_DRAIN_SECONDS = 2.0  # of a runner that has nothing else left to do
 
 
 class Destination(Protocol):
@@ -100,7 +100,7 @@ class Forwarder:
     @property
     def is_draining(self) -> bool:
         """Whether lines wait for a reader that still takes some."""
-        return self._is_active and time.monotonic() < self._progress_at + _PATIENCE
+        return self._is_active and time.monotonic() < self._progress_at + _DRAIN_SECONDS
 
     def add(self, job: str, run: int, lines: str) -> None:
         waiting = self._jobs.setdefault(job, _Waiting())

@@ -12,9 +12,8 @@ from schedd.runner import reasons, sandbox
 from schedd.runner.cgroups import LimitError
 from schedd.runner.command import command_for
 from schedd.runner.condition import condition_spec
-from schedd.runner.execution import one_line
 from schedd.runner.host import Host
-from schedd.runner.masking import Secrets
+from schedd.runner.masking import Secrets, one_line
 from schedd.runner.pool import Gated, Pool
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec
 from schedd.runner.shared import Share
@@ -24,17 +23,17 @@ from schedd.system.files import signature
 from schedd.system.shortage import RETRY_SECONDS, is_shortage, spare_memory
 from schedd.system.timer import WallTimer
 
-LATEST = 10  # seconds; after that the daemon decides whether the slot is still wanted
-_APPROACH = 0.002  # no other work is begun this close to a gate
-_SPIN = 0.0003  # nor does the runner sleep
-_REST = 0.001  # afterwards it leaves the CPU to the jobs: this long,
-_REST_A_GATE = 0.00015  # and this much more for each
-_LONGEST_REST = 0.15
-_LINGER_A_GATE = 0.0005  # a fresh worker puts off its exit by this much for each other gate
-_LONGEST_LINGER = 0.25
-# An interpreter that waits costs 4 MB, where a shell costs 100 kB. So many may always wait,
-_HEAVY_ALWAYS = 128
-_SPARE_BYTES_A_HEAVY = 32 << 20  # and more while they take only an eighth of the spare memory
+_MOST_LATE = 10  # seconds; after that the daemon decides whether the slot is still wanted
+_QUIET_SECONDS = 0.002  # no other work is begun this close to a gate
+_SPIN = 0.0003  # this close to a gate, the runner spins instead of sleeping
+_PAUSE = 0.001  # after opening gates it leaves the CPU to the jobs for this long,
+_PAUSE_A_GATE = 0.00015  # and this much more for each
+_LONGEST_PAUSE = 0.15
+_EXIT_DELAY_A_GATE = 0.0005  # a fresh worker puts off its exit by this much for each other gate
+_LONGEST_EXIT_DELAY = 0.25
+# An interpreter that waits costs 4 MB, where a shell costs 100 kB. So many of them may always wait,
+_LARGE_ALWAYS = 128
+_SPARE_BYTES_A_LARGE = 32 << 20  # and more while they take only an eighth of the spare memory
 
 
 class _Launch:
@@ -43,7 +42,7 @@ class _Launch:
     def __init__(self, at: float, spec: Spec, attempts: list[Attempt]) -> None:
         self.at = at  # 0 is now
         self.spec = spec
-        self.attempts = attempts  # none once it has been opened or called off
+        self.attempts = attempts  # none once it has been opened or aborted
         self.execution: Gated | None = None
         self.ahead = False
 
@@ -76,13 +75,13 @@ class Gates:
         self._delayed: dict[str, deque[_Launch]] = {}  # by job, in the order of their turns
         self._unarmed = _Queue()
         self._armed = _Queue()
-        self._heavy: set[_Launch] = set()
+        self._large: set[_Launch] = set()
         self._arming = False
         self._work_until = 0.0
         self._timer = WallTimer()
         self._timer_at: float | None = None
         host.loop.watch(self._timer.fileno(), self._on_timer)
-        host.loop.urgent = self._tend
+        host.loop.before_action = self._open_when_due
 
     def add(self, at: float | None, spec: Spec, attempts: list[Attempt]) -> None:
         runs, left = [attempt.run for attempt in attempts], set()
@@ -92,30 +91,30 @@ class Gates:
         launch = _Launch(at or 0, condition_spec(spec) if "only_if" in spec else spec, attempts)
         self.by_run.update(dict.fromkeys(runs, launch))
         if left:
-            self.call_off(left, "unstarted", None)
+            self.abort(left, "unstarted", None)
         self._arm_soon(launch)
 
-    def call_off(self, runs: Iterable[int], outcome: Outcome, reason: str | None) -> None:
+    def abort(self, runs: Iterable[int], outcome: Outcome, reason: str | None) -> None:
         """End those of `runs` whose gates are still shut."""
-        called_off = {run: self.by_run.pop(run) for run in list(runs) if run in self.by_run}
-        for launch in set(called_off.values()):
-            launch.attempts = [item for item in launch.attempts if item.run not in called_off]
+        aborted = {run: self.by_run.pop(run) for run in list(runs) if run in self.by_run}
+        for launch in set(aborted.values()):
+            launch.attempts = [item for item in launch.attempts if item.run not in aborted]
             if launch.execution and launch.attempts:
                 launch.execution.load(launch.spec, launch.attempts, launch.ahead)
             elif launch.execution:
-                self._heavy.discard(launch)
+                self._large.discard(launch)
                 launch.execution.withdraw()
-        if called_off:
+        if aborted:
             now, reason = time.time(), reason and one_line(reason)
             self._host.owner.ended(
-                [AttemptResult(run, outcome, None, now, reason=reason) for run in called_off]
+                [AttemptResult(run, outcome, None, now, reason=reason) for run in aborted]
             )
 
     def close(self) -> None:
         self._timer.close()
 
-    def _give_back(self, launch: _Launch, reason: str | None) -> None:
-        self.call_off([attempt.run for attempt in launch.attempts], "unstarted", reason)
+    def _end_unstarted(self, launch: _Launch, reason: str | None) -> None:
+        self.abort([attempt.run for attempt in launch.attempts], "unstarted", reason)
 
     def _arm_soon(self, launch: _Launch) -> None:
         self._unarmed.push(launch)
@@ -132,7 +131,7 @@ class Gates:
                 if not self._delayed:
                     self._host.loop.later(RETRY_SECONDS, self._arm_delayed)
                 self._delayed.setdefault(launch.spec["job"], deque()).append(launch)
-            self._tend()
+            self._open_when_due()
             self._set_timer()
 
     def _arm_delayed(self) -> None:
@@ -142,7 +141,7 @@ class Gates:
         if launch.at <= time.time():
             launch.at = 0  # it was due in time, so it is wanted however long it waits
         if launch.attempts and not self._arm(launch, has_turn=True):
-            self._dismiss_idle_workers()
+            self._shut_down_idle_workers()
             self._host.loop.later(RETRY_SECONDS, self._arm_delayed)
             return
         launches.popleft()
@@ -153,13 +152,13 @@ class Gates:
             self._host.loop.soon(self._arm_delayed)
         else:
             self.shortage = None
-        self._tend()
+        self._open_when_due()
         self._set_timer()
 
-    def _dismiss_idle_workers(self) -> None:
+    def _shut_down_idle_workers(self) -> None:
         for execution in self._host.children.values():
             if isinstance(execution, Worker) and execution.idle:
-                execution.dismiss()
+                execution.shut_down()
 
     def _arm(self, launch: _Launch, *, has_turn: bool) -> bool:
         """Returns False if the launch is due, and must wait for a shortage to pass.
@@ -171,9 +170,9 @@ class Gates:
         if "forks" in spec and self.pool.awaits_fork(spec, partial(self._arm_soon, launch)):
             return True
         launch.execution = self.pool.existing(spec, launch.attempts)
-        heavy = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
+        is_large = launch.ahead and not launch.execution and command_for(spec).holder != "shell"
         try:
-            if not launch.execution and has_turn and (not heavy or self._may_add_heavy()):
+            if not launch.execution and has_turn and (not is_large or self._may_add_large()):
                 self._host.check_descriptors()
                 launch.execution = self.pool.start(spec, launch.attempts)
             if isinstance(share := launch.execution, Share) and share.size < len(launch.attempts):
@@ -181,8 +180,8 @@ class Gates:
                 launch.attempts = launch.attempts[: share.size]
             if launch.execution:
                 launch.execution.load(spec, launch.attempts, launch.ahead)
-                if heavy:
-                    self._heavy.add(launch)
+                if is_large:
+                    self._large.add(launch)
         except Exception as error:  # whatever the cause, the attempt must get its result
             if not (launch.ahead or is_shortage(error)):
                 self._fail(launch, error)
@@ -194,9 +193,9 @@ class Gates:
         self._armed.push(launch)
         return True
 
-    def _may_add_heavy(self) -> bool:
-        waiting = len(self._heavy)
-        return waiting < _HEAVY_ALWAYS or waiting * _SPARE_BYTES_A_HEAVY < spare_memory()
+    def _may_add_large(self) -> bool:
+        waiting = len(self._large)
+        return waiting < _LARGE_ALWAYS or waiting * _SPARE_BYTES_A_LARGE < spare_memory()
 
     def _fail(self, launch: _Launch, error: Exception) -> None:
         why = str(error) if isinstance(error, LimitError) else f"cannot start: {error}"
@@ -205,16 +204,16 @@ class Gates:
         run, now = launch.attempts.pop(0).run, time.time()
         del self.by_run[run]
         result = AttemptResult(run, "failed", now, now, 126, reason=reason)
-        self._host.owner.sink(launch.spec).tell([(now, run, reasons.end_line(result))])
+        self._host.owner.sink(launch.spec).write_events([(now, run, reasons.end_line(result))])
         self._host.owner.ended([result])
-        self._give_back(launch, None)
+        self._end_unstarted(launch, None)
 
     def _on_timer(self) -> None:
         self._check_clock()
         self._set_timer()
 
     def _set_timer(self) -> None:
-        at = self._armed.next_at() - _APPROACH
+        at = self._armed.next_at() - _QUIET_SECONDS
         if at != self._timer_at:
             self._timer_at = at
             self._timer.set(at)
@@ -223,28 +222,30 @@ class Gates:
         self._timer_at = None  # reading may clear it
         if self._timer.read():
             timed = [run for run, launch in self.by_run.items() if launch.at]
-            self.call_off(timed, "unstarted", "the clock was set")
+            self.abort(timed, "unstarted", "the clock was set")
 
-    def _tend(self) -> None:
+    def _open_when_due(self) -> None:
         """Open the gates that are due, and do nothing else shortly before or after."""
         remaining = self._armed.next_at() - time.time()
-        if remaining > _APPROACH:
+        if remaining > _QUIET_SECONDS:
             return
         began = time.monotonic()
-        may_rest = began >= self._work_until
-        rest_until = began + remaining if may_rest else began
+        may_pause = began >= self._work_until
+        pause_until = began + remaining if may_pause else began
         while True:
             to_gate = self._armed.next_at() - time.time() - _SPIN
-            rest = rest_until - time.monotonic()
+            pause = pause_until - time.monotonic()
             if to_gate <= 0:
-                if (opened := self._open_due()) and may_rest:
-                    rest_until = max(rest_until, time.monotonic() + _REST + opened * _REST_A_GATE)
-                    rest_until = min(rest_until, began + _LONGEST_REST)
-            elif rest > 0 and self._unarmed.next_at() > time.time():
-                time.sleep(min(rest, to_gate))
+                if (opened := self._open_due()) and may_pause:
+                    pause_until = max(
+                        pause_until, time.monotonic() + _PAUSE + opened * _PAUSE_A_GATE
+                    )
+                    pause_until = min(pause_until, began + _LONGEST_PAUSE)
+            elif pause > 0 and self._unarmed.next_at() > time.time():
+                time.sleep(min(pause, to_gate))
             else:
                 break
-        if may_rest and rest_until > began:
+        if may_pause and pause_until > began:
             # However close the gates follow each other, the other work gets half of the time.
             self._work_until = 2 * time.monotonic() - began
         self._set_timer()
@@ -259,28 +260,28 @@ class Gates:
         signatures: dict[str, str | None] = {}
         while self._armed.next_at() <= at:
             launch = self._armed.pop()
-            if objection := self._objection(launch, now, signatures):
-                self._give_back(launch, objection)
+            if reason := self._reason_not_to_open(launch, now, signatures):
+                self._end_unstarted(launch, reason)
             elif launch.execution and not launch.execution.gone:
                 due.append((launch, launch.execution))
             else:
                 self._arm_again(launch)
         if not due:
             return 0
-        objection = self._host.owner.opening(at, [execution.gate() for _, execution in due])
+        reason = self._host.owner.opening(at, [execution.gate() for _, execution in due])
         latest = max(launch.at for launch, _ in due)
         while 0 < (early := latest - time.time()) <= 2 * _SPIN:
             pass
-        if objection or early > 0:
+        if reason or early > 0:
             for launch, _ in due:
-                self._give_back(launch, objection or "the clock was set")
+                self._end_unstarted(launch, reason or "the clock was set")
             return 0
         return self._open(due)
 
     def _open(self, due: list[tuple[_Launch, Gated]]) -> int:
         opened = []
-        linger = min(_LONGEST_LINGER, _LINGER_A_GATE * (len(due) - 1))
-        self._host.exits_wait_until = time.monotonic() + linger
+        exit_delay = min(_LONGEST_EXIT_DELAY, _EXIT_DELAY_A_GATE * (len(due) - 1))
+        self._host.earliest_exit = time.monotonic() + exit_delay
         for launch, execution in due:
             try:
                 execution.open()
@@ -294,21 +295,23 @@ class Gates:
                     continue
             opened.append((launch, execution))
         for launch, execution in opened:
-            execution.count_as_running()
+            execution.mark_running()
             for attempt in launch.attempts:
                 del self.by_run[attempt.run]
             launch.attempts = []
-            self._heavy.discard(launch)
+            self._large.discard(launch)
         return sum(launch.ahead for launch, _ in opened)
 
     def _arm_again(self, launch: _Launch) -> None:
         launch.execution = None
-        self._heavy.discard(launch)
+        self._large.discard(launch)
         self._arm_soon(launch)
 
-    def _objection(self, launch: _Launch, now: float, seen: dict[str, str | None]) -> str | None:
-        if launch.at and now - launch.at > LATEST:
-            return f"the runner was more than {LATEST} seconds late"
+    def _reason_not_to_open(
+        self, launch: _Launch, now: float, seen: dict[str, str | None]
+    ) -> str | None:
+        if launch.at and now - launch.at > _MOST_LATE:
+            return f"the runner was more than {_MOST_LATE} seconds late"
         for path, expected in launch.spec.get("file_signatures", {}).items():
             if path not in seen:
                 seen[path] = None if self._host.mounts.unsafe_mount(path) else signature(path)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from schedd.runner.cgroups import Cgroups
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Loop
+from schedd.runner.masking import one_line
 from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.stopper import Stopper
@@ -29,7 +30,10 @@ class Stop(NamedTuple):
     outcome: Outcome
     reason: str
     grace: float | None = None  # in place of kill_after, if shorter
-    has_term: bool = False  # someone else has sent it
+    has_term: bool = False  # someone else has sent TERM already
+
+    def applied_to(self, ended: AttemptResult) -> AttemptResult:
+        return ended._replace(outcome=self.outcome, reason=one_line(self.reason))
 
 
 class Process(Protocol):
@@ -42,21 +46,21 @@ class Process(Protocol):
 
 
 class Owner(Protocol):
-    """Whom the jobs are run for: a daemon, or someone at a terminal."""
+    """Receives the runs' events: the server for a daemon, or `run-once` in a terminal."""
 
     def sink(self, spec: Spec) -> Sink: ...
     def read_orders(self) -> None: ...
     def opening(self, at: float, gates: list[Gate]) -> str | None:
-        """Returns the reason, if these gates must stay shut."""
+        """Record that these gates are about to open. Returns the reason if they must not."""
 
     def started(self, start: Start) -> None: ...
     def progressed(self, run: int, value: str) -> None: ...
     def ended(self, results: list[AttemptResult]) -> None: ...
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
-        """The process that was given these proved unfit before it began any."""
+        """Launch these again, since their process became unusable before it began any."""
 
-    def go_on(self, spec: Spec, attempt: Attempt) -> None:
-        """The attempt's condition has passed."""
+    def condition_passed(self, spec: Spec, attempt: Attempt) -> None:
+        """Launch the job itself, now that the attempt's condition has passed."""
 
     def signalled(self, number: int, sender: int) -> None: ...
 
@@ -71,8 +75,8 @@ class Host:
         self.children: dict[int, Process] = {}
         self.running: dict[int, Process] = {}  # by run, from the gate to the result
         self.outputs: set[Output] = set()
-        # An interpreter takes milliseconds to exit, which the rest of a crowd needs for starting.
-        self.exits_wait_until = 0.0
+        # An interpreter takes milliseconds to exit, which the rest of a burst needs for starting.
+        self.earliest_exit = 0.0
         self._reaping = False
         self._most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kernel.set_subreaper(True)
@@ -113,7 +117,7 @@ class Host:
                 self._reap()
 
     def _reap(self) -> None:
-        """One child at a time, so that a thousand exits delay no gate."""
+        """Reap one child and schedule the next, so that a thousand exits delay no gate."""
         try:
             pid, status, usage = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
@@ -125,8 +129,8 @@ class Host:
         if execution := self.children.pop(pid, None):
             execution.exited(os.waitstatus_to_exitcode(status), usage)
         else:
-            self.stopper.look_again()
-            self.cgroups.tidy()
+            self.stopper.schedule_pass()
+            self.cgroups.remove_emptied()
 
 
 def _keep_descriptors_from_jobs() -> None:

@@ -16,7 +16,7 @@ from typing import Any
 from schedd.runner.protocol import VERSION, AttemptResult, Live, Snapshot, Start
 from schedd.system import space
 from schedd.system.processes import boot_id
-from schedd.system.wire import encode
+from schedd.system.wire import frame
 
 Folder = str | os.PathLike[str]
 # job, lock, pid, pid_start, runs, is_condition. Version 1 lacks the last.
@@ -53,7 +53,7 @@ def read_journal(folder: Folder, runner_id: str) -> Snapshot:
             try:
                 kind, payload = json.loads(line)
             except (ValueError, TypeError):
-                continue  # torn, so what it was to announce did not happen
+                continue  # a partial line, so the gates that it names never opened
             if kind == "boot":
                 version, boot = payload
             elif kind == "opening":
@@ -99,7 +99,7 @@ class _State:
 
 
 class Journal:
-    """The writer. After a failed write, `error` is set and the next one rewrites the file."""
+    """Writes a journal. A failed write sets `error`, and the next one rewrites the file."""
 
     def __init__(self, path: str) -> None:
         self.error: OSError | None = None
@@ -118,7 +118,7 @@ class Journal:
         self._append(_line("opening", (at, gates)))
 
     def ended(self, results: list[AttemptResult]) -> bytes:
-        """Returns the report to the daemon, which has even the values that the journal lacks."""
+        """Record results. Returns the line for the daemon, with any values that did not fit."""
         self._state.end(results)
         line = _line("ended", results)
         self._append(self._fitted(results, line))
@@ -192,7 +192,7 @@ def _without_long_value(ended: AttemptResult) -> AttemptResult:
 
 
 def _line(kind: str, payload: Any) -> bytes:
-    return f"{encode((kind, payload))}\n".encode()
+    return frame((kind, payload))
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

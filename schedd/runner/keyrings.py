@@ -24,7 +24,7 @@ class Keyrings:
         keyring.keep_present_keys()  # the logs may be on a file system that needs them
 
     def prepare(self, spec: Spec, processes: int) -> None:
-        """For the next child, which starts beside so many others. Raises OSError."""
+        """Join the keyring for the next child, beside `processes` others. Raises OSError."""
         user = spec["credentials"][0] if "credentials" in spec else os.geteuid()
         may_share = user == self._user
         if may_share and self._has_quota and processes >= _MOST_WITH_A_QUOTA:

@@ -51,7 +51,7 @@ class OpenLog:
         return os.pread(self._files[index].fileno(), end - start, start - self._starts[index])
 
     def _name(self, index: int) -> str:
-        """A new file may get the inode of one that was deleted, but not its first time as well."""
+        """Identify a file by its inode and its first timestamp, since inodes are reused."""
         if index not in self._names:
             descriptor = self._files[index].fileno()
             checksum = zlib.crc32(os.pread(descriptor, STAMP_SIZE, 0))

@@ -42,7 +42,7 @@ class Selection(NamedTuple):
     only_stderr: bool = False
 
     def apply(self, block: bytes) -> bytes:
-        """The wanted ones of some whole lines."""
+        """Return the wanted lines of a block of whole lines."""
         if self == ALL:
             return block
         since, until, pattern, only_stderr = self
@@ -134,7 +134,7 @@ def read_merged(
 
 
 def instant_of(line: LogLine) -> float:
-    # One that schedd did not write stays behind the line before it.
+    """The line's time, or 0 if it has none, so that a merge keeps it after the line before."""
     instant = stamped(line.time.encode())
     return 0 if math.isnan(instant) else instant
 

@@ -67,7 +67,7 @@ class Logs:
         self, loop: Loop, on_fault: Callable[[str | None], None], state_device: int | None = None
     ) -> None:
         self.loop, self._state_device = loop, state_device
-        self._tell_fault = on_fault
+        self._report_fault = on_fault
         self._faults: dict[str, str | None] = {}  # by place
         self.forwarders: dict[str, Forwarder] = {}
         self._lost: dict[LogFile, tuple[int, int]] = {}  # the last run, and how many lines
@@ -79,7 +79,9 @@ class Logs:
         if "log_to" not in spec:
             return LogSink(self.loop, partial(self.append, file))
         places = [
-            partial(self.append, file) if it == "file" else partial(self._to(it).add, spec["job"])
+            partial(self.append, file)
+            if it == "file"
+            else partial(self._forwarder(it).add, spec["job"])
             for it in spec["log_to"]
         ]
 
@@ -93,7 +95,7 @@ class Logs:
     def is_busy(self) -> bool:
         return bool(self.backlogs) or any(it.is_draining for it in self.forwarders.values())
 
-    def _to(self, place: str) -> Forwarder:
+    def _forwarder(self, place: str) -> Forwarder:
         if place not in self.forwarders:
             destination = SystemJournal() if place == "journal" else Stdout()
             on_fault = partial(self._on_fault, place=place)
@@ -102,7 +104,7 @@ class Logs:
 
     def _on_fault(self, fault: str | None, place: str = "file") -> None:
         self._faults[place] = fault
-        self._tell_fault("; ".join(filter(None, self._faults.values())) or None)
+        self._report_fault("; ".join(filter(None, self._faults.values())) or None)
 
     def append(self, file: LogFile, run: int, lines: str) -> None:
         """Write the lines now, or as soon as a long rotation is over."""
@@ -112,7 +114,7 @@ class Logs:
         else:
             backlog = self.backlogs[file.path] = _Backlog()
             backlog.add(file, run, lines)
-            backlog.steps = self._empty(backlog)
+            backlog.steps = self._write_backlog(backlog)
             self._keep_advancing(backlog)
 
     def _advance(self, backlog: _Backlog) -> bool:
@@ -123,7 +125,7 @@ class Logs:
         if self._advance(backlog):
             self.loop.soon(partial(self._keep_advancing, backlog))
 
-    def _empty(self, backlog: _Backlog) -> Iterator[bool]:
+    def _write_backlog(self, backlog: _Backlog) -> Iterator[bool]:
         try:
             while backlog.lines:
                 yield from self._write(backlog.file, backlog.run, backlog.take())
@@ -152,7 +154,7 @@ class Logs:
 
 
 class LogSink:
-    """One process's way into its job's log."""
+    """Turns one process's output and events into lines for its job's log."""
 
     def __init__(self, loop: Loop, append: Callable[[int, str], None]) -> None:
         self._loop = loop
@@ -161,7 +163,7 @@ class LogSink:
         self._unfinished: dict[str, tuple[str, bytes]] = {}  # a line, and part of a character
         self._alarm: Alarm | None = None
 
-    def tell(self, events: list[Event]) -> None:
+    def write_events(self, events: list[Event]) -> None:
         lines = [f"{_stamp(int(at * 1000))} {run} schedd {text}\n" for at, run, text in events]
         self._append(events[-1][1], "".join(lines))
 

@@ -1,4 +1,4 @@
-"""One thread's descriptors, timers and chores. With none due, it sleeps."""
+"""The runner's event loop: descriptors, timers and callbacks, in one thread."""
 
 import heapq
 import select
@@ -9,7 +9,7 @@ from collections.abc import Callable
 Action = Callable[[], object]
 
 _EVENTS_A_TURN = 64
-_CHORE_SECONDS_A_TURN = 0.005
+_CALLBACK_SECONDS_A_TURN = 0.005
 _LONGEST_SLEEP = 86400 * 20  # epoll counts milliseconds in 31 bits
 
 
@@ -30,12 +30,12 @@ class Alarm:
 class Loop:
     def __init__(self) -> None:
         # Called before every action, so that gates never wait behind more than one.
-        self.urgent: Action = lambda: None
+        self.before_action: Action = lambda: None
         self._epoll = select.epoll()
         self._watchers: dict[int, Action] = {}
         self._alarms: list[Alarm] = []
         self._purge_at = 64
-        self._chores: deque[Action] = deque()
+        self._callbacks: deque[Action] = deque()
 
     def watch(self, descriptor: int, action: Action, *, writing: bool = False) -> None:
         events = select.EPOLLIN | (select.EPOLLOUT if writing else 0)
@@ -48,10 +48,10 @@ class Loop:
             self._epoll.unregister(descriptor)
 
     def soon(self, action: Action) -> None:
-        self._chores.append(action)
+        self._callbacks.append(action)
 
     def later(self, seconds: float, action: Action) -> Alarm:
-        """Never within the present round of alarms, so that those due together all come first."""
+        """Call `action` after a delay. Even with none, the alarms that are due now come first."""
         if len(self._alarms) > self._purge_at:
             self._alarms = sorted(alarm for alarm in self._alarms if alarm.action)
             self._purge_at = 64 + 2 * len(self._alarms)
@@ -60,26 +60,26 @@ class Loop:
         return alarm
 
     def turn(self) -> None:
-        for descriptor, _ in self._epoll.poll(self._patience(), _EVENTS_A_TURN):
-            self.urgent()
+        for descriptor, _ in self._epoll.poll(self._poll_timeout(), _EVENTS_A_TURN):
+            self.before_action()
             if watcher := self._watchers.get(descriptor):
                 watcher()
         now = time.monotonic()
         while self._alarms and self._alarms[0].at <= now:
             alarm = heapq.heappop(self._alarms)
-            self.urgent()
+            self.before_action()
             if alarm.action:
                 alarm.action()
-        enough = time.monotonic() + _CHORE_SECONDS_A_TURN
-        while self._chores and time.monotonic() < enough:
-            self.urgent()
-            self._chores.popleft()()
+        until = time.monotonic() + _CALLBACK_SECONDS_A_TURN
+        while self._callbacks and time.monotonic() < until:
+            self.before_action()
+            self._callbacks.popleft()()
 
     def close(self) -> None:
         self._epoll.close()
 
-    def _patience(self) -> float | None:
-        if self._chores:
+    def _poll_timeout(self) -> float | None:
+        if self._callbacks:
             return 0
         while self._alarms and not self._alarms[0].action:
             heapq.heappop(self._alarms)

@@ -13,8 +13,8 @@ _LONGEST_PIECE = 128  # a longer secret is sought in pieces, so that its length 
 _MOST_SEARCHES = 64  # with more pieces than this, one pass with an index is quicker
 _KEY_SIZE = 8
 # These two bound the time to prepare a search.
-_MOST_SPELLED = 200  # with more lines than this, a line is sought escaped only within its secret
-_LONGEST_SPELLED_TWICE = 16_000
+_MOST_ESCAPED = 200  # with more lines than this, a line is sought escaped only within its secret
+_LONGEST_ESCAPED_TWICE = 16_000
 _DEEPEST = 64
 _LONGEST_REASON = 500
 _CHEAP_STEPS = 4000  # of about a microsecond each
@@ -69,7 +69,7 @@ class Secrets:
         return data
 
     def reason(self, data: bytes) -> str:
-        """One short, safe line."""
+        """Make `data` into one short, masked line."""
         text = self.hide(data).decode(errors="replace")
         return escaped(" ".join(text.split()))[:_LONGEST_REASON]
 
@@ -81,7 +81,7 @@ class Secrets:
             return None
 
     def strict_json(self, data: bytes) -> str:
-        """Raises ValueError with a cause that quotes nothing of `data`."""
+        """As `json`, but raises ValueError with a cause that quotes nothing of `data`."""
         try:
             value = json.loads(data.decode())
             if self._search or data.count(b"[") + data.count(b"{") > _DEEPEST:
@@ -172,16 +172,16 @@ def _search_for(values: tuple[str, ...]) -> _Search:
     lines = (line.strip() for value in values for line in value.splitlines())
     wholes = {*values, *map(str.strip, values)}
     forms = wholes | {line for line in lines if len(line) >= _SHORTEST_LINE}
-    spelled = forms if len(forms) <= _MOST_SPELLED else wholes
-    once = {spelling for form in spelled for spelling in _spellings(form)} - forms
+    to_escape = forms if len(forms) <= _MOST_ESCAPED else wholes
+    once = {variant for form in to_escape for variant in _escaped_forms(form)} - forms
     # Twice, as when the repr of an exception holds the repr of its argument.
-    short = (form for form in once if len(form) <= _LONGEST_SPELLED_TWICE)
-    twice = {spelling for form in short for spelling in _spellings(form)}
+    short = (form for form in once if len(form) <= _LONGEST_ESCAPED_TWICE)
+    twice = {variant for form in short for variant in _escaped_forms(form)}
     encoded = (form.encode(errors="surrogateescape") for form in forms | once | twice if form)
     return _Search({piece for form in encoded for piece in _pieces_of(form)})
 
 
-def _spellings(text: str) -> Iterator[str]:
+def _escaped_forms(text: str) -> Iterator[str]:
     """How JSON, `repr` and a stream that is not UTF-8 write the text between their quotes."""
     if text.isascii() and text.isprintable() and not any(map(text.__contains__, "\\'\"")):
         return
@@ -196,7 +196,7 @@ def _spellings(text: str) -> Iterator[str]:
 
 
 def _pieces_of(form: bytes) -> list[bytes]:
-    """They overlap, so that the whole form becomes one mask."""
+    """Cut a form into pieces that overlap, so that the whole of it becomes one mask."""
     if len(form) <= _LONGEST_PIECE:
         return [form]
     starts = range(0, len(form) - _LONGEST_PIECE, _LONGEST_PIECE - 1)
@@ -204,7 +204,7 @@ def _pieces_of(form: bytes) -> list[bytes]:
 
 
 def _joined(found: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Matches that overlap become one."""
+    """Merge matches that overlap."""
     spans: list[tuple[int, int]] = []
     for start, end in found:
         if not spans or start >= spans[-1][1]:
@@ -220,3 +220,8 @@ def _masked(data: bytes, spans: list[tuple[int, int]]) -> bytes:
         pieces.append(data[position:start])
         position = end
     return MASK.encode().join([*pieces, data[position:]])
+
+
+def one_line(reason: str) -> str:
+    """Make a reason that holds no secret into one short, safe line."""
+    return Secrets([]).reason(reason.encode(errors="replace"))

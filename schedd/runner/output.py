@@ -2,12 +2,12 @@
 
 import fcntl
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol
 
-from schedd.runner.lastline import last_telling_line
 from schedd.runner.loop import Action, Loop
 from schedd.runner.masking import Secrets, escaped
 
@@ -19,6 +19,12 @@ _MASKING_SECONDS = 0.002  # for one chunk
 _DRAINING_SECONDS = 0.005  # in one go
 _LARGEST_PIPE = 1 << 20
 _END_SIZE = 4096  # in which to look for the last line
+_LONGEST_LINE = 300
+_TERMINAL_CODE = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\([A-Z])")
+# A line with no letter or digit, a frame of a Java or Node stack, and what Node ends with.
+_DECORATION = re.compile(
+    r"[\W_]*|[\W_]*-{3,} \d+ -{3,}|\s+(at .*[\d)]|\.\.\. \d+ more)|Node\.js v[\d.]+", re.DOTALL
+)
 
 
 class Sink(Protocol):
@@ -26,7 +32,7 @@ class Sink(Protocol):
 
     def write(self, run: int, stream: str, data: bytes) -> None: ...
     def flush(self) -> None: ...
-    def tell(self, events: list[Event]) -> None: ...
+    def write_events(self, events: list[Event]) -> None: ...
 
 
 class Output:
@@ -64,12 +70,12 @@ class Output:
         self._drain({name: min(size, _LARGEST_PIPE) for name, size in sizes.items()}, done)
 
     def _drain(self, left: dict[str, int], done: Action) -> None:
-        enough = time.monotonic() + _DRAINING_SECONDS
+        until = time.monotonic() + _DRAINING_SECONDS
         for stream in left:
             while left[stream] >= 0:
                 size = self._read(stream)
                 left[stream] = left[stream] - size if size else -1
-                if size and time.monotonic() > enough:
+                if size and time.monotonic() > until:
                     return self._loop.soon(partial(self._drain, left, done))
         done()
 
@@ -80,7 +86,7 @@ class Output:
         line = None
         if not succeeded:
             ends = (self._ends.get(stream, b"") for stream in ("err", "out"))
-            line = last_telling_line(ends, self._secrets)
+            line = last_useful_line(ends, self._secrets)
         self._ends.clear()
         return escaped(tail.decode(errors="surrogateescape")) or None, line
 
@@ -103,17 +109,17 @@ class Output:
 
     def feed(self, stream: str, data: bytes) -> None:
         self.unflushed = True
-        self._pass_on(stream, self._mask(stream, data) if self._secrets else data)
+        self._write(stream, self._mask(stream, data) if self._secrets else data)
 
     def _mask(self, stream: str, data: bytes) -> bytes:
-        """Also sizes the next read, so that costly secrets slow their job and not the runner."""
+        """Mask data, and size the next read so that costly secrets slow only their own job."""
         began = time.thread_time()
         masked, self._held[stream] = self._secrets.split(self._held[stream] + data)
         affordable = len(data) * _MASKING_SECONDS / max(time.thread_time() - began, 1e-6)
         self._chunk = int(max(_SMALLEST_CHUNK, min(affordable, 2 * self._chunk, _CHUNK)))
         return masked
 
-    def _pass_on(self, stream: str, data: bytes) -> None:
+    def _write(self, stream: str, data: bytes) -> None:
         self._ends[stream] = (self._ends.get(stream, b"") + data[-_END_SIZE:])[-_END_SIZE:]
         if self._tail_size:
             self._tail = (self._tail + data)[-self._tail_size :]
@@ -123,7 +129,7 @@ class Output:
         for stream, held in self._held.items():
             if held:
                 self._held[stream] = b""
-                self._pass_on(stream, self._secrets.hide(held))
+                self._write(stream, self._secrets.hide(held))
         self._sink.flush()
 
     def _close(self, stream: str) -> None:
@@ -133,3 +139,15 @@ class Output:
         if not self._pipes:
             self._flush()
             self._watchers.discard(self)
+
+
+def last_useful_line(ends: Iterable[bytes], secrets: Secrets) -> str | None:
+    """The line of a failed attempt's output that is most likely to say what went wrong.
+
+    `ends` are the last bytes of each stream, with the one to prefer first.
+    """
+    for end in ends:
+        for line in reversed(_TERMINAL_CODE.sub(b"", end).splitlines()):
+            if not _DECORATION.fullmatch(line.decode(errors="ignore")[:_LONGEST_LINE].rstrip()):
+                return secrets.reason(line)[:_LONGEST_LINE]  # a colour code may have split a secret
+    return None

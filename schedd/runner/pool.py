@@ -27,7 +27,7 @@ class Gated(Protocol):
     def load(self, spec: Spec, attempts: list[Attempt], ahead: bool) -> None: ...
     def gate(self) -> Gate: ...
     def open(self) -> None: ...
-    def count_as_running(self) -> None: ...
+    def mark_running(self) -> None: ...
     def withdraw(self) -> None: ...
     def kill_main(self) -> None: ...
 
@@ -42,7 +42,7 @@ class Pool:
         self._suspects = Suspects()
 
     def awaits_fork(self, spec: Spec, then: Action) -> bool:
-        """Whether the launch had better wait for its process. If so, `then` is called later."""
+        """Whether the launch should wait for a fork. If so, `then` is called later."""
         template = self._template(spec)
         return template is not None and template.must_wait(then)
 
@@ -56,7 +56,7 @@ class Pool:
             if isinstance(worker, SharedWorker):
                 if share := self._share(worker, attempts):
                     return share
-            elif worker.idle and worker.is_fit():
+            elif worker.idle and worker.may_serve():
                 return worker
         return None
 
@@ -72,7 +72,7 @@ class Pool:
         if "forks" in spec and job not in self._templates:
             backoff = self._backoffs.setdefault(job, Backoff())
             template = self._templates[job] = Template(host, spec, attempt, backoff)
-            return template.founder
+            return template.first_worker
         if "warm" not in spec:
             return Worker(host, spec, attempt, Backoff())
         backoff = self._backoffs.setdefault(job, Backoff())
@@ -99,19 +99,19 @@ class Pool:
         for job in [*self._workers, *self._templates]:
             for worker in self._workers.get(job, ()):
                 if worker.awaits_slot:  # its launch gets another when it is due
-                    worker.dismiss()
+                    worker.shut_down()
             self.retire(job)
 
     def _template(self, spec: Spec) -> Template | None:
         template = self._templates.get(spec["job"]) if "forks" in spec else None
-        if template and not (template.spec["forks"] == spec["forks"] and template.is_fit()):
+        if template and not (template.spec["forks"] == spec["forks"] and template.may_serve()):
             self._templates.pop(spec["job"]).retire()
             return None
         return template
 
     def _share(self, worker: SharedWorker, attempts: list[Attempt]) -> Share | None:
-        """For as many of the first attempts as the worker can take."""
-        fitting = attempts[: max(0, worker.vacancies())]
+        """A share for as many of the first attempts as the worker can take, if any."""
+        fitting = attempts[: max(0, worker.free_capacity())]
         if self._suspects or worker.group:
             group_of = self._suspects.group_of
             fitting = list(takewhile(lambda it: group_of(it.run) == worker.group, fitting))

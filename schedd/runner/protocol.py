@@ -28,6 +28,8 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 VERSION = 2
 
+Credentials = tuple[int, int, list[int]]  # uid, gid, groups
+
 
 class OnlyIf(TypedDict):
     command: str | list[str]
@@ -75,7 +77,7 @@ class Spec(TypedDict):
     env: dict[str, str]  # all of it, but for the variables that differ from run to run
     masks: NotRequired[list[str]]  # hidden in output, results and reasons; never put on disk
     workdir: str
-    credentials: NotRequired[tuple[int, int, list[int]]]  # uid, gid, groups
+    credentials: NotRequired[Credentials]
     umask: int
     nice: NotRequired[int]
     io_priority: NotRequired[str]  # "idle", or "CLASS:LEVEL"
@@ -143,7 +145,7 @@ class Start(NamedTuple):
 # "unstarted" is a proof that none of the job's own code ran. A failure to start is "failed".
 # "unmet" is that proof too: `only_if` said no. After "bad_result" the job's work is done, but what
 # it handed back cannot be used. After "snoozed", `result` is the seconds that the run asks to wait.
-# "interrupted" is an attempt that had begun when its worker was lost, for all we know to another.
+# "interrupted" is an attempt that had begun when its worker was lost, perhaps by another's fault.
 Outcome = Literal[
     "succeeded",
     "failed",
@@ -169,7 +171,7 @@ class AttemptResult(NamedTuple):
     reason: str | None = None  # one line: "exit status 3", "killed: out of memory (limit 50MB)"
     tail: str | None = None
     exception: str | None = None  # its class, after a Python failure: "ValueError", "pkg.mod.Error"
-    last_line: str | None = None  # the last telling line of output, unless the attempt succeeded
+    last_line: str | None = None  # the last useful line of output, unless the attempt succeeded
     progress: str | None = None  # the last value reported, as JSON text
 
 

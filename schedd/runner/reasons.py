@@ -6,6 +6,7 @@ from functools import lru_cache
 from schedd.runner.protocol import AttemptResult
 
 NOTE = "note: "  # begins a line of the log that advises the job's author
+WORKER_EXITED = "the worker exited during the run"
 
 
 @lru_cache(64)  # a warm worker writes these for every run
@@ -50,3 +51,11 @@ def out_of_memory(limit: int | None) -> str:
 
 def timed_out(seconds: float) -> str:
     return f"still running at its timeout of {seconds:g}s"
+
+
+def result_not_kept(cause: str | None) -> str:
+    return f"the function returned, but its result is not kept: {cause}"
+
+
+def worker_replaced(cause: str) -> str:
+    return f"the worker is replaced, since {cause}"

@@ -19,7 +19,7 @@ _NONE = Checked()
 
 
 def new_path(spec: Spec, run: int) -> str | None:
-    """No two processes share one, so what an earlier attempt left is never taken for a result."""
+    """A path for one process alone, so that an earlier attempt's file is never its result."""
     if "results" not in spec or "entrypoint" in spec:
         return None
     return f"{spec['results']}/{run}-{os.urandom(6).hex()}.json"
@@ -32,14 +32,14 @@ def collect(
     uid = spec["credentials"][0] if "credentials" in spec else None
     if uid == os.geteuid():
         uid = None  # then the runner can read nothing that the job could not
-    if uid is not None and (mounts.unsafe_mount(path) or "").startswith(spec["results"]):
-        return _refusal("is on a mount of the job's own")
+    if uid is not None and any(map(mounts.is_unsafe_mount_point, (spec["results"], path))):
+        return _rejected("is on a mount of the job's own")
     try:
         size = os.lstat(path).st_size
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        return _refusal(f"cannot be read: {error.strerror}")
+        return _rejected(f"cannot be read: {error.strerror}")
     if size > LARGEST_RESULT:  # even to remove it may take seconds
         return Pending(partial(_remove_large, path, size), True)
     data = _read(path, uid) if is_wanted else _NONE
@@ -57,18 +57,18 @@ def _read(path: str, uid: int | None) -> bytes | Checked:
         try:
             status = os.fstat(handle)
             if not stat.S_ISREG(status.st_mode):
-                return _refusal("is not a regular file")
+                return _rejected("is not a regular file")
             if uid not in (None, status.st_uid):
-                return _refusal("belongs to another user")
+                return _rejected("belongs to another user")
             descriptor = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
         finally:
             os.close(handle)
         with open(descriptor, "rb") as file:
             data = file.read(min(status.st_size, LARGEST_RESULT) + 1)
     except OSError as error:
-        return _refusal(f"cannot be read: {error.strerror}")
+        return _rejected(f"cannot be read: {error.strerror}")
     if len(data) > min(status.st_size, LARGEST_RESULT):
-        return _refusal("was still being written when the job ended")
+        return _rejected("was still being written when the job ended")
     data = data.removeprefix(BOM_UTF8)
     return data if data.strip() else _NONE
 
@@ -83,5 +83,5 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-def _refusal(why: str) -> Checked:
+def _rejected(why: str) -> Checked:
     return Checked(None, f"the result in $SCHEDD_RESULT {why}")

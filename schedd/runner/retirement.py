@@ -22,7 +22,7 @@ class Backoff:
         return self._seconds if time.monotonic() < self._raised + 2 * _LONGEST_BACKOFF else 0.0
 
     def raise_above(self, seconds: float) -> None:
-        """A worker that was given `seconds` is being replaced."""
+        """Lengthen the backoff, since a worker that was given `seconds` is being replaced."""
         doubled = 2 * min(seconds, self.seconds())
         self._seconds = min(max(doubled, self.seconds(), _FIRST_BACKOFF), _LONGEST_BACKOFF)
         self._raised = time.monotonic()
@@ -51,7 +51,7 @@ class Retirement:
         return self._max_failures if time.monotonic() >= self._born + self._least_life else 0
 
     def decide(self) -> str | None:
-        """The reason to retire the worker now, if there is one. Act on it."""
+        """The reason to retire the worker now, if any. The caller must then retire it."""
         if self.failures and self.failures >= self.failure_limit() > 0:
             self._backoff.raise_above(self._least_life)
             return f"{self.failures} runs in a row have failed"

@@ -52,7 +52,7 @@ def enter(
 
 
 def spool_paths(spec: Spec, attempt: Attempt) -> tuple[list[str], list[str]]:
-    """Those that the attempt's process may read, and those that it may write to."""
+    """The paths that the attempt's process may read, and those that it may write to."""
     readable, writable = [], [spec["results"]] if "results" in spec else []
     if attempt.flow:
         _, scratch, inputs = attempt.flow

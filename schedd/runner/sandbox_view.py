@@ -46,7 +46,7 @@ def explained(what: str) -> Iterator[None]:
 
 
 class View:
-    """For a process that has a mount namespace of its own, and the rights of the job's user."""
+    """Plans and mounts the layers, in the job's mount namespace and as the job's user."""
 
     def __init__(self, sandbox: Sandbox, spool_readable: list[str], spool_writable: list[str]):
         self._layers: dict[str, Layer] = {}  # by real path
@@ -132,7 +132,7 @@ class View:
             self._links |= links
 
     def _job_link(self, links: dict[str, str]) -> str | None:
-        """One that an earlier run could have made."""
+        """The first of the links that an earlier run could have made."""
         return next((link for link in links if self._layer_at(link) == "writable"), None)
 
     def _layer_at(self, path: str) -> Layer | None:
@@ -157,7 +157,7 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _reachable(paths: list[str] | tuple[str, ...]) -> list[tuple[str, dict[str, str]]]:
-    """Each one resolved. What the job's user cannot reach needs no layer."""
+    """Resolve the paths, leaving out those that the job's user cannot reach."""
     found = []
     for path in paths:
         with explained(path), suppress(FileNotFoundError, NotADirectoryError, PermissionError):

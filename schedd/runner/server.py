@@ -21,7 +21,7 @@ from schedd.system.shortage import allow_all_descriptors
 from schedd.system.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
-_MOST_MISHAPS = 100
+_MOST_ERRORS = 100
 _attempt = partial(tuple.__new__, Attempt)  # twice as quick as `_make`
 
 
@@ -53,21 +53,21 @@ class Server:
         self._starts: list[Start] = []
         self._results: list[AttemptResult] = []
         self._progress: dict[int, str] = {}  # the latest of each run that is still going
-        self._untold_progress: dict[int, str] = {}
+        self._unsent_progress: dict[int, str] = {}
         self._log_fault: str | None = None
-        self._told_fault: str | None = None
+        self._sent_fault: str | None = None
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), self._accept)
 
     def serve(self) -> None:
-        mishaps = 0
+        errors = 0
         while not self._is_done():
             try:
                 self._loop.turn()
-                self._loop.urgent()
+                self._loop.before_action()
             except Exception as error:
                 # Dying would cost every running job its output, timeout and exit status.
-                if (mishaps := mishaps + 1) > _MOST_MISHAPS:
+                if (errors := errors + 1) > _MOST_ERRORS:
                     raise
                 sys.excepthook(type(error), error, error.__traceback__)
             self._report()
@@ -97,8 +97,8 @@ class Server:
         self._report()
         self._connection = Connection(accepted)
         self._connection.put(("snapshot", self._journal.snapshot()))
-        self._untold_progress = self._progress.copy()
-        self._told_fault = None
+        self._unsent_progress = self._progress.copy()
+        self._sent_fault = None
         self._awaits_writable = False
         self._loop.watch(accepted.fileno(), self.read_orders)
 
@@ -112,7 +112,7 @@ class Server:
     def _retire(self, reason: str) -> None:
         self._retired = True
         self._gates.pool.retire_all()
-        self._gates.call_off(self._gates.by_run, "unstarted", reason)
+        self._gates.abort(self._gates.by_run, "unstarted", reason)
         wanted = (process.spec.get("log_to", ()) for process in self._host.running.values())
         if not any("stdout" in places for places in (self._logs.forwarders, *wanted)):
             # Whoever reads the daemon's stdout is not to wait for the end of every job.
@@ -123,17 +123,17 @@ class Server:
         if connection := self._connection:
             try:
                 for kind, payload in connection.take():
-                    self._obey(kind, payload)
+                    self._handle_order(kind, payload)
             except (ValueError, TypeError, KeyError):
                 connection.at_end = True  # a garbled daemon must not cost the running jobs
             if connection.at_end:
                 self._disconnect()
 
-    def _obey(self, kind: str, payload: Any) -> None:
+    def _handle_order(self, kind: str, payload: Any) -> None:
         if kind == "launch":
             self._launch(payload["at"], payload["spec"], [*map(_attempt, payload["attempts"])])
         elif kind == "disarm":
-            self._gates.call_off(payload, "unstarted", None)
+            self._gates.abort(payload, "unstarted", None)
         elif kind == "stop":
             self._stop(payload[0], Stop("stopped", payload[1]))
         elif kind == "stored":
@@ -152,20 +152,20 @@ class Server:
             self._retire("the runner takes no more work")
 
     def _stop(self, runs: list[int], stop: Stop) -> None:
-        self._gates.call_off(runs, stop.outcome, stop.reason)
+        self._gates.abort(runs, stop.outcome, stop.reason)
         for run in runs:
             if execution := self._host.running.get(run):
                 execution.stop(run, stop)
 
     def _report(self) -> None:
-        """Once a turn, so that all that happened in it shares one write."""
+        """Journal and send all that has happened in this turn, in one write."""
         line = b""
         if self._results:
             runs = [result.run for result in self._results]
             self._deadlines.forget(runs)
             for run in self._progress.keys() & runs if self._progress else ():
                 del self._progress[run]
-                self._untold_progress.pop(run, None)
+                self._unsent_progress.pop(run, None)
             if self._starts:
                 ended = set(runs)
                 self._starts = [start for start in self._starts if start.run not in ended]
@@ -182,12 +182,12 @@ class Server:
             return
         if starts:
             connection.put(("started", starts))
-        if fault != self._told_fault:
-            self._told_fault = fault
+        if fault != self._sent_fault:
+            self._sent_fault = fault
             connection.put(("fault", fault))
-        if self._untold_progress and connection.flush():  # a slow daemon gets only the latest
-            connection.put(("progress", list(self._untold_progress.items())))
-            self._untold_progress.clear()
+        if self._unsent_progress and connection.flush():  # a slow daemon gets only the latest
+            connection.put(("progress", list(self._unsent_progress.items())))
+            self._unsent_progress.clear()
         connection.unsent += line
         if connection.flush() == self._awaits_writable:
             self._awaits_writable = not self._awaits_writable
@@ -213,7 +213,7 @@ class Server:
         self._starts.append(start)
 
     def progressed(self, run: int, value: str) -> None:
-        self._progress[run] = self._untold_progress[run] = value
+        self._progress[run] = self._unsent_progress[run] = value
 
     def ended(self, results: list[AttemptResult]) -> None:
         self._results += results
@@ -221,8 +221,8 @@ class Server:
     def start_again(self, spec: Spec, attempts: list[Attempt]) -> None:
         self._launch(None, spec, attempts)
 
-    def go_on(self, spec: Spec, attempt: Attempt) -> None:
-        """An attempt that has begun goes on without a daemon, but no worker is kept for more."""
+    def condition_passed(self, spec: Spec, attempt: Attempt) -> None:
+        """Launch the job. It runs even with no daemon, but then no worker is kept afterwards."""
         if self._retired:
             spec.pop("warm", None)
             spec.pop("forks", None)

@@ -9,7 +9,7 @@ from itertools import islice
 from schedd.runner import reasons
 from schedd.runner.bootstrap.channel import LARGEST_PROGRESS, SNOOZED
 from schedd.runner.bootstrap_code import marshalled
-from schedd.runner.execution import Execution, one_line
+from schedd.runner.execution import Execution
 from schedd.runner.host import Host, Stop
 from schedd.runner.journal import Gate
 from schedd.runner.loop import Alarm
@@ -21,7 +21,7 @@ from schedd.runner.suspects import Suspects
 from schedd.runner.worker import PROGRESS_SECONDS, Worker
 
 _ANNOUNCE_SECONDS = 0.25  # a run that ends sooner costs the daemon one write, and not two
-_OBEY_SECONDS = 1.0  # after which a worker with a run to stop takes no more
+_STOP_SECONDS = 1.0  # after which a worker with a run to stop takes no more
 
 
 class _Run:
@@ -63,7 +63,7 @@ class Share:
         self._started, self._opened = time.time(), time.monotonic()
         self.worker.order([attempt[:6] for attempt in self._attempts])
 
-    def count_as_running(self) -> None:
+    def mark_running(self) -> None:
         self.worker.take(self._attempts, self._started, self._opened)
 
     def kill_main(self) -> None:
@@ -75,7 +75,7 @@ class Share:
 
 
 class SharedWorker(Worker):
-    """It has no `current` attempt. Output that names no run is logged as run 0."""
+    """Keeps its runs in `_runs`, not `current`. Output that names no run is logged as run 0."""
 
     def __init__(
         self, host: Host, spec: Spec, attempt: Attempt, backoff: Backoff, suspects: Suspects
@@ -88,9 +88,9 @@ class SharedWorker(Worker):
         self._reserved = 0
         self._has_begun = False
         self._blocker = 0  # the run that holds up the event loop
-        self._untold_progress: set[int] = set()
+        self._unsent_progress: set[int] = set()
 
-    def vacancies(self) -> int:
+    def free_capacity(self) -> int:
         if self.retired:
             return 0
         size, left = self.spec["per_worker"], self._retirement.runs_left()
@@ -99,13 +99,13 @@ class SharedWorker(Worker):
     def reserve(self, count: int, ahead: bool) -> None:
         self._reserved += count
         self.idle = False
-        if not self._greeted:
-            self._greet(ahead)
-            self.channel.unsent += self._greeting
+        if not self._has_bootstrap:
+            self._prepare_bootstrap(ahead)
+            self.channel.unsent += self._bootstrap
             self._watch_channel()
 
     def order(self, order: object) -> None:
-        """A worker that has died is dealt with when it is reaped."""
+        """Send attempts, or a run to stop. If the worker has died, reaping deals with that."""
         is_behind = bool(self.channel.unsent)
         self.channel.unsent += marshalled(marshalled(order))
         if is_behind or not self.channel.flush():
@@ -122,7 +122,7 @@ class SharedWorker(Worker):
             self.output.watch(self.host.outputs, self._before_output)
         timeouts = {attempt.timeout for attempt in attempts} | {self.spec.get("timeout")}
         wait = 0 if attempts[0].slot else min(filter(None, timeouts | {_ANNOUNCE_SECONDS}))
-        self.host.loop.later(wait, partial(self._follow, list(runs.values()), opened))
+        self.host.loop.later(wait, partial(self._announce_running, list(runs.values()), opened))
 
     def withdraw(self) -> None:
         """Retire the worker, or let it idle, if its time has come."""
@@ -131,7 +131,7 @@ class SharedWorker(Worker):
         if self._runs or self.gone or self.stopping or self.channel.fileno() < 0:
             return
         if self.retired or (self.group and not self._reserved):
-            self.dismiss()
+            self.shut_down()
         elif not self._reserved:
             super().withdraw()
 
@@ -141,19 +141,21 @@ class SharedWorker(Worker):
 
     def stop(self, run: int, stop: Stop) -> None:
         self._read_reports()
-        if not (going := self._runs.get(run)):
+        if not (running := self._runs.get(run)):
             return
-        is_first, going.stop = going.stop is None, going.stop or stop
+        is_first, running.stop = running.stop is None, running.stop or stop
         grace = min(self.spec["kill_after"], float("inf") if stop.grace is None else stop.grace)
-        if self.gone or time.monotonic() + grace >= going.kill_at:
+        if self.gone or time.monotonic() + grace >= running.kill_at:
             return
         if is_first:
             self.order(run)
-            self.host.loop.later(min(_OBEY_SECONDS, grace), partial(self._give_no_more, going))
-        going.kill_at = time.monotonic() + grace
-        self._set_run_alarm(going, self.host.loop.later(grace, partial(self._kill_for, going)))
+            self.host.loop.later(
+                min(_STOP_SECONDS, grace), partial(self._retire_if_still_running, running)
+            )
+        running.kill_at = time.monotonic() + grace
+        self._set_run_alarm(running, self.host.loop.later(grace, partial(self._kill_for, running)))
 
-    def _is_going(self, run: _Run) -> bool:
+    def _is_running(self, run: _Run) -> bool:
         return self._runs.get(run.attempt.run) is run
 
     def _set_run_alarm(self, run: _Run, alarm: Alarm | None) -> None:
@@ -161,35 +163,35 @@ class SharedWorker(Worker):
             run.alarm.cancel()
         run.alarm = alarm
 
-    def _follow(self, runs: list[_Run], opened: float) -> None:
+    def _announce_running(self, runs: list[_Run], opened: float) -> None:
         """Announce the runs that are still going, and start their timeouts."""
         self._read_reports()
-        for run in filter(self._is_going, runs):
+        for run in filter(self._is_running, runs):
             attempt = run.attempt
             self._log(run)
             self.host.owner.started(Start(attempt.run, run.started, *self.identity))
             if not run.stop and (timeout := attempt.timeout or self.spec.get("timeout")):
                 stop = partial(self._time_out, run, timeout)
                 run.alarm = self.host.loop.later(opened + timeout - time.monotonic(), stop)
-        self._pass_on()
+        self._flush_reports()
 
     def _time_out(self, run: _Run, timeout: float) -> None:
         self.stop(run.attempt.run, Stop("timed_out", reasons.timed_out(timeout)))
 
-    def _give_no_more(self, run: _Run) -> None:
+    def _retire_if_still_running(self, run: _Run) -> None:
         self._read_reports()
-        if self._is_going(run) and run.has_returned:
+        if self._is_running(run) and run.has_returned:
             self.retired = True  # its end says that encoding the result hung
-        elif self._is_going(run):
+        elif self._is_running(run):
             self._retire_for(run.attempt.run, "a run does not stop when it is told to")
-            self._pass_on()
+            self._flush_reports()
 
     def _kill_for(self, run: _Run) -> None:
         self._read_reports()
-        if self._is_going(run) and not self.gone:
+        if self._is_running(run) and not self.gone:
             self.retired = True
-            culprit = self._blocker if self._blocker in self._runs else run.attempt.run
-            reason = f"its worker was killed because of run {culprit}"
+            cause = self._blocker if self._blocker in self._runs else run.attempt.run
+            reason = f"its worker was killed because of run {cause}"
             Execution.terminate(self, Stop("interrupted", reason, grace=0, has_term=True))
 
     def _log(self, run: _Run) -> None:
@@ -206,13 +208,13 @@ class SharedWorker(Worker):
     def _retire_for(self, number: int, reason: str) -> None:
         if not self.retired:
             self.retired = True
-            self._note_for(number, f"the worker is replaced, since {reason}")
+            self._note_for(number, reasons.worker_replaced(reason))
 
     def _before_output(self) -> None:
         self._read_reports()
         if run := self._runs.get(self.output.run):
             self._log(run)
-            self._pass_on()
+            self._flush_reports()
 
     # Reports
 
@@ -221,12 +223,12 @@ class SharedWorker(Worker):
         super()._read_reports()
         if had_runs:
             self.withdraw()
-            self._pass_on()
+            self._flush_reports()
 
     def _on_report(self, fields: list[bytes], now: float) -> None:
         kind = fields[0]
         if kind == b"stale":
-            return self._give_to_another()
+            return self._relaunch_waiting()
         if kind == b"exit":
             return self._on_exit(fields)
         _, number, *rest = fields
@@ -262,7 +264,7 @@ class SharedWorker(Worker):
             return self.output.feed(stream, data)
         if run.output is None:
             self._log(run)
-            self._pass_on()
+            self._flush_reports()
             tail = self.spec.get("tail", 0)
             run.output = Output(self.host.loop, self.open_sink(), self.secrets, {}, tail)
             run.output.run = run.attempt.run
@@ -272,13 +274,13 @@ class SharedWorker(Worker):
         if len(value) > LARGEST_PROGRESS:
             raise ValueError
         if run:
-            if not self._untold_progress:
-                self.host.loop.later(PROGRESS_SECONDS, self._tell_progress)
+            if not self._unsent_progress:
+                self.host.loop.later(PROGRESS_SECONDS, self._send_progress)
             run.progress = value
-            self._untold_progress.add(run.attempt.run)
+            self._unsent_progress.add(run.attempt.run)
 
-    def _tell_progress(self) -> None:
-        numbers, self._untold_progress = self._untold_progress, set()
+    def _send_progress(self) -> None:
+        numbers, self._unsent_progress = self._unsent_progress, set()
         for run in filter(None, map(self._runs.get, numbers)):
             if run.progress and (text := self.secrets.json(run.progress)):
                 self.host.owner.progressed(run.attempt.run, text)
@@ -289,7 +291,7 @@ class SharedWorker(Worker):
         finished = max(run.started, min(int(at) / 1e6, now))
         ended = AttemptResult(attempt.run, "succeeded", run.started, finished, code)
         if run.stop and not run.has_returned:
-            ended = _stopped(ended._replace(exit_code=None), run.stop)
+            ended = run.stop.applied_to(ended._replace(exit_code=None))
         elif failure.startswith(SNOOZED):
             ended = snoozed(ended._replace(outcome="failed"), failure.removeprefix(SNOOZED))
         elif failure or code not in self._success_codes:
@@ -322,13 +324,13 @@ class SharedWorker(Worker):
         if run.alarm:
             run.alarm.cancel()
 
-    def _give_to_another(self) -> None:
-        """The code on disk has changed, and the worker begins nothing more."""
+    def _relaunch_waiting(self) -> None:
+        """Pass the waiting runs to another worker, since this one's code has changed on disk."""
         self.retired = True
         again = []
         for run in list(self._waiting.values()):
             if run.stop:
-                self._end_run(run, _stopped(_unstarted(run), run.stop))
+                self._end_run(run, run.stop.applied_to(_unstarted(run)))
             else:
                 self._drop(run)
                 del self.host.running[run.attempt.run]
@@ -349,44 +351,43 @@ class SharedWorker(Worker):
 
     def _end_with_process(self, status: int, usage: resource.struct_rusage) -> None:
         runs = list(self._runs.values())
-        death = Execution.result_of(self, runs[0].attempt, status, usage)
-        death = death._replace(cpu=None, memory=None, exception=self._exception)
-        if death.outcome == "succeeded":
-            death = death._replace(outcome="failed", reason="the worker exited during the run")
+        at_exit = Execution.result_of(self, runs[0].attempt, status, usage)
+        at_exit = at_exit._replace(cpu=None, memory=None, exception=self._exception)
+        if at_exit.outcome == "succeeded":
+            at_exit = at_exit._replace(outcome="failed", reason=reasons.WORKER_EXITED)
         # If its import has failed, the first run says so.
         begun = [run for run in runs if run.attempt.run not in self._waiting]
-        charged = begun if self._has_begun or self.stopping else runs[:1]
+        affected = begun if self._has_begun or self.stopping else runs[:1]
         if not self.stopping and (suspects := [it for it in begun if not it.has_returned]):
             self._suspects.divide([run.attempt.run for run in suspects])
             if len(suspects) > 1:
-                reason = f"its worker died with {len(suspects)} runs in it: {death.reason}"
-                death = AttemptResult(0, "interrupted", None, death.finished, reason=reason)
+                reason = f"its worker died with {len(suspects)} runs in it: {at_exit.reason}"
+                at_exit = AttemptResult(0, "interrupted", None, at_exit.finished, reason=reason)
         for run in runs:
-            own = death._replace(run=run.attempt.run, started=run.started)
+            own = at_exit._replace(run=run.attempt.run, started=run.started)
             self._end_run(
-                run, self._fate(run, own) if run.stop or run in charged else _unstarted(run)
+                run,
+                self._result_after_exit(run, own)
+                if run.stop or run in affected
+                else _unstarted(run),
             )
-        self._pass_on()
+        self._flush_reports()
         self._close(status, usage)
 
-    def _fate(self, run: _Run, death: AttemptResult) -> AttemptResult:
+    def _result_after_exit(self, run: _Run, at_exit: AttemptResult) -> AttemptResult:
         if run.has_returned:
-            fault = f"the function returned, but its result is not kept: {death.reason}"
-            self._note_for(death.run, fault)
-            ended = AttemptResult(death.run, "succeeded", death.started, death.finished, 0)
+            fault = reasons.result_not_kept(at_exit.reason)
+            self._note_for(at_exit.run, fault)
+            ended = AttemptResult(at_exit.run, "succeeded", at_exit.started, at_exit.finished, 0)
             return with_result(ended, Checked(None, fault), bool(run.attempt.flow))
-        blocker = self._blocker if self.stopping and self._blocker else death.run
-        if run.stop and (run.stop.outcome != "timed_out" or blocker == death.run):
-            return _stopped(death, run.stop)
-        if self.stopping and self._blocker == death.run:
+        blocker = self._blocker if self.stopping and self._blocker else at_exit.run
+        if run.stop and (run.stop.outcome != "timed_out" or blocker == at_exit.run):
+            return run.stop.applied_to(at_exit)
+        if self.stopping and self._blocker == at_exit.run:
             reason = "it blocked its worker's event loop, so another run could not be stopped"
-            return death._replace(outcome="failed", reason=reason)
-        return death
+            return at_exit._replace(outcome="failed", reason=reason)
+        return at_exit
 
 
 def _unstarted(run: _Run) -> AttemptResult:
     return AttemptResult(run.attempt.run, "unstarted", None, time.time())
-
-
-def _stopped(ended: AttemptResult, stop: Stop) -> AttemptResult:
-    return ended._replace(outcome=stop.outcome, reason=one_line(stop.reason))

@@ -16,7 +16,7 @@ from typing import NamedTuple, NoReturn
 from schedd.runner import sandbox
 from schedd.runner.cgroups import Cgroup, limits_of
 from schedd.runner.command import CHANNEL, Command, command_for
-from schedd.runner.protocol import Attempt, Spec
+from schedd.runner.protocol import Attempt, Credentials, Spec
 from schedd.system import kernel, keyring, processes
 
 _USUAL_OPEN_FILES = 1024  # more would break programs that use select()
@@ -31,6 +31,7 @@ class Child(NamedTuple):
     stdout: int
     stderr: int
     reports: int | None
+    cgroup: Cgroup | None
 
 
 def spawn(
@@ -40,8 +41,9 @@ def spawn(
     result_path: str | None,
     template: int | None = None,
 ) -> Child:
-    """Raises OSError or ValueError. A later failure is told on the channel, with status 126 or 127.
+    """Start a process that waits at its gate. Raises OSError or ValueError.
 
+    A later failure is written to the channel, and the process exits with 126 or 127.
     Descriptors 0 to 5 must be in use, so that none of those made here has such a number.
     """
     env = {
@@ -58,32 +60,32 @@ def spawn(
     command = command_for(spec)
     with ExitStack() as theirs, ExitStack() as ours:
 
-        def given(descriptor: int) -> int:
+        def for_child(descriptor: int) -> int:
             theirs.callback(os.close, descriptor)
             return descriptor
 
         def pipe() -> tuple[int, int]:
             reading, writing = output_pipe(spec)
             ours.callback(os.close, reading)
-            given(writing)
+            for_child(writing)
             return reading, writing
 
         channel, far_end = socket.socketpair()
         ours.enter_context(channel)
         theirs.enter_context(far_end)
         stdout, stderr = pipe(), pipe()
-        descriptors = [given(_stdin(spec, attempt)), stdout[1], stderr[1], far_end.fileno()]
+        descriptors = [for_child(_stdin(spec, attempt)), stdout[1], stderr[1], far_end.fileno()]
         reports = None
         if "entrypoint" in spec:
             reports, writing = pipe()
             descriptors.append(writing)
         if template is not None:
             descriptors.append(template)
-        entrance = given(cgroup.entrance()) if cgroup else None
+        procs = for_child(cgroup.open_procs()) if cgroup else None
 
         if command.holder == "shell" and command.argv[0].startswith("/") and not _needs_fork(spec):
-            if entrance is not None:
-                descriptors.append(entrance)
+            if procs is not None:
+                descriptors.append(procs)
                 command = command_for(spec, join_cgroup=True)
             pid = _spawn_shell(command.argv, env, descriptors, spec["umask"])
             pid_start = processes.start_time(pid) or 0
@@ -92,12 +94,12 @@ def spawn(
         else:
             # Whatever a fork works out for itself costs it a copy of each page that it touches.
             ignored = _ignored_signals()
-            places = _places_of(command.argv[0], env.get("PATH", os.defpath))
+            candidates = _candidate_paths(command.argv[0], env.get("PATH", os.defpath))
             if (pid := os.fork()) == 0:
-                _become_job(spec, attempt, command, env, descriptors, entrance, ignored, places)
+                _become_job(spec, attempt, command, env, descriptors, procs, ignored, candidates)
             pid_start = processes.start_time(pid) or 0
         ours.pop_all()
-    return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports)
+    return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports, cgroup)
 
 
 def output_pipe(spec: Spec) -> tuple[int, int]:
@@ -110,7 +112,7 @@ def output_pipe(spec: Spec) -> tuple[int, int]:
 
 
 def _stdin(spec: Spec, attempt: Attempt) -> int:
-    """A file in memory, so that nobody has to wait for the job to read it."""
+    """Open the job's input as a file in memory, so that the runner never waits for it to read."""
     has_data = attempt.data is not None and "entrypoint" not in spec
     text = f"{attempt.data}\n" if has_data else spec.get("stdin")
     if text is None:
@@ -127,7 +129,7 @@ def _stdin(spec: Spec, attempt: Attempt) -> int:
 
 
 def without_waiting(spec: Spec) -> Spec:
-    """For a start that is due now: a list that needs a fork anyway is quicker with no shell."""
+    """The spec for a start that is due now. A list that needs a fork anyway then skips dash."""
     return {**spec, "is_loadable": False} if "is_loadable" in spec and _needs_fork(spec) else spec
 
 
@@ -142,7 +144,7 @@ def _needs_fork(spec: Spec) -> bool:
 
 @cache
 def _can_spawn_a_session() -> bool:
-    """Not in a Python that was built for an old C library, as conda's are."""
+    """Whether `posix_spawn` has `setsid`. Builds for an old C library, as conda's are, lack it."""
     try:
         with suppress(TypeError):  # from the mask, which is read next: no process is made
             os.posix_spawn("", ["none"], {}, setsid=True, setsigmask=[""])  # type: ignore[list-item]
@@ -151,14 +153,14 @@ def _can_spawn_a_session() -> bool:
     return True
 
 
-def _changes_user(credentials: tuple[int, int, list[int]] | None) -> bool:
+def _changes_user(credentials: Credentials | None) -> bool:
     if credentials is None:
         return False
     uid, gid, groups = credentials
     return (uid, gid, {gid, *groups}) != (os.getuid(), os.getgid(), {gid, *os.getgroups()})
 
 
-def become_user(credentials: tuple[int, int, list[int]] | None) -> None:
+def become_user(credentials: Credentials | None) -> None:
     if credentials and _changes_user(credentials):
         uid, gid, groups = credentials
         os.setgroups(groups)
@@ -168,7 +170,7 @@ def become_user(credentials: tuple[int, int, list[int]] | None) -> None:
 
 
 def _spawn_shell(argv: list[str], env: dict[str, str], descriptors: list[int], umask: int) -> int:
-    """Several times cheaper than a fork, since no memory is copied."""
+    """Start a shell with `posix_spawn`, which costs a fraction of a fork."""
     own_umask = os.umask(umask)
     try:
         return os.posix_spawn(
@@ -186,7 +188,7 @@ def _spawn_shell(argv: list[str], env: dict[str, str], descriptors: list[int], u
 
 @cache
 def _ignored_signals() -> list[int]:
-    """Those whose disposition would outlast an exec."""
+    """The signals that the runner ignores, which a job would inherit."""
     return [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
 
 
@@ -206,14 +208,14 @@ def _enter_sandbox(spec: Spec, attempt: Attempt) -> None:
 
 
 @lru_cache(16)
-def _places_of(program: str, search_path: str) -> list[str]:
+def _candidate_paths(program: str, search_path: str) -> list[str]:
     folders = [""] if "/" in program else search_path.split(":")
     return [os.path.join(folder, program) for folder in folders]
 
 
-def _execute(argv: list[str], env: dict[str, str], places: list[str]) -> NoReturn:
-    """Like `os.execvpe`, whose search takes a fork half a millisecond. It is left the failures."""
-    for path in places:
+def _execute(argv: list[str], env: dict[str, str], candidates: list[str]) -> NoReturn:
+    """Execute the program. `os.execvpe` is half a millisecond slower, so it only finds errors."""
+    for path in candidates:
         if os.access(path, os.X_OK):
             try:  # noqa: SIM105  (`suppress` would cost a tenth of that)
                 os.execve(path, argv, env)
@@ -228,9 +230,9 @@ def _become_job(
     command: Command,
     env: dict[str, str],
     descriptors: list[int],
-    entrance: int | None,
+    procs: int | None,
     ignored: list[int],
-    places: list[str],
+    candidates: list[str],
 ) -> NoReturn:
     step, status, channel = "start", 126, descriptors[CHANNEL]
     try:
@@ -238,11 +240,11 @@ def _become_job(
         for number, descriptor in enumerate(descriptors):
             os.dup2(descriptor, number)
         channel, last = CHANNEL, len(descriptors)
-        if entrance is not None:
-            os.dup2(entrance, last, inheritable=False)
+        if procs is not None:
+            os.dup2(procs, last, inheritable=False)
         # At once: while this copy holds the runner's ends, nobody sees them close.
-        os.closerange(last + (entrance is not None), processes.own_descriptor_bound())
-        if entrance is not None:
+        os.closerange(last + (procs is not None), processes.own_descriptor_bound())
+        if procs is not None:
             step = "join its cgroup"
             os.write(last, b"0")
         _set_limits(os.getpid(), processes.start_time(os.getpid()) or 0)
@@ -278,7 +280,7 @@ def _become_job(
             os.set_inheritable(CHANNEL, False)
         step = f"run {command.argv[0]}"
         try:
-            _execute(command.argv, env, places)
+            _execute(command.argv, env, candidates)
         except FileNotFoundError:
             status = 127
             raise

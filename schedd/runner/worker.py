@@ -12,15 +12,14 @@ from functools import partial
 
 from schedd.runner import reasons
 from schedd.runner.bootstrap.channel import (
+    INVALID_RESULT,
     LARGEST_PROGRESS,
     LARGEST_RESULT,
     LONGEST_TEXT,
     SNOOZED,
-    UNFIT,
 )
 from schedd.runner.bootstrap_code import BOOTSTRAPS, marshalled
-from schedd.runner.cgroups import Cgroup
-from schedd.runner.execution import Execution, one_line
+from schedd.runner.execution import Execution
 from schedd.runner.host import Host, Stop
 from schedd.runner.loop import Alarm
 from schedd.runner.output import Event
@@ -44,10 +43,10 @@ class Worker(Execution):
         attempt: Attempt,
         backoff: Backoff,
         *,
-        made: tuple[Child, Cgroup | None] | None = None,
+        child: Child | None = None,
         template: int | None = None,
     ) -> None:
-        super().__init__(host, spec, attempt, made=made, template=template)
+        super().__init__(host, spec, attempt, child=child, template=template)
         self.warm = "warm" in spec
         self._kind = "fresh" if template is None else "forked"
         if self.warm:
@@ -59,9 +58,9 @@ class Worker(Execution):
         self._idle_alarm: Alarm | None = None
         self._retirement = Retirement(spec, backoff)
         self._in_batch = False
-        self._greeted = False
-        self._readied_ahead = False
-        self._greeting = b""
+        self._has_bootstrap = False
+        self._is_started_ahead = False
+        self._bootstrap = b""
         self._order = b""
         self._reports = self.child.reports
         self._partial_report = b""
@@ -75,7 +74,7 @@ class Worker(Execution):
         self._has_returned = False  # the current run's work is done, and is not yet reported
         self._exception: str | None = None
         self._result = b""
-        self._has_told_exit = False
+        self._has_reported_exit = False
         self._snooze: bytes | None = None
         self._batch_seconds = BATCH_SECONDS
         self._success_codes = spec.get("success_codes", (0,))
@@ -90,36 +89,36 @@ class Worker(Execution):
         self._batch_seconds = min(filter(None, timeouts))
         # Nested, since one large string is far quicker to read from a socket than many values.
         self._order = marshalled(marshalled((served, self._retirement.failure_limit())))
-        if not self._greeted:
-            self._greet(ahead)
-        if self.child.holder != "fork" and self._greeting:
-            self.channel.unsent += self._greeting
-            self._greeting = b""
+        if not self._has_bootstrap:
+            self._prepare_bootstrap(ahead)
+        if self.child.holder != "fork" and self._bootstrap:
+            self.channel.unsent += self._bootstrap
+            self._bootstrap = b""
             self.channel.flush()
 
-    def _greet(self, ahead: bool) -> None:
-        self._greeted = True
+    def _prepare_bootstrap(self, ahead: bool) -> None:
+        self._has_bootstrap = True
         held = self.child.holder == "fork"
         keys = ("job", "entrypoint", "tasks", "workdir", "args", "success_codes", "django")
         settings = {key: self.spec.get(key) for key in keys}
-        self._readied_ahead = ahead and not held
-        settings.update(warm=self.warm, ahead=self._readied_ahead)
+        self._is_started_ahead = ahead and not held
+        settings.update(warm=self.warm, ahead=self._is_started_ahead)
         settings.update(
             kind=self._kind, per_worker=self.spec.get("per_worker"), keyctl=keyring.KEYCTL
         )
-        self._greeting = b"\n" * held + BOOTSTRAPS[self._kind] + marshalled(settings)
+        self._bootstrap = b"\n" * held + BOOTSTRAPS[self._kind] + marshalled(settings)
 
     def open(self) -> None:
         self.awaits_slot = False
         self.started = time.time()
         self.opened = time.monotonic()
-        moment = self.opened + self._batch_seconds if self.warm else self.host.exits_wait_until
+        moment = self.opened + self._batch_seconds if self.warm else self.host.earliest_exit
         unsent = self.channel.unsent
-        unsent += self._greeting + self._order + marshalled(moment)
+        unsent += self._bootstrap + self._order + marshalled(moment)
         del unsent[: os.write(self.child.channel.fileno(), unsent)]
 
     def begin(self) -> None:
-        self._greeting = self._order = b""
+        self._bootstrap = self._order = b""
         self._in_batch = True
         self._opened_by_wall = self.started
         self._unbegun = deque(self.attempts[1:])
@@ -130,42 +129,42 @@ class Worker(Execution):
         if self.channel.unsent or not self.has_served:
             self._watch_channel()
         remaining = self.opened + self._batch_seconds - time.monotonic()
-        self.set_alarm(self.host.loop.later(remaining, self._settle))
+        self.set_alarm(self.host.loop.later(remaining, self._on_batch_deadline))
 
     def withdraw(self) -> None:
         self.awaits_slot = False
         # One that was started for an attempt does not check its code before its first batch.
-        if self.retired or not (self.has_served or self._readied_ahead):
-            self.dismiss()
-        elif self.is_fit() and not self.gone:
+        if self.retired or not (self.has_served or self._is_started_ahead):
+            self.shut_down()
+        elif self.may_serve() and not self.gone:
             self.idle, self._idle_since = True, time.monotonic()
             if not self._idle_alarm and "worker_idle" in self.spec:
                 self._check_idleness()
 
     def _check_idleness(self) -> None:
-        """One alarm serves many batches, which is cheaper than one for each."""
+        """End a worker that has idled for `worker_idle`. One alarm serves for many batches."""
         self._idle_alarm = None
         remaining = self._idle_since + self.spec["worker_idle"] - time.monotonic()
         if self.idle and remaining > 0:
             self._idle_alarm = self.host.loop.later(remaining, self._check_idleness)
         elif self.idle:
-            self.dismiss()
+            self.shut_down()
 
-    def is_fit(self) -> bool:
-        """Whether it may serve another run. If not, it is dismissed."""
+    def may_serve(self) -> bool:
+        """Whether it may serve another run. If not, it is shut down."""
         if reason := self._retirement.decide():
             self._retire(reason)
-            self._pass_on()
-            self.dismiss()
+            self._flush_reports()
+            self.shut_down()
         return not reason
 
     def retire(self) -> None:
         """End the process once it is idle."""
         self.retired = True
         if self.idle:
-            self.dismiss()
+            self.shut_down()
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         """End the process, which has no attempt in hand."""
         self.idle, self.awaits_slot, self.retired = False, False, True
         if not self.warm:
@@ -176,12 +175,12 @@ class Worker(Execution):
             self.set_alarm(self.host.loop.later(self.spec["kill_after"], self.kill_main))
 
     def stop(self, run: int, stop: Stop) -> None:
-        self.attend()
+        self.record_start()
         self._read_reports()
         if self.host.running.get(run) is not self:
             return
         self._stops[run] = stop
-        # While the batch can move on, a signal might hit the wrong run: `_settle` sends it.
+        # While the batch can move on, a signal might hit the wrong run, so the deadline sends it.
         if self.current and self.current.run == run and not self._unbegun:
             self._announce()
             self.terminate(stop)
@@ -190,18 +189,18 @@ class Worker(Execution):
         self.gone, self.idle, self.awaits_slot, self.retired = True, False, False, True
         if self._idle_alarm:
             self._idle_alarm.cancel()
-        self.attend()
+        self.record_start()
         self._read_reports()
         if self.current and self.channel.fileno() >= 0:
             self.read_channel()
-            if self.order_unread and self.has_served and not self.stopping:
+            if self.has_unread_order and self.has_served and not self.stopping:
                 self._start_again()
-        self._hand_back()
+        self._return_unbegun()
         if self.current:
             if stop := self._stops.get(self.current.run):
                 self.terminate(stop)
             self._log_start()
-        self._pass_on()
+        self._flush_reports()
         if self._reports is not None:
             os.close(self._reports)
             self._reports = None
@@ -222,24 +221,23 @@ class Worker(Execution):
         if self._snooze is not None and not self.stopping:
             return snoozed(ended, self._snooze)
         if self._has_returned:
-            cause = ended.reason or reasons.exit_reason(status)
-            fault = f"the function returned, but its result is not kept: {cause}"
+            fault = reasons.result_not_kept(ended.reason or reasons.exit_reason(status))
             if not attempt.flow:
                 self._note(fault)
-                self._pass_on()
+                self._flush_reports()
             ended = ended._replace(outcome="succeeded", exit_code=0, reason=None, last_line=None)
             return with_result(ended, Checked(None, fault), bool(attempt.flow))
         if not self.warm:
             return ended._replace(result=self._checked(attempt, self._result))
         if ended.outcome == "succeeded":
-            return ended._replace(outcome="failed", reason="the worker exited during the run")
+            return ended._replace(outcome="failed", reason=reasons.WORKER_EXITED)
         return ended
 
-    def was_hindered(self) -> bool:
-        return not self._has_told_exit or bool(self._exception) or super().was_hindered()
+    def has_abnormal_exit(self) -> bool:
+        return not self._has_reported_exit or bool(self._exception) or super().has_abnormal_exit()
 
     def _checked(self, attempt: Attempt, data: bytes) -> str | None:
-        """The result to store. One that is large or unfit is None here, and left pending."""
+        """The result to store. One that is large or invalid is None here, and left pending."""
         if len(data) <= _ALWAYS_CHEAP or self.secrets.is_cheap_json(data):
             if not (data and attempt.flow):
                 return self.secrets.json(data) if data else None
@@ -250,8 +248,10 @@ class Worker(Execution):
         return None
 
     def _check(self, data: bytes, in_flow: bool) -> Checked:
-        if data.startswith(UNFIT):
-            return Checked(None, self.secrets.reason(self._first_line(data.removeprefix(UNFIT))))
+        if data.startswith(INVALID_RESULT):
+            return Checked(
+                None, self.secrets.reason(self._first_line(data.removeprefix(INVALID_RESULT)))
+            )
         return check(self.secrets, data, in_flow=in_flow)
 
     def _note(self, text: str) -> None:
@@ -261,15 +261,15 @@ class Worker(Execution):
 
     def _retire(self, reason: str) -> None:
         self.retired = True
-        self._note(f"the worker is replaced, since {reason}")
+        self._note(reasons.worker_replaced(reason))
 
     def _watch_channel(self) -> None:
         writing = not self.channel.flush()
         self.host.loop.watch(self.channel.fileno(), self._on_channel, writing=writing)
 
     def _on_channel(self) -> None:
-        """The worker rings here when its reports need reading; they wake nobody themselves."""
-        self.attend()
+        """Read the reports. The worker writes here for that, since their pipe is not watched."""
+        self.record_start()
         if not self.read_channel():
             self.host.loop.unwatch(self.channel.fileno())
         elif self.channel.unsent:
@@ -277,15 +277,15 @@ class Worker(Execution):
         self._read_reports()
 
     def _before_output(self) -> None:
-        self.attend()
+        self.record_start()
         self._read_reports()
         self._log_start()
-        self._pass_on()
+        self._flush_reports()
 
-    def _settle(self) -> None:
-        """The batch's time is up: what is left of it is one ordinary run."""
+    def _on_batch_deadline(self) -> None:
+        """Return the attempts that have not begun, and treat the current one as an ordinary run."""
         self._read_reports()
-        self._hand_back()
+        self._return_unbegun()
         if self.current:
             self._announce()
             into_batch = min(max(0, self.started - self._opened_by_wall), self._batch_seconds)
@@ -293,7 +293,7 @@ class Worker(Execution):
                 self.terminate(stop)
             elif not self.stopping:
                 self.start_timeout(self.opened + into_batch)
-        self._pass_on()
+        self._flush_reports()
 
     def _log_start(self) -> None:
         if self.current and self._logged is not self.current:
@@ -305,25 +305,23 @@ class Worker(Execution):
         if self.current and self._announced is not self.current:
             self._announced = self.current
             self._log_start()
-            self._pass_on()
+            self._flush_reports()
             self.host.owner.started(Start(self.current.run, self.started, *self.identity))
 
-    def _pass_on(self) -> None:
+    def _flush_reports(self) -> None:
         if self._events:
-            self.sink.tell(self._events)
+            self.sink.write_events(self._events)
             self._events = []
         if self._ended:
             self.report(self._ended)
             self._ended = []
 
-    def _hand_back(self) -> None:
+    def _return_unbegun(self) -> None:
         now = time.time()
         for attempt in self._unbegun:
             attempt_result = AttemptResult(attempt.run, "unstarted", None, now)
             if stop := self._stops.get(attempt.run):
-                attempt_result = attempt_result._replace(
-                    outcome=stop.outcome, reason=one_line(stop.reason)
-                )
+                attempt_result = stop.applied_to(attempt_result)
             if attempt is self._logged:
                 self._events.append((now, attempt.run, reasons.end_line(attempt_result)))
             self._ended.append(attempt_result)
@@ -332,7 +330,7 @@ class Worker(Execution):
     def _start_again(self) -> None:
         self._unbegun = deque(attempt for attempt in self.attempts if attempt.run in self._stops)
         self.current, self._in_batch = None, False
-        self._hand_back()
+        self._return_unbegun()
         again = [attempt for attempt in self.attempts if attempt.run not in self._stops]
         for attempt in again:
             del self.host.running[attempt.run]
@@ -355,10 +353,10 @@ class Worker(Execution):
         except (ValueError, OverflowError):
             os.close(self._reports)
             self._reports, self._partial_report = None, b""
-            self.note = b"the job wrote to a descriptor that belongs to schedd"
+            self.failure = b"the job wrote to a descriptor that belongs to schedd"
             self.idle, self.retired = False, True
             self.kill_main()
-        self._pass_on()
+        self._flush_reports()
 
     def _on_report(self, fields: list[bytes], now: float) -> None:
         kind = fields[0]
@@ -393,14 +391,14 @@ class Worker(Execution):
             (self._note if kind == b"note" else self._retire)(text)
         elif kind == b"stale" and self.current is self.attempts[0]:
             self._start_again()
-            self.dismiss()
+            self.shut_down()
         else:
             raise ValueError
 
     def _on_exit(self, fields: list[bytes]) -> None:
         _, _, _, _, self._result, failure = fields
-        self._exception, self.note = self._read_failure(failure)
-        self._has_returned, self._has_told_exit = False, True
+        self._exception, self.failure = self._read_failure(failure)
+        self._has_returned, self._has_reported_exit = False, True
         if failure.startswith(SNOOZED):
             self._snooze = failure.removeprefix(SNOOZED)
 
@@ -448,7 +446,7 @@ class Worker(Execution):
         return self.secrets.reason(exception[:LONGEST_TEXT]) or None, self._first_line(reason)
 
     def _first_line(self, field: bytes) -> bytes:
-        """It is masked before it is cut, since a part of a secret could not be recognised."""
+        """The first line, masked before it is cut since a part of a secret would not be found."""
         text = field[:LONGEST_TEXT].replace(b"\0", b"\n")
         is_whole = len(text) < LONGEST_TEXT
         text = self.secrets.hide(text) if is_whole else self.secrets.split(text)[0]
@@ -456,7 +454,7 @@ class Worker(Execution):
 
     def _end_batch(self) -> None:
         self.current, self._in_batch = None, False
-        self._hand_back()
+        self._return_unbegun()
         self._stops.clear()
         self.attempts = self.attempts[:1]  # an idle worker need not keep the batch's data
         self.set_alarm(None)
@@ -468,9 +466,9 @@ class Worker(Execution):
         self._progress = value
         if not self._progress_is_due:
             self._progress_is_due = True
-            self.host.loop.later(PROGRESS_SECONDS, self._tell_progress)
+            self.host.loop.later(PROGRESS_SECONDS, self._send_progress)
 
-    def _tell_progress(self) -> None:
+    def _send_progress(self) -> None:
         self._progress_is_due = False
         if self.current and self._progress and (text := self.secrets.json(self._progress)):
             self.host.owner.progressed(self.current.run, text)

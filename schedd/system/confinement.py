@@ -48,7 +48,7 @@ def raise_loopback() -> None:
 
 
 def stop_propagation() -> None:
-    """From now on no mount leaves this namespace, and none arrives."""
+    """Make all mounts private, so that no new one leaves this namespace or enters it."""
     call("mount", b"none", b"/", 0, _MS_REC | _MS_PRIVATE, 0)
 
 
@@ -57,7 +57,7 @@ def mount(kind: str, path: str, flags: int, options: str) -> None:
 
 
 def restrict_mount(path: str, flags: int, *, recursive: bool) -> None:
-    """This asks nothing of the file systems, so one that hangs does no harm."""
+    """Add flags to a mount. No file system is asked, so one that hangs does no harm."""
     attributes = struct.pack("4Q", flags, 0, 0, 0)
     how = _AT_RECURSIVE if recursive else 0
     syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), how, attributes, len(attributes))
@@ -77,7 +77,7 @@ def attach_tree(tree: int, path: str) -> None:
 
 
 def capabilities() -> set[int]:
-    """The permitted ones, of the first 32."""
+    """The permitted capabilities among the first 32."""
     sets = (ctypes.c_uint32 * 6)()
     call("capget", (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), sets)
     return {number for number in range(32) if sets[1] >> number & 1}
@@ -90,12 +90,12 @@ def set_capabilities(numbers: Iterable[int]) -> None:
 
 
 def keep_capabilities() -> None:
-    """Through a change of user, though not through an exec."""
+    """Keep the capabilities through a change of user, though not through an exec."""
     call("prctl", _PR_SET_KEEPCAPS, 1, 0, 0, 0)
 
 
 def drop_privileges(kept: set[int]) -> None:
-    """For good: no program can give this process, or its children, any other capability."""
+    """Drop all other capabilities, so that no program can give them back, even to a child."""
     try:
         for number in sorted(set(range(64)) - kept):
             call("prctl", _PR_CAPBSET_DROP, number, 0, 0, 0)
@@ -107,7 +107,7 @@ def drop_privileges(kept: set[int]) -> None:
 
 
 def landlock_version() -> int:
-    """0 if the kernel has none that `enter_landlock` can use."""
+    """The kernel's version of Landlock, or 0 if it has none that `enter_landlock` can use."""
     try:
         version = syscall(_CREATE_RULESET, 0, 0, 1)
     except OSError:

@@ -16,7 +16,7 @@ def signature(path: str | os.PathLike[str]) -> str:
 
 
 def is_being_written(path: str) -> bool:
-    """The kernel grants a read lease only on a file that nobody has open for writing."""
+    """Whether a process has the file open for writing, which makes the kernel refuse a lease."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:
@@ -42,7 +42,7 @@ def _is_local(descriptor: int) -> bool:
 
 
 def can_read(path: os.PathLike[str]) -> bool:
-    """One that is known to be missing counts too."""
+    """Whether this user may read the path, or can see that it is missing."""
     try:
         os.stat(path)
     except PermissionError:

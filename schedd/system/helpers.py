@@ -71,7 +71,7 @@ class _Lane:
 
 
 class Helpers:
-    """Starts no process until the first call.
+    """A pool of helper processes, which starts none until the first call.
 
     A loop calls `tend` when `fileno` is readable and at `next_due`. Other code uses `wait`.
     """
@@ -126,7 +126,7 @@ class Helpers:
     def tend(self) -> None:
         """Pass on answers, give up what is overdue, and hand waiting calls to helpers."""
         for descriptor, _ in self._poller.poll(0):
-            self._hear(self._helpers[descriptor])
+            self._read_answers(self._helpers[descriptor])
         now = time.monotonic()
         while self._deadlines and self._deadlines[0].deadline <= now:
             if (request := heapq.heappop(self._deadlines)).is_open:
@@ -141,7 +141,7 @@ class Helpers:
         self._end_parent()
         self._poller.close()
 
-    def _hear(self, helper: _Helper) -> None:
+    def _read_answers(self, helper: _Helper) -> None:
         self._flush(helper)
         for answer in helper.take():
             if answer is None:
@@ -184,14 +184,14 @@ class Helpers:
         for name, lane in list(self._lanes.items()):
             while len(lane.busy) < LANE_WIDTH:
                 work = next((work for work in lane.queued if work not in lane.busy), None)
-                if work is None or not self._hand_over(lane, work):
+                if work is None or not self._assign(lane, work):
                     break
             if not (lane.busy or lane.queued):
                 del self._lanes[name]
         while len(self._idle) > _MOST_IDLE:
             self._drop(self._idle[0])
 
-    def _hand_over(self, lane: _Lane, work: bytes) -> bool:
+    def _assign(self, lane: _Lane, work: bytes) -> bool:
         """Give a queued call to a helper. Returns False if it must wait for the host."""
         requests = list(lane.queued[work])
         try:

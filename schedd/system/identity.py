@@ -18,7 +18,7 @@ class Identity(NamedTuple):
 
 
 def look_up(uid: int, gids: Iterable[int]) -> Identity:
-    """`gids` are those of the user's process. This may wait for a directory server."""
+    """Find a user's names, given their process's groups. It may wait for a directory server."""
     name, every = str(uid), set(gids)
     with suppress(KeyError):
         entry = pwd.getpwuid(uid)

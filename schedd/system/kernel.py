@@ -57,14 +57,14 @@ def prepared(function: str, *arguments: object) -> Callable[[], int]:
 
 
 def syscall(number: int | None, *arguments: object) -> int:
-    """For the calls that the C library has no function for."""
+    """Make a system call that the C library has no function for. Raises OSError."""
     if number is None:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     return call("syscall", number, *arguments)
 
 
 def call_number(numbers: Mapping[str, tuple[int, int]]) -> int | None:
-    """This machine's, from each machine's numbers for a 32-bit program and for a 64-bit one."""
+    """Choose this machine's number from each machine's pair, for 32 bits and for 64."""
     for machine, prefixes in _MACHINES.items():
         if os.uname().machine.startswith(prefixes):
             return numbers[machine][ctypes.sizeof(ctypes.c_void_p) == 8]
@@ -72,7 +72,7 @@ def call_number(numbers: Mapping[str, tuple[int, int]]) -> int | None:
 
 
 def birth_time(path: str) -> int | None:
-    """In nanoseconds. None unless the file system keeps one, and the C library can ask for it."""
+    """A file's creation time in nanoseconds; None if the file system or C library has none."""
     answer = ctypes.create_string_buffer(_STATX.size)
     try:
         call("statx", _AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
@@ -83,7 +83,7 @@ def birth_time(path: str) -> int | None:
 
 
 def set_io_priority(priority: str) -> None:
-    """To "idle", or to a class and a level such as "best-effort:7"."""
+    """Set it to "idle", or to a class and a level such as "best-effort:7"."""
     name, _, level = priority.partition(":")
     value = _IO_CLASSES[name] << 13 | int(level or 0)
     syscall(call_number(_IOPRIO_SET), _IOPRIO_WHO_PROCESS, 0, value)
@@ -115,5 +115,5 @@ def signalfd(signals: Iterable[int]) -> int:
 
 
 def set_subreaper(enabled: bool) -> None:
-    """Whether the orphans among this process's descendants become its children."""
+    """Set whether the orphans among this process's descendants become its children."""
     _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (enabled, 0, 0, 0))))

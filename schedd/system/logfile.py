@@ -22,7 +22,7 @@ def gap_marker(path: str) -> str:
 
 
 class LogFile(NamedTuple):
-    """Opened for each write, so that it can be rotated, moved or deleted at any time."""
+    """A log that is opened for each write, so it can be rotated, moved or deleted at any time."""
 
     path: str
     max_size: int

@@ -34,6 +34,11 @@ class Mounts:
             self._read()
         return self._version
 
+    def is_unsafe_mount_point(self, real_path: str) -> bool:
+        """Whether an unsafe mount is at exactly this path, which has no link in it."""
+        self.version()
+        return real_path in self._unsafe
+
     def unsafe_mount(self, path: str) -> str | None:
         """The unsafe mount that an absolute path leads onto, following links; None if none.
 

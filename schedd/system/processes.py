@@ -52,12 +52,12 @@ def name_of(pid: int) -> str:
 
 
 def own_peak_memory() -> int:
-    """In bytes, with a margin for the kernel's rough counting."""
+    """This process's peak memory in bytes, with a margin for the kernel's rough counting."""
     return _own_figure(b"VmHWM:") * 1024 + (1 << 20)
 
 
 def own_descriptor_bound() -> int:
-    """Above every open descriptor, yet low enough for a Python that closes them one by one."""
+    """A number above every open descriptor, yet low enough to close them one by one."""
     return _own_figure(b"FDSize:")
 
 

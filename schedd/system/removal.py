@@ -10,7 +10,7 @@ _DEEPEST = 50
 
 
 def remove_trees(paths: list[str]) -> None:
-    """Follows no link and enters no mount. What cannot be removed is left.
+    """Remove what can be removed, following no link and entering no mount.
 
     Only the caller may be able to rename the folders that lead to each path.
     """
@@ -55,14 +55,14 @@ class _Removal:
             os.rmdir(name, dir_fd=folder)
 
     def _move_up(self, folder: int, name: str) -> None:
-        """So that any depth takes only a few descriptors."""
+        """Move a deep folder to the top, so that any depth takes only a few descriptors."""
         new_name = f"removed-{os.urandom(8).hex()}"
         os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=self._parent)
         self._names.append(new_name)
 
 
 def _mount_of(descriptor: int) -> object:
-    """The device alone would not tell a bind mount. gVisor has nothing better."""
+    """The mount's id, which tells bind mounts apart; or on gVisor, which has none, the device."""
     with open(f"/proc/self/fdinfo/{descriptor}", "rb") as lines:
         mount = next((line for line in lines if line.startswith(b"mnt_id:")), None)
     return mount or os.fstat(descriptor).st_dev

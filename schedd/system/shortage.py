@@ -39,7 +39,7 @@ def spare_memory() -> int:
 
 
 def _number_in(path: str, label: bytes = b"") -> int:
-    """0 if there is none."""
+    """The number after `label` in a file, or 0 if there is none."""
     try:
         with open(path, "rb") as file:
             text = file.read()

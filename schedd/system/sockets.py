@@ -39,7 +39,7 @@ def _peer(connection: socket.socket) -> memoryview:
 
 def peer_gids(connection: socket.socket) -> tuple[int, ...]:
     """The groups that the peer's process had when it connected. Of very many, only its first."""
-    ids = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[8:]
+    ids = _peer(connection)[2:].tobytes()
     with suppress(OSError):
         ids += connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _LONGEST_OPTION)
     return tuple(memoryview(ids).cast("I"))

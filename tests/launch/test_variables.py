@@ -103,9 +103,9 @@ def test_a_bad_line_is_named_and_not_shown(scratch, line, cause):
 def test_a_line_that_others_read_differently_is_explained(typed, value, reading):
     text = f"GOOD=1\n\nA={typed}\n"
     assert envfile.parse("f", text)["A"] == value
-    [doubt] = envfile.doubts("f", text)
-    assert doubt.startswith("env_file f, line 3: A ") and reading in doubt
-    assert "hunter2" not in doubt
+    [warning] = envfile.ambiguities("f", text)
+    assert warning.startswith("env_file f, line 3: A ") and reading in warning
+    assert "hunter2" not in warning
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_line_that_others_read_differently_is_explained(typed, value, reading)
     ],
 )
 def test_a_plain_line_raises_no_doubt(line):
-    assert not list(envfile.doubts("f", line))
+    assert not list(envfile.ambiguities("f", line))
 
 
 def test_the_longest_variable_is_the_kernels(home):

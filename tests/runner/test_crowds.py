@@ -16,7 +16,7 @@ WITH_LITTLE_MEMORY = """
 import json, sys, time
 from schedd.runner import foreground, gates, protocol
 spec, spare = json.loads(sys.argv[1])
-gates._HEAVY_ALWAYS, gates.spare_memory = 2, lambda: spare
+gates._LARGE_ALWAYS, gates.spare_memory = 2, lambda: spare
 owner, results = foreground._Foreground(None, None), []
 owner.ended = results.extend
 for lead, runs in (1000, range(6)), (0.3, range(6, 12)):

@@ -107,6 +107,14 @@ def test_root_does_not_read_another_users_file_for_a_job(run, results):
     assert "belongs to another user" in ended.reason
 
 
+def test_another_users_circular_link_is_not_taken_for_a_mount(run, results):
+    need_root()
+    os.chown(results, NOBODY, NOBODY)
+    ended = run("ln -s $SCHEDD_RESULT $SCHEDD_RESULT", credentials=[NOBODY, NOBODY, []])
+    assert ended.reason == "the result in $SCHEDD_RESULT is not a regular file"
+    assert not os.listdir(results)
+
+
 def test_a_result_waits_in_the_journal_for_the_next_daemon(runner, results):
     script = "until [ -e go ]; do sleep 0.02; done; echo 5 >$SCHEDD_RESULT"
     runner.start(runner.launch(script=script, results=str(results)))

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from schedd.runner.lastline import last_telling_line
 from schedd.runner.masking import Secrets
+from schedd.runner.output import last_useful_line
 
 
 def notes(runner, run):
@@ -155,7 +155,7 @@ def test_a_command_has_a_last_line(runner):
     ],
 )
 def test_the_last_line_passes_over_decoration(output, line):
-    assert last_telling_line([output, b"other"], Secrets(["hunter2"])) == line
+    assert last_useful_line([output, b"other"], Secrets(["hunter2"])) == line
 
 
 @pytest.mark.parametrize("name", ["operator", "types", "json", "traceback", "inspect", "asyncio"])

@@ -25,7 +25,7 @@ RUN first in `note` and `retire`, and in place of the first three reports it has
 FAILURE is the exception's class, a tab and the reason. In text, NUL stands for a newline.
 After `Snooze`, the seconds take the reason's place.
 RESULT is JSON, or in a flow "!" and why the value has none.
-The runner does not wait on that pipe. A byte on descriptor 3 rings for it.
+The runner does not wait on that pipe. A byte on descriptor 3 makes it read.
 
 These modules import each other only as `from .module import name`, which loader.py serves. They
 bind what they need of `os` and `time` when they load, since a job may patch either.

@@ -21,12 +21,12 @@ CHANNEL, REPORTS, TEMPLATE = 3, 4, 5
 LARGEST_RESULT = 1 << 20
 LARGEST_PROGRESS = 4000
 LONGEST_TEXT = 8000
-UNFIT = b"!"
+INVALID_RESULT = b"!"
 SNOOZE = "schedd.errors.Snooze"
 SNOOZED = SNOOZE.encode() + b"\t"  # in place of a failure, and before the seconds
 CANNOT_RUN = b"schedd.errors.CannotRun\t"  # a failure that says nothing about the worker
 
-_whose: Callable[[], int] | None = None
+_current_run: Callable[[], int] | None = None
 _writing = RLock()  # a job's threads may report progress while a long result is written
 
 
@@ -62,20 +62,20 @@ def report(line: bytes) -> None:
             try:
                 line = line[write(REPORTS, line) :]
             except BlockingIOError:
-                ring()
+                wake_runner()
                 sleep(0.0005)
 
 
-def ring() -> None:
+def wake_runner() -> None:
     write(CHANNEL, b"\n")
 
 
-def tell(line: bytes, *, urgent: bool = False) -> None:
-    """Report what a run does not depend on."""
+def try_report(line: bytes, *, wake: bool = False) -> None:
+    """Report, ignoring errors. With `wake`, the runner reads it at once."""
     try:
         report(line)
-        if urgent:
-            ring()
+        if wake:
+            wake_runner()
     except OSError:  # the job has closed the descriptor, or the runner has died
         pass
 
@@ -84,20 +84,22 @@ def as_field(text: str) -> bytes:
     return text.encode(errors="backslashreplace")[:LONGEST_TEXT].replace(b"\n", b"\0")
 
 
-def attribute_notes(whose: Callable[[], int]) -> None:
-    global _whose
-    _whose = whose
+def set_run_getter(current_run: Callable[[], int]) -> None:
+    global _current_run
+    _current_run = current_run
 
 
 def note(text: str) -> None:
-    tell(b"note\t%s%s\n" % (b"%d\t" % _whose() if _whose else b"", as_field(text)))
+    try_report(
+        b"note\t%s%s\n" % (b"%d\t" % _current_run() if _current_run else b"", as_field(text))
+    )
 
 
-def leave(status: int, result: bytes, failure: bytes) -> NoReturn:
-    tell(b"exit\t%d\t0\t0\t%s\t%s\n" % (status, result, failure))
+def report_exit(status: int, result: bytes, failure: bytes) -> NoReturn:
+    try_report(b"exit\t%d\t0\t0\t%s\t%s\n" % (status, result, failure))
     raise SystemExit(status)
 
 
-def leave_stale() -> NoReturn:
-    tell(b"stale\n", urgent=True)
+def exit_stale() -> NoReturn:
+    try_report(b"stale\n", wake=True)
     raise SystemExit

@@ -37,7 +37,7 @@ class WarmLoop:
     """
 
     def __init__(self, package: str) -> None:
-        self.has_strays = False  # tasks that would not be cancelled
+        self.has_stuck_tasks = False  # tasks that would not be cancelled
         self._package = package
         self._library_tasks: set[asyncio.Task[Any]] = set()
         self._timers: list[asyncio.TimerHandle] = []
@@ -64,12 +64,12 @@ class WarmLoop:
     def _cancel_tasks(self) -> None:
         deadline = self.loop.time() + CANCEL_SECONDS
         while tasks := asyncio.all_tasks(self.loop) - self._library_tasks:
-            if (patience := deadline - self.loop.time()) <= 0:
-                self.has_strays = True
+            if (timeout := deadline - self.loop.time()) <= 0:
+                self.has_stuck_tasks = True
                 break
             for task in tasks:
                 task.cancel()
-            waiting = asyncio.Task(asyncio.wait(tasks, timeout=patience), loop=self.loop)
+            waiting = asyncio.Task(asyncio.wait(tasks, timeout=timeout), loop=self.loop)
             self.loop.run_until_complete(waiting)
         self._has_made_tasks = False
 
@@ -89,7 +89,7 @@ class WarmLoop:
         return task
 
     def _own_task(self, task: asyncio.Task[Any]) -> None:
-        """With one run at a time, all that are not a library's are that run's."""
+        """Assign a task to its run. With one run at a time there is nothing to record."""
 
     def _own_timers(self) -> list[asyncio.TimerHandle]:
         return self._timers

@@ -96,7 +96,7 @@ def _begin() -> None:
 
 
 def _end() -> None:
-    """Raises nothing for a lost connection, since the run's work is done."""
+    """Close unusable connections. A lost one is no error, since the run's work is done."""
     for connection in db.connections.all(initialized_only=True):
         try:
             if connection.in_atomic_block:  # never left, and Django would refuse every later query

@@ -7,14 +7,14 @@ import sys
 from os import getpid
 
 from .channel import (
+    INVALID_RESULT,
     LARGEST_PROGRESS,
     LARGEST_RESULT,
-    UNFIT,
     as_field,
-    leave,
-    leave_stale,
+    exit_stale,
     note,
-    tell,
+    report_exit,
+    try_report,
 )
 
 TYPE_CHECKING = False
@@ -79,9 +79,9 @@ class RunArgument:
     def progress(self, value: object) -> None:
         """Show a small JSON-like value in `schedd status`."""
         if text := values().encode(value, LARGEST_PROGRESS):
-            tell(b"progress\t%d\t%s\n" % (self.id, text), urgent=True)
-        elif not hasattr(self, "_was_told"):
-            self._was_told = True
+            try_report(b"progress\t%d\t%s\n" % (self.id, text), wake=True)
+        elif not hasattr(self, "_is_size_noted"):
+            self._is_size_noted = True
             note(f"the progress is not kept: it is over {LARGEST_PROGRESS} bytes")
 
     def __repr__(self) -> str:
@@ -145,7 +145,7 @@ class Entrypoint:
             note(f"{self.name} is given the run as `{name}`; the run's data is `{name}.data`")
 
     def call(self, attempt: Attempt) -> Exit:
-        """Never raises. Once the function has returned, nothing turns that into a failure."""
+        """Run one attempt. It never raises, and once the function has returned it cannot fail."""
         try:
             value = self.invoke(attempt)
             if value is not None and type(value) not in (dict, list, str, int):
@@ -169,7 +169,7 @@ class Entrypoint:
         return self.function(RunArgument(self.job, attempt)) if self.takes_run else self.function()
 
     def conclude(self, value: Any, attempt: Attempt) -> Exit:
-        """The end of a run whose function has returned this."""
+        """The exit status and result of a run whose function has returned `value`."""
         if value is None:
             return 0, b"", b""
         kind = type(value)
@@ -180,7 +180,7 @@ class Entrypoint:
         if kind is int and -(1 << 64) < value < 1 << 64:
             return 0, b"%d" % value, b""
         # Encoding calls the job's own methods, which may hang, crash or use up the memory.
-        tell(b"returned\t%d\n" % attempt[0])
+        try_report(b"returned\t%d\n" % attempt[0])
         if attempt[5]:
             return 0, _exact_result(value), b""
         try:
@@ -224,9 +224,9 @@ def import_for_batches(settings: dict[str, Any], await_work: Callable[[], object
     except BaseException as error:
         await_work()
         if settings["ahead"]:  # it may have been mended since
-            leave_stale()
+            exit_stale()
         status, _, why = failure(error)
-        leave(status or 1, b"", why)
+        report_exit(status or 1, b"", why)
     if settings["ahead"]:
         values()  # while there is time
     return entrypoint
@@ -239,7 +239,7 @@ def failure(error: BaseException) -> Exit:
 
 
 def _exact_result(value: object) -> bytes:
-    """In a flow other steps read the result, so nothing may stand in for a part of it."""
+    """Encode a result with no substitutions, since other steps of its flow read it."""
     try:
         text: str = values().encode_exactly(value)
     except RecursionError:
@@ -252,7 +252,7 @@ def _exact_result(value: object) -> bytes:
         if len(text) <= LARGEST_RESULT:
             return text.encode()
         why = f"the result takes {len(text):,} bytes, and the limit is 1 MiB"
-    return UNFIT + as_field(why.replace("\t", " "))
+    return INVALID_RESULT + as_field(why.replace("\t", " "))
 
 
 def _exit_status(number: int, success_codes: Container[int]) -> Exit:
@@ -272,9 +272,9 @@ def _import_job(module: str, package: str, has_django: bool) -> Any:
         *sys.builtin_module_names,
     }
     if clashes := (_names_in(folders) & standard) - (_loaded_by_python - {package}):
-        from .shadowing import keep_apart
+        from .shadowing import install_importer
 
-        keep_apart(clashes, standard, folders, package)
+        install_importer(clashes, standard, folders, package)
     if has_django:
         from .django_setup import set_up
 

@@ -6,7 +6,7 @@ import sys
 from os import _exit, getpid, set_inheritable
 from time import monotonic, sleep
 
-from .channel import TEMPLATE, leave, leave_stale, next_batch, take_descriptors
+from .channel import TEMPLATE, exit_stale, next_batch, report_exit, take_descriptors
 from .entrypoint import Entrypoint, failure, values
 
 TYPE_CHECKING = False
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     take_descriptors()
-    leaves_template = settings["kind"] == "forked"
-    if leaves_template:
+    makes_template = settings["kind"] == "forked"
+    if makes_template:
         set_inheritable(TEMPLATE, False)
     freshness = None
     if settings["ahead"]:
@@ -30,8 +30,8 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
         freshness = Freshness([sys.prefix])
     (attempt,), _, earliest_exit = next_batch(orders)
     if freshness and freshness.is_stale():
-        leave_stale()
-    if leaves_template:
+        exit_stale()
+    if makes_template:
         from .freshness import Freshness
 
         freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
@@ -39,15 +39,15 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     try:
         entrypoint = Entrypoint(settings)
     except BaseException as error:
-        _leave(pid, failure(error))
+        _exit_with(pid, failure(error))
     forked = None
-    if freshness and leaves_template:
-        forked = _split(entrypoint, settings["keyctl"], freshness)
+    if freshness and makes_template:
+        forked = _start_template(entrypoint, settings["keyctl"], freshness)
     attempt, earliest_exit = forked or (attempt, earliest_exit)
     entrypoint.explain_arguments(attempt)
     outcome = entrypoint.call(attempt)
     try:
-        _leave(entrypoint.pid, outcome)
+        _exit_with(entrypoint.pid, outcome)
     finally:
         if (early := earliest_exit - monotonic()) > 0:
             sleep(early)
@@ -57,29 +57,29 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
             end_fork(outcome[0])
 
 
-def _split(
+def _start_template(
     entrypoint: Entrypoint, keyctl: int | None, freshness: Freshness
 ) -> tuple[Attempt, float] | None:
-    """Leave a template behind. Returns None here, and in each of its forks that one's order."""
-    from .template import split_off
+    """Fork a template. Returns None here, and in each fork of the template its attempt."""
+    from .template import fork_template
     from .variables import RunVariables
 
     values()
     freshness.note_imports()
-    if not (orders := split_off(keyctl)):
+    if not (orders := fork_template(keyctl)):
         return None
     entrypoint.pid = getpid()
     try:
         (attempt,), _, earliest_exit = next_batch(orders)
         if freshness.is_stale():
-            leave_stale()
+            exit_stale()
     except SystemExit:
         _exit(0)  # the job's handlers for `atexit` are for its runs
     RunVariables().set(attempt)
     return attempt, earliest_exit
 
 
-def _leave(pid: int, outcome: Exit) -> NoReturn:
+def _exit_with(pid: int, outcome: Exit) -> NoReturn:
     if getpid() != pid:  # the job forked, and this is its child
         raise SystemExit(outcome[0])
-    leave(*outcome)
+    report_exit(*outcome)

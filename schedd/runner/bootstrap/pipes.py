@@ -11,7 +11,7 @@ _DRAIN_SECONDS = 5
 
 def await_reading(pipes: tuple[int, int]) -> None:
     """Wait until the runner has this output, so that it knows whose output is whose."""
-    patience = monotonic() + _DRAIN_SECONDS
+    deadline = monotonic() + _DRAIN_SECONDS
     for pipe in pipes:
-        while any(ioctl(pipe, FIONREAD, bytes(4))) and monotonic() < patience:
+        while any(ioctl(pipe, FIONREAD, bytes(4))) and monotonic() < deadline:
             sleep(0.00005)

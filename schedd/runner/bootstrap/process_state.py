@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .reset import ProcessState
 
 
-def _impossible(*_: object) -> None:
+def _cannot_restore(*_: object) -> None:
     raise RuntimeError
 
 
@@ -37,7 +37,7 @@ def _sys(state: ProcessState, sys: Any) -> None:
     state.compare(
         "the standard streams",
         lambda: sys.stdin.closed or sys.stdout.closed or sys.stderr.closed,
-        _impossible,
+        _cannot_restore,
     )
     for name in ("recursionlimit", "switchinterval", "trace", "profile"):
         setter = f"set{name}"
@@ -45,7 +45,7 @@ def _sys(state: ProcessState, sys: Any) -> None:
 
 
 def _django_zone() -> str | None:
-    """Django sets TZ only once, when its settings are first used, and relies on it ever after."""
+    """Django's time zone, if it is set up. It sets TZ once, and relies on that ever after."""
     settings = getattr(sys.modules.get("django.conf"), "settings", None)
     return settings.TIME_ZONE if settings is not None and settings.configured else None
 
@@ -75,7 +75,7 @@ def _os(state: ProcessState, os: Any) -> None:
     ):
         state.watch("the environment", owner, setters, *variable, key, always=True)
     # Noticing the call is enough: after any change, the worker sets descriptors 1 and 2 again.
-    state.watch("a descriptor", os, "dup2", lambda: None, _impossible)
+    state.watch("a descriptor", os, "dup2", lambda: None, _cannot_restore)
     state.watch("the umask", os, "umask", umask, os.umask)
     state.watch(
         "the priority",
@@ -97,7 +97,7 @@ def _os(state: ProcessState, os: Any) -> None:
         "setuid seteuid setreuid setresuid setgid setegid setregid setresgid setgroups initgroups "
         "chroot",
         lambda: (os.getresuid(), os.getresgid(), os.getgroups(), os.stat("/")[1:3]),
-        _impossible,
+        _cannot_restore,
     )
 
 
@@ -215,7 +215,7 @@ def _multiprocessing(state: ProcessState, multiprocessing: Any) -> None:
 
 def _asyncio(state: ProcessState, asyncio: Any) -> None:
     def forget_closed_loop(_: None) -> None:
-        """Or `get_event_loop` would return it, or raise, where a new process gets a new one."""
+        """Make `get_event_loop` give a new loop, as it does in a new process."""
         current = getattr(getattr(asyncio.events, "_event_loop_policy", None), "_local", None)
         if current and (current._loop is None or current._loop.is_closed()):
             current._loop, current._set_called = None, False

@@ -32,7 +32,7 @@ def _copy_of(read: Callable[[], Any]) -> Any:
 
 
 class ProcessState:
-    """Make it before the job's code is imported, and call `begin` afterwards."""
+    """Saves and restores the state. Make it before the job's import, and call `begin` after."""
 
     def __init__(self, by_module: dict[str, Callable[[ProcessState, Any], None]]) -> None:
         self.context = copy_context()  # each run gets a copy
@@ -114,7 +114,7 @@ class ProcessState:
             return True
 
     def restore(self) -> str:
-        """Returns the name of something that cannot be put back, if there is any."""
+        """Undo the run's changes. Returns the name of one that cannot be undone, if any."""
         self._is_watching = False
         saved, self._saved = self._saved, {}
         what = ""

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def keep_apart(
+def install_importer(
     clashes: set[str], standard: Collection[str], folders: list[str], package: str
 ) -> None:
-    """`clashes` are the standard names that some entry of the job's `folders` has."""
+    """Replace `__import__` if any of the standard names in `clashes` is a module of the job."""
     finder = sys.modules["_frozen_importlib_external"].PathFinder
     names = set()
     for name in clashes:

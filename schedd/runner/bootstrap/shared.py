@@ -15,7 +15,7 @@ from os import _exit, environ, getpid
 from threading import Event, Lock, Thread, get_ident
 from time import monotonic, sleep, time_ns
 
-from .channel import as_field, attribute_notes, next_order, take_descriptors, tell
+from .channel import as_field, next_order, set_run_getter, take_descriptors, try_report
 from .coroutines import CANCEL_SECONDS, WarmLoop, outcome_of
 from .entrypoint import failure, import_for_batches, is_awaited
 from .freshness import Freshness
@@ -32,10 +32,10 @@ if TYPE_CHECKING:
     from .entrypoint import Entrypoint
 
 _FRESH_SECONDS = 0.1  # for which a busy worker trusts a look at its files
-# The loop is watched in beats and not by the clock, so that a stalled machine blames no run.
-_BEAT_SECONDS = 0.2
-_BEATS_TO_BLAME, _BEATS_TO_RETIRE = 2, 25
-_RING_EVERY = 32  # runs, so that the daemon refills the worker while others are still ending
+# Missed heartbeats are counted, not seconds, so that no run is blamed for a stalled machine.
+_HEARTBEAT_SECONDS = 0.2
+_BEATS_TO_REPORT, _BEATS_TO_RETIRE = 2, 25
+_WAKE_EVERY = 32  # runs, so that the daemon refills the worker while others are still ending
 _STOPPED: Exit = (1, b"", b"")
 
 
@@ -48,7 +48,7 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
     for name in NAMES:  # one environment cannot speak for several runs
         environ.pop(name.decode(), None)
     route_by_run()
-    attribute_notes(lambda: run.id if (run := CURRENT.get()) else 0)
+    set_run_getter(lambda: run.id if (run := CURRENT.get()) else 0)
     freshness = Freshness([sys.prefix, settings["workdir"]], settings["tasks"] or [])
     entrypoint = import_for_batches(settings, lambda: next_order(orders) or sys.exit())
     freshness.note_imports()
@@ -77,7 +77,7 @@ class _Loop(WarmLoop):
         return run.timers if (run := CURRENT.get()) else []
 
 
-class _Helpers(ThreadPoolExecutor):
+class _RunExecutor(ThreadPoolExecutor):
     """The threads of `to_thread` and `run_in_executor`, whose work belongs to the caller's run."""
 
     def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
@@ -92,21 +92,21 @@ class _Worker:
     def __init__(self, entrypoint: Entrypoint, size: int) -> None:
         self._entrypoint = entrypoint
         self._loop = _Loop(entrypoint.package).loop
-        self._loop.set_default_executor(_Helpers(max(size, 32)))
+        self._loop.set_default_executor(_RunExecutor(max(size, 32)))
         self._threads = ThreadPoolExecutor(size, "run")
         self._context = copy_context()
         self._main = get_ident()
         self._runs: dict[int, _Run] = {}
         self._interrupting = Lock()
         self._has_work = Event()
-        self._is_dismissed = False
+        self._is_shutting_down = False
         self._missed_beats = 0
-        self._unrung = 0
+        self._ends_since_wake = 0
 
     def serve(self, orders: BinaryIO, freshness: Freshness, is_ahead: bool) -> None:
         Thread(target=self._read, args=(orders, freshness, is_ahead), daemon=True).start()
         Thread(target=self._watch, daemon=True).start()
-        while self._runs or not self._is_dismissed:
+        while self._runs or not self._is_shutting_down:
             # A run's task may stop the loop, or leave it by sys.exit.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
@@ -129,17 +129,17 @@ class _Worker:
                         await_reading((1, 2))
                 must_check = True  # a worker started for a batch always serves it
                 if is_stale:
-                    tell(b"stale\n", urgent=True)
+                    try_report(b"stale\n", wake=True)
                 else:
                     self._begin(order)
         except BaseException as error:  # such as a limit on threads
-            tell(b"exit\t1\t0\t0\t\t%s\n" % failure(error)[2])
+            try_report(b"exit\t1\t0\t0\t\t%s\n" % failure(error)[2])
             _exit(1)
-        self._is_dismissed = True
+        self._is_shutting_down = True
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _begin(self, attempts: list[Attempt]) -> None:
-        tell(b"begin\t%d\n" % len(attempts))
+        try_report(b"begin\t%d\n" % len(attempts))
         entrypoint, coroutines = self._entrypoint, []
         for attempt in attempts:
             run = self._runs[attempt[0]] = _Run(attempt)
@@ -194,7 +194,7 @@ class _Worker:
                 return
             outcome = entrypoint.conclude(value, run.attempt)
         self._end(run, outcome)
-        tell(b"", urgent=True)
+        try_report(b"", wake=True)
 
     # Coroutines
 
@@ -216,24 +216,24 @@ class _Worker:
             if value is not None:
                 value = entrypoint.complete(value)
         except BaseException as error:
-            is_obeying = run.is_stopped and isinstance(error, asyncio.CancelledError)
-            outcome = _STOPPED if is_obeying else failure(error)
+            was_cancelled = run.is_stopped and isinstance(error, asyncio.CancelledError)
+            outcome = _STOPPED if was_cancelled else failure(error)
         else:
             outcome = entrypoint.conclude(value, run.attempt)
         run.task = None
         if run.tasks or run.calls:
-            await self._clear_up(run)
+            await self._cancel_leftovers(run)
         for timer in run.timers:
             timer.cancel()
         self._end(run, outcome)
-        self._unrung += 1
-        if self._unrung == 1:
-            self._loop.call_soon(self._ring)
-        elif not self._unrung % _RING_EVERY:
-            tell(b"", urgent=True)
+        self._ends_since_wake += 1
+        if self._ends_since_wake == 1:
+            self._loop.call_soon(self._wake_runner)
+        elif not self._ends_since_wake % _WAKE_EVERY:
+            try_report(b"", wake=True)
 
-    async def _clear_up(self, run: _Run) -> None:
-        """A run that is being stopped lasts as long as anything that it has started."""
+    async def _cancel_leftovers(self, run: _Run) -> None:
+        """Cancel the run's tasks and wait for them. A stopped run also waits for its threads."""
         deadline = monotonic() + CANCEL_SECONDS
         while run.tasks or (run.calls and run.is_stopped):
             if monotonic() > deadline and not run.is_stopped:
@@ -246,17 +246,17 @@ class _Worker:
                     await asyncio.wait(left, timeout=CANCEL_SECONDS)
                 run.tasks.difference_update([task for task in run.tasks if task.done()])
 
-    def _ring(self) -> None:
-        self._unrung = 0
-        tell(b"", urgent=True)
+    def _wake_runner(self) -> None:
+        self._ends_since_wake = 0
+        try_report(b"", wake=True)
 
     def _end(self, run: _Run, outcome: Exit) -> None:
         status, result, why = outcome
         if getpid() != self._entrypoint.pid:  # the job forked, and this is its child
             _exit(status)
         del self._runs[run.id]
-        tell(b"end\t%d\t%d\t%d\t%s\t%s\n" % (run.id, status, time_ns() // 1000, result, why))
-        if self._is_dismissed:
+        try_report(b"end\t%d\t%d\t%d\t%s\t%s\n" % (run.id, status, time_ns() // 1000, result, why))
+        if self._is_shutting_down:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     # Watching the loop
@@ -268,31 +268,31 @@ class _Worker:
                 self._missed_beats += 1
                 if self._missed_beats == 1:
                     self._loop.call_soon_threadsafe(self._beat)
-                elif self._missed_beats > _BEATS_TO_BLAME:
-                    self._blame()
-                sleep(_BEAT_SECONDS)
+                elif self._missed_beats > _BEATS_TO_REPORT:
+                    self._report_blocking_run()
+                sleep(_HEARTBEAT_SECONDS)
 
     def _beat(self) -> None:
-        if self._missed_beats > _BEATS_TO_BLAME:
-            tell(b"blocked\t0\n")
+        if self._missed_beats > _BEATS_TO_REPORT:
+            try_report(b"blocked\t0\n")
         self._missed_beats = 0
 
-    def _blame(self) -> None:
+    def _report_blocking_run(self) -> None:
         frame: Any = sys._current_frames().get(self._main)
         while frame and frame.f_code is not asyncio.Handle._run.__code__:
             frame = frame.f_back
         if run := frame and frame.f_locals["self"]._context.get(CURRENT):
-            tell(b"blocked\t%d\n" % run.id, urgent=True)
+            try_report(b"blocked\t%d\n" % run.id, wake=True)
             if self._missed_beats >= _BEATS_TO_RETIRE:
                 _retire(run, "a run has blocked its event loop for 5 seconds")
 
 
 def _retire(run: _Run, reason: str) -> None:
-    tell(b"retire\t%d\t%s\n" % (run.id, as_field(reason)), urgent=True)
+    try_report(b"retire\t%d\t%s\n" % (run.id, as_field(reason)), wake=True)
 
 
 def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
-    """It is raised when the thread next runs Python code. None takes that back."""
+    """Raise an exception in a thread when it next runs Python code. None takes that back."""
     with suppress(ImportError, AttributeError):  # some builds lack it, and the run is then killed
         import ctypes
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from io import BufferedIOBase, TextIOWrapper
 from os import getpid, write
 
-from .channel import tell
+from .channel import try_report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class _Stream(BufferedIOBase):
         return self._descriptor
 
     def close(self) -> None:
-        """The other runs still need it."""
+        """Do nothing, since the other runs still need it."""
 
     def write(self, data: Any) -> int:
         data, run = bytes(memoryview(data)), CURRENT.get()
@@ -41,12 +41,12 @@ class _Stream(BufferedIOBase):
             if run is None or getpid() != self._pid:
                 write(self._descriptor, piece)
             else:
-                tell(b"%s\t%d\t%s" % (self._kind, run.id, b2a_base64(piece)), urgent=True)
+                try_report(b"%s\t%d\t%s" % (self._kind, run.id, b2a_base64(piece)), wake=True)
         return len(data)
 
 
 def route_by_run() -> None:
-    """Call it before the job's import, where handlers for logging take hold of the streams."""
+    """Replace the streams. Call it before the job's import, where log handlers keep them."""
     for descriptor, name in ((1, "out"), (2, "err")):
         plain = getattr(sys, f"std{name}")
         stream: Any = _Stream(descriptor, name)

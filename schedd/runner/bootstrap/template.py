@@ -34,8 +34,8 @@ _files_of_import: list[Any] = []
 _exit_as_c: list[Callable[[int], object]] = []  # in a fork, unless Python has no ctypes
 
 
-def split_off(keyctl: int | None) -> BinaryIO | None:
-    """Returns None in the calling process, and in each later fork the stream of its orders."""
+def fork_template(keyctl: int | None) -> BinaryIO | None:
+    """Fork the template. Returns None to the caller, and in each later fork its orders."""
     sys.stdout.flush()
     sys.stderr.flush()
     if _count():
@@ -46,14 +46,14 @@ def split_off(keyctl: int | None) -> BinaryIO | None:
     try:
         _serve(keyctl)
         orders = open(CHANNEL, "rb", closefd=False)  # noqa: SIM115
-        _introduce_self(orders)
+        _register_with_runner(orders)
     except BaseException:
         _exit(0)  # the job's handlers for `atexit` are for its runs
     return orders
 
 
 def end_fork(status: int) -> None:
-    """Exit without taking apart what the import made, which costs more than most runs do.
+    """Exit without finalising what the import made, which costs more than most runs do.
 
     It returns, for Python's own exit, if the run has left a thread or an object to finalise.
     """
@@ -67,7 +67,7 @@ def _exit_quickly(status: int) -> None:
     gc.collect()
     for each in gc.get_objects():  # those of the run alone, since the others are frozen
         if hasattr(type(each), "__del__") and not (
-            issubclass(type(each), _IOBase) and _is_spent(each)
+            issubclass(type(each), _IOBase) and _needs_no_flush(each)
         ):
             return
     if threading := sys.modules.get("threading"):
@@ -75,14 +75,14 @@ def _exit_quickly(status: int) -> None:
     atexit._run_exitfuncs()
     try:
         for file in (*_files_of_import, sys.stdout, sys.stderr):
-            if not _is_spent(file):
+            if not _needs_no_flush(file):
                 file.flush()
-    except Exception:  # which Python's own exit tells of
+    except Exception:  # Python's own exit will report it
         return
     _exit_as_c[0](status)
 
 
-def _is_spent(file: Any) -> bool:
+def _needs_no_flush(file: Any) -> bool:
     """Whether it can have nothing left to write."""
     try:
         return bool(file.closed) or not file.writable()
@@ -91,15 +91,15 @@ def _is_spent(file: Any) -> bool:
 
 
 def _serve(keyctl: int | None) -> None:
-    """Returns only in a fork."""
-    nothing = os.open(os.devnull, os.O_RDWR)
+    """Fork a process for each request. Returns only in such a fork."""
+    null = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2, REPORTS):
-        dup2(nothing, descriptor)
-    close(nothing)
+        dup2(null, descriptor)
+    close(null)
     dup2(TEMPLATE, CHANNEL)
     # Unbuffered, or it could read the first request, and drop its descriptors.
     with open(CHANNEL, "rb", buffering=0, closefd=False) as orders:
-        _introduce_self(orders)
+        _register_with_runner(orders)
     for name in NAMES:
         os.environb.pop(name, None)
     try:
@@ -130,31 +130,31 @@ def _serve(keyctl: int | None) -> None:
 
 
 def _fork_for_runner() -> bool:
-    """True in the new process. If none can be made, the runner sees its descriptors close."""
+    """Fork twice, so that the runner adopts the process. Returns True in that process."""
     try:
-        between = fork()
+        intermediate = fork()
     except OSError:
         return False
-    if between:
+    if intermediate:
         try:  # noqa: SIM105  (contextlib is slow to import)
-            waitpid(between, 0)
+            waitpid(intermediate, 0)
         except ChildProcessError:  # the job ignores SIGCHLD
             pass
         return False
-    between, is_new = getpid(), False
+    intermediate, is_new = getpid(), False
     try:
         is_new = not fork()
     finally:
         if not is_new:
             _exit(0)
     os.setsid()
-    while getppid() == between:
+    while getppid() == intermediate:
         sleep(0.0002)
     return True
 
 
-def _introduce_self(orders: BinaryIO) -> None:
-    """The kernel tells the runner who has written this. It answers with the process's mark."""
+def _register_with_runner(orders: BinaryIO) -> None:
+    """Write to the runner, which learns the pid from the kernel, and set the mark it returns."""
     write(CHANNEL, b"\n")
     mark = marshal.load(orders)
     try:  # noqa: SIM105

@@ -18,10 +18,10 @@ NAMES = _OWN_NAMES + _FLOW_NAMES
 
 
 class RunVariables:
-    """The C library keeps every value that `os.environ` is ever given, which adds up.
+    """Sets the variables for each run.
 
-    So a worker that has set many changes to one buffer for each name. That takes ctypes, which is
-    too slow to import for the first.
+    The C library never frees a value that `putenv` was given. So after many values this switches to
+    one reused buffer for each name. That takes ctypes, which is too slow to import for a first run.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class RunVariables:
         self._flow: Flow | None = None
 
     def forget(self) -> None:
-        """Something else may have set the variables."""
+        """Set all the variables next time, since something else may have changed them."""
         self._run_id, self._number = None, 0
 
     def set(self, attempt: Attempt) -> None:

@@ -12,12 +12,12 @@ from .channel import (
     CANNOT_RUN,
     SNOOZED,
     as_field,
-    leave_stale,
+    exit_stale,
     next_batch,
     report,
-    ring,
     take_descriptors,
-    tell,
+    try_report,
+    wake_runner,
 )
 from .entrypoint import import_for_batches
 from .freshness import Freshness
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from .channel import Attempt
     from .entrypoint import Entrypoint
 
-_RING_EVERY = 250  # runs, so that the results of a long batch are stored while it goes on
-_NOTHING = bytes(4)  # what FIONREAD says of an empty pipe
+_WAKE_EVERY = 250  # runs, so that the results of a long batch are stored while it goes on
+_EMPTY = bytes(4)  # what FIONREAD says of an empty pipe
 
 
 def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
@@ -49,10 +49,10 @@ def serve(settings: dict[str, Any], orders: BinaryIO) -> None:
         freshness.note_imports()
         batch = next_batch(orders)
         if not checked and freshness.is_stale():
-            leave_stale()
+            exit_stale()
         checked = False
         worker.serve(*batch)
-        ring()
+        wake_runner()
 
 
 class _Worker:
@@ -98,44 +98,46 @@ class _Worker:
             )
             if last:
                 return
-            if not count % _RING_EVERY:
-                tell(b"", urgent=True)
+            if not count % _WAKE_EVERY:
+                try_report(b"", wake=True)
             # Only after "next" is written: past the deadline, the runner trusts what it has read.
             if monotonic() >= deadline:
                 return report(b"late\n")
 
     def _reset(self, status: int) -> bool:
-        """Leave nothing of a run for the next. False if the worker must retire instead."""
-        unread, lasting = self._unread, ""
+        """Clean up after a run. Returns False if the worker must retire instead."""
+        unread, irreversible = self._unread, ""
         try:
             sys.stdout.flush()
             sys.stderr.flush()
             ioctl(1, FIONREAD, unread)
-            if unread == _NOTHING:
+            if unread == _EMPTY:
                 ioctl(2, FIONREAD, unread)
-            is_clean = unread == _NOTHING and not self._state.has_changed()
+            is_clean = unread == _EMPTY and not self._state.has_changed()
         except Exception:
             is_clean = False
         if not is_clean:
-            lasting = self._clean_up(status)
-        if (loop := self._entrypoint.loop) and loop.has_strays:
-            lasting = "tasks that ignore being cancelled"
-        if lasting:
-            tell(b"retire\t%s\n" % as_field(f"what the run left cannot be undone: {lasting}"))
-        return not lasting
+            irreversible = self._clean_up(status)
+        if (loop := self._entrypoint.loop) and loop.has_stuck_tasks:
+            irreversible = "tasks that ignore being cancelled"
+        if irreversible:
+            try_report(
+                b"retire\t%s\n" % as_field(f"what the run left cannot be undone: {irreversible}")
+            )
+        return not irreversible
 
     def _clean_up(self, status: int) -> str:
-        """Returns what the run has left that cannot be undone, if anything."""
+        """Restore the state and the output pipes. Returns what cannot be undone, if anything."""
         for name in ("stdout", "stderr"):
             try:  # noqa: SIM105  (contextlib is slow to import)
                 getattr(sys, name).flush()
             except Exception:
                 pass
-        lasting = ""
+        irreversible = ""
         if self._state.has_changed():
             if not status:
-                tell(b"returned\n")
-            lasting = self._state.restore()
+                try_report(b"returned\n")
+            irreversible = self._state.restore()
             self._variables.forget()
         try:
             dup2(self._outputs[0], 1)
@@ -143,4 +145,4 @@ class _Worker:
             await_reading(self._pipes)
         except OSError:
             return "it closed descriptors that belong to schedd"
-        return lasting
+        return irreversible
