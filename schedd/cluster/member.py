@@ -29,7 +29,7 @@ from schedd.config.settings import Cluster
 from schedd.engine.actions import Order, Request
 from schedd.engine.api import Engine
 from schedd.errors import Conflict
-from schedd.store import sharing
+from schedd.store import outbox, sharing
 from schedd.store.runs import RunStore
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
@@ -74,7 +74,7 @@ class Member:
         self._permits = Permits(engine, replication, self._queue, store, self._adoption.groups)
 
         # The exchange under way, which may be the last daemon's: as text until it is sent.
-        self._unsent = sharing.unanswered(store.database)
+        self._unsent = outbox.unanswered(store.database)
         self._asked = messages.decode(json.loads(self._unsent)) if self._unsent else None
         self._next_exchange = self._next_retry = self._outage_since = 0.0
         self._pause_version = self._lapsed = ""
@@ -109,8 +109,8 @@ class Member:
         if self._asked is None:
             pauses.push(self._engine, coordinator, paused, self._replication.redefined)
             self._replication.note_flows()
-            asked = messages.decode(sharing.collect(database))
-            has_backlog = bool(asked) and sharing.has_more(database)
+            asked = messages.decode(outbox.take_oldest(database))
+            has_backlog = bool(asked) and outbox.has_more(database)
             if not has_backlog:
                 asked += coordinator.outgoing
                 coordinator.outgoing.clear()
@@ -231,7 +231,7 @@ class Member:
     def _seal(self, asked: list[Message]) -> None:
         self._asked, self._unsent = asked, messages.as_text(asked)
         if asked:
-            sharing.seal(self._store.database, self._unsent)
+            outbox.mark_sent(self._store.database, self._unsent)
 
     def _apply(self, answer: Answer) -> None:
         position, reply, asked = self._position, answer.reply, self._asked or []
@@ -261,12 +261,12 @@ class Member:
                 self._apply_result(message, result)
         if asked:
             position.answered += 1
-            sharing.answered(self._store.database)
+            outbox.mark_answered(self._store.database)
         if not (reply["mail"] or reply.get("has_more_events")):
             self._settle_published()
         if not reply.get("has_more_events"):
             self._retries.ask()
-        if not sharing.has_more(self._store.database):
+        if not outbox.has_more(self._store.database):
             self._queue.publish_refused()
         self._asked = None
         if vars(position) != before:

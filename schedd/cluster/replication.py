@@ -18,7 +18,7 @@ from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.lifecycle import FAILED, FINAL
 from schedd.model import RESULT_ELSEWHERE, Flow, RunRecord
-from schedd.store import audit, lookup, sharing
+from schedd.store import audit, lookup, outbox, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
@@ -91,7 +91,7 @@ class Replication:
 
     def _post(self) -> None:
         if outgoing := self.coordinator.outgoing:
-            sharing.post(self._store.database, messages.encode(outgoing))
+            outbox.add(self._store.database, messages.encode(outgoing))
             outgoing.clear()
 
     def publish(self, runs: list[RunRecord]) -> None:

@@ -6,7 +6,7 @@ from schedd.config.folder import MAX_JOBS
 from schedd.control.operation import Caller, Context, Operation, Steps, sender_of
 from schedd.control.parameters import LONGEST_TEXT
 from schedd.errors import PermissionDenied, ScheddError
-from schedd.store import audit, intake, lookup
+from schedd.store import audit, lookup, receipts
 from schedd.text import printable
 
 # The texts that the record keeps. Any other may be a run's data or a command, and hold a secret.
@@ -40,7 +40,7 @@ class Recorder:
             return False
         if "client" in arguments:
             sender = sender_of(caller, arguments["client"])
-            if intake.receipt(store.database, sender, arguments.get("serial", 0)) is not None:
+            if receipts.first_run(store.database, sender, arguments.get("serial", 0)) is not None:
                 return False
         run = store.get(arguments.get("run", 0))
         jobs = [run.job] if run else _named(arguments, MAX_JOBS)

@@ -21,7 +21,7 @@ class Eraser:
         self.fault: str | None = None
         self._changes = 0
         self._due = self._next_try = time.monotonic()
-        database.suspect_every_page()
+        database.mark_all_for_erasing()
 
     def tend(self) -> float:
         """Take a step if one is due. Returns the monotonic time at which to call again."""

@@ -222,10 +222,10 @@ class Database:
 
     # Erasing. These are for a writer, outside any transaction.
 
-    def suspect_every_page(self) -> None:
+    def mark_all_for_erasing(self) -> None:
         """Have `erase_deleted` go over the whole file, since a crash may have cut it short."""
         assert self._remnants
-        self._remnants.suspect_all()
+        self._remnants.note_all()
         self.holds_deleted_data = True
 
     def erase_deleted(self, patience: float = 0.0) -> bool:

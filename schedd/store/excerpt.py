@@ -10,7 +10,7 @@ from typing import Any
 from schedd.model import Drain, JobState, parse_plan
 from schedd.store.database import Database
 from schedd.store.definitions import rows_named
-from schedd.store.runs import JOB_STATE, RunStore
+from schedd.store.runs import JOB_STATE, RunStore, next_run_id
 from schedd.store.schema import HISTORY, NOTABLE, WAITING
 
 MOST_ENQUEUED = 2000  # of one job's waiting runs
@@ -44,11 +44,10 @@ def take(
     It reads the tables as they are stored, whatever a report has assumed in their place.
     """
     states = rows_named(database, f"SELECT {JOB_STATE} FROM main.job_states", only)
-    highest = database.value("SELECT max(id) FROM runs") or 0
     excerpt = Excerpt(
         {row[0]: JobState(*row) for row in states},
         database.rows("SELECT * FROM facts"),
-        max(database.fact("next_run", 1), highest + 1),
+        next_run_id(database),
         Drain(*database.fact("drain", ())),
     )
     # A forecast has no use for a run's data, which may be large.

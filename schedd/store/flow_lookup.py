@@ -9,7 +9,7 @@ from typing import NamedTuple
 from schedd.lifecycle import FAILED, FINAL, TRIGGERS, State
 from schedd.model import Flow, Item, Step
 from schedd.store.database import Database
-from schedd.store.flows import FLOW, STEP, is_made_good
+from schedd.store.flows import FLOW, STEP, plan_key, slot_succeeded
 from schedd.store.schema import NOTABLE, WAITING
 
 _MANY_RUNS = 100
@@ -56,7 +56,7 @@ def open_with(database: Database, job: str, limit: int) -> list[Flow]:
     """Some open flows that the job is part of, newest first."""
     order = "ORDER BY is_cleared DESC, job DESC, id DESC LIMIT ?"  # that of the index
     found = _flows(
-        database, f"WHERE state = 'running' AND instr(plan, ?) {order}", _key(job), limit
+        database, f"WHERE state = 'running' AND instr(plan, ?) {order}", plan_key(job), limit
     )
     return sorted(found, key=lambda flow: flow.id, reverse=True)
 
@@ -64,12 +64,7 @@ def open_with(database: Database, job: str, limit: int) -> list[Flow]:
 def of_slots(database: Database, job: str, first: float, last: float) -> Flow | None:
     """The newest flow that the job is part of, for the latest slot in the range that has one."""
     rest = "WHERE slot BETWEEN ? AND ? AND instr(plan, ?) ORDER BY slot DESC, id DESC LIMIT 1"
-    return next(iter(_flows(database, rest, first, last, _key(job))), None)
-
-
-def _key(job: str) -> str:
-    """How the job's entry in a plan begins."""
-    return f"{json.dumps(job)}:["
+    return next(iter(_flows(database, rest, first, last, plan_key(job))), None)
 
 
 def steps(database: Database, flow: int) -> list[Step]:
@@ -160,7 +155,7 @@ def failed_backfills(database: Database, job: str) -> list[tuple[int, int]]:
         f" WHERE state IN {FAILED} AND {NOTABLE} AND job = ?1 AND trigger = 'backfill'"
         " AND +flow ISNULL UNION ALL SELECT job, slot, id FROM flows"
         " WHERE state = 'failed' AND job = ?1 AND trigger = 'backfill') AS failed"
-        f" WHERE NOT {is_made_good('failed', 'slot')} GROUP BY slot ORDER BY slot",
+        f" WHERE NOT {slot_succeeded('failed', 'slot')} GROUP BY slot ORDER BY slot",
         job,
     )
 

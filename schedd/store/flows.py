@@ -13,7 +13,7 @@ from schedd.model import Flow, Item, RunRecord, Step
 from schedd.store.budget import Budget
 from schedd.store.database import Database, columns, placeholders
 from schedd.store.schema import HISTORY, JOINING, NOTABLE, OPEN_FAN_OUT, WAITING
-from schedd.system.space import FOR_EXTRAS
+from schedd.system.space import FOR_EXTRAS, SHORT_TEXT
 
 if TYPE_CHECKING:
     from schedd.config.job import Job
@@ -34,16 +34,32 @@ _GOING_HERE = f"state = 'running' AND NOT {IS_COPY}"
 
 _ITEMS_A_PART, _BYTES_A_PART = 2000, 2**20
 _FLOWS_A_BATCH = 200
-_SHORT_TEXT = 60
 
 
-def is_made_good(table: str, slot: str) -> str:
+def slot_succeeded(table: str, slot: str) -> str:
     """The condition for a row whose slot has succeeded in another run."""
     return (
         f"ifnull((SELECT s.last >= {slot} AND ({slot} - s.first) % s.step = 0"
         f" FROM succeeded_slots AS s WHERE s.job = {table}.job AND s.first <= {slot}"
         " ORDER BY s.first DESC LIMIT 1), 0)"
     )
+
+
+def has_succeeded(database: Database, job: str, slot: int | None) -> bool:
+    """Whether a run or a whole flow has succeeded for the slot, even if it has been pruned."""
+    return slot is not None and slot in _range_at(database, job, slot)
+
+
+def _range_at(database: Database, job: str, slot: int) -> range:
+    """The last range of successes that begins by the slot."""
+    query = "SELECT first, last + 1, step FROM succeeded_slots WHERE job = ? AND first <= ?"
+    rows = database.rows(f"{query} ORDER BY first DESC LIMIT 1", job, slot)
+    return range(*rows[0]) if rows else range(0)
+
+
+def plan_key(job: str) -> str:
+    """How the job's entry in a plan begins."""
+    return f"{json.dumps(job)}:["
 
 
 class FlowStore:
@@ -106,7 +122,7 @@ class FlowStore:
             "state = 'failed' AND NOT is_cleared AND id > ?2 AND trigger IN ('enqueue', 'backfill')"
             " AND (job = ?1 OR EXISTS (SELECT 1 FROM steps WHERE flow = id AND steps.job = ?1"
             f" AND steps.state IN {(*FAILED, 'held_back')}))"
-            f" AND NOT {is_made_good('flows', 'slot')} ORDER BY id LIMIT ?3",
+            f" AND NOT {slot_succeeded('flows', 'slot')} ORDER BY id LIMIT ?3",
             *(job, after, _FLOWS_A_BATCH),
         )
 
@@ -159,7 +175,7 @@ class FlowStore:
         return dict(self._database.rows(query, flow))
 
     def has_space_for(self, size: int) -> bool:
-        return size <= _SHORT_TEXT or self._budget.grant(size, FOR_EXTRAS)
+        return size <= SHORT_TEXT or self._budget.grant(size, FOR_EXTRAS)
 
     def waiting_runs(self, step: Step) -> list[RunRecord]:
         if not step.items:
@@ -249,7 +265,7 @@ class FlowStore:
             "INSERT INTO step_versions SELECT id, ?1, ?2, ?3 FROM flows"
             f" WHERE {_GOING_HERE} AND instr(plan, ?4)"
             " ON CONFLICT (flow, job) DO UPDATE SET path = path",
-            *(step.name, step.path, json.dumps(step.values), f"{json.dumps(step.name)}:["),
+            *(step.name, step.path, json.dumps(step.values), plan_key(step.name)),
         )
         return cursor.rowcount > 0
 
@@ -306,7 +322,7 @@ class FlowStore:
     # Backfills
 
     def note_success(self, job: str, slot: int) -> None:
-        before = self._range_at(job, slot)
+        before = _range_at(self._database, job, slot)
         if slot in before:
             return
         count = bisect_left(before, slot)
@@ -320,13 +336,7 @@ class FlowStore:
             self._database.write(query, job, it[0], it[-1], it.step)
 
     def has_succeeded(self, job: str, slot: int) -> bool:
-        return slot in self._range_at(job, slot)
-
-    def _range_at(self, job: str, slot: int) -> range:
-        """The last range of successes that begins by the slot."""
-        query = "SELECT first, last + 1, step FROM succeeded_slots WHERE job = ? AND first <= ?"
-        rows = self._database.rows(f"{query} ORDER BY first DESC LIMIT 1", job, slot)
-        return range(*rows[0]) if rows else range(0)
+        return has_succeeded(self._database, job, slot)
 
     def held_slots(self, job: str, after: int) -> dict[int, int]:
         """The next few slots that await their turn in a backfill, with their ids, in that order."""
@@ -356,7 +366,7 @@ class FlowStore:
         )
         return dict(rows)
 
-    def stand_ins(self, ids: range) -> dict[int, int | None]:
+    def left_to_other_hosts(self, ids: range) -> dict[int, int | None]:
         """The backfill's runs that left their slots to another host, each with that host's run.
 
         That is None until this host has heard of its end.

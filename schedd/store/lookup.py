@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
 from schedd.store.database import Database
-from schedd.store.flows import is_made_good
-from schedd.store.runs import ATTEMPT, RUN
+from schedd.store.runs import ATTEMPT, RUN, RUN_WITHOUT_DATA
 from schedd.store.schema import HISTORY, NOTABLE, WAITING
 from schedd.store.times import ENDED, narrowed, under_way
 
-_WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # which may be a megabyte a run
 _HAS_NO_PROCESS = "+flow NOTNULL AND runner ISNULL"
 _RUNNING_GROUPS = f"INDEXED BY notable WHERE state = 'running' AND {NOTABLE} AND {_HAS_NO_PROCESS}"
 # The columns of the queue's index, each with the comparison that leads further along it.
@@ -25,7 +23,7 @@ _FEW_JOBS = 2000
 def _select(database: Database, rest: str, *values: object) -> list[RunRecord]:
     return [
         RunRecord(*row)
-        for row in database.rows(f"SELECT {_WITHOUT_DATA} FROM runs {rest}", *values)
+        for row in database.rows(f"SELECT {RUN_WITHOUT_DATA} FROM runs {rest}", *values)
     ]
 
 
@@ -274,12 +272,6 @@ def of_slot(database: Database, job: str, slot: int) -> RunRecord | None:
         f"job = ? AND {HISTORY} AND ? BETWEEN slot AND coalesce(last_slot, slot)",
         *(job, slot),
     )
-
-
-def has_succeeded(database: Database, job: str, slot: int | None) -> bool:
-    """Whether a run or a whole flow has succeeded for the slot, even if it has been pruned."""
-    query = f"SELECT {is_made_good('asked', 'slot')} FROM (SELECT ? AS job, ? AS slot) AS asked"
-    return bool(database.value(query, job, slot))
 
 
 def boot_run_due(database: Database, job: str, now: float) -> int | None:

@@ -1,15 +1,13 @@
-"""The queries behind the reports. Their cost follows the answer, not the size of the history."""
+"""Reading jobs and their states for the reports. The cost does not grow with the history."""
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import astuple
+from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from schedd.model import LETTERS, Definition, JobState, failure_text, overdue_text
-from schedd.store.database import Database, placeholders
-from schedd.store.definitions import DEFINITION
+from schedd.model import LETTERS, JobState, failure_text, overdue_text
+from schedd.store.database import Database
 from schedd.store.runs import JOB_STATE
 
 # What can be asked of a job, as conditions on `definitions` and `job_states`.
@@ -256,36 +254,6 @@ def uptimes_around(database: Database, instant: float) -> tuple[Uptime | None, U
     before = database.rows(query.format("<=", "DESC"), instant)
     after = database.rows(query.format(">", "ASC"), instant)
     return Uptime(*before[0]) if before else None, Uptime(*after[0]) if after else None
-
-
-def assume(database: Database, changed: Iterable[Definition], removed: Iterable[str]) -> None:
-    """Let this connection alone see other definitions: a temporary table hides the stored one."""
-    connection = database.connection
-    if not database.value("SELECT 1 FROM temp.sqlite_master WHERE name = 'definitions'"):
-        connection.execute(f"CREATE TEMP TABLE definitions ({DEFINITION}, UNIQUE (name))")
-        connection.execute("INSERT INTO temp.definitions SELECT * FROM main.definitions")
-    connection.executemany(
-        f"REPLACE INTO temp.definitions VALUES ({placeholders(Definition)})", map(astuple, changed)
-    )
-    connection.executemany("DELETE FROM temp.definitions WHERE name = ?", zip(removed))
-
-
-def assume_states(
-    database: Database, states: Iterable[JobState], changes: Mapping[tuple[str, str], int]
-) -> None:
-    """Let this connection alone see other job states, and totals changed by so much."""
-    connection = database.connection
-    for table, key in (("job_states", "name"), ("totals", "job, kind")):
-        connection.execute(f"CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}")
-        connection.execute(f"CREATE UNIQUE INDEX temp.{table}_key ON {table} ({key})")
-    connection.executemany(
-        f"REPLACE INTO temp.job_states VALUES ({placeholders(JobState)})", map(astuple, states)
-    )
-    connection.executemany(
-        "INSERT INTO temp.totals VALUES (?, ?, ?)"
-        " ON CONFLICT (job, kind) DO UPDATE SET count = count + excluded.count",
-        [(*key, change) for key, change in changes.items()],
-    )
 
 
 def conflicted(database: Database) -> set[str]:

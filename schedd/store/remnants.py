@@ -38,7 +38,7 @@ class Remnants:
             if any(frame[4:8]):  # a commit; frames that follow the last one may be overwritten
                 self.frames_seen = index
 
-    def suspect_all(self) -> None:
+    def note_all(self) -> None:
         self._first_pages = os.fstat(self._file).st_size // self._page_size
 
     def clear(self, most_pages: int) -> bool:

@@ -20,7 +20,7 @@ _DONE_FLOWS_KEPT, _UNFINISHED_FLOWS_KEPT = 3, 100  # of each job; a scratch fold
 _MOST_SLOT_RANGES = 100_000  # of each job
 _RECEIPT_SECONDS = 86400  # far longer than any client goes on asking again
 
-_IS_FAILED_WORK = "trigger = 'enqueue' AND state IN ('failed', 'timed_out', 'lost')"
+_IS_FAILED_WORK = f"trigger = 'enqueue' AND state IN {FAILED}"
 _IS_FRESH = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
 _BEGINS_KEPT_FLOW = "EXISTS (SELECT 1 FROM flows WHERE flows.id = runs.id AND NOT is_cleared)"
 _IS_UNTOLD_FAILURE = (

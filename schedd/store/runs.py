@@ -13,11 +13,12 @@ from schedd.model import AttemptRecord, Batch, Clock, Drain, JobState, RunRecord
 from schedd.store import times
 from schedd.store.budget import RUN_BYTES, Budget
 from schedd.store.database import Database, columns, placeholders
-from schedd.store.flows import FlowStore, is_made_good
+from schedd.store.flows import FlowStore, slot_succeeded
 from schedd.store.schema import HISTORY, HOLDS_KEY, LIMITED, NOTABLE, WAITING
 from schedd.system.space import FOR_EXTRAS, RESULT_NOT_KEPT, SHORT_TEXT
 
 RUN = columns(RunRecord)
+RUN_WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # data may be a megabyte a run
 JOB_STATE = columns(JobState)
 ATTEMPT = ", ".join(AttemptRecord._fields)
 IS_FAILED = f"+state IN {FAILED}"  # the sign keeps SQLite on the index of the job's own runs
@@ -62,16 +63,19 @@ _BLOCKS_A_STEP = 4
 STARTS_FACT = "starts/"  # and the name of a job
 
 
+def next_run_id(database: Database) -> int:
+    """The first id that was never used. Those of deleted runs count, since logs still hold them."""
+    highest = database.value("SELECT max(id) FROM runs") or 0
+    return int(max(database.fact("next_run", 1), highest + 1))
+
+
 class RunStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.clock = Clock(*database.fact("clock", ()))
         self.drain = Drain(*database.fact("drain", ()))
-        # Ids of deleted runs are never used again: logs still hold them.
         self._stored_next_run: int = database.fact("next_run", 1)
-        self.next_run = max(
-            self._stored_next_run, (database.value("SELECT max(id) FROM runs") or 0) + 1
-        )
+        self.next_run = next_run_id(database)
         self.totals: Counter[tuple[str, str]] = Counter()  # changes since the last commit
         self.grown: set[str] = set()  # jobs with more history since retention last looked
         self.grown_bytes = 0  # about how much
@@ -460,7 +464,7 @@ class RunStore:
 
     def failed_enqueued(self, job: str, after: int) -> Batch:
         """Likewise those of backfills, unless their slots have succeeded since."""
-        backfilled = f"trigger = 'backfill' AND NOT {is_made_good('runs', 'as_of')}"
+        backfilled = f"trigger = 'backfill' AND NOT {slot_succeeded('runs', 'as_of')}"
         failed = f"job = ? AND {HISTORY} AND id > ? AND {IS_FAILED}"
         condition = f"{failed} AND (trigger = 'enqueue' OR {backfilled}) ORDER BY id"
         return self.batch(condition, job, after)

@@ -1,4 +1,4 @@
-"""What the store keeps for a cluster: the outbox, and runs published to it or copied from it."""
+"""The runs and flows that this host has published to a cluster, or copied from it."""
 
 import json
 import math
@@ -10,47 +10,13 @@ from schedd.lifecycle import FINAL
 from schedd.model import Batch, Flow, Item, RunRecord, Step
 from schedd.store.database import Database
 from schedd.store.flows import IS_COPY
+from schedd.store.outbox import BYTES_AN_EXCHANGE
 from schedd.store.runs import RunStore
 from schedd.store.schema import HISTORY, WAITING
 
-_BYTES_AN_EXCHANGE = 2**20
 _RUNS_A_MESSAGE = 2000
 _CLAIMANTS = 50  # a job
 _MOST_RESENT, _MOST_SEARCHED = 1000, 100_000
-
-
-def post(database: Database, operations: Sequence[object]) -> None:
-    database.write("INSERT INTO outbox (operations) VALUES (?)", json.dumps(operations))
-
-
-def unanswered(database: Database) -> str | None:
-    operations: str | None = database.value("SELECT operations FROM outbox WHERE id = 0")
-    return operations
-
-
-def collect(database: Database) -> list[list[object]]:
-    """Take the oldest operations out."""
-    operations: list[list[object]] = []
-    size = 0
-    oldest = "SELECT id, operations FROM outbox WHERE id > 0 ORDER BY id LIMIT 1"
-    while size < _BYTES_AN_EXCHANGE and (rows := database.rows(oldest)):
-        database.write("DELETE FROM outbox WHERE id = ?", rows[0][0])
-        operations += json.loads(rows[0][1])
-        size += len(rows[0][1])
-    return operations
-
-
-def has_more(database: Database) -> bool:
-    return bool(database.value("SELECT 1 FROM outbox WHERE id > 0"))
-
-
-def seal(database: Database, operations: str) -> None:
-    """Row 0 is the exchange under way."""
-    database.write("REPLACE INTO outbox (id, operations) VALUES (0, ?)", operations)
-
-
-def answered(database: Database) -> None:
-    database.write("DELETE FROM outbox WHERE id = 0")
 
 
 def publishable(store: RunStore, job: str) -> Batch:
@@ -311,7 +277,7 @@ def ended_items(database: Database, step: Step) -> Iterator[list[Item]]:
     for row in database.connection.execute(query, (step.flow, step.job)):
         part.append(item := Item(*row))
         size += len(item.result or "")
-        if size >= _BYTES_AN_EXCHANGE or len(part) == _RUNS_A_MESSAGE:
+        if size >= BYTES_AN_EXCHANGE or len(part) == _RUNS_A_MESSAGE:
             yield part
             part, size = [], 0
     if part:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedd.lifecycle import FINAL
 from schedd.store.database import Database
-from schedd.store.flows import is_made_good
+from schedd.store.flows import slot_succeeded
 from schedd.store.schema import HISTORY, NOTABLE, WAITING
 
 # No index is by slot. So only this many of a job's runs are read, and older ones are found among
@@ -51,7 +51,7 @@ def ended(database: Database, job: str, first: int, last: int) -> Ended:
     rows = database.rows(
         f"SELECT {columns}, state FROM runs INDEXED BY history WHERE {of_job} AND id > ?4"
         f" AND {within} AND (state NOT IN ('succeeded', 'running') OR state = 'succeeded'"
-        f"  AND (slot ISNULL OR NOT {is_made_good('runs', 'slot')}))",
+        f"  AND (slot ISNULL OR NOT {slot_succeeded('runs', 'slot')}))",
         *(job, first, last, older),
     )
     if older:

@@ -126,10 +126,10 @@ def test_a_batch_with_a_refused_part_is_dropped_whole(home, user, wrong):
 FAULTY = """
 import sqlite3
 from schedd.cli import main
-from schedd.store import intake
+from schedd.store import receipts
 def fail(*_):
     raise {}("a mistake")
-intake.give_receipt = fail
+receipts.add = fail
 main()
 """
 

@@ -4,7 +4,7 @@ import pytest
 
 from schedd.lifecycle import FAILED, FINAL, WAITING
 from schedd.model import JobState, RunRecord
-from schedd.store import intake, retention
+from schedd.store import receipts, retention
 from schedd.store.runs import RunStore
 
 NOW = 1_000_000.0
@@ -93,6 +93,6 @@ def test_the_id_of_a_pruned_run_is_not_used_again(store):
 
 def test_receipts_go_by_their_own_age(store):
     for client, age in (("recent", 600), ("old", 2 * 86400)):
-        intake.give_receipt(store.database, client, 1, 7, NOW - age)
+        receipts.add(store.database, client, 1, 7, NOW - age)
     retention.tidy(store, NOW, max_age=1)
-    assert [intake.receipt(store.database, name, 1) for name in ("recent", "old")] == [7, None]
+    assert [receipts.first_run(store.database, name, 1) for name in ("recent", "old")] == [7, None]

@@ -21,7 +21,7 @@ from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied, ScheddError, Unavailable
 from schedd.lifecycle import shown_state
 from schedd.model import MAX_WAITING, Options
-from schedd.store import intake
+from schedd.store import intake, receipts
 from schedd.store.budget import bytes_for_runs
 from schedd.system import space
 
@@ -102,7 +102,7 @@ def enqueue(
         check_key(key, count + more)
     check_unique(own, count + more, key)
     sender = client and sender_of(caller, client)
-    first = intake.receipt(database, sender, serial) if sender else None
+    first = receipts.first_run(database, sender, serial) if sender else None
     if first is None:
         if key is not None and (holder := store.with_key(job, key)):
             if not may_see(caller, [(job, holder.owner)]):
@@ -110,14 +110,14 @@ def enqueue(
             return {"first": holder.id, "added": False, "state": shown_state(holder.state)}
         if own.unique and (equal := engine.join_equal(request, items[0])):
             if sender:  # or asking again would add a run once that one has started
-                intake.give_receipt(database, sender, serial, equal.id, engine.now)
+                receipts.add(database, sender, serial, equal.id, engine.now)
             return {"first": equal.id, "added": False, "state": "waiting"}
         check_backlog(context, job, count)
         needs = bytes_for_runs(job, items, key) + 3 * len(options or "") * len(items)
         require_space(context, needs, space.FOR_ENQUEUES)
         is_in_parts = more or caller.on_leave is not None
         if is_in_parts:
-            intake.put_aside(database, caller.batch, items, needs)
+            intake.add_part(database, caller.batch, items, needs)
             caller.on_leave = partial(intake.abandon, database, caller.batch) if more else None
         if more:
             return None
@@ -128,16 +128,16 @@ def enqueue(
         else:
             engine.submit(request, items, first)
         if sender:
-            intake.give_receipt(database, sender, serial, first, engine.now)
+            receipts.add(database, sender, serial, first, engine.now)
         if own.unique and context.cluster:
             caller.outcome = {"first": first, "added": True}
             if twin := (yield from context.cluster.twin_of(first)):
                 if sender:
-                    intake.give_receipt(database, sender, serial, twin, engine.now)
+                    receipts.add(database, sender, serial, twin, engine.now)
                 return {"first": twin, "added": False, "state": "waiting"}
     elif more:
         return None
-    while context.is_unpacking and intake.holds_from(database, job, first):
+    while context.is_unpacking and intake.has_parts_from(database, job, first):
         caller.outcome = {"first": first, "added": True}
         yield None
     return {"first": first, "added": True}
@@ -159,7 +159,7 @@ def trigger(
     """Run a job now, even if it is paused. `data` is JSON text. Returns the run's id."""
     engine, database = context.engine, context.store.database
     sender = client and sender_of(caller, client)
-    if sender and (known := intake.receipt(database, sender, serial)):
+    if sender and (known := receipts.first_run(database, sender, serial)):
         return known
     refuse_built_in(job)
     context.require_job(job)
@@ -173,7 +173,7 @@ def trigger(
     require_space(context, bytes_for_runs(job, [data]), space.FOR_TRIGGERS)
     run = engine.submit(request, [data])
     if sender:
-        intake.give_receipt(database, sender, serial, run.id, engine.now)
+        receipts.add(database, sender, serial, run.id, engine.now)
     return run.id
 
 

@@ -15,7 +15,7 @@ from schedd.control.replies import Backfilled
 from schedd.engine.actions import Request
 from schedd.errors import Conflict, InvalidRequest
 from schedd.schedule import SEARCH_STEP, Schedule
-from schedd.store import intake
+from schedd.store import intake, receipts
 from schedd.store.budget import bytes_for_runs
 from schedd.system import space
 from schedd.text import iso
@@ -53,7 +53,7 @@ def backfill(
     With `client` and `serial`, asking again adds nothing and gets the same reply.
     """
     database, sender = context.store.database, client and sender_of(caller, client)
-    reply: Backfilled | None = intake.stored_reply(database, sender, serial) if sender else None
+    reply: Backfilled | None = receipts.stored_reply(database, sender, serial) if sender else None
     if reply is None:
         reply, slots = yield from _choose(context, _scheduled(context, job), start, end, all)
         if caller.is_gone:  # it may be asking again on another connection
@@ -69,8 +69,8 @@ def backfill(
         reply["first"] = _add(context, caller, job, slots, parallel)
         if sender:
             now = context.engine.now
-            intake.give_receipt(database, sender, serial, reply["first"] or 0, now, reply)
-    while context.is_unpacking and intake.holds_from(database, job, reply["first"] or 0):
+            receipts.add(database, sender, serial, reply["first"] or 0, now, reply)
+    while context.is_unpacking and intake.has_parts_from(database, job, reply["first"] or 0):
         caller.outcome = reply
         yield None
     return reply
@@ -182,7 +182,7 @@ def _add(
         context.engine.backfill(job, slots, parallel, first, caller.by)
     else:
         for part in _parts(slots):
-            intake.put_aside(store.database, caller.batch, part, needs * len(part))
+            intake.add_part(store.database, caller.batch, part, needs * len(part))
         request = {"job": job, "trigger": "backfill", "parallel": parallel, "asked_by": caller.by}
         intake.accept(store, caller.batch, first, request)
         context.is_unpacking = True

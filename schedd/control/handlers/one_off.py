@@ -9,7 +9,7 @@ from schedd.control.handlers.adding import require_space
 from schedd.control.operation import Caller, Context, operation, sender_of
 from schedd.engine.actions import Request
 from schedd.model import ONE_OFF, Options
-from schedd.store import intake
+from schedd.store import receipts
 from schedd.store.budget import bytes_for_runs
 from schedd.system import space
 from schedd.text import printable
@@ -24,7 +24,7 @@ def run_at(context: Context, caller: Caller, *, at: float, keys: object, client:
     Asking again with the same `client` adds nothing.
     """
     engine, database, sender = context.engine, context.store.database, sender_of(caller, client)
-    if known := intake.receipt(database, sender, 0):
+    if known := receipts.first_run(database, sender, 0):
         return known
     values, due = one_off.check_keys(keys), due_time(at, engine.now)
     data, command = encode_data(values), values["command"]
@@ -36,5 +36,5 @@ def run_at(context: Context, caller: Caller, *, at: float, keys: object, client:
     # As a manual run it starts at most once. An enqueued one would be repeated after a crash.
     request = Request(ONE_OFF, "manual", due=due or 0.0, options=options, asked_by=caller.by)
     run = engine.submit(request, [data])
-    intake.give_receipt(database, sender, 0, run.id, engine.now)
+    receipts.add(database, sender, 0, run.id, engine.now)
     return run.id

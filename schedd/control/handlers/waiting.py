@@ -16,7 +16,7 @@ from schedd.control.reports.runs import run_report
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.lifecycle import FINAL
 from schedd.model import Flow, RunRecord, taken_by
-from schedd.store import intake, lookup, reader
+from schedd.store import intake, lookup, reader, wait_lookup
 from schedd.store.database import Database
 from schedd.text import iso
 
@@ -83,7 +83,7 @@ def wait_for_any(
     if len(ids) > MAX_ITEMS or not all(type(run) is int for run in ids):
         raise InvalidRequest(f'"ids" must be a list of up to {MAX_ITEMS} ids of runs.')
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
-    rows = intake.open_among(context.store.database, ids)
+    rows = wait_lookup.open_among(context.store.database, ids)
     unfinished = {run for run, job, owner in rows if may_see(caller, [(job, owner)])}
     ended = [run for run in ids if run not in unfinished]
     while not ended and not caller.is_gone and time.monotonic() < deadline:
@@ -114,7 +114,7 @@ def _wait(
         return {"unfinished": len(unfinished), "runs": [], "count": len(ids)}
     runs: list[dict[str, Any]] = []
     size = 0
-    for run in intake.records(database, ids):
+    for run in wait_lookup.records(database, ids):
         if size > _BYTES_A_REPLY or len(runs) == most:
             return {"unfinished": 0, "runs": runs, "count": run.id - ids[0]}
         _require_own(caller, [(run.job, run.owner)])
@@ -143,22 +143,22 @@ def wait_for_flows(
     store, ids = context.store, range(first, first + count)
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
     yield from _own_runs(context, caller, ids)
-    awaited = intake.open_flows(store.database, ids[:1]).get(first)
+    awaited = wait_lookup.open_flows(store.database, ids[:1]).get(first)
     while awaited and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
         if awaited in context.just_closed:
-            awaited = intake.open_flows(store.database, ids[:1]).get(first)
+            awaited = wait_lookup.open_flows(store.database, ids[:1]).get(first)
     while not caller.is_gone and time.monotonic() < deadline and _is_elsewhere(context, first):
         next_look = min(deadline, time.monotonic() + _LOOK_SECONDS)
         while time.monotonic() < next_look:
             yield next_look
-    stand_ins = store.flows.stand_ins(ids)
-    unfinished = {*intake.open_flows(store.database, ids)}
+    stand_ins = store.flows.left_to_other_hosts(ids)
+    unfinished = {*wait_lookup.open_flows(store.database, ids)}
     unfinished |= {run for run, other in stand_ins.items() if _is_awaited(context, run, other)}
     ended = range(first, min(unfinished, default=ids.stop))
     results = {
         run.id: _flow_result(context, caller, store.get(stand_ins.get(run.id) or 0) or run)
-        for run in intake.records(store.database, ended, with_results=False)
+        for run in wait_lookup.records(store.database, ended, with_results=False)
     }
     reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
     if with_steps and (run := store.get(first)) and caller.rights.sees(run.job):
@@ -169,14 +169,14 @@ def wait_for_flows(
 
 
 def _is_elsewhere(context: DaemonContext, run: int) -> bool:
-    pairs = context.store.flows.stand_ins(range(run, run + 1)).items()
+    pairs = context.store.flows.left_to_other_hosts(range(run, run + 1)).items()
     return any(_is_awaited(context, *pair) for pair in pairs)
 
 
 def _is_awaited(context: DaemonContext, own: int, other: int | None) -> bool:
     """Whether word is still to come of how the flow ended that stands in for the run `own`."""
     if other is not None:
-        return bool(intake.open_flows(context.store.database, range(other, other + 1)))
+        return bool(wait_lookup.open_flows(context.store.database, range(other, other + 1)))
     run = context.store.get(own)
     if not (context.cluster and run and (job := context.engine.job(run.job))):
         return False
@@ -236,7 +236,7 @@ def _steps(context: Context, flow: Flow) -> list[StepProgress]:
 def _own_runs(
     context: DaemonContext, caller: Caller, ids: range
 ) -> Steps[list[tuple[int, str, str, int | None]]]:
-    """As `intake.states`. It refuses runs that were never added, or that are not the caller's."""
+    """As `wait_lookup.states`. It refuses runs that were never added, or are not the caller's."""
     database = context.store.database
     if ids[0] < 1 or ids[-1] >= context.store.next_run:
         _require_own(caller, [("", None)])
@@ -245,7 +245,7 @@ def _own_runs(
     while context.is_unpacking and (owners := intake.owners_of_packed(database, ids)):
         _require_own(caller, owners)
         yield None
-    rows = intake.states(database, ids)
+    rows = wait_lookup.states(database, ids)
     _require_own(caller, (row[2:] for row in rows))
     return rows
 

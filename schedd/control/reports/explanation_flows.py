@@ -11,6 +11,7 @@ from schedd.control.reports.view import View
 from schedd.lifecycle import FINAL
 from schedd.model import RunRecord
 from schedd.store import definitions, flow_lookup, lookup, reader
+from schedd.store.flows import has_succeeded
 from schedd.text import plural
 
 _MOST_ABOVE = 50
@@ -143,7 +144,7 @@ def with_other_runs(explainer: Explainer, explanation: Explanation, slot: int) -
         return explainer.of_run(other, slot).adding(also)
     if other:
         explanation = explanation.adding(explainer.of_run(other, slot).text)
-    is_on_record = lookup.has_succeeded(view.database, explainer.name, slot)
+    is_on_record = has_succeeded(view.database, explainer.name, slot)
     if is_on_record and explanation.answer == "pruned":
         return explanation.adding("The slot is on record as having succeeded.")
     is_own_failure = own and own.slot and not _is_success(view, own)

@@ -13,7 +13,8 @@ from schedd.errors import NotFound
 from schedd.instance import Instance
 from schedd.lifecycle import FAILED
 from schedd.model import UNFINISHED, Flow
-from schedd.store import flow_lookup, lookup
+from schedd.store import flow_lookup
+from schedd.store.flows import has_succeeded
 from schedd.text import iso, printable, to_utf8
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def flow_report(view: View, flow: Flow) -> types.Flow:
         "can_retry": has_ended and is_unfinished and not flow.is_cleared,
         "made_good": has_ended
         and flow.state != "succeeded"
-        and lookup.has_succeeded(view.database, flow.job, flow.slot),
+        and has_succeeded(view.database, flow.job, flow.slot),
         "host": flow.host or view.host,
         "steps": steps,
     }

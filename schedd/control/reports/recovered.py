@@ -15,7 +15,7 @@ from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.lifecycle import FINAL
 from schedd.model import Flow, Item, JobState, RunRecord, Step
-from schedd.store import definitions, flow_lookup, lookup, reader
+from schedd.store import definitions, flow_lookup, lookup, overlay, reader
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
 
@@ -98,7 +98,7 @@ def _carry_flows_on(
         )
     with_new = {run.job for run in new}
     after = (states_before[name] if name in with_new else it for name, it in states().items())
-    reader.assume_states(database, after, totals)
+    overlay.assume_states(database, after, totals)
 
 
 def _note_flow(

@@ -7,7 +7,7 @@ from schedd.config.loader import Loader, fingerprint, read_file
 from schedd.config.settings import Settings
 from schedd.control.state.settings import next_settings
 from schedd.instance import Instance
-from schedd.store import definitions, reader
+from schedd.store import definitions, overlay
 from schedd.store.database import Database
 
 
@@ -29,7 +29,9 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
     if loader.before:
         loader.settle(now)
         changed = [loader.definitions[name] for name in loader.before.keys() & loader.definitions]
-        reader.assume(database, changed, loader.before.keys() - loader.definitions.keys())
+        overlay.assume_definitions(
+            database, changed, loader.before.keys() - loader.definitions.keys()
+        )
     return faults
 
 
