@@ -10,13 +10,14 @@ from schedd.store.database import Database
 from schedd.store.reader import TROUBLES, conditions_under
 from schedd.store.schema import HISTORY
 
-_USUAL_OF, _RUNS_LOOKED_AT = 21, 60  # the latter has space for skipped slots between the runs
+_USUAL_OF = 21  # runs, of which the median is taken
+_RUNS_LOOKED_AT = 60  # more, since skipped slots may lie between them
 
 
 def spans(
     database: Database, job: str, period: Period, among: Sequence[range], limit: int
 ) -> tuple[list[Any], float]:
-    """(start, end, state, id) of ended runs, and the time before which the limit cut some.
+    """(start, end, state, id) of ended runs, and the time before which `limit` left some out.
 
     `among` has rising ranges of ids, outside which no run had begun by the period's end.
     """

@@ -1,4 +1,4 @@
-"""The files and the deliveries that have had their runs. Each is stored together with its run."""
+"""The watched files and webhook deliveries that have had their runs, to prevent repeats."""
 
 import os
 
@@ -44,7 +44,7 @@ def run_of_delivery(database: Database, job: str, name: str, body: str | None) -
 
 
 def time_of_delivery(database: Database, job: str, back: int) -> float | None:
-    """When the job's latest delivery came, with a `back` of 1, or one of those before it."""
+    """When a delivery of the job came: the latest with a `back` of 1, the one before with 2."""
     query = "SELECT at FROM deliveries WHERE job = ? AND number = ?"
     at: float | None = database.value(query, job, _count(database, job) + 1 - back)
     return at

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from schedd.store.database import Database
 
-# Each person's entries for each action are bounded apart, so that nobody can push out another's.
+# These limits are for each person and action, so that nobody can push out another's entries.
 MOST_ENTRIES, MOST_REFUSALS = 10_000, 100
 _JOBS_AN_ENTRY, _RUNS_AN_ENTRY = 20, 100  # one that names more counts as several
 
@@ -71,7 +71,10 @@ def newest(database: Database, since: float, until: float) -> Iterator[Entry]:
 def about_run(
     database: Database, run: int, flow: int | None, jobs: list[str], since: float, until: float
 ) -> Iterator[Entry]:
-    """What names the run or another of its flow; and up to `until`, what steered a whole job."""
+    """The entries that name the run or another of its flow, newest first.
+
+    Those that acted on the whole of one of `jobs`, such as a pause, are included up to `until`.
+    """
     is_it = "({0} = ?3 OR ?4 NOTNULL AND (SELECT flow FROM runs WHERE runs.id = {0}) = ?4)"
     has_job = (
         "EXISTS (SELECT 1 FROM json_each(jobs) WHERE value IN (SELECT value FROM json_each(?5)))"

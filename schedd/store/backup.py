@@ -116,7 +116,7 @@ def _check_space(snapshot: sqlite3.Connection, target: Path, spare: float) -> No
 
 @contextmanager
 def _draft_for(target: Path) -> Iterator[Path]:
-    """An empty file beside `target`, in a private folder that goes afterwards."""
+    """An empty file beside `target`, in a private folder that is removed afterwards."""
     prefix = f".{target.name[:50]}."
     for left in target.parent.glob(f"{glob.escape(prefix)}*{_DRAFT_SUFFIX}"):
         with suppress(OSError), _locked(left):  # its writer was killed
@@ -135,7 +135,7 @@ def _draft_for(target: Path) -> Iterator[Path]:
 
 
 def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # which some file systems refuse
+    with suppress(OSError):  # some file systems refuse to sync a folder
         sync(folder)
 
 
@@ -156,12 +156,12 @@ def _copy(snapshot: sqlite3.Connection, draft: Path, source: Path, next_run: int
         copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         # Synced as it grows: one large sync would hold up the daemon's own, on the same disk.
         snapshot.backup(copy, pages=_PAGES_A_STEP, progress=lambda *_: os.fdatasync(file))
-        snapshot.rollback()  # which lets the daemon empty its WAL again
+        snapshot.rollback()  # so that the daemon can empty its WAL again
         copy.execute("PRAGMA journal_mode = DELETE")
-        [(verdict,)] = copy.execute("PRAGMA quick_check(1)")
-        if verdict != "ok":
+        [(check,)] = copy.execute("PRAGMA quick_check(1)")
+        if check != "ok":
             raise ScheddError(
-                f"{source} is damaged ({verdict.splitlines()[-1]}), and was not copied."
+                f"{source} is damaged ({check.splitlines()[-1]}), and was not copied."
             )
         taken = backup_time(copy) or now
         mark = "REPLACE INTO facts SELECT ?, json_array(?, max(id)) FROM uptimes"

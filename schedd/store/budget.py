@@ -1,4 +1,4 @@
-"""What may still be stored without taking the space that claims and results need."""
+"""How much may still be stored, without using the disk space that claims and results need."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from schedd.system import space
 
 # Upper estimates, without the job's name, data and result.
 RUN_BYTES = 300  # a run that has ended, with its entries in the indexes
-_GROWTH_BYTES = 150  # how much of that it lacks while it waits
+_GROWTH_BYTES = 150  # the part of that which is added when it ends
 
 _MEASURE_EVERY = 0.1
 _MOST_REWRITTEN = 256 * 2**20  # by one turn
@@ -23,12 +23,12 @@ def bytes_for_runs(job: str, items: Sequence[str | None], key: str | None = None
 
 
 class Budget:
-    """The disk is measured now and then, and what is granted in between is subtracted."""
+    """Grants space. It measures the disk now and then, and subtracts what it grants in between."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._disk = space.Disk(0, 0)
-        self._owed = 0.0  # to runs that are accepted and not finished
+        self._reserved = 0.0  # for runs that are accepted and not finished
         self._granted = 0.0
         self._measured_at = -_MEASURE_EVERY
 
@@ -44,11 +44,11 @@ class Budget:
         return True
 
     def _spare(self, use: float) -> float:
-        return self._disk.spare(use) - self._owed - self._granted
+        return self._disk.spare(use) - self._reserved - self._granted
 
     def _measure(self) -> None:
         database = self._database
-        self._measured_at, self._granted, self._owed = time.monotonic(), 0.0, 0.0
+        self._measured_at, self._granted, self._reserved = time.monotonic(), 0.0, 0.0
         try:
             disk, file_size = space.disk_of(database.path), os.path.getsize(database.path)
         except OSError:  # a copy in memory; or it has gone, which is noticed elsewhere
@@ -58,7 +58,9 @@ class Budget:
         # The file has free pages, and lacks those that are still in the WAL or in memory.
         self._disk = disk._replace(free=disk.free + file_size - used)
         # A claim or a cancel writes its runs' data to the WAL again.
-        self._owed = min(used, _MOST_REWRITTEN) + database.value("SELECT total(needs) FROM intake")
+        self._reserved = min(used, _MOST_REWRITTEN) + database.value(
+            "SELECT total(needs) FROM intake"
+        )
         if self._spare(space.FOR_ENQUEUES) < 4 * used:  # otherwise not worth a look at each job
             query = "SELECT total(count) FROM totals WHERE kind = 'open'"
-            self._owed += database.value(query) * _GROWTH_BYTES
+            self._reserved += database.value(query) * _GROWTH_BYTES

@@ -1,4 +1,4 @@
-"""The database's file: checked and migrated on opening, and rid of what was deleted from it."""
+"""The database's file: opening, migrating, committing, and erasing deleted data from it."""
 
 import atexit
 import json
@@ -65,7 +65,7 @@ class Database:
     # Set by whoever deletes a run's data, which the files hold until `erase_deleted` is done.
     holds_deleted_data = False
     hides_jobs = False
-    _remnants: Remnants | None = None  # a writer's
+    _remnants: Remnants | None = None  # only a writer has one
 
     def __init__(
         self, path: Path, *, writer: bool, on_progress: Callable[[], None] | None = None
@@ -101,7 +101,7 @@ class Database:
             os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
         if is_backup(self.path):
             self._adopt_backup()
-        if os.path.exists(f"{self.path}-wal"):  # which a writer would merge in, even on refusing
+        if os.path.exists(f"{self.path}-wal"):  # a writer would merge it, even into a refused file
             self._connect("ro")[0].close()
         connection, version = self._connect("rw")
         [(self.page_size,)] = connection.execute("PRAGMA page_size")
@@ -121,10 +121,10 @@ class Database:
         return connection
 
     def _adopt_backup(self) -> None:
-        """Make a backup that was put in the database's stead the live one."""
+        """Turn a backup that was copied to the database's path into a live database."""
         with self.path.open("rb") as file:
             is_in_use = file.read(_WAL_MODE_OFFSET + 1)[_WAL_MODE_OFFSET] == _WAL_MODE
-        if is_in_use:  # 0.1.0 has gone on from it and left the mark, so the WAL is its own
+        if is_in_use:  # 0.1.0 has run on it without removing the mark, so the WAL is valid
             with closing(self._connect("rw")[0]) as connection:
                 connection.execute("DELETE FROM facts WHERE name = ?", (BACKUP_FACT,))
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -171,6 +171,7 @@ class Database:
             self.connection.execute("BEGIN IMMEDIATE")
 
     def fact(self, name: str, default: Any = None) -> Any:
+        """A value from the table `facts`, which holds single named values as JSON."""
         text = self.value("SELECT value FROM facts WHERE name = ?", name)
         return default if text is None else json.loads(text)
 
@@ -223,13 +224,13 @@ class Database:
     # Erasing. These are for a writer, outside any transaction.
 
     def mark_all_for_erasing(self) -> None:
-        """Have `erase_deleted` go over the whole file, since a crash may have cut it short."""
+        """Have `erase_deleted` go over the whole file, since a crash may have interrupted it."""
         assert self._remnants
         self._remnants.note_all()
         self.holds_deleted_data = True
 
     def erase_deleted(self, patience: float = 0.0) -> bool:
-        """Take one step towards clearing `holds_deleted_data`. False if a reader is in the way."""
+        """Erase some of the deleted data. False if a reader blocks that for `patience` seconds."""
         assert self._remnants
         self._remnants.note_written()
         self.rows(f"PRAGMA busy_timeout = {int(patience * 1000)}")
@@ -303,7 +304,7 @@ def is_backup(path: Path) -> bool:
 
 
 def backup_time(connection: sqlite3.Connection) -> float | None:
-    """When the backup was made. None if it is none, or a daemon of 0.1.0 has run on it since."""
+    """When the backup was made. None if it is no backup, or 0.1.0 has run on it since."""
     rows = connection.execute(
         "SELECT json_extract(value, '$[0]') FROM facts WHERE name = ?"
         " AND json_extract(value, '$[1]') IS (SELECT max(id) FROM uptimes)",

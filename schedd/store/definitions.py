@@ -21,7 +21,7 @@ def every(database: Database) -> Iterator[Definition]:
 def among(
     database: Database, names: Collection[str] | None, *, as_stored: bool
 ) -> Iterator[Definition]:
-    """These, or all. `as_stored` passes over whatever a report has assumed in their place."""
+    """The named definitions, or all. `as_stored` ignores any `overlay` on the connection."""
     query = f"SELECT {DEFINITION} FROM {'main.' if as_stored else ''}definitions"
     for row in rows_named(database, query, names):
         yield Definition(*row)
@@ -60,7 +60,7 @@ def put(database: Database, definition: Definition) -> None:
 
 
 def archive(database: Database, name: str, now: float) -> None:
-    """Note that the version in force ends now."""
+    """Copy the version in force to `past_definitions`, as one that ends now."""
     database.write(
         "INSERT INTO past_definitions SELECT name, since, ?, keys FROM definitions"
         " WHERE name = ? AND keys IS NOT NULL",

@@ -1,4 +1,4 @@
-"""What is open in a database, held in memory, for engines that go on from there on a copy."""
+"""A copy in memory of a database's open runs and flows, on which a forecast runs the engine."""
 
 import json
 from collections import defaultdict
@@ -39,9 +39,9 @@ class Excerpt:
 def take(
     database: Database, recent: Mapping[str, int], only: Collection[str] | None = None
 ) -> Excerpt:
-    """`recent` names the jobs whose ended runs count too, each with how many of its latest do.
+    """Copy what is open, as it is stored and without any `overlay`.
 
-    It reads the tables as they are stored, whatever a report has assumed in their place.
+    `recent` names the jobs whose latest ended runs are copied too, and how many of each.
     """
     states = rows_named(database, f"SELECT {JOB_STATE} FROM main.job_states", only)
     excerpt = Excerpt(
@@ -110,7 +110,7 @@ class CopiedStore(RunStore):
         return state
 
     def jobs_with_open_runs(self) -> list[str]:
-        """In the order in which they began to wait for their next turn, as a daemon has them."""
+        """The jobs with waiting runs, in the order in which a daemon would serve them."""
         rows = self.database.rows(
             f"SELECT job, min(created), min(id) FROM runs WHERE {WAITING} GROUP BY job"
         )
@@ -127,7 +127,7 @@ class CopiedStore(RunStore):
         )
 
     def postpone(self, seconds: float) -> None:
-        """Make it as if each waiting run and each wait after a run had begun so much later."""
+        """Move the start of each waiting run, and of each "after each run" wait, later."""
         for state in self._states.values():
             if state.counted_from:
                 state.counted_from += seconds

@@ -15,7 +15,7 @@ from schedd.store.schema import NOTABLE, WAITING
 _MANY_RUNS = 100
 _OF_STEP = "flow = ?1 AND job = ?2"
 # After a retry, an item keeps its old result until it has a new one.
-_ITEM_STANDS = (
+_ITEM_IS_CURRENT = (
     "(state = 'succeeded' OR number < ?3 AND NOT EXISTS (SELECT 1 FROM runs AS r INDEXED BY"
     f" flow_runs WHERE r.flow = ?1 AND r.job = ?2 AND item = number AND r.state NOT IN {FINAL}))"
 )
@@ -68,7 +68,7 @@ def of_slots(database: Database, job: str, first: float, last: float) -> Flow | 
 
 
 def steps(database: Database, flow: int) -> list[Step]:
-    """Those that have been decided, without what they took from other flows."""
+    """The steps that have been decided, without the results that they took from other flows."""
     light = STEP.replace(" outside,", " NULL,").replace(" verdict", " NULL")
     return [Step(*row) for row in database.rows(f"SELECT {light} FROM steps WHERE flow = ?", flow)]
 
@@ -77,7 +77,7 @@ def item_counts(database: Database, step: Step) -> dict[State, int]:
     """How many items have ended in each state."""
     [(total, others)] = database.rows(  # GROUP BY would sort them all
         "SELECT count(*), json_group_array(state) FILTER (WHERE state != 'succeeded')"
-        f" FROM items WHERE {_OF_STEP} AND {_ITEM_STANDS}",
+        f" FROM items WHERE {_OF_STEP} AND {_ITEM_IS_CURRENT}",
         *(step.flow, step.job, step.next_item),
     )
     counts = Counter[State](json.loads(others))
@@ -86,14 +86,16 @@ def item_counts(database: Database, step: Step) -> dict[State, int]:
 
 
 def count_failed_items(database: Database, step: Step) -> int:
-    query = f"SELECT count(*) FROM items WHERE {_OF_STEP} AND state IN {FAILED} AND {_ITEM_STANDS}"
+    query = (
+        f"SELECT count(*) FROM items WHERE {_OF_STEP} AND state IN {FAILED} AND {_ITEM_IS_CURRENT}"
+    )
     return int(database.value(query, step.flow, step.job, step.next_item))
 
 
 def failed_items(database: Database, step: Step, limit: int) -> list[Item]:
     rows = database.rows(
         f"SELECT number, state, run, NULL FROM items WHERE {_OF_STEP} AND state IN {FAILED}"
-        f" AND {_ITEM_STANDS} ORDER BY number LIMIT ?4",
+        f" AND {_ITEM_IS_CURRENT} ORDER BY number LIMIT ?4",
         *(step.flow, step.job, step.next_item, limit),
     )
     return list(map(Item._make, rows))
@@ -123,7 +125,7 @@ def ended_by(database: Database, flow: int, job: str) -> float | None:
 
 def approvals(database: Database, jobs: Iterable[str]) -> list[Approvals]:
     """For those of the jobs that have any, oldest first."""
-    # A backfill's slots are held as well, and are too many to look through for nothing.
+    # A backfill's slots are held as well, and there can be very many, so pass over such jobs.
     is_backfill_only = (
         "SELECT 1 FROM job_states JOIN definitions USING (name)"
         " WHERE name = value AND backfill_parallel AND NOT instr(keys, '\"approve\"')"
@@ -149,7 +151,7 @@ def backfill_queue(database: Database, job: str) -> tuple[int, int | None]:
 
 
 def failed_backfills(database: Database, job: str) -> list[tuple[int, int]]:
-    """Each slot whose backfill has failed and is not made good, with the latest such run."""
+    """Each slot whose backfill failed and that has not succeeded since, with its latest run."""
     return database.rows(
         "SELECT slot, max(id) FROM (SELECT job, as_of AS slot, id FROM runs INDEXED BY notable"
         f" WHERE state IN {FAILED} AND {NOTABLE} AND job = ?1 AND trigger = 'backfill'"
@@ -161,7 +163,7 @@ def failed_backfills(database: Database, job: str) -> list[tuple[int, int]]:
 
 
 def copy(source: Database, target: Database, flow: int, *, is_whole: bool) -> None:
-    """Copy a flow's steps. An engine carries it on only if it `is_whole`, with its own record."""
+    """Copy a flow's steps. With `is_whole`, also its record and items, so an engine can run it."""
     tables = {"flows": "id", "steps": "flow", "items": "flow"} if is_whole else {"steps": "flow"}
     for table, key in tables.items():
         if rows := source.rows(f"SELECT * FROM {table} WHERE {key} = ?", flow):

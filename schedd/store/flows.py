@@ -22,7 +22,8 @@ FLOW, STEP = columns(Flow), columns(Step)
 _flow_row, _step_row = attrgetter(*FLOW.split(", ")), attrgetter(*STEP.split(", "))
 _SAVE_STEP = f"REPLACE INTO steps ({STEP}, result) VALUES ({placeholders(Step)}, ?)"
 _OF_STEP = "flow = ? AND job = ?"
-# The signs keep SQLite on the index of the job's waiting runs, however many have ended.
+# A "+" before a column stops SQLite from using an index on it. Here that keeps it on the index of
+# the job's waiting runs, however many have ended.
 _UNTRIED = f"job = ? AND {WAITING} AND NOT attempt AND NOT in_cluster AND +item ISNULL"
 _OWN_BACKFILLS = (
     f"job = ? AND {WAITING} AND in_cluster = 0 AND trigger = 'backfill' AND +flow ISNULL"
@@ -30,14 +31,14 @@ _OWN_BACKFILLS = (
 _BACKFILL_LANE = TRIGGERS["backfill"].lane
 
 IS_COPY = "(host NOTNULL AND token = '')"
-_GOING_HERE = f"state = 'running' AND NOT {IS_COPY}"
+_RUNNING_HERE = f"state = 'running' AND NOT {IS_COPY}"
 
 _ITEMS_A_PART, _BYTES_A_PART = 2000, 2**20
 _FLOWS_A_BATCH = 200
 
 
 def slot_succeeded(table: str, slot: str) -> str:
-    """The condition for a row whose slot has succeeded in another run."""
+    """The SQL condition that the slot of a row of `table` has succeeded, in any run."""
     return (
         f"ifnull((SELECT s.last >= {slot} AND ({slot} - s.first) % s.step = 0"
         f" FROM succeeded_slots AS s WHERE s.job = {table}.job AND s.first <= {slot}"
@@ -99,7 +100,7 @@ class FlowStore:
         self._database.holds_deleted_data = self.has_dropped = True
 
     def open_ids(self) -> list[int]:
-        rows = self._database.rows(f"SELECT id FROM flows WHERE {_GOING_HERE} ORDER BY +id")
+        rows = self._database.rows(f"SELECT id FROM flows WHERE {_RUNNING_HERE} ORDER BY +id")
         return [flow for (flow,) in rows]
 
     def with_folder(self, folder: str) -> Flow | None:
@@ -109,7 +110,7 @@ class FlowStore:
         return flow if flow and flow.folder == folder and not flow.is_cleared else None
 
     def newest_with(self, job: str) -> Flow | None:
-        """The flow of the job's newest run, backfills and slots that did not run apart."""
+        """The flow of the job's newest run, not counting backfills and slots that did not run."""
         query = (
             f"SELECT flow FROM runs WHERE job = ? AND {HISTORY} AND trigger != 'backfill'"
             " AND (attempt OR +flow NOTNULL) ORDER BY id DESC LIMIT 1"
@@ -135,6 +136,7 @@ class FlowStore:
         return next(iter(self._steps(_OF_STEP, flow, job)), None)
 
     def with_items_to_come(self, job: str) -> list[Step]:
+        """The job's open `for_each` steps that have items with no run yet."""
         return self._steps(f"{OPEN_FAN_OUT} AND job = ? AND next_item < items", job)
 
     def begun_with(self, job: str) -> list[int]:
@@ -260,10 +262,13 @@ class FlowStore:
     # The versions of steps that flows began with
 
     def keep_version(self, step: "Job") -> bool:
-        """Store the step for the open flows that have no earlier version. False if none has it."""
+        """Store this version of a step for each open flow that has none stored yet.
+
+        Returns whether any open flow has the step.
+        """
         cursor = self._database.write(
             "INSERT INTO step_versions SELECT id, ?1, ?2, ?3 FROM flows"
-            f" WHERE {_GOING_HERE} AND instr(plan, ?4)"
+            f" WHERE {_RUNNING_HERE} AND instr(plan, ?4)"
             " ON CONFLICT (flow, job) DO UPDATE SET path = path",
             *(step.name, step.path, json.dumps(step.values), plan_key(step.name)),
         )
@@ -278,7 +283,7 @@ class FlowStore:
         return self._versions(newest)
 
     def _versions(self, condition: str, *values: object) -> list["Job"]:
-        from schedd.config.job import Job  # which most reports have no need to load
+        from schedd.config.job import Job  # most reports need not load it
 
         query = f"SELECT job, path, keys FROM step_versions WHERE {condition}"
         rows = self._database.rows(query, *values)
@@ -339,7 +344,7 @@ class FlowStore:
         return has_succeeded(self._database, job, slot)
 
     def held_slots(self, job: str, after: int) -> dict[int, int]:
-        """The next few slots that await their turn in a backfill, with their ids, in that order."""
+        """The next few slots that wait their turn in a backfill, in order, each with its run."""
         rows = self._database.rows(
             f"SELECT as_of, id FROM runs INDEXED BY queue WHERE {_OWN_BACKFILLS} AND due = ?"
             f" AND lane = {_BACKFILL_LANE} AND priority = ? AND id > ? ORDER BY id LIMIT ?",
@@ -348,7 +353,7 @@ class FlowStore:
         return dict(rows)
 
     def open_slots(self, job: str) -> dict[int, int]:
-        """The other slots for which the job has a run or a flow that has not ended, with its id."""
+        """The slots of the job's open runs and flows, each with the id; but no `held_slots`."""
         waiting = (
             "SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY queue"
             f" WHERE job = ?1 AND {WAITING} AND at"
@@ -361,7 +366,7 @@ class FlowStore:
             " AND priority > ?3"
             " UNION ALL SELECT coalesce(slot, as_of) AS at, id FROM runs INDEXED BY notable"
             f" WHERE state IN ('claimed', 'running') AND {NOTABLE} AND job = ?1 AND at"
-            f" UNION ALL SELECT slot, id FROM flows WHERE {_GOING_HERE} AND job = ?1 AND slot",
+            f" UNION ALL SELECT slot, id FROM flows WHERE {_RUNNING_HERE} AND job = ?1 AND slot",
             *(job, math.inf, BACKFILL_PRIORITY),
         )
         return dict(rows)
@@ -385,10 +390,10 @@ class FlowStore:
         return {run: ran[job].get(slot) for run, job, slot in left}
 
     def backfills_going(self, job: str) -> int:
-        """The backfill's flows that are open, and its runs that have had their turn and wait."""
+        """How many flows of the job's backfill are open, plus its released runs that wait."""
         count: int = self._database.value(
             f"SELECT (SELECT count(*) FROM runs WHERE {_OWN_BACKFILLS} AND due < ?) + count(*)"
-            f" FROM flows WHERE {_GOING_HERE} AND job = ? AND trigger = 'backfill'",
+            f" FROM flows WHERE {_RUNNING_HERE} AND job = ? AND trigger = 'backfill'",
             *(job, math.inf, job),
         )
         return count

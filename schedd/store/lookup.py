@@ -13,7 +13,8 @@ from schedd.store.times import ENDED, narrowed, under_way
 
 _HAS_NO_PROCESS = "+flow NOTNULL AND runner ISNULL"
 _RUNNING_GROUPS = f"INDEXED BY notable WHERE state = 'running' AND {NOTABLE} AND {_HAS_NO_PROCESS}"
-# The columns of the queue's index, each with the comparison that leads further along it.
+# The columns of the queue's index, each with the comparison that moves forward in it. A *line* is
+# the waiting runs that are equal in all of them.
 _LINE = {"job": ">", "in_cluster": ">", "due": ">", "lane": "<", "priority": "<"}
 _MOST_LINES = 100
 _LONG_QUEUE = 50_000
@@ -108,7 +109,7 @@ def attempts(database: Database, runs: Iterable[RunRecord]) -> dict[int, list[At
 
 
 def is_armed(run: RunRecord) -> bool:
-    """Whether the record only stands ready for a slot that is about to come."""
+    """Whether the run is claimed ahead of time, for a slot that is about to come."""
     is_first = run.attempt == 1 and run.reason_code != "condition"
     return run.state == "claimed" and run.trigger == "schedule" and is_first
 
@@ -121,7 +122,7 @@ class Scope(NamedTuple):
 
     @property
     def condition(self) -> str:
-        """It takes the two fields as ?1 and ?2."""
+        """The SQL condition, which takes the two fields as ?1 and ?2."""
         job = "?1 ISNULL" if self.job is None else "job = ?1"
         in_folder = "job > ?2 || '/' AND job < ?2 || '0'"  # 0 follows /
         return f"{job} AND {'?2 ISNULL' if self.folder is None else in_folder}"
@@ -245,7 +246,7 @@ def waiting(
 
 
 def _lines(database: Database, job: str | None) -> Iterator[tuple[object, ...]]:
-    """Each set of values in the queue's index at which runs wait, at one step for each."""
+    """The column values of each line that has runs, found with one index seek for each."""
     query = (
         f"SELECT {', '.join(_LINE)} FROM runs INDEXED BY queue WHERE {WAITING} AND {{}}"
         " ORDER BY job, in_cluster, due, lane DESC, priority DESC LIMIT 1"
@@ -299,7 +300,7 @@ def during(database: Database, job: str, start: float, end: float) -> RunRecord 
 
 
 def last_ended_by(database: Database, job: str, instant: float) -> RunRecord | None:
-    """The newest run that had ended by then, backfills apart."""
+    """The newest run that had ended by then, not counting backfills."""
     condition = f"job = ? AND {HISTORY} AND finished <= ? AND trigger != 'backfill'"
     return _last(database, condition, job, instant)
 

@@ -245,6 +245,7 @@ def versions(database: Database, name: str) -> list[Version]:
 
 
 def version_at(versions: list[Version], instant: float) -> Version | None:
+    """The version that was in force at this time."""
     return next((each for each in reversed(versions) if each.since <= instant < each.until), None)
 
 

@@ -39,6 +39,7 @@ class Remnants:
                 self.frames_seen = index
 
     def note_all(self) -> None:
+        """Note every page of the file."""
         self._first_pages = os.fstat(self._file).st_size // self._page_size
 
     def clear(self, most_pages: int) -> bool:

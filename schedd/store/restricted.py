@@ -32,7 +32,7 @@ _COLUMNS = {
     ("definitions", "conflict"): "without_suggestion(conflict)",
 }
 _ASSUMED = "assumed_"
-# A view has no index of its own, and a query must not reach past it.
+# Removed from each query: a view has no index to name, and `main.` would bypass the view.
 _DIRECT = re.compile(r"\bINDEXED BY \w+|\bNOT INDEXED\b|\bmain\.")
 
 
@@ -55,7 +55,7 @@ class RestrictedDatabase(Database):
 
     @contextmanager
     def unrestricted(self) -> Iterator[None]:
-        """For what must see every job. Tables that it hides with its own are restricted too."""
+        """Show every job within the block. Any `overlay` that it adds is restricted afterwards."""
         while self._views:
             self.connection.execute(f"DROP VIEW temp.{self._views.pop()}")
         for table in self._tables("temp"):

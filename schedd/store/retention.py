@@ -20,10 +20,10 @@ _DONE_FLOWS_KEPT, _UNFINISHED_FLOWS_KEPT = 3, 100  # of each job; a scratch fold
 _MOST_SLOT_RANGES = 100_000  # of each job
 _RECEIPT_SECONDS = 86400  # far longer than any client goes on asking again
 
-_IS_FAILED_WORK = f"trigger = 'enqueue' AND state IN {FAILED}"
+_IS_FAILED_ENQUEUE = f"trigger = 'enqueue' AND state IN {FAILED}"
 _IS_FRESH = f"trigger IN ('enqueue', 'manual') AND abs(finished - ?4) <= {FRESH_SECONDS}"
 _BEGINS_KEPT_FLOW = "EXISTS (SELECT 1 FROM flows WHERE flows.id = runs.id AND NOT is_cleared)"
-_IS_UNTOLD_FAILURE = (
+_IS_FAILED_ITEM_OF_OPEN_STEP = (
     f"item NOTNULL AND +state IN {FAILED} AND EXISTS (SELECT 1 FROM steps"
     " WHERE steps.flow = runs.flow AND steps.job = runs.job AND steps.state = 'open')"
 )
@@ -56,15 +56,17 @@ def by_count(
         f"SELECT id FROM runs WHERE job = ? AND {HISTORY} ORDER BY id DESC LIMIT 1 OFFSET ?",
         *(job, keep - 1),
     )
-    condition = f"NOT {_must_stay(spared_since)} AND NOT ({_IS_FAILED_WORK}) AND NOT ({_IS_FRESH})"
-    for sizes in _walk(store, state, oldest_kept or 0, condition, now):
+    condition = (
+        f"NOT {_must_stay(spared_since)} AND NOT ({_IS_FAILED_ENQUEUE}) AND NOT ({_IS_FRESH})"
+    )
+    for sizes in _candidates(store, state, oldest_kept or 0, condition, now):
         _delete(store, job, sizes)
         yield
     return not _has_fresh(store, job, oldest_kept or 0, now)
 
 
 def by_age(store: RunStore, state: JobState, cutoff: float) -> Iterator[None]:
-    for sizes in _walk(store, state, store.next_run, "finished < ?4", cutoff):
+    for sizes in _candidates(store, state, store.next_run, "finished < ?4", cutoff):
         _delete(store, state.name, sizes)
         yield
 
@@ -72,14 +74,14 @@ def by_age(store: RunStore, state: JobState, cutoff: float) -> Iterator[None]:
 def measure(store: RunStore, job: str) -> Generator[None, None, int]:
     """About how many bytes the job's finished runs take."""
     total = 0
-    for sizes in _walk(store, JobState(job, 0), store.next_run, "?4", True):
+    for sizes in _candidates(store, JobState(job, 0), store.next_run, "?4", True):
         total += sum(sizes.values())
         yield
     return total
 
 
 def share_of(sizes: Mapping[str, int], total: float) -> float:
-    """The most that each job may keep for all to fit in `total`, so that the largest give way."""
+    """The most that each job may keep for all to fit in `total`. The largest are cut first."""
     for smaller, size in enumerate(sorted(sizes.values())):
         if size > (share := total / (len(sizes) - smaller)):
             return share
@@ -94,9 +96,9 @@ def by_size(
     database, job = store.database, state.name
     must_stay = _must_stay(spared_since)
     may_shrink = f"NOT {must_stay} OR coalesce(result, progress) NOTNULL"
-    condition = f"NOT ({_IS_FAILED_WORK}) AND NOT ({_IS_FRESH}) AND ({may_shrink})"
-    for sizes in _walk(store, state, store.next_run, condition, now):
-        doomed = {}
+    condition = f"NOT ({_IS_FAILED_ENQUEUE}) AND NOT ({_IS_FRESH}) AND ({may_shrink})"
+    for sizes in _candidates(store, state, store.next_run, condition, now):
+        to_delete = {}
         for run, size in sizes.items():
             if excess <= 0:
                 break
@@ -107,8 +109,8 @@ def by_size(
             ).rowcount
             excess -= size - RUN_BYTES * stays
             if not stays:
-                doomed[run] = size
-        _delete(store, job, doomed)
+                to_delete[run] = size
+        _delete(store, job, to_delete)
         yield
         if excess <= 0:
             return True
@@ -116,7 +118,7 @@ def by_size(
 
 
 def surplus_flows(store: RunStore, job: str, most_runs: int) -> list[int]:
-    """The job's flows that have ended, and are too far from the latest to keep their inputs."""
+    """The job's ended flows, other than the latest few, whose inputs are to be pruned."""
     query = (
         "SELECT id FROM flows WHERE state IN {} AND is_cleared = 0 AND job = ? {}"
         " ORDER BY finished DESC, id DESC LIMIT -1 OFFSET ?"
@@ -154,7 +156,7 @@ def clear_flows(store: RunStore, flows: list[int]) -> Iterator[None]:
 
 
 def tidy(store: RunStore, now: float, max_age: float) -> None:
-    """Prune all that is not a run."""
+    """Prune old rows from the tables other than those of runs and flows."""
     database, cutoff = store.database, now - max_age
     for table, condition, time in (
         ("past_definitions", "until < ?", cutoff),
@@ -164,8 +166,8 @@ def tidy(store: RunStore, now: float, max_age: float) -> None:
         ("uptimes", "until < ? AND id < (SELECT max(id) FROM uptimes)", cutoff),
     ):
         database.write(f"DELETE FROM {table} WHERE {condition}", time)
-    crowded = "SELECT job FROM succeeded_slots GROUP BY job HAVING count(*) > ?"
-    for (job,) in database.rows(crowded, _MOST_SLOT_RANGES):
+    too_many = "SELECT job FROM succeeded_slots GROUP BY job HAVING count(*) > ?"
+    for (job,) in database.rows(too_many, _MOST_SLOT_RANGES):
         database.write(
             "DELETE FROM succeeded_slots WHERE job = ?1 AND first <= (SELECT first"
             " FROM succeeded_slots WHERE job = ?1 ORDER BY first DESC LIMIT 1 OFFSET ?2)",
@@ -207,10 +209,10 @@ def _must_stay(spared_since: float) -> str:
     return f"(key NOTNULL OR {is_counted})"
 
 
-def _walk(
+def _candidates(
     store: RunStore, state: JobState, before: int, condition: str, value: float
 ) -> Iterator[dict[int, int]]:
-    """The id and size of each finished run that meets the condition, a step's worth at a time.
+    """The id and size of each finished run that meets the condition, a batch at a time.
 
     The condition has `value` as ?4. The job's last success and last failure are left out,
     and so is the first run of a flow that can go on or be retried. So are the failed items of
@@ -220,12 +222,12 @@ def _walk(
     query = (
         f"SELECT id, {_SIZE} FROM runs WHERE job = ?1 AND {HISTORY} AND state != 'running'"
         f" AND id >= ?2 AND id < ?3 AND {condition} AND id NOT IN (?5, ?6)"
-        f" AND (flow IS NOT id OR NOT {_BEGINS_KEPT_FLOW}) AND NOT ({_IS_UNTOLD_FAILURE})"
+        f" AND (flow IS NOT id OR NOT {_BEGINS_KEPT_FLOW}) AND NOT ({_IS_FAILED_ITEM_OF_OPEN_STEP})"
         " ORDER BY id"
     )
     start: int | None = 0
     while start is not None and start < before:
-        # In windows, so that rows which stay cost no step much.
+        # In windows of ids, so that many rows which stay cannot make one step slow.
         end = database.value(
             f"SELECT id FROM runs WHERE job = ? AND {HISTORY} AND id >= ?"
             " ORDER BY id LIMIT 1 OFFSET ?",

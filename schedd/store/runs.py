@@ -21,7 +21,7 @@ RUN = columns(RunRecord)
 RUN_WITHOUT_DATA = RUN.replace(" data,", " NULL,")  # data may be a megabyte a run
 JOB_STATE = columns(JobState)
 ATTEMPT = ", ".join(AttemptRecord._fields)
-IS_FAILED = f"+state IN {FAILED}"  # the sign keeps SQLite on the index of the job's own runs
+IS_FAILED = f"+state IN {FAILED}"  # "+" keeps SQLite on the index of the job's own runs
 # The front of a job's queue on this host. `due` is 0 for a ready run, and for no other that waits.
 _READY = f"job = ? AND {WAITING} AND in_cluster = 0 AND due = 0"
 _LATER = f"job = ? AND {WAITING} AND in_cluster = 0 AND due > 0"
@@ -33,7 +33,7 @@ _run_row = attrgetter(*RUN.split(", "))
 _state_row = attrgetter(*JOB_STATE.split(", "))
 _clock_row = attrgetter(*(field.name for field in fields(Clock)))
 
-# A run that has had no attempt has nothing but defaults after these, bar its owner.
+# A run that has had no attempt has only defaults after these, apart from its owner.
 _UNTRIED = RUN[: RUN.index(", due")]
 # What changes in a run's life, after it is added.
 _CHANGING = (
@@ -169,7 +169,7 @@ class RunStore:
             self._unindex([run.id])
         self.totals[run.job, "open"] += 1
         if run.options:
-            self._index(run, 1, run.data)
+            self._store_key_columns(run, 1, run.data)
 
     def add_like(self, first: RunRecord, items: Sequence[str | None]) -> None:
         """Add a waiting run for each item of data, with consecutive ids."""
@@ -183,9 +183,9 @@ class RunStore:
             self.database.write(_ADD_MANY, first.id, *shared, json.dumps(items))
         self.totals[first.job, "open"] += len(items)
         if first.options:
-            self._index(first, len(items), items[0])
+            self._store_key_columns(first, len(items), items[0])
 
-    def _index(self, first: RunRecord, count: int, data: str | None) -> None:
+    def _store_key_columns(self, first: RunRecord, count: int, data: str | None) -> None:
         if (own := first.own).limit_key or own.unique:
             self.database.write(
                 "UPDATE runs SET limit_key = ?, digest = ? WHERE id >= ? AND id < ?",
@@ -205,7 +205,7 @@ class RunStore:
         self._unindex(map(_id, runs))
 
     def close(self, runs: Sequence[RunRecord]) -> None:
-        """Store runs of one job that have reached one final state, as fully as the disk allows."""
+        """Store runs of one job that have reached one final state. A full disk shortens texts."""
         size = _text_size(runs)
         if size <= SHORT_TEXT * len(runs) or self.budget.grant(size, FOR_EXTRAS):
             self._close(runs)
@@ -221,7 +221,7 @@ class RunStore:
         if unique := [(run.id,) for run in runs if run.options and run.own.unique]:
             self.database.write_many("UPDATE runs SET digest = NULL WHERE id = ?", unique)
         if state == "succeeded":
-            # Binding None is several times slower than binding a value, hence the stand-ins.
+            # Binding None is several times slower than binding a value, hence the nullif.
             self.database.write_many(
                 "UPDATE runs SET state = 'succeeded', data = NULL, exit_code = 0,"
                 " reason = NULL, reason_code = NULL, started = ?, finished = ?,"
@@ -252,13 +252,13 @@ class RunStore:
         self._unindex([run.id])
 
     def reopen(self, run: RunRecord) -> None:
-        """Store a run that was final, and no longer counts as that."""
+        """Store a run that had ended and is open again."""
         self.rewrite(run)
         self.totals[run.job, "open"] += 1
         self.totals[run.job, "kept"] -= 1
 
     def uncount(self, run: int) -> None:
-        """Take a final run's state out of the totals, since it is about to be corrected."""
+        """Take a final run's state out of the totals, before it is corrected."""
         for job, state, count in self.database.rows(
             "SELECT job, state, count FROM runs WHERE id = ?", run
         ):
@@ -299,7 +299,7 @@ class RunStore:
     # The index of times
 
     def _unindex(self, runs: Iterable[int]) -> None:
-        """Called for each change to the times of a run that has ended, or whether it has."""
+        """Drop these runs' blocks from the index. Call when a run ends, or its times change."""
         if blocks := {run // times.BLOCK for run in runs} - self.unindexed:
             times.drop(self.database, blocks)
             self.unindexed |= blocks
@@ -319,7 +319,7 @@ class RunStore:
         return [RunRecord(*row) for row in rows]
 
     def batch(self, condition: str, *values: object) -> Batch:
-        """As many of the runs as one turn can see to, by their number and their data."""
+        """As many of the runs as one turn can handle, limited by their number and their data."""
         runs, size = [], 0
         query = f"SELECT {RUN} FROM runs WHERE {condition}"
         with closing(self.database.connection.execute(query, values)) as rows:
@@ -346,7 +346,7 @@ class RunStore:
         return self._first(f"{condition} ORDER BY id", job, digest)
 
     def with_limit_key(self, job: str, key: str, due: float, limit: int = -1) -> Batch:
-        """The key's runs that are ready, with a `due` of 0, or that are held for it."""
+        """The key's runs that are ready, with a `due` of 0, or held, with an infinite one."""
         condition = f"job = ? AND limit_key = ? AND {LIMITED} AND due = ? AND NOT in_cluster"
         order = "ORDER BY priority DESC, id LIMIT ?"
         return self.batch(f"{condition} AND +ref ISNULL {order}", job, key, due, limit)
@@ -359,7 +359,7 @@ class RunStore:
         return [job for (job,) in rows]
 
     def jobs_with_failures(self) -> list[str]:
-        """Those of backfills count too, though they leave a job's state as it is."""
+        """The jobs that have had a failed run, in a backfill or otherwise."""
         rows = self.database.rows(
             "SELECT name FROM job_states WHERE last_failure"
             f" UNION SELECT job FROM totals WHERE kind IN {FAILED} AND count > 0"
@@ -374,7 +374,7 @@ class RunStore:
             " AND lane >= ? ORDER BY lane DESC, priority DESC, id LIMIT ?",
             *(job, least_lane, limit),
         )
-        # A run with no past has nothing else that its life reads or writes.
+        # Only a run that was tried before, or is in a flow or a backfill, needs the other columns.
         whole = {}
         if ids := [row[0] for row in rows if row[1]]:
             runs = self.select("id IN (SELECT value FROM json_each(?))", str(ids))
@@ -463,14 +463,14 @@ class RunStore:
         return [started for (started,) in rows]
 
     def failed_enqueued(self, job: str, after: int) -> Batch:
-        """Likewise those of backfills, unless their slots have succeeded since."""
+        """The job's failed enqueued runs, and failed backfills whose slots have not succeeded."""
         backfilled = f"trigger = 'backfill' AND NOT {slot_succeeded('runs', 'as_of')}"
         failed = f"job = ? AND {HISTORY} AND id > ? AND {IS_FAILED}"
         condition = f"{failed} AND (trigger = 'enqueue' OR {backfilled}) ORDER BY id"
         return self.batch(condition, job, after)
 
     def newest_result(self, job: str) -> RunRecord | None:
-        """The newest run that succeeded or, enqueued ones apart, failed or is being retried."""
+        """The newest run that succeeded, or that was not enqueued and failed or is retried."""
         others = [trigger for trigger in TRIGGERS if trigger not in ("enqueue", "backfill")]
         runs = [run for run in self.waiting_of(job, others) if run.attempt or run.reopened]
         runs += self.select(f"job = ? AND {WAITING} AND in_cluster = 1 AND {_among(others)}", job)
@@ -506,7 +506,7 @@ def _among(triggers: Collection[Trigger]) -> str:
 
 
 def _tracking(changed: dict[str, JobState]) -> type[JobState]:
-    """A kind of JobState that enters itself in `changed`, so that no change can go unstored."""
+    """A subclass of JobState that adds itself to `changed` whenever an attribute changes."""
 
     class TrackedJobState(JobState):
         __slots__ = ()

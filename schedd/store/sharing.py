@@ -32,12 +32,12 @@ def is_queued(run: RunRecord, flow: Flow | None) -> bool:
 
 
 def refused(store: RunStore, job: str) -> Batch:
-    """Likewise, those that the cluster's queue has had no memory for."""
+    """The runs that the cluster's queue has refused for lack of memory."""
     return _batch(store, job, "in_cluster = 1 AND +ref IS NULL")
 
 
 def pending_retries(store: RunStore, job: str) -> Batch:
-    """Likewise, the retries that the cluster has not been asked for."""
+    """The retries that the cluster has not been asked for yet."""
     return _batch(store, job, "in_cluster = 0 AND due = ? AND reopened AND +ref NOTNULL", math.inf)
 
 
@@ -96,7 +96,7 @@ def published_retries(store: RunStore, job: str) -> list[RunRecord]:
 
 
 def leave(store: RunStore) -> None:
-    """The cluster is switched off, or is another one. All that is open here is now this host's."""
+    """Make all open runs and flows this host's own, when it leaves a cluster or changes it."""
     database = store.database
     for run in store.select(f"{WAITING} AND in_cluster = 1 AND +flow NOTNULL"):
         store.discard(run)  # it stands for a run in another host's flow
@@ -113,7 +113,7 @@ def leave(store: RunStore) -> None:
 
 
 def rejoin(store: RunStore) -> None:
-    """The state is an old copy. It goes on as a new host, from the events that it had read."""
+    """Prepare a state from a backup to join as a new host, from the last event that it read."""
     _drop_identity(store)
     # Its flows have gone on since, under their names.
     store.database.write(f"UPDATE flows SET host = NULL, ref = NULL WHERE NOT {IS_COPY}")
@@ -197,7 +197,7 @@ def adopt(store: RunStore, run: RunRecord, *, needs_key: bool = True) -> None:
 
 
 def forget(store: RunStore, run: RunRecord) -> None:
-    """Take a final run out of the history and the totals: the cluster knows better."""
+    """Take a final run out of the history and the totals, when the cluster's record replaces it."""
     store.uncount(run.id)
     store.discard(run)
     store.totals[run.job, "open"] += 1
@@ -256,7 +256,7 @@ def link_runs(database: Database, flow: Flow) -> None:
 
 
 def shown_as_retried(store: RunStore, flow: Flow) -> list[RunRecord]:
-    """The runs of another host's flow that wait for word of a retry."""
+    """The runs of another host's flow that wait for that host to confirm a retry."""
     return store.select(f"flow = ? AND +state NOT IN {FINAL} AND +in_cluster AND reopened", flow.id)
 
 
@@ -285,7 +285,7 @@ def ended_items(database: Database, step: Step) -> Iterator[list[Item]]:
 
 
 def note_outage(store: RunStore, run: RunRecord) -> None:
-    """A stand-in, in no total, for slots whose fate is not known until Redis is back."""
+    """Store a provisional record, outside the totals, of slots that fell while Redis was down."""
     if known := with_refs(store, [run.ref or ""]).get(run.ref):
         known.count, known.last_slot = known.count + run.count, run.last_slot
         store.save([known])
@@ -296,7 +296,7 @@ def note_outage(store: RunStore, run: RunRecord) -> None:
 
 
 def keep_outage(store: RunStore, run: RunRecord, reason: str) -> None:
-    """Make a stand-in the true record of its slots."""
+    """Make a provisional record the final one of its slots."""
     run.ref, run.reason_code, run.reason = None, "removed", reason
     store.rewrite(run)
     store.totals[run.job, run.state] += run.count

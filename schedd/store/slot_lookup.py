@@ -30,7 +30,7 @@ class Ended(NamedTuple):
 
 
 def succeeded(database: Database, job: str, first: int, last: int) -> list[Span]:
-    """The ranges that a backfill leaves out."""
+    """The ranges of slots that have succeeded."""
     begun = "SELECT max(first) FROM succeeded_slots WHERE job = ?1 AND first <= ?2"
     rows = database.rows(
         "SELECT first, last, 'succeeded', step FROM succeeded_slots"
@@ -41,7 +41,7 @@ def succeeded(database: Database, job: str, first: int, last: int) -> list[Span]
 
 
 def ended(database: Database, job: str, first: int, last: int) -> Ended:
-    """All runs but the schedule's own that `succeeded` accounts for."""
+    """The ended runs, without the schedule's own successes that `succeeded` covers."""
     of_job = f"job = ?1 AND {HISTORY}"
     query = f"SELECT id FROM runs WHERE {of_job} ORDER BY id DESC LIMIT 1 OFFSET {_LATEST}"
     older = database.value(query, job) or 0
@@ -83,6 +83,6 @@ def waiting(database: Database, job: str, first: int, last: int) -> list[Span]:
 
 
 def going_flows(database: Database, job: str) -> list[tuple[int, int]]:
-    """The id and the slot of each that the job has begun."""
+    """The id and the slot of each open flow that began with the job."""
     query = "SELECT id, slot FROM flows WHERE state = 'running' AND job = ? AND slot"
     return database.rows(query, job)

@@ -36,7 +36,7 @@ def under_way(period: Period) -> str:
 
 
 def narrowed(database: Database, ids: range, period: Period) -> list[range]:
-    """The parts of the rising `ids` that may hold a run that has ended and was in the period."""
+    """The parts of the rising `ids` that may hold an ended run of the period."""
     query = "SELECT block FROM run_blocks WHERE began > ?2 OR ended < ?1 ORDER BY block"
     parts, start = [], ids.start
     for (block,) in () if period == ALWAYS else database.rows(query, *period):
