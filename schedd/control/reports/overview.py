@@ -29,44 +29,48 @@ _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 def health(instance: Instance, limit: int | None = None) -> types.Status:
     """`limit` shortens each list. `counts` covers everything even so."""
     with open_view(instance) as view:
-        database = view.database
-        faults = [*view.daemon["faults"], *view.follow_files()]
-        troubles = _troubles(view)
-        running = [run for run in view.going(None, limit or _MOST_FLOWS) if run.state == "running"]
-        running.sort(key=lambda run: run.started or 0)
-        queues = [name for name, _ in view.waiting.most_common() if name not in DELIVERIES]
-        deliveries = [*filter(None, (_deliveries(view, name) for name in DELIVERIES))]
-        coming = reader.coming(database, _COMING) if view.is_current and not view.drain else []
-        is_troubled = faults or any(troubles[kind] for kind in ("broken", "failing", "overdue"))
-        is_working = view.is_current and not view.drain
-        return {
-            "ok": is_working and not is_troubled and not any(d["error"] for d in deliveries),
-            "instance": instance.label,
-            "daemon": daemon_report(view),
-            "faults": faults,
-            "counts": {
-                "jobs": reader.count_jobs(database, view.choose()),
-                "broken": len(troubles["broken"]),
-                "failing": len(troubles["failing"]),
-                "overdue": len(troubles["overdue"]),
-                "paused": len(troubles["paused"]),
-                "held_back": len(troubles["held_back"]),
-                "approvals": len(view.approvals),
-                "running": view.running.total(),
-                "queues": len(queues),
-                "waiting": sum(view.waiting[name] for name in queues),
-            },
-            "broken": _listed(troubles["broken"][:limit]),
-            "failing": _listed(troubles["failing"][:limit]),
-            "overdue": _listed(troubles["overdue"][:limit]),
-            "paused": _listed(troubles["paused"][:limit]),
-            "held_back": _listed(troubles["held_back"][:limit]),
-            "approvals": list(map(_approvals, view.approvals[:limit])),
-            "deliveries": deliveries,
-            "running": run_reports(view, running[:limit]),
-            "queues": [queue_report(view, name) for name in queues[:limit]],
-            "next": [{"job": name, "time": iso(slot)} for name, slot in coming],
-        }
+        return health_report(view, limit)
+
+
+def health_report(view: View, limit: int | None) -> types.Status:
+    database = view.database
+    faults = [*view.daemon["faults"], *view.follow_files()]
+    troubles = _troubles(view)
+    running = [run for run in view.going(None, limit or _MOST_FLOWS) if run.state == "running"]
+    running.sort(key=lambda run: run.started or 0)
+    queues = [name for name, _ in view.waiting.most_common() if name not in DELIVERIES]
+    deliveries = [*filter(None, (_deliveries(view, name) for name in DELIVERIES))]
+    coming = reader.coming(database, _COMING) if view.is_current and not view.drain else []
+    is_troubled = faults or any(troubles[kind] for kind in ("broken", "failing", "overdue"))
+    is_working = view.is_current and not view.drain
+    return {
+        "ok": is_working and not is_troubled and not any(d["error"] for d in deliveries),
+        "instance": view.instance.label,
+        "daemon": daemon_report(view),
+        "faults": faults,
+        "counts": {
+            "jobs": reader.count_jobs(database, view.choose()),
+            "broken": len(troubles["broken"]),
+            "failing": len(troubles["failing"]),
+            "overdue": len(troubles["overdue"]),
+            "paused": len(troubles["paused"]),
+            "held_back": len(troubles["held_back"]),
+            "approvals": len(view.approvals),
+            "running": view.running.total(),
+            "queues": len(queues),
+            "waiting": sum(view.waiting[name] for name in queues),
+        },
+        "broken": _listed(troubles["broken"][:limit]),
+        "failing": _listed(troubles["failing"][:limit]),
+        "overdue": _listed(troubles["overdue"][:limit]),
+        "paused": _listed(troubles["paused"][:limit]),
+        "held_back": _listed(troubles["held_back"][:limit]),
+        "approvals": list(map(_approvals, view.approvals[:limit])),
+        "deliveries": deliveries,
+        "running": run_reports(view, running[:limit]),
+        "queues": [queue_report(view, name) for name in queues[:limit]],
+        "next": [{"job": name, "time": iso(slot)} for name, slot in coming],
+    }
 
 
 @served(Access.READER)

@@ -72,6 +72,7 @@ class View:
         # With no daemon, the runs of files of steps that this has a bearing on are here too.
         self.active = lookup.active(database)
         self.unstored = Unstored({}, {}, {}, {}, {})
+        self._file_faults: list[str] | None = None  # once all files have been followed
         self._standings: dict[str, Standing] = {}
         if not self.is_current:
             self._recover()
@@ -220,8 +221,10 @@ class View:
             return [_FAULT if self.operator else error] if error else []
         from schedd.control.reports.unread_files import read_files
 
-        with self._whole_database():
-            faults = read_files(self.instance, self.database, name)
+        if (faults := self._file_faults) is None:
+            with self._whole_database():
+                faults = read_files(self.instance, self.database, name)
+            self._file_faults = faults if name is None else None
         return [_FAULT] * bool(faults) if self.operator else faults
 
     def require_right(self, name: str) -> None:

@@ -8,7 +8,7 @@ from schedd.control.parameters import About
 from schedd.control.reports import types
 from schedd.control.reports.job_folds import folded_page
 from schedd.control.reports.jobs import FILTERS
-from schedd.control.reports.overview import daemon_report
+from schedd.control.reports.overview import daemon_report, health_report
 from schedd.control.reports.view import BUILT_IN, open_view
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -45,7 +45,7 @@ def jobs(
 
 
 @operation()
-def job_rows(
+def overview(
     instance: Instance,
     *,
     inside: Annotated[str, About('It ends with "/" or "@".', pattern=r"^[^\x00]+[/@]$")] = "",
@@ -53,9 +53,10 @@ def job_rows(
     offset: Offset = 0,
     only: _Kind | None = None,
 ) -> object:
-    """A page of the overview, where a folder or a file's instances are one row."""
+    """The status, and a page of jobs in which a folder or a file's instances are one row."""
     with open_view(instance) as view:
-        return folded_page(view, inside, match, only, offset, JOBS_A_PAGE)
+        page = folded_page(view, inside, match, only, offset, JOBS_A_PAGE)
+        return hide_urls(health_report(view, _LONGEST_LIST)), page
 
 
 @operation("/jobs/{job}")

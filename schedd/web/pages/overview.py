@@ -10,7 +10,6 @@ from schedd.web.pages.common import put_starts_for_slots, show
 def add_routes(routes: Blueprint, channel: BackendClient) -> None:
     @routes.get("/")
     def overview() -> str:
-        page = channel.ask("job_rows", **query("inside", "match", "only", "offset"))
+        status, page = channel.ask("overview", **query("inside", "match", "only", "offset"))
         put_starts_for_slots(channel, [row for row in page["rows"] if "next" in row])
-        status = channel.ask("status")
         return show(channel, "overview.html", status, status=status, page=page)
