@@ -68,6 +68,12 @@ class Visitor(NamedTuple):
     session: Login | None  # None for a caller who has shown the token itself
 
 
+def bearer_token(request: Request) -> str | None:
+    """None for any other scheme, which may be a proxy's."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
 def _name(host: str) -> str:
     return re.sub(r"^\w+://|\.?(:\d+)?/?$", "", host.lower())
 
@@ -93,10 +99,8 @@ class Access:
 
     def note_credential(self, request: Request) -> None:
         """Have all that is asked of the privileged process for this request carry it."""
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        key = request.cookies.get(self._cookie, "")
-        is_token = scheme.lower() == "bearer"  # other schemes may be a proxy's
-        credential.set({"token": given} if is_token else {"key": key, "root": request.script_root})
+        session = {"key": request.cookies.get(self._cookie, ""), "root": request.script_root}
+        credential.set(session if (token := bearer_token(request)) is None else {"token": token})
 
     def admit(self, request: Request) -> Visitor:
         who: Who = self._channel.ask(WHO)

@@ -25,7 +25,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from schedd.web import display, job_urls
-from schedd.web.access import ROOT, Access, Outcome
+from schedd.web.access import ROOT, Access, Outcome, bearer_token
 from schedd.web.api import api_routes
 from schedd.web.channel import BackendClient, Refusal
 from schedd.web.forms import form_routes, typed
@@ -161,7 +161,7 @@ def _http_error(error: HTTPException) -> Response:
 def _error(status: int, problem: str) -> ResponseReturnValue:
     if request.path.startswith(("/api/", "/hooks/")) or request.path in ("/metrics", "/healthz"):
         return jsonify(error=problem), status
-    if status == 401 and request.headers.get("Authorization", "")[:6].lower() != "bearer":
+    if status == 401 and bearer_token(request) is None:
         root = request.script_root
         wanted = request.environ["REQUEST_URI"].removeprefix(root)
         if request.path == "/logout":

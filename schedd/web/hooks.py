@@ -5,6 +5,7 @@ import base64
 from flask import Blueprint, Response, jsonify, request
 
 from schedd.config.data import MAX_BYTES
+from schedd.web.access import bearer_token
 from schedd.web.channel import BackendClient, Refusal
 
 DELIVER = "hooks.deliver"
@@ -18,13 +19,12 @@ def hook_routes(channel: BackendClient) -> Blueprint:
     def deliver(job: str) -> Response:
         if len(body := request.get_data()) > MAX_BYTES:  # whatever the job, so it tells nothing
             raise Refusal(413, "The body is over the limit of 1 MiB.")
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         status, reply, headers = channel.ask(
             DELIVER,
             job=job,
             body=base64.b64encode(body).decode(),
             signature=request.headers.get("X-Hub-Signature-256", ""),
-            token=token.strip() if scheme.lower() == "bearer" else "",
+            token=bearer_token(request) or "",
             name=next(filter(None, map(request.headers.get, _NAME_HEADERS)), ""),
             media_type=request.mimetype,
         )
