@@ -1,5 +1,6 @@
 """Narrow reads of many rows, for charts and metrics."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
@@ -80,16 +81,18 @@ def figures(
         "last_duration_seconds": _texts(durations),
         "last_lateness_seconds": _texts(delays),
     }
-    totals: dict[str, dict[str, int]] = {state: {} for state in FINAL}
-    query = f"SELECT kind, job, count FROM totals WHERE kind IN {FINAL}"
-    for state, job, count in database.rows(query):
-        totals[state][job] = count
+    totals = database.rows(
+        "SELECT kind, json_group_object(job, count || '.0') FROM totals"
+        f" WHERE kind IN {FINAL} GROUP BY kind"
+    )
     under = conditions_under(database, "")
-    troubles = {trouble: dict.fromkeys(under[trouble], 1) for trouble in TROUBLES}
+    texts: dict[str, dict[str, str]] = {state: {} for state in FINAL}
+    texts |= {state: json.loads(by_job) for state, by_job in totals}
+    texts |= {trouble: dict.fromkeys(under[trouble], "1.0") for trouble in TROUBLES}
+    texts |= {name: {job: f"{n}.0" for job, n in counts[name].items()} for name in counts}
     zeros = ",".join(["0.0"] * len(jobs))
-    for name, by_job in {**totals, **troubles, **counts}.items():
-        as_text = {job: f"{count}.0" for job, count in by_job.items()}
-        found[name] = ",".join(map(as_text.get, jobs, repeat("0.0"))) if by_job else zeros
+    for name, by_job in texts.items():
+        found[name] = ",".join(map(by_job.get, jobs, repeat("0.0"))) if by_job else zeros
     return list(jobs), found
 
 

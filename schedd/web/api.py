@@ -48,8 +48,9 @@ def api_routes(channel: BackendClient) -> Blueprint:
 
     @routes.get("/metrics")
     def metrics() -> Response:
-        text = exposition(channel.ask("is_up"), **channel.ask("figures"))
-        return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+        parts = exposition(channel.ask("is_up"), **channel.ask("figures"))
+        body = [part.encode() for part in parts]  # to join them would copy megabytes twice
+        return Response(body, content_type="text/plain; version=0.0.4; charset=utf-8")
 
     return routes
 

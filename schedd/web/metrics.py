@@ -3,7 +3,7 @@
 Prometheus's own library takes a second to write the 180,000 lines of 10,000 jobs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import compress
 
 from schedd.lifecycle import FINAL
@@ -24,8 +24,10 @@ _MEANINGS = {
 }
 
 
-def exposition(is_up: bool, is_drained: bool, jobs: list[str], values: Mapping[str, str]) -> str:
-    """`values` has each gauge and each final state, as `activity.figures` gives them."""
+def exposition(
+    is_up: bool, is_drained: bool, jobs: list[str], values: Mapping[str, str]
+) -> Iterator[str]:
+    """The text in parts. `values` has each gauge and final state, as from `activity.figures`."""
     labels = [job.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for job in jobs]
     zeros = ",".join(["0.0"] * len(jobs))
 
@@ -39,20 +41,18 @@ def exposition(is_up: bool, is_drained: bool, jobs: list[str], values: Mapping[s
         pieces[1::5], pieces[3::5] = compress(labels, figures), known
         return "".join(pieces)
 
-    parts = []
     for name, meaning, value in (
         ("schedd_daemon_up", "1 if the daemon answers.", is_up),
         ("schedd_drained", "1 while this host is drained.", is_drained),
     ):
-        parts += [_header(name, meaning, "gauge"), f"{name} {value:.1f}\n"]
+        yield _header(name, meaning, "gauge") + f"{name} {value:.1f}\n"
     for name, meaning in _MEANINGS.items():
         if name == "runs":
-            parts.append(_header(metric := "schedd_job_runs_total", meaning, "counter"))
-            parts += [samples(metric, state, f',state="{state}"') for state in FINAL]
+            yield _header(metric := "schedd_job_runs_total", meaning, "counter")
+            yield from (samples(metric, state, f',state="{state}"') for state in FINAL)
         else:
-            parts.append(_header(metric := f"schedd_job_{name}", meaning, "gauge"))
-            parts.append(samples(metric, name))
-    return "".join(parts)
+            yield _header(metric := f"schedd_job_{name}", meaning, "gauge")
+            yield samples(metric, name)
 
 
 def _header(metric: str, meaning: str, kind: str) -> str:
