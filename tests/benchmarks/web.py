@@ -38,7 +38,11 @@ _PATHS = [
     *("/api/runs", "/api/runs?job=busy&state=failed", "/api/runs?until=20d", "/api/runs/{busy}"),
     *("/api/runs/{busy}/log", "/api/flows/{wide}", "/api/openapi.json", "/healthz", "/metrics"),
 ]
-_FIRST = "the first `/metrics`, ms"
+# Timed once each. The timeline asks for its busiest moments in a refresh, and they are then kept.
+_FIRSTS = {
+    "the first `/metrics`, ms": "/metrics",
+    "the first busiest moments, ms": "/timeline?busiest",
+}
 _COMPARED = "schedd's p99 and the peer's p50, ms"
 _STEPS, _POOL = 20, 100
 
@@ -184,11 +188,11 @@ def _serve(schedd):
 
 
 def _time_requests(caller, paths, repeats):
-    first = timed(_fetch, *caller, "/metrics") * 1000
-    return {
+    firsts = {name: timed(_fetch, *caller, path) * 1000 for name, path in _FIRSTS.items()}
+    return firsts | {
         f"`{path}`, ms": median(timed(_fetch, *caller, path) for _ in range(repeats)) * 1000
         for path in paths
-    } | {_FIRST: first}
+    }
 
 
 def web(plan):
@@ -203,7 +207,7 @@ def web(plan):
             f"no log; a flow of {_STEPS} steps that print; a fan-out of {plan.size(100_000):,}; "
             f"one with {plan.size(100_000):,} lines; and one with {plan.size(800_000):,} lines in "
             "two attempts.",
-            {name: [Limit(100)] for name in (*(f"`{path}`, ms" for path in paths), _FIRST)},
+            {name: [Limit(100)] for name in (*(f"`{path}`, ms" for path in paths), *_FIRSTS)},
         )
         pages.fill("schedd", _time_requests, caller := _serve(schedd), paths, repeats)
 

@@ -33,7 +33,7 @@ _MOST_HITS = 100
 _AROUND_A_HIT = 120  # characters
 _SEARCH_SECONDS = 2.0
 _PIECE = 2**20
-_BATCHES = (16, 256, 4096)  # lines
+_BATCHES = (16, 256, 1024, 4096)  # lines
 _SLACK = 2.0  # seconds by which a line's time may be before its run's
 _CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
 
