@@ -20,11 +20,11 @@ class Access(Enum):
     """
 
     OWNER = frozenset[Role]()  # whatever defines a command, names a file or shows a secret
-    # To change something
+    # For operations that change something
     ADMIN = frozenset({Role.ADMIN})
     OPERATOR = frozenset({Role.ADMIN, Role.OPERATOR})
     ENQUEUER = frozenset({Role.ADMIN, Role.OPERATOR, Role.ENQUEUER})
-    # To look
+    # For those that only read
     READER = frozenset({Role.ADMIN, Role.READER})
     VIEWER = frozenset({Role.ADMIN, Role.READER, Role.OPERATOR})
     WAITER = frozenset({Role.ADMIN, Role.READER, Role.OPERATOR, Role.ENQUEUER})

@@ -28,13 +28,22 @@ class Recorder:
     def __init__(self, context: Context, caller: Caller, asked: Operation, offline: bool) -> None:
         self._context, self._caller, self._asked = context, caller, asked
         self._entry = audit.Entry(
-            *(context.engine.now, caller.by, caller.rights.user, caller.via, offline, None),
-            *(command_name(asked), [], None, {}, "unfinished"),
+            time=context.engine.now,
+            actor=caller.by,
+            account=caller.rights.user,
+            via=caller.via,
+            is_offline=offline,
+            host=None,
+            action=command_name(asked),
+            jobs=[],
+            run=None,
+            details={},
+            outcome="unfinished",
         )
-        self._draft = 0
+        self._draft = 0  # the id of the "unfinished" entry, once one is stored
 
     def begin(self, arguments: dict[str, Any]) -> bool:
-        """Returns False for what is no action: a dry run, a part of a batch, or a repeat."""
+        """Fill the entry in. Returns False for a dry run, a part of a batch, or a repeat."""
         store, caller = self._context.store, self._caller
         if arguments.get("dry_run") or arguments.get("more"):
             return False
@@ -58,6 +67,7 @@ class Recorder:
         return True
 
     def during(self, steps: Steps[Any]) -> Steps[Any]:
+        """Run a long handler, and store the entry as "unfinished" with its first change."""
         while True:
             try:
                 until = next(steps)
@@ -80,6 +90,7 @@ class Recorder:
         self._store(entry._replace(outcome="done"))
 
     def fail(self, error: ScheddError, given: dict[str, Any]) -> None:
+        """Record a refusal, or a failure that came after some changes. Others are left out."""
         entry = self._entry
         if isinstance(error, PermissionDenied):
             jobs = _named(given, _MOST_REFUSED) or entry.jobs[:1] * bool(entry.run)

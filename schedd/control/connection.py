@@ -20,7 +20,7 @@ from schedd.system.wire import BlockingConnection
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# A request takes a turn of the daemon's loop, so the most that it can hold is bounded.
+# A request is handled in one turn of the daemon's loop, so its size is limited.
 MAX_REQUEST_BYTES = 16 * 2**20
 MAX_ITEMS = 5000
 MAX_FLOWS = 200
@@ -73,11 +73,14 @@ class Connection:
         return reply
 
     def request(self, op: str, **arguments: object) -> Any:
-        """Raises DaemonDown if it was not delivered, and NoAnswer if it was and no reply comes."""
+        """Send a request, and return its reply.
+
+        Raises DaemonDown if it was not delivered, and NoAnswer if it was and no reply comes.
+        """
         return finish(self.ask(op, **arguments))
 
     async def ask(self, op: str, **arguments: object) -> Any:
-        """`request`, for code that also serves connections which do not block."""
+        """`request` as a coroutine, which blocks unless the connection is an `AsyncConnection`."""
         is_sent = False
         if claim := origin.present_claim():
             arguments[origin.FIELD] = claim
@@ -86,7 +89,7 @@ class Connection:
                 await self._send({"op": op, **arguments})
                 is_sent = True
             except ConnectionError:
-                pass  # it may have left its reason
+                pass  # the daemon may have sent an error before it closed the connection
             reply = await self._receive()
         except (TimeoutError, ConnectionError, EOFError):
             self.close()
@@ -112,5 +115,6 @@ class Connection:
 
 
 def ask(instance: Instance, op: str, **arguments: object) -> Any:
+    """Send one request on a connection of its own."""
     with Connection(instance) as connection:
         return connection.request(op, **arguments)

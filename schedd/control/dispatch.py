@@ -22,7 +22,7 @@ def note_origin(caller: Caller, claim: object) -> None:
 
 
 def attribution(caller: Caller) -> str:
-    """For a reason that others will read, such as " by ann". Empty for the owner."""
+    """Text such as " by ann", to end a reason that others will read. Empty for the owner."""
     is_plain = caller.is_owner and caller.via != "sudo" and caller.by in (caller.rights.user, "web")
     return "" if is_plain else f" by {caller.by}"
 
@@ -30,11 +30,14 @@ def attribution(caller: Caller) -> str:
 def perform(
     context: Context, caller: Caller, asked: Operation, given: dict[str, Any], *, is_offline: bool
 ) -> Steps[Any]:
-    """An action's entry is committed with the first of its changes."""
-    # A program's enqueues are its traffic. Each of those runs says who added it.
-    is_traffic = asked.name == "enqueue" and caller.via == "client"
+    """Check the caller's rights and the arguments, call the handler, and return its reply.
+
+    The audit entry of an action is committed with the first of its changes.
+    """
+    # A program's enqueues would flood the audit record, and each run says who added it.
+    is_routine = asked.name == "enqueue" and caller.via == "client"
     recorder = (
-        Recorder(context, caller, asked, is_offline) if asked.is_action and not is_traffic else None
+        Recorder(context, caller, asked, is_offline) if asked.is_action and not is_routine else None
     )
     try:
         if not caller.is_owner:
@@ -63,6 +66,7 @@ def _verb(asked: Operation) -> str:
 
 
 def _is_as_operator(rights: Rights, asked: Operation, arguments: dict[str, Any]) -> bool:
+    """Whether the request relies on the caller's place in a job's `operators`."""
     if asked.access is Access.ENQUEUER:
         return "run" not in arguments and arguments.get("job", "") in rights.jobs
     return asked.access is Access.OPERATOR

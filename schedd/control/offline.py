@@ -37,7 +37,7 @@ class LockTaken(Exception):
 
 
 class _Caller:
-    """Whoever can take the lock can write the state, so may do anything, or act for another."""
+    """The present user. Whoever can write the state may do anything, or act for another."""
 
     def __init__(self) -> None:
         self.uid, self.is_owner, self.is_gone, self.batch = os.geteuid(), True, False, ""
@@ -70,7 +70,7 @@ class _Context:
         self._stored.record(entry)
 
     def all_jobs(self) -> list[str]:
-        """Those of the files as they stand, which the next daemon will have."""
+        """The jobs that the files define now, which the next daemon will have."""
         loader = Loader(definitions.every(self.store.database))
         settings, _ = next_settings(self._instance, self.store.database)
         loader.load_folder(str(self._instance.jobs), settings, time.time(), all_=False)
@@ -79,7 +79,8 @@ class _Context:
     def require_job(self, name: str) -> None:
         if name not in self._found:
             search.find_job(self._instance, name)
-            self._found.update(search.names_near(self._instance, name))  # of many instances
+            # So that a file of many instances is read once.
+            self._found.update(search.names_near(self._instance, name))
 
     def commit(self) -> None:
         """Store the changes, and have runs stopped. The next daemon repeats a lost order."""
@@ -98,7 +99,7 @@ class _Context:
                         link.flush()
 
     def _is_there(self, runner: str) -> bool:
-        with suppress(BlockingIOError):  # it has more callers than it has taken up
+        with suppress(BlockingIOError):  # its listen backlog is full, so it is alive
             if (link := RunnerLink.adopt(self._instance.runners, runner)) is None:
                 return False
             link.close()
@@ -112,7 +113,7 @@ def can_carry_out(name: str, *, may_be_done: bool) -> bool:
 
 
 def carry_out(instance: Instance, name: str, given: dict[str, Any]) -> Any:
-    """Returns the operation's reply, once its changes are on disk. Raises LockTaken."""
+    """Run an operation, and return its reply once its changes are on disk. Raises LockTaken."""
     operation = OPERATIONS[name]
     operation.parameters.check(given)
     caller = _Caller()

@@ -29,12 +29,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # A handler that takes long is a generator. What it has changed is committed at each `yield`, which
-# gives None to go on at once, or the monotonic time up to which it can wait for news.
+# gives None to go on at once, or the monotonic time up to which it waits for something to change.
 Steps = Generator[float | None, None, R]
 
 
 class Caller(Protocol):
-    """Who asks, for as long as their connection lasts."""
+    """The sender of a request. It lasts as long as their connection."""
 
     uid: int
     is_owner: bool  # root or the daemon's user
@@ -44,7 +44,7 @@ class Caller(Protocol):
     is_gone: bool
     batch: str  # the name under which parts of an enqueue are put aside; never used again
     on_leave: Callable[[], None] | None  # drops those parts, after a refusal too
-    outcome: object  # the reply, should the disk fail after the next commit
+    outcome: object  # the reply to send if the disk fails after the next commit
 
 
 def sender_of(caller: Caller, client: str) -> str:
@@ -62,7 +62,7 @@ class Context(Protocol):
     def record(self, entry: Entry) -> None: ...
     def all_jobs(self) -> list[str]: ...
     def require_job(self, name: str) -> None:
-        """Look at the job's file as it is now. Raises NotFound, or Conflict if it is broken."""
+        """Read the job's file if it has changed. Raises NotFound, or Conflict if it is broken."""
 
 
 class _Holds(Protocol):

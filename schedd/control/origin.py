@@ -1,6 +1,7 @@
-"""What a program says of itself with each request, for the audit record.
+"""Who is behind a request and through which program, as the sender claims it.
 
-The daemon believes a name only from its owner, who could write the record anyway.
+The claim goes into the audit record. The daemon believes a name only from its owner, who could
+write the record anyway.
 """
 
 import os
@@ -22,7 +23,7 @@ class Person(NamedTuple):
     uid: int
     gids: tuple[int, ...]
     is_owner: bool
-    rights: "Rights"  # for use with no daemon, which finds them itself
+    rights: "Rights"  # used offline only: a daemon looks them up itself
 
 
 # While this is set, requests are made in that person's name and with their rights alone.
@@ -30,6 +31,7 @@ acting_for: ContextVar[Person | None] = ContextVar("acting_for", default=None)
 
 
 def present_claim() -> dict[str, object]:
+    """The claim to send with a request that is made now."""
     if (person := acting_for.get()) is None:
         return {**claim}
     ids = {} if person.is_owner else {"ids": [person.uid, *person.gids]}
@@ -46,6 +48,7 @@ def person_in(sent: object) -> str | None:
 
 
 def as_command() -> None:
+    """Claim that this process's requests come from the command line."""
     claim["via"] = "command"
     user = os.environ.get("SUDO_USER")
     if user and os.environ.get("SUDO_UID") != str(os.geteuid()):
@@ -53,4 +56,5 @@ def as_command() -> None:
 
 
 def as_web() -> None:
+    """Claim that this process's requests come from the dashboard."""
     claim.update(via="web", name="web")

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 from schedd.errors import InvalidRequest
 from schedd.text import is_utf8, printable, shortened, suggestion
 
-LARGEST = 2**53 - 1  # that every reader of JSON takes exactly
+MAX_JSON_INTEGER = 2**53 - 1  # the largest that every JSON parser reads exactly
 LONGEST_TEXT = 1000
 
 
@@ -46,11 +46,14 @@ class Parameter(NamedTuple):
                     f'"{printable(shortened(value))}" cannot be a {name}. {meaning}'.strip()
                 )
         elif kind is int:
-            least, most = rules.get("minimum", -LARGEST), rules.get("maximum", LARGEST)
+            least, most = (
+                rules.get("minimum", -MAX_JSON_INTEGER),
+                rules.get("maximum", MAX_JSON_INTEGER),
+            )
             if type(value) is not int or not least <= value <= most:
                 raise InvalidRequest(f'"{name}" must be a whole number from {least:,} to {most:,}.')
         elif kind is float:
-            if type(value) not in (int, float) or not abs(value) <= LARGEST:
+            if type(value) not in (int, float) or not abs(value) <= MAX_JSON_INTEGER:
                 raise InvalidRequest(f'"{name}" must be a number of seconds.')
         elif kind is not object and type(value) is not kind:
             expected = "true or false" if kind is bool else "a list"
@@ -58,7 +61,7 @@ class Parameter(NamedTuple):
         elif "maxItems" in rules and len(value) > rules["maxItems"]:
             raise InvalidRequest(f'"{name}" can have at most {rules["maxItems"]:,} entries.')
         elif rules.get("items") == {"type": "integer"} and not all(
-            type(item) is int and abs(item) <= LARGEST for item in value
+            type(item) is int and abs(item) <= MAX_JSON_INTEGER for item in value
         ):
             raise InvalidRequest(f'"{name}" must be a list of whole numbers.')
 

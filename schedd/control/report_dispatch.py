@@ -34,7 +34,7 @@ from schedd.system.identity import Identity
 def present_rights(
     instance: Instance, database: Database, user: Identity, is_daemon_current: bool
 ) -> Rights:
-    """With no daemon to read the files, it goes by them as they stand, so an edit holds at once."""
+    """The user's rights now. With no daemon they come from the files, so an edit holds at once."""
     if is_daemon_current:
         return stored_rights(database, user)
     settings, _ = next_settings(instance, database)
@@ -46,7 +46,7 @@ def present_rights(
 
 
 def stored_rights(database: Database, user: Identity, settings: Settings | None = None) -> Rights:
-    """By the jobs that the daemon has in force, and by its settings unless others are given."""
+    """The user's rights by the stored jobs, and by the stored settings unless others are given."""
     heads = [name for name, text in reader.operators(database) if user.names & {*json.loads(text)}]
     jobs = {*heads, *reader.steps_under(database, heads)}
     settings = settings or stored_settings(database)
@@ -54,7 +54,7 @@ def stored_rights(database: Database, user: Identity, settings: Settings | None 
 
 
 def make(instance: Instance, held: Rights, name: object, args: object, kwargs: object) -> Any:
-    """All but `instance` and `held` are as a caller sent them."""
+    """Check a request for a report, and make it. `name`, `args` and `kwargs` are untrusted."""
     if not (isinstance(name, str) and name in REPORTS):
         raise InvalidRequest(f"The daemon does not know {ascii(name)[:80]}. Restart it.")
     function, access = REPORTS[name]
@@ -67,7 +67,7 @@ def make(instance: Instance, held: Rights, name: object, args: object, kwargs: o
         for key, value in list(bound.arguments.items())[1:]:
             kind = signature.parameters[key].annotation
             kind = eval(kind, function.__globals__) if isinstance(kind, str) else kind
-            bound.arguments[key] = _as(kind, value)
+            bound.arguments[key] = _converted(kind, value)
     except TypeError:
         raise InvalidRequest(f"Those are not the arguments of {name}.") from None
     token = viewer.set(held)
@@ -77,21 +77,21 @@ def make(instance: Instance, held: Rights, name: object, args: object, kwargs: o
         viewer.reset(token)
 
 
-def _as(kind: Any, value: Any) -> Any:
-    """A JSON value as one of this type. Raises TypeError, also for a type that it cannot check."""
+def _converted(kind: Any, value: Any) -> Any:
+    """Convert a JSON value to this type. Raises TypeError, also for a type that it cannot check."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
         for part in parts:
             try:
-                return _as(part, value)
+                return _converted(part, value)
             except TypeError:
                 continue
     elif origin is Literal and value in parts:
         return value
     elif origin in (list, abc.Sequence, abc.Collection) and type(value) is list:
-        return [_as(parts[0], item) for item in value]
+        return [_converted(parts[0], item) for item in value]
     elif hasattr(kind, "_fields") and type(value) is list and len(value) == len(kind._fields):
-        return kind(*map(_as, get_type_hints(kind).values(), value))
+        return kind(*map(_converted, get_type_hints(kind).values(), value))
     elif kind is str and type(value) is str and len(value) > LONGEST_TEXT:
         raise InvalidRequest(f"A name or a time can be at most {LONGEST_TEXT} characters long.")
     elif (kind in (str, int, float, bool, NoneType) and type(value) is kind) or (

@@ -1,4 +1,4 @@
-"""What one user may do, and the words that refuse the rest. None of this needs a connection."""
+"""What one user may do, and the error for what they may not."""
 
 from collections.abc import Collection, Container, Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +18,7 @@ class Rights(NamedTuple):
     user: str
     roles: Collection[Role]
     jobs: Container[str] = ()  # that they operate, and the steps of those
-    is_sure: bool = True  # or else their groups could not be looked up
+    is_sure: bool = True  # False if their groups could not be looked up
 
     @property
     def controls_all(self) -> bool:
@@ -42,7 +42,7 @@ class Rights(NamedTuple):
             raise self.refusal(access, verb)
 
     def refusal(self, access: Access, verb: str, job: str | None = None) -> PermissionDenied:
-        """It reads the same whether or not the job or the run exists."""
+        """The error to raise. It reads the same whether or not the job or the run exists."""
         what = verb if job is None else f'{verb} "{printable(job[:300])}"'
         text = f"Permission denied: {printable(self.user)} may not {what}."
         if access is Access.OWNER:

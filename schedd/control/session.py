@@ -17,7 +17,7 @@ _MOST_LOSSES = 20
 
 
 class Session:
-    """For one thread at a time. `patience` is how long a missing daemon is waited for."""
+    """Reconnects for one thread at a time. It waits `patience` seconds for a missing daemon."""
 
     connection_class: type[Connection] = Connection
 
@@ -28,13 +28,13 @@ class Session:
         on_wait: Callable[[], None] | None = None,
     ) -> None:
         self.instance = instance
-        self.waited = 0.0  # how much of its patience the next exchange has used up already
+        self.waited = 0.0  # seconds that count against the next exchange's patience
         self._patience, self._on_wait = patience, on_wait
         self._connection: Connection | None = None
         self._name, self._serial = os.urandom(8).hex(), 0
 
     def new_receipt(self) -> dict[str, Any]:
-        """Arguments by which the daemon knows a request that it has carried out already."""
+        """New arguments by which the daemon can tell a repeat of a request from a new one."""
         self._serial += 1
         return {"client": self._name, "serial": self._serial}
 
@@ -44,7 +44,7 @@ class Session:
         return reply
 
     async def exchange(self, talk: Callable[[Connection], Awaitable[T]]) -> T:
-        """Carry out an exchange, from its start again whenever the connection is lost."""
+        """Call `talk` with a connection, and again from its start whenever that is lost."""
         losses, give_up_at, is_in_doubt = 0, 0.0, False
         on_wait, waited, self.waited = self._on_wait, self.waited, 0.0
         while True:
@@ -81,7 +81,7 @@ class Session:
         time.sleep(seconds)
 
     def _may_come_back(self) -> bool:
-        """A daemon that crashes leaves its socket, and one that stops takes it from its folder."""
+        """Whether a daemon has crashed, which leaves its socket, or has only just stopped."""
         socket = self.instance.socket
         try:
             return socket.exists() or time.time() - socket.parent.stat().st_mtime < self._patience

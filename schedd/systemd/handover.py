@@ -118,7 +118,7 @@ class TimerHandover:
         move.served = None
         self._record.save()
         with open_view(self._instance) as view:
-            next_slot = view.standing(move.job).state.next_slot
+            next_slot = view.job_facts(move.job).state.next_slot
             if slot is None or (next_slot is not None and next_slot <= slot):
                 return
             if lookup.of_slot(view.database, move.job, int(slot)) or view.running[move.job]:
@@ -153,11 +153,9 @@ class TimerHandover:
         if not self._instance.database.exists():
             return _JobStatus()
         with open_view(self._instance) as view:
-            standing = view.standing(job)
+            facts = view.job_facts(job)
             is_busy = view.running[job] or (view.is_current and view.waiting[job])
-            return _JobStatus(
-                bool(is_busy), standing.state.next_slot if standing.is_enabled else None
-            )
+            return _JobStatus(bool(is_busy), facts.state.next_slot if facts.is_enabled else None)
 
     def _wait_for(self, names: list[str], is_busy: Callable[[str], bool]) -> None:
         """Wait a while for these to end, since neither scheduler knows of the other's runs."""

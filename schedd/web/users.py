@@ -62,7 +62,7 @@ class Users:
     def act_as(self, user: User, rights: Rights) -> Instance:
         """Keep all that follows in this context to the rights. Returns the instance to work on.
 
-        There are three ways to the state, and this narrows each: `look`, a job's log, and a
+        There are three ways to the state, and this narrows each: a view, a job's log, and a
         request, whether to the daemon or carried out in its absence.
         """
         if user is not TOKEN_HOLDER:

@@ -37,8 +37,8 @@ __all__ = [
     "trigger_request",
 ]
 
-# These take as long as there are files or runs.
-REPLY_SECONDS = 1800
+# A reload, a cancel or a retry takes longer the more files or runs there are.
+LONG_REPLY_SECONDS = 1800
 _ANSWER_SECONDS = 15
 _LOCK_SECONDS = 15
 _LONGEST_REASON = 1000
@@ -52,11 +52,12 @@ def call(instance: Instance, operation: Callable[P, R], /, *_: P.args, **argumen
 
 
 def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> Any:
+    """Send a request to the daemon or, if that is down and the operation allows, run it here."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         finish(refuse_if_frozen(instance, Connection))
         try:
-            with Connection(instance, REPLY_SECONDS) as daemon:
+            with Connection(instance, LONG_REPLY_SECONDS) as daemon:
                 return daemon.request(name, **arguments)
         except DaemonDown as error:
             from schedd.control import offline
@@ -75,7 +76,7 @@ def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> An
 
 
 async def refuse_if_frozen(instance: Instance, connect: type[Connection]) -> None:
-    """A frozen daemon would keep the caller waiting, and carry out the request when it wakes."""
+    """Raise DaemonDown if the daemon is frozen, or it would carry out the request much later."""
     began = time.monotonic()
     try:
         with connect(instance, _ANSWER_SECONDS) as daemon:
@@ -141,6 +142,7 @@ def approve(instance: Instance, target: int | str) -> "Approved":
 
 
 def naming(target: Target) -> dict[str, Any]:
+    """The arguments that name this target in a request."""
     if target is None:
         return {"all": True}
     if isinstance(target, list):

@@ -25,7 +25,7 @@ _links: dict[tuple[asyncio.AbstractEventLoop, Instance, float], "AsyncLink"] = {
 
 
 def link_to(instance: Instance, patience: float) -> "AsyncLink":
-    """That of the running loop."""
+    """The running loop's link to the instance. Those of closed loops are closed."""
     key = asyncio.get_running_loop(), instance, patience
     if key not in _links:
         for earlier in list(_links):
@@ -36,7 +36,7 @@ def link_to(instance: Instance, patience: float) -> "AsyncLink":
 
 
 class AsyncConnection(Connection):
-    """Its socket never blocks, and is known to the loop only during a request."""
+    """A non-blocking connection, whose socket is registered with the loop only during a request."""
 
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         super().__init__(instance, 0)
@@ -67,20 +67,20 @@ class AsyncLink(Link):
 
     def __init__(self, instance: Instance, patience: float) -> None:
         super().__init__(instance, patience)
-        self._turns = asyncio.Semaphore(_MOST_REQUESTS)
+        self._request_slots = asyncio.Semaphore(_MOST_REQUESTS)
         self._waits = WaitPool(partial(Link.use, self))
 
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
         began = time.monotonic()
 
         def begin(session: Session) -> Awaitable[T]:
-            # Or with the daemon away, each call in a long line would add its own wait.
+            # Otherwise, with the daemon down, each queued call would add a full wait of its own.
             session.waited = time.monotonic() - began
             if session.waited > REPLY_SECONDS:
                 raise actions.frozen(self.instance)
             return work(session)
 
-        async with self._turns:
+        async with self._request_slots:
             return await super().use(begin)
 
     async def wait(self, ids: range, deadline: float) -> list[Report | None]:
@@ -95,7 +95,7 @@ class AsyncLink(Link):
                     raise
 
     async def wait_for_flows(self, runs: Iterable[int], deadline: float) -> Flows:
-        """It asks again and again, so that no wait holds a connection."""
+        """Poll until the flows have ended, so that no wait holds a connection."""
         flows: Flows = []
         for ids in queue.spans(runs):
             pause = _FIRST_PAUSE
@@ -111,10 +111,10 @@ class AsyncLink(Link):
         return flows
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Any:
-        async with self._turns:
+        async with self._request_slots:
             await actions.refuse_if_frozen(self.instance, AsyncConnection)
             try:
-                with AsyncConnection(self.instance, actions.REPLY_SECONDS) as daemon:
+                with AsyncConnection(self.instance, actions.LONG_REPLY_SECONDS) as daemon:
                     return await daemon.ask(name, **arguments)
             except NoAnswer:
                 raise

@@ -19,7 +19,7 @@ from schedd.control.session import Session
 
 Found = dict[int, Report | None]
 Poll = asyncio.Task[Found]
-Lend = Callable[[Callable[[Session], Awaitable[Found]]], Coroutine[Any, Any, Found]]
+WithSession = Callable[[Callable[[Session], Awaitable[Found]]], Coroutine[Any, Any, Found]]
 
 _MOST_POLLS = 8
 _RUNS_A_POLL = 1000
@@ -36,15 +36,17 @@ class _Wait:
 
 
 class WaitPool:
-    def __init__(self, lend_session: Lend) -> None:
-        self._lend_session = lend_session
+    """Shares a few polls among all the waits of one event loop."""
+
+    def __init__(self, with_session: WithSession) -> None:
+        self._with_session = with_session
         self._waits: dict[int, list[_Wait]] = {}  # by run
         self._unasked: dict[int, None] = {}  # runs in no poll, oldest first
         self._polls: dict[Poll, list[int]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     async def reports(self, ids: range, deadline: float) -> list[Report | None]:
-        """None stands for a run that has not ended in time, or that the daemon does not show."""
+        """Wait for the runs' reports. None is one that has not ended in time, or is not shown."""
         wait, left = _Wait(ids), deadline - time.monotonic()
         if left <= 0:
             return [None] * len(ids)
@@ -81,29 +83,30 @@ class WaitPool:
             ids = list(islice(self._unasked, _RUNS_A_POLL))
             for run in ids:
                 del self._unasked[run]
-            poll = asyncio.create_task(self._lend_session(partial(queue.any_ended, ids=ids)))
+            poll = asyncio.create_task(self._with_session(partial(queue.any_ended, ids=ids)))
             self._polls[poll] = ids
             poll.add_done_callback(self._take)
         if not self._unasked:
             self._stop_timer()
         # A worker cancels the timers of a run that ends, and this one may serve other runs too.
         elif self._timer is None or self._timer.cancelled():
-            has_room = min(map(len, self._polls.values())) < _RUNS_A_POLL
-            delay = _MERGE_AFTER if has_room else _ROTATE_AFTER
-            self._timer = asyncio.get_running_loop().call_later(delay, self._give_one_up)
+            can_merge = min(map(len, self._polls.values())) < _RUNS_A_POLL
+            delay = _MERGE_AFTER if can_merge else _ROTATE_AFTER
+            self._timer = asyncio.get_running_loop().call_later(delay, self._cancel_smallest)
 
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
-    def _give_one_up(self) -> None:
-        """The smallest poll, and of those the oldest."""
+    def _cancel_smallest(self) -> None:
+        """Cancel the smallest poll, or the oldest of those, so that its runs join a larger one."""
         self._timer = None
         if self._polls:
             min(self._polls, key=lambda poll: len(self._polls[poll])).cancel()
 
     def _take(self, poll: Poll) -> None:
+        """Give a poll's results to their waits, and ask again for the rest of its runs."""
         error = None if poll.cancelled() else poll.exception()
         found = {} if poll.cancelled() or error else poll.result()
         for run in self._polls.pop(poll):

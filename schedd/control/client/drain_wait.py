@@ -10,8 +10,8 @@ from schedd.instance import Instance
 if TYPE_CHECKING:
     from schedd.control.reports.types import Remaining
 
-_LOOK_SECONDS = 0.25
-# Word of the last runs should go out before a reboot. What has not by then is sent after it.
+_POLL_SECONDS = 0.25
+# How long to wait for the last runs' notifications. Any that are left are sent after the reboot.
 _DELIVERY_SECONDS = 20.0
 
 
@@ -21,9 +21,9 @@ class DrainWaiter:
         self._idle_since: float | None = None
 
     def is_quiet(self, instance: Instance) -> bool:
-        """Look once, and at a steady pace if called again. Raises Conflict once the drain ends."""
+        """Check once, after a pause if it was called before. Raises Conflict if the drain ends."""
         if self.last:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
         left = self.last = reports.remaining(instance)
         if left["drain"] is None:
             raise Conflict("The drain has ended before the host was quiet, so runs start again.")

@@ -18,7 +18,7 @@ Flows = list["FlowResult | None"]
 
 
 class Link:
-    """Keeps sessions for the next request. Threads can share it, and a fork can inherit it."""
+    """A pool of sessions. Threads can share it, and a fork can inherit it."""
 
     session_class = Session
 
@@ -32,7 +32,7 @@ class Link:
         return Connection(self.instance, seconds)
 
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
-        """Lend a session that nobody else is using."""
+        """Call `work` with a session that nobody else is using."""
         if self._pid != os.getpid():  # the parent still uses those
             self.close()
             self._pid = os.getpid()
@@ -59,7 +59,7 @@ class Link:
         return actions.call_by_name(self.instance, name, arguments)
 
     async def run_blocking(self, work: Callable[[Instance], T]) -> T:
-        """Do what reads or writes the instance's files, and so cannot but block."""
+        """Call a function that reads or writes the instance's files. `AsyncLink` uses a thread."""
         return work(self.instance)
 
     def close(self) -> None:

@@ -37,7 +37,7 @@ class Added(NamedTuple):
 async def trigger(
     session: Session, job: str, slot: str | None = None, data: str | None = None
 ) -> int:
-    """`slot` is a time as people type it, and `data` is JSON text."""
+    """Run a job now, and return the run's id. `slot` is a typed time, and `data` is JSON text."""
     (name, arguments), receipt = trigger_request(job, slot, data), session.new_receipt()
     run: int = await session.exchange(lambda daemon: daemon.ask(name, **arguments, **receipt))
     return run
@@ -122,7 +122,7 @@ async def get_runs(session: Session, ids: list[int]) -> list[Report | None]:
 async def any_ended(session: Session, ids: list[int]) -> dict[int, Report | None]:
     """Those of the runs that have ended, once one has or after a while. None is as in get_runs."""
     asking = session.call(operations.wait_for_any, ids=ids, timeout=_LONGEST_WAIT)
-    return {run: _decoded(report) for run, report in await _await(ids, asking)}
+    return {run: _decoded(report) for run, report in await _checking_version(ids, asking)}
 
 
 def _decoded(run: Report | None) -> Report | None:
@@ -132,11 +132,11 @@ def _decoded(run: Report | None) -> Report | None:
 
 
 async def poll(session: Session, ids: range, seconds: float = 0) -> tuple[int, list[Report | None]]:
-    """How many of the runs have not ended after up to so many seconds; if none, the first runs."""
+    """Wait up to `seconds`. Returns how many runs are unfinished and, if none, some reports."""
     asking = session.call(
         operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
     )
-    reply = await _await(ids, asking)
+    reply = await _checking_version(ids, asking)
     by_id = {run["id"]: _decoded(run) for run in reply["runs"]}
     return reply["unfinished"], list(map(by_id.get, ids[: reply["count"]]))
 
@@ -144,7 +144,7 @@ async def poll(session: Session, ids: range, seconds: float = 0) -> tuple[int, l
 async def _next_reports(
     session: Session, ids: range, done: int, deadline: float, progress: Callable[[int], None] | None
 ) -> list[Report | None]:
-    """Some of the reports that follow the first `done`."""
+    """Wait for the next reports after the first `done`, and return as many as one reply holds."""
     step, span = _PROGRESS_SECONDS if progress else _LONGEST_WAIT, ids[done : done + SPAN]
     while True:
         seconds = max(0.0, min(step, deadline - time.monotonic()))
@@ -194,7 +194,7 @@ async def ended_flows(
         timeout=seconds,
         with_steps=with_steps,
     )
-    return await _await(ids, asking)
+    return await _checking_version(ids, asking)
 
 
 def flow_timeout(run: int) -> WaitTimeout:
@@ -238,13 +238,14 @@ def spans(runs: Iterable[int]) -> list[range]:
     return found
 
 
-async def _await(ids: Sequence[int], asking: Coroutine[Any, Any, T]) -> T:
+async def _checking_version(ids: Sequence[int], asking: Coroutine[Any, Any, T]) -> T:
+    """Await a wait request, and explain the refusal of a daemon that is too old for it."""
     try:
         return await asking
     except ScheddError as error:
-        if "does not know 'wait_for_" not in str(error):
+        if "does not know 'wait_for_" not in str(error):  # the errors of 0.1.0 have no code
             raise
-        # Whoever took this for a refusal of the run would ask for it a second time.
+        # The caller must not take this for a refusal of the run, and add it a second time.
         which = f"Run {ids[0]} was" if len(ids) == 1 else f"Runs {ids[0]} to {ids[-1]} were"
         raise Unavailable(
             f"{which} added, but the daemon is too old to be waited on by this schedd. Restart it."

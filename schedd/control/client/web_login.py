@@ -1,4 +1,4 @@
-"""Asking `schedd web` for a link. Each server has a socket for that, named after its port.
+"""Asking `schedd web` for a login link, on the socket that is named after its port.
 
 The sockets are beside the daemon's, so the sandbox of a job hides them too.
 """
@@ -23,7 +23,7 @@ class LoginLink(TypedDict):
     site: str
     path: str
     user: str
-    seconds: int  # for which it holds
+    seconds: int  # for which it is valid
 
 
 def socket_folder(instance: Instance) -> Path:
@@ -31,7 +31,7 @@ def socket_folder(instance: Instance) -> Path:
 
 
 def site_address(typed: str) -> str:
-    """Raises ValueError for all but the root of a site."""
+    """Normalise a typed address. Raises ValueError unless it is the root of a site."""
     if not _SITE.fullmatch(site := typed.strip().lower().removesuffix("/")):
         raise ValueError("give an address with no path, such as https://jobs.example.org")
     return site
@@ -47,7 +47,7 @@ def ask_for_link(instance: Instance, port: int | None) -> LoginLink:
             if len(servers) != 1:
                 raise _not_one(instance, port, [*servers])
             wire = BlockingConnection(servers.popitem()[1])
-            with suppress(ConnectionError):  # only the owner is listened to
+            with suppress(ConnectionError):  # the server reads only the owner's claim
                 wire.send(origin.claim)
             reply = wire.receive()
         except PermissionError:

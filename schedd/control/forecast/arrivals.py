@@ -10,7 +10,7 @@ from schedd.config.job import Job
 from schedd.schedule import Schedule
 from schedd.schedule.listing import HOUR, slots_by_hour
 
-Times = tuple[float, ...]  # seconds into a interval, in order
+Times = tuple[float, ...]  # seconds into an interval, in order
 Search = Callable[[int], int | None]  # for the slot after this one
 
 
@@ -26,7 +26,7 @@ class Arrivals:
         self._job, self._share, self._search_of = job, share, search_of
         self._timetable = job.timetable if job.enabled else None
         self.is_delayed = bool(self._timetable and (share or job.jitter))
-        self._latest = -1, 0.0  # the slot that `due` was last asked about, and its answer
+        self._without_time = -1, 0.0  # the slot that `due` was last asked about, and its answer
 
     def first_from(self, time: float) -> int | None:
         """The first slot that is due at this time or later."""
@@ -66,9 +66,9 @@ class Arrivals:
             slot = following
 
     def due(self, slot: int) -> float:
-        if self._latest[0] != slot:
-            self._latest = slot, slot + slot_delay(self._job, slot, self._share)
-        return self._latest[1]
+        if self._without_time[0] != slot:
+            self._without_time = slot, slot + slot_delay(self._job, slot, self._share)
+        return self._without_time[1]
 
 
 def arrivals_of(jobs: Iterable[Job], shares: Mapping[str, float]) -> dict[str, Arrivals]:

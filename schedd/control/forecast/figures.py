@@ -42,7 +42,7 @@ class Tally:
 
 @dataclass
 class _Sums:
-    """Of one interval."""
+    """The totals of one interval."""
 
     starts: Counter[int] = field(default_factory=Counter)  # by second
     changes: Counter[float] = field(default_factory=Counter)  # in the number of processes
@@ -50,6 +50,8 @@ class _Sums:
 
 
 class Figures:
+    """The totals, peaks and gaps of a forecast."""
+
     def __init__(self, forecast: Forecast) -> None:
         self.forecast = forecast
         self._sums = cache(_sums)

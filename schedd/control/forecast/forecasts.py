@@ -39,7 +39,7 @@ _KEPT_FOR, _MOST_KEPT = 300, 16
 
 
 def whole(scenario: Scenario, until: float, effort: Effort) -> Figures:
-    """All jobs. They are followed apart, unless together they would reach `max_running`."""
+    """Forecast all jobs: group by group, unless together they would reach `max_running`."""
     groups = groups_of(scenario)
     figures = Figures(follow(scenario, until, groups, effort))
     most = max(hour.most_at_once for hour in figures.hours)
@@ -49,7 +49,7 @@ def whole(scenario: Scenario, until: float, effort: Effort) -> Figures:
 
 
 class PageForecast:
-    """A few jobs are followed together. Of many, only those that the page shows are."""
+    """Forecasts for a page: of all jobs if they are few, and otherwise only of those shown."""
 
     def __init__(self, view: View, until: float) -> None:
         self._view, self._until = view, until
@@ -87,7 +87,7 @@ class PageForecast:
             return None
         scenario = present_scenario(view)
         found = Busiest(
-            now, until, _pile_ups(scenario, until, groups_of(scenario), _PEAKS_ON_A_PAGE)
+            now, until, _quick_peaks(scenario, until, groups_of(scenario), _PEAKS_ON_A_PAGE)
         )
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
@@ -95,10 +95,10 @@ class PageForecast:
         return found
 
 
-def _pile_ups(
+def _quick_peaks(
     scenario: Scenario, until: float, groups: Iterable[list[str]], most: int
 ) -> list[Peak]:
-    """A quick look at any number of jobs, without `max_running` and those that keep apart."""
+    """The peaks of any number of jobs, ignoring `max_running` and jobs with jitter or spread."""
     due = [
         names
         for names in groups
@@ -109,13 +109,13 @@ def _pile_ups(
 
 def pile_up(jobs: Collection[Job], settings: Settings, now: float) -> str | None:
     """A warning about the most crowded of the instants that are coming, for new jobs."""
-    jobs = [_unless_scattered(job) for job in jobs]
+    jobs = [_without_hashed_slots(job) for job in jobs]
     scenario = Scenario(now, settings, {job.name: job for job in jobs})
     schedules = {job.timetable for job in jobs if job.timetable and job.enabled}
     firsts = filter(None, (schedule.next_after(now) for schedule in schedules))
     days = min(_LONGEST_LOOK, max(1, _DAYS_OF_SCHEDULES // (len(schedules) or 1)))
     until = min(now + days * DAY, max(firsts, default=now) + DAY)
-    peaks = _pile_ups(scenario, until, groups_of(scenario), 1)
+    peaks = _quick_peaks(scenario, until, groups_of(scenario), 1)
     if not peaks or len(crowd := peaks[0].jobs) < MANY_AT_ONCE:
         return None
     listed = ", ".join(crowd[:MANY_AT_ONCE]) + (" and more" if len(crowd) > MANY_AT_ONCE else "")
@@ -125,7 +125,7 @@ def pile_up(jobs: Collection[Job], settings: Settings, now: float) -> str | None
     )
 
 
-def _unless_scattered(job: Job) -> Job:
+def _without_hashed_slots(job: Job) -> Job:
     """The job without its slots if H picks their minute.
 
     Which of those meet is chance, differs from host to host, and is not for the user to mend.

@@ -1,4 +1,4 @@
-"""Which jobs have a bearing on each other, and which are so alike that one can stand for all."""
+"""Dividing the jobs into independent groups, and finding the groups that behave alike."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -10,11 +10,11 @@ from schedd.control.forecast.simulator import duration_of
 from schedd.model import is_delivery
 
 # A key that is in none of these topics, as a new one may be, is taken to matter.
-_UNSEEN_TOPICS = "What to run", "The process", "Logs and access"
-_UNSEEN = {"instance"} | {
+_IRRELEVANT_TOPICS = "What to run", "The process", "Logs and access"
+_IRRELEVANT = {"instance"} | {
     key.attribute
     for name, key in Job.KEYS.items()
-    if key.topic in _UNSEEN_TOPICS and name not in ("enabled", "worker", "per_worker")
+    if key.topic in _IRRELEVANT_TOPICS and name not in ("enabled", "worker", "per_worker")
 }
 TIMING = {key.attribute for key in Job.KEYS.values() if key.topic == "When"}
 
@@ -60,13 +60,15 @@ def _links(job: Job) -> Iterator[Hashable]:
 
 
 def behaviour(scenario: Scenario, names: Sequence[str]) -> Hashable:
-    """What decides how a group answers its slots. It is equal for groups that answer alike."""
+    """A key for how a group responds to its slots. Groups with equal keys share a `Memo`."""
     job = scenario.jobs.get(names[0])
     if len(names) > 1 or job is None or job.lock or job.is_related:
         return tuple(names)
     state = scenario.present.states.get(job.name)
     pause = state.pause_reason if state and state.paused_at is not None else None
-    keys = [item for item in job.values.items() if item[0] not in _UNSEEN and item[0] not in TIMING]
+    keys = [
+        item for item in job.values.items() if item[0] not in _IRRELEVANT and item[0] not in TIMING
+    ]
     return repr(keys), pause, duration_of(scenario, job)
 
 

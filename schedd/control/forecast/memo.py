@@ -43,7 +43,7 @@ NOTHING = Interval(IDLE, IDLE)
 
 @dataclass
 class Memo:
-    """What is known of the groups that have one `behaviour`."""
+    """The cached intervals of the groups that have one `behaviour`."""
 
     intervals: dict[tuple[Hashable, float, Pattern], Interval] = field(default_factory=dict)
     # By the state and the jobs that are due at once: how soon the group is idle if no more come.
@@ -53,7 +53,7 @@ class Memo:
 
 
 class Follower:
-    """Follows one group through time, interval by interval."""
+    """Follows one group through time, from the memo where it can and else with the engine."""
 
     def __init__(
         self, new_simulator: Callable[[], Simulator], memo: Memo | None, *, is_idle: bool
@@ -64,7 +64,7 @@ class Follower:
         self._is_in_step = is_idle and memo is not None
         # A state that is not recognised is an object of its own, which only the same past leads to.
         self._state: Hashable = IDLE if self._is_in_step else object()
-        self._unseen: list[tuple[float, Interval]] = []  # by the engine, each with its start
+        self._unsimulated: list[tuple[float, Interval]] = []  # from the memo, with their starts
         self.most_effort = math.inf
         self.stopped_at: float | None = None  # where the effort ran out
 
@@ -104,7 +104,7 @@ class Follower:
         return interval
 
     def _follow_instant(self, start: float, length: float, jobs: tuple[int, ...]) -> Interval:
-        """A interval in which these jobs are due at the start, and none later."""
+        """An interval in which these jobs are due at the start, and none later."""
         assert self._memo is not None
         state = self._state
         if self.stopped_at is not None or (state == IDLE and not jobs):
@@ -125,13 +125,13 @@ class Follower:
 
     def _repeat(self, start: float, interval: Interval) -> Interval:
         self._state = interval.after
-        self._unseen.append((start, interval))
+        self._unsimulated.append((start, interval))
         return interval
 
     def _simulate(self, start: float, length: float) -> Interval:
         simulator = self._simulator = self._simulator or self._new_simulator()
-        _catch_up(simulator, self._unseen, start)
-        self._unseen.clear()
+        _catch_up(simulator, self._unsimulated, start)
+        self._unsimulated.clear()
         found = simulator.run_until(start + length, self.most_effort)
         if simulator.now < start + length:
             self.stopped_at = simulator.now
@@ -145,7 +145,7 @@ class Follower:
 
 
 def _catch_up(simulator: Simulator, path: Sequence[tuple[float, Interval]], end: float) -> None:
-    """Take the engine along these intervals up to `end`. It leaps only in a recognised state."""
+    """Take the engine along these intervals up to `end`. It skips only in a recognised state."""
     last_reached = {interval.after: index for index, (_, interval) in enumerate(path)}
     last_repeated = {interval: index for index, (_, interval) in enumerate(path)}
     index = 0
@@ -156,7 +156,7 @@ def _catch_up(simulator: Simulator, path: Sequence[tuple[float, Interval]], end:
             continue
         starts = [start]
         if last_repeated[interval] > index and _has_a_recognised_state(interval):
-            # Its parts lead to that state, and from there the engine leaps into the last repeat.
+            # Its parts lead to that state, and from there the engine skips into the last repeat.
             index = last_repeated[interval]
             starts.append(path[index][0])
         index += 1

@@ -39,7 +39,7 @@ def plan(instance: Instance, seconds: float) -> Report:
 def plan_deployment(
     instance: Instance, seconds: float, jobs: Sequence[Job], settings: Settings
 ) -> Report:
-    """The same if these jobs took their place now, and what that would change."""
+    """The plan if these jobs were deployed now, and how it differs from the present one."""
     scenario, faults = _scenario(instance, seconds, jobs)
     differences = {
         job.name: _changed_keys(scenario.jobs[job.name], job)
@@ -87,7 +87,7 @@ def _scenario(
 
 
 def _changed_keys(old: Job, new: Job) -> list[str]:
-    """A path that is relative to the job's file counts as equal wherever that file is."""
+    """The keys that differ. A path relative to the job's file is equal wherever that file is."""
     homes = list(zip(Path(old.path).parents, Path(new.path).parents, strict=False))
 
     def has_changed(key: str) -> bool:
@@ -154,7 +154,7 @@ def _row(count: Counter[str]) -> Report:
 
 
 def _tallies(figures: Figures, *kinds: str) -> list[Report]:
-    """The most frequent first."""
+    """The counts of these kinds of event by job and cause, the most frequent first."""
     found = [item for item in figures.tallies.items() if item[0][1] in kinds]
     return [
         {"job": name, "reason": cause, "count": tally.count, "first": _moment(tally.first)}

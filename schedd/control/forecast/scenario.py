@@ -1,4 +1,4 @@
-"""What a forecast goes on from: the jobs, what is open now, and how long runs take."""
+"""What a forecast starts from: the jobs, what is open now, and how long runs take."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -32,7 +32,7 @@ class Scenario:
     items: dict[str, int] = field(default_factory=dict)  # likewise, for those with `for_each`
     # With no daemon running, this tells an engine what has become of its runs meanwhile.
     recover: Callable[[Engine], None] | None = None
-    booted: float = 0.0  # when the machine did
+    booted: float = 0.0  # when the machine booted
 
 
 def present_scenario(
@@ -76,6 +76,7 @@ def runs_that_count(jobs: Iterable[Job]) -> dict[str, int]:
 
 
 def add_history(view: View, scenario: Scenario, jobs: Iterable[Job]) -> None:
+    """Add these jobs' usual durations, and their usual numbers of items."""
     for job in jobs:
         if job.name == ONE_OFF:  # whose runs have nothing in common
             continue

@@ -106,9 +106,8 @@ class Simulator:
         engine.subscribe(RunsClaimed, self._on_claimed)
         engine.subscribe(RunsEnded, self._on_ended)
         engine.subscribe(RangeExtended, lambda it: self._note_skip(it.record, it.added))
-        store.clock.seen = min(
-            store.clock.seen, scenario.now
-        )  # a commit may be newer than the look
+        # A commit may be newer than the view's time.
+        store.clock.seen = min(store.clock.seen, scenario.now)
         if scenario.recover:
             scenario.recover(engine)
             engine.end_downtime()
@@ -175,7 +174,7 @@ class Simulator:
         return min(deadline, self._next_end())
 
     def skip_to(self, time: float) -> None:
-        """Pass over a interval that ends in the same `state` as it begins."""
+        """Pass over an interval that ends in the same `state` as it begins."""
         by, self.now, self.busy_until = time - self.now, time, time
         if not by:
             return

@@ -137,7 +137,7 @@ def shares_of(scenario: Scenario, jobs: Iterable[Job]) -> dict[str, float]:
 
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
-    """Whether an idle group has forgotten its past. A join of different flows has not."""
+    """Whether the past cannot affect an idle group. It can if different flows are joined."""
     if any(map(_waits_unevenly, jobs)):
         return False
     by_name = {job.name: job for job in jobs}
@@ -206,7 +206,9 @@ def _estimate(
         job, state = scenario.jobs.get(name), scenario.present.states.get(name)
         if job and job.schedule and not (state and state.paused_at is not None):
             kept = {*groups.TIMING, "enabled", "concurrency", "timeout", "shared"}
-            values = {key: job.values[key] for key in kept - {"jitter", "spread"} & set(job.values)}
+            values = {
+                key: job.values[key] for key in (kept - {"jitter", "spread"}) & set(job.values)
+            }
             if job.timetable and (wait := job.timetable.after_run):
                 values["schedule"] = [f"every {math.ceil(wait + duration_of(scenario, job))}s"]
             jobs[name] = Job(name, job.path, values)

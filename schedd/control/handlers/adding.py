@@ -216,6 +216,7 @@ def require_space(context: Context, needs: int, use: float) -> None:
 
 
 def check_backlog(context: DaemonContext, job: str, count: int) -> None:
+    """Refuse if so many more runs would overfill the job's queue."""
     held = context.store.total(job, "open")
     if context.is_unpacking:
         held += intake.size_of(context.store.database, job)

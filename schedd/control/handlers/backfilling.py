@@ -94,7 +94,7 @@ def _scheduled(context: DaemonContext, name: str) -> Job:
 def _choose(
     context: DaemonContext, job: Job, start: str, end: str, repeats_successes: bool
 ) -> Steps[tuple[Backfilled, list[int]]]:
-    """The slots to run, and an account of the others. It ends in the turn of its last look."""
+    """Find the slots to run, and count the others. The result holds until the next `yield`."""
     engine, flows, name = context.engine, context.store.flows, job.name
     first, last = past_range(job, start, end, engine.now)
     state, timetable = engine.job_state(name), job.timetable
@@ -141,9 +141,9 @@ def _choose(
 def _note_open_slots(
     context: DaemonContext, job: str, going: dict[int, int], after: int
 ) -> Steps[int]:
-    """Add the slots whose runs have not ended, but for the held ones up to the id `after`.
+    """Add the slots whose runs have not ended to `going`, but for held runs up to the id `after`.
 
-    Returns the id of the last held one. It ends in the turn of its last look.
+    Returns the id of the last held run. The result holds until the next `yield`.
     """
     store = context.store
     while True:
@@ -173,7 +173,7 @@ def _search(timetable: Schedule, first: int, last: int) -> Iterator[int | None]:
 def _add(
     context: DaemonContext, caller: Caller, job: str, slots: list[int], parallel: int
 ) -> int | None:
-    """Returns the id of the first run. The parts of a long list become runs in later turns."""
+    """Add the runs, and return the first one's id. A long list becomes runs over later turns."""
     store, needs = context.store, bytes_for_runs(job, [None])
     if slots:
         require_space(context, needs * len(slots), space.FOR_ENQUEUES)

@@ -109,6 +109,7 @@ def _cancel_each(
 
 
 def _require_own(context: Context, caller: Caller, run: int | None, job: str | None) -> None:
+    """Refuse unless the caller operates the job, or has enqueued the run."""
     rights = caller.rights
     if run is None and (rights.controls(job) if job else Role.OPERATOR in rights.roles):
         return
@@ -124,6 +125,7 @@ def _require_own(context: Context, caller: Caller, run: int | None, job: str | N
 
 
 def _own_part(context: Context, rights: Rights, cancelled: Cancelled, run: int | None) -> Cancelled:
+    """Remove from the reply the runs and steps that the caller may not see."""
     if not rights.sees_all:
         going = filter(None, map(context.store.get, cancelled["running"]))
         cancelled["running"] = [it.id for it in going if it.id == run or rights.sees(it.job)]

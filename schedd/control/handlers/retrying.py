@@ -111,7 +111,7 @@ def _retry_run(context: Context, run: int, taken: Retry) -> None:
         _read_again(context, record.job)  # which may be a step that the file no longer has
         context.require_job(flow.job if taken.may_repeat(flow.job) else record.job)
     elif record.job != ONE_OFF and not (record.ref and record.trigger == "enqueue"):
-        # The one needs no file, and any host of a cluster may run the other.
+        # A run of `at` needs no file, and an enqueued run in a cluster may go to any host.
         context.require_job(record.job)
     context.engine.retry_run(find_run(context, run), taken)
 
@@ -153,7 +153,7 @@ def _take_failures(context: Context, name: str, taken: Retry) -> Steps[None]:
 
 
 def _retry_several(context: Context, names: list[str], taken: Retry) -> Steps[None]:
-    """A job that is refused keeps no others from their retry."""
+    """Retry the failed runs of each job. One that is refused does not stop the others."""
     failed = _with_failures(context, taken)
     for name in names:
         with suppress(Conflict):  # its file has never been valid, so it has nothing to retry
@@ -168,7 +168,7 @@ def _retry_several(context: Context, names: list[str], taken: Retry) -> Steps[No
 
 
 def _retry_all(context: Context, taken: Retry) -> Steps[None]:
-    """A job that is refused keeps no others from their retry."""
+    """Retry the failed runs of all jobs. One that is refused does not stop the others."""
     failed = filter(None, map(context.engine.job, _with_failures(context, taken)))
     # The commands of `at` were meant for one moment, so each must be asked for.
     for name in dict.fromkeys(job.step_of or job.name for job in failed if job.name != ONE_OFF):
@@ -184,7 +184,7 @@ def _with_failures(context: Context, taken: Retry) -> list[str]:
 
 
 def _read_again(context: Context, name: str) -> None:
-    """A retry often follows at once on an edit that mends the job."""
+    """Read the job's file if it has changed, since a retry often follows an edit at once."""
     with suppress(ScheddError):
         context.require_job(name)
 

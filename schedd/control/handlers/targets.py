@@ -26,7 +26,7 @@ def find_run(context: Context, run: int) -> RunRecord:
 def own_runs(
     context: Context, caller: Caller, verb: str, runs: list[int], *other_targets: object
 ) -> list[int]:
-    """The argument `runs`, oldest first. One that is not the caller's to steer refuses them all."""
+    """Check the argument `runs`, and sort it. It is refused whole if one is not the caller's."""
     if any(other_targets):
         raise InvalidRequest('"runs" does not go with another choice of runs or jobs.')
     if not (rights := caller.rights).controls_all:
@@ -61,6 +61,6 @@ def jobs_with_runs(context: Context, job: str | None, every: bool, names: list[s
 
 
 def may_see(caller: Caller, runs: Iterable[tuple[str, int | None]]) -> bool:
-    """Each run is given as its job and its `owner`."""
+    """Whether the caller may see all of these runs, each given as its job and its `owner`."""
     rights = caller.rights
     return rights.sees_all or all(owner == caller.uid or job in rights.jobs for job, owner in runs)

@@ -9,7 +9,7 @@ from schedd.control.access import Access
 from schedd.control.connection import MAX_FLOWS, MAX_ITEMS
 from schedd.control.handlers.targets import may_see
 from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation
-from schedd.control.parameters import LARGEST, About
+from schedd.control.parameters import MAX_JSON_INTEGER, About
 from schedd.control.replies import Awaited, AwaitedFlows, FlowResult, StepProgress
 from schedd.control.reports.own_flows import own_part
 from schedd.control.reports.runs import run_report
@@ -24,7 +24,7 @@ Count = Annotated[int, About(minimum=1, maximum=MAX_ITEMS)]
 FlowCount = Annotated[int, About(minimum=1, maximum=MAX_FLOWS)]
 
 _LONGEST_WAIT = 30.0
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _BYTES_A_REPLY = 2 * 2**20
 _REPORTS_A_REPLY = 250
 
@@ -54,7 +54,7 @@ def get_runs(
 
     None stands for a run that the history does not hold, or that is not the caller's.
     """
-    if not all(type(run) is int and 0 < run <= LARGEST for run in ids[:_REPORTS_A_REPLY]):
+    if not all(type(run) is int and 0 < run <= MAX_JSON_INTEGER for run in ids[:_REPORTS_A_REPLY]):
         raise InvalidRequest('"ids" must be a list of the ids of runs.')
     return _reports(context, caller, ids)
 
@@ -89,7 +89,7 @@ def wait_for_any(
     while not ended and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
         ended = sorted(unfinished & context.just_closed)
-    if impossible := [run for run in ended if not 0 < run <= LARGEST]:
+    if impossible := [run for run in ended if not 0 < run <= MAX_JSON_INTEGER]:
         return [(run, None) for run in impossible]
     reports = zip(ended, _reports(context, caller, ended), strict=False)
     # A run may be retried a moment after it has ended.
@@ -105,7 +105,7 @@ def _wait(
     most: int,
 ) -> Steps[Awaited]:
     database, deadline = context.store.database, time.monotonic() + min(timeout, _LONGEST_WAIT)
-    rows = yield from _own_runs(context, caller, ids)
+    rows = yield from _visible_states(context, caller, ids)
     unfinished = {run for run, state, *_ in rows if state not in FINAL}
     while unfinished and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
@@ -142,16 +142,16 @@ def wait_for_flows(
     """
     store, ids = context.store, range(first, first + count)
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
-    yield from _own_runs(context, caller, ids)
+    yield from _visible_states(context, caller, ids)
     awaited = wait_lookup.open_flows(store.database, ids[:1]).get(first)
     while awaited and not caller.is_gone and time.monotonic() < deadline:
         yield deadline
         if awaited in context.just_closed:
             awaited = wait_lookup.open_flows(store.database, ids[:1]).get(first)
     while not caller.is_gone and time.monotonic() < deadline and _is_elsewhere(context, first):
-        next_look = min(deadline, time.monotonic() + _LOOK_SECONDS)
-        while time.monotonic() < next_look:
-            yield next_look
+        next_poll = min(deadline, time.monotonic() + _POLL_SECONDS)
+        while time.monotonic() < next_poll:
+            yield next_poll
     stand_ins = store.flows.left_to_other_hosts(ids)
     unfinished = {*wait_lookup.open_flows(store.database, ids)}
     unfinished |= {run for run, other in stand_ins.items() if _is_awaited(context, run, other)}
@@ -169,12 +169,13 @@ def wait_for_flows(
 
 
 def _is_elsewhere(context: DaemonContext, run: int) -> bool:
+    """Whether another host has taken this run's slot, and has yet to report the end."""
     pairs = context.store.flows.left_to_other_hosts(range(run, run + 1)).items()
     return any(_is_awaited(context, *pair) for pair in pairs)
 
 
 def _is_awaited(context: DaemonContext, own: int, other: int | None) -> bool:
-    """Whether word is still to come of how the flow ended that stands in for the run `own`."""
+    """Whether the end is still to be reported of the flow that another host runs for `own`."""
     if other is not None:
         return bool(wait_lookup.open_flows(context.store.database, range(other, other + 1)))
     run = context.store.get(own)
@@ -207,9 +208,9 @@ def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult
     if step is None or step.run == run.id:
         result["reason"], result["exit_code"] = step.reason if step else run.reason, run.exit_code
     elif sees(step.job):
-        telling = context.store.get(step.run or 0)
+        deciding = context.store.get(step.run or 0)
         result["reason"] = ": ".join(dict.fromkeys(filter(None, (step.cause, step.reason))))
-        result["exit_code"] = telling.exit_code if telling else None
+        result["exit_code"] = deciding.exit_code if deciding else None
     else:
         result["reason"] = "a job that follows it did not succeed"
     return result
@@ -233,7 +234,7 @@ def _steps(context: Context, flow: Flow) -> list[StepProgress]:
     ]
 
 
-def _own_runs(
+def _visible_states(
     context: DaemonContext, caller: Caller, ids: range
 ) -> Steps[list[tuple[int, str, str, int | None]]]:
     """As `wait_lookup.states`. It refuses runs that were never added, or are not the caller's."""
@@ -257,7 +258,7 @@ def _report(database: Database, host: str, run: RunRecord) -> dict[str, Any]:
 
 
 def _as_in_0_1_0(run: RunRecord) -> dict[str, Any]:
-    """A run that has ended. That client fails on any other field, state or type of value."""
+    """The report of an ended run for a client of 0.1.0, which fails on any other field or type."""
     return {
         "id": run.id,
         "job": run.job,

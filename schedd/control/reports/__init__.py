@@ -1,4 +1,4 @@
-"""Everything that only reads, as dicts that are ready for JSON. No daemon is needed.
+"""The read-only reports, as dicts that are ready for JSON. No daemon is needed.
 
 Text in them is as it was stored: whoever shows it must escape it.
 """

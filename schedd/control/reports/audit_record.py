@@ -41,7 +41,7 @@ def list_actions(
             by in (None, entry.actor, entry.account)
             and (not actions or entry.action in actions)
             and (not only_refused or entry.outcome == "refused")
-            and (not jobs or _bears_on(entry, chosen))
+            and (not jobs or _concerns(entry, chosen))
         )
 
     with open_view(instance) as view:
@@ -82,10 +82,12 @@ def _chosen(view: View, words: Collection[str]) -> set[str]:
 
 
 def _with_flow(name: str) -> list[str]:
+    """The name and, if it is a step's, that of its file."""
     return [it for it in (name, name.rpartition(":")[0]) if it]
 
 
-def _bears_on(entry: audit.Entry, jobs: set[str]) -> bool:
+def _concerns(entry: audit.Entry, jobs: set[str]) -> bool:
+    """Whether the entry names one of the jobs or a step of one, or was for all jobs."""
     if not entry.jobs:
         return bool(entry.details.get("all"))
     return any(it in jobs for name in entry.jobs for it in _with_flow(name))

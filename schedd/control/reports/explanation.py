@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 def why(
     instance: Instance, job: str, when: str | float | None = None, *, run: int | None = None
 ) -> Report:
-    """`when` is an instant, or a typed time in the job's zone. None is the last slot."""
+    """Explain what became of a job at a time, or of one of its runs.
+
+    `when` is an instant, or a typed time in the job's zone. None is the last slot.
+    """
     with open_view(instance) as view:
         view.require(job)
         versions = reader.versions(view.database, job)
@@ -40,7 +43,7 @@ def why(
             when = record.slot or record.created
             explanation = explainer.of_run(record, when)
         elif when is None:
-            when, explanation = _latest(explainer, versions, latest)
+            when, explanation = _without_time(explainer, versions, latest)
             if (counted := explainer.counted_slot(latest.timetable)) not in explanation.details:
                 explanation = explanation.adding(counted)
             explanation = (
@@ -70,7 +73,7 @@ def _job(name: str, version: Version | None) -> "Job":
 
 
 def _instant_meant(explainer: Explainer, versions: list[Version], text: str) -> float:
-    """A day with no time stands for its last slot so far."""
+    """Parse a typed time. A day with no time stands for its last slot so far."""
     from schedd.schedule import parse_time
 
     now = explainer.view.now
@@ -83,7 +86,7 @@ def _instant_meant(explainer: Explainer, versions: list[Version], text: str) -> 
 def _slots_by(
     explainer: Explainer, versions: list[Version], start: float, end: float
 ) -> Iterator[int]:
-    """The latest of the job's own slots, of those that it has worked on, and of those above it."""
+    """Candidates for the last slot up to `end`: the job's own, its runs', and its parents'."""
     view, name = explainer.view, explainer.name
     job = _job(name, reader.version_at(versions, end))
     if job.timetable:
@@ -94,21 +97,25 @@ def _slots_by(
         yield run.as_of or 0
     if flow := flow_lookup.of_slots(view.database, name, start, end):
         yield flow.slot or 0
-    for source in explanation_flows.above(view, name):
+    for source in explanation_flows.scheduled_above(view, name):
         version = reader.version_at(reader.versions(view.database, source), end)
         if timetable := _job(source, version).timetable:
             yield timetable.previous(end) or 0
 
 
-def _latest(explainer: Explainer, versions: list[Version], job: "Job") -> tuple[float, Explanation]:
-    """With no time given: the last slot, or else how things stand."""
+def _without_time(
+    explainer: Explainer, versions: list[Version], job: "Job"
+) -> tuple[float, Explanation]:
+    """Explain the last slot or, if there is none, how things stand. Also returns its time."""
     view, now = explainer.view, explainer.view.now
     is_in_force = bool(versions) and versions[-1].until > now
     if job.name not in BUILT_IN and (job.schedule_problem or not (is_in_force and job.enabled)):
         return now, _at(explainer, versions, now)
     timetable = job.timetable
     in_flow = (
-        explanation_flows.now(explainer, job.depends_on, job.step_of) if _follows(job) else None
+        explanation_flows.of_present(explainer, job.depends_on, job.step_of)
+        if _follows(job)
+        else None
     )
     slot = timetable.previous(now) if timetable else None
     if timetable and not (slot and slot > versions[-1].since):  # none since the file was changed
@@ -154,18 +161,16 @@ def _at(explainer: Explainer, versions: list[Version], when: float) -> Explanati
     job = _job(explainer.name, reader.version_at(versions, when) or next(iter(versions), None))
     timetable = explainer.with_counted(job.timetable, slot)
     if _follows(job) and not (timetable and timetable.has(slot)):
-        return explanation_flows.of_slot(explainer, slot) or _by_the_clock(
-            explainer, versions, when
-        )
+        return explanation_flows.of_slot(explainer, slot) or _by_schedule(explainer, versions, when)
     return explanation_flows.with_other_runs(
-        explainer, _by_the_clock(explainer, versions, when), slot
+        explainer, _by_schedule(explainer, versions, when), slot
     )
 
 
 def _of_slot_above(explainer: Explainer, slot: int) -> Explanation | None:
     """Why no flow came to the job for a slot of one further up."""
     view = explainer.view
-    for source in explanation_flows.above(view, explainer.name):
+    for source in explanation_flows.scheduled_above(view, explainer.name):
         versions = reader.versions(view.database, source)
         timetable = _job(source, reader.version_at(versions, slot)).timetable
         if timetable and timetable.why_not(slot) is None:
@@ -178,7 +183,8 @@ def _of_slot_above(explainer: Explainer, slot: int) -> Explanation | None:
     return None
 
 
-def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
+def _by_schedule(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
+    """Explain a time by the job's own schedule, and by any run that it had then."""
     view, name, second = explainer.view, explainer.name, floor(when)
     version = reader.version_at(versions, when)
     job = _job(name, version)
@@ -206,9 +212,11 @@ def _by_the_clock(explainer: Explainer, versions: list[Version], when: float) ->
         if above := _of_slot_above(explainer, second):
             return above
         if when >= view.now:
-            return explanation_flows.now(explainer, job.depends_on, job.step_of)
+            return explanation_flows.of_present(explainer, job.depends_on, job.step_of)
         text = f"{name} was not due at {at}: no flow had come to it."
-        explanation = explanation_flows.at(explainer, when) or Explanation("not_due", text)
+        explanation = explanation_flows.held_back_at(explainer, when) or Explanation(
+            "not_due", text
+        )
     else:
         explanation = Explanation("not_due", f"{name} {tense} not due at {at}: {why_not}.")
         if timetable and version:
@@ -231,7 +239,7 @@ def _events(job: "Job") -> str:
 
 
 def _absence(explainer: Explainer, versions: list[Version], when: float) -> Explanation:
-    """No version of the job was in force then, as far as the state remembers."""
+    """Explain a time at which no stored version of the job was in force."""
     from schedd.control.state.settings import stored_settings
 
     view, name, at = explainer.view, explainer.name, explainer.at

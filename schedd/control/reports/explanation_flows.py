@@ -18,7 +18,7 @@ _MOST_ABOVE = 50
 _MOST_LINES = 5
 
 
-def now(explainer: Explainer, parents: list[str], step_of: str | None) -> Explanation:
+def of_present(explainer: Explainer, parents: list[str], step_of: str | None) -> Explanation:
     """What the job is doing or waiting for; or else what became of it last."""
     view, name = explainer.view, explainer.name
     stored = definitions.get(view.database, name)
@@ -32,12 +32,12 @@ def now(explainer: Explainer, parents: list[str], step_of: str | None) -> Explan
     last = of_step(explainer, steps) if steps else run and explainer.of_run(run, run.created)
     if awaited := awaited_parents(view, name):
         text = f"{name} is waiting for {awaited}."
-        slots = view.standing(name).state.awaited_slots()
+        slots = view.job_facts(name).state.awaited_slots()
         doing = [_doing(view, it) for it in slots]
         if last and last.answer == "held_back":
             return last.adding(text, *doing)
         # A parent with a slot to come is only awaited, whatever became of its last.
-        if failed := [it for it in slots if not slots[it] and view.standing(it).state.failures]:
+        if failed := [it for it in slots if not slots[it] and view.job_facts(it).state.failures]:
             text = f"{name} is held back: {listed(failed)} did not succeed."
         return Explanation("held_back", text).adding(*doing, last.text if last else "")
     if last:
@@ -64,7 +64,7 @@ def of_slot(explainer: Explainer, slot: int) -> Explanation | None:
     return of_step(explainer, begun[0]) if begun else None
 
 
-def at(explainer: Explainer, when: float) -> Explanation | None:
+def held_back_at(explainer: Explainer, when: float) -> Explanation | None:
     """For a time at which the job had no run: whether it was held back."""
     run = lookup.last_ended_by(explainer.view.database, explainer.name, when)
     return explainer.of_run(run, when) if run and run.reason_code == "held_back" else None
@@ -82,7 +82,7 @@ def of_step(explainer: Explainer, steps: Steps) -> Explanation:
         )
     if not step.has_ended:
         explanation = Explanation(state, f"{name} {steps.doing(name)}.", flow=flow.id)
-        return explanation.adding(*_in_its_way(steps, name))
+        return explanation.adding(*_blocking_steps(steps, name))
     if state == "held_back":
         cause = (reason or step.cause).removeprefix("held back: ")
         return Explanation(state, f"{name} was held back: {cause}.", flow=flow.id)
@@ -93,8 +93,8 @@ def of_step(explainer: Explainer, steps: Steps) -> Explanation:
     )
 
 
-def _in_its_way(steps: Steps, name: str) -> list[str]:
-    """What the steps are doing that this one follows, directly or not, and that are next."""
+def _blocking_steps(steps: Steps, name: str) -> list[str]:
+    """A sentence on each unblocked step that this one waits for, directly or not."""
     above, unseen = set[str](), [name]
     while unseen:
         each = unseen.pop()
@@ -104,12 +104,12 @@ def _in_its_way(steps: Steps, name: str) -> list[str]:
             found.add(node.group)
         unseen += found - above
         above |= found
-    names = steps.foremost([it for it in steps.plan if it in above and it != name])
+    names = steps.unblocked([it for it in steps.plan if it in above and it != name])
     return [f"{it} {steps.doing(it)}." for it in names[:_MOST_LINES]]
 
 
 def with_flow(explainer: Explainer, explanation: Explanation) -> Explanation:
-    """Add how the flow stands that the answer is part of."""
+    """Add the state of the flow that the answer is part of, and the commands for it."""
     view, run = explainer.view, explanation.run
     if (flow := view.flow(run.flow if run else explanation.flow)) is None:
         return explanation
@@ -158,8 +158,8 @@ def _is_success(view: View, run: RunRecord) -> bool:
     return (flow or run).state == "succeeded"
 
 
-def above(view: View, name: str) -> Iterator[str]:
-    """The jobs further up that have schedules, nearest first."""
+def scheduled_above(view: View, name: str) -> Iterator[str]:
+    """The jobs with schedules that this one follows, directly or not, nearest first."""
     names = [name]
     for each in names:
         row = reader.job(view.database, each)
@@ -173,7 +173,7 @@ def above(view: View, name: str) -> Iterator[str]:
 
 def _doing(view: View, name: str) -> str:
     """What keeps a parent from a result, or that it is on its way to one."""
-    state, _, is_enabled = view.standing(name)
+    state, _, is_enabled = view.job_facts(name)
     if view.running[name]:
         return f"{name} is running."
     if state.paused_at is not None:

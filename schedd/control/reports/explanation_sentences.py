@@ -49,6 +49,8 @@ class Explanation(NamedTuple):
 
 
 class Explainer(NamedTuple):
+    """Words the answers about one job, with times in that job's zone."""
+
     view: View
     name: str
     zone: tzinfo
@@ -57,6 +59,7 @@ class Explainer(NamedTuple):
         return wall_time(instant, self.zone)
 
     def neighbours(self, timetable: "Schedule", when: float, since: float) -> list[str]:
+        """Sentences on the schedule, and on the slots before and after `when`."""
         if timetable.after_run and not timetable.rules:
             return [f"Its schedule: {timetable.describe()}.", self.counted_slot(timetable)]
         before, after = timetable.previous(when), timetable.next_after(when)
@@ -97,7 +100,7 @@ class Explainer(NamedTuple):
         is_waiting, tried = answer == "waiting", run.attempt - (run.state == "claimed")
         ended = failure_text(run.reason, run.last_line) if is_waiting and run.reason else ""
         delay = run.created - run.slot if run.slot and run.trigger == "schedule" else 0
-        return Explanation(answer, f"{cause} Run {run.id} {self._fate(run)}.", (), run).adding(
+        return Explanation(answer, f"{cause} Run {run.id} {self._outcome(run)}.", (), run).adding(
             f"Attempt {tried} ended: {ended}." if ended else "",
             f"That is attempt {run.attempt}." if run.attempt > 1 and not is_waiting else "",
             f"It had to wait for {run.waited_for}." if run.waited_for and not is_waiting else "",
@@ -106,7 +109,7 @@ class Explainer(NamedTuple):
             f"Its host: {run.host}." if run.host else "",
         )
 
-    def _fate(self, run: RunRecord) -> str:
+    def _outcome(self, run: RunRecord) -> str:
         if run.state == "claimed" and run.reason_code != "condition" and self.view.is_current:
             return "is about to start"
         if awaited := waiting_for(self.view, run):
@@ -208,7 +211,7 @@ class Explainer(NamedTuple):
         return f"Since {self.at(drain.since)} this host is drained, and starts nothing until {end}."
 
     def _downtime(self, instant: float) -> str:
-        """Empty if a daemon ran at the time."""
+        """A sentence on the downtime around this instant. Empty if a daemon ran then."""
         before, after = reader.uptimes_around(self.view.database, instant)
         if before is None or instant <= before.until or (after is None and self.view.is_current):
             return ""

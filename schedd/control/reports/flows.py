@@ -25,7 +25,7 @@ _LONGEST_ID = 30
 
 @served(Access.VIEWER)
 def show_flow(instance: Instance, flow: int | str) -> types.Flow:
-    """`flow` is the id of any of its runs, or its name as in SCHEDD_FLOW_ID."""
+    """One flow, given by the id of any of its runs, or by its name as in SCHEDD_FLOW_ID."""
     with open_view(instance) as view:
         return flow_report(view, _find(view, str(flow).strip()))
 
@@ -78,7 +78,7 @@ def flow_report(view: View, flow: Flow) -> types.Flow:
 
 
 def _reason(steps: list[types.Step]) -> str | None:
-    """That of the worst step. A file of steps speaks for its own."""
+    """The reason of the worst step. That of a file of steps covers the steps in it."""
     for states in (FAILED, ("cancelled",), ("held_back",), ("skipped",)):
         for step in steps:
             if step["state"] in states and step["step_of"] is None:

@@ -26,7 +26,7 @@ def choose_jobs(instance: Instance, words: Sequence[str]) -> dict[str, list[str]
 
 
 def jobs_to_match(view: View) -> dict[str, bool]:
-    """As `patterns` takes them."""
+    """Every job, and whether it is a step, as `config.patterns` takes them."""
     steps = {step for each in view.steps_of_files.values() for step in each}
     return {name: name in steps for name in reader.names(view.database)}
 

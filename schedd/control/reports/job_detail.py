@@ -98,7 +98,7 @@ def show_job(instance: Instance, name: str, *, in_words: bool = False) -> types.
 
 
 def _backfill(view: View, state: JobState) -> types.Backfill | None:
-    """None unless a backfill is going, or has left a slot that failed."""
+    """How far a backfill has come. None unless one is going, or has left a slot that failed."""
     if not state.backfill_slots:
         return None
     database, name = view.database, state.name
@@ -130,7 +130,7 @@ def _backfill(view: View, state: JobState) -> types.Backfill | None:
 
 
 def _parents_awaited(state: JobState, parents: list[str], steps: Steps | None) -> list[str]:
-    """Those that have yet to succeed, in the flow that is going or else for the next run."""
+    """The parents that have yet to succeed, in the open flow or else for the next run."""
     records = steps.records if steps and not steps.records[state.name].has_ended else {}
     done = {name for name, step in records.items() if step.state == "succeeded"}
     return [parent for parent in state.awaited(parents) if parent not in done]

@@ -18,12 +18,12 @@ _RUNS_OF_A_JOB = 3
 def folded_page(
     view: View, inside: str, match: str, only: str | None, offset: int, limit: int
 ) -> dict[str, Any]:
-    """`inside` is a fold's name, such as "sales/" or "sync@". A filter shows its jobs unfolded."""
+    """A page of the fold `inside`, such as "sales/" or "sync@". A filter shows jobs unfolded."""
     view.follow_files()
     names = reader.names_in_order(view.database, choose_matching(view, only, [match]), inside)
     if only == "running":
         names += _running_without_file(view, inside, match)
-        shown = [_at_work(view, name) for name in names[offset:][:limit]]
+        shown = [_running_row(view, name) for name in names[offset:][:limit]]
         return {"total": len(names), "has_folds": False, "rows": shown}
     folds = {} if match or only else _folds(names, inside)
     fold_of = {name: fold for fold, members in folds.items() for name in members}
@@ -39,13 +39,13 @@ def folded_page(
 
 
 def _running_without_file(view: View, inside: str, match: str) -> list[str]:
-    """Such as a command of `schedd at`, or a job that was removed."""
+    """The running jobs that have no file, such as that of `schedd at` or a removed one."""
     defined = reader.names_in_order(view.database, choose_matching(view, "running", [""]))
     others = sorted(view.running.keys() - defined)
     return [name for name in others if name.startswith(inside) and match.lower() in name.lower()]
 
 
-def _at_work(view: View, name: str) -> dict[str, Any]:
+def _running_row(view: View, name: str) -> dict[str, Any]:
     going = [run for run in view.going(name, _RUNS_OF_A_JOB) if run.state == "running"]
     longest = sorted(going, key=lambda run: run.started or 0)[:_RUNS_OF_A_JOB]
     return {"name": name, "running": view.running[name], "runs": run_reports(view, longest)}
@@ -61,7 +61,7 @@ def _folds(names: list[str], inside: str) -> dict[str, list[str]]:
 
 
 def _fold(view: View, fold: str, members: list[str]) -> dict[str, Any]:
-    """A file of steps counts as one job, which is in each state that a step of it is in."""
+    """A fold's row. A file of steps counts as one job, in each state that a step of it is in."""
     inside, files = set(members), view.steps_of_files
     file_of = {step: file for file in files.keys() & inside for step in files[file]}
     jobs = inside - file_of.keys()

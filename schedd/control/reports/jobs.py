@@ -1,4 +1,4 @@
-"""A line's worth on each job."""
+"""The list of jobs, with a summary of each."""
 
 from __future__ import annotations
 

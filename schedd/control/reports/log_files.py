@@ -24,13 +24,13 @@ _open: dict[str, dict[int, BinaryIO]] = {}
 
 
 def log_of(instance: Instance, job: str) -> Path | Log:
-    """For `runner.logread`. It does not check that there is such a job."""
+    """The job's log as `runner.logread` takes it. It does not check that there is such a job."""
     return instance.job_log(job) if can_read(instance.logs) else _ServedLog(instance, job)
 
 
 @served(Access.VIEWER)
 def require_job(instance: Instance, job: str) -> None:
-    """Whether there is such a job."""
+    """Raise NotFound unless there is such a job."""
     with open_view(instance, ask=False) as view:
         view.require(job)
 
@@ -49,7 +49,7 @@ def log_files(instance: Instance, job: str, held: list[int]) -> list[tuple[int, 
 
 @served(Access.VIEWER)
 def log_bytes(instance: Instance, job: str, inode: int, offset: int, size: int) -> str:
-    """A part of one of those files."""
+    """A part of a file that `log_files` has listed, in base64."""
     path, files = _path(instance, job), _open.setdefault(job, {})
     if not files:
         files |= _by_inode(open_newer(path, None))
@@ -73,6 +73,8 @@ def _by_inode(files: list[BinaryIO]) -> dict[int, BinaryIO]:
 
 
 class _ServedLog:
+    """A log that is read through the daemon."""
+
     def __init__(self, instance: Instance, job: str) -> None:
         from schedd.control.reports.remote import keep_session
 

@@ -27,7 +27,7 @@ _MOST_FLOWS = 1000  # unlike processes, they have no limit of their own
 
 @served(Access.VIEWER)
 def health(instance: Instance, limit: int | None = None) -> types.Status:
-    """`limit` shortens each list. `counts` covers everything even so."""
+    """The report of `schedd status`. `limit` shortens each list, but not the `counts`."""
     with open_view(instance) as view:
         return health_report(view, limit)
 
@@ -83,18 +83,18 @@ def remaining(instance: Instance) -> types.Remaining:
         untried = (run for run in sending if run.attempt <= (run.runner is not None))
         return {
             "drain": _drain(view),
-            "runs": [{"job": run.job, "id": run.id} for run in view.at_work[:_MOST_LISTED]],
+            "runs": [{"job": run.job, "id": run.id} for run in view.with_process[:_MOST_LISTED]],
             "is_delivering": view.is_current and any(untried),
             "has_open_flows": flow_lookup.any_open(view.database),
         }
 
 
 def _troubles(view: View) -> dict[str, list[tuple[str, str]]]:
-    """A flow that has failed is one entry: that of its file, which names the step."""
+    """The jobs in each kind of trouble. A failed file of steps is listed without its steps."""
     troubles = {kind: reader.troubled(view.database, kind, view.now) for kind in reader.TROUBLES}
     files = view.steps_of_files if troubles["failing"] or view.held_back else {}
-    spoken_for = {step for name, _ in troubles["failing"] for step in files.get(name, ())}
-    troubles["failing"] = [it for it in troubles["failing"] if it[0] not in spoken_for]
+    covered = {step for name, _ in troubles["failing"] for step in files.get(name, ())}
+    troubles["failing"] = [it for it in troubles["failing"] if it[0] not in covered]
     troubles["failing"] += _failed_one_off(view)
     steps = {step for each in files.values() for step in each}
     troubles["held_back"] = sorted(it for it in view.held_back.items() if it[0] not in steps)
@@ -102,7 +102,7 @@ def _troubles(view: View) -> dict[str, list[tuple[str, str]]]:
 
 
 def _failed_one_off(view: View) -> list[tuple[str, str]]:
-    """No later run makes good a failure of `schedd at`, so it counts for a day or until a retry."""
+    """The last failure of `schedd at`, which counts as trouble for a day or until a retry."""
     state = reader.job_state(view.database, ONE_OFF)
     run = lookup.by_id(view.database, state.last_failure) if state else None
     if not (run and run.state in FAILED and view.now - (run.finished or 0) < _ONE_OFF_SECONDS):
@@ -142,7 +142,11 @@ def daemon_report(view: View) -> types.Daemon:
 def _drain(view: View) -> types.Drain | None:
     if (drain := view.drain) is None:
         return None
-    return {"since": iso(drain.since), "until": moment(drain.until), "running": len(view.at_work)}
+    return {
+        "since": iso(drain.since),
+        "until": moment(drain.until),
+        "running": len(view.with_process),
+    }
 
 
 def queue_report(view: View, name: str) -> types.Queue:

@@ -59,7 +59,7 @@ def recover(
         engine = Engine(store, stored_settings(database), jobs.values(), now, 0.0)
         follow_journals(instance, engine, is_listening, is_restored=database.is_restored())
         engine.check_health(len(names))
-        _carry_flows_on(database, engine, store, names, first_new)
+        _advance_flows(database, engine, store, names, first_new)
         runs = list(filter(None, (store.get(run.id) for run in active)))
         unstored = Unstored(lookup.attempts(copy, runs), {}, {}, {}, {})
         for flow in flows:
@@ -80,7 +80,7 @@ def _is_self_contained(flow: Flow, steps: list[Step], jobs: Mapping[str, Job]) -
     )
 
 
-def _carry_flows_on(
+def _advance_flows(
     database: Database, engine: Engine, store: RunStore, names: set[str], first_new: int
 ) -> None:
     """Decide the next steps. The runs that this adds do not count: only a daemon gives out ids."""

@@ -33,7 +33,7 @@ def served(
     """Register a report, and have it go through the daemon if the caller cannot read the state.
 
     It then runs with the daemon's rights, so no argument may name a file. With `Access.VIEWER`, it
-    must take all that it shows from `look`, which keeps an operator to their own jobs.
+    must take all that it shows from `open_view`, which keeps an operator to their jobs.
     """
 
     def register(

@@ -30,7 +30,7 @@ _kept: dict[Instance, Session] = {}
 
 
 def keep_session(instance: Instance) -> None:
-    """From now on ask on one connection, and wait out a restart. It is for a single thread."""
+    """From now on, ask on one connection and wait out a restart. It is for a single thread."""
     _kept.setdefault(instance, _ReadingSession(instance))
 
 

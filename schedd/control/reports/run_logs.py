@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_CHARACTERS = 2**21
-_LINES_BEFORE = 100  # the line that is asked for
+_LINES_BEFORE = 100  # shown before the line that is asked for
 _LAST_LINES, _LAST_ERRORS = 8, 4
 _ERRORS_REACH = 2**23  # how far before a failure's end its stderr is looked for
 _MOST_HITS = 100
@@ -35,7 +35,7 @@ _SEARCH_SECONDS = 2.0
 _PIECE = 2**20
 _BATCHES = (16, 256, 1024, 4096)  # lines
 _SLACK = 2.0  # seconds by which a line's time may be before its run's
-_CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
+_ESCAPE_CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
 
 
 class Part(TypedDict):
@@ -66,6 +66,8 @@ class Source(NamedTuple):
 
 
 class RunLog:
+    """The lines that one run, or the steps of its flow, have in their jobs' logs."""
+
     def __init__(self, instance: Instance, run_id: int) -> None:
         self._instance = instance
         with open_view(instance) as view:
@@ -105,7 +107,7 @@ class RunLog:
         around: str | None = None,
         from_start: bool = False,
     ) -> Part:
-        """Up to `count` lines, by default the last. The log of one job, so not of steps."""
+        """Up to `count` lines, by default the last. It is not for a file of steps."""
         part = Part(lines=[], earlier=None, later=None, marked=None, is_gone=False)
         for source in self._sources[:1]:
             with self._open(source) as lines:
@@ -117,14 +119,16 @@ class RunLog:
                 elif at is not None:
                     at = min(max(at, start), end)
                 if from_start or after:
-                    found = _fitting(lines.forwards(at or start, end, stream), count)
+                    found = _within_limits(lines.forwards(at or start, end, stream), count)
                 else:
                     most = min(count // 2, _LINES_BEFORE) if around else count
                     stop = end if at is None else at
-                    found = _fitting(lines.backwards(start, stop, stream), most)[::-1]
+                    found = _within_limits(lines.backwards(start, stop, stream), most)[::-1]
                     if around:
                         part["marked"] = len(found)
-                        found += _fitting(lines.forwards(stop, end, stream), count - len(found))
+                        found += _within_limits(
+                            lines.forwards(stop, end, stream), count - len(found)
+                        )
                 part["lines"] = [self._entry(source, line) for _, line in found]
                 if found and any(lines.backwards(start, found[0][0], stream)):
                     part["earlier"] = lines.log.place(found[0][0])
@@ -146,7 +150,7 @@ class RunLog:
             if len(kept) > count:
                 kept = sorted(kept, reverse=True)[: count + 1]
         kept.sort(reverse=True)
-        shown = _fitting((it[-2:] for it in kept), count)
+        shown = _within_limits((it[-2:] for it in kept), count)
         return {"lines": [*starmap(self._entry, shown[::-1])], "truncated": len(shown) < len(kept)}
 
     def after(self, skip: int, count: int, stream: str = "") -> types.Log:
@@ -154,11 +158,11 @@ class RunLog:
         each = (self._in_batches(source, stream) for source in self._sources)
         merged = heapq.merge(*each, key=lambda it: instant_of(it[1]))
         found = [*islice(merged, skip, skip + count + 1)]
-        shown = _fitting(found, count)
+        shown = _within_limits(found, count)
         return {"lines": [*starmap(self._entry, shown)], "truncated": len(shown) < len(found)}
 
     def _in_batches(self, source: Source, stream: str) -> Iterator[tuple[Source, LogLine]]:
-        """No file stays open in between, since a flow may have more logs than can be."""
+        """Read a log with no file left open between batches, since a flow may have very many."""
         place = None
         for size in chain(_BATCHES, repeat(_BATCHES[-1])):
             with self._open(source) as lines:
@@ -170,7 +174,7 @@ class RunLog:
                 return
 
     def last_lines(self, attempt: int) -> list[list[types.LogEntry]]:
-        """How an attempt's output ends, after its last stderr if that is further up."""
+        """An attempt's last lines, preceded by its last lines of stderr if those are earlier."""
         for source in self._sources[:1]:
             with self._open(source) as lines:
                 start, end = lines.attempt(attempt, self._run.attempt, _ERRORS_REACH)
@@ -213,7 +217,7 @@ class RunLog:
         return hits, None
 
     def piece(self, cursor: Cursor) -> tuple[str, Cursor | None]:
-        """The next of the lines as the files have them. Steps come one after another."""
+        """The next piece of a download, as the files have it. Steps come one after another."""
         text = bytearray()
         for source, lines, start in self._from(cursor):
             label = f"{source.job.rpartition(':')[2]} | ".encode() * self.has_steps
@@ -238,12 +242,12 @@ class _Search:
         if self._unfinished or (b"+" in block and (b" out+ " in block or b" err+ " in block)):
             return True
         text = block.decode(errors="replace").lower()
-        return self._lower in text or ("\\" in text and self._lower in _CODE.sub("", text))
+        return self._lower in text or ("\\" in text and self._lower in _ESCAPE_CODE.sub("", text))
 
     def match(self, line: LogLine) -> tuple[str, str, str] | None:
         if line.stream == "schedd":  # an attempt has ended, maybe in the middle of a line
             self._unfinished = {k: v for k, v in self._unfinished.items() if k[0] != line.run}
-        text = self._unfinished.pop((line.run, line.stream), "") + _CODE.sub("", line.text)
+        text = self._unfinished.pop((line.run, line.stream), "") + _ESCAPE_CODE.sub("", line.text)
         if not line.end:  # too little to match by itself
             kept = max(0, len(text) - len(self._lower) + 1)
             self._unfinished[line.run, line.stream] = text[kept:]
@@ -257,7 +261,8 @@ class _Search:
         )
 
 
-def _fitting(found: Iterable[tuple[T, LogLine]], count: int) -> list[tuple[T, LogLine]]:
+def _within_limits(found: Iterable[tuple[T, LogLine]], count: int) -> list[tuple[T, LogLine]]:
+    """The first `count` lines, or as many as fit in MOST_CHARACTERS."""
     kept, size = [], 0
     for each in islice(found, count):
         if (size := size + len(each[1].text)) > MOST_CHARACTERS:

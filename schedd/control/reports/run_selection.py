@@ -16,7 +16,7 @@ _JOBS_LISTED = 20
 def select_runs(
     view: View, scope: Scope, states: Collection[str], period: Period, limit: int
 ) -> dict[str, Any]:
-    """The ids of the newest that the viewer may steer, and counts that tell what those are."""
+    """The ids of the newest matching runs that the viewer may control, and counts of them."""
     if scope.job is not None:
         view.require(scope.job)
     found = first_runs(view, scope, states, range(LARGEST - 1, 0, -1), limit + 1, period)

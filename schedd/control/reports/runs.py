@@ -128,7 +128,7 @@ def list_runs(
     folder: str | None = None,
     after: int | None = None,
 ) -> list[types.Run]:
-    """Newest first. For the next page, give the last id as `before`.
+    """The history, newest first. For the next page, give the last id as `before`.
 
     For the page before, give the first id as `after`. `folder` includes its sub-folders.
     """

@@ -85,7 +85,7 @@ def _cut(zone: tzinfo, days: Sequence[Slots], unit: int) -> Iterator[Slots]:
 
 
 def _cell(zone: tzinfo, parts: Sequence[Slots]) -> Report:
-    """`first` and `last` are slots, and `since` and `until` the same with the zone's offset."""
+    """One cell. `first` and `last` are slots, and `since` and `until` the same in ISO 8601."""
     counts: Counter[str] = Counter()
     for part in parts:
         counts.update({state: bits.bit_count() for state, bits in part.by_state.items()})
@@ -102,7 +102,7 @@ def _cell(zone: tzinfo, parts: Sequence[Slots]) -> Report:
 
 
 def _choice(history: SlotHistory, choice: range, now: int) -> Report | None:
-    """Its slots, or its minutes, hours or days: the finest of which there are few enough."""
+    """The cell of a chosen range, in slots, minutes, hours or days: the finest that fit."""
     zone = history.job.zone
     first, last = choice[0], min(choice[:_LONGEST_CHOICE][-1], now + _LONGEST_CHOICE)
     whole = _bounds(zone, range(segment_at(zone, first).day, segment_at(zone, last).day + 1))

@@ -35,7 +35,7 @@ NEVER_DUE = {"not_due", "no_job", "pruned"}
 
 
 class Slots(NamedTuple):
-    """Those of some stretch of time."""
+    """The slots of some interval, as sets of bits."""
 
     start: int  # the second that the lowest bit stands for
     by_state: dict[str, int]  # none is empty, and the worst is first
@@ -59,7 +59,7 @@ class Slots(NamedTuple):
 
 
 class _Day(NamedTuple):
-    """From its first slot to its last."""
+    """One day's slots, with a bit for each second from the first to the last."""
 
     first: int
     last: int
@@ -112,7 +112,7 @@ class SlotHistory:
         return _Day(start + empty, start + both.bit_length() - 1, due >> empty, present >> empty)
 
     def of_days(self, bounds: Iterable[tuple[int, int]]) -> list[Slots]:
-        """For those of the days that have slots. Each is given by its start and end, in order."""
+        """The slots of each day that has any. A day is given by its start and end, in order."""
         days = [day for start, end in bounds if (day := self._day(start, end))]
         if not days:
             return []
@@ -127,12 +127,12 @@ class SlotHistory:
         forgotten = min(view.now - kept, self._versions[0].since)
         cursor = state.cursor if state else view.now
         return [
-            self._judge(day, records, cursor, forgotten)
+            self._classify(day, records, cursor, forgotten)
             for day, *records in zip(days, *layers, strict=True)
         ]
 
     def _going(self, ended: slot_lookup.Ended, on_record: list[Span]) -> Iterator[Span]:
-        """With no daemon, some that the database has as going have ended. They join the others."""
+        """Yield the open slots. Any that have ended with no daemon are added to the arguments."""
         view = self._view
         flows = slot_lookup.going_flows(view.database, self._name)
         for number, slot in flows:
@@ -156,10 +156,10 @@ class SlotHistory:
             else:
                 yield Span(at, at, shown_state(run.state))
 
-    def _judge(
+    def _classify(
         self, day: _Day, records: list[dict[str, int]], cursor: float, forgotten: float
     ) -> Slots:
-        """Each slot has the state of the first rule that takes it."""
+        """Give each slot the state of the first rule that covers it."""
         going, on_record, own, asked_for, away = records
         view, good = self._view, on_record.get("succeeded", 0)
         defined = reduce(or_, (day.bits(it.since, it.until) for it in self._versions), 0)

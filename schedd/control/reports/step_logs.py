@@ -29,7 +29,7 @@ def steps_of(instance: Instance, job: str) -> list[str]:
 
 @served(Access.VIEWER)
 def no_file_notice(instance: Instance, job: str) -> str | None:
-    """Where the job's output goes, if that is not to a file."""
+    """A message that says where the job's output goes, if that is not to a file."""
     with open_view(instance, ask=False) as view:
         row = reader.job(view.database, job)
     places = json.loads(row.keys).get("log_to", ["file"]) if row and row.keys else ["file"]

@@ -29,6 +29,8 @@ class Progress(NamedTuple):
 
 
 class Steps:
+    """Describes the steps of one flow."""
+
     def __init__(self, view: View, flow: Flow) -> None:
         self.view, self.flow, self.plan = view, flow, flow.nodes
         self.records = view.steps(flow)
@@ -39,13 +41,13 @@ class Steps:
         return {run.id: self.view.current(run) for run in lookup.by_ids(self.view.database, ids)}
 
     def run(self, name: str) -> RunRecord | None:
-        """None for a step that is undecided, though it may have run before a retry."""
+        """The step's run. None if it is undecided, though it may have run before a retry."""
         step = self.records[name]
         return None if step.state in ("ahead", "joining") else self._runs.get(step.run or 0)
 
     @property
     def is_armed(self) -> bool:
-        """Whether the flow only stands ready for a slot that is about to come."""
+        """Whether the flow's first run is only armed for a slot that is about to come."""
         first = self.run(self.flow.job)
         return first is not None and lookup.is_armed(first)
 
@@ -102,7 +104,7 @@ class Steps:
     def _other_flow(self, name: str) -> str:
         text = "it runs in the flow of the parent that ends last"
         awaited = awaited_parents(self.view, name)
-        is_latest = self.view.standing(self.flow.job).state.last_run == self.flow.id
+        is_latest = self.view.job_facts(self.flow.job).state.last_run == self.flow.id
         return f"{text}, and waits for {awaited}" if awaited and is_latest else text
 
     def report(self, name: str) -> types.Step:
@@ -170,7 +172,7 @@ class Steps:
         }
 
     def doing(self, name: str) -> str:
-        """What follows the name of a step that has not ended, in a sentence."""
+        """The rest of a sentence that begins with the name of a step that has not ended."""
         step, (_, waits_for) = self.records[name], self.progress(name)
         text = f"waits for {waits_for}" if waits_for else "is running"
         if not step.items or self.flow.is_copy:
@@ -183,7 +185,7 @@ class Steps:
     def _unstored_items(self, step: Step) -> list[Item]:
         return self.view.unstored.items.get((step.flow, step.job), [])
 
-    def foremost(self, names: list[str]) -> list[str]:
+    def unblocked(self, names: list[str]) -> list[str]:
         """Those of the steps that have not ended, and follow no other such step."""
         unended = (name for name in names if not self.records[name].has_ended)
         return [name for name in unended if not self.unended_parents(name)]
@@ -196,7 +198,7 @@ def activity(view: View, run: RunRecord) -> str | None:
         return None
     steps, members = Steps(view, flow), flow.nodes[run.job].members
     failed = [steps.short(it, run.job) for it in members if steps.records[it].state in FAILED]
-    going = steps.foremost(members)
+    going = steps.unblocked(members)
     parts = [f"{listed(failed)} failed"] if failed else []
     parts += [f"{steps.short(name, run.job)} {steps.doing(name)}" for name in going[:_MOST_NAMED]]
     if going[_MOST_NAMED:]:
@@ -208,7 +210,7 @@ def activity(view: View, run: RunRecord) -> str | None:
 
 def current_flow(view: View, name: str, step_of: str | None) -> Steps | None:
     """The newest flow that has yet to settle the job; or else the latest that has."""
-    last_runs = (view.standing(it).state.last_run for it in filter(None, (name, step_of)))
+    last_runs = (view.job_facts(it).state.last_run for it in filter(None, (name, step_of)))
     numbers = [run.flow for run in lookup.by_ids(view.database, last_runs)]
     numbers += [flow.id for flow in flow_lookup.open_with(view.database, name, _MOST_CANDIDATES)]
     flows = filter(None, map(view.flow, set(numbers)))
@@ -223,7 +225,7 @@ def current_flow(view: View, name: str, step_of: str | None) -> Steps | None:
 
 def awaited_parents(view: View, child: str) -> str | None:
     """The parents in other flows that the child waits for, in words."""
-    slots = view.standing(child).state.awaited_slots()
+    slots = view.job_facts(child).state.awaited_slots()
     named = [f"{it} (its slot {wall_time(slot)})" if slot else it for it, slot in slots.items()]
     return f"{listed(named)} to succeed" if named else None
 

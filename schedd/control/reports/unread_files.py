@@ -1,4 +1,4 @@
-"""Changes to the job files that no daemon has read yet."""
+"""Showing the changes to job files that no daemon has read yet."""
 
 import time
 
@@ -12,11 +12,11 @@ from schedd.store.database import Database
 
 
 def read_files(instance: Instance, database: Database, only: str | None) -> list[str]:
-    """Make `database` show the files as they stand. Returns what is wrong besides the jobs."""
+    """Make `database` show the files as they stand. Returns the faults that are of no one job."""
     settings, fault = next_settings(instance, database)
     faults = [fault] if fault else []
     now, jobs = time.time(), str(instance.jobs)
-    loader = None if only is None else _alone(instance, database, only, settings)
+    loader = None if only is None else _load_alone(instance, database, only, settings)
     if loader is None:
         loader = Loader(definitions.every(database))
         is_outdated = database.fact("fingerprint") != fingerprint(jobs, settings)
@@ -35,7 +35,9 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
     return faults
 
 
-def _alone(instance: Instance, database: Database, name: str, settings: Settings) -> Loader | None:
+def _load_alone(
+    instance: Instance, database: Database, name: str, settings: Settings
+) -> Loader | None:
     """Load one job from the file of its name, unless other jobs have a bearing on it."""
     paths = folder.files_of(instance, name)
     if len(paths) != 1:

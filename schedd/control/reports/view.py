@@ -1,4 +1,4 @@
-"""One consistent look at an instance: its database, and whether a daemon keeps that current."""
+"""A consistent view of an instance: its database, and whether a daemon keeps that current."""
 
 import os
 import sqlite3
@@ -50,13 +50,15 @@ _FAULT = "The daemon has a fault, which only readers and admins are shown."
 known_daemon: ContextVar[Report | None] = ContextVar("known_daemon", default=None)
 
 
-class Standing(NamedTuple):
+class JobFacts(NamedTuple):
     state: JobState
     has_file: bool
     is_enabled: bool
 
 
 class View:
+    """One read transaction, with what the journals add to it while no daemon runs."""
+
     def __init__(self, instance: Instance, database: Database, daemon: Report) -> None:
         self.instance, self.database, self.daemon = instance, database, daemon
         self.now = time.time()
@@ -73,12 +75,12 @@ class View:
         self.active = lookup.active(database)
         self.unstored = Unstored({}, {}, {}, {}, {})
         self._file_faults: list[str] | None = None  # once all files have been followed
-        self._standings: dict[str, Standing] = {}
+        self._job_facts: dict[str, JobFacts] = {}
         if not self.is_current:
             self._recover()
 
     def _recover(self) -> None:
-        """Others' runs count for an operator too, since their own may follow those."""
+        """Apply the journals. All jobs count even for an operator, whose own may follow others."""
         with self._whole_database():
             active, watched = lookup.active(self.database), reader.watched(self.database)
             if active or watched:
@@ -101,13 +103,13 @@ class View:
 
     @cached_property
     def drain(self) -> Drain | None:
-        """The one in force."""
+        """The drain that is in force."""
         drain = Drain(*self.database.fact("drain", ()))
         return drain if drain.is_on and self.now < drain.ends else None
 
     @property
-    def at_work(self) -> list[RunRecord]:
-        """The runs that have a process, or are about to. Deliveries outlast a reboot."""
+    def with_process(self) -> list[RunRecord]:
+        """The runs that have a process or are about to. Deliveries are left out."""
         going = (run for run in self.active if run.state in ACTIVE and run.runner)
         return [run for run in going if run.job not in DELIVERIES]
 
@@ -133,11 +135,11 @@ class View:
     def held_back(self) -> dict[str, str]:
         """The jobs whose last run was held back, and the steps of those, each with the reason."""
         found = reader.held_back(self.database) | self.unstored.held_back
-        found = {name: reason for name, reason in found.items() if not self._has_got_through(name)}
+        found = {name: reason for name, reason in found.items() if not self._has_later_run(name)}
         files = self.steps_of_files if found else {}
         return found | {it: found[name] for name in files.keys() & found for it in files[name]}
 
-    def _has_got_through(self, name: str) -> bool:
+    def _has_later_run(self, name: str) -> bool:
         """Whether a flow has since given the job a run, which has yet to end."""
         runs = self.going(name, 1) if self.running[name] else []
         if self.waiting[name] and (waiting := lookup.first_waiting(self.database, name)):
@@ -195,6 +197,7 @@ class View:
         return {name: decided.get(name) or Step(flow.id, name) for name in flow.nodes}
 
     def current(self, run: RunRecord) -> RunRecord:
+        """The run as it really is, which differs from its row if it has ended with no daemon."""
         if run.state not in ACTIVE or self.is_current:
             return run
         return self._by_id.get(run.id, run)
@@ -206,16 +209,16 @@ class View:
             found[run] = found.get(run, []) + attempts
         return found
 
-    def standing(self, name: str) -> Standing:
-        if name not in self._standings:
+    def job_facts(self, name: str) -> JobFacts:
+        if name not in self._job_facts:
             row, state = reader.job(self.database, name), reader.job_state(self.database, name)
             is_enabled = not reader.is_disabled(self.database, name)
             has_file = bool(row and row.keys)
-            self._standings[name] = Standing(state or JobState(name, 0.0), has_file, is_enabled)
-        return self._standings[name]
+            self._job_facts[name] = JobFacts(state or JobState(name, 0.0), has_file, is_enabled)
+        return self._job_facts[name]
 
     def follow_files(self, name: str | None = None) -> list[str]:
-        """See the job files as the next daemon will. Returns what is wrong besides the jobs."""
+        """See the job files as the next daemon will. Returns the faults that are of no one job."""
         if self.is_current:
             error = self.database.fact("settings_error")
             return [_FAULT if self.operator else error] if error else []
@@ -232,7 +235,7 @@ class View:
             raise self.operator.refusal(Access.VIEWER, "see", name)
 
     def require(self, name: str) -> None:
-        """A job can be asked about if it has a file, ever had one, or has runs here."""
+        """Raise unless the viewer may see the job, and it has a file, once had one, or has runs."""
         self.require_right(name)
         if name in BUILT_IN or (
             is_utf8(name)
@@ -308,8 +311,10 @@ def ask_daemon(instance: Instance, ask: bool = True) -> Report:
 
 
 def moment(instant: float | None) -> str | None:
+    """An instant in ISO 8601, or None for None."""
     return None if instant is None else iso(instant)
 
 
 def bounded(number: int) -> int:
+    """The nearest number from 0 to SQLite's largest integer."""
     return max(0, min(number, LARGEST))

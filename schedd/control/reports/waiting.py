@@ -28,7 +28,7 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return f'another run with the key "{printable(run.own.limit_key)}" to end'
     if run.state == "pending":
         return "its turn at its destination"
-    state, has_file, is_enabled = view.standing(run.job)
+    state, has_file, is_enabled = view.job_facts(run.job)
     is_paused = state.paused_at is not None
     # A step that has left its file stays in force for the flows that began with it.
     is_step = run.flow not in (None, run.id)

@@ -1,4 +1,4 @@
-"""Capacity for a `run-once`: it starts beside no live run, and no run starts beside it."""
+"""Capacity for a `run-once`, so that it and the daemon's runs keep to the same limits."""
 
 import fcntl
 import os

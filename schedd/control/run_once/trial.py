@@ -34,8 +34,8 @@ _LONGEST_SLEEP = 3600
 _CHUNK = 1 << 16
 
 
-class Watcher(Protocol):
-    """Whoever follows the trial."""
+class Observer(Protocol):
+    """Is told how the trial goes, and answers its approvals."""
 
     def output(self, run: RunRecord, stream: str, data: bytes) -> None:
         """Empty `data` is the end of the stream."""
@@ -60,15 +60,17 @@ class _Attempt:
 
 
 class Trial:
+    """Runs one flow to its end, with a fork for each attempt in place of a runner."""
+
     def __init__(
         self,
         setup: TrialSetup,
         jobs: Sequence[Job],
         accounts: Mapping[str, Account],
-        watcher: Watcher,
+        observer: Observer,
     ) -> None:
         """`jobs` are a head and its steps, and `accounts` those of the steps that are enabled."""
-        self._setup, self._jobs, self._accounts, self._watcher = setup, jobs, accounts, watcher
+        self._setup, self._jobs, self._accounts, self._observer = setup, jobs, accounts, observer
         self._selector = selectors.PollSelector()  # an epoll would be shared with the forks
         self._store = RunStore(Database.in_memory())
         self._engine = Engine(self._store, _limited(setup.settings), (), *_times())
@@ -121,7 +123,7 @@ class Trial:
         engine = self._engine
         engine.advance(*_times())
         engine.tick()
-        self._watcher.review(self, self._store.flows.awaiting_approval(self._first))
+        self._observer.review(self, self._store.flows.awaiting_approval(self._first))
         self._store.commit()
         engine.take_notices()
         # The only orders are those to stop, and `_interrupt` has seen to them.
@@ -167,7 +169,7 @@ class Trial:
         if stream == "result":
             attempt.answer += data
         else:
-            self._watcher.output(run, stream, data)
+            self._observer.output(run, stream, data)
         if not data:
             self.unwatch(pipes[stream])
             os.close(pipes.pop(stream))
@@ -184,7 +186,7 @@ class Trial:
         if result.started:
             start, end = self._spans.get(run.job, (result.started, result.finished))
             self._spans[run.job] = min(start, result.started), max(end, result.finished)
-        self._watcher.attempt_ended(run, result)
+        self._observer.attempt_ended(run, result)
         self._engine.ended([result])
 
     def _on_ended(self, event: RunsEnded) -> None:
@@ -227,7 +229,7 @@ def _changed(job: Job, **values: object) -> Job:
 
 
 def _limited(settings: Settings) -> Settings:
-    """With no more runs at once than this process has descriptors for."""
+    """The settings, with no more runs at once than this process has descriptors for."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = min(settings.max_running, _MOST_AT_ONCE, max(1, descriptors // 4 - 8))
     return Settings(settings.values | {"max_running": most})

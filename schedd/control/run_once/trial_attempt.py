@@ -68,6 +68,7 @@ def not_started(run: int, reason: str) -> AttemptResult:
 def _serve(
     work: Callable[[], AttemptResult], pipes: dict[str, int], unwanted: list[int]
 ) -> NoReturn:
+    """In the fork: do the work, write its result to the pipe, and exit."""
     try:
         os.setsid()  # Ctrl-C must reach it once, and that is from `run-once`
         signal.set_wakeup_fd(-1)
@@ -99,7 +100,7 @@ def _run(setup: TrialSetup, job: Job, account: Account, attempt: Attempt) -> Att
 
 
 def _wait_for_hold(stack: ExitStack, setup: TrialSetup, job: Job) -> int | None:
-    """A flow that has begun waits for a lock, as it would in the daemon."""
+    """Wait for capacity, as a step would in the daemon. None if the state cannot be used."""
     told, parent = "", os.getppid()
     with suppress(OSError):  # `run-once` has said that it cannot use the state
         while True:

@@ -32,7 +32,7 @@ def coordinator_for(settings: Settings, store: RunStore) -> "RedisCoordinator | 
 
 
 def _host_id(database: Database, host: str) -> str:
-    """Tied to the state, and to the machine as well: a disk image may be copied with its state."""
+    """This host's id. It depends on the machine too: a disk image may be copied with its state."""
     import hashlib  # which loads OpenSSL
 
     if (token := database.fact("host_token")) is None:

@@ -11,7 +11,7 @@ from schedd.system.processes import is_alive
 
 
 def is_listening(runner: str) -> bool:
-    """Connecting to a runner would pass for a daemon, so this only looks for its socket."""
+    """Whether the runner's socket exists. A connection would be taken for a daemon's."""
     return socket_path("", runner).encode() in Path("/proc/net/unix").read_bytes()
 
 

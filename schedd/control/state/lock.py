@@ -39,7 +39,7 @@ def marked_as_command(instance: Instance) -> Iterator[None]:
 
 
 def is_held_by_command(instance: Instance) -> bool:
-    """Whether a command has the lock, so that it is worth waiting for."""
+    """Whether a command has the lock, and so will release it soon."""
     try:
         with open(instance.state / _OFFLINE, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

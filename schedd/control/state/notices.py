@@ -105,7 +105,7 @@ class _Deliveries:
 
 
 class NoticeQueue:
-    """Turns the engine's notices into deliveries, and gives each its turn."""
+    """Turns the engine's notices into delivery runs, and releases those in order."""
 
     def __init__(self, engine: Engine, store: RunStore, instance: Instance) -> None:
         self._engine, self._store, self._instance = engine, store, instance
@@ -130,7 +130,7 @@ class NoticeQueue:
     def queue(self, closed: Collection[int] = ()) -> None:
         """Queue the notices, and an end for each of the `closed` runs that has only a start ping.
 
-        Call before the commit, so that a result and the word of it are stored together.
+        Call before the commit, so that a result and its notification are stored together.
         """
         for notice in self._engine.take_notices():
             if notice.to == "notify":
@@ -165,7 +165,7 @@ class NoticeQueue:
                 self._lanes.add(_destination(channel), run)
 
     def _is_shared(self, channel: str) -> bool:
-        """Whether several jobs tell this channel. If not, an alert has none to wait for."""
+        """Whether several jobs use this channel. If not, an alert has none to be grouped with."""
         if not self._users:
             jobs = filter(None, map(self._engine.job, self._engine.job_names()))
             self._users.update(each for job in jobs for each in set(job.notify))

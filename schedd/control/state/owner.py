@@ -20,7 +20,7 @@ def daemon_uid(instance: Instance) -> int:
 
 @contextmanager
 def as_owner(instance: Instance) -> Iterator[None]:
-    """Import what is needed beforehand: the owner may be unable to read it."""
+    """Act as the state's owner, if this is root. Import first: the owner may be unable to."""
     uid = daemon_uid(instance)
     if os.geteuid() != 0 or uid == 0:
         yield

@@ -22,7 +22,10 @@ _ID_GAP = 1_000_000
 
 
 def prepare(instance: Instance, store: RunStore) -> bool:
-    """Put used ids out of reach, before the engine is built. Returns whether to call `settle`."""
+    """Skip the run ids that may have been used. Returns whether the database is a restored one.
+
+    Call it before the engine is built, and call `settle` afterwards if it returns True.
+    """
     database = store.database
     is_new = not database.value("SELECT 1 FROM uptimes")
     is_restored = bool(database.fact(RESTORED_FACT)) or (not is_new and _is_behind(instance, store))
@@ -38,7 +41,7 @@ def prepare(instance: Instance, store: RunStore) -> bool:
 
 
 def settle(instance: Instance, stored: StoredEngine, store: RunStore) -> None:
-    """Close all that may have happened since the backup, apart from enqueued runs."""
+    """Close the runs and slots that may have happened since the backup, but for enqueued runs."""
     engine, since = stored.engine, store.clock.seen
     alive: set[int] = set()
     for runner in {each.runs[run].runner or "" for run, each in engine.active.items()}:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class StoredEngine:
-    """The daemon uses one, and so does a command that changes the state while no daemon runs."""
+    """The daemon's engine, which a command also builds to change the state offline."""
 
     def __init__(
         self,

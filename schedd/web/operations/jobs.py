@@ -101,7 +101,7 @@ def starts(instance: Instance, *, jobs: list[str]) -> dict[str, str]:
 def is_defined(instance: Instance, *, job: JobName) -> bool:
     """Whether a definition of the job is in force."""
     with open_view(instance) as view:
-        return job in BUILT_IN or view.standing(job).has_file
+        return job in BUILT_IN or view.job_facts(job).has_file
 
 
 @operation()
