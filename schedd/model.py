@@ -24,6 +24,7 @@ DELIVERIES = ("@notify", "@ping")  # the built-in jobs that send notifications
 RESULT_ELSEWHERE = "its result is over 1 MiB, and only its own host has it"
 
 DRAINED = "the host was drained"
+SCHEDULE_CHANGED = "the schedule was changed before it could run"
 # How a pause's reason begins if `resume --all` ends it. Hosts share a pause by its reason alone.
 PAUSED_WITH_ALL = "paused with --all"
 

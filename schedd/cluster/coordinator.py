@@ -113,7 +113,7 @@ class RedisCoordinator(Coordinator):
             del self.permits[name]
         return runs[:1]
 
-    def name_for_all(self, job: Job, local_name: str, *, is_running: bool) -> str:
+    def name_in_cluster(self, job: Job, local_name: str, *, is_running: bool) -> str:
         if not self.shares(job):
             return local_name
         return f"a run on {self.name}" if is_running else "a run"
@@ -122,7 +122,7 @@ class RedisCoordinator(Coordinator):
         if self.shares(job):
             self.outgoing.append(Replace(job.name))
 
-    def carries_on(self, flow: Flow) -> bool:
+    def owns_flow(self, flow: Flow) -> bool:
         if flow.host is None or self.is_in_touch or flow.ref in self.kept_flows:
             return True
         self.held_up.add(flow.id)
@@ -131,7 +131,7 @@ class RedisCoordinator(Coordinator):
     def flow_host(self, run: RunRecord) -> str | None:
         return (run.host or "another host") if names.flow_of(run.ref) else None
 
-    def pass_on(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
+    def forward(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
         if flow.host in self.silent_hosts and flow.state in ("succeeded", "skipped"):
             raise Conflict(f"Only {flow.host} has the inputs of flow {flow.id}, and it is silent.")
         if not dry_run:
@@ -150,7 +150,7 @@ class RedisCoordinator(Coordinator):
     def is_joining(self, child: str) -> bool:
         return child in self.joining
 
-    def speaks_for(self, job: Job) -> bool:
+    def sends_alerts_for(self, job: Job) -> bool:
         return not self.shares(job) or self.is_speaker(job.name)
 
     def _has_turn(self, subject: str) -> bool:

@@ -84,7 +84,9 @@ class Member:
         self.fault: str | None = None  # why nothing shared starts here
 
         coordinator.reachable_since = engine.now
-        coordinator.is_speaker = lambda job: bool(self.fault) or self.membership.speaks_for(job)
+        coordinator.is_speaker = lambda job: (
+            bool(self.fault) or self.membership.sends_alerts_for(job)
+        )
 
     def receive(self) -> None:
         self._queue.publish()

@@ -59,7 +59,7 @@ class Membership:
             key for key, host in hosts.items() if host["seen"] > lately
         )
 
-    def speaks_for(self, job: str) -> bool:
+    def sends_alerts_for(self, job: str) -> bool:
         """Whether this host sends the alerts for what all hosts notice, as an overdue job."""
         hosts = sorted(self._coordinator.hosts, key=self._is_drained)  # those notice less
         has_it = (it for it in hosts if job in self._lists.get(self._jobs_of(it), ()))

@@ -120,7 +120,7 @@ class Mirror:
 
     def _origin_of_inferred(self, name: str) -> Origin:
         job = self._engine.job(name)
-        return "inferred" if job and self._coordinator.speaks_for(job) else "cluster"
+        return "inferred" if job and self._coordinator.sends_alerts_for(job) else "cluster"
 
     def _note_passed(self, span: dict[str, Any]) -> None:
         """Record slots that no host claimed, and that a newcomer has moved the cursor over."""

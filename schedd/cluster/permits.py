@@ -113,7 +113,7 @@ class Permits:
         for name, due in self._ready.items() if taking else ():
             if len(requests) >= spare or due > engine.now or any(name in it for it in busy):
                 continue
-            if (job := engine.job(name)) and (want := engine.appetite(name)):
+            if (job := engine.job(name)) and (want := engine.startable_count(name)):
                 requests.append(self._request(job, False, want))
         return requests
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from schedd.engine import capacity, keys, launches, transitions
+from schedd.engine import capacity, launches, per_key, transitions
 from schedd.engine.actions import Request
 from schedd.engine.coordinator import Permit
 from schedd.engine.events import Origin, RangeExtended
@@ -52,7 +52,7 @@ def submit(
         if _overlaps(engine, entry, permit, waiting):
             is_one_behind = job.wait_up_to and _going(engine, entry) > job.concurrency
             if waiting or job.overlap == "skip" or is_one_behind:
-                reason = f"overlap: {_rival(engine, entry, permit)}"
+                reason = f"overlap: {_overlap_cause(engine, entry, permit)}"
                 return record_skipped(engine, entry, request, "skip", "overlap", reason)
             is_replacing = job.overlap == "replace"
 
@@ -80,7 +80,7 @@ def join_equal(engine: EngineState, request: Request, data: str | None) -> RunRe
     if run is not None and own.debounces and (run.state == "pending" or run.due < request.due):
         reschedule(engine, run, math.inf)
         reschedule(engine, run, request.due)
-        keys.release(engine, [run])
+        per_key.release(engine, [run])
     return run
 
 
@@ -146,13 +146,15 @@ def _going(engine: EngineState, entry: ScheduledJob) -> int:
     return running + len(capacity.slots_awaiting_condition(engine, entry))
 
 
-def _rival(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
+def _overlap_cause(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
     job, own = entry.job, ("job", entry.job.name)
     if permit.is_own:
         return f"{permit.obstacle} was still running"
     if capacity.holders(engine, own):
-        name = engine.coordinator.name_for_all(job, capacity.describe(engine, own), is_running=True)
+        name = engine.coordinator.name_in_cluster(
+            job, capacity.describe(engine, own), is_running=True
+        )
         return f"{name} was still running"
     runs = capacity.slots_awaiting_condition(engine, entry) or capacity.waiting_slots(engine, entry)
     name = f"run {runs[0].id}" if runs else "a run"
-    return f"{engine.coordinator.name_for_all(job, name, is_running=False)} was still waiting"
+    return f"{engine.coordinator.name_in_cluster(job, name, is_running=False)} was still waiting"

@@ -15,22 +15,23 @@ from schedd.config.limits import HOST
 from schedd.config.settings import Settings
 from schedd.engine import (
     admission,
+    after_run,
     backfill,
     backlog,
     capacity,
     clock,
-    counting,
     downtime,
     draining,
     eventlog,
     health,
     imports,
-    keys,
     launches,
     outcomes,
+    per_key,
     plans,
     recovery,
     registry,
+    run_once,
     slots,
     slow,
     steering,
@@ -73,8 +74,8 @@ _STEPS = 200
 
 # In this order: a pause follows from the count of failures that `health` keeps.
 _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
-    RunsClaimed: (listeners.on_claimed, counting.on_activity),
-    RunsWaiting: (counting.on_activity,),
+    RunsClaimed: (listeners.on_claimed, after_run.on_activity),
+    RunsWaiting: (after_run.on_activity,),
     RunsStarted: (eventlog.on_started, health.on_started, slow.on_started),
     RunsEnded: (
         eventlog.on_ended,
@@ -82,8 +83,8 @@ _LISTENERS: dict[type, tuple[Callable[..., None], ...]] = {
         steering.pause_after_failures,
         listeners.on_ended,
         backfill.on_ended,
-        keys.on_ended,
-        counting.on_ended,
+        per_key.on_ended,
+        after_run.on_ended,
     ),
     JobChanged: (joins.on_job_changed,),
     GroupStopped: (listeners.on_group_stopped,),
@@ -154,25 +155,24 @@ class Engine:
         if self._state.changed_flows:
             progress.advance(self._state, most_flows)
         if self._state.changed_backfills:
-            backfill.go_on(self._state)
+            backfill.advance(self._state)
 
     def check_health(self, most_jobs: int) -> None:
         """Notice overdue jobs and slow runs, and send alerts that were held back."""
         state = self._state
         draining.end_if_due(state)
-        for name in state.checkups.pop(state.now, most_jobs):
-            health.check_up(state, state.jobs[name])
+        for name in state.health_checks.pop(state.now, most_jobs):
+            health.check(state, state.jobs[name])
         for name in state.warnings.pop(state.now, most_jobs):
             slow.check(state, state.jobs[name])
 
     def deadline(self) -> float:
         """The wall time of the next tick: infinity if only a command can bring work."""
         state = self._state
-        if state.ready or state.freed or state.changed_flows or state.changed_backfills:
+        has_changes = state.changed_flows or state.changed_backfills or state.recounts
+        if state.ready or state.freed or has_changes:
             return state.now
-        if state.recounts:
-            return state.now
-        timers = state.deciding.first(), state.delays.first(), state.checkups.first()
+        timers = state.deciding.first(), state.delays.first(), state.health_checks.first()
         others = state.warnings.first(), state.store.drain.ends
         return min(slots.arming_time(state), *timers, *others)
 
@@ -199,11 +199,8 @@ class Engine:
         return self._state.settings
 
     def configure(self, settings: Settings) -> None:
-        state = self._state
-        if (settings.max_running, settings.locks) != (
-            self.settings.max_running,
-            self.settings.locks,
-        ):
+        state, old = self._state, self.settings
+        if (settings.max_running, settings.locks) != (old.max_running, old.locks):
             self.disarm_all()  # a slot that was armed within the old limits is decided anew
         state.settings = settings
         if ONE_OFF in state.jobs:
@@ -237,7 +234,7 @@ class Engine:
 
     def forget(self, name: str) -> None:
         """Drop from memory the state of a removed job, which the caller deletes from the store."""
-        self._state.dormant.pop(name, None)
+        self._state.inactive.pop(name, None)
 
     # Requests
 
@@ -257,9 +254,9 @@ class Engine:
     def reschedule(self, run: RunRecord, due: float) -> None:
         admission.reschedule(self._state, run, due)
 
-    def write_off(self, alive: Collection[int], reason: str) -> None:
+    def close_after_restore(self, alive: Collection[int], reason: str) -> None:
         retries.abandon_all(self._state)
-        recovery.write_off(self._state, alive, reason)
+        recovery.close_after_restore(self._state, alive, reason)
 
     def start_boot_jobs(self) -> None:
         recovery.start_boot_jobs(self._state)
@@ -317,13 +314,13 @@ class Engine:
 
     def hold(self, name: str, lock: str | None) -> Allocation:
         """Take capacity for a `run-once`, whether or not there is any."""
-        return steering.hold(self._state, name, lock)
+        return run_once.hold(self._state, name, lock)
 
     def is_settled(self, held: Allocation) -> bool:
-        return steering.is_settled(self._state, held)
+        return run_once.is_settled(self._state, held)
 
     def obstacle_to(self, held: Allocation, concurrency: int) -> str | None:
-        return steering.obstacle_to(self._state, held, concurrency)
+        return run_once.obstacle_to(self._state, held, concurrency)
 
     def release_hold(self, held: Allocation) -> None:
         capacity.release(self._state, held)
@@ -424,7 +421,7 @@ class Engine:
         """Arm no slot ahead of its time. That changes no result, only how prompt a start is."""
         self._state.arms_ahead = False
 
-    def waiting_lines(self) -> list[tuple[str, ...]]:
+    def waiting_order(self) -> list[tuple[str, ...]]:
         """Each resource that is waited for, followed by the jobs in the order of their turns."""
         return sorted((*resource, *line) for resource, line in self._state.waiters.items() if line)
 
@@ -447,9 +444,9 @@ class Engine:
         """How far the host is from `max_running`."""
         return self.settings.max_running - len(capacity.holders(self._state, HOST))
 
-    def appetite(self, name: str) -> int:
+    def startable_count(self, name: str) -> int:
         """How many enqueued runs the job could start now, in one process."""
-        return backlog.appetite(self._state, self._state.jobs[name])
+        return backlog.startable_count(self._state, self._state.jobs[name])
 
     def waiting_slots(self, name: str) -> int:
         """Those that a drain holds do not count, or they would keep other hosts' from running."""

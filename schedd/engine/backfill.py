@@ -35,22 +35,21 @@ def add(
     state = entry.state
     state.backfill_slots = len(slots) + (state.backfill_slots if state.backfill_parallel else 0)
     state.backfill_parallel = parallel
-    go_on_later(engine, name)
+    mark_changed(engine, name)
 
 
-def go_on_later(engine: EngineState, name: str) -> None:
+def mark_changed(engine: EngineState, name: str) -> None:
     engine.changed_backfills[name] = None
 
 
-def go_on(engine: EngineState) -> None:
+def advance(engine: EngineState) -> None:
     """Give the oldest slots their turn, where fewer flows are going than was asked for."""
     names, engine.changed_backfills = engine.changed_backfills, {}
     for entry in filter(None, map(engine.jobs.get, names)):
         name, flows, parallel = entry.job.name, engine.store.flows, entry.state.backfill_parallel
         if name in engine.cancelling:  # a slot would start only to be stopped
             continue
-        held = capacity.holders(engine, ("job", name))
-        running = (run for allocation in held for run in allocation.runs.values())
+        running = capacity.runs_of(engine, name)
         going = sum(run.trigger == "backfill" and run.flow is None for run in running)
         spare = parallel - going - flows.backfills_going(name)
         runs = flows.next_backfills(name, max(1, spare))
@@ -66,7 +65,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
         return
     job = entry.job
     if entry.state.backfill_parallel:
-        go_on_later(engine, job.name)
+        mark_changed(engine, job.name)
     if job.schedule and event.runs[0].state == "succeeded" and not plans.begins_flows(engine, job):
         for run in event.runs:
             if (slot := run.slot or run.as_of) and not job.is_counted(slot):

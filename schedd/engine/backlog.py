@@ -4,7 +4,7 @@ from bisect import bisect
 from itertools import accumulate, takewhile
 
 from schedd.config.job import Job
-from schedd.engine import capacity, keys, launches, transitions
+from schedd.engine import capacity, launches, per_key, transitions
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import TRIGGERS, held_by
 from schedd.model import RunRecord
@@ -39,7 +39,7 @@ def dispatch(engine: EngineState, limit: int) -> None:
             entry.state.blocked_by = _start_one(engine, entry, has_later=due is not None)
 
 
-def appetite(engine: EngineState, entry: ScheduledJob) -> int:
+def startable_count(engine: EngineState, entry: ScheduledJob) -> int:
     """How many enqueued runs the job could start now, in one process."""
     is_held = held_by(
         "enqueue", enabled=entry.job.enabled, paused=entry.state.paused_at is not None
@@ -56,7 +56,7 @@ def _batch_size(engine: EngineState, entry: ScheduledJob) -> int:
         return 1
     if entry.job.per_worker > 1:
         return max(1, min(_BATCH_RUNS, capacity.spare_runs(engine, entry.job)))
-    return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.pace)))
+    return max(1, min(_BATCH_RUNS, int(_BATCH_SECONDS / entry.run_seconds)))
 
 
 def _next_in_line(engine: EngineState) -> str | None:
@@ -103,8 +103,8 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
             entry.is_stalled = may_disarm  # or else an enqueued run may do more than this one
         else:
             engine.waiters.setdefault(obstacle, {})[job.name] = None
-        rivals = capacity.rivals(engine, obstacle) if may_disarm else []
-        for allocation in reversed(rivals):
+        competitors = capacity.competitors(engine, obstacle) if may_disarm else []
+        for allocation in reversed(competitors):
             if allocation.at is not None and allocation.at > engine.now:
                 allocation.at = None
                 launches.disarm(engine, allocation)
@@ -141,7 +141,7 @@ def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord
         first = store.ready(job.name, lane, 1)
         size = size if first and _joins_batches(first[0]) else 1
     runs = store.ready(job.name, lane, size)
-    return engine.coordinator.startable(job, keys.within_limits(engine, runs)), False
+    return engine.coordinator.startable(job, per_key.within_limits(engine, runs)), False
 
 
 def _joins_batches(run: RunRecord) -> bool:

@@ -5,7 +5,7 @@ from schedd.config.job import Job
 from schedd.engine import admission, capacity, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState
-from schedd.model import RunRecord
+from schedd.model import SCHEDULE_CHANGED, RunRecord
 
 
 def start(engine: EngineState, job: Job) -> None:
@@ -31,9 +31,8 @@ def redefine(engine: EngineState, job: Job, before: Job | None) -> None:
         return
     due, waiting = _due(engine, job), _waiting(engine, job)
     if due is None:
-        reason = "the schedule was changed before it could run"
         delayed = [run for run in waiting if run.due]
-        transitions.end_unstarted(engine, "cancel", delayed, "removed", reason)
+        transitions.end_unstarted(engine, "cancel", delayed, "removed", SCHEDULE_CHANGED)
     elif waiting:
         follow_clock(engine, job)
     elif due > engine.now and engine.monotonic < _delay(job):

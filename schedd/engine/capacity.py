@@ -20,6 +20,11 @@ def holders(engine: EngineState, resource: Resource) -> dict[Allocation, None]:
     return engine.holders.get(resource) or {}
 
 
+def runs_of(engine: EngineState, name: str) -> list[RunRecord]:
+    """The job's runs that hold capacity: those that are claimed or running."""
+    return [run for each in holders(engine, ("job", name)) for run in each.runs.values()]
+
+
 def is_full(engine: EngineState, resource: Resource) -> bool:
     concurrency = engine.jobs[resource[1]].job.concurrency if resource[0] == "job" else 0
     return len(holders(engine, resource)) >= capacity_of(resource, concurrency, engine.settings)
@@ -28,7 +33,7 @@ def is_full(engine: EngineState, resource: Resource) -> bool:
 def obstacle(engine: EngineState, job: Job, *, overlapping: bool = False) -> Resource | None:
     """The first thing that the job needs and cannot have."""
     for resource in resources(job.name, job.lock)[overlapping:]:
-        if is_full(engine, resource) and not (resource == HOST and _vacancies(engine, job)):
+        if is_full(engine, resource) and not (resource == HOST and _spare_in_workers(engine, job)):
             return resource
     return None
 
@@ -39,17 +44,17 @@ def spare_runs(engine: EngineState, job: Job) -> int:
     for resource, most in limits(engine, job):
         free = most - len(holders(engine, resource))
         if resource == HOST:
-            free = max(0, free) * job.per_worker + _vacancies(engine, job)
+            free = max(0, free) * job.per_worker + _spare_in_workers(engine, job)
         spare = min(spare, free)
     return spare
 
 
-def _vacancies(engine: EngineState, job: Job) -> int:
+def _spare_in_workers(engine: EngineState, job: Job) -> int:
     workers = engine.shared_workers.get(job.name)
     return max(0, len(workers.processes) * job.per_worker - workers.runs) if workers else 0
 
 
-def rivals(engine: EngineState, resource: Resource) -> list[Allocation]:
+def competitors(engine: EngineState, resource: Resource) -> list[Allocation]:
     """The holders of a resource, and the runs in the workers that hold it."""
     names = engine.shared_workers if resource == HOST else ()
     sharing = (each for name in names for each in holders(engine, ("job", name)))
@@ -60,11 +65,9 @@ def overlapping_triggers(engine: EngineState, job: Job) -> list[Trigger]:
     """The triggers whose runs may now start however many of the job's are going."""
     if job.overlap != "allow":
         return []
-    going = holders(engine, ("job", job.name))
 
     def has_capacity(trigger: Trigger) -> bool:
-        runs = (run for allocation in going for run in allocation.runs.values())
-        return sum(run.trigger == trigger for run in runs) < job.concurrency
+        return sum(run.trigger == trigger for run in runs_of(engine, job.name)) < job.concurrency
 
     return [
         trigger
@@ -161,8 +164,7 @@ def next_start_allowed(engine: EngineState, entry: ScheduledJob) -> float:
     while entry.starts and entry.starts[0] + period <= engine.now:
         entry.starts.popleft()
     # A claimed run counts as starting now, until its runner says when it did.
-    going = holders(engine, ("job", entry.job.name))
-    claimed = sum(run.state == "claimed" for each in going for run in each.runs.values())
+    claimed = sum(run.state == "claimed" for run in runs_of(engine, entry.job.name))
     excess = len(entry.starts) + claimed - int(limit)
     if excess < 0:
         return 0.0

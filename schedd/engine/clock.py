@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from schedd.engine import booting, counting, health, launches, timing
+from schedd.engine import after_run, booting, health, launches, timing
 from schedd.engine.state import EngineState
 from schedd.text import duration
 
@@ -13,16 +13,16 @@ _NOISE = 1.0  # the two clocks are not read at quite the same moment
 
 def advance(engine: EngineState, now: float, monotonic: float) -> None:
     clock = engine.store.clock
-    leap = (now - engine.now) - (monotonic - engine.monotonic)
+    jump = (now - engine.now) - (monotonic - engine.monotonic)
     seen, clock.seen = clock.seen, now
     engine.now, engine.monotonic = now, monotonic
     if now < seen:
-        _set_back(engine, max(seen - now, -leap))
+        _set_back(engine, max(seen - now, -jump))
         return
-    if leap > _NOISE:
+    if jump > _NOISE:
         engine.awake_since = now
-        engine.log("warning", "clock jumped forward", by=duration(leap))
-        _keep_waits(engine, leap)
+        engine.log("warning", "clock jumped forward", by=duration(jump))
+        _keep_waits(engine, jump)
     if seen and now - seen > _DAY:
         clock.doubted_until = now + _DAY
 
@@ -31,7 +31,7 @@ def _keep_waits(engine: EngineState, step: float) -> None:
     """A wait after a run or a boot is a length of time, whatever the clock shows."""
     for entry in engine.jobs.values():
         if entry.state.counted_from:
-            counting.follow_clock(engine, entry, step)
+            after_run.follow_clock(engine, entry, step)
         if entry.has_waiting:
             booting.follow_clock(engine, entry.job)
 
@@ -60,6 +60,6 @@ def _set_back(engine: EngineState, step: float) -> None:
         if entry.starts:
             entry.starts = deque(start - step for start in entry.starts)
         timing.plan(engine, entry)
-        health.plan_checkup(engine, entry)
+        health.plan_check(engine, entry)
         if entry.job.warn_after:
             engine.warnings.set(name, engine.now)

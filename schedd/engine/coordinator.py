@@ -72,7 +72,7 @@ class Coordinator:
         """Those of the ready runs that this engine may start."""
         return runs
 
-    def name_for_all(self, job: Job, local_name: str, *, is_running: bool) -> str:
+    def name_in_cluster(self, job: Job, local_name: str, *, is_running: bool) -> str:
         """What to call one of this engine's runs in a reason that others also record."""
         return local_name
 
@@ -81,7 +81,7 @@ class Coordinator:
 
     # Flows and alerts
 
-    def carries_on(self, flow: Flow) -> bool:
+    def owns_flow(self, flow: Flow) -> bool:
         """Whether the flow is surely still this engine's. If not, `wake_flow` will follow."""
         return True
 
@@ -89,7 +89,7 @@ class Coordinator:
         """For a run that has no flow here, who ran it as a step of one."""
         return None
 
-    def pass_on(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
+    def forward(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
         """Have "retry", "cancel" or "approve" done to a flow of which this engine has a copy."""
 
     def swap_join(self, child: Job, flow: Flow, state: str, parents: list[str]) -> bool:
@@ -103,6 +103,6 @@ class Coordinator:
         """Whether the answer to a `swap_join` is awaited."""
         return False
 
-    def speaks_for(self, job: Job) -> bool:
+    def sends_alerts_for(self, job: Job) -> bool:
         """Whether this engine sends the alerts for what every engine notices."""
         return True

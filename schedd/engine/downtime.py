@@ -2,7 +2,7 @@
 
 import math
 
-from schedd.engine import admission, capacity, counting, timing, transitions
+from schedd.engine import admission, after_run, capacity, timing, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import Event
@@ -36,7 +36,7 @@ def catch_up(engine: EngineState, entry: ScheduledJob) -> None:
     slot: int | None = last
     while slot and slot > state.cursor and len(chosen) < wanted:
         is_too_old = now - _due(engine, entry, slot) > job.catch_up_within
-        if is_too_old and not counting.never_expires(engine, job, slot):
+        if is_too_old and not after_run.never_expires(engine, job, slot):
             break
         chosen.append(slot)
         slot = schedule.previous(slot - 1)
@@ -101,7 +101,7 @@ def expire_waiting(engine: EngineState, entry: ScheduledJob, down_since: float) 
     if engine.now - down_since > entry.job.catch_up_within:
         reason = f"{engine.coordinator.downtime_cause(entry.job)} while this run waited"
         waiting = capacity.waiting_slots(engine, entry)
-        late = [run for run in waiting if not counting.never_expires(engine, entry.job, run.slot)]
+        late = [run for run in waiting if not after_run.never_expires(engine, entry.job, run.slot)]
         transitions.end_unstarted(engine, "miss", late, "downtime", reason)
 
 

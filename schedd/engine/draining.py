@@ -1,6 +1,6 @@
 """A drain: this host starts nothing but deliveries, and its slots wait as `catch_up` says."""
 
-from schedd.engine import capacity, counting, launches, timing, transitions
+from schedd.engine import after_run, capacity, launches, timing, transitions
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import DRAINED, Drain
 from schedd.text import duration, iso
@@ -49,7 +49,7 @@ def _plan_anew(engine: EngineState) -> None:
         if entry.claim is None and entry.state.next_slot and engine.coordinator.shares(entry.job):
             timing.wake_for_next_slot(engine, entry)
         if entry.job.expect_success_within:
-            engine.checkups.set(name, engine.now)
+            engine.health_checks.set(name, engine.now)
 
 
 def _expire_held_slots(engine: EngineState, entry: ScheduledJob) -> None:
@@ -58,6 +58,6 @@ def _expire_held_slots(engine: EngineState, entry: ScheduledJob) -> None:
         waiting = capacity.waiting_slots(engine, entry)
         oldest = engine.now - within
         late = [run for run in waiting if timing.due_time(engine, entry, run.slot or 0) < oldest]
-        late = [run for run in late if not counting.never_expires(engine, entry.job, run.slot)]
+        late = [run for run in late if not after_run.never_expires(engine, entry.job, run.slot)]
         reason = f"{DRAINED}; older than catch_up_within ({duration(within)})"
         transitions.end_unstarted(engine, "miss", late, "drained", reason)

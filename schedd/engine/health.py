@@ -63,28 +63,28 @@ def on_extended(engine: EngineState, event: RangeExtended) -> None:
         _Health(engine, entry, is_silent=event.origin == "cluster").note_overlap(record)
 
 
-def check_up(engine: EngineState, entry: ScheduledJob) -> None:
+def check(engine: EngineState, entry: ScheduledJob) -> None:
     """Notice that the job is overdue, or send an alert that was held back."""
     job, state = entry.job, entry.state
-    speaks = engine.coordinator.speaks_for(job)
+    sends = engine.coordinator.sends_alerts_for(job)
     if _held_time(engine, entry) <= engine.now:
         state.held_at = engine.now
         text = overdue_text(state.succeeded_at, engine.now).replace("overdue:", f"{DRAINED}:")
         engine.log("warning", "job held by the drain", job=job.name, reason=text)
-        if speaks and job.notify and "overdue" in job.notify_on:
+        if sends and job.notify and "overdue" in job.notify_on:
             engine.emit(Notice("notify", "held", job, None, text))
     if _overdue_time(engine, entry) <= engine.now:
         state.overdue, text = 1, overdue_text(state.succeeded_at, engine.now)
         engine.log("error", "job overdue", job=job.name, reason=text)
-        state.alerted |= _Health(engine, entry, not speaks).tell("overdue", None, text, None)
-    elif _has_untold_failure(entry):
+        state.alerted |= _Health(engine, entry, not sends).notify("overdue", None, text, None)
+    elif _has_unsent_alert(entry):
         run = engine.store.get(state.last_failure if state.failures else state.last_run)
-        _Health(engine, entry, not speaks).alert(run, None, is_news=True)
-    plan_checkup(engine, entry)
+        _Health(engine, entry, not sends).alert(run, None, is_new=True)
+    plan_check(engine, entry)
 
 
-def plan_checkup(engine: EngineState, entry: ScheduledJob) -> None:
-    """Set the time of the next `check_up`. A success only makes it later, and need not call."""
+def plan_check(engine: EngineState, entry: ScheduledJob) -> None:
+    """Set the time of the next `check`. A success only makes it later, and need not call."""
     state = entry.state
     if max(state.alerted_at, state.succeeded_at, state.held_at) > engine.now:  # a clock set back
         state.held_at = min(state.held_at, engine.now)
@@ -95,12 +95,12 @@ def plan_checkup(engine: EngineState, entry: ScheduledJob) -> None:
         state.alerted = state.alerted if state.trouble else 0
     (engine.troubled.add if state.trouble or state.overdue else engine.troubled.discard)(state.name)
     at = min(_overdue_time(engine, entry), _held_time(engine, entry))
-    if _has_untold_failure(entry):
-        at = min(at, _next_alert_time(entry, is_news=True))
+    if _has_unsent_alert(entry):
+        at = min(at, _next_alert_time(entry, is_new=True))
     if at == math.inf:
-        engine.checkups.clear(state.name)
+        engine.health_checks.clear(state.name)
     else:
-        engine.checkups.set(state.name, at)
+        engine.health_checks.set(state.name, at)
 
 
 class _Health(NamedTuple):
@@ -119,19 +119,19 @@ class _Health(NamedTuple):
             if not self.is_silent:
                 engine.log("info", "job recovered", job=job.name, run=run.id)
             if state.alerted:
-                self.tell("recovery", run, f"recovered from: {trouble}", output)
+                self.notify("recovery", run, f"recovered from: {trouble}", output)
             state.trouble = state.trouble_line = ""
             state.overdue = state.alerted = 0
-            plan_checkup(engine, self.entry)
+            plan_check(engine, self.entry)
         for step in filter(None, map(engine.jobs.get, job.steps)):
             # One with when = "failure" may not run again for long.
             if step.state.trouble and not _fails_another_flow(engine, step, run.flow):
                 step.state.trouble, step.state.trouble_line, step.state.failures = "", "", 0
-                plan_checkup(engine, step)
+                plan_check(engine, step)
         if "success" in job.notify_on:
-            self.tell("success", run, "succeeded", output)
+            self.notify("success", run, "succeeded", output)
         elif output:
-            self.tell("output", run, "succeeded", output)
+            self.notify("output", run, "succeeded", output)
         self.ping("success", run)
 
     def note_failure(self, run: RunRecord, output: str | None) -> None:
@@ -143,11 +143,10 @@ class _Health(NamedTuple):
         if state.failures == job.pause_after_failures:
             text += "; the job is now paused"
             state.alerted_at = state.alert_level = 0.0  # no later run will bring a reminder
-        is_news = state.failures == _failures_to_tell(
-            job
-        )  # even if a missed slot has just been told
-        if not self.note_trouble(text, run, output, is_news=is_news) and output:
-            self.tell("output", run, text, output)
+        # This failure is new trouble even if an alert for a missed slot has just been sent.
+        is_new = state.failures == _failures_before_alert(job)
+        if not self.note_trouble(text, run, output, is_new=is_new) and output:
+            self.notify("output", run, text, output)
 
     def note_overlap(self, record: RunRecord) -> None:
         state = self.entry.state
@@ -162,7 +161,7 @@ class _Health(NamedTuple):
             self.note_trouble(text, record)
 
     def note_trouble(
-        self, text: str, run: RunRecord, output: str | None = None, *, is_news: bool = False
+        self, text: str, run: RunRecord, output: str | None = None, *, is_new: bool = False
     ) -> bool:
         """Mark the job as failing. Returns whether its channels are told."""
         self.entry.state.trouble, self.entry.state.trouble_line = text, run.last_line or ""
@@ -170,20 +169,20 @@ class _Health(NamedTuple):
         if not self.is_silent:
             self.engine.log("error", "job failed", job=run.job, run=run.id, reason=text)
         self.ping("failure", run, text)
-        return not _is_tolerated(self.entry) and self.alert(run, output, is_news=is_news)
+        return not _is_tolerated(self.entry) and self.alert(run, output, is_new=is_new)
 
-    def alert(self, run: RunRecord | None, output: str | None, *, is_news: bool) -> bool:
+    def alert(self, run: RunRecord | None, output: str | None, *, is_new: bool) -> bool:
         """Tell of the job's trouble now if the throttle allows, and later otherwise."""
         now, state = self.engine.now, self.entry.state
-        if now < _next_alert_time(self.entry, is_news):
-            plan_checkup(self.engine, self.entry)
+        if now < _next_alert_time(self.entry, is_new):
+            plan_check(self.engine, self.entry)
             return False
         state.alert_level = max(0.0, state.alert_level - (now - state.alerted_at) / REMINDER) + 1
         state.alerted, state.alerted_at = 1, now
         again = f" ({state.failures} failed runs in a row)" if state.failures > 1 else ""
-        return self.tell("failure", run, state.trouble + again, output)
+        return self.notify("failure", run, state.trouble + again, output)
 
-    def tell(
+    def notify(
         self,
         event: Literal["success", "failure", "recovery", "overdue", "output"],
         run: RunRecord | None,
@@ -227,31 +226,31 @@ def _overdue_time(engine: EngineState, entry: ScheduledJob) -> float:
 def _held_time(engine: EngineState, entry: ScheduledJob) -> float:
     """When to tell that only a drain keeps the job from being overdue: it may be forgotten."""
     drain, deadline = engine.store.drain, _deadline(entry)
-    is_untold = drain.is_on and deadline > max(drain.since, entry.state.held_at)
-    return deadline if is_untold and not entry.state.overdue else math.inf
+    is_unsent = drain.is_on and deadline > max(drain.since, entry.state.held_at)
+    return deadline if is_unsent and not entry.state.overdue else math.inf
 
 
-def _failures_to_tell(job: Job) -> int:
+def _failures_before_alert(job: Job) -> int:
     return min(job.alert_after, job.pause_after_failures or job.alert_after)
 
 
 def _is_tolerated(entry: ScheduledJob) -> bool:
     """Whether the job's trouble is a failed run, and `alert_after` asks for more of them."""
     is_failed_run = entry.state.trouble.startswith("run ")
-    return is_failed_run and max(1, entry.state.failures) < _failures_to_tell(entry.job)
+    return is_failed_run and max(1, entry.state.failures) < _failures_before_alert(entry.job)
 
 
-def _has_untold_failure(entry: ScheduledJob) -> bool:
-    is_untold = bool(entry.state.trouble) and not entry.state.alerted
-    return is_untold and tells_failures(entry.job) and not _is_tolerated(entry)
+def _has_unsent_alert(entry: ScheduledJob) -> bool:
+    is_unsent = bool(entry.state.trouble) and not entry.state.alerted
+    return is_unsent and alerts_on_failure(entry.job) and not _is_tolerated(entry)
 
 
-def tells_failures(job: Job) -> bool:
+def alerts_on_failure(job: Job) -> bool:
     return bool(job.notify) and "failure" in job.notify_on
 
 
-def _next_alert_time(entry: ScheduledJob, is_news: bool) -> float:
+def _next_alert_time(entry: ScheduledJob, is_new: bool) -> float:
     state = entry.state
-    if state.alerted and not is_news:
+    if state.alerted and not is_new:
         return state.alerted_at + REMINDER
     return state.alerted_at + (state.alert_level + 1 - _ALERTS_IN_A_BURST) * REMINDER

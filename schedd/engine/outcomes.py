@@ -5,7 +5,16 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedd.config.job import Job
-from schedd.engine import capacity, conditions, counting, keys, launches, slots, timing, transitions
+from schedd.engine import (
+    after_run,
+    capacity,
+    conditions,
+    launches,
+    per_key,
+    slots,
+    timing,
+    transitions,
+)
 from schedd.engine.events import RunsStarted
 from schedd.engine.registry import REMOVED
 from schedd.engine.state import Allocation, EngineState, ScheduledJob
@@ -80,12 +89,14 @@ def _end_together(
     entry = engine.jobs.get(allocation.name)
     job = entry.job if entry else allocation.job
     steps: list[tuple[Event, RunRecord]] = []
-    unannounced, unstarted, unmet, snoozed, outputs, busy = [], [], [], [], {}, 0.0
+    unreported_starts, unstarted, unmet, snoozed, outputs, busy = [], [], [], [], {}, 0.0
     with_options = [run for run in allocation.runs.values() if run.options]
     for result in results:
         run = allocation.runs.pop(result.run)
         del engine.allocations[run.id]
-        if result.outcome == "unstarted" or (not is_lost and _was_called_off(run, result)):
+        if result.outcome == "unstarted" or (
+            not is_lost and _was_cancelled_before_start(run, result)
+        ):
             unstarted.append(run)
             continue
         if result.outcome == "unmet":
@@ -98,7 +109,7 @@ def _end_together(
                 continue
             result = result._replace(reason=reason)
         if run.state == "claimed":
-            unannounced.append(run)
+            unreported_starts.append(run)
         if result.outcome == "snoozed":
             run.started = result.started
             snoozed.append((run, result))
@@ -115,8 +126,8 @@ def _end_together(
         steps.append(("succeed" if is_success else _fail(engine, job, run, result, is_lost), run))
     if not allocation.runs:
         capacity.release(engine, allocation)
-    if unannounced:
-        _note_starts(engine, allocation, unannounced)
+    if unreported_starts:
+        _note_starts(engine, allocation, unreported_starts)
     for event, group in groupby(steps, itemgetter(0)):
         transitions.apply(engine, event, [run for _, run in group], outputs=outputs)
     for run in unstarted:
@@ -125,12 +136,12 @@ def _end_together(
         conditions.wait_or_skip(engine, job, run, result)
     for run, result in snoozed:
         _snooze(engine, run, result)
-    keys.release(engine, [run for run in with_options if run.id not in allocation.runs])
+    per_key.release(engine, [run for run in with_options if run.id not in allocation.runs])
     if entry is not None and steps:  # batches grow by steps and shrink at once
-        entry.pace = max(busy / len(steps), entry.pace / 8, 1e-6)
+        entry.run_seconds = max(busy / len(steps), entry.run_seconds / 8, 1e-6)
 
 
-def _was_called_off(run: RunRecord, result: AttemptResult) -> bool:
+def _was_cancelled_before_start(run: RunRecord, result: AttemptResult) -> bool:
     """Whether the order to stop reached the runner before the attempt began."""
     is_stopped = result.outcome == "stopped" and run.cancel_request is not None
     return is_stopped and run.state == "claimed" and result.started is None
@@ -176,7 +187,7 @@ def _put_back(engine: EngineState, entry: ScheduledJob | None, run: RunRecord) -
         transitions.apply(engine, "defer", [run])
     elif is_ahead and (run.slot or 0) > engine.now:
         transitions.apply(engine, "withdraw", [run])
-        if state := engine.dormant.get(run.job):  # the job may yet be back in time for it
+        if state := engine.inactive.get(run.job):  # the job may yet be back in time for it
             timing.rewind_cursor(state, engine.now)
     elif is_removed and TRIGGERS[run.trigger].removed == "cancel":
         transitions.end_unstarted(engine, "cancel", [run], "removed", REMOVED)
@@ -209,7 +220,7 @@ def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
     has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
     is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.finished)
     is_old = is_fresh_slot and run.created < engine.now - job.catch_up_within
-    return is_old and not counting.never_expires(engine, job, run.slot)
+    return is_old and not after_run.never_expires(engine, job, run.slot)
 
 
 def _fail(

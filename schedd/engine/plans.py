@@ -53,14 +53,14 @@ def with_steps(engine: EngineState, text: str, job: Job) -> str:
 
 def ancestors(plan: Plan, name: str) -> list[str]:
     """All in the plan that has ended before this job may start, in the plan's order."""
-    found, unseen = set[str](), [name]
-    while unseen:
-        node = plan[unseen.pop()]
+    found, to_visit = set[str](), [name]
+    while to_visit:
+        node = plan[to_visit.pop()]
         for parent in node.parents + plan[node.group].parents if node.group else node.parents:
             if parent not in found and parent in plan:
                 new = [parent, *plan[parent].members]
                 found.update(new)
-                unseen += new
+                to_visit += new
     return [each for each in plan if each in found]
 
 
@@ -99,12 +99,12 @@ def _in_order(engine: EngineState, first: Job) -> list[Job]:
         within = [*steps, *later_steps.get(job.name, ())]
         return iter([*within, *children_of(engine, job.name), *after_file][::-1])
 
-    seen, trail, finished = {first.name}, [(first, onward(first))], []
-    while trail:
-        following = next((job for job in trail[-1][1] if job.name not in seen), None)
+    seen, stack, finished = {first.name}, [(first, onward(first))], []
+    while stack:
+        following = next((job for job in stack[-1][1] if job.name not in seen), None)
         if following is None:
-            finished.append(trail.pop()[0])
+            finished.append(stack.pop()[0])
         else:
             seen.add(following.name)
-            trail.append((following, onward(following)))
+            stack.append((following, onward(following)))
     return finished[::-1]

@@ -28,7 +28,7 @@ LOST = "the machine went down, or the runner was killed"
 def restore(engine: EngineState, jobs: Iterable[Job]) -> None:
     """Load what the last commit left, with every unfinished run taken to be alive."""
     store = engine.store
-    engine.dormant = {state.name: state for state in store.job_states()}
+    engine.inactive = {state.name: state for state in store.job_states()}
     for stored in jobs:
         registry.restore(engine, stored)
     registry.restore_retired(engine)
@@ -62,7 +62,7 @@ def end_downtime(engine: EngineState) -> None:
             booting.follow_clock(engine, entry.job)
 
 
-def write_off(engine: EngineState, alive: Collection[int], reason: str) -> None:
+def close_after_restore(engine: EngineState, alive: Collection[int], reason: str) -> None:
     """Close all that may have run since the store was copied, but for enqueued and `alive` runs."""
     for run_id in [run_id for run_id in engine.allocations if run_id not in alive]:
         outcomes.lost(engine, run_id, reason)

@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from schedd.config.job import Job
 from schedd.engine import (
+    after_run,
     booting,
     capacity,
-    counting,
     downtime,
     health,
     launches,
@@ -19,11 +19,11 @@ from schedd.engine.actions import Order
 from schedd.engine.events import JobChanged
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import TRIGGERS, Event
-from schedd.model import JobState
+from schedd.model import SCHEDULE_CHANGED, JobState
 from schedd.schedule import SEARCH_STEP
 
 REMOVED = "the job was removed"
-_SETTLING = 60.0  # after a start, the slots that are due go before searches for distant ones
+_SEARCH_DELAY = 60.0  # after a start, the slots that are due go before searches for distant ones
 
 _slot_keys = attrgetter(
     "schedule", "timezone", "excepting", "start_at", "end_at", "holidays", "enabled"
@@ -33,20 +33,22 @@ _ENDED_BY_REMOVAL = [trigger for trigger, rule in TRIGGERS.items() if rule.remov
 
 def restore(engine: EngineState, job: Job) -> None:
     """Put a stored job back as the last daemon left it, without parsing its schedule."""
-    entry = engine.jobs[job.name] = ScheduledJob(job, engine.dormant.pop(job.name))
+    entry = engine.jobs[job.name] = ScheduledJob(job, engine.inactive.pop(job.name))
     state = entry.state
     if state.claim:
         pass  # it is planned once the claim is settled
     elif state.era == engine.store.clock.era:
         timing.wake_for_next_slot(engine, entry)
         if state.next_slot is None and job.schedule and job.enabled:  # its search may have given up
-            engine.deciding.set(job.name, max(state.cursor + SEARCH_STEP, engine.now + _SETTLING))
+            engine.deciding.set(
+                job.name, max(state.cursor + SEARCH_STEP, engine.now + _SEARCH_DELAY)
+            )
     else:
         timing.plan(engine, entry)
     if state.counted_from:
         engine.recounts[job.name] = None
     if job.expect_success_within or state.trouble or state.overdue:
-        health.plan_checkup(engine, entry)
+        health.plan_check(engine, entry)
     if job.warn_after:
         engine.warnings.set(job.name, engine.now)
 
@@ -64,14 +66,14 @@ def define(engine: EngineState, job: Job) -> None:
             engine.store.flows.keep_version(entry.job)
         _withdraw(engine, entry)
         if _slot_keys(job) != _slot_keys(entry.job):
-            _close_schedule(engine, entry, "the schedule was changed before it could run")
+            _close_schedule(engine, entry, SCHEDULE_CHANGED)
         elif entry.state.next_slot is None or entry.state.next_slot > engine.now:
             # The same text can mean other times now: the host's zone may have changed.
             timing.advance_cursor(entry.state, engine.now)
         was_watched = entry.job.enabled and entry.job.expect_success_within
         if job.rate_limit != entry.job.rate_limit:
             entry.starts = None
-        if health.tells_failures(job) and not health.tells_failures(entry.job):
+        if health.alerts_on_failure(job) and not health.alerts_on_failure(entry.job):
             # Nobody heard the alerts so far, so they must not hold back the next.
             entry.state.alerted, entry.state.alerted_at, entry.state.alert_level = 0, 0.0, 0.0
         entry.job = job
@@ -83,7 +85,7 @@ def define(engine: EngineState, job: Job) -> None:
     if before is None or _slot_keys(job) != _slot_keys(before):
         booting.redefine(engine, job, before)
     timing.plan(engine, entry)
-    health.plan_checkup(engine, entry)
+    health.plan_check(engine, entry)
     if job.warn_after:
         engine.warnings.set(job.name, engine.now)
 
@@ -99,7 +101,7 @@ def undefine(engine: EngineState, name: str) -> None:
 
 def restore_retired(engine: EngineState) -> None:
     for job in engine.store.flows.versions():
-        if job.name in engine.dormant:
+        if job.name in engine.inactive:
             restore(engine, job)
             engine.retired.add(job.name)
 
@@ -130,10 +132,16 @@ def _remove(engine: EngineState, name: str) -> None:
                 engine.changed_flows[run.flow] = None
         engine.store.save(list(allocation.runs.values()))
     engine.coordinator.release_slots(entry.state)
-    for timers in (engine.arming, engine.deciding, engine.delays, engine.checkups, engine.warnings):
+    for timers in (
+        engine.arming,
+        engine.deciding,
+        engine.delays,
+        engine.health_checks,
+        engine.warnings,
+    ):
         timers.clear(name)
     engine.troubled.discard(name)
-    engine.dormant[name] = engine.jobs.pop(name).state
+    engine.inactive[name] = engine.jobs.pop(name).state
     engine.emit(JobChanged(name))
 
 
@@ -148,7 +156,7 @@ def relate(engine: EngineState, related: Collection[str], conflicted: Collection
 
 def _add(engine: EngineState, job: Job) -> ScheduledJob:
     now, store = engine.now, engine.store
-    if state := engine.dormant.pop(job.name, None):
+    if state := engine.inactive.pop(job.name, None):
         entry = engine.jobs[job.name] = ScheduledJob(job, state)
         timing.advance_cursor(state, now)
         state.succeeded_at, state.skipped_range = now, 0
@@ -175,5 +183,5 @@ def _close_schedule(engine: EngineState, entry: ScheduledJob, reason: str) -> No
     else:
         downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
     timing.advance_cursor(state, engine.now)
-    counting.forget(entry)
+    after_run.forget(entry)
     state.skipped_range = 0

@@ -1,6 +1,6 @@
 """What becomes of a slot: it is claimed if nothing is in its way, and submitted otherwise."""
 
-from schedd.engine import admission, capacity, counting, downtime, launches, timing, transitions
+from schedd.engine import admission, after_run, capacity, downtime, launches, timing, transitions
 from schedd.engine.actions import Request
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import RunRecord
@@ -57,10 +57,10 @@ def take_back(engine: EngineState, entry: ScheduledJob, run: RunRecord) -> bool:
 
 def _may_arm(engine: EngineState, entry: ScheduledJob) -> bool:
     is_plain = entry.disarmed_slot != entry.state.next_slot and not entry.job.rate_limit
-    return is_plain and not entry.job.steps and _is_clear(engine, entry)
+    return is_plain and not entry.job.steps and _can_start(engine, entry)
 
 
-def _is_clear(engine: EngineState, entry: ScheduledJob) -> bool:
+def _can_start(engine: EngineState, entry: ScheduledJob) -> bool:
     """Whether the next slot could start now, with nothing in its way and no slot before it."""
     job, overlapping = entry.job, entry.job.overlap == "allow"
     if (
@@ -92,14 +92,14 @@ def _decide(engine: EngineState, entry: ScheduledJob) -> None:
         confirm(engine, entry)
         return
     if slot is None:
-        timing.search_on(engine, entry)
+        timing.resume_search(engine, entry)
         return
     if not timing.is_timely(engine, entry, entry.due):
         downtime.catch_up(engine, entry)
-    elif _is_clear(engine, entry):
+    elif _can_start(engine, entry):
         _claim(engine, entry, None)
         return
-    elif counting.gives_way(engine, entry):
+    elif after_run.postpone_for_other_host(engine, entry):
         timing.plan(engine, entry)
         return
     elif state.paused_at is not None or engine.coordinator.permit(

@@ -1,6 +1,4 @@
-"""`warn_after`: telling of a run that is still going. The host that runs it does so."""
-
-import math
+"""`warn_after`: a warning about a run that is still going, from the host that runs it."""
 
 from schedd.engine import capacity
 from schedd.engine.actions import Notice
@@ -24,8 +22,7 @@ def check(engine: EngineState, entry: ScheduledJob) -> None:
     state.warned_at = min(state.warned_at, now)  # the clock may have been set back
     slow_from = [
         (run.started + after, run)
-        for allocation in capacity.holders(engine, ("job", job.name))
-        for run in allocation.runs.values()
+        for run in capacity.runs_of(engine, job.name)
         if run.state == "running" and run.started and run.trigger != "backfill"
     ]
     slow = [run for at, run in slow_from if state.warned_at < at <= now]
@@ -38,7 +35,5 @@ def check(engine: EngineState, entry: ScheduledJob) -> None:
         engine.log("warning", "run is slow", job=job.name, run=run.id, reason=text)
         if job.notify:
             engine.emit(Notice("notify", "slow", job, run, text))
-    if (
-        first := min((at for at, _ in slow_from if at > state.warned_at), default=math.inf)
-    ) < math.inf:
-        engine.warnings.set(job.name, max(first, state.warned_at + REMINDER))
+    if coming := [at for at, _ in slow_from if at > state.warned_at]:
+        engine.warnings.set(job.name, max(min(coming), state.warned_at + REMINDER))

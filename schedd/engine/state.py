@@ -29,7 +29,7 @@ class ScheduledJob:
     is_stalled: bool = False  # paused, disabled or at `concurrency`, whose end marks it ready
     conflicted: bool = False  # its `depends_on` or `spread` is in error, and so is ignored
     boot_run: int = 0  # the run after the boot that this engine has added for a new schedule
-    pace: float = 1.0  # seconds that a run took lately
+    run_seconds: float = 1.0  # seconds that a run took lately
     starts: deque[float] | None = None  # recent ones, under a rate limit
 
 
@@ -68,7 +68,7 @@ class EngineState:
     arms_ahead: bool = True  # or else each slot is decided when it is due
 
     jobs: dict[str, ScheduledJob] = field(default_factory=dict)
-    dormant: dict[str, JobState] = field(default_factory=dict)  # of jobs that are not in force
+    inactive: dict[str, JobState] = field(default_factory=dict)  # of jobs that are not in force
     pools: dict[str, dict[str, float]] = field(default_factory=dict)  # member -> share of a cycle
     children: dict[str, list[str]] = field(default_factory=dict)
     plans: dict[str, str] = field(default_factory=dict)  # of the jobs that have begun flows
@@ -91,7 +91,7 @@ class EngineState:
     arming: Timers = field(default_factory=Timers)  # slots, to be seen to ahead of time
     deciding: Timers = field(default_factory=Timers)  # slots, to be seen to when due
     delays: Timers = field(default_factory=Timers)
-    checkups: Timers = field(default_factory=Timers)
+    health_checks: Timers = field(default_factory=Timers)
     warnings: Timers = field(default_factory=Timers)  # runs that may have become slow
 
     actions: list[Action] = field(default_factory=list)
@@ -107,7 +107,7 @@ class EngineState:
     def state_of(self, name: str) -> JobState | None:
         """The job's state, whether or not it is in force."""
         entry = self.jobs.get(name)
-        return entry.state if entry else self.dormant.get(name)
+        return entry.state if entry else self.inactive.get(name)
 
     def is_held_by_drain(self, name: str) -> bool:
         return self.store.drain.is_on and not is_delivery(name)

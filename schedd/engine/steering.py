@@ -1,13 +1,11 @@
-"""What an admin asks for: pause, resume, cancel, retry, and capacity for a `run-once`."""
+"""What an admin asks for: pause, resume, cancel and retry."""
 
 from collections.abc import Generator
-from itertools import takewhile
 from typing import NamedTuple
 
-from schedd.config.limits import Holder, Resource, first_full, run_once_resources
 from schedd.engine import capacity, downtime, launches, timing, transitions
 from schedd.engine.events import JobCancelled, JobPaused, JobResumed, Origin, RunRetried, RunsEnded
-from schedd.engine.state import Allocation, EngineState
+from schedd.engine.state import EngineState
 from schedd.errors import Conflict
 from schedd.lifecycle import FAILED, WAITING, shown_state
 from schedd.model import PAUSED_WITH_ALL, JobState, RunRecord
@@ -26,11 +24,13 @@ def pause(
 ) -> bool:
     if (state := engine.state_of(name)) is None:  # no daemon has read its file yet
         new = JobState(name, engine.now, era=engine.store.clock.era)
-        state = engine.dormant[name] = engine.store.add_state(new)
+        state = engine.inactive[name] = engine.store.add_state(new)
     if not (is_new := state.paused_at is None):
         # A pause of the job's own takes the place of one by `pause --all`, so as to outlast it.
-        is_firmer = state.is_paused_with_all and not reason.startswith(PAUSED_WITH_ALL)
-        if reason == state.pause_reason or not (is_firmer or has_note or origin == "cluster"):
+        replaces_pause_of_all = state.is_paused_with_all and not reason.startswith(PAUSED_WITH_ALL)
+        if reason == state.pause_reason or not (
+            replaces_pause_of_all or has_note or origin == "cluster"
+        ):
             return False
         if reason == "paused" and origin != "cluster":  # it has no note, so the old one stays
             reason += state.pause_reason.removeprefix(PAUSED_WITH_ALL)
@@ -134,31 +134,3 @@ def retry_run(engine: EngineState, run: RunRecord) -> None:
             run.reason = run.reason_code = run.finished = None
         transitions.apply(engine, "reopen", [run])
     engine.emit(RunRetried(run, had_ended))
-
-
-def hold(engine: EngineState, name: str, lock: str | None) -> Allocation:
-    """Count a `run-once` against the job's limits, and clear the armed slots out of its way."""
-    needs = run_once_resources(name, lock)
-    allocation = Allocation(name, None, needs, {})
-    for resource in needs:
-        for other in capacity.holders(engine, resource):
-            if other.at is not None:
-                launches.disarm(engine, other)
-    capacity.take(engine, allocation)
-    return allocation
-
-
-def is_settled(engine: EngineState, held: Allocation) -> bool:
-    """Whether it is known which of the runs that compete with a hold have started."""
-    rivals = (other for each in held.resources for other in capacity.holders(engine, each))
-    return all(other.at is None for other in rivals)
-
-
-def obstacle_to(engine: EngineState, held: Allocation, concurrency: int) -> str | None:
-    """What was there before the hold, and leaves it no capacity."""
-
-    def earlier(resource: Resource) -> list[Holder]:
-        before = takewhile(lambda other: other is not held, capacity.holders(engine, resource))
-        return list(map(capacity.holder_of, before))
-
-    return first_full(held.resources, earlier, concurrency, engine.settings)

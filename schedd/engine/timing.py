@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from schedd.config.delays import pool_shares, slot_delay
 from schedd.config.job import Job
-from schedd.engine import counting
+from schedd.engine import after_run
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import JobState
 from schedd.schedule import SEARCH_STEP, Schedule
@@ -30,7 +30,7 @@ def plan(engine: EngineState, entry: ScheduledJob) -> None:
     state = entry.state
     if state.era != engine.store.clock.era:
         _follow_clock_back(engine, entry)
-    counting.settle(engine, entry)
+    after_run.settle(engine, entry)
     schedule = timetable(entry)
     state.next_slot = schedule.next_after(state.cursor) if schedule else None
     wake_for_next_slot(engine, entry)
@@ -43,13 +43,13 @@ def recount(engine: EngineState) -> None:
     names, engine.recounts = engine.recounts, {}
     for entry in filter(None, map(engine.jobs.get, names)):
         if entry.claim is None:
-            counting.settle(engine, entry)
+            after_run.settle(engine, entry)
             schedule, state = timetable(entry), entry.state
             if schedule and schedule.next_after(state.cursor) != state.next_slot:
                 plan(engine, entry)
 
 
-def search_on(engine: EngineState, entry: ScheduledJob) -> None:
+def resume_search(engine: EngineState, entry: ScheduledJob) -> None:
     """Look again for a slot that was too far to find, from as far as the last search has come."""
     schedule, state = timetable(entry), entry.state
     if schedule and schedule.gives_up_after(state.cursor):

@@ -55,7 +55,7 @@ def apply(
 
     if state in FINAL:
         store.close(runs)
-        _summarise(engine, runs)
+        _note_recent(engine, runs)
         engine.emit(RunsEnded(runs[0].job, runs, outputs, origin))
     elif state in WAITING:
         is_enqueued = event == "submit" and runs[0].trigger == "enqueue" and not runs[0].options
@@ -77,7 +77,7 @@ def end_unstarted(
     apply(engine, event, runs, origin=origin)
 
 
-def _summarise(engine: EngineState, runs: list[RunRecord]) -> None:
+def _note_recent(engine: EngineState, runs: list[RunRecord]) -> None:
     if (state := engine.state_of(runs[0].job)) and runs[-1].trigger != "backfill":
         letters = LETTERS[runs[0].state] * min(len(runs), _RECENT)
         state.recent = (state.recent + letters)[-_RECENT:]

@@ -241,7 +241,7 @@ class Simulator:
                 (places[job], created - now, self._cause_of_wait(job, obstacle))
                 for job, _, _, created, obstacle in waiting
             ),
-            tuple(self._engine.waiting_lines()),
+            tuple(self._engine.waiting_order()),
             tuple(map(self._wait_after_run, self._waits)),
         )
 

@@ -47,7 +47,7 @@ def settle(instance: Instance, stored: StoredEngine, store: RunStore) -> None:
     for runner in {each.runs[run].runner or "" for run, each in engine.active.items()}:
         snapshot = read_journal(instance.runners, runner)
         alive.update(live.start.run for live in snapshot.live if snapshot.complete)
-    engine.write_off(alive, RESTORED_REASON)
+    engine.close_after_restore(alive, RESTORED_REASON)
     if stored.replication:
         stored.replication.note_restore()
     event = "the state was restored from a backup: no slot since then is run"

@@ -19,27 +19,29 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 def begin(loaded: LoadedFlow, step: Step) -> None:
     parent = loaded.plan[step.job].for_each or ""
     if parent in loaded.steps and loaded.steps[parent].state not in ("succeeded", "absent"):
-        step.state, step.cause = "failed", rules.cause_of(step.job, "failed", None)
-        step.reason = f"for_each needs a list, and {parent} has no result, as it did not succeed"
-        return loaded.record(step, "failed", "attempt")
+        return _fail_without_list(loaded, step, f"{parent} has no result, as it did not succeed")
     if parent in loaded.steps and loaded.steps[parent].items:
         count = loaded.steps[parent].items
     elif isinstance(value := _listed(loaded, step), list):
         count = len(value)
     else:
         found = _KINDS.get(type(value), "a number")
-        step.state, step.cause = "failed", rules.cause_of(step.job, "failed", None)
-        step.reason = f"for_each needs a list, and the result of {parent} is {found}"
-        return loaded.record(step, "failed", "attempt")
+        return _fail_without_list(loaded, step, f"the result of {parent} is {found}")
     if not count:
         step.state = "succeeded"
         return loaded.record(step, "succeeded", None, "[]")
     step.state, step.run, step.items, step.next_item, step.open_items = "open", None, count, 0, 0
     loaded.save(step)
-    go_on(loaded, step)
+    advance(loaded, step)
 
 
-def go_on(loaded: LoadedFlow, step: Step) -> None:
+def _fail_without_list(loaded: LoadedFlow, step: Step, why: str) -> None:
+    step.state, step.cause = "failed", rules.cause_of(step.job, "failed", None)
+    step.reason = f"for_each needs a list, and {why}"
+    loaded.record(step, "failed", "attempt")
+
+
+def advance(loaded: LoadedFlow, step: Step) -> None:
     """Add runs before the step is out of them, and end it after the last."""
     entry = loaded.engine.jobs.get(step.job)
     if entry is None or step.next_item == step.items:
@@ -119,9 +121,9 @@ def _end(loaded: LoadedFlow, step: Step) -> None:
         step.state, step.reason = "skipped", f"all of its {total} were skipped"
     step.cause = rules.cause_of(step.job, step.state, step.run)
     loaded.save(step)
-    if step.state != "cancelled" and step.run and (telling := engine.store.get(step.run)):
-        telling.item, telling.reason = None, step.reason or None  # it stands for them all
-        outputs = {telling.id: step.output} if step.output else {}
-        ended = RunsEnded(step.job, [telling], outputs, "host")
+    if step.state != "cancelled" and step.run and (deciding := engine.store.get(step.run)):
+        deciding.item, deciding.reason = None, step.reason or None  # it stands for them all
+        outputs = {deciding.id: step.output} if step.output else {}
+        ended = RunsEnded(step.job, [deciding], outputs, "host")
         health.on_ended(engine, ended)
         steering.pause_after_failures(engine, ended)

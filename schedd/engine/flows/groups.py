@@ -1,13 +1,10 @@
 """The run that stands for a file of steps: its end, and stopping its steps."""
 
-from schedd.engine import capacity, keys, steering, transitions
+from schedd.engine import capacity, per_key, steering, transitions
 from schedd.engine.flows import rules
 from schedd.engine.flows.loaded import LoadedFlow
 from schedd.engine.registry import REMOVED
 from schedd.model import ReasonCode, RunRecord, Step, latest_attempt
-
-_LARGEST_RESULT = 2**20
-_VERBS = {"failed": "failed", "timed_out": "timed out", "held_back": "was held back"}
 
 
 def running(loaded: LoadedFlow, name: str) -> RunRecord | None:
@@ -55,20 +52,20 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     engine, members = loaded.engine, set(loaded.plan[name].members)
     steps = [step for step in loaded.steps.values() if step.job in members]
     when = {it: loaded.plan[it].when for it in members}
-    state, telling = rules.overall(steps, when, loaded.steps[name].cancels)
+    state, deciding = rules.overall(steps, when, loaded.steps[name].cancels)
     run.finished, run.reason_code, outputs = engine.now, "attempt", {}
-    if state == "succeeded" and telling:
+    if state == "succeeded" and deciding:
         run.reason_code = None
-        if telling.result_bytes <= _LARGEST_RESULT:
-            run.result = "".join(loaded.result_of(telling.job))
+        if deciding.result_bytes <= rules.LARGEST_RESULT:
+            run.result = "".join(loaded.result_of(deciding.job))
             run.result = None if run.result == "null" else run.result
-    elif telling:
-        verb = _VERBS.get(telling.state, f"was {telling.state}")
-        run.reason = f"step {telling.job.removeprefix(f'{name}:')} {verb}: {telling.reason}"
-        if state == "failed" and (failed := engine.store.get(telling.run or 0)):
+    elif deciding:
+        verb = rules.verb_for(deciding.state)
+        run.reason = f"step {deciding.job.removeprefix(f'{name}:')} {verb}: {deciding.reason}"
+        if state == "failed" and (failed := engine.store.get(deciding.run or 0)):
             run.exit_code, run.exception = failed.exit_code, failed.exception
             run.last_line = failed.last_line
-        outputs = {run.id: telling.output} if telling.output else {}
+        outputs = {run.id: deciding.output} if deciding.output else {}
     else:
         run.reason = 'it has no step with when = "success"'
     if state == "cancelled":
@@ -78,7 +75,7 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     if state != "succeeded":
         engine.store.add_attempts([latest_attempt(run, state)])
     capacity.release(engine, engine.groups.pop(run.id))
-    keys.release(engine, [run])
+    per_key.release(engine, [run])
     transitions.apply(engine, "conclude", [run], outputs=outputs, reported=state)
-    if state == "succeeded":  # `keys.on_ended` sees to the others
-        keys.release(engine, [run])
+    if state == "succeeded":  # `per_key.on_ended` sees to the others
+        per_key.release(engine, [run])

@@ -33,7 +33,7 @@ def take_over(engine: EngineState, copy: FlowCopy, reason: str) -> None:
             _store_items(loaded, loaded.steps[name], items, copy.former_host)
     engine.changed_flows[flow.id] = None
     if not copy.is_whole:
-        return _write_off(loaded, copy, reason)
+        return _end_as_lost(loaded, copy, reason)
     for name, step in list(loaded.steps.items()):
         entry, runs = engine.jobs.get(name), [it for it in copy.runs if it.run.job == name]
         if entry and not engine.coordinator.shares(entry.job) and _is_due(loaded, name):
@@ -79,7 +79,7 @@ def give_up(engine: EngineState, flow: Flow, reason: str) -> None:
     for number, allocation in engine.allocations.items():
         if allocation.runs[number].flow == flow.id:
             launches.stop(engine, allocation.runs[number], reason)
-    backfill.go_on_later(engine, flow.job)
+    backfill.mark_changed(engine, flow.job)
     registry.drop_retired(engine)
 
 
@@ -138,16 +138,18 @@ def _is_due(loaded: LoadedFlow, name: str) -> bool:
 
 def _store_items(loaded: LoadedFlow, step: Step, items: list[Item], host: str) -> None:
     """The items' runs are not here, so one run stands for all that have ended in the same way."""
-    engine, standing = loaded.engine, dict[State, int]()
+    engine, run_of_state = loaded.engine, dict[State, int]()
     for item in items:
-        if item.state not in standing and (item.state != "succeeded" or not step.has_ended):
+        if item.state not in run_of_state and (item.state != "succeeded" or not step.has_ended):
             run = RunRecord(engine.store.reserve(1), step.job, loaded.trigger, as_of=step.slot)
-            run.item, run.host, standing[item.state] = item.number, host, run.id
+            run.item, run.host, run_of_state[item.state] = item.number, host, run.id
             run.created = run.started = run.finished = engine.now
             if item.state != "succeeded":
                 run.reason_code, run.reason = "elsewhere", f"it ran on {host}, which has its record"
             imports.import_runs(engine, [Reported(run, item.state)], "cluster")
-    engine.store.flows.save_items(step, [it._replace(run=standing.get(it.state)) for it in items])
+    engine.store.flows.save_items(
+        step, [it._replace(run=run_of_state.get(it.state)) for it in items]
+    )
 
 
 def _resume_items(loaded: LoadedFlow, step: Step, runs: list[OpenRun], reason: str) -> None:
@@ -184,7 +186,7 @@ def _resume(loaded: LoadedFlow, step: Step, opened: OpenRun, reason: str) -> Non
     attempts = [attempt._replace(run=run.id) for attempt in attempts]
     imports.import_runs(engine, [Reported(run, state, attempts)], "cluster")
     if entry is None and not has_begun:
-        transitions.end_unstarted(engine, "cancel", [run], "removed", "the job was removed")
+        transitions.end_unstarted(engine, "cancel", [run], "removed", registry.REMOVED)
     if not has_begun:
         return
     job, began = entry.job if entry else None, run.started
@@ -198,7 +200,7 @@ def _resume(loaded: LoadedFlow, step: Step, opened: OpenRun, reason: str) -> Non
         outcomes.lost(engine, run.id, reason)
 
 
-def _write_off(loaded: LoadedFlow, copy: FlowCopy, reason: str) -> None:
+def _end_as_lost(loaded: LoadedFlow, copy: FlowCopy, reason: str) -> None:
     """End a flow that has come without its inputs, as one that cannot be retried."""
     engine, flow = loaded.engine, loaded.flow
     reason += ", and the cluster had no memory for the flow's inputs"

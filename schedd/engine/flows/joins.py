@@ -8,7 +8,7 @@ from schedd.engine.actions import Request
 from schedd.engine.events import JobChanged
 from schedd.engine.flows import rounds, rules
 from schedd.engine.flows.loaded import LoadedFlow
-from schedd.engine.flows.rounds import Arrival, Join, Verdict
+from schedd.engine.flows.rounds import Arrival, Join, JoinResult
 from schedd.engine.flows.rules import Decision, Outcome
 from schedd.engine.flows.sources import sources
 from schedd.engine.state import EngineState
@@ -18,8 +18,6 @@ from schedd.text import iso
 
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
-
-_LARGEST_RESULT = 2**20
 
 
 def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | None:
@@ -33,7 +31,7 @@ def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | Non
         return _look_back(loaded, step, present, 0.0)
     if _began_midway(engine, flow.job, outside):
         return _look_back(loaded, step, present, engine.store.flows.last_start(step.job))
-    if (verdict := _take_turn(loaded, step, present)) is None:
+    if (verdict := _enter_join(loaded, step, present)) is None:
         return None
     if verdict.dropped and step.job in engine.jobs:
         _record_dropped(engine, step.job, *verdict.dropped)
@@ -99,13 +97,13 @@ def agree(engine: EngineState, child: str, state: str, counted: list[str]) -> No
     settle(engine, child, join.text())
 
 
-def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | None:
+def _enter_join(loaded: LoadedFlow, step: Step, present: list[str]) -> JoinResult | None:
     """Enter the flow's results in the child's join. None until the coordinator accepts that."""
     engine, flow, node = loaded.engine, loaded.flow, loaded.plan[step.job]
     join, key = Join.parse(engine.store.flows.join(step.job)), f"{flow.name} {flow.generation}"
     if key in join.seen:
         is_own = join.seen[key] == flow.token and step.verdict
-        return Verdict(*json.loads(step.verdict or "")) if is_own else Verdict("wait")
+        return JoinResult(*json.loads(step.verdict or "")) if is_own else JoinResult("wait")
     if engine.coordinator.is_joining(step.job):
         step.state = "joining"
         engine.store.flows.save_step(step, None)
@@ -125,7 +123,7 @@ def _take_turn(loaded: LoadedFlow, step: Step, present: list[str]) -> Verdict | 
 
 def _arrival(loaded: LoadedFlow, parent: Step) -> Arrival:
     outcome, result = rules.outcome_of(parent), "null"
-    if parent.result_bytes > _LARGEST_RESULT:
+    if parent.result_bytes > rules.LARGEST_RESULT:
         outcome = too_large(parent.job)
     elif parent.state == "succeeded":
         result = "".join(loaded.result_of(parent.job))
@@ -180,7 +178,7 @@ def _from_history(
     if run.reason == RESULT_ELSEWHERE:
         return too_large(parent), None
     state = "held_back" if run.reason_code == "held_back" else run.state
-    cause = rules.cause_of(parent, state.replace("_back", " back"), run.id)
+    cause = rules.cause_of(parent, state, run.id)
     result = (run.result or "null") if state == "succeeded" else None
     return Outcome(state, cause, state in FAILED), result
 

@@ -28,7 +28,7 @@ def advance_one(engine: EngineState, number: int) -> None:
     if flow is None or flow.state != "running" or flow.is_copy:
         return
     loaded = LoadedFlow(engine, flow)
-    if engine.coordinator.carries_on(flow):
+    if engine.coordinator.owns_flow(flow):
         return _advance(loaded)
     for name, step in loaded.steps.items():  # a cancel does not wait
         if step.state == "open" and (reason := groups.stop_reason(loaded, name)):
@@ -43,7 +43,7 @@ def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
             it.job for it in flows.steps(run.id) if it.state == "open" and not it.is_approved
         ]
         if awaited := [it for it, node in copy.nodes.items() if node.approve and it in awaited]:
-            engine.coordinator.pass_on(copy, "approve", awaited)
+            engine.coordinator.forward(copy, "approve", awaited)
             return [run]
     runs = [run] if awaits_approval(run) else flows.awaiting_approval(run.flow or 0)
     if not runs or (run.id != run.flow and runs[0] is not run):
@@ -78,7 +78,7 @@ def _advance(loaded: LoadedFlow) -> None:
                 groups.stop(loaded, step, reason)
                 step = loaded.refresh(step)
             if step.items:
-                fanout.go_on(loaded, step)
+                fanout.advance(loaded, step)
         if loaded.steps[name].has_ended:
             ended.add(name)
         if node.group and name == loaded.plan[node.group].members[-1]:
@@ -103,7 +103,7 @@ def outcome(loaded: LoadedFlow) -> tuple[State, Step | None]:
 
 
 def _outermost(loaded: LoadedFlow) -> list[Step]:
-    """A group speaks for its steps."""
+    """The steps that are in no group. A group's state sums up that of its members."""
     return [step for name, step in loaded.steps.items() if not loaded.plan[name].group]
 
 
@@ -123,7 +123,7 @@ def _end(loaded: LoadedFlow) -> None:
     engine.store.flows.drop_versions(flow.id)
     registry.drop_retired(engine)
     if flow.trigger == "backfill":
-        backfill.go_on_later(engine, flow.job)
+        backfill.mark_changed(engine, flow.job)
     engine.emit(FlowEnded(flow))
 
 

@@ -64,7 +64,7 @@ def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
     if flow is None or flow.state != "running":
         return False
     if flow.is_copy:
-        engine.coordinator.pass_on(flow, "cancel", [])
+        engine.coordinator.forward(flow, "cancel", [])
         return True
     flow.cancels += 1
     save_flow(engine, flow)
@@ -144,7 +144,7 @@ def _retry_flow(engine: EngineState, flow: Flow, retry: Retry) -> None:
         it for it, node in loaded.plan.items() if it in again and not node.members
     ]
     if flow.is_copy:
-        engine.coordinator.pass_on(flow, "retry", chosen[:1], dry_run=retry.dry_run)
+        engine.coordinator.forward(flow, "retry", chosen[:1], dry_run=retry.dry_run)
     elif not retry.dry_run:
         # Such a step's runs and items were made from another list, or were never approved.
         for name in again & earlier_plan.keys():

@@ -63,11 +63,11 @@ class Join:
         """The parents with a success that the child has not used."""
         return [name for name in self.unused() if self.arrivals[name].outcome.state == "succeeded"]
 
-    def note_seen(self, key: str, bearer: str) -> None:
-        self.seen = dict([*self.seen.items(), (key, bearer)][-_KEYS_KEPT:])
+    def note_seen(self, key: str, token: str) -> None:
+        self.seen = dict([*self.seen.items(), (key, token)][-_KEYS_KEPT:])
 
 
-class Verdict(NamedTuple):
+class JoinResult(NamedTuple):
     # "wait": the child is not for this flow to run. "look_back": the others have moved on.
     kind: Literal["decided", "wait", "look_back"]
     decision: Decision | None = None
@@ -80,14 +80,14 @@ class Verdict(NamedTuple):
 
 def arrive(
     join: Join, new: dict[str, Arrival], timetables: Timetables, when: str, *, is_retry: bool
-) -> Verdict:
+) -> JoinResult:
     """Add the results that one flow has for some of the parents. Changes `join`."""
     held = join.arrivals = {name: it for name, it in join.arrivals.items() if name in timetables}
     leaders = _leaders(timetables, max(it.slot or it.finished for it in new.values()))
     lead = next((name for name in leaders if name in new), None)
     dropped = None
     if any(name in held and _is_before(it, held[name]) for name, it in new.items()):
-        return Verdict("look_back" if lead else "wait")
+        return JoinResult("look_back" if lead else "wait")
     if lead is not None:
         orders = {
             name: _order(timetables, lead, new[lead], name, held[name])
@@ -96,7 +96,7 @@ def arrive(
         }
         is_over = is_retry and any(not by and held[name].is_used for name, by in orders.items())
         if is_over or any(by > 0 for by in orders.values()):
-            return Verdict("look_back")
+            return JoinResult("look_back")
         replaced = [name for name in new if name in leaders and name in held]
         stale = [name for name in replaced if held[name].flow != new[name].flow]
         dropped = _drop(held, [*stale, *(name for name, by in orders.items() if by)], leaders)
@@ -106,7 +106,7 @@ def arrive(
 
 
 def abandon(join: Join, timetables: Timetables, now: float) -> tuple[int | None, str] | None:
-    """End the open round. Returns what `Verdict.dropped` holds."""
+    """End the open round. Returns what `JoinResult.dropped` holds."""
     names = join.unused()
     dropped = _drop(join.arrivals, names, _leaders(timetables, now)) if names else None
     for name in names:
@@ -150,7 +150,7 @@ def _complete(
     when: str,
     *,
     has_leader: bool,
-) -> Verdict:
+) -> JoinResult:
     present = _present(held, timetables, leaders)
     leading = [present[name] for name in leaders if name in present]
     is_whole = len(present) == len(timetables)
@@ -166,13 +166,13 @@ def _complete(
         or not (is_whole or (has_leader and when == "success"))
         or any(it.is_recorded for it in leading)
     ):
-        return Verdict("wait")
+        return JoinResult("wait")
     else:
         for arrival in leading:
             arrival.is_recorded = True
     results = {name: it.result for name, it in present.items() if it.outcome.state == "succeeded"}
     first = next((it for it in leading if it.slot), leading[0])
-    return Verdict("decided", decision, first.source, first.slot, first.previous_slot, results)
+    return JoinResult("decided", decision, first.source, first.slot, first.previous_slot, results)
 
 
 def _present(

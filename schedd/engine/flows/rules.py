@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 from schedd.lifecycle import FAILED, State
 from schedd.model import Step, StepState
 
+LARGEST_RESULT = 2**20  # that a file of steps has as its own, or that another flow is given
+_VERBS = {"failed": "failed", "timed_out": "timed out", "held_back": "was held back"}
+
 
 class Outcome(NamedTuple):
     """How a parent ended, as far as its children care."""
@@ -25,11 +28,14 @@ def outcome_of(step: Step) -> Outcome:
     return Outcome(step.state, step.cause, step.state in FAILED or step.follows_failure)
 
 
+def verb_for(state: str) -> str:
+    return _VERBS.get(state, f"was {state}")
+
+
 def cause_of(job: str, state: str, run: int | None) -> str:
     if state == "succeeded":
         return ""
-    verb = {"failed": "failed", "timed_out": "timed out"}.get(state, f"was {state}")
-    return f"{job} {verb}" + (f" in run {run}" if run else "")
+    return f"{job} {verb_for(state)}" + (f" in run {run}" if run else "")
 
 
 def decide(when: str, parents: Iterable[Outcome]) -> Decision:
@@ -54,12 +60,12 @@ def overall(steps: list[Step], when: Mapping[str, str], cancels: int) -> tuple[S
 
 
 def _by_steps(steps: list[Step], when: Mapping[str, str]) -> tuple[State, Step | None]:
-    grounds: tuple[tuple[State, tuple[StepState, ...]], ...] = (
+    precedence: tuple[tuple[State, tuple[StepState, ...]], ...] = (
         ("failed", FAILED),
         ("cancelled", ("cancelled",)),
         ("skipped", ("superseded", "held_back")),
     )
-    for state, kinds in grounds:
+    for state, kinds in precedence:
         if step := next((step for step in steps if step.state in kinds), None):
             return state, step
     for step in reversed(steps):

@@ -7,15 +7,15 @@ from schedd.engine.state import EngineState
 
 def sources(engine: EngineState, name: str, *, through_schedules: bool = False) -> set[str]:
     """The jobs at which this one's flows begin: those with a schedule, or with no parent."""
-    found, seen, unseen = set(), {name}, [name]
-    while unseen:
-        entry = engine.jobs.get(each := unseen.pop())
+    found, seen, to_visit = set(), {name}, [name]
+    while to_visit:
+        entry = engine.jobs.get(each := to_visit.pop())
         job = entry.job if entry else None
         above = [] if job is None else [job.step_of] if job.step_of else job.depends_on
         if not above or (job and job.schedule and not through_schedules):
             found.add(each)
         else:
-            unseen += set(above) - seen
+            to_visit += set(above) - seen
             seen.update(above)
     return found
 

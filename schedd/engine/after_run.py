@@ -60,7 +60,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
             state.counted_from, state.run_slot = end, 0
 
 
-def gives_way(engine: EngineState, entry: ScheduledJob) -> bool:
+def postpone_for_other_host(engine: EngineState, entry: ScheduledJob) -> bool:
     """Put off a slot that is due while another host has a run, whose end is yet to be counted."""
     job, state, schedule = entry.job, entry.state, entry.job.timetable
     if state.next_slot != state.run_slot or schedule is None or schedule.has(state.run_slot):

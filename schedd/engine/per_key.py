@@ -53,5 +53,4 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
 
 
 def _going(engine: EngineState, job: str) -> Counter[str | None]:
-    holders = capacity.holders(engine, ("job", job))
-    return Counter(run.own.limit_key for it in holders for run in it.runs.values() if run.options)
+    return Counter(run.own.limit_key for run in capacity.runs_of(engine, job) if run.options)
