@@ -21,22 +21,22 @@ class Request(NamedTuple):
     owner: int | None = None
     as_of: int | None = None  # a slot to work on, which leaves the job's own slots as they are
     flow: int | None = None
-    item: int | None = None  # the number of the first
+    item: int | None = None  # in a `for_each`, the number of the first item
     options: str | None = None
     asked_by: str | None = None
 
 
 @dataclass
 class Retry:
-    """A request to try again, which may go over several jobs, and what it has taken so far."""
+    """A request to retry, which may cover several jobs, and what it has retried so far."""
 
     since: float = 0.0  # it leaves out what failed earlier
     from_step: str | None = None
     dry_run: bool = False
-    only: Container[str] | None = None  # the jobs that it may repeat or tell of, if not all
+    only: Container[str] | None = None  # the jobs that it may repeat or name, if not all
     runs: int = 0  # that are in no flow
     flows: dict[int, list[str]] = field(default_factory=dict)  # each with the jobs that run again
-    left: list[str] = field(default_factory=list)  # why some flows could not be carried on
+    left: list[str] = field(default_factory=list)  # why some flows could not be retried
 
     def may_repeat(self, job: str) -> bool:
         return self.only is None or job in self.only
@@ -51,7 +51,7 @@ class Reported(NamedTuple):
 
 
 class OpenRun(NamedTuple):
-    """A run of a flow that is taken over, as it waited before any attempt that was under way."""
+    """A run of a flow that is taken over, in its state before any attempt that was under way."""
 
     run: RunRecord  # as in `Reported`, but with no id if it is new
     state: State
@@ -66,7 +66,7 @@ class FlowCopy(NamedTuple):
     steps: list[Step]
     results: dict[str, str]  # by job
     items: dict[str, list[Item]]
-    runs: list[OpenRun]  # but for those that have had no attempt
+    runs: list[OpenRun]  # without those that have had no attempt
     former_host: str
     is_whole: bool  # or else its data, results and items are missing
 
@@ -78,7 +78,7 @@ class StartRuns(NamedTuple):
 
 
 class RunContext(NamedTuple):
-    """What a run is told. The slots are in ISO 8601, or empty."""
+    """The slots and the flow that a run is given. The slots are in ISO 8601, or empty."""
 
     slot: str
     previous_slot: str

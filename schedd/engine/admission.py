@@ -1,4 +1,4 @@
-"""The one way in: what becomes of a request, by its trigger's row in `lifecycle.TRIGGERS`."""
+"""Admitting a request for a run, as its trigger's row in `lifecycle.TRIGGERS` says."""
 
 import math
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ def submit(
             is_replacing = job.overlap == "replace"
 
     run = new_run(engine, request, first_id or engine.store.reserve(len(items)))
-    if entry is not None and rule.lane:  # it is the usual lot of an enqueued run to wait
+    if entry is not None and rule.lane:  # enqueued runs normally wait, so they note no cause
         run.waited_for = capacity.in_the_way(engine, entry, run)
         if request.slot is not None:
             entry.state.skipped_range = entry.state.overlaps = 0
@@ -73,7 +73,7 @@ def submit(
 
 
 def join_equal(engine: EngineState, request: Request, data: str | None) -> RunRecord | None:
-    """The waiting run that a `unique` request stands for, which a `debounce` moves later."""
+    """The waiting run that equals a `unique` request, if any. A `debounce` moves it later."""
     own = parse_options(request.options)
     digest = own.digest(data)
     run = engine.store.equal_to(request.job, digest) if digest else None
@@ -85,7 +85,7 @@ def join_equal(engine: EngineState, request: Request, data: str | None) -> RunRe
 
 
 def reschedule(engine: EngineState, run: RunRecord, due: float) -> None:
-    """Hold a waiting run, with an infinite time; or give a held one its time."""
+    """Hold a waiting run, with an infinite `due`; or set the time at which a held one is due."""
     run.due = due if due > engine.now else 0.0
     later: Event = "retry" if run.attempt else "defer"
     transitions.apply(engine, "hold" if due == math.inf else later if run.due else "release", [run])
@@ -141,12 +141,14 @@ def _overlaps(engine: EngineState, entry: ScheduledJob, permit: Permit, waiting:
 
 
 def _going(engine: EngineState, entry: ScheduledJob) -> int:
+    """How many of the job's runs count for `overlap`, other than its waiting slots."""
     holders = capacity.holders(engine, ("job", entry.job.name))
     running = sum(not capacity.is_backfill(allocation) for allocation in holders)
     return running + len(capacity.slots_awaiting_condition(engine, entry))
 
 
 def _overlap_cause(engine: EngineState, entry: ScheduledJob, permit: Permit) -> str:
+    """The run that a slot overlaps with, in words."""
     job, own = entry.job, ("job", entry.job.name)
     if permit.is_own:
         return f"{permit.obstacle} was still running"

@@ -1,4 +1,4 @@
-"""The slot of a schedule such as "15m after each run", which only the job's runs can tell.
+"""The slot of a schedule such as "15m after each run", which follows from the last run's end.
 
 A job has one such slot at a time, `JobState.run_slot`, and none while a run is under way. It is
 then served like any other. A slot that passes without a run here, because of a pause or another
@@ -61,7 +61,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
 
 
 def postpone_for_other_host(engine: EngineState, entry: ScheduledJob) -> bool:
-    """Put off a slot that is due while another host has a run, whose end is yet to be counted."""
+    """Put off a due slot while another host has a run of the job. Returns whether it did."""
     job, state, schedule = entry.job, entry.state, entry.job.timetable
     if state.next_slot != state.run_slot or schedule is None or schedule.has(state.run_slot):
         return False
@@ -73,7 +73,7 @@ def postpone_for_other_host(engine: EngineState, entry: ScheduledJob) -> bool:
 
 
 def follow_clock(engine: EngineState, entry: ScheduledJob, step: float) -> None:
-    """Keep the wait as long as it was. The slots of a cluster go by the cluster's clock."""
+    """Adjust the wait to a step of the clock. In a cluster, slots go by the cluster's clock."""
     state = entry.state
     if engine.coordinator.shares(entry.job):
         if step > 0:
@@ -86,7 +86,7 @@ def follow_clock(engine: EngineState, entry: ScheduledJob, step: float) -> None:
 
 
 def never_expires(engine: EngineState, job: Job, slot: int | None) -> bool:
-    """Such a slot belongs to no time of day, so it is still worth running however late."""
+    """Whether the slot runs however late it is, since it belongs to no time of day."""
     if slot is None or job.limits_catching_up or not job.is_counted(slot):
         return False
     schedule, now = job.timetable, math.floor(engine.now)

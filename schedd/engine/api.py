@@ -69,7 +69,7 @@ __all__ = ["CANCELLED", "Allocation", "Cancelled", "Engine", "overall"]
 
 E = TypeVar("E")
 
-# Of each kind of work in one tick, so that a crowd of jobs never starves the caller's loop.
+# Of each kind of work in one tick, so that many jobs at once never hold up the caller's loop.
 _STEPS = 200
 
 # In this order: a pause follows from the count of failures that `health` keeps.
@@ -136,7 +136,7 @@ class Engine:
         clock.advance(self._state, now, monotonic)
 
     def tick(self) -> None:
-        """Do what is due."""
+        """Do what is due: advance flows, start waiting runs, serve slots and check health."""
         state = self._state
         draining.end_if_due(state)
         # Waiting runs go first: they asked for capacity before any slot that is due now.
@@ -255,6 +255,7 @@ class Engine:
         admission.reschedule(self._state, run, due)
 
     def close_after_restore(self, alive: Collection[int], reason: str) -> None:
+        """Record as lost what may have run since the backup, apart from `alive` runs."""
         retries.abandon_all(self._state)
         recovery.close_after_restore(self._state, alive, reason)
 
@@ -264,7 +265,7 @@ class Engine:
     def pause(
         self, name: str, reason: str, origin: Origin = "host", has_note: bool = False
     ) -> bool:
-        """Pause a job. Returns False if it was paused already: a reason with a note is taken."""
+        """Pause a job. Returns False if it was paused already; a note still updates the reason."""
         return steering.pause(self._state, name, reason, origin, has_note)
 
     def resume(self, name: str, origin: Origin = "host") -> bool:
@@ -305,7 +306,7 @@ class Engine:
         return steering.cancel_job(self._state, name, created_by, origin, reason)
 
     def retry_run(self, run: RunRecord, retry: Retry) -> None:
-        """Retry a run or, if it belongs to a flow, carry that on."""
+        """Retry a run or, if it belongs to a flow, the unfinished steps of that flow."""
         retries.retry_run(self._state, run, retry)
 
     def retry_job(self, name: str, retry: Retry) -> Iterator[None]:
@@ -313,7 +314,7 @@ class Engine:
         return retries.retry_job(self._state, name, retry)
 
     def hold(self, name: str, lock: str | None) -> Allocation:
-        """Take capacity for a `run-once`, whether or not there is any."""
+        """Take capacity for a `run-once`, even past the limits. `obstacle_to` checks those."""
         return run_once.hold(self._state, name, lock)
 
     def is_settled(self, held: Allocation) -> bool:
@@ -338,7 +339,7 @@ class Engine:
         backfill.add(self._state, name, slots, parallel, first_id, by)
 
     def scheduled_above(self, name: str) -> list[Job]:
-        """The jobs whose slots this one works on, with the one that sets its pace first."""
+        """The scheduled jobs whose slots this one works on, the least frequent first."""
         return sources.scheduled_above(self._state, name)
 
     def deciding_step(self, flow: Flow) -> Step | None:
@@ -355,7 +356,7 @@ class Engine:
     # For a coordinator: flows
 
     def settle_join(self, child: str, state: str, parents: list[str]) -> None:
-        """This is the child's join as others have it, in the terms of `swap_join`."""
+        """Adopt the cluster's state of the child's join. The arguments are as in `swap_join`."""
         joins.agree(self._state, child, state, parents)
 
     def wake_flow(self, flow: int) -> None:
@@ -422,7 +423,7 @@ class Engine:
         self._state.arms_ahead = False
 
     def waiting_order(self) -> list[tuple[str, ...]]:
-        """Each resource that is waited for, followed by the jobs in the order of their turns."""
+        """Each resource that is waited for, followed by its waiting jobs in order."""
         return sorted((*resource, *line) for resource, line in self._state.waiters.items() if line)
 
     # For a coordinator: what it needs to know
@@ -449,7 +450,7 @@ class Engine:
         return backlog.startable_count(self._state, self._state.jobs[name])
 
     def waiting_slots(self, name: str) -> int:
-        """Those that a drain holds do not count, or they would keep other hosts' from running."""
+        """How many of the job's slots wait here. 0 in a drain, so as not to block other hosts."""
         state, entry = self._state, None if self.is_drained else self._state.jobs.get(name)
         kinds = capacity.waiting_slots, capacity.slots_awaiting_condition
         return sum(len(slots_of(state, entry)) for slots_of in kinds) if entry else 0

@@ -1,4 +1,4 @@
-"""Runs for past slots, which wait as "pending" for their turn; and which slots have succeeded."""
+"""Backfills, whose runs wait as "pending" for their turn; and noting which slots succeeded."""
 
 import math
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def mark_changed(engine: EngineState, name: str) -> None:
 
 
 def advance(engine: EngineState) -> None:
-    """Give the oldest slots their turn, where fewer flows are going than was asked for."""
+    """Release the oldest slots of each changed backfill, up to its `parallel` limit."""
     names, engine.changed_backfills = engine.changed_backfills, {}
     for entry in filter(None, map(engine.jobs.get, names)):
         name, flows, parallel = entry.job.name, engine.store.flows, entry.state.backfill_parallel

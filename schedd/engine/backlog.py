@@ -87,7 +87,7 @@ def _release_due(engine: EngineState, name: str) -> float | None:
 
 
 def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> str:
-    """Start the job's next run or batch, or arrange to be called again. Returns what it lacks."""
+    """Start the job's next run or batch, or arrange to try again. Returns what is in the way."""
     job, entry.is_stalled = entry.job, False
     if engine.is_held_by_drain(job.name):
         return ""
@@ -97,7 +97,7 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
         entry.has_waiting = entry.is_stalled or has_later or job.name in engine.ready
         return ""
     if obstacle := capacity.obstacle(engine, job, overlapping=overlapping):
-        # A slot that is not due yet has no right to the capacity that it was armed in.
+        # A waiting run goes before a slot that is armed but not due yet.
         may_disarm = runs[0].trigger != "backfill"
         if obstacle[0] == "job":  # the end of its own run marks a job ready anyway
             entry.is_stalled = may_disarm  # or else an enqueued run may do more than this one

@@ -9,7 +9,7 @@ from schedd.model import SCHEDULE_CHANGED, RunRecord
 
 
 def start(engine: EngineState, job: Job) -> None:
-    """The machine has booted since a daemon last ran."""
+    """Submit the job's run for a new boot, and cancel any that waits from an earlier one."""
     if not _mentions_boot(job):
         return
     waiting = _waiting(engine, job)
@@ -26,7 +26,7 @@ def start(engine: EngineState, job: Job) -> None:
 
 
 def redefine(engine: EngineState, job: Job, before: Job | None) -> None:
-    """Follow a new or changed schedule. If its time after this boot has passed, it adds no run."""
+    """Follow a new or changed schedule. No run is added if its time after this boot has passed."""
     if not (_mentions_boot(job) or (before and _mentions_boot(before))):
         return
     due, waiting = _due(engine, job), _waiting(engine, job)
@@ -50,7 +50,7 @@ def follow_clock(engine: EngineState, job: Job) -> None:
 
 
 def _mentions_boot(job: Job) -> bool:
-    """Looking at the text first spares parsing every schedule."""
+    """A quick test of the text, which spares parsing every schedule."""
     return any("boot" in text.lower() for text in job.schedule)
 
 

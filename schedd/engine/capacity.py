@@ -31,7 +31,7 @@ def is_full(engine: EngineState, resource: Resource) -> bool:
 
 
 def obstacle(engine: EngineState, job: Job, *, overlapping: bool = False) -> Resource | None:
-    """The first thing that the job needs and cannot have."""
+    """The first resource that the job needs and that is full. `overlapping` skips its own."""
     for resource in resources(job.name, job.lock)[overlapping:]:
         if is_full(engine, resource) and not (resource == HOST and _spare_in_workers(engine, job)):
             return resource
@@ -121,7 +121,11 @@ def take(engine: EngineState, allocation: Allocation, *, is_group: bool = False)
 
 
 def _count_processes(engine: EngineState, allocation: Allocation, change: int) -> None:
-    """A new worker starts only when the others are full, but one run can keep each going."""
+    """Update how many processes a job with `per_worker` counts for under `max_running`.
+
+    A worker is added only when the others are full. It is removed only when there are fewer runs
+    than workers, since a single run can keep each one alive.
+    """
     name = allocation.name
     workers = engine.shared_workers.get(name) or SharedWorkers()
     engine.shared_workers[name] = workers
@@ -138,7 +142,7 @@ def _count_processes(engine: EngineState, allocation: Allocation, change: int) -
 def release(engine: EngineState, allocation: Allocation) -> None:
     if allocation.per_worker > 1:
         _count_processes(engine, allocation, -1)
-        # An armed slot may be all that keeps the worker, and a run that waits can call that back.
+        # If only an armed slot keeps the worker, a waiting run may now disarm it.
         line = engine.waiters.get(HOST)
         if line and any(other.at for other in holders(engine, ("job", allocation.name))):
             engine.ready[next(iter(line))] = None
@@ -154,7 +158,7 @@ def release(engine: EngineState, allocation: Allocation) -> None:
 
 
 def next_start_allowed(engine: EngineState, entry: ScheduledJob) -> float:
-    """When `rate_limit` next lets the job start. No window of its period ever holds more."""
+    """When `rate_limit` next lets the job start, by a sliding window."""
     if entry.job.rate_limit is None:
         return 0.0
     limit, period = entry.job.rate_limit

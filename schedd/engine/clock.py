@@ -6,7 +6,7 @@ from schedd.engine import after_run, booting, health, launches, timing
 from schedd.engine.state import EngineState
 from schedd.text import duration
 
-CORRECTION = 3 * 3600
+CORRECTION = 3 * 3600  # after a step back of this much, the old times are taken to be wrong
 _DAY = 86400
 _NOISE = 1.0  # the two clocks are not read at quite the same moment
 
@@ -28,7 +28,7 @@ def advance(engine: EngineState, now: float, monotonic: float) -> None:
 
 
 def _keep_waits(engine: EngineState, step: float) -> None:
-    """A wait after a run or a boot is a length of time, whatever the clock shows."""
+    """Keep the length of each wait after a run or a boot across a step of the clock."""
     for entry in engine.jobs.values():
         if entry.state.counted_from:
             after_run.follow_clock(engine, entry, step)

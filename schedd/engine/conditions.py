@@ -12,7 +12,7 @@ from schedd.text import duration
 
 
 def note_try(engine: EngineState, run: RunRecord) -> None:
-    """Store that the claimed run's condition is running, for reports to say."""
+    """Store that the claimed run's condition is running, so that reports can show it."""
     if run.reason_code != "condition":
         run.reason_code = "condition"
         engine.store.save([run])
@@ -31,7 +31,7 @@ def failure(job: Job | None, run: RunRecord, result: AttemptResult) -> str | Non
 def wait_or_skip(
     engine: EngineState, job: Job | None, run: RunRecord, result: AttemptResult
 ) -> None:
-    """Take back the claim of a run whose try is no attempt."""
+    """Delay or skip a run whose condition is not met. The try does not count as an attempt."""
     run.attempt, run.runner, run.job_removed = run.attempt - 1, None, False
     run.reason_code, run.reason, run.last_line = "condition", result.reason, result.last_line
     run.finished = result.finished  # which tells this try's report from the next one's

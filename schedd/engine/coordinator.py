@@ -16,7 +16,7 @@ class Limit(NamedTuple):
 
 
 class Permit(NamedTuple):
-    """Whether others leave a job capacity for one start."""
+    """Whether the other hosts leave a job the capacity for one start."""
 
     obstacle: str = ""  # what is in the way, in words
     is_own: bool = False  # whether that is the job's own `concurrency`
@@ -29,9 +29,9 @@ _GRANTED = Permit()
 
 
 class Coordinator:
-    """The local form, in which there are no others. `cluster.coordinator` has the Redis form.
+    """The coordinator of a single host, which grants everything. `cluster` has one for Redis.
 
-    A form that cannot answer at once says no, and wakes the job when it knows.
+    One that cannot answer at once says no, and wakes the job when it knows.
     """
 
     def shares(self, job: Job) -> bool:
@@ -73,11 +73,11 @@ class Coordinator:
         return runs
 
     def name_in_cluster(self, job: Job, local_name: str, *, is_running: bool) -> str:
-        """What to call one of this engine's runs in a reason that others also record."""
+        """The name of a run of this host, for a reason that other hosts also record."""
         return local_name
 
     def replace_oldest(self, job: Job) -> None:
-        """Have the job's oldest run stopped, which this engine does not have."""
+        """Ask the host that has the job's oldest run to stop it."""
 
     # Flows and alerts
 
@@ -86,11 +86,11 @@ class Coordinator:
         return True
 
     def flow_host(self, run: RunRecord) -> str | None:
-        """For a run that has no flow here, who ran it as a step of one."""
+        """For a run that has no flow here, the host that ran it as a step of one."""
         return None
 
     def forward(self, flow: Flow, verb: str, steps: list[str], *, dry_run: bool = False) -> None:
-        """Have "retry", "cancel" or "approve" done to a flow of which this engine has a copy."""
+        """Send "retry", "cancel" or "approve" to the host that owns the flow."""
 
     def swap_join(self, child: Job, flow: Flow, state: str, parents: list[str]) -> bool:
         """Whether the child's join may have this state now, or `settle_join` will tell.
@@ -104,5 +104,5 @@ class Coordinator:
         return False
 
     def sends_alerts_for(self, job: Job) -> bool:
-        """Whether this engine sends the alerts for what every engine notices."""
+        """Whether this host sends the job's alerts about things that every host notices."""
         return True

@@ -1,4 +1,4 @@
-"""The lines that events add to the daemon's log. Those of other hosts are in their own."""
+"""The lines that events add to the daemon's log. Each host logs only its own events."""
 
 from schedd.engine.events import JobPaused, JobResumed, RunsEnded, RunsStarted
 from schedd.engine.state import EngineState
@@ -32,7 +32,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
 
 
 def _is_routine(run: RunRecord) -> bool:
-    """Whether it is one of a queue or a `for_each`, which would flood the log."""
+    """Whether the run is enqueued or an item of a `for_each`. Those would flood the log."""
     return run.trigger == "enqueue" or run.item is not None
 
 

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from schedd.model import Flow, Item, RunRecord, Step
 
-# "host": it happened here. "cluster": another host has logged it, told of it and published it.
-# "inferred": every host works it out for itself, and this is the one that logs and tells.
+# "host": it happened here. "cluster": another host has logged, notified and published it.
+# "inferred": every host works it out for itself, and this is the one that logs and notifies.
 Origin = Literal["host", "cluster", "inferred"]
 
 
@@ -53,7 +53,7 @@ class RangeExtended(NamedTuple):
 
 
 class GroupStopped(NamedTuple):
-    """The run of a file of steps is to stop, which is for its flow to see to."""
+    """The run of a file of steps was told to stop, so its flow must stop the steps."""
 
     run: RunRecord
 

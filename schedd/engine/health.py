@@ -1,4 +1,4 @@
-"""Whether a job is in trouble, and whom to tell: `notify_on`, `ping`, `expect_success_within`."""
+"""A job's health and its alerts: `notify_on`, `ping` and `expect_success_within`."""
 
 import math
 from typing import Literal, NamedTuple
@@ -11,8 +11,8 @@ from schedd.lifecycle import FAILED
 from schedd.model import DRAINED, RunRecord, overdue_text
 from schedd.text import plural
 
-# Trouble that goes on is told again this often. New trouble is told at once, but a job that
-# fails and recovers by turns is soon held to the same pace.
+# An alert about lasting trouble is repeated this often. New trouble is sent at once, but a job
+# that fails and recovers by turns is limited to the same rate after a short burst.
 REMINDER = 3600.0
 _ALERTS_IN_A_BURST = 3
 
@@ -46,7 +46,7 @@ def on_ended(engine: EngineState, event: RunsEnded) -> None:
 
 
 def _counts(run: RunRecord) -> bool:
-    """A backfill leaves the job's health alone, and the items of a step count once, together."""
+    """Whether a run affects its job's health. Items count once together, and backfills never."""
     return run.trigger != "backfill" and run.item is None
 
 
@@ -84,7 +84,7 @@ def check(engine: EngineState, entry: ScheduledJob) -> None:
 
 
 def plan_check(engine: EngineState, entry: ScheduledJob) -> None:
-    """Set the time of the next `check`. A success only makes it later, and need not call."""
+    """Set the time of the next `check`. No call is needed after a success, which only delays it."""
     state = entry.state
     if max(state.alerted_at, state.succeeded_at, state.held_at) > engine.now:  # a clock set back
         state.held_at = min(state.held_at, engine.now)
@@ -104,7 +104,7 @@ def plan_check(engine: EngineState, entry: ScheduledJob) -> None:
 
 
 class _Health(NamedTuple):
-    """Keeps one job's health. Every host does, and those that are silent log and send nothing."""
+    """Updates one job's health. Every host does that, but a silent one logs and sends nothing."""
 
     engine: EngineState
     entry: ScheduledJob
@@ -163,7 +163,7 @@ class _Health(NamedTuple):
     def note_trouble(
         self, text: str, run: RunRecord, output: str | None = None, *, is_new: bool = False
     ) -> bool:
-        """Mark the job as failing. Returns whether its channels are told."""
+        """Mark the job as failing. Returns whether an alert is sent."""
         self.entry.state.trouble, self.entry.state.trouble_line = text, run.last_line or ""
         self.engine.troubled.add(run.job)
         if not self.is_silent:
@@ -172,7 +172,7 @@ class _Health(NamedTuple):
         return not _is_tolerated(self.entry) and self.alert(run, output, is_new=is_new)
 
     def alert(self, run: RunRecord | None, output: str | None, *, is_new: bool) -> bool:
-        """Tell of the job's trouble now if the throttle allows, and later otherwise."""
+        """Send an alert about the job's trouble: now if the throttle allows, or else later."""
         now, state = self.engine.now, self.entry.state
         if now < _next_alert_time(self.entry, is_new):
             plan_check(self.engine, self.entry)
@@ -214,7 +214,7 @@ def _deadline(entry: ScheduledJob) -> float:
 
 
 def _overdue_time(engine: EngineState, entry: ScheduledJob) -> float:
-    """The time in the latest drain does not count."""
+    """When the job becomes overdue. The time in the latest drain does not count."""
     drain, deadline = engine.store.drain, math.inf if entry.state.overdue else _deadline(entry)
     if deadline <= drain.since:
         return deadline
@@ -224,7 +224,7 @@ def _overdue_time(engine: EngineState, entry: ScheduledJob) -> float:
 
 
 def _held_time(engine: EngineState, entry: ScheduledJob) -> float:
-    """When to tell that only a drain keeps the job from being overdue: it may be forgotten."""
+    """When to warn that the job would be overdue but for a drain, which may be forgotten."""
     drain, deadline = engine.store.drain, _deadline(entry)
     is_unsent = drain.is_on and deadline > max(drain.since, entry.state.held_at)
     return deadline if is_unsent and not entry.state.overdue else math.inf

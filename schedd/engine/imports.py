@@ -1,4 +1,4 @@
-"""Taking in what happened elsewhere, so that the history and the policies count it too."""
+"""Storing the runs that other hosts report, so that the history and the policies count them."""
 
 from collections.abc import Sequence
 from itertools import groupby

@@ -58,7 +58,7 @@ def note_start(engine: EngineState, run: RunRecord, at: float) -> None:
 
 
 def disarm(engine: EngineState, allocation: Allocation) -> None:
-    """Ask for whatever has not started. The answer is a result: it may be too late."""
+    """Ask the runner to give back the runs that have not started. It answers with results."""
     claimed = [run for run in allocation.runs.values() if run.state == "claimed"]
     if claimed:
         engine.actions.append(Order(claimed[0].runner or "", "disarm", [run.id for run in claimed]))

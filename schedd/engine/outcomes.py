@@ -50,7 +50,7 @@ def ended(engine: EngineState, results: Iterable[AttemptResult]) -> None:
 
 
 def _batch_of(engine: EngineState, run: int) -> Allocation | str | None:
-    """Runs that share workers each have an allocation, but are stored together by job."""
+    """What results are grouped by: the allocation, or the job's name for `per_worker` runs."""
     allocation = engine.allocations.get(run)
     if allocation and allocation.per_worker > 1 and allocation.runs[run].slot is None:
         return allocation.name
@@ -137,7 +137,7 @@ def _end_together(
     for run, result in snoozed:
         _snooze(engine, run, result)
     per_key.release(engine, [run for run in with_options if run.id not in allocation.runs])
-    if entry is not None and steps:  # batches grow by steps and shrink at once
+    if entry is not None and steps:  # batches grow gradually and shrink at once
         entry.run_seconds = max(busy / len(steps), entry.run_seconds / 8, 1e-6)
 
 
@@ -152,7 +152,7 @@ def _is_dropped(run: RunRecord) -> bool:
 
 
 def _settle_claim(engine: EngineState, allocation: Allocation, run: RunRecord) -> None:
-    """The gate has opened, so the run is no longer one that is armed for a slot ahead."""
+    """Note that the runner has begun the run, so it can no longer be disarmed."""
     allocation.at = None
     if (entry := engine.jobs.get(allocation.name)) and entry.claim is run:
         slots.confirm(engine, entry)
@@ -216,7 +216,7 @@ def _snooze(engine: EngineState, run: RunRecord, result: AttemptResult) -> None:
 
 
 def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
-    """Whether a slot's run is too old to start, for no cause but a stalled daemon or runner."""
+    """Whether a slot's run is too old to start, only because the daemon or runner stalled."""
     has_waited = run.waited_for or (run.trigger == "catch_up" and run.created >= engine.awake_since)
     is_fresh_slot = run.slot is not None and not (run.attempt or has_waited or run.finished)
     is_old = is_fresh_slot and run.created < engine.now - job.catch_up_within
@@ -226,7 +226,7 @@ def _is_stale(engine: EngineState, job: Job, run: RunRecord) -> bool:
 def _fail(
     engine: EngineState, job: Job | None, run: RunRecord, result: AttemptResult, is_lost: bool
 ) -> Event:
-    """Store an attempt that did not succeed, and say what follows for its run."""
+    """Store an attempt that did not succeed. Returns the event that follows for its run."""
     rule, request, run.cancel_request = TRIGGERS[run.trigger], run.cancel_request, None
     is_removed, run.job_removed, run.wait_until = _is_dropped(run), False, 0.0
     is_cut_short = result.outcome == "stopped"  # by a cancel, a crash, a shutdown or a lost lease
@@ -261,7 +261,7 @@ def _fail(
 
 
 def _may_repeat(run: RunRecord) -> bool:
-    """Whether an interrupted run goes again for nothing. A slot starts at most once."""
+    """Whether an interrupted run is repeated without using a retry. That of a slot never is."""
     return run.slot is None and run.attempt - run.retried - run.losses <= _MOST_INTERRUPTIONS
 
 

@@ -1,4 +1,4 @@
-"""`per_key`: a run whose key is at its limit steps aside, so that it holds up no other key's."""
+"""`per_key`: a run whose key is at its limit is held, so that it blocks no run of another key."""
 
 import math
 from collections import Counter
@@ -27,16 +27,16 @@ def within_limits(engine: EngineState, runs: list[RunRecord]) -> list[RunRecord]
         else:
             chosen[key] += 1
     for key in sorted(full):
-        aside = engine.store.with_limit_key(runs[0].job, key, 0.0).runs
-        aside = [run for run in aside if run.own.per_key <= going[key]]
-        for run in aside:
+        to_hold = engine.store.with_limit_key(runs[0].job, key, 0.0).runs
+        to_hold = [run for run in to_hold if run.own.per_key <= going[key]]
+        for run in to_hold:
             run.due = math.inf
-        transitions.apply(engine, "hold", aside)
+        transitions.apply(engine, "hold", to_hold)
     return [run for run in runs if run.id not in left_out]
 
 
 def release(engine: EngineState, runs: Iterable[RunRecord]) -> None:
-    """Give other runs the turn of these, which are of one job and no longer going or next."""
+    """Release held runs that share a key with these. Call when these have stopped or moved."""
     for run in {run.own.limit_key: run for run in runs if run.options}.values():
         if key := run.own.limit_key:
             spare = max(1, run.own.per_key - _going(engine, run.job)[key])
@@ -47,7 +47,7 @@ def release(engine: EngineState, runs: Iterable[RunRecord]) -> None:
 
 
 def on_ended(engine: EngineState, event: RunsEnded) -> None:
-    """One that ends without starting may have been the next of its key."""
+    """Release held runs after one that may have ended unstarted, while next in line for its key."""
     if event.runs[0].state != "succeeded":
         release(engine, event.runs)
 

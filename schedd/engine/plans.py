@@ -9,6 +9,7 @@ from schedd.model import Node, Plan, parse_plan
 
 
 def link(engine: EngineState, entries: Iterable[ScheduledJob]) -> None:
+    """Rebuild the index of each job's children, and drop the cached plans."""
     engine.children = {}
     engine.plans.clear()
     for entry in entries:
@@ -31,6 +32,7 @@ def begins_flows(engine: EngineState, job: Job) -> bool:
 
 
 def text_for(engine: EngineState, first: Job) -> str:
+    """The plan of a flow that begins with this job, as JSON."""
     if first.name not in engine.plans:
         nodes = {job.name: _node(job) for job in _in_order(engine, first)}
         nodes[first.name] = Node([], "success", None, False, None, [])
@@ -52,7 +54,7 @@ def with_steps(engine: EngineState, text: str, job: Job) -> str:
 
 
 def ancestors(plan: Plan, name: str) -> list[str]:
-    """All in the plan that has ended before this job may start, in the plan's order."""
+    """The jobs in the plan that must end before this one starts, in the plan's order."""
     found, to_visit = set[str](), [name]
     while to_visit:
         node = plan[to_visit.pop()]
@@ -65,7 +67,7 @@ def ancestors(plan: Plan, name: str) -> list[str]:
 
 
 def followers(plan: Plan, names: Iterable[str]) -> set[str]:
-    """All that must be decided anew if these jobs are repeated, but for their groups."""
+    """The jobs to decide again if these are repeated. Their own groups are not included."""
     changed, found = set(names), set[str]()
     changed |= {group for name in changed if (group := plan[name].group)}
     for name, node in plan.items():
@@ -80,14 +82,14 @@ def _node(job: Job) -> Node:
 
 
 def _step(engine: EngineState, group: Job, name: str) -> Job:
-    """A step whose name another file has taken keeps a place, so that its flows do not succeed."""
+    """The step's job. If another file took its name, a placeholder, so no flow succeeds."""
     entry = engine.jobs.get(name)
     is_own = entry is not None and entry.job.step_of == group.name
     return entry.job if entry and is_own else Job(name, group.path, {"step_of": group.name})
 
 
 def _in_order(engine: EngineState, first: Job) -> list[Job]:
-    """A depth-first walk with a stack of its own, since a chain can be any length."""
+    """This job and all that follow it, each after its parents."""
     later_steps: dict[str, list[Job]] = {}
 
     def onward(job: Job) -> Iterator[Job]:
@@ -99,6 +101,7 @@ def _in_order(engine: EngineState, first: Job) -> list[Job]:
         within = [*steps, *later_steps.get(job.name, ())]
         return iter([*within, *children_of(engine, job.name), *after_file][::-1])
 
+    # Depth first with a stack, not recursion, since a chain can be any length.
     seen, stack, finished = {first.name}, [(first, onward(first))], []
     while stack:
         following = next((job for job in stack[-1][1] if job.name not in seen), None)

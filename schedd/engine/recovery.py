@@ -1,4 +1,4 @@
-"""Picking up after the last daemon, and after a runner that died."""
+"""Recovering the engine's state after a restart, and after a runner has died."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -63,7 +63,7 @@ def end_downtime(engine: EngineState) -> None:
 
 
 def close_after_restore(engine: EngineState, alive: Collection[int], reason: str) -> None:
-    """Close all that may have run since the store was copied, but for enqueued and `alive` runs."""
+    """Record as lost what may have run since the backup, but for enqueued and `alive` runs."""
     for run_id in [run_id for run_id in engine.allocations if run_id not in alive]:
         outcomes.lost(engine, run_id, reason)
     triggers = [trigger for trigger, rule in TRIGGERS.items() if not rule.free_repeats]

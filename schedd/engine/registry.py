@@ -1,4 +1,4 @@
-"""Jobs coming into force, changing and leaving."""
+"""Adding, changing and removing the jobs in force."""
 
 from collections.abc import Collection
 from operator import attrgetter
@@ -74,7 +74,7 @@ def define(engine: EngineState, job: Job) -> None:
         if job.rate_limit != entry.job.rate_limit:
             entry.starts = None
         if health.alerts_on_failure(job) and not health.alerts_on_failure(entry.job):
-            # Nobody heard the alerts so far, so they must not hold back the next.
+            # No alert was really sent so far, so the throttle must not hold back the next.
             entry.state.alerted, entry.state.alerted_at, entry.state.alert_level = 0, 0.0, 0.0
         entry.job = job
         if not was_watched and not entry.state.last_success:
@@ -115,7 +115,7 @@ def drop_retired(engine: EngineState) -> None:
 
 
 def _remove(engine: EngineState, name: str) -> None:
-    """The job's attempts finish, and its runs end or wait as their triggers say."""
+    """Remove a job. Its attempts finish, and its runs end or wait as their triggers say."""
     entry = engine.jobs[name]
     _withdraw(engine, entry)
     _close_schedule(engine, entry, "the job was removed before it could run")

@@ -8,7 +8,7 @@ from schedd.engine.state import Allocation, EngineState
 
 
 def hold(engine: EngineState, name: str, lock: str | None) -> Allocation:
-    """Count a `run-once` against the job's limits, and clear the armed slots out of its way."""
+    """Count a `run-once` against the job's limits, and disarm the slots that compete with it."""
     needs = run_once_resources(name, lock)
     allocation = Allocation(name, None, needs, {})
     for resource in needs:
@@ -26,7 +26,7 @@ def is_settled(engine: EngineState, held: Allocation) -> bool:
 
 
 def obstacle_to(engine: EngineState, held: Allocation, concurrency: int) -> str | None:
-    """What was there before the hold, and leaves it no capacity."""
+    """What took the capacity that the hold needs before it did, in words."""
 
     def earlier(resource: Resource) -> list[Holder]:
         before = takewhile(lambda other: other is not held, capacity.holders(engine, resource))

@@ -15,7 +15,7 @@ def on_started(engine: EngineState, event: RunsStarted) -> None:
 
 
 def check(engine: EngineState, entry: ScheduledJob) -> None:
-    """Tell of the attempts that have become slow since the job's last warning, if that is old."""
+    """Warn of the attempts that have become slow since the last warning, at most once an hour."""
     job, state, now, after = entry.job, entry.state, engine.now, entry.job.warn_after
     if after is None:
         return

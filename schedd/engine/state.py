@@ -88,9 +88,9 @@ class EngineState:
     recounts: dict[str, None] = field(default_factory=dict)  # jobs whose `run_slot` may be stale
     cancelling: list[str] = field(default_factory=list)  # jobs between two steps of a cancel
 
-    arming: Timers = field(default_factory=Timers)  # slots, to be seen to ahead of time
-    deciding: Timers = field(default_factory=Timers)  # slots, to be seen to when due
-    delays: Timers = field(default_factory=Timers)
+    arming: Timers = field(default_factory=Timers)  # slots to arm ahead of time
+    deciding: Timers = field(default_factory=Timers)  # slots to decide when they are due
+    delays: Timers = field(default_factory=Timers)  # jobs with a run that may start then
     health_checks: Timers = field(default_factory=Timers)
     warnings: Timers = field(default_factory=Timers)  # runs that may have become slow
 

@@ -121,7 +121,7 @@ def check_key(engine: EngineState, run: RunRecord) -> None:
 
 
 def retry_run(engine: EngineState, run: RunRecord) -> None:
-    """Start a retry that is awaited now; or give a run that has ended its `retries` anew."""
+    """Start a run's pending retry now; or reopen one that has ended, with all its `retries`."""
     run.due, had_ended = 0.0, run.state != "retrying"
     if not had_ended:
         transitions.apply(engine, "release", [run])

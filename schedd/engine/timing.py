@@ -9,7 +9,7 @@ from schedd.engine.state import EngineState, ScheduledJob
 from schedd.model import JobState
 from schedd.schedule import SEARCH_STEP, Schedule
 
-# A slot later than this was not just slow to be served: the daemon was frozen, which is downtime.
+# If a slot is served later than this, the daemon was frozen, which counts as downtime.
 GRACE = 10.0
 
 
@@ -50,7 +50,7 @@ def recount(engine: EngineState) -> None:
 
 
 def resume_search(engine: EngineState, entry: ScheduledJob) -> None:
-    """Look again for a slot that was too far to find, from as far as the last search has come."""
+    """Search further for a slot that was too far off for the last search to find."""
     schedule, state = timetable(entry), entry.state
     if schedule and schedule.gives_up_after(state.cursor):
         advance_cursor(state, min(engine.now, state.cursor + SEARCH_STEP))

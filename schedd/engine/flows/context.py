@@ -1,4 +1,4 @@
-"""What a run is told: its slots, its flow and its inputs."""
+"""What a run is given: its slots, its flow and its inputs."""
 
 import json
 from collections.abc import Iterator

@@ -42,7 +42,7 @@ def _fail_without_list(loaded: LoadedFlow, step: Step, why: str) -> None:
 
 
 def advance(loaded: LoadedFlow, step: Step) -> None:
-    """Add runs before the step is out of them, and end it after the last."""
+    """Add the next part's runs when few are left, or end the step after its last item."""
     entry = loaded.engine.jobs.get(step.job)
     if entry is None or step.next_item == step.items:
         if not step.open_items:
@@ -68,11 +68,12 @@ def items_from(loaded: LoadedFlow, step: Step, start: int) -> list[str]:
     values = _listed(loaded, step)
     assert isinstance(values, list)
     texts = map(_encode, values[start : start + ITEMS_A_PART])
-    return [text.encode(errors="backslashreplace").decode() for text in texts]  # half a pair
+    # UTF-8 cannot hold a lone surrogate, so that becomes a JSON escape again.
+    return [text.encode(errors="backslashreplace").decode() for text in texts]
 
 
 def _add_part(loaded: LoadedFlow, step: Step) -> None:
-    """After a retry, an item that succeeded is passed over, and one that failed keeps its run."""
+    """Add runs for the next items. On a retry, skip successes and reopen the failed runs."""
     engine, texts = loaded.engine, items_from(loaded, step, step.next_item)
     numbers = range(step.next_item, step.next_item + len(texts))
     ended = {item.number: item for item in engine.store.flows.items(step, numbers)}

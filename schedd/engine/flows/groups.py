@@ -15,7 +15,7 @@ def running(loaded: LoadedFlow, name: str) -> RunRecord | None:
 
 
 def stop_reason(loaded: LoadedFlow, name: str) -> str | None:
-    """Why the step may not go on. After one cancel, a step with `when = "always"` still does."""
+    """Why the step must stop, if it must. One with `when = "always"` takes two cancels."""
     node = loaded.plan[name]
     cancels, reason = loaded.flow.cancels, steering.CANCELLED
     if node.group and (run := running(loaded, node.group)):
@@ -77,5 +77,5 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
     capacity.release(engine, engine.groups.pop(run.id))
     per_key.release(engine, [run])
     transitions.apply(engine, "conclude", [run], outputs=outputs, reported=state)
-    if state == "succeeded":  # `per_key.on_ended` sees to the others
+    if state == "succeeded":  # `per_key.on_ended` does this for the other states
         per_key.release(engine, [run])

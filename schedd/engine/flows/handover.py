@@ -1,4 +1,4 @@
-"""Flows that pass between engines: going on with another's, and giving up one's own."""
+"""Flows that pass between hosts: taking over another's, and giving up one's own."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def take_over(engine: EngineState, copy: FlowCopy, reason: str) -> None:
     for name, step in list(loaded.steps.items()):
         entry, runs = engine.jobs.get(name), [it for it in copy.runs if it.run.job == name]
         if entry and not engine.coordinator.shares(entry.job) and _is_due(loaded, name):
-            loaded.save(Step(flow.id, name, "absent"))  # every engine has had its own turn at it
+            loaded.save(Step(flow.id, name, "absent"))  # it is not shared: each host ran its own
         elif step.state != "open":
             continue
         elif step.items:
@@ -109,7 +109,7 @@ def follow(engine: EngineState, run: RunRecord, children: list[str]) -> None:
 
 
 def is_part(loaded: LoadedFlow) -> bool:
-    """Whether `follow` began the flow, and another one has the rest of what follows its run."""
+    """Whether `follow` began this flow, so that another flow has the run's other children."""
     first, absent = loaded.flow.job, (it for it in loaded.steps.values() if it.state == "absent")
     nodes = (loaded.plan[step.job] for step in absent)
     return loaded.flow.slot is None and any(
@@ -137,7 +137,7 @@ def _is_due(loaded: LoadedFlow, name: str) -> bool:
 
 
 def _store_items(loaded: LoadedFlow, step: Step, items: list[Item], host: str) -> None:
-    """The items' runs are not here, so one run stands for all that have ended in the same way."""
+    """Store items whose runs are on another host. One run here stands for each final state."""
     engine, run_of_state = loaded.engine, dict[State, int]()
     for item in items:
         if item.state not in run_of_state and (item.state != "succeeded" or not step.has_ended):
@@ -153,7 +153,7 @@ def _store_items(loaded: LoadedFlow, step: Step, items: list[Item], host: str) -
 
 
 def _resume_items(loaded: LoadedFlow, step: Step, runs: list[OpenRun], reason: str) -> None:
-    """Give a run again to each item that had one."""
+    """Create a run again for each item that had an open one."""
     ended = {it.number for it in loaded.engine.store.flows.items(step, range(step.next_item))}
     tried = {it.run.item: it for it in runs}
     # Any further ones were dropped by a cancel.

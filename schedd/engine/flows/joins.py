@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | None:
-    """`present` are the parents that have ended in this flow.
+    """Decide a step of which only the parents in `present` have ended in this flow.
 
-    Returns None after storing the step as "absent", or as "joining" until the others agree.
+    Returns None after storing the step as "absent", or as "joining" until the other hosts agree.
     """
     engine, flow, node = loaded.engine, loaded.flow, loaded.plan[step.job]
     outside = [parent for parent in node.parents if parent not in present]
@@ -47,7 +47,7 @@ def decide(loaded: LoadedFlow, step: Step, present: list[str]) -> Decision | Non
 
 
 def on_job_changed(engine: EngineState, event: JobChanged) -> None:
-    """Record a round that was half done, if an edit has left nothing to complete it."""
+    """Record an open round as skipped, if an edit has left no parent to complete it."""
     entry = engine.jobs.get(child := event.job)
     if entry is None or not entry.state.parents_awaited:
         return
@@ -81,9 +81,10 @@ def settle(engine: EngineState, child: str, state: str) -> None:
 
 
 def agree(engine: EngineState, child: str, state: str, counted: list[str]) -> None:
-    """Take the state that others have for a join, and the parents that they count as succeeded.
+    """Adopt the cluster's state of a join, and the parents that it counts as succeeded.
 
-    Those differ where 0.1.0, which only counts, has had a parent or the child.
+    The two can disagree if a host with 0.1.0, which keeps only the count, ran a parent or the
+    child.
     """
     join = Join.parse(state or engine.store.flows.join(child))
     for parent in set(join.counted()) - set(counted):
@@ -197,7 +198,7 @@ def _timetables(engine: EngineState, parents: list[str]) -> dict[str, "Schedule 
 
 
 def _timetable(engine: EngineState, name: str) -> "Schedule | None":
-    """The schedule that sets the job's pace, which may be that of a job further up."""
+    """The schedule that decides how often the job runs, which may be an ancestor's."""
     entries = map(engine.jobs.get, sorted(sources(engine, name)))
     schedules = [entry.job.timetable if entry else None for entry in entries] or [None]
     # Slots that count from a run belong to no round, so such a parent is like one on demand.

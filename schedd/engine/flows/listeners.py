@@ -100,7 +100,7 @@ def on_group_stopped(engine: EngineState, event: GroupStopped) -> None:
 
 
 def on_job_cancelled(engine: EngineState, event: JobCancelled) -> None:
-    """Drop the items that have no run yet, which would take the place of the cancelled ones."""
+    """Drop the items that have no run yet, or they would start in place of the cancelled."""
     for step in engine.store.flows.with_items_to_come(event.job):
         step.next_item = step.items
         save_step(engine, step)

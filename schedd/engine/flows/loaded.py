@@ -42,7 +42,7 @@ class LoadedFlow:
 
     @property
     def trigger(self) -> Trigger:
-        """That of the runs which the flow asks for."""
+        """The trigger of the runs that the flow asks for."""
         return "backfill" if self.flow.trigger == "backfill" else "dependency"
 
     def save(self, step: Step, result: str | None = None) -> None:
@@ -79,7 +79,11 @@ class LoadedFlow:
         transitions.apply(engine, "conclude", [run], reported=state)
 
     def data_for(self, name: str) -> str | None:
-        """The flow's data, for the jobs that it starts with and the steps that have its default."""
+        """The flow's data, if this job gets it.
+
+        Its first job and first steps do, and so does a step that inherits `data` from the top of
+        the file.
+        """
         flow, node, jobs = self.flow, self.plan[name], self.engine.jobs
         if name == flow.job or (node.group == flow.job and not node.parents):
             return flow.data

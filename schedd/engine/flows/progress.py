@@ -1,4 +1,4 @@
-"""Carrying flows on: deciding each step whose parents have ended, and ending the flow."""
+"""Advancing flows: deciding each step whose parents have ended, and ending the flow."""
 
 from dataclasses import replace
 from itertools import islice
@@ -17,7 +17,7 @@ from schedd.model import ReasonCode, RunRecord, Step, awaits_approval, latest_at
 
 
 def advance(engine: EngineState, limit: int) -> None:
-    """Carry on up to `limit` of the flows that have changed."""
+    """Advance up to `limit` of the flows that have changed."""
     for number in list(islice(engine.changed_flows, limit)):
         advance_one(engine, number)
 

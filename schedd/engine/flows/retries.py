@@ -22,7 +22,7 @@ def retry_run(engine: EngineState, run: RunRecord, retry: Retry) -> None:
         if retry.from_step is not None:
             raise Conflict(f"Run {run.id} is not part of a flow, so it has no steps.")
         steering.check_retry(engine, run)
-        _take(engine, run, retry)
+        _retry_alone(engine, run, retry)
     elif flow is None:
         raise _too_old(run.flow)
     else:
@@ -47,7 +47,7 @@ def retry_job(engine: EngineState, name: str, retry: Retry) -> Iterator[None]:
         for run in (*runs, *enqueued):
             if run.flow is None and (run.finished or 0) >= retry.since:
                 _check_host(engine, run)
-                _take(engine, run, retry)
+                _retry_alone(engine, run, retry)
         failed = store.flows.failed_independent(name, after_flow)
         for each in (*flows, *failed):
             _retry_if_failed(engine, each, retry)
@@ -59,7 +59,7 @@ def retry_job(engine: EngineState, name: str, retry: Retry) -> Iterator[None]:
 
 
 def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
-    """Have all cancelled that follows from a run which has ended. False if nothing does."""
+    """Cancel the rest of the flow of a first run that has ended. False if it has none open."""
     flow = engine.store.flows.get(first.id)
     if flow is None or flow.state != "running":
         return False
@@ -72,7 +72,7 @@ def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
 
 
 def abandon_all(engine: EngineState) -> None:
-    """Let no flow start anything more, unless it has come no further than an enqueued run."""
+    """Cancel every open flow, except those that are still only an enqueued first run."""
     for flow in filter(None, map(engine.store.flows.get, engine.store.flows.open_ids())):
         first = engine.store.flows.step(flow.id, flow.job)
         has_gone_on = flow.id in engine.groups or (first and first.has_ended)
@@ -81,7 +81,7 @@ def abandon_all(engine: EngineState) -> None:
             save_flow(engine, flow)
 
 
-def _take(engine: EngineState, run: RunRecord, retry: Retry) -> None:
+def _retry_alone(engine: EngineState, run: RunRecord, retry: Retry) -> None:
     retry.runs += 1
     if not retry.dry_run:
         steering.retry_run(engine, run)

@@ -1,8 +1,8 @@
 """The rule for parents that end in different flows: which of their runs belong together.
 
 A *round* is one run of each parent, and leads to one run of the child. The *leaders* are the
-parents that set its pace: those with no schedule or, if there are none, the slowest. This module
-only turns one state into the next, so that the hosts of a cluster can take turns at that state.
+parents that decide how often that is: those with no schedule or, if there are none, the slowest.
+This module only computes a join's next state, so that a cluster can compare and swap that state.
 """
 
 import json
@@ -17,7 +17,7 @@ from schedd.engine.flows.rules import Decision, Outcome
 if TYPE_CHECKING:
     from schedd.schedule import Schedule
 
-_SAME_PACE = 1.5  # weekdays, at 1.4 days a slot, go with every day
+_SAME_PACE = 1.5  # the ratio of intervals up to which they match: weekdays and daily have 1.4
 _A_SHORT_DAY = 20 * 3600
 _KEYS_KEPT = 50
 
@@ -42,7 +42,7 @@ class Arrival:
 @dataclass
 class Join:
     arrivals: dict[str, Arrival] = field(default_factory=dict)
-    seen: dict[str, str] = field(default_factory=dict)  # recent arrivals' keys -> who brought each
+    seen: dict[str, str] = field(default_factory=dict)  # recent arrivals' keys -> the flow's token
 
     @classmethod
     def parse(cls, text: str | None) -> "Join":
@@ -154,7 +154,7 @@ def _complete(
     present = _present(held, timetables, leaders)
     leading = [present[name] for name in leaders if name in present]
     is_whole = len(present) == len(timetables)
-    # One leader's failure settles a round. That of a faster parent may be made good in time.
+    # One leader's failure settles a round. A faster parent that failed may yet succeed in time.
     outcomes = [it.outcome for it in (present.values() if is_whole else leading)]
     decision = rules.decide(when, outcomes)
     if decision.kind == "run" and is_whole:
@@ -243,6 +243,7 @@ def _nearest(schedule: "Schedule", instant: int) -> list[int]:
 
 
 def _leaders(timetables: Timetables, at: float) -> list[str]:
+    """The parents with no schedule or, if there are none, those with the longest interval."""
     paces = {name: it.around(at).pace if it else None for name, it in timetables.items()}
     if unscheduled := [name for name, pace in paces.items() if not pace]:
         return unscheduled
@@ -251,6 +252,6 @@ def _leaders(timetables: Timetables, at: float) -> list[str]:
 
 
 def slowest(schedules: list["Schedule | None"], at: float) -> "Schedule | None":
-    """The one that sets the pace of a job which follows them all."""
+    """The schedule that decides how often a job runs that follows them all."""
     timetables = {str(number): schedule for number, schedule in enumerate(schedules)}
     return timetables[_leaders(timetables, at)[0]]

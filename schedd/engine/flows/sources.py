@@ -1,4 +1,4 @@
-"""The jobs further up from which a job's flows, and so its slots, come."""
+"""Finding the ancestors at which a job's flows begin, and so whose slots it works on."""
 
 from schedd.config.job import Job
 from schedd.engine.flows import rounds
@@ -21,7 +21,7 @@ def sources(engine: EngineState, name: str, *, through_schedules: bool = False) 
 
 
 def scheduled_above(engine: EngineState, name: str) -> list[Job]:
-    """The sources that have slots, with the one that sets the job's pace first."""
+    """The sources that have slots, the least frequent first."""
     entries = filter(None, map(engine.jobs.get, sorted(sources(engine, name))))
     jobs = [entry.job for entry in entries if entry.job.timetable and entry.job.timetable.rules]
     if len(jobs) > 1:
