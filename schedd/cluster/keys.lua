@@ -8,6 +8,7 @@ local now = time[1] + time[2] / 1e6
 local DAY, MB = 86400, 2 ^ 20
 local HOST_LIFETIME, MAIL_LIFETIME, JOB_LIFETIME = 7 * DAY, 28 * DAY, 400 * DAY
 local BYTES_A_REPLY = MB
+local ARGUMENTS_A_CALL = 2000  -- even, so that pairs stay together
 local stamp = string.format('%.6f', now)
 local ring = false  -- whether to wake the other hosts
 
@@ -15,6 +16,16 @@ local ring = false  -- whether to wake the other hosts
 local operations = {}
 
 local function call(command, key, ...) return redis.call(command, prefix .. key, ...) end
+-- Many arguments in few commands, which is far quicker than one each. Returns the replies, joined.
+local function call_with(command, key, arguments)
+  local replies = {}
+  for first = 1, #arguments, ARGUMENTS_A_CALL do
+    local last = math.min(#arguments, first + ARGUMENTS_A_CALL - 1)
+    local reply = call(command, key, unpack(arguments, first, last))
+    for i = 1, type(reply) == 'table' and #reply or 0 do replies[first + i - 1] = reply[i] end
+  end
+  return replies
+end
 local function try(command, ...)
   local result = redis.pcall(command, ...)
   return type(result) == 'table' and not result.err and result or {}

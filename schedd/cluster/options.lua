@@ -6,8 +6,9 @@
 --   aside:JOB   the tickets whose key was at its limit, by key, priority and age
 
 local function rules_of(body)
+  if not (body and string.find(body, '"#', -130, true)) then return nil end  -- quick to tell
   local digest, debounces, key, limit =
-    string.match(body or '', '"#(%x*),(%d),(%x*),(%d+)", [%d.]+%]$', -130)
+    string.match(body, '"#(%x*),(%d),(%x*),(%d+)", [%d.]+%]$', -130)
   if not digest then return nil end
   return {
     digest = digest ~= '' and digest, debounces = debounces == '1',
@@ -18,8 +19,10 @@ end
 local function name_in(ticket) return string.sub(ticket, 17) end
 local function is_retry(name) return string.sub(name, 1, 2) == 'r/' end
 
-local function line_up(job, ticket, priority, due)
+-- With `batch`, a ticket that is due is left there, for the caller to add with others.
+local function line_up(job, ticket, priority, due, batch)
   if due > now then call('ZADD', 'later:' .. job, due, priority .. ' ' .. ticket)
+  elseif batch then batch[#batch + 1], batch[#batch + 2] = -priority, ticket
   else call('ZADD', 'queue:' .. job, -priority, ticket) end
 end
 

@@ -47,29 +47,28 @@ local function pop(job, limit)
       behind[id] = true
     end
   end
-  while #runs < limit and bytes < BYTES_A_REPLY do
-    local first = call('ZPOPMIN', 'queue:' .. job)
-    if not first[1] then break end
-    local name, priority = name_in(first[1]), -tonumber(first[2])
-    if behind and behind[string.match(name, '^[^/]*')] then
-      line_up(job, first[1], priority, 0)
-      is_held_up = true
-      break
+  local bodies = prefix .. 'runs:' .. job
+  repeat
+    local page, seen = call('ZRANGE', 'queue:' .. job, 0, limit - #runs - 1, 'WITHSCORES'), 0
+    for i = 1, #page, 2 do
+      local ticket, name, priority = page[i], name_in(page[i]), -tonumber(page[i + 1])
+      is_held_up = set_aside == MOST_SET_ASIDE or behind and behind[string.match(name, '^[^/]*')]
+      if is_held_up or bytes >= BYTES_A_REPLY then break end
+      seen = seen + 1
+      local body = redis.call('HGET', bodies, name)  -- none if it was cancelled
+      local rules = rules_of(body)
+      if rules and not may_take(job, rules, ticket, priority, taken) then
+        set_aside = set_aside + 1
+      elseif body then
+        held[#held + 1], taken[name] = name, rules and true
+        held[#held + 1] = cjson.encode({ job = job, ticket = ticket, priority = priority })
+        local tried = has_tried and call('HGET', 'tried:' .. job, name) or nil
+        runs[#runs + 1], bytes = { name, body, tried }, bytes + #body
+      end
     end
-    local body = call('HGET', 'runs:' .. job, name)  -- none if it was cancelled
-    local rules = rules_of(body)
-    if rules and not may_take(job, rules, first[1], priority, taken) then
-      set_aside = set_aside + 1
-      is_held_up = set_aside == MOST_SET_ASIDE
-      if is_held_up then break end
-    elseif body then
-      held[#held + 1], taken[name] = name, rules and true
-      held[#held + 1] = cjson.encode({ job = job, ticket = first[1], priority = priority })
-      local tried = has_tried and call('HGET', 'tried:' .. job, name) or nil
-      runs[#runs + 1], bytes = { name, body, tried }, bytes + #body
-    end
-  end
-  if #held > 0 then call('HSET', 'held:' .. me, unpack(held)) end
+    if seen > 0 then call('ZREMRANGEBYRANK', 'queue:' .. job, 0, seen - 1) end
+  until seen == 0 or #runs == limit
+  call_with('HSET', 'held:' .. me, held)
   note_readiness(job)
   return runs, is_held_up
 end
@@ -115,7 +114,7 @@ function operations.over(job, names)
 end
 
 local function put(job, runs, is_refusing)
-  local unused, notes = {}, {}
+  local unused, notes, queued, bodies = {}, {}, {}, prefix .. 'runs:' .. job
   local number = call('HINCRBY', 'versions', 'tickets', #runs) - #runs
   forget_old_keys()
   for i, run in ipairs(runs) do
@@ -147,13 +146,14 @@ local function put(job, runs, is_refusing)
     else
       is_new = true
     end
-    if is_new and call('HSETNX', 'runs:' .. job, name, body) == 1 then
+    if is_new and redis.call('HSETNX', bodies, name, body) == 1 then
       ticket = string.format('%016d', number + i) .. name
     end
     if ticket and rules then note_waiting(job, rules, ticket, run[2]) end
-    if ticket then line_up(job, ticket, run[2], run[3])
+    if ticket then line_up(job, ticket, run[2], run[3], not rules and queued)
     elseif name then unused[#unused + 1] = name end
   end
+  call_with('ZADD', 'queue:' .. job, queued)
   note_readiness(job)
   ring = true
   for _, name in ipairs(operations.over(job, unused)) do notes[#notes + 1] = name end
@@ -222,18 +222,33 @@ end
 
 function operations.finish(job, records)
   local news, mail, refused = {}, {}, {}
-  local has_tried, held = call('EXISTS', 'tried:' .. job) == 1, prefix .. 'held:' .. me
-  local is_ruled, has_next = has_rules(job), false
-  for _, record in ipairs(records) do
+  local has_tried, is_ruled, has_next = call('EXISTS', 'tried:' .. job) == 1, has_rules(job), false
+  local names, seen, released, ended = {}, {}, {}, {}
+  for i, record in ipairs(records) do names[i] = record[1] end
+  local held = call_with('HMGET', 'held:' .. me, names)
+  -- Deletions are made together, at the end or before anything that they would change is read.
+  local function delete()
+    call_with('HDEL', 'held:' .. me, released)
+    call_with('HDEL', 'runs:' .. job, ended)
+    released, ended = {}, {}
+  end
+  for i, record in ipairs(records) do
     local name, how, text, origin, is_news, key, flow = unpack(record)
+    if seen[name] then
+      delete()
+      held[i] = call('HGET', 'held:' .. me, name)
+    end
+    seen[name] = true
     local rules = is_ruled and rules_of(call('HGET', 'runs:' .. job, name))
     local is_lost = is_taken(flow)
-    local is_holder = not is_lost and redis.call('HDEL', held, name) == 1
+    local is_holder = not is_lost and held[i]
+    if is_holder then released[#released + 1] = name end
+    if is_holder and how ~= '' then ended[#ended + 1] = name end
     if is_lost then  -- the flow's new owner reports it
     elseif how == 'queued' and not is_holder then
       if flow and flow ~= '' then take_from(me, flow) end
       refused[#refused + 1] = { name, call('HGET', 'runs:' .. job, name) }
-    elseif how == '' or call('HDEL', 'runs:' .. job, name) == 1 or is_holder
+    elseif how == '' or is_holder or call('HDEL', 'runs:' .. job, name) == 1
       -- A retry can be cancelled outside the queue: on the host that has it, or before one does.
       or is_retry(name) and (call('ZADD', 'keys', 'NX', now, name) == 1 or is_open(job, name)) then
       if is_news then news[#news + 1] = text end
@@ -241,6 +256,7 @@ function operations.finish(job, records)
       if has_tried then call('HDEL', 'tried:' .. job, name) end
       if key and key ~= '' then free_key(key, name) end
       if rules then
+        delete()
         forget_equal(job, rules, name)
         has_next = give_way(job, rules) or has_next
       end
@@ -248,6 +264,7 @@ function operations.finish(job, records)
       ring = ring or how == 'cancelled' or (is_news and string.find(name, '^[kur]/'))
     end
   end
+  delete()
   if has_next then note_readiness(job) end
   if #news > 0 then announce('ended', as_list(news)) end
   post_each('ended', mail)
