@@ -1,5 +1,7 @@
 """Several daemons on one Redis, all on this machine."""
 
+from functools import partial
+
 from redis import Redis
 
 from tests.benchmarks import queues, supplies
@@ -35,9 +37,13 @@ def _lateness(count, slots):
 def _queue(many, few):
     with Arena() as arena:
         port = arena.redis(synced=True)
-        rates = queues.through_schedd(_hosts(arena, port, 1)[0], many, few)
-        arena.until(Redis("127.0.0.1", port).dbsize, "the daemon to use Redis", 0)
-        return rates
+        redis = Redis("127.0.0.1", port)
+
+        def is_shared():
+            return sum(map(redis.zcard, redis.keys("*:queue:nothing"))) == many
+
+        settle = partial(arena.until, is_shared, "the runs to reach Redis", pause=0.002)
+        return queues.through_schedd(_hosts(arena, port, 1)[0], many, few, settle=settle)
 
 
 def cluster(plan):
@@ -51,7 +57,8 @@ def cluster(plan):
     table = Table(
         "The cluster's queue, runs a second",
         f"One daemon, and no-op runs: {many:,} in bulk and drained, {few:,} singly. Redis has "
-        "`appendfsync always`.",
+        "`appendfsync always`. The bulk enqueue ends, and the drain begins, when Redis has all "
+        "the runs.",
         {queues.DRAIN: [Ratio(2, at_least=True)], queues.SINGLE: [Ratio(1, at_least=True)]},
     )
     table.fill("schedd", _queue, many, few, rounds=plan.rounds)

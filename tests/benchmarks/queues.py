@@ -18,7 +18,8 @@ def _rates(many, few, seconds):
     return {BULK: many / bulk, DRAIN: many / drain, SINGLE: few / single}
 
 
-def through_schedd(schedd, many, few, env=None):
+def through_schedd(schedd, many, few, env=None, settle=lambda: None):
+    """`settle` is timed with the bulk enqueue, and waits for whatever that leaves to do."""
     schedd.write_task("nothing", "nothing", worker="warm")
     schedd.start(env)
     client = schedd.client()
@@ -28,6 +29,7 @@ def through_schedd(schedd, many, few, env=None):
 
     def bulk():
         runs.extend(client.enqueue_many("nothing", [{"n": n} for n in range(many)]))
+        settle()
 
     def drain():
         client.resume("nothing")
