@@ -84,6 +84,9 @@ def test_a_full_redis_drains_while_new_runs_wait_on_their_host(group, server):
     assert server.client.hlen(PREFIX + "runs:bulk") < 70
     group.starts("tick", len(group.starts("tick")) + 2)
     host.ask("resume", job="bulk")
+    # Reading the large results again and again would take the CPU from the daemon.
+    left = "SELECT 1 FROM totals WHERE job = 'bulk' AND kind = 'open' AND count"
+    until(lambda: not host.rows(left), "the queue to drain", timeout=120)
     ended = host.wait_for("bulk", "succeeded", count=90)
     assert [int(json.loads(run.result).split()[0]) for run in ended] == list(range(90))
     assert len(group.echoed("bulk")) == 90
