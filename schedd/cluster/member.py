@@ -15,6 +15,7 @@ from schedd.cluster import messages, names, pauses
 from schedd.cluster.adoption import Adoption
 from schedd.cluster.claims import Claims
 from schedd.cluster.flows import Flows
+from schedd.cluster.gathering import Gathering
 from schedd.cluster.lease import Lease
 from schedd.cluster.link import Answer, RedisLink, uptime
 from schedd.cluster.membership import Membership
@@ -66,6 +67,7 @@ class Member:
         self.membership = Membership(engine, coordinator)
         self._lease = Lease(settings.lease, engine, replication, self.link, store)
         self._queue = Queue(engine, replication, store)
+        self._gathering = Gathering(engine, replication)
         self._flows = Flows(engine, replication, self._queue, store)
         self._adoption = Adoption(engine, replication, self._queue, self._flows, store)
         self._mirror = Mirror(engine, replication, self._queue, self._flows, store)
@@ -89,7 +91,8 @@ class Member:
         )
 
     def receive(self) -> None:
-        self._queue.publish()
+        if not self._gathering.holds_runs():
+            self._queue.publish()
         if answer := self.link.answer():
             self._apply(answer)
         if self.link.has_rung and self._asked is None:
@@ -107,6 +110,10 @@ class Member:
         )
         if self.fault:
             self._claims.note_outage(self.fault)
+        if self.is_leaving or self._queue.twins:
+            self._gathering.end()
+        if self._gathering.holds_runs():
+            return
         self._queue.publish()
         if self._asked is None:
             pauses.push(self._engine, coordinator, paused, self._replication.redefined)
@@ -149,8 +156,10 @@ class Member:
     def wait_time(self) -> float:
         """How long the loop may sleep before it calls again, with no signal from the link."""
         coordinator, now = self._coordinator, self._engine.now
-        if self._replication.unpublished - coordinator.permits.keys() or self._mirror.cancelling:
+        if self._mirror.cancelling:
             return 0.0
+        if self._replication.unpublished - coordinator.permits.keys():
+            return max(0.0, self._gathering.until - uptime())
         is_idle = self._asked is None
         waits = [self._next_exchange - uptime() if is_idle else self._lease.heartbeat]
         if is_idle and self._takes_work():
@@ -232,6 +241,7 @@ class Member:
 
     def _seal(self, asked: list[Message]) -> None:
         self._asked, self._unsent = asked, messages.as_text(asked)
+        self._gathering.follow(asked)
         if asked:
             outbox.mark_sent(self._store.database, self._unsent)
 
@@ -268,7 +278,9 @@ class Member:
             self._settle_published()
         if not reply.get("has_more_events"):
             self._retries.ask()
-        if not outbox.has_more(self._store.database):
+        if outbox.has_more(self._store.database):
+            self._gathering.end()
+        else:
             self._queue.publish_refused()
         self._asked = None
         if vars(position) != before:

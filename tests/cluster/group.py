@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from schedd.lifecycle import FINAL
+from schedd.store.schema import WAITING
 from tests.cluster.servers import Proxy, Server
 from tests.support import lines_of, new_home, scratch_folder, until
 
@@ -145,8 +146,13 @@ def cluster_of(host):
 
 def await_sent(*hosts):
     """Wait until Redis has all that the hosts had to tell it."""
+    gathered = "trigger = 'enqueue' AND ref ISNULL AND NOT in_cluster AND job NOT GLOB '@*'"
+    unsent = (
+        "SELECT 1 FROM outbox UNION ALL SELECT 1 FROM facts, runs"
+        f" WHERE name = 'cluster_position' AND {WAITING} AND {gathered}"
+    )
     for host in hosts:
-        until(lambda host=host: not host.rows("SELECT 1 FROM outbox"), f"{host.name}'s outbox")
+        until(lambda host=host: not host.rows(unsent), f"{host.name}'s outbox")
 
 
 @contextmanager
