@@ -1,7 +1,7 @@
 """Who is at the other end of a connection, and their rights, found without holding up the loop."""
 
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Collection, Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -11,18 +11,20 @@ from schedd.control import rights
 from schedd.control.access import Access, Role
 from schedd.control.rights import Rights
 from schedd.daemon.catalog import Catalog
-from schedd.daemon.enqueuers import MEMORY_SECONDS, Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop
 from schedd.engine.api import Engine
-from schedd.errors import InvalidRequest
-from schedd.system import identity
+from schedd.errors import InvalidRequest, Unavailable
+from schedd.launch.accounts import uid_of
+from schedd.launch.surroundings import DIRECTORY_LANE
+from schedd.system import identity, local_accounts
 from schedd.system.helpers import LIMIT, Call
 from schedd.system.identity import Identity
 
 if TYPE_CHECKING:
     from schedd.daemon.server import Peer
 
+_CACHE_SECONDS = 5.0
 # An application that only enqueues must not wait for a directory server that it has no need of.
 _ENQUEUER_PATIENCE = 0.25
 _LANE = "groups"  # not that of the jobs' lookups, which callers could then crowd out
@@ -64,11 +66,56 @@ def on_behalf(peer: "Peer", ids: object) -> "Peer":
     return cast("Peer", _OnBehalf(peer, *ids))
 
 
+class _Enqueuers:
+    """The ids of the names in `enqueue_users`. A helper asks for those that /etc/passwd lacks."""
+
+    def __init__(self, loop: Loop, helping: Helping) -> None:
+        self._loop, self._helping = loop, helping
+        self._answers: dict[str, tuple[float, int | Exception | None]] = {}  # until when, and what
+        self._asked: set[str] = set()
+
+    def may_include(self, users: Collection[str], uid: int) -> bool:
+        """False only if it is known that none of `users` has this id."""
+        return any(isinstance(it, Exception) or it == uid for it in map(self._uid, users))
+
+    def surely_include(self, users: Collection[str], uid: int) -> bool:
+        return uid in map(self._uid, users)
+
+    def includes(self, users: Collection[str], uid: int) -> Generator[float, None, bool]:
+        """Wait until it is known. Raises Unavailable if a lookup that matters does not answer."""
+        while uid not in (answers := [self._uid(user) for user in users]):
+            if self._asked.isdisjoint(users):
+                for answer in answers:
+                    if isinstance(answer, Exception):
+                        raise Unavailable(f"enqueue_users cannot be checked: {answer}")
+                return False
+            yield NEVER
+        return True
+
+    def _uid(self, user: str) -> int | Exception | None:
+        """The id, None if there is no such user, or the reason why neither is known."""
+        if user.isdecimal():
+            return int(user)
+        if local := local_accounts.user(user):
+            return local.uid
+        until, answer = self._answers.get(user, (0.0, None))
+        if time.monotonic() < until:
+            return answer
+        if user not in self._asked:
+            self._asked.add(user)
+            call = Call(uid_of, (user,), f'the lookup of user "{user}"', DIRECTORY_LANE)
+            self._helping.submit(call, LIMIT, partial(self._note, user))
+        return TimeoutError("the lookup is under way")
+
+    def _note(self, user: str, uid: int | None, error: Exception | None) -> None:
+        self._asked.remove(user)
+        self._answers[user] = time.monotonic() + _CACHE_SECONDS, error or uid
+        self._loop.wake_by(0)
+
+
 class Callers:
-    def __init__(
-        self, loop: Loop, helping: Helping, enqueuers: Enqueuers, catalog: Catalog, engine: Engine
-    ) -> None:
-        self._loop, self._helping, self._enqueuers = loop, helping, enqueuers
+    def __init__(self, loop: Loop, helping: Helping, catalog: Catalog, engine: Engine) -> None:
+        self._loop, self._helping, self._enqueuers = loop, helping, _Enqueuers(loop, helping)
         self._catalog, self._engine = catalog, engine
         self._known: dict[_Key, tuple[float, Identity]] = {}  # until when
         self._asked_at: dict[_Key, float] = {}
@@ -82,6 +129,10 @@ class Callers:
     def may_be_enqueuer(self, uid: int) -> bool:
         """Whether the user may be among the `enqueue_users` of any job. It waits for no lookup."""
         return self._enqueuers.may_include(self._named(), uid)
+
+    def may_enqueue(self, uid: int, job: str) -> Generator[float, None, bool]:
+        """Whether the user is among the job's `enqueue_users`, once their ids are known."""
+        return self._enqueuers.includes(self._catalog.enqueuers.get(job, []), uid)
 
     def _named(self) -> set[str]:
         return set().union(*self._catalog.enqueuers.values())
@@ -129,5 +180,5 @@ class Callers:
         del self._asked_at[key]
         self._known = {other: it for other, it in self._known.items() if it[0] > now}
         user = found or identity.look_up_locally(*key)._replace(is_whole=False)
-        self._known[key] = now + MEMORY_SECONDS, user
+        self._known[key] = now + _CACHE_SECONDS, user
         self._loop.wake_by(0)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from schedd.daemon.enqueuers import Enqueuers
 from schedd.daemon.helping import Helping
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.daemon.preparing import Launch, Preparations
@@ -24,16 +23,14 @@ _KILL_AFTER = 10.0
 
 
 class Runners:
-    def __init__(self, instance: Instance, loop: Loop, engine: Engine, store: RunStore) -> None:
+    def __init__(
+        self, instance: Instance, loop: Loop, helping: Helping, engine: Engine, store: RunStore
+    ) -> None:
         self._instance, self._loop, self._engine, self._store = instance, loop, engine, store
         self._links: dict[str, RunnerLink] = {}
         self._after_commit: list[Callable[[], None]] = []
-        self.helping = Helping(loop)
-        self._preparations = Preparations(instance, loop, self.helping, engine, self._end_unsent)
-        self._sweeper = Sweeper(
-            self._preparations.spool, loop, self.helping, store.flows, engine.active
-        )
-        self.enqueuers = Enqueuers(loop, self.helping)
+        self._preparations = Preparations(instance, loop, helping, engine, self._end_unsent)
+        self._sweeper = Sweeper(self._preparations.spool, loop, helping, store.flows, engine.active)
         self._rest_until = 0.0
         self._told_to_stop: set[int] = set()
         self.unheard: set[str] = set()  # adopted, and yet to say what they have
@@ -80,7 +77,6 @@ class Runners:
             self._loop.unwatch(link.fileno())
             link.close()
         self._preparations.close()
-        self.helping.close()
 
     def committed(self) -> None:
         """Call after each commit, and before the actions that it covers."""

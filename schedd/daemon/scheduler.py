@@ -14,6 +14,7 @@ from schedd.daemon.callers import Callers
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.erasing import Eraser
 from schedd.daemon.events import EventLog
+from schedd.daemon.helping import Helping
 from schedd.daemon.holding import Holds
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.daemon.presence import Presence
@@ -79,11 +80,12 @@ class Scheduler:
         self.database.end_progress()
         self._eraser = Eraser(self.database, self.engine, is_shared=settings.cluster is not None)
 
-        self.runners = Runners(instance, loop, self.engine, self.store)
+        helping = Helping(loop)
+        cleanup.callback(helping.close)
+        self.runners = Runners(instance, loop, helping, self.engine, self.store)
         cleanup.callback(self.runners.close)
         self.runners.adopt_all()
-        helping, enqueuers = self.runners.helping, self.runners.enqueuers
-        self.callers = Callers(loop, helping, enqueuers, self.catalog, self.engine)
+        self.callers = Callers(loop, helping, self.catalog, self.engine)
         self.readers = Readers(instance)
         cleanup.callback(self.readers.close)
         self.holds = Holds(instance, loop, self.engine)
@@ -184,8 +186,7 @@ class Scheduler:
         self._stored.record(entry)
 
     def may_enqueue(self, uid: int, name: str) -> Generator[float, None, bool]:
-        """Whether the user is among the job's `enqueue_users`, once their ids are known."""
-        return self.runners.enqueuers.includes(self.catalog.enqueuers.get(name, []), uid)
+        return self.callers.may_enqueue(uid, name)
 
     def faults(self) -> list[str]:
         faults = (
