@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from schedd.cluster import names, records
 from schedd.cluster.coordinator import RedisCoordinator
-from schedd.cluster.messages import EndBackfill, SaveFlow, Supersede
+from schedd.cluster.messages import BYTES_A_MESSAGE, EndBackfill, SaveFlow, Supersede
 from schedd.engine import events
 from schedd.engine.api import Engine
 from schedd.lifecycle import FINAL
@@ -27,7 +27,6 @@ from schedd.model import Flow, Item, RunRecord, Step
 from schedd.store import lookup, sharing
 from schedd.store.runs import RunStore
 
-_BYTES_A_MESSAGE = 2**20
 _UNWRITTEN = object()
 
 
@@ -301,7 +300,7 @@ def _in_parts(inputs: list[str]) -> Iterator[list[str]]:
     """At least one list, and each of a bounded size."""
     part, size = list[str](), 0
     for text in inputs:
-        if size >= _BYTES_A_MESSAGE:
+        if size >= BYTES_A_MESSAGE:
             yield part
             part, size = [], 0
         part.append(text)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from schedd.cluster.coordinator import LOOK_DELAY, RedisCoordinator
-from schedd.cluster.messages import ClaimSlot, DisownSlot, Message, RestoreCursors
+from schedd.cluster.messages import JOBS_AN_EXCHANGE, ClaimSlot, DisownSlot, Message, RestoreCursors
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.model import RunRecord
@@ -12,7 +12,6 @@ from schedd.store import lookup, sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
-_JOBS_AN_EXCHANGE = 2000
 _RECOVERY_SECONDS = 0.25
 _LOOK_AGAIN_SECONDS = 10.0
 _UNTAKEN = "it is drained, and no other host has taken the slot yet"
@@ -30,7 +29,7 @@ class Claims:
     def due(self) -> list[Message]:
         engine = self._engine
         claims: list[Message] = []
-        for name in self._coordinator.claiming.pop(engine.now, _JOBS_AN_EXCHANGE):
+        for name in self._coordinator.claiming.pop(engine.now, JOBS_AN_EXCHANGE):
             state, schedule = engine.job_state(name), engine.timetable(name)
             if state and schedule and (slot := state.next_slot):
                 if slot < engine.now:  # after downtime, all that passed at once
@@ -88,7 +87,7 @@ class Claims:
         for name in filter(engine.job, self.asked):
             claiming.set(name, engine.now)
         self.asked.clear()
-        for name in claiming.pop(engine.now, _JOBS_AN_EXCHANGE):
+        for name in claiming.pop(engine.now, JOBS_AN_EXCHANGE):
             self._note(name, reason)
 
     def ask_again(self) -> None:

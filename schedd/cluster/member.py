@@ -225,7 +225,7 @@ class Member:
         return is_able and not (self.fault or self.is_leaving)
 
     def _questions(self, *, taking: bool, has_backlog: bool) -> list[Message]:
-        is_anew, is_respected = not self._permits.is_in_step, self.membership.all_speak(_PROTOCOL)
+        is_anew, is_respected = not self._permits.is_in_step, self.membership.all_support(_PROTOCOL)
         asked = self.membership.update(self._replication.redefined) + self._permits.declarations()
         asked += self._lease.keep(is_respected=is_respected, anew=is_anew)
         self._permits.reconsider(self._replication.redefined)

@@ -52,7 +52,7 @@ class Membership:
 
     def note_hosts(self, hosts: dict[str, dict[str, Any]]) -> None:
         self._hosts = hosts
-        alive = {host["name"] for host in hosts.values() if not host["expired"]}
+        alive = {host["name"] for host in self._alive()}
         self._coordinator.silent_hosts = {host["name"] for host in hosts.values()} - alive
         lately = hosts[self._coordinator.me]["seen"] - _SILENCE
         self._coordinator.hosts = sorted(
@@ -65,16 +65,16 @@ class Membership:
         has_it = (it for it in hosts if job in self._lists.get(self._jobs_of(it), ()))
         return next(has_it, self._coordinator.me) == self._coordinator.me
 
-    def all_speak(self, protocol: int) -> bool:
+    def all_support(self, protocol: int) -> bool:
         """Whether every live host has this version of the script, or a later one."""
-        alive = [host for host in self._hosts.values() if not host["expired"]]
-        return bool(alive) and all(host.get("protocol", 1) >= protocol for host in alive)
+        return bool(self._alive()) and not self.has_older_than(protocol)
 
     def has_older_than(self, protocol: int) -> bool:
         """Whether a live host is known to have an earlier version of the script."""
-        return any(
-            not it["expired"] and it.get("protocol", 1) < protocol for it in self._hosts.values()
-        )
+        return any(host.get("protocol", 1) < protocol for host in self._alive())
+
+    def _alive(self) -> list[dict[str, Any]]:
+        return [host for host in self._hosts.values() if not host["expired"]]
 
     def _is_drained(self, host: str) -> bool:
         return bool(self._hosts[host].get("is_drained"))
@@ -83,7 +83,7 @@ class Membership:
         return str(self._hosts[host]["jobs"])
 
     def warnings(self) -> list[str]:
-        if len({host["zone"] for host in self._hosts.values() if not host["expired"]}) < 2:
+        if len({host["zone"] for host in self._alive()}) < 2:
             return []
         return ["The hosts are in different time zones: set timezone under [defaults]"]
 
@@ -94,7 +94,7 @@ class Membership:
         return [it["name"] for it in self._hosts.values() if with_silent or not it["expired"]]
 
     def report(self) -> dict[str, Any]:
-        alive = {host["jobs"] for host in self._hosts.values() if not host["expired"]}
+        alive = {host["jobs"] for host in self._alive()}
         lists = [self._lists[key] for key in alive if key in self._lists]
         versions = (
             Counter(item for jobs in lists for item in jobs.items()) if len(lists) > 1 else {}

@@ -9,6 +9,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+JOBS_AN_EXCHANGE = 2000
+BYTES_A_MESSAGE = 2**20
+
 
 class ClaimSlot(NamedTuple):
     """Move the job's cursor to the slot, and so own the slots that it passes."""

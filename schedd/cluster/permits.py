@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from schedd.cluster.messages import Acquire, Declare, FindExcess, Message, Vacate
+from schedd.cluster.messages import JOBS_AN_EXCHANGE, Acquire, Declare, FindExcess, Message, Vacate
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.config.job import Job
@@ -15,7 +15,6 @@ from schedd.engine.coordinator import Permit
 from schedd.model import taken_by
 from schedd.store.runs import RunStore
 
-_JOBS_AN_EXCHANGE = 2000
 _PERMIT_SECONDS = 1.0
 
 
@@ -96,7 +95,7 @@ class Permits:
         engine, coordinator = self._engine, self._coordinator
         requests: list[Message] = []
         unanswered = (name for name in coordinator.asking if name not in coordinator.permits)
-        for name in list(islice(unanswered, _JOBS_AN_EXCHANGE)):
+        for name in list(islice(unanswered, JOBS_AN_EXCHANGE)):
             if is_behind and name in coordinator.next_up:
                 continue
             overlapping = coordinator.asking.pop(name)

@@ -12,7 +12,7 @@ from typing import Literal
 from schedd.cluster import messages, names, records
 from schedd.cluster.checkpoints import Checkpoints
 from schedd.cluster.coordinator import RedisCoordinator
-from schedd.cluster.messages import Cancel, Finish, Hasten, Pause, Result, Resume
+from schedd.cluster.messages import BYTES_A_MESSAGE, Cancel, Finish, Hasten, Pause, Result, Resume
 from schedd.engine import events
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
@@ -23,7 +23,6 @@ from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
 _RUNS_A_MESSAGE = 1000
-_BYTES_A_MESSAGE = 2**20
 
 
 class Replication:
@@ -71,7 +70,7 @@ class Replication:
             self._show_retried(self.coordinator.retried.pop())
         for message in self.checkpoints.messages():
             self.coordinator.outgoing.append(message)
-            if sum(map(len, getattr(message, "inputs", ()))) >= _BYTES_A_MESSAGE:
+            if sum(map(len, getattr(message, "inputs", ()))) >= BYTES_A_MESSAGE:
                 self._post()
 
     def _show_retried(self, number: int) -> None:
@@ -183,9 +182,9 @@ class Replication:
         start = size = 0
         for end, result in enumerate(results, 1):
             size += len(result.record)
-            if size >= _BYTES_A_MESSAGE or end in (start + _RUNS_A_MESSAGE, len(results)):
+            if size >= BYTES_A_MESSAGE or end in (start + _RUNS_A_MESSAGE, len(results)):
                 self.coordinator.outgoing.append(Finish(job, results[start:end]))
-                if size >= _BYTES_A_MESSAGE:  # the outbox deals out that much to an exchange
+                if size >= BYTES_A_MESSAGE:  # the outbox deals out that much to an exchange
                     self._post()
                 start, size = end, 0
 
@@ -220,7 +219,7 @@ class Replication:
         run.state = step.state if step.state in FINAL else "skipped"
         run.ref = names.items_ref(flow, step.job)
         run.reason, run.finished, run.result = step.reason or None, self._engine.now, None
-        if step.state == "succeeded" and step.result_bytes <= _BYTES_A_MESSAGE:
+        if step.state == "succeeded" and step.result_bytes <= BYTES_A_MESSAGE:
             parts = self._store.flows.item_results(step.flow, step.job)
             run.result = f"[{','.join(text for part in parts for text in part)}]"
         elif step.state == "succeeded":

@@ -11,6 +11,12 @@ Task = Iterator[float | None]
 NEVER = math.inf
 
 
+def sleep_until(deadline: float) -> Task:
+    """Part of a task, which goes on at this monotonic time."""
+    while time.monotonic() < deadline:
+        yield deadline
+
+
 class Loop:
     def __init__(self) -> None:
         self._poller = select.epoll()

@@ -190,18 +190,19 @@ class Daemon:
     def _start_over(self, fault: HandlerFault) -> None:
         """Drop the scheduler, whose last turn was rolled back, so that it is built again."""
         self._log("error", "a request failed and was undone", **fault.details)
+        self._drop_scheduler()
+        self._server.fail_all(None)
+
+    def _drop_scheduler(self) -> None:
         self._scheduler = None
         gc.unfreeze()
         gc.collect()
-        self._server.fail_all(None)
 
     def _ride_out(self, error: ScheddError) -> None:
         """Nothing starts without a stored claim. What is running is safe with its runner."""
         if not isinstance(error, Unwritable):
             raise error
-        self._scheduler = None
-        gc.unfreeze()
-        gc.collect()
+        self._drop_scheduler()
         fault = f"no job can start: {error}"
         if fault != self._fault:
             self._fault = fault

@@ -4,12 +4,13 @@ import os
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 from schedd.config.job import Job
 from schedd.daemon.helping import Helping
-from schedd.daemon.loop import Loop, Task
+from schedd.daemon.loop import Loop, Task, sleep_until
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
 from schedd.instance import Instance
@@ -31,34 +32,17 @@ _SECONDS_A_TURN = 0.005  # for making the files of one batch's flows
 Preparing = Generator[Call | None, Any, T]
 
 
+@dataclass(slots=True, eq=False)
 class Launch:
-    __slots__ = (
-        "at",
-        "attempts",
-        "deadlines",
-        "flows",
-        "is_quiet",
-        "job",
-        "link",
-        "request",
-        "steps",
-    )
-    steps: Preparing[Spec | None]
-
-    def __init__(
-        self,
-        link: RunnerLink,
-        job: Job,
-        attempts: list[Attempt],
-        at: float | None,
-        flows: dict[int, Flow],
-        is_quiet: bool,
-    ) -> None:
-        self.flows, self.is_quiet = flows, is_quiet  # the flows by run
-        self.link, self.job, self.at = link, job, at
-        self.attempts = {attempt.run: attempt for attempt in attempts}
-        self.request: Request | None = None
-        self.deadlines: dict[int, tuple[float, str]] = {}
+    link: RunnerLink
+    job: Job
+    attempts: dict[int, Attempt]  # by run, like the flows and the deadlines
+    at: float | None
+    flows: dict[int, Flow]
+    is_quiet: bool
+    deadlines: dict[int, tuple[float, str]] = field(default_factory=dict)
+    request: Request | None = None
+    steps: Preparing[Spec | None] = field(init=False)
 
     def is_ahead(self) -> bool:
         return self.at is not None and self.at > time.time()
@@ -203,9 +187,7 @@ class Preparations:
         self._postponed.append(launch)
 
     def _try_again(self) -> Task:
-        until = time.monotonic() + RETRY_SECONDS
-        while time.monotonic() < until:
-            yield until
+        yield from sleep_until(time.monotonic() + RETRY_SECONDS)
         launches, self._postponed = self._postponed, []
         for launch in launches:
             if launch.attempts:

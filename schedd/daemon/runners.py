@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from schedd.daemon.faults import Faults
 from schedd.daemon.helping import Helping
-from schedd.daemon.loop import NEVER, Loop, Task
+from schedd.daemon.loop import NEVER, Loop, Task, sleep_until
 from schedd.daemon.preparing import Launch, Preparations
 from schedd.daemon.sweeping import Sweeper
 from schedd.engine.actions import Order, StartRuns
@@ -15,6 +16,7 @@ from schedd.engine.api import Engine
 from schedd.instance import Instance
 from schedd.runner import journal, protocol, reasons
 from schedd.runner.link import RunnerLink
+from schedd.runner.protocol import Attempt
 from schedd.store.runs import RunStore
 from schedd.system import processes
 
@@ -34,7 +36,7 @@ class Runners:
         self._rest_until = 0.0
         self._told_to_stop: set[int] = set()
         self.unheard: set[str] = set()  # adopted, and yet to say what they have
-        self.faults: dict[str, str] = {}
+        self.faults = Faults(engine)
 
     def adopt_all(self) -> None:
         known = {
@@ -54,16 +56,15 @@ class Runners:
             try:
                 link = RunnerLink.start(self._instance.runners)
             except OSError as error:
-                self._set_fault("", f"cannot start the runner: {error}")
+                self.faults.set("", f"cannot start the runner: {error}")
             else:
-                self._set_fault("", None)
+                self.faults.set("", None)
                 self._attach(link)
                 self._engine.use_runner(link.id)
             not_before = time.monotonic() + _RESTART_DELAY
             while self._engine.runner:
                 yield NEVER
-            while time.monotonic() < not_before:
-                yield not_before
+            yield from sleep_until(not_before)
 
     def can_take_work(self) -> bool:
         if self._engine.monotonic < self._rest_until:
@@ -114,18 +115,17 @@ class Runners:
         job, runs, at = start
         if (link := self._links.get(runs[0].runner or "")) is None:
             return  # it died after the claim, and its recovery has taken these runs back
-        attempts, flows, told = [], {}, None
+        attempts, flows, told = {}, {}, None
         for run in runs:
             data = job.data_of(run.data)
             timeout = job.timeout_of(run.own) if run.options and run.own.timeout else None
             if not (run.slot or run.flow or run.as_of):  # spares a queue's batches
-                attempts.append(protocol.Attempt(run.id, run.attempt, "", data, "", None, timeout))
+                attempts[run.id] = Attempt(run.id, run.attempt, "", data, "", None, timeout)
                 continue
             if told is None or run.item is None:  # the items of a batch are of one flow
                 told = self._engine.context(job, run)
             slot, previous, flow = told
-            attempt = protocol.Attempt(run.id, run.attempt, slot, data, previous, None, timeout)
-            attempts.append(attempt)
+            attempts[run.id] = Attempt(run.id, run.attempt, slot, data, previous, None, timeout)
             if flow:
                 flows[run.id] = flow
         # Of the tries of a condition, the log has the first and the last.
@@ -151,7 +151,7 @@ class Runners:
         self._links.pop(link.id).close()
         self._preparations.forget(link)
         self.unheard.discard(link.id)
-        self.faults.pop(link.id, None)
+        self.faults.forget(link.id)
         if link.id == self._engine.runner:
             self._engine.use_runner("")
             self._engine.log("error", "the runner has gone; starting another")
@@ -170,10 +170,8 @@ class Runners:
             for run, value in payload:
                 self._store.set_progress(run, value)
         elif kind == "fault":
-            self._set_fault(link.id, payload)
-        elif (
-            kind == "snapshot" and link.id in self.unheard
-        ):  # a new runner's is from before our orders
+            self.faults.set(link.id, payload)
+        elif kind == "snapshot" and link.id in self.unheard:  # a new runner's predates our orders
             self.unheard.remove(link.id)
             engine.reconcile(link.id, payload)
             self._acknowledge(link, payload.ended)
@@ -185,15 +183,6 @@ class Runners:
 
     def _acknowledge(self, link: RunnerLink, ended: list[protocol.AttemptResult]) -> None:
         self._after_commit.append(partial(link.send, "stored", [end.run for end in ended]))
-
-    def _set_fault(self, source: str, fault: str | None) -> None:
-        before = self.faults.pop(source, None)
-        if fault:
-            self.faults[source] = fault
-            if fault != before:
-                self._engine.log("error", fault)
-        elif before:
-            self._engine.log("info", "fault is over", fault=before)
 
     def _recover(self, runner: str) -> None:
         snapshot = journal.read_journal(self._instance.runners, runner)
@@ -213,9 +202,7 @@ class Runners:
         stopping: dict[int, float] = {}
         next_look = 0.0
         while orphans:
-            if time.monotonic() < next_look:
-                yield next_look
-                continue
+            yield from sleep_until(next_look)
             next_look = time.monotonic() + 0.1
             for start in list(orphans):
                 allocation = engine.active[start.run]

@@ -111,7 +111,7 @@ class Scheduler:
         loop.step_tasks()
         if cluster := self.cluster:
             cluster.receive()
-        is_held = self.is_stopping or self._cluster_settings != engine.settings.cluster
+        is_held = self.is_stopping or self._has_new_cluster_settings()
         is_scheduling = self.is_ready and self.runners.can_take_work() and not is_held
         if is_scheduling:
             engine.tick()
@@ -151,7 +151,10 @@ class Scheduler:
 
     def is_outdated(self) -> bool:
         """Joining or leaving a cluster takes a new scheduler."""
-        return not self.reloader.is_busy and self._cluster_settings != self.engine.settings.cluster
+        return not self.reloader.is_busy and self._has_new_cluster_settings()
+
+    def _has_new_cluster_settings(self) -> bool:
+        return self._cluster_settings != self.engine.settings.cluster
 
     def begin_to_stop(self) -> None:
         self.is_stopping = True
@@ -190,8 +193,8 @@ class Scheduler:
 
     def faults(self) -> list[str]:
         faults = (
-            *self.runners.faults.values(),
-            *self._watches.faults.values(),
+            *self.runners.faults.by_source.values(),
+            *self._watches.faults.by_source.values(),
             self.reloader.folder_error,
             self._log.fault,
             self._eraser.fault,
@@ -203,7 +206,7 @@ class Scheduler:
         deadline = time.monotonic() + _ADOPTION_SECONDS
         while self.reloader.is_busy or (self.runners.unheard and time.monotonic() < deadline):
             yield None if self.reloader.is_busy else deadline
-        if self._cluster_settings != self.engine.settings.cluster:
+        if self._has_new_cluster_settings():
             return
         self._join_cluster()
         if self.database.fact("boot") != boot_id():

@@ -17,7 +17,7 @@ from typing import Any
 from schedd.control.connection import MAX_REQUEST_BYTES
 from schedd.control.operation import Steps
 from schedd.control.rights import Rights, of_owner
-from schedd.daemon.loop import Loop, Task
+from schedd.daemon.loop import Loop, Task, sleep_until
 from schedd.errors import InternalError, InvalidRequest, PermissionDenied, ScheddError, Unavailable
 from schedd.store.database import Unwritable
 from schedd.system import sockets
@@ -178,8 +178,7 @@ class Server:
         """Leave new clients in the listener's backlog for a moment."""
 
         def wait(until: float) -> Task:
-            while time.monotonic() < until:
-                yield until
+            yield from sleep_until(until)
             self._listen_again()
 
         self._is_crowded = True

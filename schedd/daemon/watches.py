@@ -13,6 +13,7 @@ from typing import Any
 from schedd.config.job import Job
 from schedd.control.handlers.events import add_for_event
 from schedd.control.operation import DaemonContext
+from schedd.daemon.faults import Faults
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.engine.events import JobChanged
 from schedd.errors import ScheddError
@@ -49,7 +50,7 @@ class Watches:
         self._watches: dict[str, _Watch] = {}
         self._changed: set[str] = set()
         self._due = NEVER
-        self.faults: dict[str, str] = {}
+        self.faults = Faults(self._engine)
 
     def start(self, jobs: Iterable[Job]) -> None:
         self._engine.subscribe(JobChanged, lambda event: self._note_change(event.job))
@@ -93,7 +94,7 @@ class Watches:
             orders = [job.watch, job.watch_settle, owner.user, owner.group]
         if (watch := self._watches.get(name)) and watch.orders != orders:
             self._end_process(self._watches.pop(name))
-            self.faults.pop(name, None)
+            self.faults.forget(name)
         if orders and name not in self._watches:
             self._watches[name] = _Watch(name, orders)
 
@@ -146,7 +147,7 @@ class Watches:
             watch.due = now if watch.messages else now + _SILENCE
         else:
             self._end_process(watch)
-            if watch.job not in self.faults:
+            if watch.job not in self.faults.by_source:
                 self._set_fault(watch, "its process has ended, and is started again")
             watch.rest = min(_LONGEST_RETRY, 2 * watch.rest or _RETRY_SECONDS)
             watch.due = now + watch.rest
@@ -176,13 +177,7 @@ class Watches:
         arrivals.set_mark(self._database, job, path, mark)
 
     def _set_fault(self, watch: _Watch, problem: str | None) -> None:
-        before = self.faults.pop(watch.job, None)
-        if problem:
-            fault = self.faults[watch.job] = printable(f'the watch of "{watch.job}": {problem}')
-            if fault != before:
-                self._engine.log("error", fault)
-        elif before:
-            self._engine.log("info", "fault is over", fault=before)
+        self.faults.set(watch.job, problem and printable(f'the watch of "{watch.job}": {problem}'))
 
 
 def _data(path: str) -> str:
