@@ -38,7 +38,7 @@ class Adoption:
         self._inputs: dict[str, list[str]] = {}  # as far as they have been read
         self._has_orphans = False
 
-    def hear(self, reply: dict[str, Any]) -> None:
+    def apply_news(self, reply: dict[str, Any]) -> None:
         """Call before anything else of a reply is used, so that nothing starts of a lost flow."""
         self._has_orphans = reply["has_orphans"]
         for ref in reply["taken"]:
@@ -59,7 +59,7 @@ class Adoption:
         refs = [ref for ref in self.arriving if not self._is_still_stopping(ref)]
         return [ReadFlow(ref, len(self._inputs.get(ref, ()))) for ref in refs[:_FLOWS_AT_ONCE]]
 
-    def make_good(self) -> None:
+    def restore_copies(self) -> None:
         """Bring the copies of this host's flows up to date, after Redis has lost writes."""
         flows = list(filter(None, map(self._store.flows.get, self._store.flows.open_ids())))
         refs = [flow.ref for flow in flows if flow.ref]

@@ -75,7 +75,7 @@ function operations.save_flow(ref, how, summary, parts, inputs, news)
     return take_from(me, ref)
   end
   if news ~= '' then announce('flow', news) end
-  ring = ring or news ~= '' and summary.is_awaited
+  wakes_others = wakes_others or news ~= '' and summary.is_awaited
   if how == 'whole' or how == 'done' then erase_flow(ref) end
   if summary.has_ended then call('HDEL', 'flows:' .. me, ref) end
   if how == 'done' then return end
@@ -123,7 +123,7 @@ function operations.end_backfill(job, slots)
   for _, slot in ipairs(slots) do
     local claim = read('backfills:' .. job, slot)
     if claim and claim.host == me then
-      claim.has_ended, claim.at, ring = true, now, true
+      claim.has_ended, claim.at, wakes_others = true, now, true
       write('backfills:' .. job, slot, claim)
     end
   end

@@ -5,7 +5,7 @@ only that run, which the cluster has rules for. The copy has these parts:
 
     head            the flow, and the record of its first run
     step/JOB        a step, with the name of its run
-    run/JOB/ITEM    an open run that has had an attempt, or has leave for one
+    run/JOB/ITEM    an open run that has had an attempt, or has a permit for one
     expected        how many inputs came with the last whole copy
 
 Its inputs are a list of ["data", text], ["result", job, text] and ["items", job, items].
@@ -80,7 +80,7 @@ class Checkpoints:
             start |= {"slot": str(run.as_of), "asked": run.created - self._coordinator.skew}
         return start
 
-    def note_leave(self, run: int) -> None:
+    def note_permit(self, run: int) -> None:
         """Redis has marked the run as begun, which must be put right if it does not."""
         self._begun[run] = _UNWRITTEN
 

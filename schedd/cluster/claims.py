@@ -43,7 +43,9 @@ class Claims:
         name, slot = claim.job, claim.slot
         self.asked.discard(name)
         if name in self._in_outage:
-            self._settle_note(claim, is_untaken=claim.only_looks and result["cursor"] < claim.first)
+            self._close_outage_record(
+                claim, is_untaken=claim.only_looks and result["cursor"] < claim.first
+            )
         job, state = self._engine.job(name), self._engine.job_state(name)
         if not (job and state and self._coordinator.shares(job)) or state.owned_until:
             if result.get("won"):
@@ -108,7 +110,7 @@ class Claims:
         states = map(self._engine.job_state, self._engine.job_names())
         return [state.name for state in states if state and state.owned_until]
 
-    def _settle_note(self, claim: ClaimSlot, *, is_untaken: bool) -> None:
+    def _close_outage_record(self, claim: ClaimSlot, *, is_untaken: bool) -> None:
         """Drop the stand-in for the job's slots once a true record of them is sure to come."""
         ref, state = f"o/{claim.job}", self._engine.job_state(claim.job)
         run = sharing.with_refs(self._store, [ref]).get(ref)

@@ -30,7 +30,7 @@ class RedisCoordinator(Coordinator):
         self.hosts: list[str] = []  # the live ones, sorted
         self.skew = 0.0  # how far our clock is ahead of the cluster's
         self.reachable_since = 0.0
-        self.is_speaker: Callable[[str], bool] = lambda job: True
+        self.is_alert_sender: Callable[[str], bool] = lambda job: True
 
         self.claiming = Timers()  # when to ask for each job's next slot
         self.asking: dict[str, bool] = {}  # job -> whether it may overlap
@@ -151,7 +151,7 @@ class RedisCoordinator(Coordinator):
         return child in self.joining
 
     def sends_alerts_for(self, job: Job) -> bool:
-        return not self.shares(job) or self.is_speaker(job.name)
+        return not self.shares(job) or self.is_alert_sender(job.name)
 
     def _has_turn(self, subject: str) -> bool:
         """All hosts pick the same one of their number for a subject, and each equally often."""

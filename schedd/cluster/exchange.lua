@@ -13,11 +13,11 @@ local function give_back(host, name, what)
   local body = what.ticket and call('HGET', 'runs:' .. what.job, name)
   if body then
     call('HSET', 'runs:' .. what.job, name, '!' .. body)  -- a mark for each attempt cut short
-    line_up(what.job, what.ticket, what.priority, 0)
+    add_ticket(what.job, what.ticket, what.priority, 0)
     local rules = rules_of(body)
     if rules then
       note_waiting(what.job, rules, what.ticket, what.priority)
-      give_way(what.job, rules)
+      release_next(what.job, rules)
     end
     note_readiness(what.job)
   elseif not what.ticket then
@@ -33,7 +33,7 @@ local function take_over(host, kept)
     local is_in_flow = what.flow and call('HEXISTS', 'flows:' .. host, what.flow) == 1
     if not is_in_flow and (what.ticket or not kept[what.job]) then give_back(host, name, what) end
   end
-  ring = true
+  wakes_others = true
 end
 
 -- After lost writes. A copy of a flow that has ended since would have its steps repeated.
@@ -121,7 +121,7 @@ if is_full then forget_old_keys() end
 call('XTRIM', 'mail:' .. me, 'MINID', ask.mail)
 bound_streams()
 write('hosts', me, self)
-if ring then call('XADD', 'bell', 'MAXLEN', '~', 10, '*', 'host', me) end
+if wakes_others then call('XADD', 'bell', 'MAXLEN', '~', 10, '*', 'host', me) end
 
 local reply = { now = stamp, hosts = hosts, is_full = is_full }
 reply.taken, reply.has_orphans = call('SMEMBERS', 'taken:' .. me), #orphans(1) > 0

@@ -103,7 +103,7 @@ function operations.ask_owner(ref, verb, request, owner_name)
   for id, host in pairs(hosts) do
     if id == owner or not owner and host.name == owner_name and not host.expired then
       post(id, 'request', cjson.encode({ flow = ref, verb = verb, request = request }))
-      summary, ring = true, true
+      summary, wakes_others = true, true
     end
   end
   return summary and 'passed on' or 'gone'

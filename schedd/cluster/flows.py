@@ -31,8 +31,8 @@ class Flows:
     def named(self, ref: str) -> Flow | None:
         return next(iter(self._store.flows.select("ref = ?", ref)), None)
 
-    def hear(self, kind: str, body: Any) -> None:
-        """Apply an event or a piece of mail, if it is about flows."""
+    def apply_news(self, kind: str, body: Any) -> None:
+        """Apply an event or an entry of the mailbox, if it is about flows."""
         engine, coordinator = self._engine, self._coordinator
         if kind == "flow" and isinstance(body, str):
             self.note_gone(body)
@@ -71,7 +71,7 @@ class Flows:
         flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
         if known is None or known.ref != flow.ref:
             is_whole = any(fields["job"] == flow.job for fields in told)
-            if not is_whole or (known and not self._gives_way(known, flow, first)):
+            if not is_whole or (known and not self._is_replaced_by(known, flow, first)):
                 return
         elif not known.is_copy:
             return
@@ -82,7 +82,7 @@ class Flows:
         if flow.state != "running":
             self.end_waiting(flow)
 
-    def _gives_way(self, known: Flow, other: Flow, first: RunRecord) -> bool:
+    def _is_replaced_by(self, known: Flow, other: Flow, first: RunRecord) -> bool:
         """Whether to keep the other flow of a run, whose children are on different hosts."""
         if other.created >= (first.finished or math.inf):  # it did not begin with the run
             return False

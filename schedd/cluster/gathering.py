@@ -1,4 +1,4 @@
-"""Letting runs that are enqueued in quick succession go to Redis together.
+"""Sending runs that are enqueued in quick succession to Redis together.
 
 An exchange costs as much as several enqueues. The runs are on this host's disk meanwhile.
 """

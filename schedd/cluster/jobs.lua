@@ -74,7 +74,7 @@ function operations.pause(job, reason)
     call('HSET', 'pauses', job, reason)
   end
   call('HSET', 'versions', 'pauses', stamp)
-  ring = true
+  wakes_others = true
 end
 operations.resume = operations.pause
 

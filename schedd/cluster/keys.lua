@@ -10,7 +10,7 @@ local HOST_LIFETIME, MAIL_LIFETIME, JOB_LIFETIME = 7 * DAY, 28 * DAY, 400 * DAY
 local BYTES_A_REPLY = MB
 local ARGUMENTS_A_CALL = 2000  -- even, so that pairs stay together
 local stamp = string.format('%.6f', now)
-local ring = false  -- whether to wake the other hosts
+local wakes_others = false
 
 -- What a host can ask for. Each is sent as [name, argument, ...], as `messages.py` describes.
 local operations = {}

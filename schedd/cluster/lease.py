@@ -1,4 +1,4 @@
-"""This host's standing in the cluster: whether it may start shared runs, and for how long.
+"""This host's lease: whether it may start shared runs, and for how long.
 
 Whatever a host holds ends with its lease, but for one thing. Nothing could start in the place of a
 scheduled run that holds no lock, so its permit is *kept* until the job's next slot. The same goes

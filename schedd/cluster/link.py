@@ -64,12 +64,12 @@ class RedisLink:
         self._signal = os.fdopen(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+b", 0)
         self.error: str | None = None  # why the question in hand is not answered yet
         self.warnings: list[str] = []
-        self.has_rung = False
+        self.is_woken = False
         for work in (self._exchange, self._listen):
             threading.Thread(target=work, daemon=True).start()
 
     def fileno(self) -> int:
-        """Readable when there is an answer, an error or a ring."""
+        """Readable when there is an answer, an error or a wake-up from another host."""
         return self._signal.fileno()
 
     def clear_signal(self) -> None:
@@ -124,7 +124,7 @@ class RedisLink:
 
     def _listen(self) -> None:
         """Only to be prompt: whatever it misses, the next heartbeat finds."""
-        own_ring = {b"host": self._me.encode()}
+        own_entry = {b"host": self._me.encode()}
         while not self._is_closed.is_set():
             with suppress(Exception):
                 client = self._connect(self._timeout + 30)
@@ -133,8 +133,8 @@ class RedisLink:
                 while not self._is_closed.is_set():
                     for stream, entries in client.xread(streams, block=30_000) or ():
                         streams[stream.decode()] = entries[-1][0]
-                        if any(fields != own_ring for _, fields in entries):
-                            self.has_rung = True
+                        if any(fields != own_entry for _, fields in entries):
+                            self.is_woken = True
                             self._wake()
             self._is_closed.wait(4 * _RETRY_SECONDS)
 

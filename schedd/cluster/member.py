@@ -34,7 +34,7 @@ from schedd.store import outbox, sharing
 from schedd.store.runs import RunStore
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
-_TWIN_SECONDS, _TWIN_POLL = 2.0, 0.001
+_EQUAL_SECONDS, _EQUAL_POLL = 2.0, 0.001
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Member:
         self.fault: str | None = None  # why nothing shared starts here
 
         coordinator.reachable_since = engine.now
-        coordinator.is_speaker = lambda job: (
+        coordinator.is_alert_sender = lambda job: (
             bool(self.fault) or self.membership.sends_alerts_for(job)
         )
 
@@ -95,11 +95,11 @@ class Member:
             self._queue.publish()
         if answer := self.link.answer():
             self._apply(answer)
-        if self.link.has_rung and self._asked is None:
-            self.link.has_rung, self._next_exchange = False, 0.0
+        if self.link.is_woken and self._asked is None:
+            self.link.is_woken, self._next_exchange = False, 0.0
             self._permits.try_again()
-        self._mirror.go_on_cancelling()
-        self._check_standing()
+        self._mirror.continue_cancels()
+        self._check_lease()
 
     def prepare(self) -> None:
         coordinator, database = self._coordinator, self._store.database
@@ -110,7 +110,7 @@ class Member:
         )
         if self.fault:
             self._claims.note_outage(self.fault)
-        if self.is_leaving or self._queue.twins:
+        if self.is_leaving or self._queue.equals:
             self._gathering.end()
         if self._gathering.holds_runs():
             return
@@ -191,21 +191,21 @@ class Member:
                 "A host of the cluster has schedd 0.1.0, which cannot run this. Upgrade it."
             )
 
-    def twin_of(self, run_id: int) -> Generator[float, None, int | None]:
+    def equal_of(self, run_id: int) -> Generator[float, None, int | None]:
         """The id here of the equal run that Redis has for a new one, if it says so promptly."""
-        deadline = time.monotonic() + _TWIN_SECONDS
-        self._queue.twins[run_id] = None
+        deadline = time.monotonic() + _EQUAL_SECONDS
+        self._queue.equals[run_id] = None
         try:
             while not self.fault and time.monotonic() < deadline:
                 run = self._store.get(run_id)
                 if not (run and self._replication.is_shared(run.job) and names.is_unnamed(run)):
                     break
-                yield time.monotonic() + _TWIN_POLL
+                yield time.monotonic() + _EQUAL_POLL
         finally:
-            twin = self._queue.twins.pop(run_id)
-        if twin and twin != run_id and (merged := self._store.get(run_id)):
+            equal = self._queue.equals.pop(run_id)
+        if equal and equal != run_id and (merged := self._store.get(run_id)):
             sharing.forget(self._store, merged)  # nobody has been told its id
-        return twin
+        return equal
 
     def report(self) -> dict[str, Any]:
         warnings = self.link.warnings + self.membership.warnings()
@@ -253,7 +253,7 @@ class Member:
             self._seal(asked)
             return
         self._lease.renew(answer)
-        self._check_standing()
+        self._check_lease()
         self._next_exchange = answer.asked + self._lease.heartbeat
         if answer.asked >= self._next_retry:
             self._next_retry = answer.asked + self._lease.heartbeat / 2
@@ -264,10 +264,10 @@ class Member:
             self._permits.forget_declarations()
         self.membership.note_hosts(reply["hosts"])
         self._queue.is_full = reply["is_full"]
-        self._adoption.hear(reply)
+        self._adoption.apply_news(reply)
         self._recover(reply, own["forgotten"])
 
-        self._hear(reply, has_read_inbox=any(type(it) is messages.ReadInbox for it in asked))
+        self._apply_news(reply, has_read_inbox=any(type(it) is messages.ReadInbox for it in asked))
         for message, result in zip(asked, answer.results, strict=True):
             if result or type(message) is messages.Follow:
                 self._apply_result(message, result)
@@ -286,7 +286,7 @@ class Member:
         if vars(position) != before:
             self._store.database.set_fact("cluster_position", vars(position))
 
-    def _hear(self, reply: dict[str, Any], *, has_read_inbox: bool) -> None:
+    def _apply_news(self, reply: dict[str, Any], *, has_read_inbox: bool) -> None:
         engine, position, skew = self._engine, self._position, self._coordinator.skew
         ready = messages.as_pairs(reply["ready"]).items()
         self._permits.note_ready({job: float(due) + skew for job, due in ready})
@@ -299,7 +299,7 @@ class Member:
         position.events = reply.get("events_from", position.events)
         for stream in ("mail", "events"):
             if entries := reply.get(stream):
-                self._mirror.hear(entries, is_mail=stream == "mail")
+                self._mirror.apply_news(entries, is_mail=stream == "mail")
                 setattr(position, stream, entries[-1][0])
                 if stream == "mail" or reply["has_more_events"]:
                     self._next_exchange = 0.0  # there may be more
@@ -366,7 +366,7 @@ class Member:
             event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
             self._engine.log("error", event)
             position.pauses, position.must_recall = {}, True
-            self._adoption.make_good()
+            self._adoption.restore_copies()
             self.membership.version = self._pause_version = ""
             pauses.push(self._engine, coordinator, {}, self._engine.job_names())
             self._permits.forget_declarations()
@@ -375,7 +375,7 @@ class Member:
             )
 
     def _settle_published(self) -> None:
-        """See to the runs whose results will never come. Call when nothing is left to hear."""
+        """See to the runs whose results will never come. Call when nothing is left to read."""
         position = self._position
         if position.must_check:
             position.must_check = False
@@ -385,7 +385,7 @@ class Member:
             position.must_recall = position.must_adopt = False
             self._retries.recall()
 
-    def _check_standing(self) -> None:
+    def _check_lease(self) -> None:
         engine, fault = self._engine, self._lease.fault()
         coordinator = self._coordinator
         coordinator.is_in_touch = self._lease.is_granted and self._lease.is_fresh()

@@ -112,7 +112,7 @@ class Put(NamedTuple):
     key_lifetime: float
 
 
-class Standing(NamedTuple):
+class OpenRecord(NamedTuple):
     name: str
     record: str
     recipient: str
@@ -123,7 +123,7 @@ class Report(NamedTuple):
     """Tell of the failed attempts of runs that this host is about to put back."""
 
     job: str
-    runs: Sequence[Standing]
+    runs: Sequence[OpenRecord]
 
 
 class Hasten(NamedTuple):

@@ -33,7 +33,7 @@ class Mirror:
         self.cancelling: dict[str, float] = store.database.fact("cluster_cancelling", {})
         self._cancel_steps: dict[str, Iterator[None]] = {}
 
-    def hear(self, entries: list[Any], *, is_mail: bool) -> None:
+    def apply_news(self, entries: list[Any], *, is_mail: bool) -> None:
         """Apply entries of the mailbox, or else of the event stream."""
         for entry_id, (kind, text, _, sender) in entries:
             if sender == self._coordinator.me and kind not in _ALSO_FOR_SENDER:
@@ -63,9 +63,9 @@ class Mirror:
             elif kind == "replace":
                 self._engine.stop_oldest(body["job"], "replaced by a later slot, on another host")
             else:
-                self._flows.hear(kind, body)
+                self._flows.apply_news(kind, body)
 
-    def go_on_cancelling(self) -> None:
+    def continue_cancels(self) -> None:
         for name, until in list(self.cancelling.items()):
             if name not in self._cancel_steps:
                 self._cancel_steps[name] = self._engine.cancel_job(name, until, "cluster")

@@ -20,7 +20,7 @@ local function name_in(ticket) return string.sub(ticket, 17) end
 local function is_retry(name) return string.sub(name, 1, 2) == 'r/' end
 
 -- With `batch`, a ticket that is due is left there, for the caller to add with others.
-local function line_up(job, ticket, priority, due, batch)
+local function add_ticket(job, ticket, priority, due, batch)
   if due > now then call('ZADD', 'later:' .. job, due, priority .. ' ' .. ticket)
   elseif batch then batch[#batch + 1], batch[#batch + 2] = -priority, ticket
   else call('ZADD', 'queue:' .. job, -priority, ticket) end
@@ -45,7 +45,7 @@ end
 local function bring_back(job, entry)
   local rank, ticket = string.match(entry, ' (%d+) (.*)')
   call('ZREM', 'aside:' .. job, entry)
-  line_up(job, ticket, 2 ^ 31 - rank, 0)
+  add_ticket(job, ticket, 2 ^ 31 - rank, 0)
   return call('HEXISTS', 'runs:' .. job, name_in(ticket)) == 1
 end
 
@@ -63,7 +63,7 @@ local function forget_equal(job, rules, name)
   if waiting and name_in(waiting.ticket) == name then call('HDEL', 'equal:' .. job, rules.digest) end
 end
 
--- Whether a run may be handed out now. If not, it waits until `give_way` for its key.
+-- Whether a run may be handed out now. If not, it waits until `release_next` for its key.
 local function may_take(job, rules, ticket, priority, taken)
   if rules.key then
     local names = busy_with(job, rules.key, taken)
@@ -79,7 +79,7 @@ local function may_take(job, rules, ticket, priority, taken)
 end
 
 -- A run of this key is no longer going or next, so another may be. Returns whether one is.
-local function give_way(job, rules)
+local function release_next(job, rules)
   if not rules.key then return false end
   local names = busy_with(job, rules.key, {})
   if #names > 0 then write('busy:' .. job, rules.key, names)
@@ -91,7 +91,7 @@ local function give_way(job, rules)
     if bring_back(job, entry) then spare = spare - 1 end
     entry = call('ZRANGEBYLEX', 'aside:' .. job, least, most, 'LIMIT', 0, 1)[1]
   end
-  ring = ring or has_next
+  wakes_others = wakes_others or has_next
   return has_next
 end
 
@@ -108,13 +108,13 @@ local function note_waiting(job, rules, ticket, priority)
   end
 end
 
-local function put_off(job, waiting, due)
+local function postpone(job, waiting, due)
   local ticket, priority = waiting.ticket, waiting.priority
   local before = tonumber(call('ZSCORE', 'later:' .. job, priority .. ' ' .. ticket)) or 0
   call('ZREM', 'queue:' .. job, ticket)
-  line_up(job, ticket, priority, math.max(before, due))
+  add_ticket(job, ticket, priority, math.max(before, due))
   if waiting.key then
     call('ZREM', 'aside:' .. job, set_aside_as(waiting.key, ticket, priority))
-    give_way(job, { key = waiting.key, limit = 1 })
+    release_next(job, { key = waiting.key, limit = 1 })
   end
 end

@@ -22,7 +22,7 @@ local function vacate(host, kept)
     local permit = kept[string.match(resource, '^job/(.*)')]
     if usage.held[host] then declare(resource, usage, host, permit and permit.count or 0) end
   end
-  ring = true
+  wakes_others = true
 end
 
 -- Comes with a `hold` and a `keep` for all that the host has.
@@ -44,7 +44,7 @@ local promised = {}
 function operations.hold(resource, count)
   local usage = usage_of(resource)
   if usage.wanted and count < (usage.held[me] or 0) then
-    ring, promised[resource], usage.wanted = true, usage.wanted, nil
+    wakes_others, promised[resource], usage.wanted = true, usage.wanted, nil
   end
   declare(resource, usage, me, count)
 end

@@ -128,7 +128,7 @@ class Permits:
             )
             coordinator.covered[name] = start.get("run", 0)
             if "flow" in start:
-                self._replication.checkpoints.note_leave(start["run"])
+                self._replication.checkpoints.note_permit(start["run"])
         elif "done_by" in result:
             if (run := self._store.get(start["run"])) and run.state == "ready":
                 engine.give_up(run, "skip", taken_by(result["done_by"]), "cluster")

@@ -17,7 +17,7 @@ end
 local function make_due(job, entry)
   local priority, ticket = string.match(entry, '^(%S+) (.*)$')
   call('ZREM', 'later:' .. job, entry)
-  line_up(job, ticket, tonumber(priority), 0)
+  add_ticket(job, ticket, tonumber(priority), 0)
 end
 
 -- Calls `visit` with each field of a hash or member of a sorted set that matches, and its value.
@@ -127,13 +127,13 @@ local function put(job, runs, is_refusing)
         call('HSET', 'runs:' .. job, name, body)
       end
       call('HDEL', 'held:' .. me, name)
-      if rules then give_way(job, rules) end
+      if rules then release_next(job, rules) end
     elseif rules and rules.digest and not is_retry(name) then
       local equal, asked = equal_to(job, rules), name
       if equal then name = name_in(equal.ticket)
       elseif is_refusing and call('HEXISTS', 'runs:' .. job, name) == 0 then name = false
       else is_new = true end
-      if equal and name ~= asked and rules.debounces then put_off(job, equal, run[3]) end
+      if equal and name ~= asked and rules.debounces then postpone(job, equal, run[3]) end
       notes[#notes + 1] = { asked, name, name == asked }
     elseif how == 'keyed' then
       name, is_new = take_key_or_alias(name, run[6], run[7], is_refusing)
@@ -150,12 +150,12 @@ local function put(job, runs, is_refusing)
       ticket = string.format('%016d', number + i) .. name
     end
     if ticket and rules then note_waiting(job, rules, ticket, run[2]) end
-    if ticket then line_up(job, ticket, run[2], run[3], not rules and queued)
+    if ticket then add_ticket(job, ticket, run[2], run[3], not rules and queued)
     elseif name then unused[#unused + 1] = name end
   end
   call_with('ZADD', 'queue:' .. job, queued)
   note_readiness(job)
-  ring = true
+  wakes_others = true
   for _, name in ipairs(operations.over(job, unused)) do notes[#notes + 1] = name end
   return notes
 end
@@ -186,7 +186,7 @@ function operations.hasten(job, name)
     if name_in(string.match(entry, ' (.*)')) == name then make_due(job, entry) end
   end)
   note_readiness(job)
-  ring = true
+  wakes_others = true
 end
 
 -- Each retry has a name of its own, which `keys` lets one host use.
@@ -258,10 +258,11 @@ function operations.finish(job, records)
       if rules then
         delete()
         forget_equal(job, rules, name)
-        has_next = give_way(job, rules) or has_next
+        has_next = release_next(job, rules) or has_next
       end
       -- Another host may have to stop it, or be waiting for it.
-      ring = ring or how == 'cancelled' or (is_news and string.find(name, '^[kur]/'))
+      wakes_others = wakes_others or how == 'cancelled'
+        or (is_news and string.find(name, '^[kur]/'))
     end
   end
   delete()

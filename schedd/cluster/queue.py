@@ -17,11 +17,11 @@ from schedd.cluster.messages import (
     FindEnded,
     Finish,
     KeyedEntry,
+    OpenRecord,
     Put,
     QueueEntry,
     Report,
     Result,
-    Standing,
     time_of,
 )
 from schedd.cluster.replication import Replication
@@ -47,7 +47,7 @@ class Queue:
         self._coordinator = replication.coordinator
         self.is_full = False  # whether Redis was, at the last exchange
         # For each `unique` run whose caller waits: the row that stands for an equal one, if any.
-        self.twins: dict[int, int | None] = {}
+        self.equals: dict[int, int | None] = {}
         # Jobs with runs that a full Redis has left on this host. They are `in_cluster` with no ref.
         self._refused = set[str](store.database.fact("cluster_refused", []))
 
@@ -110,7 +110,7 @@ class Queue:
             taken, bodies = taken[:1], bodies[:1]
         runs = [_run_from(job, item, fields) for item, fields in zip(taken, bodies, strict=True)]
         known = self.rows_for(runs)
-        leased, hopeless = [], []
+        leased, lost_too_often = [], []
         most_losses = _TAKEOVERS + (definition.retries if definition else 0)
         for given, item in zip(runs, taken, strict=True):
             run = known.get(given.ref)
@@ -145,9 +145,9 @@ class Queue:
                 self._forget_flows([run])
             leased.append(Reported(run, "ready", attempts))
             if run.losses > most_losses and item[1].startswith("!"):
-                hopeless.append(run)
+                lost_too_often.append(run)
         engine.import_runs(leased, "cluster")
-        for run in hopeless:
+        for run in lost_too_often:
             reason = f"{run.losses} attempts were cut short, the last by the loss of its host"
             engine.give_up(run, "lose", reason, "host")
 
@@ -278,19 +278,19 @@ class Queue:
         """Let an equal run that waits in the shared queue stand for a new one."""
         if run.state not in WAITING:
             return
-        if (twin := sharing.with_refs(self._store, [ref]).get(ref)) is None:
-            twin, run.ref = run, ref
+        if (equal := sharing.with_refs(self._store, [ref]).get(ref)) is None:
+            equal, run.ref = run, ref
             sharing.set_ref(self._store.database, run)
         else:
-            if twin.owner != run.owner:  # the same user enqueued it on another host
-                sharing.set_owner(self._store.database, twin, run.owner)
-            if run.own.debounces and twin.in_cluster and twin.due < run.due:
-                twin.due = run.due
-                later = Reported(twin, "retrying" if twin.attempt else "delayed")
+            if equal.owner != run.owner:  # the same user enqueued it on another host
+                sharing.set_owner(self._store.database, equal, run.owner)
+            if run.own.debounces and equal.in_cluster and equal.due < run.due:
+                equal.due = run.due
+                later = Reported(equal, "retrying" if equal.attempt else "delayed")
                 self._engine.import_runs([later], "cluster")
-            self._engine.give_up(run, "skip", MERGED.format(twin.id), "cluster")
-        if run.id in self.twins:
-            self.twins[run.id] = twin.id
+            self._engine.give_up(run, "skip", MERGED.format(equal.id), "cluster")
+        if run.id in self.equals:
+            self.equals[run.id] = equal.id
 
     def _lease_untried(self, taken: list[list[str]], bodies: list[list[Any]]) -> bool:
         """Take back runs that are all as this host published them, without reading their rows."""
@@ -319,9 +319,9 @@ class Queue:
         if (run.reopened or is_thorough) and head == self._coordinator.me:
             return self._store.get(int(rest))
         # One that has just been given the same key would be told to stand for this run anyway.
-        twin = self._store.with_key(run.job, run.key) if run.key else None
-        is_twin = twin and twin.owner is None and (twin.ref or "").startswith("p/")
-        return twin if is_twin and run.reason_code != "cancel" else None
+        equal = self._store.with_key(run.job, run.key) if run.key else None
+        is_equal = equal and equal.owner is None and (equal.ref or "").startswith("p/")
+        return equal if is_equal and run.reason_code != "cancel" else None
 
     def _hold_back(self, runs: list[RunRecord]) -> None:
         for run in runs:
@@ -360,7 +360,7 @@ class Queue:
         for run, record in zip(runs, self._replication.waiting_records(runs), strict=True):
             origin = names.origin_of(name := names.name_of(run))
             recipient = "" if origin == self._coordinator.me else origin
-            reports.append(Standing(name, record, recipient, _is_anyones(run)))
+            reports.append(OpenRecord(name, record, recipient, _is_anyones(run)))
         self._coordinator.outgoing.append(Report(job, reports))
 
     def _is_awaited(self, run: RunRecord) -> bool:

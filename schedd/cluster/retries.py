@@ -24,10 +24,10 @@ class Retries:
     ) -> None:
         self._engine, self._replication, self._store = engine, replication, store
         self._queue, self._coordinator = queue, replication.coordinator
-        self._put_off: set[str] = set()
+        self._postponed: set[str] = set()
 
     def ask(self) -> None:
-        """Ask for a batch of each job's pending retries. Call when no event is left to hear."""
+        """Ask for a batch of each job's pending retries. Call when no event is left to read."""
         jobs = self._replication.reopened
         for job in sorted(jobs):
             is_shared = self._replication.is_shared(job)
@@ -42,8 +42,8 @@ class Retries:
                 sharing.drop_refs(self._store.database, runs)
 
     def try_again(self) -> None:
-        self._replication.reopened |= self._put_off
-        self._put_off.clear()
+        self._replication.reopened |= self._postponed
+        self._postponed.clear()
 
     def recall(self) -> None:
         """Ask again for the retries that were in the shared queue, which Redis may have lost."""
@@ -70,7 +70,7 @@ class Retries:
     def _ask_later(self, run: RunRecord) -> None:
         run.in_cluster = False
         self._engine.reschedule(run, math.inf)
-        self._put_off.add(run.job)
+        self._postponed.add(run.job)
 
     def _move(self, runs: list[RunRecord], *, in_cluster: bool) -> None:
         for run in runs:

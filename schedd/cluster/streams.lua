@@ -8,7 +8,8 @@ local added, posted_to = 0, {}
 local function announce(kind, body)
   call('XADD', 'events', 'MAXLEN', '~', EVENTS_KEPT, '*', kind, body, 'host', me)
   added = added + #body
-  ring = ring or #body > MEASURE_BYTES  -- few such entries fit, so they must be read soon
+  -- Few large entries fit, so they must be read soon.
+  wakes_others = wakes_others or #body > MEASURE_BYTES
 end
 
 local function post(host, kind, body)
@@ -101,5 +102,5 @@ end
 
 function operations.ask_for_records(since)
   announce('resend', cjson.encode({ since = since }))
-  ring = true
+  wakes_others = true
 end

@@ -11,7 +11,7 @@ from schedd.control import rights
 from schedd.control.access import Access, Role
 from schedd.control.rights import Rights
 from schedd.daemon.catalog import Catalog
-from schedd.daemon.helping import Helping
+from schedd.daemon.helper_calls import HelperCalls
 from schedd.daemon.loop import NEVER, Loop
 from schedd.engine.api import Engine
 from schedd.errors import InvalidRequest, Unavailable
@@ -69,8 +69,8 @@ def on_behalf(peer: "Peer", ids: object) -> "Peer":
 class _Enqueuers:
     """The ids of the names in `enqueue_users`. A helper asks for those that /etc/passwd lacks."""
 
-    def __init__(self, loop: Loop, helping: Helping) -> None:
-        self._loop, self._helping = loop, helping
+    def __init__(self, loop: Loop, helpers: HelperCalls) -> None:
+        self._loop, self._helpers = loop, helpers
         self._answers: dict[str, tuple[float, int | Exception | None]] = {}  # until when, and what
         self._asked: set[str] = set()
 
@@ -104,7 +104,7 @@ class _Enqueuers:
         if user not in self._asked:
             self._asked.add(user)
             call = Call(uid_of, (user,), f'the lookup of user "{user}"', DIRECTORY_LANE)
-            self._helping.submit(call, LIMIT, partial(self._note, user))
+            self._helpers.submit(call, LIMIT, partial(self._note, user))
         return TimeoutError("the lookup is under way")
 
     def _note(self, user: str, uid: int | None, error: Exception | None) -> None:
@@ -114,8 +114,8 @@ class _Enqueuers:
 
 
 class Callers:
-    def __init__(self, loop: Loop, helping: Helping, catalog: Catalog, engine: Engine) -> None:
-        self._loop, self._helping, self._enqueuers = loop, helping, _Enqueuers(loop, helping)
+    def __init__(self, loop: Loop, helpers: HelperCalls, catalog: Catalog, engine: Engine) -> None:
+        self._loop, self._helpers, self._enqueuers = loop, helpers, _Enqueuers(loop, helpers)
         self._catalog, self._engine = catalog, engine
         self._known: dict[_Key, tuple[float, Identity]] = {}  # until when
         self._asked_at: dict[_Key, float] = {}
@@ -165,7 +165,7 @@ class Callers:
         if key not in self._asked_at:
             self._asked_at[key] = time.monotonic()
             call = Call(identity.look_up, key, f"the lookup of uid {peer.uid}", _LANE)
-            self._helping.submit(call, LIMIT, partial(self._note, key))
+            self._helpers.submit(call, LIMIT, partial(self._note, key))
         deadline = NEVER
         if access.admits(Role.ENQUEUER) and self._enqueuers.surely_include(self._named(), peer.uid):
             deadline = self._asked_at[key] + _ENQUEUER_PATIENCE

@@ -33,7 +33,7 @@ def fork_init() -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGCHLD, *_PASSED_ON))
     if daemon := os.fork():
         status = _supervise(daemon)
-        _stop_the_rest()
+        _stop_remaining()
         os._exit(status if status >= 0 else 128 - status)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if os.environ.get("WATCHDOG_PID") == str(os.getppid()):
@@ -48,7 +48,7 @@ def _supervise(daemon: int) -> int:
     return status
 
 
-def _stop_the_rest() -> None:
+def _stop_remaining() -> None:
     """Send TERM to whatever the daemon has left, and wait for it.
 
     After a crash that includes runners with jobs. A runner holds each job to its `kill_after`,

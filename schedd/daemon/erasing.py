@@ -1,4 +1,4 @@
-"""When to rid the database's files of deleted data: soon, and not while a slot is near."""
+"""When to erase deleted data from the database's files: soon, and not while a slot is near."""
 
 import sqlite3
 import time

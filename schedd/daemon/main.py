@@ -1,4 +1,4 @@
-"""The daemon's life: lock, signals, readiness, and riding out a database that cannot be written."""
+"""The main loop: lock, signals, readiness, and waiting for a database that cannot be written."""
 
 import gc
 import os
@@ -15,11 +15,11 @@ from schedd import __version__
 from schedd.control.access import Access
 from schedd.control.state.lock import is_held_by_command, try_lock
 from schedd.daemon import container, requests, requirements
-from schedd.daemon.events import EventLog
+from schedd.daemon.log import EventLog
 from schedd.daemon.loop import NEVER, Loop
-from schedd.daemon.presence import Files, StateLost
 from schedd.daemon.scheduler import Scheduler
 from schedd.daemon.server import Answer, HandlerFault, Peer, Server
+from schedd.daemon.state_files import Files, StateLost
 from schedd.daemon.systemd import Systemd
 from schedd.errors import ScheddError, Unavailable
 from schedd.instance import Instance
@@ -85,7 +85,9 @@ class Daemon:
         self._timer_at = NEVER
         self._loop.watch(self._timer.fileno(), self._on_timer)
         self._catch_signals()
-        self._server = Server(instance.socket, self._loop, self._admits, self._vet, self._answer)
+        self._server = Server(
+            instance.socket, self._loop, self._admits, self._require_some_right, self._answer
+        )
 
     def serve(self) -> None:
         try:
@@ -96,9 +98,9 @@ class Daemon:
                 except HandlerFault as fault:
                     self._start_over(fault)
                 except sqlite3.Error as error:
-                    self._ride_out(explain(error, self._instance.database))
+                    self._wait_for_database(explain(error, self._instance.database))
                 except Unwritable as error:
-                    self._ride_out(error)
+                    self._wait_for_database(error)
         except StateLost as error:
             self._log("error", str(error))
             self._systemd.set_status(str(error))
@@ -198,7 +200,7 @@ class Daemon:
         gc.unfreeze()
         gc.collect()
 
-    def _ride_out(self, error: ScheddError) -> None:
+    def _wait_for_database(self, error: ScheddError) -> None:
         """Nothing starts without a stored claim. What is running is safe with its runner."""
         if not isinstance(error, Unwritable):
             raise error
@@ -261,7 +263,7 @@ class Daemon:
             return True
         return self._scheduler.callers.are_named or self._scheduler.callers.may_be_enqueuer(uid)
 
-    def _vet(self, peer: Peer) -> Answer:
+    def _require_some_right(self, peer: Peer) -> Answer:
         if self._scheduler is None:
             raise Unavailable(self._fault)
         yield from requests.identify(self._scheduler, peer, Access.WAITER)

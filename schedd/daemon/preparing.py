@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from schedd.config.job import Job
-from schedd.daemon.helping import Helping
+from schedd.daemon.helper_calls import HelperCalls
 from schedd.daemon.loop import Loop, Task, sleep_until
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
@@ -55,11 +55,11 @@ class Preparations:
         self,
         instance: Instance,
         loop: Loop,
-        helping: Helping,
+        helpers: HelperCalls,
         engine: Engine,
         ended: Callable[[list[AttemptResult]], None],
     ) -> None:
-        self._instance, self._loop, self._helping, self._ended = instance, loop, helping, ended
+        self._instance, self._loop, self._helpers, self._ended = instance, loop, helpers, ended
         self._engine = engine
         self._surroundings = Surroundings(instance)
         self.spool = Spool(place_of(instance), self._surroundings.mounts)
@@ -75,7 +75,7 @@ class Preparations:
         launch.steps = self._prepare(launch)
         self._advance(launch, None, None)
 
-    def obey(self, kind: str, payload: Any) -> None:
+    def apply_order(self, kind: str, payload: Any) -> None:
         """Apply one of the runner's orders to the runs that it does not have yet."""
         if not self._by_run:
             return
@@ -163,7 +163,7 @@ class Preparations:
             if call is None:
                 return self._loop.spawn(self._resume(launch))
             resume = partial(self._advance, launch)
-            launch.request = self._helping.submit(call, time_limit(launch.job), resume)
+            launch.request = self._helpers.submit(call, time_limit(launch.job), resume)
 
     def _resume(self, launch: Launch) -> Task:
         if launch.attempts:
@@ -206,5 +206,5 @@ class Preparations:
             if not launch.attempts:
                 launch.steps.close()
                 if launch.request:
-                    self._helping.cancel(launch.request)
+                    self._helpers.cancel(launch.request)
         return removed

@@ -13,9 +13,9 @@ from schedd.config.sources import BEING_WRITTEN
 from schedd.config.trust import TrustCache, distrust
 from schedd.config.zones import forget_zones, zone_files
 from schedd.daemon.catalog import Catalog
+from schedd.daemon.inotify import EVERYTHING, FOLDER, Tag, Watcher
 from schedd.daemon.loop import NEVER, Task
 from schedd.daemon.slow_files import POLL_SECONDS, SlowFiles
-from schedd.daemon.watcher import EVERYTHING, FOLDER, Tag, Watcher
 from schedd.engine.api import Engine
 from schedd.errors import Unavailable
 from schedd.instance import Instance
@@ -59,7 +59,7 @@ class Reloader:
         self._read_everything = False
         self._is_certain = True  # at start and on request, nothing is taken to be half done
         self._pending: dict[Tag, float] = {EVERYTHING: 0.0}  # the monotonic time to look at each
-        self._settle_after = self._turn_ends = 0.0
+        self._next_check = self._turn_ends = 0.0
         self._zone_count = len(catalog.zones)
         self._missing_since: dict[Tag, float] = {}
         self._open_since: dict[Tag, float] = {}
@@ -123,12 +123,12 @@ class Reloader:
             self._turn_ends = now + _TURN_SECONDS
             if self.watcher.is_partial:
                 self._pending.setdefault(EVERYTHING, now + _POLL_SECONDS)
-            ripe = list(
+            due = list(
                 islice((tag for tag, at in self._pending.items() if at <= now), _FILES_A_TURN)
             )
-            self.is_busy = bool(ripe or self._awaited)
+            self.is_busy = bool(due or self._awaited)
             trust: TrustCache = {}
-            for tag in ripe:
+            for tag in due:
                 del self._pending[tag]
                 if isinstance(tag, str):
                     self._look_at(tag, trust, is_certain=False, if_changed=tag in self._unwatched)
@@ -138,18 +138,18 @@ class Reloader:
                 if time.monotonic() > self._turn_ends:
                     break
             # Settling looks at every member of a pool, so in a flood of changes it must be rare.
-            if now < self._settle_after and self.next_look() <= now:
+            if now < self._next_check and self.next_look() <= now:
                 yield from self._publish()
-            elif ripe or self._catalog.changes:
+            elif due or self._catalog.changes:
                 self._loader.resolve_parents(self._engine.now)
                 yield from self._publish()
                 self._settle()
-            yield None if ripe else self.next_look()
+            yield None if due else self.next_look()
 
     def _later(self, tag: Tag, delay: float) -> None:
         self._pending[tag] = time.monotonic() + delay
 
-    def _is_gone_for_good(self, tag: Tag, is_missing: bool) -> bool:
+    def _stays_missing(self, tag: Tag, is_missing: bool) -> bool:
         if is_missing:
             now = time.monotonic()
             patient_until = self._missing_since.setdefault(tag, now) + _REMOVAL_PATIENCE
@@ -187,7 +187,7 @@ class Reloader:
         if not paths:
             self._open_since.pop(file, None)
         is_hidden = self.folder_error or file.startswith(tuple(self._unread))
-        if self._is_gone_for_good(file, not (paths or is_new or is_hidden)):
+        if self._stays_missing(file, not (paths or is_new or is_hidden)):
             self._loader.remove(file)
         elif len(paths) > 1 or (paths and is_new and len(self._loader.files) >= folder.MAX_JOBS):
             self._later(EVERYTHING, 0)  # the listing says what is wrong
@@ -206,7 +206,7 @@ class Reloader:
         """If not, the file will be looked at again."""
         obstacle = self._slow.obstacle(self._jobs, wait=wait)
         if obstacle:
-            self._put_off_folder(obstacle)
+            self._retry_folder_later(obstacle)
         elif obstacle == "" and (prefix := folder.prefix_of(file)):
             obstacle = self._slow.obstacle(f"{self._jobs}/{prefix}{folder.DEFAULTS}", wait=wait)
             if obstacle:
@@ -289,7 +289,7 @@ class Reloader:
         yield from self._read_settings(is_certain)
         facts: dict[str, object] = {"fingerprint": fingerprint(self._jobs, self._settings)}
         if obstacle := (yield from self._reach(self._jobs)):
-            self._put_off_folder(obstacle)
+            self._retry_folder_later(obstacle)
         else:
             self.watcher.watch_jobs_folder(self._jobs)
             host = [os.uname().nodename, os.environ.get("TZ"), distrust(self._jobs)]
@@ -359,7 +359,7 @@ class Reloader:
         self._unread = listing.unread
         return listing
 
-    def _put_off_folder(self, obstacle: str) -> None:
+    def _retry_folder_later(self, obstacle: str) -> None:
         """No event will tell that its mount answers again."""
         self._set_folder_error(f"cannot read {self._jobs}: {obstacle}")
         self._later(EVERYTHING, _POLL_SECONDS)
@@ -377,7 +377,7 @@ class Reloader:
             return
         self.watcher.follow(path, EVERYTHING)
         is_missing = bool(self._settings.values) and not (is_certain or os.path.lexists(path))
-        if not self._is_gone_for_good(EVERYTHING, is_missing) and is_missing:
+        if not self._stays_missing(EVERYTHING, is_missing) and is_missing:
             return
         is_open = is_being_written(path)
         if self._waits_for_writer(EVERYTHING, is_open, is_certain):
@@ -411,12 +411,12 @@ class Reloader:
         self._catalog.publish_part(engine, self._settings, NEVER)
         began = time.monotonic()
         self._catalog.publish(engine, self._settings)
-        self._settle_after = began + 10 * (time.monotonic() - began)
+        self._next_check = began + 10 * (time.monotonic() - began)
         if self._zone_count != len(self._catalog.zones):
             self._zone_count = len(self._catalog.zones)
             known = self._database.fact("zone_files", {})
             self._database.set_fact("zone_files", self._watch_zones() | known)
-        # The cure for a broken file may be a change to a folder above.
+        # A broken file may be fixed by a change to a folder above.
         if self._loader.errors and self._slow.obstacle(self._jobs) == "":
             self.watcher.follow(self._jobs, EVERYTHING)
         if len(changes) > _CHANGES_LOGGED:

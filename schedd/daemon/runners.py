@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from schedd.daemon.faults import Faults
-from schedd.daemon.helping import Helping
+from schedd.daemon.helper_calls import HelperCalls
 from schedd.daemon.loop import NEVER, Loop, Task, sleep_until
 from schedd.daemon.preparing import Launch, Preparations
 from schedd.daemon.sweeping import Sweeper
@@ -26,16 +26,16 @@ _KILL_AFTER = 10.0
 
 class Runners:
     def __init__(
-        self, instance: Instance, loop: Loop, helping: Helping, engine: Engine, store: RunStore
+        self, instance: Instance, loop: Loop, helpers: HelperCalls, engine: Engine, store: RunStore
     ) -> None:
         self._instance, self._loop, self._engine, self._store = instance, loop, engine, store
         self._links: dict[str, RunnerLink] = {}
         self._after_commit: list[Callable[[], None]] = []
-        self._preparations = Preparations(instance, loop, helping, engine, self._end_unsent)
-        self._sweeper = Sweeper(self._preparations.spool, loop, helping, store.flows, engine.active)
-        self._rest_until = 0.0
+        self._preparations = Preparations(instance, loop, helpers, engine, self._end_unsent)
+        self._sweeper = Sweeper(self._preparations.spool, loop, helpers, store.flows, engine.active)
+        self._paused_until = 0.0
         self._told_to_stop: set[int] = set()
-        self.unheard: set[str] = set()  # adopted, and yet to say what they have
+        self.unreported: set[str] = set()  # adopted, and yet to say what they have
         self.faults = Faults(engine)
 
     def adopt_all(self) -> None:
@@ -46,7 +46,7 @@ class Runners:
         }
         for runner in {*journal.runner_ids(self._instance.runners), *filter(None, known)}:
             if link := RunnerLink.adopt(self._instance.runners, runner):
-                self.unheard.add(runner)
+                self.unreported.add(runner)
                 self._attach(link)
             else:
                 self._recover(runner)
@@ -67,8 +67,8 @@ class Runners:
             yield from sleep_until(not_before)
 
     def can_take_work(self) -> bool:
-        if self._engine.monotonic < self._rest_until:
-            self._loop.wake_by(self._rest_until)
+        if self._engine.monotonic < self._paused_until:
+            self._loop.wake_by(self._paused_until)
             return False
         return bool(self._engine.runner)
 
@@ -92,7 +92,7 @@ class Runners:
                 self._loop.want(link.fileno(), write=not link.flush())
 
     def order(self, order: Order) -> None:
-        self._preparations.obey(order.kind, order.payload)
+        self._preparations.apply_order(order.kind, order.payload)
         if link := self._links.get(order.runner):
             link.send(order.kind, order.payload)
 
@@ -138,9 +138,9 @@ class Runners:
 
     def _attach(self, link: RunnerLink) -> None:
         self._links[link.id] = link
-        self._loop.watch(link.fileno(), partial(self._hear, link))
+        self._loop.watch(link.fileno(), partial(self._read_reports, link))
 
-    def _hear(self, link: RunnerLink) -> None:
+    def _read_reports(self, link: RunnerLink) -> None:
         self._loop.want(link.fileno(), write=not link.flush())
         reports = link.receive()
         if reports is not None:
@@ -150,7 +150,7 @@ class Runners:
         self._loop.unwatch(link.fileno())
         self._links.pop(link.id).close()
         self._preparations.forget(link)
-        self.unheard.discard(link.id)
+        self.unreported.discard(link.id)
         self.faults.forget(link.id)
         if link.id == self._engine.runner:
             self._engine.use_runner("")
@@ -163,7 +163,7 @@ class Runners:
             engine.started(payload)
         elif kind == "ended":
             if any(self._is_refusal(result) for result in payload if result.outcome == "unstarted"):
-                self._rest_until = time.monotonic() + _RESTART_DELAY
+                self._paused_until = time.monotonic() + _RESTART_DELAY
             engine.ended(payload)
             self._acknowledge(link, payload)
         elif kind == "progress":
@@ -171,8 +171,8 @@ class Runners:
                 self._store.set_progress(run, value)
         elif kind == "fault":
             self.faults.set(link.id, payload)
-        elif kind == "snapshot" and link.id in self.unheard:  # a new runner's predates our orders
-            self.unheard.remove(link.id)
+        elif kind == "snapshot" and link.id in self.unreported:  # a new runner's is out of date
+            self.unreported.remove(link.id)
             engine.reconcile(link.id, payload)
             self._acknowledge(link, payload.ended)
 

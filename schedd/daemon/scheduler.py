@@ -13,15 +13,15 @@ from schedd.control.state.unpacking import unpack_part
 from schedd.daemon.callers import Callers
 from schedd.daemon.catalog import Catalog
 from schedd.daemon.erasing import Eraser
-from schedd.daemon.events import EventLog
-from schedd.daemon.helping import Helping
-from schedd.daemon.holding import Holds
+from schedd.daemon.helper_calls import HelperCalls
+from schedd.daemon.holds import Holds
+from schedd.daemon.log import EventLog
 from schedd.daemon.loop import NEVER, Loop, Task
-from schedd.daemon.presence import Presence
 from schedd.daemon.pruning import Pruner
 from schedd.daemon.readers import Readers
 from schedd.daemon.reloading import Reloader, first_settings
 from schedd.daemon.runners import Runners
+from schedd.daemon.state_files import StateFiles
 from schedd.daemon.watches import Watches
 from schedd.engine.actions import Order, StartRuns
 from schedd.errors import Conflict, ScheddError
@@ -57,10 +57,10 @@ class Scheduler:
 
         self.database = Database(instance.database, writer=True, on_progress=on_progress)
         cleanup.callback(self.database.close)
-        self._presence = Presence(instance, self.database)
-        cleanup.callback(self._presence.watcher.close)
-        loop.watch(self._presence.watcher.fileno(), self._presence.on_change)
-        cleanup.callback(loop.unwatch, self._presence.watcher.fileno())
+        self._state_files = StateFiles(instance, self.database)
+        cleanup.callback(self._state_files.watcher.close)
+        loop.watch(self._state_files.watcher.fileno(), self._state_files.on_change)
+        cleanup.callback(loop.unwatch, self._state_files.watcher.fileno())
         self.store = RunStore(self.database)
         is_restored = restoring.prepare(instance, self.store)
         self.catalog = Catalog(self.database)
@@ -80,12 +80,12 @@ class Scheduler:
         self.database.end_progress()
         self._eraser = Eraser(self.database, self.engine, is_shared=settings.cluster is not None)
 
-        helping = Helping(loop)
-        cleanup.callback(helping.close)
-        self.runners = Runners(instance, loop, helping, self.engine, self.store)
+        helpers = HelperCalls(loop)
+        cleanup.callback(helpers.close)
+        self.runners = Runners(instance, loop, helpers, self.engine, self.store)
         cleanup.callback(self.runners.close)
         self.runners.adopt_all()
-        self.callers = Callers(loop, helping, self.catalog, self.engine)
+        self.callers = Callers(loop, helpers, self.catalog, self.engine)
         self.readers = Readers(instance)
         cleanup.callback(self.readers.close)
         self.holds = Holds(instance, loop, self.engine)
@@ -118,7 +118,7 @@ class Scheduler:
         if cluster:
             cluster.prepare()
         self._stored.commit(self.just_closed)
-        self._presence.check()
+        self._state_files.check()
 
         self.runners.committed()
         if cluster:
@@ -204,7 +204,7 @@ class Scheduler:
     def _start_up(self) -> Task:
         # A run that ended while we were down must not be taken for one that is still in the way.
         deadline = time.monotonic() + _ADOPTION_SECONDS
-        while self.reloader.is_busy or (self.runners.unheard and time.monotonic() < deadline):
+        while self.reloader.is_busy or (self.runners.unreported and time.monotonic() < deadline):
             yield None if self.reloader.is_busy else deadline
         if self._has_new_cluster_settings():
             return

@@ -81,11 +81,11 @@ class Server:
         path: Path,
         loop: Loop,
         admits: Callable[[int], bool],
-        vet: Callable[[Peer], Answer],
+        require_some_right: Callable[[Peer], Answer],
         answer: Callable[[Peer, dict[str, Any]], Answer],
     ) -> None:
         self._path, self._loop, self._admits, self._answer = path, loop, admits, answer
-        self._vet = vet  # refuses a user who has no rights at all
+        self._require_some_right = require_some_right
         self._listener = sockets.listen(path)
         os.chmod(path, 0o666)  # who may do what is decided by the peer's credentials
         self._file = path.lstat()
@@ -130,20 +130,20 @@ class Server:
                 _refuse(peer, Unavailable(error))
             peer.on_leave = None  # the next scheduler clears up
             self._drop(peer)
-        self._listen_again()  # a rest ends with all other tasks
+        self._listen_again()  # a pause ends with all other tasks
 
     def _accept(self) -> None:
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         most = max(1, limit - max(_SPARE_DESCRIPTORS, limit // 4))
         if len(self._peers) >= most and not self._drop_one_idle():
-            self._rest()
+            self._pause_accepting()
             return
         try:
             peer = Peer(self._listener.accept()[0])
         except BlockingIOError:
             return
         except OSError:  # out of descriptors even so
-            self._rest()
+            self._pause_accepting()
             return
         if peer.is_owner or (
             self._by_user[peer.uid] < _CONNECTIONS_A_USER and self._admits(peer.uid)
@@ -174,7 +174,7 @@ class Server:
         self._drop(peer)
         return True
 
-    def _rest(self) -> None:
+    def _pause_accepting(self) -> None:
         """Leave new clients in the listener's backlog for a moment."""
 
         def wait(until: float) -> Task:
@@ -221,7 +221,7 @@ class Server:
         self._asking.add(peer)
         try:
             if len(line) > _STRANGERS_BYTES and not peer.is_owner:
-                yield from self._vet(peer)
+                yield from self._require_some_right(peer)
             request = _parse(line)
             op = request.get("op")
             reply = frame({"ok": (yield from self._answer(peer, request))})

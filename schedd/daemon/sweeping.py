@@ -6,7 +6,7 @@ from collections.abc import Collection, Generator, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from schedd.daemon.helping import Helping
+from schedd.daemon.helper_calls import HelperCalls
 from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.launch.spool import SCRATCH, Spool
 from schedd.store.flows import FlowStore
@@ -29,11 +29,11 @@ class Sweeper:
         self,
         spool: Spool,
         loop: Loop,
-        helping: Helping,
+        helpers: HelperCalls,
         flows: FlowStore,
         active_runs: Collection[int],
     ) -> None:
-        self._spool, self._loop, self._helping = spool, loop, helping
+        self._spool, self._loop, self._helpers = spool, loop, helpers
         self._flows, self._active_runs = flows, active_runs
         self._is_busy = False
         self._all_at = self._not_before = 0.0
@@ -51,19 +51,19 @@ class Sweeper:
             self._loop.spawn(self._sweep(paths))
 
     def _sweep(self, paths: Iterator[str | None]) -> Task:
-        doomed: list[str] = []
+        unneeded: list[str] = []
         spent = 0.0
         while True:
             began = time.monotonic()
             part = list(islice(paths, _NAMES_A_STEP))
-            doomed += filter(None, part)
+            unneeded += filter(None, part)
             spent += time.monotonic() - began
-            if not part and not doomed:
+            if not part and not unneeded:
                 break
             yield None  # also lets the commit come first that makes these verdicts final
-            if doomed and (not part or len(doomed) >= _PATHS_A_CALL):
-                yield from self._remove(doomed)
-                doomed = []
+            if unneeded and (not part or len(unneeded) >= _PATHS_A_CALL):
+                yield from self._remove(unneeded)
+                unneeded = []
         self._not_before = began + max(_LEAST_PAUSE, _PAUSE * spent)
         self._is_busy = False
 
@@ -75,7 +75,7 @@ class Sweeper:
             answers.append(error)
             self._loop.wake_by(0)
 
-        self._helping.submit(call, _CALL_SECONDS, done)
+        self._helpers.submit(call, _CALL_SECONDS, done)
         while not answers:
             yield NEVER
 

@@ -34,10 +34,10 @@ class _Watch:
         self.job, self.orders = job, orders
         self.process: Outbox | None = None
         self.lines = LineBuffer()
-        self.messages: deque[list[Any]] = deque()  # heard, and not stored yet
+        self.messages: deque[list[Any]] = deque()  # received, and not stored yet
         self.marks_after: str | None = None  # while the process is being sent what is known
         self.due = 0.0  # when to start it, to try a message again, or to find it silent
-        self.rest = 0.0  # before its next start
+        self.restart_delay = 0.0
 
 
 class Watches:
@@ -149,8 +149,8 @@ class Watches:
             self._end_process(watch)
             if watch.job not in self.faults.by_source:
                 self._set_fault(watch, "its process has ended, and is started again")
-            watch.rest = min(_LONGEST_RETRY, 2 * watch.rest or _RETRY_SECONDS)
-            watch.due = now + watch.rest
+            watch.restart_delay = min(_LONGEST_RETRY, 2 * watch.restart_delay or _RETRY_SECONDS)
+            watch.due = now + watch.restart_delay
         self._due = min(self._due, watch.due)
 
     def _store(self, watch: _Watch, now: float) -> None:
@@ -159,7 +159,7 @@ class Watches:
             kind, *facts = watch.messages[0]
             if kind == "state":
                 self._set_fault(watch, facts[0])
-                watch.rest = watch.rest if facts[0] else 0.0
+                watch.restart_delay = watch.restart_delay if facts[0] else 0.0
             else:
                 try:
                     self._store_file(watch.job, *facts)

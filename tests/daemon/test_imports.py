@@ -15,7 +15,7 @@ def test_a_daemon_with_plain_jobs_has_no_openssl_in_memory(home):
 
 def test_what_was_spared_can_still_be_used():
     code = """
-import sys, schedd.daemon.events, structlog
+import sys, schedd.daemon.log, structlog
 assert not sys.modules.keys() & {"asyncio", "greenlet", "rich"}
 import asyncio
 asyncio.run(structlog.get_logger().ainfo("heard"))

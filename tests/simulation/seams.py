@@ -24,7 +24,7 @@ from contextlib import suppress
 from greenlet import getcurrent
 
 import schedd
-from schedd.daemon.events import EventLog
+from schedd.daemon.log import EventLog
 from schedd.runner import link
 from schedd.system import processes, sockets
 from schedd.system.helpers import Helpers, Request

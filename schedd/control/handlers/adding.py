@@ -131,10 +131,10 @@ def enqueue(
             receipts.add(database, sender, serial, first, engine.now)
         if own.unique and context.cluster:
             caller.outcome = {"first": first, "added": True}
-            if twin := (yield from context.cluster.twin_of(first)):
+            if other := (yield from context.cluster.equal_of(first)):
                 if sender:
-                    receipts.add(database, sender, serial, twin, engine.now)
-                return {"first": twin, "added": False, "state": "waiting"}
+                    receipts.add(database, sender, serial, other, engine.now)
+                return {"first": other, "added": False, "state": "waiting"}
     elif more:
         return None
     while context.is_unpacking and intake.has_parts_from(database, job, first):

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from schedd.daemon.watcher import EVERYTHING, Watcher
+from schedd.daemon.inotify import EVERYTHING, Watcher
 from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.store.database import Database, is_backup
@@ -29,7 +29,7 @@ class Files:
                 raise _lost(path, "replaced" if found else "deleted or moved")
 
 
-class Presence:
+class StateFiles:
     """inotify tells of a change before any request that follows it is read, at no cost to those."""
 
     def __init__(self, instance: Instance, database: Database) -> None:
@@ -65,10 +65,10 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _lost(path: Path, how: str) -> StateLost:
-    cure = "Put the state back, or use `schedd restore`, and start the daemon again."
+    advice = "Put the state back, or use `schedd restore`, and start the daemon again."
     if path.suffix in (".lock", ".sock"):
-        cure = "Nothing is lost: start the daemon again."
+        advice = "Nothing is lost: start the daemon again."
     return StateLost(
         f"{path} was {how} while the daemon ran, so it has stopped. Jobs that are running go on. "
-        + cure
+        + advice
     )

@@ -1,4 +1,4 @@
-"""Helper processes, tended by the daemon's loop."""
+"""Calls to helper processes, whose answers come through the daemon's loop."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ from schedd.daemon.loop import NEVER, Loop, Task
 from schedd.system.helpers import Call, Helpers, Request
 
 
-class Helping:
+class HelperCalls:
     """Costs the loop nothing while no call is open."""
 
     def __init__(self, loop: Loop) -> None:

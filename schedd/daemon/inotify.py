@@ -1,4 +1,4 @@
-"""Hearing, through inotify, that a path may now lead to other contents."""
+"""Noticing, through inotify, that a path may now lead to other contents."""
 
 import errno
 import os
@@ -29,7 +29,7 @@ Tag = str | Scope  # what to look at again: a job file, or more
 
 class Watcher:
     def __init__(self) -> None:
-        self.is_partial = False  # a limit of the kernel's was reached, so changes may go unheard
+        self.is_partial = False  # a limit of the kernel's was reached, so changes may be missed
         try:
             self._inotify = INotify(nonblocking=True)
         except OSError:
