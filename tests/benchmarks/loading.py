@@ -6,7 +6,7 @@ from statistics import median
 
 from tests.benchmarks.arena import Arena, Job, memory, next_multiple, sleep_until
 from tests.benchmarks.instance import Schedd
-from tests.benchmarks.peers import APScheduler
+from tests.benchmarks.peers import APScheduler, Cronstable
 from tests.benchmarks.report import Limit, Ratio, Table
 from tests.benchmarks.starts import delays, schedulers
 
@@ -43,11 +43,15 @@ def startup(plan):
         f"{count:,} jobs: time to ready, and memory",
         "Memory is the resident size of all of a scheduler's processes, after a run. The peers "
         "store nothing, so their restart is their first start.",
-        {FIRST: [Ratio(1, peer)], RESTART: [Ratio(0.5, peer)], MEMORY: [Ratio(1, peer)]},
+        {
+            FIRST: [Ratio(1, peer), Ratio(1, Cronstable.name)],
+            RESTART: [Ratio(0.5, peer)],
+            MEMORY: [Ratio(1, peer), Limit(40)],
+        },
     )
     for kind in schedulers(plan):
-        # Only these two have a goal, and the others are slow to load.
-        rounds = plan.rounds if kind in (Schedd, APScheduler) else 1
+        # Only these are part of a goal, and the others are slow to load.
+        rounds = plan.rounds if kind in (Schedd, APScheduler, Cronstable) else 1
         table.fill(kind.name, _loading, kind, count, rounds=rounds)
     yield table
 
