@@ -101,6 +101,7 @@ def _captured_log() -> Iterator[io.StringIO]:
     handler.addFilter(
         lambda record: record.levelno >= logging.WARNING or "Exception" in str(record.msg)[:30]
     )
+    level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
     logger.addHandler(handler)
@@ -109,3 +110,5 @@ def _captured_log() -> Iterator[io.StringIO]:
             yield report
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

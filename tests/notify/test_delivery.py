@@ -179,6 +179,7 @@ def test_a_private_library_folder_is_found_and_does_not_reach_a_command(home, we
     assert variables["SCHEDD_JOB"] == "job" and variables["https_proxy"] == web.url
     assert not [name for name in variables if name.startswith(("PYTHON", "OF_THE", "NOTIFY"))]
     assert len(web.requests) == 1
+    assert "note:" not in home.run("logs", "@notify").stdout
 
 
 def test_pings_come_in_order_with_no_output(home, web):
