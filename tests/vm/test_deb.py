@@ -110,6 +110,8 @@ def test_a_change_of_debians_python_recompiles_and_restarts(host):
 def test_remove_keeps_jobs_history_and_logs_and_purge_keeps_only_jobs(host):
     host.write_job("mine", schedule="every 2s", command=NOTE_SLOT.replace("$SCHEDD_JOB", "ran"))
     more_slots(host, "ran")
+    # As after a deploy from git.
+    host.run("mv /etc/schedd/jobs.d /opt/deployed; ln -s /opt/deployed /etc/schedd/jobs.d")
     host.run(f"{APT} remove schedd")
     assert show(host, "ActiveState") == "inactive"
     host.run("pgrep --uid schedd-web", status=1)
