@@ -24,7 +24,7 @@ def add_program(root: Path) -> None:
     shutil.copytree(HERE / "root", root, ignore=LEFTOVERS)
     shutil.copytree(CHECKOUT / "systemd/user", root / "usr/lib/systemd/user", ignore=LEFTOVERS)
     copy_all(CHECKOUT / "systemd", "*.service", root / "lib/systemd/system")
-    (root / "etc/schedd/jobs.d").mkdir()
+    (root / "etc/schedd/jobs.d").mkdir(parents=True)
 
     private = root / "usr/lib/schedd"
     shutil.copytree(CHECKOUT / "schedd", private / "schedd", ignore=LEFTOVERS)
@@ -77,7 +77,6 @@ def add_control(root: Path, version: str) -> None:
     sums = (
         f"{hashlib.md5(path.read_bytes()).hexdigest()}  {path.relative_to(root)}\n"
         for path in files
-        if not path.is_relative_to(root / "etc")
     )
     (root / "DEBIAN/md5sums").write_text("".join(sums))
     size = sum(path.stat().st_size // 1024 + 1 for path in files)

@@ -65,6 +65,10 @@ def test_the_bundle_is_pure_python_and_works_alone(root, python):
     subprocess.run(command, cwd=root / "usr/lib/schedd", check=True)
 
 
+def test_no_file_is_shipped_in_etc_so_an_upgrade_asks_nothing(root):
+    assert [path for path in (root / "etc").rglob("*") if not path.is_dir()] == []
+
+
 def test_the_package_holds_our_licence(root):
     notice = (root / "usr/share/doc/schedd/copyright").read_text()
     assert notice.startswith((CHECKOUT / "LICENSE").read_text())
@@ -130,7 +134,7 @@ def test_each_shell_completes_a_command(root, tmp_path, shell, script):
 
 
 def test_the_settings_file_sets_nothing_and_is_right_when_uncommented(root, tmp_path):
-    shipped = root / "etc/schedd/schedd.toml"
+    shipped = root / "usr/share/schedd/schedd.toml"
     assert read_settings(str(shipped), check_trust=False).values == {}
     edited = tmp_path / "schedd.toml"
     edited.write_text(re.sub(r"(?m)^#(?=\S)", "", shipped.read_text()))
