@@ -60,6 +60,7 @@ class Backfilled(TypedDict):
     going: list[int]  # the flows of those that are waiting or running already
     upcoming: int  # that the schedule itself is about to run
     # What may hold it up
+    parallel: int
     concurrency: int
     paused: bool
 

@@ -43,13 +43,15 @@ def backfill(
     start: Annotated[str, About("The first date or time, in the job's zone.")],
     end: Annotated[str, About("The last date or time, which is included.")],
     all: Annotated[bool, About("Repeat the slots that have succeeded too.")] = False,
-    parallel: Annotated[int, About("How many flows may go at once.", minimum=1, maximum=1000)] = 1,
+    parallel: Annotated[int, About("How many flows may go at once.", minimum=1, maximum=1000)]
+    | None = None,
     dry_run: Annotated[bool, About("List the slots, and run none.")] = False,
     client: str | None = None,
     serial: int = 0,
 ) -> Steps[Backfilled]:
     """Add a run for each slot from `start` to `end` that has not succeeded, or with `all` for each.
 
+    Without `parallel`, a backfill that is going keeps its number, and a new one has 1.
     With `client` and `serial`, asking again adds nothing and gets the same reply.
     """
     database, sender = context.store.database, client and sender_of(caller, client)
@@ -60,13 +62,14 @@ def backfill(
             raise Conflict("The caller has gone, so nothing was added.")
         defined = _scheduled(context, job)  # it may have changed while the slots were found
         check_backlog(context, job, len(slots))
+        reply["parallel"] = parallel or reply["parallel"]
         if dry_run:
             reply["slots"] = []
             for part in _parts(slots):
                 reply["slots"] += [iso(slot, defined.zone) for slot in part]
                 yield None
             return reply
-        reply["first"] = _add(context, caller, job, slots, parallel)
+        reply["first"] = _add(context, caller, job, slots, reply["parallel"])
         if sender:
             now = context.engine.now
             receipts.add(database, sender, serial, reply["first"] or 0, now, reply)
@@ -132,6 +135,7 @@ def _choose(
         "succeeded": succeeded,
         "going": [going[slot] for slot in slots if slot in going],
         "upcoming": upcoming,
+        "parallel": state.backfill_parallel or 1,
         "concurrency": job.concurrency,
         "paused": state.paused_at is not None,
     }
