@@ -114,10 +114,11 @@ def runs_of_step(database: Database, flow: int, job: str) -> frozenset[int]:
 
 
 def ended_by(database: Database, flow: int, job: str) -> float | None:
-    """A time, maybe infinite, by which the step's runs had ended. None if none has started."""
+    """A time, maybe infinite, by which the step's runs had ended. None if none was tried."""
     time: float | None = database.value(
         "SELECT iif(count(*) = ?4, ?3, max(coalesce(finished, ?3)))"
-        f" FROM (SELECT finished FROM runs WHERE {_OF_STEP} AND attempt LIMIT ?4)",
+        f" FROM (SELECT finished FROM runs WHERE {_OF_STEP}"
+        " AND (attempt OR reason_code IN ('condition', 'snoozed')) LIMIT ?4)",
         *(flow, job, math.inf, _MANY_RUNS),
     )
     return time

@@ -95,4 +95,11 @@ def _conditions(job: dict[str, Any]) -> list[str]:
         "disabled": not job["enabled"] and not job["error"],
         "running": job["running"],
     }
-    return [name for name, holds in found.items() if holds] or ["ok" if job["recent"] else "new"]
+    return [name for name, holds in found.items() if holds] or [_when_untroubled(job["recent"])]
+
+
+def _when_untroubled(recent: list[str]) -> str:
+    """A job whose recent runs were all skipped or cancelled has not shown that it is "ok"."""
+    if "succeeded" in recent:
+        return "ok"
+    return recent[-1] if recent else "new"

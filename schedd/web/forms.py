@@ -112,7 +112,7 @@ def form_routes(channel: BackendClient) -> Blueprint:
 def _done(action: str, reply: dict[str, Any], fields: dict[str, str]) -> str:
     match action:
         case "trigger":
-            return f"Added run #{reply['id']}, to start now."
+            return f"Added run #{reply['id']}."
         case "enqueue":
             return f"Added run #{reply['id']} to the queue."
         case "pause" if reply["changed"]:

@@ -28,6 +28,8 @@ def test_controls_reach_the_runs_of_other_hosts():
             assert not group.starts("work")
             assert "Resumed the job" in Visitor(on_b).does("/jobs/work/resume")
             group.starts("work", at_least=1)
+            assert "0 running here" in on_a.get("/")
+            assert "Nothing in the log on this host" in on_a.get("/jobs/work")
 
             def state():
                 return on_a.get(f"/api/runs/{run}")["state"]

@@ -79,6 +79,32 @@ def test_only_the_confirmed_count_is_added_and_only_once(site, web, read_only, j
     assert len(site.runs(job)) == 3
 
 
+def test_a_backfill_from_the_page_keeps_the_parallel_of_one_that_is_going(site, web, add_job):
+    times = {"schedule": "@daily", "timezone": "UTC", "end_at": "2020-03-09"}
+    job = add_job("abreast", command="true", concurrency=4, **times)
+    site.ask("pause", job=job)
+    site.ask("backfill", job=job, start="2020-03-01", end="2020-03-04", parallel=3)
+    cookie, root, csrf = web.log_in()
+    url, fields = f"{root}/jobs/{job}/backfill", {"start": "2020-03-05", "end": "2020-03-06"}
+    assert web.form(url, fields | {"csrf": csrf, "count": 2}, Cookie=cookie).status == 303
+    fields = {"csrf": csrf, "start": "2020-03-07", "end": "2020-03-08"}
+    assert "oldest first and 3 at a time" in web.form(url, fields, Cookie=cookie).text
+    site.ask("cancel", job=job)
+    site.ask("resume", job=job)
+    assert "oldest first and one at a time" in web.form(url, fields, Cookie=cookie).text
+
+
+def test_a_job_is_not_ok_before_it_has_succeeded(site, web, add_job):
+    job = add_job("unproven", command="true", only_if="false")
+    site.result(site.ask("trigger", job=job))
+    assert 'class="state skipped"' in web.get(f"/jobs/{job}").partition('id="outcome"')[0]
+
+
+def test_a_file_with_nothing_but_steps_has_a_definition(web, add_job):
+    job = add_job("bare", steps={"only": {"command": "true"}})
+    assert ">bare:only</a>" in web.get(f"/jobs/{job}").partition('id="definition"')[2]
+
+
 def test_any_choice_gets_an_answer(web, job):
     for query in ("first=1", f"first=9&last={2**35}", f"first={2**35}", "first=9&last=2", "upto=1"):
         assert 'id="slots"' in web.get(f"/jobs/{job}?{query}")

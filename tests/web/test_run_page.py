@@ -205,3 +205,45 @@ def test_stalled_downloads_leave_the_pages_working(site, web, add_job, tried_twi
         web.get(f"/runs/{run}?stderr=true")
     small = f"/runs/{tried_twice}/log.txt"
     until(lambda: web.send("GET", small, **headers).status == 200)
+
+
+def test_what_an_unmet_condition_printed_is_in_the_log(site, web, add_job):
+    unmet = {"command": "true", "only_if": "echo looked for $((6 * 7)); false"}
+    add_job("unmet", **unmet)
+    add_job("patient", **unmet, wait_up_to="1h")
+    add_job("unmet-step", steps={"first": unmet})
+    for job in ("unmet", "patient", "unmet-step"):
+        run = site.ask("trigger", job=job)
+        until(lambda run=run: "looked for 42" in web.get(f"/runs/{run}/log.txt"), f"{job}'s log")
+        assert "looked for 42" in web.get(f"/runs/{run}").partition('id="log"')[2]
+        site.ask("cancel", job=job)
+
+
+def test_a_search_says_that_the_start_has_been_rotated_away(site, web, add_job, tried_twice):
+    add_job(
+        "lengthy", command="echo boom >&2; sleep 0.1; seq 9000", log_max_size="40KB", log_keep=1
+    )
+    site.result(run := site.ask("trigger", job="lengthy"))
+    until(lambda: "succeeded after" in web.get(f"/runs/{run}/log.txt"), "the log's last line")
+    for query in ("find=boom", "stderr=true", "skip=0"):
+        assert "has been rotated out" in web.get(f"/runs/{run}?{query}")
+        assert "has been rotated out" not in web.get(f"/runs/{tried_twice}?{query}")
+
+
+def test_a_run_has_only_those_actions_on_its_job_that_could_touch_it(site, web, add_job):
+    def acts(run):
+        return re.findall(r"</b> (\w+)", web.get(f"/runs/{run}").partition('id="acts"')[2])
+
+    add_job("steered", command="sleep 600")
+    running = site.enqueue("steered")
+    site.wait_for("steered", "running")
+    waiting = site.enqueue("steered")
+    for action in ("pause", "resume", "retry", "cancel"):
+        site.ask(action, job="steered")
+    assert acts(running) == ["cancelled"]
+    assert acts(waiting) == ["cancelled", "resumed", "paused"]
+
+    add_job("repeated", command="false")
+    site.result(run := site.ask("trigger", job="repeated"))
+    site.ask("retry", job="repeated")
+    assert acts(run) == ["retried", "triggered"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
@@ -9,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
-from schedd.control.reports.runs import find_run
+from schedd.control.reports.runs import all_attempts, find_run
 from schedd.control.reports.view import View, bounded, open_view
 from schedd.errors import NotFound
 from schedd.instance import Instance
-from schedd.model import ALWAYS, Period
-from schedd.store import audit
+from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
+from schedd.store import audit, lookup
 from schedd.text import iso
 
 if TYPE_CHECKING:
@@ -59,8 +60,28 @@ def actions_on_run(instance: Instance, run_id: int, limit: int) -> list[types.Ac
         # The entry of the request that added the run is a little older than the run.
         since, until = whole.created - _SLACK, whole.finished or view.now
         found = audit.about_run(view.database, run.id, run.flow, jobs, since, until)
+        first = view.current(run if flow is None else lookup.by_id(view.database, flow.id) or run)
+        attempts = all_attempts(first, view.attempts([first]).get(first.id, []))
         meanwhile = (it for it in found if it.run or it.time >= whole.created)
-        return [_report(view, entry) for entry in islice(meanwhile, limit)]
+        kept = (it for it in meanwhile if not _left_alone(it, first, attempts))
+        return [_report(view, entry) for entry in islice(kept, limit)]
+
+
+def _left_alone(entry: audit.Entry, first: RunRecord, attempts: list[AttemptRecord]) -> bool:
+    """Whether an action on a whole job cannot have touched the run, or the flow that it began."""
+    if entry.run or "runs" in entry.details or entry.action == "cancel":
+        return False
+    begun = [it for it in attempts if it.started and it.started < entry.time]
+    was_running = any(entry.time < (it.finished or math.inf) for it in begun)
+    if entry.action in ("pause", "resume"):
+        return was_running and (not first.flow or entry.jobs == [first.job])
+    if first.flow:
+        return False
+    return (
+        entry.action == "approve"
+        or was_running
+        or not any((it.finished or math.inf) <= entry.time for it in attempts)
+    )
 
 
 def _chosen(view: View, words: Collection[str]) -> set[str]:

@@ -75,7 +75,9 @@ class RunLog:
             flow = view.flow(run.flow)
             node = flow.nodes.get(run.job) if flow else None
             self.has_steps = bool(node and node.members)
-            self._sources = [Source(run.job, frozenset([run.id]), 0)] if run.attempt else []
+            # A try of `only_if` writes to the log too, and so does a snooze. Neither is an attempt.
+            is_tried = run.attempt or run.reason_code
+            self._sources = [Source(run.job, frozenset([run.id]), 0)] if is_tried else []
             if flow and node and node.members:
                 self._sources = [
                     Source(step, flow_lookup.runs_of_step(view.database, flow.id, step), end)

@@ -24,6 +24,14 @@ def log_link(anchor: str = "log", **changes: object) -> str:
 
 
 def part_of_log(channel: BackendClient, run: int, has_steps: bool) -> dict[str, Any]:
+    log = _chosen_part(channel, run, has_steps)
+    first = log["lines"][:1] if log["has_start"] and not log.get("is_gone") else []
+    if request.args.get("stderr") or request.args.get("find"):  # which may find nothing
+        first = channel.ask("run_log", run=run, lines=1, skip=0)["lines"]
+    return log | {"lacks_start": any(line["stream"] != "schedd" for line in first)}
+
+
+def _chosen_part(channel: BackendClient, run: int, has_steps: bool) -> dict[str, Any]:
     """The lines, with the addresses of the parts before and after them."""
     skip = request.args.get("skip")
     if has_steps:
