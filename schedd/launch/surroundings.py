@@ -81,6 +81,9 @@ class Surroundings:
         account: Account | None = self._cache.get((user, group))
         if account:
             return account
+        key = user, group, local_accounts.version()
+        if account := self._cache.get(key):
+            return account
         local = local_accounts.user(user or str(os.geteuid()))
         if local and local.uid == os.geteuid() and group is None:
             account = Account(local.name, local.uid, os.getegid(), os.getgroups(), local.home)
@@ -90,7 +93,6 @@ class Surroundings:
         what += f' and group "{group}"' if group else ""
         is_local = local and (group is None or local_accounts.has_group(group))
         call = Call(look_up, (user, group), what, "local users" if is_local else DIRECTORY_LANE)
-        key = user, group, local_accounts.version()
         found: Account = yield from self._cached(call, key)
         return found
 

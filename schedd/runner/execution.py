@@ -17,7 +17,6 @@ from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.results import Checked, LargeResults, Pending, with_result
 from schedd.runner.spawn import Child, spawn
-from schedd.system.processes import own_peak_memory
 from schedd.system.wire import Outbox
 
 _KILLED_SECONDS = 1  # how long to wait for leftovers that even KILL does not end
@@ -273,8 +272,7 @@ class Execution:
             outcome, reason = self.stopping.outcome, one_line(self.stopping.reason)
         cpu = self.cgroup and self.cgroup.cpu()
         memory = self.cgroup and self.cgroup.peak_memory()
-        # A child inherits its parent's peak, so a figure below the runner's says nothing.
-        if not memory and usage.ru_maxrss * 1024 > own_peak_memory():
+        if not memory and self.host.exceeds_own_memory(usage.ru_maxrss * 1024):
             memory = usage.ru_maxrss * 1024
         return AttemptResult(
             attempt.run,

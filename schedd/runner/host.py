@@ -15,7 +15,7 @@ from schedd.runner.masking import one_line
 from schedd.runner.output import Output, Sink
 from schedd.runner.protocol import Attempt, AttemptResult, Outcome, Spec, Start
 from schedd.runner.stopper import Stopper
-from schedd.system import kernel
+from schedd.system import kernel, processes
 from schedd.system.mounts import Mounts
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -78,6 +78,7 @@ class Host:
         # An interpreter takes milliseconds to exit, which the rest of a burst needs for starting.
         self.earliest_exit = 0.0
         self._reaping = False
+        self._peak_memory = 0
         self._most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         kernel.set_subreaper(True)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -100,6 +101,12 @@ class Host:
         is_near = _OWN_DESCRIPTORS + holders * _DESCRIPTORS_A_PROCESS > available
         if is_near and holders and len(os.listdir("/proc/self/fd")) > available:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    def exceeds_own_memory(self, peak: int) -> bool:
+        """Whether a child's peak is its own. It inherits the runner's, so a lower one is not."""
+        if peak > self._peak_memory:  # the runner's only grows, so most runs need no new reading
+            self._peak_memory = processes.own_peak_memory()
+        return peak > self._peak_memory
 
     def close(self) -> None:
         self.mounts.close()

@@ -9,7 +9,8 @@ import resource
 import signal
 import socket
 import warnings  # noqa: F401  (os.execvpe imports it, and the job's user may not be able to)
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import NamedTuple, NoReturn
 
@@ -58,31 +59,26 @@ def spawn(
     if attempt.flow and "warm" not in spec:  # a warm worker sets them for each run
         env["SCHEDD_FLOW_ID"], env["SCHEDD_FLOW_DIR"], env["SCHEDD_INPUTS"] = attempt.flow
     command = command_for(spec)
-    with ExitStack() as theirs, ExitStack() as ours:
+    channel, far_end = socket.socketpair()
+    ours: list[int] = []  # the reading ends: stdout, stderr and perhaps reports
+    theirs = [far_end.detach()]
 
-        def for_child(descriptor: int) -> int:
-            theirs.callback(os.close, descriptor)
-            return descriptor
+    def for_child(descriptor: int) -> int:
+        theirs.append(descriptor)
+        return descriptor
 
-        def pipe() -> tuple[int, int]:
-            reading, writing = output_pipe(spec)
-            ours.callback(os.close, reading)
-            for_child(writing)
-            return reading, writing
+    def pipe() -> int:
+        reading, writing = output_pipe(spec)
+        ours.append(reading)
+        return for_child(writing)
 
-        channel, far_end = socket.socketpair()
-        ours.enter_context(channel)
-        theirs.enter_context(far_end)
-        stdout, stderr = pipe(), pipe()
-        descriptors = [for_child(_stdin(spec, attempt)), stdout[1], stderr[1], far_end.fileno()]
-        reports = None
+    try:
+        descriptors = [for_child(_stdin(spec, attempt)), pipe(), pipe(), theirs[0]]
         if "entrypoint" in spec:
-            reports, writing = pipe()
-            descriptors.append(writing)
+            descriptors.append(pipe())
         if template is not None:
             descriptors.append(template)
         procs = for_child(cgroup.open_procs()) if cgroup else None
-
         if command.holder == "shell" and command.argv[0].startswith("/") and not _needs_fork(spec):
             if procs is not None:
                 descriptors.append(procs)
@@ -93,13 +89,20 @@ def spawn(
                 _set_limits(pid, pid_start)
         else:
             # Whatever a fork works out for itself costs it a copy of each page that it touches.
-            ignored = _ignored_signals()
+            resets = _signal_resets()
             candidates = _candidate_paths(command.argv[0], env.get("PATH", os.defpath))
             if (pid := os.fork()) == 0:
-                _become_job(spec, attempt, command, env, descriptors, procs, ignored, candidates)
+                _become_job(spec, attempt, command, env, descriptors, procs, resets, candidates)
             pid_start = processes.start_time(pid) or 0
-        ours.pop_all()
-    return Child(pid, pid_start, command.holder, channel, stdout[0], stderr[0], reports, cgroup)
+    except BaseException:
+        channel.close()
+        theirs += ours
+        raise
+    finally:
+        for descriptor in theirs:
+            os.close(descriptor)
+    reports = ours[2] if "entrypoint" in spec else None
+    return Child(pid, pid_start, command.holder, channel, ours[0], ours[1], reports, cgroup)
 
 
 def output_pipe(spec: Spec) -> tuple[int, int]:
@@ -192,6 +195,12 @@ def _ignored_signals() -> list[int]:
     return [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
 
 
+@cache
+def _signal_resets() -> list[Callable[[], int]]:
+    """Calls into the C library, since the enums of `signal` cost a fork many copied pages."""
+    return kernel.signal_resets(_ignored_signals())
+
+
 def _set_limits(pid: int, pid_start: int) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (min(_USUAL_OPEN_FILES, hard), hard))
@@ -231,7 +240,7 @@ def _become_job(
     env: dict[str, str],
     descriptors: list[int],
     procs: int | None,
-    ignored: list[int],
+    signal_resets: list[Callable[[], int]],
     candidates: list[str],
 ) -> NoReturn:
     step, status, channel = "start", 126, descriptors[CHANNEL]
@@ -268,9 +277,8 @@ def _become_job(
             become_user(credentials)
         if open_files:
             resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
-        for number in ignored:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for reset in signal_resets:
+            reset()
         if command.holder == "fork" and not os.read(CHANNEL, 1):
             os._exit(0)
         if command.holder == "fork" or "warm" in spec:

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import signal
 import struct
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -112,6 +113,12 @@ def signalfd(signals: Iterable[int]) -> int:
     for number in signals:
         _checked(_libc.sigaddset(mask, int(number)))
     return _checked(_libc.signalfd(-1, mask, _FLAGS))
+
+
+def signal_resets(ignored: Iterable[int]) -> list[Callable[[], int]]:
+    """Calls that give these signals their default action, and then unblock all signals."""
+    defaults = [prepared("signal", number, int(signal.SIG_DFL)) for number in ignored]
+    return [*defaults, prepared("sigprocmask", signal.SIG_SETMASK, _SignalSet(), None)]
 
 
 def set_subreaper(enabled: bool) -> None:

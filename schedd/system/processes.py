@@ -27,8 +27,8 @@ def boot_id() -> str:
 
 
 def start_time(pid: int) -> int | None:
-    status = _status(pid)
-    return status.start if status else None
+    fields = _status_fields(pid)
+    return int(fields[19]) if fields else None
 
 
 def identity(pid: int) -> Identity:
@@ -66,10 +66,11 @@ def _own_figure(label: bytes) -> int:
 
 
 def mark(pid: int, pid_start: int) -> None:
-    # Under a low hard limit there is no mark, and the tree is found by session and parentage.
-    with suppress(OSError, ValueError):
+    try:
         hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
         resource.prlimit(pid, _RLIMIT_LOCKS, (mark_for(pid, pid_start), hard))
+    except (OSError, ValueError):  # under a low hard limit, session and parentage must do
+        pass
 
 
 def stop_tree(pid: int, pid_start: int, signal: int) -> None:
@@ -139,8 +140,12 @@ def _mark_on(pid: int) -> int:
     return int(words[0]) if words and words[0].isdigit() else 0
 
 
+def _status_fields(pid: int) -> list[bytes]:
+    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split(None, 20)
+
+
 def _status(pid: int) -> _Status | None:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split(None, 20)
+    fields = _status_fields(pid)
     if not fields:
         return None
     # A process whose first thread has ended looks like a zombie while the others go on.
