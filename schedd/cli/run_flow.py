@@ -15,8 +15,8 @@ from schedd.control.run_once.trial_attempt import TrialSetup
 from schedd.launch.accounts import Account
 from schedd.model import RunRecord, Step
 from schedd.runner.foreground import write_fully
-from schedd.runner.masking import escaped
 from schedd.runner.protocol import AttemptResult
+from schedd.system.escaping import escaped
 from schedd.text import duration, plural
 
 _LONGEST_LINE = 1 << 16  # bytes; a longer one is shown in pieces

@@ -82,7 +82,8 @@ class Surroundings:
         if account:
             return account
         key = user, group, local_accounts.version()
-        if account := self._cache.get(key):
+        account = self._cache.get(key)
+        if account:
             return account
         local = local_accounts.user(user or str(os.geteuid()))
         if local and local.uid == os.geteuid() and group is None:

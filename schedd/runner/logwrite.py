@@ -9,9 +9,9 @@ from itertools import islice
 
 from schedd.runner.forwarding import Forwarder, Stdout, SystemJournal
 from schedd.runner.loop import Alarm, Loop
-from schedd.runner.masking import escaped
 from schedd.runner.output import Event
 from schedd.runner.protocol import Spec
+from schedd.system.escaping import escaped
 from schedd.system.logfile import LogFile
 
 LONGEST_PIECE = 8192  # characters

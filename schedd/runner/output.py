@@ -9,7 +9,8 @@ from functools import partial
 from typing import Protocol
 
 from schedd.runner.loop import Action, Loop
-from schedd.runner.masking import Secrets, escaped
+from schedd.runner.masking import Secrets
+from schedd.system.escaping import escaped
 
 Event = tuple[float, int, str]  # time, run, what happened
 

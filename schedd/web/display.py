@@ -12,7 +12,7 @@ from jinja2 import Environment
 
 from schedd import text
 from schedd.control.reports.job_detail import as_typed
-from schedd.runner.masking import escaped
+from schedd.system.escaping import escaped
 from schedd.text import shortened
 from schedd.web.operations import JOBS_A_PAGE
 from schedd.web.terminal import rendered
