@@ -30,8 +30,8 @@ from schedd.errors import NotFound, ScheddError
 from schedd.instance import Instance
 from schedd.launch import accounts
 from schedd.launch.blocking import Preparer
+from schedd.launch.resolver import time_limit
 from schedd.launch.spool import trial_spool
-from schedd.launch.surroundings import time_limit
 from schedd.runner import waiting
 from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Spec
 from schedd.text import duration, iso, printable, suggestion

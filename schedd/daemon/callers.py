@@ -16,7 +16,7 @@ from schedd.daemon.loop import NEVER, Loop
 from schedd.engine.api import Engine
 from schedd.errors import InvalidRequest, Unavailable
 from schedd.launch.accounts import uid_of
-from schedd.launch.surroundings import DIRECTORY_LANE
+from schedd.launch.resolver import DIRECTORY_LANE
 from schedd.system import identity, local_accounts
 from schedd.system.helpers import LIMIT, Call
 from schedd.system.identity import Identity

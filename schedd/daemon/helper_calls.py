@@ -29,7 +29,7 @@ class HelperCalls:
         self._helpers.close()
 
     def _on_answer(self) -> None:
-        self._helpers.tend()
+        self._helpers.process()
         self._tend_soon()
 
     def _tend_soon(self) -> None:
@@ -41,7 +41,7 @@ class HelperCalls:
 
     def _tend(self) -> Task:
         while True:
-            self._helpers.tend()
+            self._helpers.process()
             if (due := self._helpers.next_due()) == NEVER:
                 break
             yield due

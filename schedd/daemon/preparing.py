@@ -16,8 +16,8 @@ from schedd.errors import ScheddError
 from schedd.instance import Instance
 from schedd.launch import spec
 from schedd.launch.accounts import Account
+from schedd.launch.resolver import Resolved, Resolver, Steps, time_limit
 from schedd.launch.spool import Spool, place_of
-from schedd.launch.surroundings import Found, Steps, Surroundings, time_limit
 from schedd.model import Flow
 from schedd.runner.link import RunnerLink
 from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Outcome, Spec
@@ -61,14 +61,14 @@ class Preparations:
     ) -> None:
         self._instance, self._loop, self._helpers, self._ended = instance, loop, helpers, ended
         self._engine = engine
-        self._surroundings = Surroundings(instance)
-        self.spool = Spool(place_of(instance), self._surroundings.mounts)
+        self._resolver = Resolver(instance)
+        self.spool = Spool(place_of(instance), self._resolver.mounts)
         self._by_run: dict[int, Launch] = {}
-        self._last_built: tuple[Job, Account, Found, Spec] | None = None
+        self._last_built: tuple[Job, Account, Resolved, Spec] | None = None
         self._postponed: list[Launch] = []
 
     def close(self) -> None:
-        self._surroundings.close()
+        self._resolver.close()
 
     def launch(self, launch: Launch) -> None:
         self._by_run.update(dict.fromkeys(launch.attempts, launch))
@@ -94,12 +94,12 @@ class Preparations:
 
     def _prepare(self, launch: Launch) -> Preparing[Spec | None]:
         """Gives None if the job cannot be prepared before its slot."""
-        job, surroundings = launch.job, self._surroundings
+        job, resolver = launch.job, self._resolver
         has_files = job.variable_files
-        if has_files and launch.is_ahead() and not surroundings.can_watch_files(job):
+        if has_files and launch.is_ahead() and not resolver.can_watch_files(job):
             return None
-        account = yield from surroundings.account(job.user, job.group)
-        found = yield from surroundings.survey(job, account)
+        account = yield from resolver.account(job.user, job.group)
+        found = yield from resolver.resolve(job, account)
         built = self._build(job, account, found)
         self.spool.give_result_folder(built, account)
         if launch.is_quiet and "only_if" in built:
@@ -108,7 +108,7 @@ class Preparations:
             yield from self._give_flow_paths(launch, account)
         return built
 
-    def _build(self, job: Job, account: Account, found: Found) -> Spec:
+    def _build(self, job: Job, account: Account, found: Resolved) -> Spec:
         """A queue's launches are alike, and share the work. Secrets are not kept for that."""
         last = self._last_built
         if last and last[0] is job and last[1] == account and last[2] == found:
@@ -125,7 +125,7 @@ class Preparations:
             if time.monotonic() > pause_at:
                 yield None
                 pause_at = time.monotonic() + _SECONDS_A_TURN
-            if flow.id not in known and not spool.has_admitted(flow.folder, account):
+            if flow.id not in known and not spool.has_scratch_for(flow.folder, account):
                 spool.scratch(flow.folder, account, (yield from self._users_of(flow)))
             if flow.id not in known and run in launch.attempts:
                 text = partial(self._engine.inputs, flow, step)
@@ -141,7 +141,7 @@ class Preparations:
         uids: set[int] = set()
         for user in users if len(users) > 1 and os.geteuid() == 0 else ():
             with suppress(ScheddError):  # that user's own step will say what is wrong
-                uids.add((yield from self._surroundings.account(user, None)).uid)
+                uids.add((yield from self._resolver.account(user, None)).uid)
         return uids
 
     def _advance(self, launch: Launch, value: Any, error: Exception | None) -> None:

@@ -115,10 +115,10 @@ class SlowFiles:
         return answer
 
     def _has_ended(self, call: _Call, wait: bool) -> bool:
-        self._helpers.tend()
+        self._helpers.process()
         while wait and call.ended == math.inf and time.monotonic() < call.began + _REQUEST_SECONDS:
             time.sleep(0.001)
-            self._helpers.tend()
+            self._helpers.process()
         return call.ended != math.inf
 
 

@@ -10,7 +10,7 @@ from schedd.config.job import Job
 from schedd.instance import Instance
 from schedd.launch import spec
 from schedd.launch.accounts import Account
-from schedd.launch.surroundings import Steps, Surroundings, time_limit
+from schedd.launch.resolver import Resolver, Steps, time_limit
 from schedd.runner.protocol import Spec
 from schedd.system import sockets
 from schedd.system.helpers import LIMIT, Call, GivenUp, Helpers
@@ -23,7 +23,7 @@ class Preparer:
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self._surroundings = Surroundings(instance, self._variables_to_pass)
+        self._resolver = Resolver(instance, self._variables_to_pass)
         self._helpers = Helpers()
         self._timed_out: dict[str, GivenUp] = {}  # by lane
         self._answers: dict[object, Any] = {}
@@ -33,7 +33,7 @@ class Preparer:
 
     def __exit__(self, *error: object) -> None:
         self._helpers.close()
-        self._surroundings.close()
+        self._resolver.close()
 
     @cached_property
     def daemon_variables(self) -> dict[str, str] | None:
@@ -55,16 +55,16 @@ class Preparer:
         return self.daemon_variables or (os.environ if is_own else {})
 
     def account(self, user: str | None, group: str | None, seconds: float = LIMIT) -> Account:
-        return self._finish(self._surroundings.account(user, group), seconds)
+        return self._finish(self._resolver.account(user, group), seconds)
 
     def spec(self, job: Job, account: Account) -> Spec:
-        found = self._finish(self._surroundings.survey(job, account), time_limit(job))
+        found = self._finish(self._resolver.resolve(job, account), time_limit(job))
         return spec.build(job, self._instance, account, found)
 
     def which(
         self, what: str, name: str, search_path: str, workdir: str, account: Account
     ) -> str | None:
-        steps = self._surroundings.which(what, name, search_path, workdir, account)
+        steps = self._resolver.which(what, name, search_path, workdir, account)
         return self._finish(steps, LIMIT)
 
     def call(self, what: str, path: str, function: Callable[..., T], *arguments: object) -> T:
@@ -73,7 +73,7 @@ class Preparer:
         Jobs share most of their paths, so the same call is made only once.
         """
         if (key := (function, repr(arguments))) not in self._answers:
-            if mount := self._surroundings.mounts.unsafe_mount(path):
+            if mount := self._resolver.mounts.unsafe_mount(path):
                 call = Call(function, arguments, f"{what} {path}", mount)
                 self._answers[key] = self._wait(call, LIMIT)
             else:

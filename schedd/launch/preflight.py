@@ -12,8 +12,8 @@ from schedd.errors import ScheddError
 from schedd.launch import envfile, event_checks, inspection, sandbox_trial
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
+from schedd.launch.resolver import first_word
 from schedd.launch.sizes import TooLong
-from schedd.launch.surroundings import first_word
 from schedd.launch.syntax import option_error, syntax_error
 from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file, read_text
 from schedd.runner.cgroups import CONTROLLERS, limits_of

@@ -7,15 +7,15 @@ import sys
 from schedd.config.job import DEFAULT_PATH, Job
 from schedd.instance import Instance
 from schedd.launch.accounts import Account
+from schedd.launch.resolver import Resolved
 from schedd.launch.sizes import check_sizes
-from schedd.launch.surroundings import Found
 from schedd.runner.protocol import OnlyIf, Sandbox, Spec
 
 _TAIL_BYTES = 16_384
 _WORKER_MAX_FAILURES = 2
 
 
-def build(job: Job, instance: Instance, account: Account, found: Found) -> Spec:
+def build(job: Job, instance: Instance, account: Account, found: Resolved) -> Spec:
     spec = Spec(
         job=job.name,
         env=own_variables(job, instance, account) | found.environment(job),
@@ -67,7 +67,7 @@ def _only_if(job: Job, command: str | list[str], spec: Spec, python: str | None)
     return OnlyIf(command=command, shell=job.shell, search_path=search_path)
 
 
-def _sandbox(job: Job, instance: Instance, found: Found) -> Sandbox:
+def _sandbox(job: Job, instance: Instance, found: Resolved) -> Sandbox:
     control = [str(instance.socket)]
     writable = [*found.writable, *(control if job.needs_daemon else ())]
     if instance.runtime != instance.state:

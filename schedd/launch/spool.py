@@ -95,7 +95,7 @@ class Spool:
                 if account.is_ours or not self.has_mount_at(folder):
                     _keep_private(folder, account)
 
-    def has_admitted(self, flow: str, account: Account) -> bool:
+    def has_scratch_for(self, flow: str, account: Account) -> bool:
         path = self.scratch_path(flow)
         is_known = (flow, account.uid) in self._granted
         is_mount = is_known and not account.is_ours and self.has_mount_at(path)

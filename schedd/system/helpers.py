@@ -73,7 +73,7 @@ class _Lane:
 class Helpers:
     """A pool of helper processes, which starts none until the first call.
 
-    A loop calls `tend` when `fileno` is readable and at `next_due`. Other code uses `wait`.
+    A loop calls `process` when `fileno` is readable and at `next_due`. Other code uses `wait`.
     """
 
     def __init__(self) -> None:
@@ -111,19 +111,19 @@ class Helpers:
         self.submit(call, seconds, lambda *answer: answers.append(answer))
         while not answers:
             self._poller.poll(max(0, self.next_due() - time.monotonic()))
-            self.tend()
+            self.process()
         value, error = answers[0]
         if error:
             raise error
         return value
 
     def next_due(self) -> float:
-        """The monotonic time at which `tend` has work even if nothing is readable."""
+        """The monotonic time at which `process` has work even if nothing is readable."""
         while self._deadlines and not self._deadlines[0].is_open:
             heapq.heappop(self._deadlines)
         return min(self._dispatch_at, self._deadlines[0].deadline if self._deadlines else math.inf)
 
-    def tend(self) -> None:
+    def process(self) -> None:
         """Pass on answers, give up what is overdue, and hand waiting calls to helpers."""
         for descriptor, _ in self._poller.poll(0):
             self._read_answers(self._helpers[descriptor])

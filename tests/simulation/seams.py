@@ -229,7 +229,7 @@ class InlineHelpers:
     def next_due(self):
         return 0.0 if self._requests else math.inf
 
-    def tend(self):
+    def process(self):
         while self._requests:
             request = self._requests.popleft()
             try:

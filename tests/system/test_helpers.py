@@ -50,7 +50,7 @@ def test_calls_on_a_dead_mount_take_few_helpers_and_leave_other_lanes_free(scrat
         assert inside.wait(Call(abs, (-1,), "the number", "other")) == 1
         while len(errors) < 50:
             select.select([inside], [], [], 0.05)
-            inside.tend()
+            inside.process()
         with open(f"/proc/{parent}/task/{parent}/children") as children:
             assert len(children.read().split()) == LANE_WIDTH + 1
     assert set(errors) == {f"file {number} did not answer within 0.1s" for number in range(50)}

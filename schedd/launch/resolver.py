@@ -40,7 +40,7 @@ _SHELL_WORDS = re.compile(
 )
 
 
-class Found(NamedTuple):
+class Resolved(NamedTuple):
     workdir: str
     variables: dict[str, str]  # from the daemon and the env files
     secrets: dict[str, str]
@@ -61,7 +61,7 @@ def time_limit(job: Job) -> float:
     return min(LIMIT, job.timeout or LIMIT)
 
 
-class Surroundings:
+class Resolver:
     def __init__(
         self,
         instance: Instance,
@@ -82,9 +82,9 @@ class Surroundings:
         if account:
             return account
         key = user, group, local_accounts.version()
-        account = self._cache.get(key)
-        if account:
-            return account
+        other: Account | None = self._cache.get(key)
+        if other:
+            return other
         local = local_accounts.user(user or str(os.geteuid()))
         if local and local.uid == os.geteuid() and group is None:
             account = Account(local.name, local.uid, os.getegid(), os.getgroups(), local.home)
@@ -102,13 +102,13 @@ class Surroundings:
         paths = job.variable_files
         return len(paths) <= _MOST_FILES and not any(map(self.mounts.unsafe_mount, paths))
 
-    def survey(self, job: Job, account: Account) -> Steps[Found]:
+    def resolve(self, job: Job, account: Account) -> Steps[Resolved]:
         if os.geteuid() != 0 and not account.is_ours:
             raise ScheddError(
                 f'only root can run a job as user "{account.name}" or in another group'
             )
         self._expire_cache()
-        found = Found((yield from self._workdir(job, account)), {}, {}, {}, None, {})
+        found = Resolved((yield from self._workdir(job, account)), {}, {}, {}, None, {})
         if job.pass_env:
             offered = self._daemon_variables()
             found.variables.update({it: offered[it] for it in job.pass_env if it in offered})
@@ -146,7 +146,7 @@ class Surroundings:
             return account.home if has_home else "/"
         return (yield from self._expanded("workdir", job.workdir, account))
 
-    def _with_sandbox(self, job: Job, account: Account, found: Found) -> Steps[Found]:
+    def _with_sandbox(self, job: Job, account: Account, found: Resolved) -> Steps[Resolved]:
         """Add the paths that the sandbox shows."""
         # Looking at a path makes an automounter mount it, which it cannot do inside the sandbox.
         yield from self._test("the home folder", account.home, account, bool)
@@ -173,7 +173,7 @@ class Surroundings:
         yield from self._test(key, path, account, bool)
         return path
 
-    def _read_files(self, job: Job, account: Account, found: Found) -> Steps[None]:
+    def _read_files(self, job: Job, account: Account, found: Resolved) -> Steps[None]:
         """Fill in the variables, the secrets and the signatures."""
         is_watched = self.can_watch_files(job)
         if is_watched:  # taken before the files are read, so that a change in between is one
