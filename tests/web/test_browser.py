@@ -169,7 +169,7 @@ def test_a_double_click_acts_once(site, page, add_job):
     add_job("twice", command="true")
     held = []  # the slowest of networks: no form arrives before the second click
     page.route(re.compile("/twice/"), lambda route: held.append(route))
-    for name, said in {"Run now": "start now", "Enqueue": "the queue", "Pause": "Paused"}.items():
+    for name, said in {"Run now": "Added run", "Enqueue": "the queue", "Pause": "Paused"}.items():
         page.goto("/jobs/twice")
         page.get_by_text("Enqueue a run with data").click()
         page.get_by_role("button", name=name).dblclick(delay=20)
@@ -327,8 +327,9 @@ def test_hosts_are_shown_when_clustered(site):
     class Clustered:
         def ask(self, operation, **arguments):
             reply = PrivilegedBackend(site.instance, False).carry_out(operation, arguments)
-            if operation in ("status", "job"):
-                reply["daemon"]["cluster"] = cluster
+            if operation in ("overview", "job"):
+                report = reply[0] if operation == "overview" else reply
+                report["daemon"]["cluster"] = cluster
             return [run | {"host": "db3"} for run in reply] if operation == "runs" else reply
 
     client = client_of(Clustered().ask)
