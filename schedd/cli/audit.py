@@ -78,7 +78,8 @@ def _row(entry: Mapping[str, Any], has_hosts: bool) -> list[Cell]:
         details["since"] = iso(int(details["since"]))
     details |= {name: duration(details[name]) for name in _IN_SECONDS if name in details}
     notes = [outcome] * (outcome != "done") + ["with the daemon down"] * entry["offline"]
-    notes += [plural(len(details.pop("runs")), "run")] if "runs" in details else []
+    for key, noun in (("runs", "run"), ("flows", "flow")):
+        notes += [plural(len(details.pop(key)), noun)] if key in details else []
     notes += [name if it is True else f"{name}: {it}" for name, it in details.items()]
     return [
         clock(entry["time"]),

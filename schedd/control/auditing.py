@@ -87,6 +87,8 @@ class Recorder:
             entry = entry._replace(jobs=[run.job], run=run.id)
         elif isinstance(reply, dict) and reply.get("first"):
             entry = entry._replace(run=reply["first"])
+        if not entry.run and "runs" not in entry.details and (flows := _flows(self._asked, reply)):
+            entry = entry._replace(details=entry.details | {"flows": flows})
         self._store(entry._replace(outcome="done"))
 
     def fail(self, error: ScheddError, given: dict[str, Any]) -> None:
@@ -102,6 +104,15 @@ class Recorder:
         if self._draft:
             audit.remove(self._context.store.database, self._draft)
         self._context.record(entry)
+
+
+def _flows(asked: Operation, reply: Any) -> list[int]:
+    """The flows that an approval or a retry has chosen, if its reply names them all."""
+    if asked.name == "approve":
+        return sorted({it["flow"] for it in reply["approved"]})
+    if asked.name == "retry_runs" and len(reply.get("flows", ())) == reply.get("flow_count"):
+        return [it["id"] for it in reply["flows"]]
+    return []
 
 
 def _is_kept(name: str, value: object) -> bool:

@@ -230,20 +230,39 @@ def test_a_search_says_that_the_start_has_been_rotated_away(site, web, add_job, 
         assert "has been rotated out" not in web.get(f"/runs/{tried_twice}?{query}")
 
 
-def test_a_run_has_only_those_actions_on_its_job_that_could_touch_it(site, web, add_job):
-    def acts(run):
-        return re.findall(r"</b> (\w+)", web.get(f"/runs/{run}").partition('id="acts"')[2])
+def acts(web, run):
+    return re.findall(r"</b> (\w+)", web.get(f"/runs/{run}").partition('id="acts"')[2])
 
+
+def test_a_run_has_only_those_actions_on_its_job_that_could_touch_it(site, web, add_job):
     add_job("steered", command="sleep 600")
     running = site.enqueue("steered")
     site.wait_for("steered", "running")
     waiting = site.enqueue("steered")
     for action in ("pause", "resume", "retry", "cancel"):
         site.ask(action, job="steered")
-    assert acts(running) == ["cancelled"]
-    assert acts(waiting) == ["cancelled", "resumed", "paused"]
+    assert acts(web, running) == ["cancelled"]
+    assert acts(web, waiting) == ["cancelled", "resumed", "paused"]
 
     add_job("repeated", command="false")
     site.result(run := site.ask("trigger", job="repeated"))
     site.ask("retry", job="repeated")
-    assert acts(run) == ["retried", "triggered"]
+    assert acts(web, run) == ["retried", "triggered"]
+
+
+def test_a_flow_has_no_approval_or_retry_that_chose_another_flow_of_its_job(site, web, add_job):
+    begun = site.path / "two-ways-begun"
+    steps = {"first": {"command": f"! mkdir {begun} || sleep 600"}}
+    steps["second"] = {"command": "false", "approve": True}
+    add_job("two-ways", concurrency=2, steps=steps)
+    slow = site.enqueue("two-ways")
+    until(begun.exists, "the first flow's step")
+    quick = site.enqueue("two-ways")
+    until(lambda: "awaits approval" in web.get(f"/runs/{quick}"), "the wait for approval")
+    site.ask("approve", job="second")
+    site.result(quick)
+    site.ask("retry_runs", job="two-ways")
+    assert acts(web, quick)[:2] == ["retried", "approved"]
+    assert not {"retried", "approved"} & {*acts(web, slow)}
+    assert site.json("audit", "-n", "1")[0]["details"] == {"flows": [quick]}
+    site.ask("cancel", job="two-ways")
