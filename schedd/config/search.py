@@ -118,6 +118,7 @@ def _hint(name: str, names: list[str]) -> str:
         start = name.removesuffix(mark) + mark
         if one := next((each for each in names if each.startswith(start)), None):
             every = shlex.quote(f"{start}*")
-            return printable(f' Name one of its {what}, such as "{one}", or all with {every}.')
+            pattern = f"Where a pattern is allowed, {every} means all of them."
+            return printable(f' Name one of its {what}, such as "{one}". {pattern}')
     inside = next((each for each in names if each.endswith(f"/{name}")), None)
     return suggestion(inside or job_name(name) or name, [inside] if inside else names)

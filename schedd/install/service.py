@@ -73,7 +73,8 @@ class Service:
             self._run("daemon-reload")
             self._run("try-restart", *units)
         yield f"Job files go in {self.instance.jobs}"
-        yield f"The service is enabled. To start it now: {self._command_line('start', 'schedd')}"
+        start = self._command_line("start", "schedd")
+        yield f"The service is enabled. If it is not running yet, start it with: {start}"
         if self.user and not os.path.exists(f"/var/lib/systemd/linger/{_user_name()}"):
             yield (
                 "It runs only while you are logged in. To have it run from boot: "

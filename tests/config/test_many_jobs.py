@@ -309,7 +309,7 @@ def test_files_are_written_and_removed_by_such_names(home, follow):
         write_job(home.instance, "a/s@p", {"command": "true"})
     with pytest.raises(ScheddError, match='remove all of "a/s"'):
         remove_job(home.instance, "a/s@p")
-    with pytest.raises(ScheddError, match="all with 'a/s@\\*'"):
+    with pytest.raises(ScheddError, match="pattern is allowed, 'a/s@\\*' means all"):
         search.find_job(home.instance, "a/s")
     for name in ("a/_defaults", "a/../x", "a//x"):
         with pytest.raises(ScheddError, match="name"):
