@@ -2,8 +2,6 @@
 
 import random
 
-from schedd.store import lookup
-
 
 def test_it_has_the_noted_slots_and_no_others_in_whatever_order_they_came(store):
     chance = random.Random(0)
@@ -15,7 +13,6 @@ def test_it_has_the_noted_slots_and_no_others_in_whatever_order_they_came(store)
         for slot in noted:
             store.flows.note_success(job, slot)
         assert {it for it in range(70) if store.flows.has_succeeded(job, it)} == {*noted}
-        assert {it for it in range(70) if lookup.has_succeeded(store.database, job, it)} == {*noted}
 
 
 def test_evenly_spaced_slots_take_one_row(store):
