@@ -75,7 +75,10 @@ def test_the_package_holds_our_licence(root):
 
 
 def test_make_deb_installs_nothing_and_gives_the_same_bytes_with_no_network(package, tmp_path):
-    ignore = shutil.ignore_patterns(".*", "__pycache__", "dist", "state", "logs", "tests")
+    def ignore(folder, names):
+        at_top = ("dist", "state", "logs", "tests") if folder == str(CHECKOUT) else ()
+        return shutil.ignore_patterns(".*", "__pycache__", *at_top)(folder, names)
+
     clone = shutil.copytree(CHECKOUT, tmp_path / "clone", symlinks=True, ignore=ignore)
     epoch = subprocess.check_output(["git", "log", "-1", "--format=%ct"], cwd=CHECKOUT, text=True)
     environment = {**os.environ, "SOURCE_DATE_EPOCH": epoch.strip()}
