@@ -5,11 +5,17 @@ from pathlib import Path
 
 import click
 
-from schedd.cli.common import chosen_instance
+from schedd.cli.common import chosen_instance, parsing
 from schedd.control import origin
 from schedd.control.client.web_login import ask_for_link, site_address
 from schedd.errors import ScheddError
 from schedd.text import plural, printable
+
+
+def _site(_: click.Context, option: click.Parameter, typed: str | None) -> str | None:
+    # As an option's `type`, it would lose the error's message in older versions of click.
+    with parsing(option.opts[0]):
+        return None if typed is None else site_address(typed)
 
 
 @click.command("web")
@@ -42,7 +48,7 @@ from schedd.text import plural, printable
 @click.option(
     "--public-url",
     metavar="URL",
-    type=site_address,
+    callback=_site,
     help="The address that browsers use, such as a TLS proxy's. Links of web-login begin with it.",
 )
 def web_command(
@@ -78,7 +84,7 @@ def web_command(
 @click.option(
     "--url",
     metavar="URL",
-    type=site_address,
+    callback=_site,
     help="Begin the link with this, such as your end of an ssh tunnel.",
 )
 @click.option(
