@@ -33,6 +33,16 @@ _IOPRIO_SET = {
     "s390": (282, 282),
     "mips": (4314, 5273),
 }
+_SCHED_SETATTR = {
+    "x86": (351, 314),
+    "arm": (380, 274),
+    "generic": (274, 274),
+    "ppc": (355, 355),
+    "s390": (345, 345),
+    "mips": (4349, 5309),
+}
+_SCHED_ATTR = struct.Struct("=II8xi4xQ16x")  # its size, the policy, the nice value and the slice
+_LONGEST_SLICE = 10**8  # nanoseconds
 _IO_CLASSES = {"realtime": 1, "best-effort": 2, "idle": 3}
 _IOPRIO_WHO_PROCESS = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
@@ -88,6 +98,16 @@ def set_io_priority(priority: str) -> None:
     name, _, level = priority.partition(":")
     value = _IO_CLASSES[name] << 13 | int(level or 0)
     syscall(call_number(_IOPRIO_SET), _IOPRIO_WHO_PROCESS, 0, value)
+
+
+def become_preemptible() -> None:
+    """Let other processes that wake take the CPU from this thread at once. Its share is the same.
+
+    Since Linux 6.12, a process that wakes preempts one that has a longer time slice.
+    """
+    if os.sched_getscheduler(0) == os.SCHED_OTHER:
+        attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_BATCH, os.nice(0), _LONGEST_SLICE)
+        syscall(call_number(_SCHED_SETATTR), 0, attributes, 0)
 
 
 def timerfd_create(clock: int) -> int:

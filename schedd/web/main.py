@@ -22,6 +22,7 @@ from waitress.task import ErrorTask
 
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.system import kernel
 from schedd.text import printable, size
 from schedd.web import token
 from schedd.web.access import Access
@@ -72,6 +73,8 @@ def serve(
     app = build_app(channel, access, allow_control)
 
     os.nice(5)  # on a busy host, jobs come first
+    with suppress(OSError):  # a container may forbid it
+        kernel.become_preemptible()
     gc.freeze()
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPPING, signal.SIGCHLD})
     child = os.fork()

@@ -109,3 +109,11 @@ def test_it_outlasts_the_daemon_and_says_so(home):
         assert web.post("/api/jobs/nightly/pause") == {"changed": True}
         home.start()
         assert web.post("/api/jobs/nightly/resume") == {"changed": True}
+
+
+def test_every_thread_of_both_processes_gives_way_to_jobs(web):
+    web.get("/")
+    for pid in (web.process.pid, web.http_pid()):
+        for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+            assert os.sched_getscheduler(thread) == os.SCHED_BATCH
+            assert os.getpriority(os.PRIO_PROCESS, thread) == min(19, os.nice(0) + 5)
