@@ -50,6 +50,7 @@ SECTIONS = {
     "stalls": "stalls",
     "commands": "commands",
     "files": "commands",
+    "operations": "operations",
     "readers": "access",
     "month": "forecast",
     "cluster": "cluster",
