@@ -11,6 +11,7 @@ from schedd.cluster import names
 from schedd.cluster.messages import AskOwner, DisownSlot, Message, Replace, SwapJoin
 from schedd.config.delays import fraction
 from schedd.config.job import Job
+from schedd.config.settings import Cluster
 from schedd.engine.api import Allocation
 from schedd.engine.coordinator import Coordinator, Permit
 from schedd.errors import Conflict
@@ -24,8 +25,9 @@ LOOK_DELAY = 2.0  # a drained host looks this long after a slot whether another 
 
 
 class RedisCoordinator(Coordinator):
-    def __init__(self, me: str, name: str) -> None:
+    def __init__(self, me: str, name: str, settings: Cluster) -> None:
         self.me = me
+        self.settings = settings  # of the cluster that the host is in, or has yet to leave
         self.name = name  # of this host, for people
         self.hosts: list[str] = []  # the live ones, sorted
         self.skew = 0.0  # how far our clock is ahead of the cluster's

@@ -83,6 +83,7 @@ class Member:
         self._inbox_size = 0  # negative if the key is no stream
         self._was_in_touch = False  # when the exchange under way began
         self.is_leaving = False
+        self.has_left = False  # the cluster, so the daemon must build its scheduler again
         self.fault: str | None = None  # why nothing shared starts here
 
         coordinator.reachable_since = engine.now

@@ -28,7 +28,7 @@ def coordinator_for(settings: Settings, store: RunStore) -> "RedisCoordinator | 
     from schedd.cluster.coordinator import RedisCoordinator
 
     host = reader.host_name(database)
-    return RedisCoordinator(_host_id(database, host), host)
+    return RedisCoordinator(_host_id(database, host), host, cluster)
 
 
 def _host_id(database: Database, host: str) -> str:
