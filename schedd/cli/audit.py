@@ -18,6 +18,7 @@ from schedd.control.reports.audit_record import list_actions
 from schedd.text import duration, iso, plural
 
 _MOST_NAMES = 3
+_WAYS = {"sudo": " (sudo)", "client": " (program)"}
 _IN_SECONDS = ("delay", "debounce", "retry_delay", "timeout")
 
 
@@ -78,12 +79,15 @@ def _row(entry: Mapping[str, Any], has_hosts: bool) -> list[Cell]:
         details["since"] = iso(int(details["since"]))
     details |= {name: duration(details[name]) for name in _IN_SECONDS if name in details}
     notes = [outcome] * (outcome != "done") + ["with the daemon down"] * entry["offline"]
+    if "added" in details:
+        added = details.pop("added")
+        notes += [f"{plural(added, 'run')} within a day" if added else "and any more within a day"]
     for key, noun in (("runs", "run"), ("flows", "flow")):
         notes += [plural(len(details.pop(key)), noun)] if key in details else []
     notes += [name if it is True else f"{name}: {it}" for name, it in details.items()]
     return [
         clock(entry["time"]),
-        entry["by"] + " (sudo)" * (entry["via"] == "sudo"),
+        entry["by"] + _WAYS.get(entry["via"], ""),
         entry["host"] if has_hosts else "",
         (entry["action"], "red" if outcome == "refused" else None),
         every or (plural(len(jobs), "job") if len(jobs) > _MOST_NAMES else ", ".join(jobs)),

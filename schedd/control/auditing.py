@@ -1,4 +1,4 @@
-"""The entry that one request makes in the audit record."""
+"""The entries that requests make in the audit record."""
 
 from typing import Any
 
@@ -15,11 +15,29 @@ _NOT_KEPT = ("run", "serial", "data", "at")
 _COMMANDS = {"retry_runs": "retry", "run_at": "at"}
 _LONGEST_NAME = 300
 _MOST_REFUSED = 10  # names in the entry of a refusal, which anyone can cause
+_A_DAY = 86400
 
 
 def command_name(operation: Operation) -> str:
     """The operation's name as users know it."""
     return _COMMANDS.get(operation.name, operation.name)
+
+
+def count_enqueued(
+    context: Context, job: str, first: int, runs: int, by: str, user: str, via: str
+) -> None:
+    """Record runs that a program has added. Its enqueues for one job share an entry for a day."""
+    store, now = context.store, context.engine.now
+    since, counter = store.counting.get((job, by, via), (now, ""))
+    if not (counter and 0 <= now - since < min(_A_DAY, context.engine.settings.audit_max_age)):
+        audit.move_counts(store, job)
+        details = {"added": None}  # which is all that the other hosts of a cluster learn of it
+        context.record(
+            audit.Entry(now, by, user, via, False, None, "enqueue", [job], first, details, "done")
+        )
+        counter = audit.newest_counter(store.database)
+        store.counting[job, by, via] = now, counter
+    store.totals[job, counter] += runs
 
 
 class Recorder:

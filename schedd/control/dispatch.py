@@ -34,8 +34,8 @@ def perform(
 
     The audit entry of an action is committed with the first of its changes.
     """
-    # A program's enqueues would flood the audit record, and each run says who added it.
-    is_routine = asked.name == "enqueue" and caller.via == "client"
+    # An entry for each of these would flood the audit record, so their handlers count them.
+    is_routine = asked.name == "deliver" or (asked.name == "enqueue" and caller.via == "client")
     recorder = (
         Recorder(context, caller, asked, is_offline) if asked.is_action and not is_routine else None
     )
@@ -51,6 +51,8 @@ def perform(
         if isinstance(reply, GeneratorType):
             reply = yield from (recorder.during(reply) if recorder else reply)
     except ScheddError as error:
+        if is_routine:
+            recorder = Recorder(context, caller, asked, is_offline)
         if recorder:
             recorder.fail(error, given)
         raise

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from schedd.store.database import Database
+
+if TYPE_CHECKING:
+    from schedd.store.runs import RunStore
 
 # These limits are for each person and action, so that nobody can push out another's entries.
 MOST_ENTRIES, MOST_REFUSALS = 10_000, 100
@@ -29,11 +32,22 @@ class Entry(NamedTuple):
 
 _COLUMNS = ", ".join(Entry._fields)
 
+# An entry that stands for many enqueues counts their runs in `totals`, under this kind and its id.
+# Every enqueue writes to its job's rows there anyway, so the count costs a commit no further page.
+_COUNTER = "audit "
+_COUNTS = "json_type(details, '$.added') NOTNULL"
+_PLUS = "json_set(details, '$.added', coalesce(json_extract(details, '$.added'), 0) + {})"
+_NOT_MOVED = (
+    "(SELECT coalesce(sum(count), 0) FROM totals"
+    f" WHERE job = json_extract(jobs, '$[0]') AND kind = '{_COUNTER}' || audit.id)"
+)
+_DETAILS = f"iif(host ISNULL AND {_COUNTS}, {_PLUS.format(_NOT_MOVED)}, details)"
+
 
 def add(database: Database, entry: Entry) -> int:
     """Returns the entry's id."""
     is_refusal = entry.outcome == "refused"
-    series = json.dumps([entry.actor, entry.action, is_refusal])
+    series = json.dumps([entry.actor, entry.action, is_refusal, *_sender(entry)])
     place = database.value("SELECT max(place) FROM audit WHERE series = ?", series) or 0
     most = MOST_REFUSALS if is_refusal else MOST_ENTRIES
     size = len(entry.jobs) // _JOBS_AN_ENTRY + len(entry.details.get("runs", ())) // _RUNS_AN_ENTRY
@@ -45,6 +59,33 @@ def add(database: Database, entry: Entry) -> int:
         *(series, place, *row),
     )
     return cursor.lastrowid or 0
+
+
+def _sender(entry: Entry) -> list[str]:
+    """What tells apart those who act under one name: a person, their programs, and each webhook."""
+    if entry.via == "webhook":
+        return [entry.via, *entry.jobs]
+    return [entry.via] if entry.via == "client" else []
+
+
+def newest_counter(database: Database) -> str:
+    """The kind in `totals` that counts for the entry that was added last."""
+    return f"{_COUNTER}{database.value('SELECT max(id) FROM audit')}"
+
+
+def move_counts(store: "RunStore", job: str) -> None:
+    """Move what `totals` has counted for the job's entries into those."""
+    query = "SELECT kind FROM totals WHERE job = ? AND kind GLOB ?"
+    kinds = {kind for (kind,) in store.database.rows(query, job, f"{_COUNTER}*")}
+    kinds |= {kind for name, kind in store.totals if name == job and kind.startswith(_COUNTER)}
+    for kind in kinds:
+        store.database.write(
+            f"UPDATE audit SET details = {_PLUS.format('?')}"
+            f" WHERE id = ? AND jobs = ? AND host ISNULL AND {_COUNTS}",
+            *(store.total(job, kind), int(kind.removeprefix(_COUNTER)), json.dumps([job])),
+        )
+        store.database.write("DELETE FROM totals WHERE job = ? AND kind = ?", job, kind)
+        store.totals.pop((job, kind), None)
 
 
 def remove(database: Database, entry: int) -> None:
@@ -81,7 +122,7 @@ def about_run(
     )
     return _newest(
         database,
-        f"""time >= ?1 AND CASE
+        f"""time >= ?1 AND NOT {_COUNTS} AND CASE
             WHEN run NOTNULL THEN host ISNULL AND {is_it.format("audit.run")}
             WHEN json_type(details, '$.runs') NOTNULL THEN host ISNULL AND {has_job} AND EXISTS (
                 SELECT 1 FROM json_each(details, '$.runs') WHERE {is_it.format("value")})
@@ -93,6 +134,7 @@ def about_run(
 
 
 def _newest(database: Database, condition: str, *values: object) -> Iterator[Entry]:
-    query = f"SELECT {_COLUMNS} FROM audit WHERE {condition} ORDER BY time DESC, id DESC"
+    columns = _COLUMNS.replace("details", _DETAILS)
+    query = f"SELECT {columns} FROM audit WHERE {condition} ORDER BY time DESC, id DESC"
     for row in map(Entry._make, database.connection.execute(query, values)):
         yield row._replace(jobs=json.loads(str(row.jobs)), details=json.loads(str(row.details)))

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from schedd.lifecycle import FAILED, FINAL
 from schedd.model import JobState
+from schedd.store import audit
 from schedd.store.budget import RUN_BYTES
 from schedd.store.runs import STARTS_FACT, RunStore
 from schedd.store.schema import HISTORY
@@ -193,6 +194,7 @@ def is_gone(store: RunStore, job: str) -> bool:
 def forget(store: RunStore, job: str, *, keep_state: bool) -> None:
     """Delete what is known of a removed job that has no runs left."""
     database = store.database
+    audit.move_counts(store, job)
     for table in ("totals", "succeeded_slots", "joins", "watched_files", "deliveries"):
         database.write(f"DELETE FROM {table} WHERE job = ?", job)
     for key in [key for key in store.totals if key[0] == job]:

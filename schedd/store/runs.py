@@ -77,6 +77,8 @@ class RunStore:
         self._stored_next_run: int = database.fact("next_run", 1)
         self.next_run = next_run_id(database)
         self.totals: Counter[tuple[str, str]] = Counter()  # changes since the last commit
+        # By job, user and way in: when the audit entry for their enqueues began, and its counter.
+        self.counting: dict[tuple[str, str, str], tuple[float, str]] = {}
         self.grown: set[str] = set()  # jobs with more history since retention last looked
         self.grown_bytes = 0  # about how much
         self.unindexed: set[int] = set()  # blocks that the index of times is known to lack

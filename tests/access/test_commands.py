@@ -10,7 +10,7 @@ import pytest
 
 from schedd.control.connection import Connection
 from schedd.daemon.reader_process import MOST_A_USER
-from schedd.errors import Unavailable
+from schedd.errors import PermissionDenied, Unavailable
 from schedd.system.wire import frame
 from tests.access.people import (
     ADMIN,
@@ -146,12 +146,12 @@ def test_an_operator_steers_and_each_action_is_recorded(home):
         *(("nobody", *it) for it in [("enqueue", "daily"), ("backfill", "daily")]),
         *(("nobody", *it) for it in [("trigger", "slow"), ("cancel", "slow"), ("pause", "daily")]),
         *[("nobody", "pause", "other"), (ADMIN.name, "reload"), (ADMIN.name, "resume", "daily")],
-        ("ann", "pause", "other"),
+        *[("root", "enqueue", "other"), ("ann", "pause", "other")],
     ]
     assert "private" not in str(record)
     assert [record[-1][it] for it in ("user", "via", "offline")] == ["root", "sudo", True]
-    assert home.json("audit", "--refused") == [record[-4]]
-    assert home.json("audit", "d*", "--by", "nobody", "--action", "pause") == [record[-5]]
+    assert home.json("audit", "--refused") == [record[-5]]
+    assert home.json("audit", "d*", "--by", "nobody", "--action", "pause") == [record[-6]]
     assert home.json("audit", "--until", "1d") == []
     assert "ann (sudo)" in home.run("audit", "other").stdout
 
@@ -209,6 +209,22 @@ def test_only_the_owner_can_speak_for_another(home):
     with acting_as(OPERATOR):
         home.ask("pause", job="own", _origin={"via": "sudo", "name": "ann"})
     assert [(it["by"], it["via"]) for it in home.json("audit")] == [("nobody", "command")]
+
+
+def test_a_programs_enqueues_are_counted_and_its_refusals_recorded(home):
+    home.write_job("own", command="true", enabled=False, enqueue_users=["nobody"])
+    home.write_job("other", command="true")
+    home.start()
+    with acting_as(OPERATOR):
+        first, _ = home.enqueue("own"), home.enqueue("own")
+        with pytest.raises(PermissionDenied):
+            home.enqueue("other")
+    fields = "by", "via", "jobs", "run", "details", "outcome"
+    assert [[it[field] for field in fields] for it in home.json("audit")] == [
+        ["nobody", "client", ["other"], None, {}, "refused"],
+        ["nobody", "client", ["own"], first, {"added": 2}, "done"],
+    ]
+    assert re.search(r"nobody \(program\) +enqueue +own +1\s+2 runs", home.run("audit").stdout)
 
 
 def test_client_needs_no_root(home):

@@ -82,7 +82,8 @@ def test_a_stale_finish_is_refused(group, line, is_over):
         group.open()
     [ended] = a.wait_for("task", "failed")
     assert (ended.id, ended.host, ended.exit_code) == (run, "b", 4)
-    totals = a.rows("SELECT kind, count FROM totals WHERE job = 'task' AND count")
+    of_runs = "count AND kind NOT GLOB 'audit *'"
+    totals = a.rows(f"SELECT kind, count FROM totals WHERE job = 'task' AND {of_runs}")
     assert dict(totals) == {"failed": 1, "kept": 1}
 
 

@@ -188,7 +188,8 @@ def test_history_is_pruned_by_count_and_by_age_and_data_is_erased(home):
     home.write_settings(history_max_age="1s")
     home.start(env={"WATCHDOG_USEC": "400000"})
     until(lambda: states() == ["failed", "succeeded"])
-    totals = home.rows("SELECT kind, count FROM totals WHERE job = 'a' AND count")
+    of_runs = "count AND kind NOT GLOB 'audit *'"
+    totals = home.rows(f"SELECT kind, count FROM totals WHERE job = 'a' AND {of_runs}")
     assert dict(totals) == {"failed": 2, "succeeded": 2, "kept": 2}
 
 

@@ -13,6 +13,7 @@ from schedd.config.enqueue import (
 )
 from schedd.config.slots import named_slot
 from schedd.control.access import Access
+from schedd.control.auditing import count_enqueued
 from schedd.control.connection import MAX_ITEMS
 from schedd.control.handlers.targets import may_see
 from schedd.control.operation import Caller, Context, DaemonContext, Steps, operation, sender_of
@@ -127,6 +128,8 @@ def enqueue(
             context.is_unpacking = True
         else:
             engine.submit(request, items, first)
+        if caller.via == "client":
+            count_enqueued(context, job, first, count, caller.by, caller.by, "client")
         if sender:
             receipts.add(database, sender, serial, first, engine.now)
         if own.unique and context.cluster:

@@ -3,6 +3,7 @@
 from typing import Literal, TypedDict
 
 from schedd.config.triggers import Webhook
+from schedd.control.auditing import count_enqueued
 from schedd.control.handlers.adding import check_backlog, checked_data, require_space
 from schedd.control.operation import Caller, DaemonContext, operation
 from schedd.engine.actions import Request
@@ -20,8 +21,7 @@ class Delivered(TypedDict):
     wait: float  # the seconds until the job takes another, if there were too many
 
 
-# The audit record is of what people do. A delivery has its record in the history.
-@operation(is_action=False)
+@operation()
 def deliver(
     context: DaemonContext,
     caller: Caller,
@@ -49,6 +49,7 @@ def deliver(
         return {"outcome": "too_many", "run": None, "wait": oldest + period - now}
     run = add_for_event(context, job, data, printable(label), body or name)
     arrivals.add_delivery(database, job, name, body, run, now)
+    count_enqueued(context, job, run, 1, "webhook", caller.rights.user, "webhook")
     return {"outcome": "added", "run": run, "wait": 0}
 
 
