@@ -72,12 +72,18 @@ class Preparer:
 
         Jobs share most of their paths, so the same call is made only once.
         """
+        if (key := (function, repr(arguments))) not in self._answers and (
+            mount := self._resolver.mounts.unsafe_mount(path)
+        ):
+            self._answers[key] = self._wait(
+                Call(function, arguments, f"{what} {path}", mount), LIMIT
+            )
+        return self.once(function, *arguments)
+
+    def once(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function here, unless the same call has been made before."""
         if (key := (function, repr(arguments))) not in self._answers:
-            if mount := self._resolver.mounts.unsafe_mount(path):
-                call = Call(function, arguments, f"{what} {path}", mount)
-                self._answers[key] = self._wait(call, LIMIT)
-            else:
-                self._answers[key] = function(*arguments)
+            self._answers[key] = function(*arguments)
         value: T = self._answers[key]
         return value
 

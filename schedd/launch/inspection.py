@@ -1,4 +1,4 @@
-"""Looking at a job's folder, programs and modules with the rights of the job's user.
+"""Looking at a job's folder and programs with the rights of the job's user.
 
 Any of these functions may hang with its path. Those named `..._problem` raise PermissionError.
 """
@@ -6,15 +6,23 @@ Any of these functions may hang with its path. Those named `..._problem` raise P
 import os
 import re
 import stat
-import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
-from importlib.util import find_spec
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from schedd.launch.accounts import Account
 from schedd.launch.variables import file_rights_of
 
 _FIRST_LINE_BYTES = 256  # all that the kernel reads of a script
+
+
+class Target(NamedTuple):
+    """What a Python process is to run."""
+
+    entrypoint: str = ""
+    tasks: tuple[str, ...] = ()
+    django: str = ""
+    main: str = ""  # the module of `python -m`
+    script: str = ""
 
 
 def is_missing(path: str) -> bool:
@@ -26,12 +34,12 @@ def is_missing(path: str) -> bool:
 
 
 def may(account: Account, path: str, mode: int) -> bool:
-    with _rights_of(account):
+    with rights_of(account):
         return os.access(path, mode, effective_ids=True)
 
 
 def folder_problem(path: str, account: Account) -> str | None:
-    with _rights_of(account):
+    with rights_of(account):
         if is_missing(f"{path}/."):
             return f"there is no folder {path}"
         os.stat(f"{path}/.")
@@ -39,7 +47,7 @@ def folder_problem(path: str, account: Account) -> str | None:
 
 
 def program_problem(path: str, account: Account) -> str | None:
-    with _rights_of(account):
+    with rights_of(account):
         if is_missing(path):
             return f"the program {path} does not exist"
         mode = os.stat(path).st_mode
@@ -56,70 +64,43 @@ def program_problem(path: str, account: Account) -> str | None:
 
 def interpreters(path: str, account: Account) -> list[str] | None:
     """Return the programs that a script's #! line needs, or None for text with no such line."""
-    if (start := _start_of(path, account)) is None:
+    if (start := content_of(path, account, _FIRST_LINE_BYTES)) is None:
         return []
     if not start.startswith(b"#!"):
         return [] if b"\0" in start else None
-    words = re.findall(r"[^ \t\0]+", os.fsdecode(start[2:].partition(b"\n")[0]))
+    # The kernel passes all that follows the program as one argument.
+    line = os.fsdecode(start[2:].partition(b"\n")[0].partition(b"\0")[0])
+    words = re.split(r"[ \t]+", line.strip(" \t"), maxsplit=1)
     uses_env = len(words) == 2 and words[0].endswith("/env") and not re.search("^-|=", words[1])
-    return words if uses_env else words[:1]
+    return words if uses_env or line.endswith("\r") else list(filter(None, words[:1]))
 
 
 def is_loadable(path: str, account: Account) -> bool:
     """Whether the file has one of the two formats that every Linux can execute."""
-    return (_start_of(path, account) or b"").startswith((b"\x7fELF", b"#!"))
+    return (content_of(path, account, 4) or b"").startswith((b"\x7fELF", b"#!"))
 
 
-def _start_of(path: str, account: Account) -> bytes | None:
+def script_problem(path: str, account: Account) -> str | None:
+    with rights_of(account):
+        if is_missing(path):
+            return f"the script {path} does not exist"
+    if not may(account, path, os.R_OK):
+        raise PermissionError
+    return None
+
+
+def content_of(path: str, account: Account, most_bytes: int) -> bytes | None:
+    """The start of a regular file. None if there is none that the user can read."""
     try:
-        with _rights_of(account):
+        with rights_of(account):
+            if not os.path.isfile(path):  # to open a device or a pipe has effects
+                return None
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         with open(descriptor, "rb", buffering=0) as file:
-            return file.read(_FIRST_LINE_BYTES) or b""
+            return file.read(most_bytes) or b""
     except OSError:
         return None
 
 
-def own_packages(module: str) -> list[str] | None:
-    """Return the folder from which schedd's own Python would import the module, if it is sure."""
-    found = find_spec(module.partition(".")[0])  # of a name with no dot, it imports nothing
-    if found is None:
-        return []
-    folders = [
-        os.path.dirname(it) for it in found.submodule_search_locations or [found.origin or ""]
-    ]
-    return folders if set(folders) <= set(sys.path) else None
-
-
-def site_packages(python: str) -> list[str] | None:
-    """Return a virtualenv's folders of packages. None if only running it would tell them all."""
-    root = Path(python).parent.parent
-    with suppress(OSError):
-        settings = (root / "pyvenv.cfg").read_bytes() if (root / "pyvenv.cfg").is_file() else b""
-        folders = list(root.glob("lib/*/site-packages"))
-        hooks = {path.name for folder in folders for path in folder.glob("*.pth")}
-        is_closed = re.search(rb"include-system-site-packages\s*=\s*false", settings)
-        if is_closed and hooks <= {"distutils-precedence.pth", "_virtualenv.pth"}:
-            return list(map(str, folders))
-    return None
-
-
-def has_module(folder: str, module: str, account: Account) -> bool:
-    with _rights_of(account):
-        if os.path.isfile(folder):  # a zip archive
-            return True
-        for name in module.split("."):
-            try:
-                entries = os.listdir(folder)
-            except OSError:
-                return False
-            pattern = re.compile(rf"{re.escape(name)}\.(pyc?|(.+\.)?so)")
-            for entry in filter(pattern.fullmatch, entries):
-                if os.access(f"{folder}/{entry}", os.R_OK, effective_ids=True):
-                    return True
-            folder = f"{folder}/{name}"
-        return os.access(f"{folder}/.", os.R_OK, effective_ids=True)
-
-
-def _rights_of(account: Account) -> AbstractContextManager[None]:
+def rights_of(account: Account) -> AbstractContextManager[None]:
     return nullcontext() if account.is_ours else file_rights_of(account)

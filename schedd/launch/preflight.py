@@ -1,8 +1,9 @@
 """What would make every run of a job fail, found by preparing its launch and running none of it."""
 
 import os
-import sys
+import re
 from collections.abc import Callable, Generator, Iterator
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
@@ -12,9 +13,10 @@ from schedd.errors import ScheddError
 from schedd.launch import envfile, event_checks, inspection, sandbox_trial
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
+from schedd.launch.inspection import Target
 from schedd.launch.resolver import first_word
 from schedd.launch.sizes import TooLong
-from schedd.launch.syntax import option_error, syntax_error
+from schedd.launch.syntax import file_problem, option_error, syntax_error
 from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file, read_text
 from schedd.runner.cgroups import CONTROLLERS, limits_of
 from schedd.runner.condition import condition_spec
@@ -22,6 +24,8 @@ from schedd.runner.protocol import Spec
 from schedd.system import scope
 
 _SHELLS = ("sh", "dash", "bash", "ash", "ksh", "zsh")
+_READ_SCRIPTS = (*_SHELLS, "perl", "ruby", "php")  # their first argument is a file
+_PLAIN_WORDS = re.compile(r"\s*((?:[\w./+-]++(?:[ \t]++|(?=[;|&\n])|$))++)")
 
 
 class Problem(NamedTuple):
@@ -197,19 +201,18 @@ class _Paths:
         spec = self._spec
         yield from self._examine("workdir", spec["workdir"], inspection.folder_problem)
         if "argv" in spec:
-            yield from self._program(key, spec["argv"][0])
+            yield from self._program(key, spec["argv"])
         elif "entrypoint" in spec:
-            yield from self._program("python", spec["python"])
-            name = spec["entrypoint"]
-            named = name.partition(":")[0] if ":" in name else name.rpartition(".")[0]
-            for module in job.tasks or [named]:
-                yield from self._module(job, module)
+            yield from self._program("python", [spec["python"]])
+            target = Target(job.entrypoint or "", tuple(job.tasks), job.django or "")
+            yield from self._python("entrypoint", spec["python"], target)
         else:
-            yield from self._program("shell", spec["shell"][0])
+            yield from self._program("shell", spec["shell"][:1])
             if os.path.basename(spec["shell"][0]) in _SHELLS and (
                 word := first_word(spec["script"])
             ):
-                yield from self._program(key, word, by_shell=True)
+                words = _PLAIN_WORDS.match(spec["script"])
+                yield from self._program(key, words[1].split() if words else [word], by_shell=True)
 
     def _examine(
         self, key: str, path: str, problem_of: Callable[[str, Account], str | None]
@@ -224,8 +227,9 @@ class _Paths:
             self._found.append(path)
 
     def _program(
-        self, key: str, name: str, by_shell: bool = False, depth: int = 0
+        self, key: str, words: list[str], by_shell: bool = False, depth: int = 0
     ) -> Iterator[str]:
+        name, *arguments = words
         workdir, search_path = self._spec["workdir"], self._spec["env"]["PATH"]
         path: str | None = os.path.join(workdir, name)
         if "/" not in name:
@@ -243,32 +247,48 @@ class _Paths:
                 yield f"{key}: {path} does not start with a line such as #!/bin/sh"
         elif any(word.endswith("\r") for word in interpreters):
             yield f"{key}: {path} has Windows line ends: save it with LF"
+        elif not interpreters:
+            yield from self._interpreted(key, path, arguments)
         elif depth < 4:  # the kernel's own limit
             for word in interpreters:
-                yield from self._program(f"{key}: the #! line of {path}", word, depth=depth + 1)
+                problems += self._program(f"{key}: the #! line of {path}", [word], depth=depth + 1)
+            yield from problems or self._program(key, [interpreters[-1], path], depth=4)
 
-    def _module(self, job: Job, module: str) -> Iterator[str]:
-        spec, key = self._spec, "tasks" if job.tasks else "entrypoint"
-        is_sure = self._knows_env and self._is_exact and "PYTHONHOME" not in spec["env"]
-        if not is_sure or module.partition(".")[0] in sys.stdlib_module_names:
+    def _interpreted(self, key: str, program: str, arguments: list[str]) -> Iterator[str]:
+        """Check the script or module that an interpreter is given."""
+        name = os.path.basename(program)
+        is_python = re.fullmatch(r"python(3[.\d]*)?", name)
+        if is_python:
+            arguments = list(dropwhile(re.compile("-[uBO]+").fullmatch, arguments))
+            if arguments[:1] == ["-m"] and arguments[1:]:
+                yield from self._python(key, program, Target(main=arguments[1]))
+        if not (is_python or name in _READ_SCRIPTS) or not arguments or arguments[0][:1] in "-+":
             return
-        if job.python:
-            python = spec["python"]
-            installed = self._preparer.call("python", python, inspection.site_packages, python)
-        else:
-            installed = inspection.own_packages(module)
-        if installed is None:
-            return
-        for folder in (*spec["env"].get("PYTHONPATH", "").split(":"), "", *installed):
-            path = os.path.join(spec["workdir"], folder)
-            arguments = path, module, self._account
-            if self._preparer.call("the folder", path, inspection.has_module, *arguments):
-                return
-        yield (
-            f"{key}: there is no module {shown(module)} that {self._account.name} can read, "
-            f"in {spec['workdir']} or in {job.python or 'the Python of schedd'}. "
-            "Set workdir or python"
-        )
+        path = os.path.join(self._spec["workdir"], arguments[0])
+        if problems := list(self._examine(key, path, inspection.script_problem)):
+            # A shell also looks for its script in PATH.
+            is_searched = name in _SHELLS and "/" not in arguments[0] and not path.endswith(".sh")
+            yield from () if is_searched else problems
+        elif is_python:
+            yield from self._python(key, program, Target(script=path))
+        elif name in _SHELLS and (
+            problem := self._preparer.call(key, path, file_problem, program, path, self._account)
+        ):
+            yield f"{key}: {problem}"
+
+    def _python(self, key: str, python: str, target: Target) -> Iterator[str]:
+        from schedd.launch.python_check import examine
+
+        env = self._spec["env"]
+        if self._knows_env and self._is_exact and "PYTHONHOME" not in env:
+            variables = {
+                it: env[it] for it in ("PYTHONPATH", "PYTHONUSERBASE", "HOME") if it in env
+            }
+            arguments = python, self._spec["workdir"], variables, self._account, target
+            problem, files = self._preparer.once(examine, self._preparer, *arguments)
+            self._found += files
+            if problem:
+                yield f"{problem[0] or key}: {problem[1]}"
 
 
 def _limits(spec: Spec) -> Iterator[str]:

@@ -1,12 +1,15 @@
-"""Asking the system's own shell whether it can parse a command."""
+"""Asking the system's own shell whether it can parse a command or a script."""
 
 import os
 import re
 import subprocess
 from functools import lru_cache
 
+from schedd.launch.accounts import Account
+from schedd.launch.inspection import content_of
 from schedd.runner.command import SYSTEM_SHELL
 
+_LARGEST_SCRIPT = 256 * 1024
 # Most commands are words, redirections and pipes, and need no process to tell that they parse.
 _WORD = r"""(?:[\w./:=,@%+*?~$-]|'[^']*'|"[^"`\\({]*")++"""
 _SIMPLE = rf"(?: *+(?:>>|[<>]|>&(?=\d\b))? *+{_WORD})++"
@@ -26,6 +29,18 @@ def syntax_error(shell: str, script: str) -> str | None:
     if is_plain or not SYSTEM_SHELL.fullmatch(shell) or re.search(r"\b(shopt|alias)\b", script):
         return None
     return _ask_shell(shell, (), script)
+
+
+def file_problem(shell: str, path: str, account: Account) -> str | None:
+    """Why the shell cannot read a script to its end. This may hang with the path."""
+    content = content_of(path, account, _LARGEST_SCRIPT) or b""
+    if re.match(rb"[^\n]*\r\n", content):
+        return f"{path} has Windows line ends: save it with LF"
+    # What follows `exit` or `exec` may be an archive, or another language.
+    if len(content) == _LARGEST_SCRIPT or re.search(rb"(?m)^[^\s#]*(exit|exec)\b|\0", content):
+        return None
+    message = syntax_error(shell, content.decode(errors="replace"))
+    return message and f"{shell} cannot read {path}: {message}"
 
 
 @lru_cache(maxsize=1024)

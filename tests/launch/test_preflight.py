@@ -26,6 +26,11 @@ FILES = {
     "bin/windows": "#!/bin/sh\r\ntrue\r\n",
     "bin/orphan": "#!/no/such\n",
     "bin/envious": "#!/usr/bin/env no-such\n",
+    "bin/option": "#!/bin/sh -e\r\ntrue\r\n",
+    "bin/two-words": "#!/usr/bin/env sh -e\n",
+    "bin/unclosed": "#!/bin/sh\nif true; then\n",
+    "bin/archive": "#!/bin/sh\nexit 0\n) (\n",
+    "bin/needy": f"#!{sys.executable}\nimport no_such\n",
     "shop/__init__.py": "open('{home}/ran', 'w')\n",
     "shop/tasks.py": "def main(): pass\n",
 }
@@ -80,6 +85,15 @@ def check(home):
         ({"command": "bin/windows"}, "warning", "Windows line ends"),
         ({"command": "bin/orphan"}, "warning", "/no/such does not exist"),
         ({"command": "bin/envious"}, "warning", 'no program "no-such"'),
+        ({"command": ["bin/option"]}, "warning", "Windows line ends"),
+        ({"command": "sh bin/windows"}, "warning", "Windows line ends"),
+        ({"command": "bin/unclosed"}, "warning", "cannot read"),
+        ({"command": "sh gone.sh -x >out"}, "warning", "gone.sh does not exist"),
+        ({"command": [sys.executable, "-u", "gone.py"]}, "warning", "gone.py does not exist"),
+        ({"command": [sys.executable, "-m", "gone"]}, "warning", 'no module "gone"'),
+        ({"command": "bin/needy"}, "warning", 'line 2: there is no module "no_such"'),
+        ({"only_if": "bin/needy"}, "warning", "only_if: "),
+        ({"only_if": "no-such -x"}, "warning", 'only_if: there is no program "no-such"'),
         ({"command": "touch ran; echo 'open"}, "warning", "cannot read it"),
         ({"shell": "bash -eo pipefial"}, "warning", "shell: bash refuses its options"),
         ({"command": "ls <(touch ran)"}, "warning", "cannot read it"),
@@ -103,6 +117,8 @@ def test_what_fails_a_run_is_found(home, check, keys, level, cause):
             for it in ("cd / && x", "A=1 x", "$X", "if x; then y; fi", "f () { x; }")
         ),
         {"command": "bin/bare"},
+        {"command": "bin/archive"},
+        *({"command": it} for it in ("sh $X", "sh -c x", "sh <x", "sh 2>x", "sh x*", "bash good")),
         {"command": "echo $(touch ran)"},
         {"command": ["good"], "env_file": "../path.env"},
         {"command": "cat <(bin/good)", "shell": "bash"},
@@ -124,6 +140,11 @@ def test_no_command_is_taken_for_plain_that_the_shell_refuses():
     plain = [it for it in scripts if syntax._PLAIN.fullmatch(it) and not syntax._KEYWORD.search(it)]
     assert len(plain) > 100
     subprocess.run(["sh", "-n"], input="\n".join(plain), text=True, check=True)
+
+
+def test_env_takes_the_rest_of_a_first_line_as_one_name(check):
+    [finding] = check(command="bin/two-words")
+    assert 'no program "sh -e"' in finding
 
 
 def test_one_check_finds_every_cause(check):
@@ -153,7 +174,7 @@ def test_a_module_is_looked_for_in_the_jobs_virtualenv(home, check):
     venv.create(home.path / "venv", symlinks=True)
     keys = PYTHON | {"entrypoint": "extra:main", "python": "../venv"}
     assert 'no module "extra"' in check(**keys)[0]
-    (next(home.path.glob("venv/lib/*/site-packages")) / "extra.py").touch()
+    (next(home.path.glob("venv/lib/*/site-packages")) / "extra.py").write_text("main = print")
     assert check(**keys) == []
 
 
