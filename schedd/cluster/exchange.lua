@@ -64,6 +64,26 @@ local function expire(id, host)
   vacate(id, still_held(id, kept))
 end
 
+-- The host stays listed, or a repeat of this exchange would look like lost writes. A slot that it
+-- has won and not yet begun is its own, so the cursor that it is given stops short of that.
+function operations.leave(jobs)
+  local own, cursors = {}, {}
+  for _, what in pairs(read_all('held:' .. me)) do
+    if what.slot and not what.flow then
+      own[what.job] = math.min(own[what.job] or what.after, what.after)
+      operations.disown(what.job, what.slot)
+    end
+  end
+  for _, job in ipairs(jobs) do
+    cursors[#cursors + 1] = job
+    cursors[#cursors + 1] = string.format('%d', own[job] or cursor_of(job) or 0)
+  end
+  self.has_left = true
+  call('DEL', 'kept:' .. me)
+  expire(me, self)
+  return { cursors = cursors }
+end
+
 for id, host in pairs(hosts) do
   if not host.expired and now - last_contact > host.lease / 2 then
     -- Nobody could reach this server. Hosts get time to say what became of their runs.
@@ -90,7 +110,8 @@ for _, id in ipairs(ask.former_peers) do
 end
 hosts[me] = self
 for field, value in pairs(ask.about) do self[field] = value end
-self.seen, self.expires, self.expired, self.kept_until = now, now + self.lease, false, nil
+self.seen, self.expires, self.kept_until = now, now + self.lease, nil
+self.expired = self.has_left or false
 if ask.answered > self.serial then
   -- This server has lost writes, so some of what it takes the host to hold may be long over.
   self.serial, self.checksum, self.forgotten = ask.answered, nil, stamp

@@ -63,6 +63,9 @@ class Lease:
     def is_fresh(self) -> bool:
         return uptime() - self._renewed <= self._seconds / 2
 
+    def has_run_out(self) -> bool:
+        return uptime() - self._renewed > self._seconds
+
     def fault(self) -> str | None:
         if error := self._link.error:
             return error

@@ -14,6 +14,7 @@ from schedd import __version__
 from schedd.cluster import messages, names, pauses
 from schedd.cluster.adoption import Adoption
 from schedd.cluster.claims import Claims
+from schedd.cluster.departure import Departure
 from schedd.cluster.flows import Flows
 from schedd.cluster.gathering import Gathering
 from schedd.cluster.lease import Lease
@@ -32,6 +33,7 @@ from schedd.engine.api import Engine
 from schedd.errors import Conflict
 from schedd.store import outbox, sharing
 from schedd.store.runs import RunStore
+from schedd.text import duration
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
 _EQUAL_SECONDS, _EQUAL_POLL = 2.0, 0.001
@@ -74,16 +76,19 @@ class Member:
         self._retries = Retries(engine, replication, self._queue, store)
         self._claims = Claims(engine, coordinator, store)
         self._permits = Permits(engine, replication, self._queue, store, self._adoption.groups)
+        self._departure = Departure(engine, replication, self._queue, store)
 
         # The exchange under way, which may be the last daemon's: as text until it is sent.
         self._unsent = outbox.unanswered(store.database)
         self._asked = messages.decode(json.loads(self._unsent)) if self._unsent else None
+        # Redis may have carried out a `Leave`, even if the settings name the cluster again.
+        self._departure.is_on |= any(type(it) is messages.Leave for it in self._asked or ())
+        self._queue.is_closed = self._departure.is_on
         self._next_exchange = self._next_retry = self._outage_since = 0.0
         self._pause_version = self._lapsed = ""
         self._inbox_size = 0  # negative if the key is no stream
         self._was_in_touch = False  # when the exchange under way began
         self.is_leaving = False
-        self.has_left = False  # the cluster, so the daemon must build its scheduler again
         self.fault: str | None = None  # why nothing shared starts here
 
         coordinator.reachable_since = engine.now
@@ -91,7 +96,14 @@ class Member:
             bool(self.fault) or self.membership.sends_alerts_for(job)
         )
 
+    @property
+    def has_left(self) -> bool:
+        """Whether the host is out of the cluster, so that the daemon must build all anew."""
+        return self._departure.is_over
+
     def receive(self) -> None:
+        if self.has_left:
+            return
         if not self._gathering.holds_runs():
             self._queue.publish()
         if answer := self.link.answer():
@@ -101,8 +113,12 @@ class Member:
             self._permits.try_again()
         self._mirror.continue_cancels()
         self._check_lease()
+        if self._departure.is_on and self._lease.has_run_out() and not self.has_left:
+            self._departure.give_up()
 
     def prepare(self) -> None:
+        if self.has_left:
+            return
         coordinator, database = self._coordinator, self._store.database
         self._permits.drop_unused()
         paused = self._position.pauses
@@ -111,7 +127,7 @@ class Member:
         )
         if self.fault:
             self._claims.note_outage(self.fault)
-        if self.is_leaving or self._queue.equals:
+        if self.is_leaving or self._queue.is_closed or self._queue.equals:
             self._gathering.end()
         if self._gathering.holds_runs():
             return
@@ -127,6 +143,8 @@ class Member:
             # Runs that are taken faster than their results leave would outrun a mailbox's bound.
             is_behind = has_backlog and any(type(it) is messages.Finish for it in asked)
             asked += self._questions(taking=not is_behind, has_backlog=has_backlog)
+            if self._departure.is_ready and not has_backlog:
+                asked += self._departure.last_messages()
             if asked or self._replication.reopened or uptime() >= self._next_exchange:
                 self._seal(asked)
 
@@ -177,7 +195,7 @@ class Member:
 
     def obstacle_to(self, pid: int, job: Job) -> Generator[float, None, str | None]:
         """What on other hosts leaves no capacity for a `run-once` that has its hold here."""
-        if not self._coordinator.shares(job):
+        if self._departure.is_on or not self._coordinator.shares(job):
             return None
         self._permits.check_hold(pid, job)
         while pid not in self._permits.in_the_way and not self.fault:
@@ -197,7 +215,7 @@ class Member:
         deadline = time.monotonic() + _EQUAL_SECONDS
         self._queue.equals[run_id] = None
         try:
-            while not self.fault and time.monotonic() < deadline:
+            while not (self.fault or self._queue.is_closed) and time.monotonic() < deadline:
                 run = self._store.get(run_id)
                 if not (run and self._replication.is_shared(run.job) and names.is_unnamed(run)):
                     break
@@ -214,6 +232,11 @@ class Member:
             warnings.append("The inbox key is not a stream: delete it, and add runs with XADD")
         if self._queue.is_full:
             warnings.append("Redis is full, so new runs wait on their hosts: raise maxmemory")
+        if self._departure.is_on:
+            warnings.append(
+                "This host is leaving the cluster, and starts no shared job until it has. It "
+                f"waits up to {duration(self._settings.lease)} for Redis to answer"
+            )
         own = {"name": self._settings.name, "connected": self._lease.is_granted and not self.fault}
         return {**own, **self.membership.report(), "warnings": warnings}
 
@@ -223,7 +246,7 @@ class Member:
 
     def _takes_work(self) -> bool:
         is_able = self._lease.is_granted and bool(self._engine.runner)
-        return is_able and not (self.fault or self.is_leaving)
+        return is_able and not (self.fault or self.is_leaving or self._departure.is_on)
 
     def _questions(self, *, taking: bool, has_backlog: bool) -> list[Message]:
         is_anew, is_respected = not self._permits.is_in_step, self.membership.all_support(_PROTOCOL)
@@ -231,7 +254,7 @@ class Member:
         asked += self._lease.keep(is_respected=is_respected, anew=is_anew)
         self._permits.reconsider(self._replication.redefined)
         self._replication.redefined.clear()
-        if self._lease.is_granted and not self.fault:
+        if self._lease.is_granted and not (self.fault or self._departure.is_on):
             taking = taking and self._takes_work()
             asked += self._permits.requests(taking=taking, is_behind=has_backlog)
         if self._takes_work():
@@ -263,6 +286,8 @@ class Member:
         if own["lapsed"] != self._lapsed:
             self._lapsed = own["lapsed"]
             self._permits.forget_declarations()
+        me, hosts = self._coordinator.me, reply["hosts"].items()
+        reply["hosts"] = {key: it for key, it in hosts if key == me or not it.get("has_left")}
         self.membership.note_hosts(reply["hosts"])
         self._queue.is_full = reply["is_full"]
         self._adoption.apply_news(reply)
@@ -275,8 +300,15 @@ class Member:
         if asked:
             position.answered += 1
             outbox.mark_answered(self._store.database)
+        if self.has_left:
+            self._asked = None
+            return
         if not (reply["mail"] or reply.get("has_more_events")):
-            self._settle_published()
+            if self._departure.is_on and not outbox.has_more(self._store.database):
+                self._departure.go_on()
+            # What Redis still has of a leaving host's runs must first be taken out of it.
+            if self._departure.is_ready or not self._departure.is_on:
+                self._settle_published()
         if not reply.get("has_more_events"):
             self._retries.ask()
         if outbox.has_more(self._store.database):
@@ -330,6 +362,10 @@ class Member:
                 self._queue.close_ended(result)
             case messages.Finish(job):
                 self._queue.take_back_results(job, result)
+            case messages.Reclaim():
+                self._departure.apply_reclaim(message, result)
+            case messages.Leave():
+                self._departure.apply_leave(result["cursors"])
             case messages.ParentEnded(child):
                 if (definition := self._engine.job(child)) and definition.enabled:
                     self._engine.submit(Request(child, "dependency"))

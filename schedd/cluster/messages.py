@@ -189,6 +189,22 @@ class Finish(NamedTuple):
     results: Sequence[Result]
 
 
+class Reclaim(NamedTuple):
+    """Take runs out of the shared queue, as `Finish` does with cancelled ones.
+
+    The result names as `elsewhere` those that have ended, or that another host has.
+    """
+
+    job: str
+    results: Sequence[Result]
+
+
+class Leave(NamedTuple):
+    """End this host's lease for good. The result has `cursors`: a job, its cursor, and so on."""
+
+    jobs: list[str]
+
+
 class Cancel(NamedTuple):
     job: str
     at: float | None = None  # by Redis's clock; later runs are spared
@@ -336,6 +352,8 @@ _WIRE_NAMES: dict[type, str] = {
     ReadInbox: "read_inbox",
     Admit: "admit",
     Finish: "finish",
+    Reclaim: "reclaim",
+    Leave: "leave",
     Cancel: "cancel",
     Replace: "replace",
     Pause: "pause",

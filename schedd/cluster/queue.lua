@@ -272,6 +272,18 @@ function operations.finish(job, records)
   return refused
 end
 
+function operations.reclaim(job, records)
+  local taken, elsewhere = {}, {}
+  for _, record in ipairs(records) do
+    local name = record[1]
+    local is_free = call('HEXISTS', 'held:' .. me, name) == 1 or not is_held(name)
+    if is_free and call('HEXISTS', 'runs:' .. job, name) == 1 then taken[#taken + 1] = record
+    else elsewhere[#elsewhere + 1] = name end
+  end
+  operations.finish(job, taken)
+  return { elsewhere = elsewhere }
+end
+
 -- A request can be late, if Redis or the daemon was down. It then spares the runs added since.
 function operations.cancel(job, at)
   local is_late = type(at) == 'number' and at < now - LATE

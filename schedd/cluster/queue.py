@@ -45,6 +45,7 @@ class Queue:
     def __init__(self, engine: Engine, replication: Replication, store: RunStore) -> None:
         self._engine, self._replication, self._store = engine, replication, store
         self._coordinator = replication.coordinator
+        self.is_closed = False  # to this host's runs, since it is leaving
         self.is_full = False  # whether Redis was, at the last exchange
         # For each `unique` run whose caller waits: the row that stands for an equal one, if any.
         self.equals: dict[int, int | None] = {}
@@ -54,6 +55,8 @@ class Queue:
     def publish(self) -> None:
         """Move the enqueued runs that wait here to the shared queue: new, unstarted or retrying."""
         unpublished = self._replication.unpublished
+        if self.is_closed:
+            unpublished.clear()
         for job in sorted(unpublished - self._coordinator.permits.keys()):
             is_shared = self._replication.is_shared(job)
             runs, has_more = sharing.publishable(self._store, job) if is_shared else ([], False)
@@ -67,7 +70,7 @@ class Queue:
 
     def publish_refused(self) -> None:
         """Offer Redis a batch of the runs that it had no memory for. Call after each exchange."""
-        if self._refused and not self.is_full:
+        if self._refused and not (self.is_full or self.is_closed):
             job = min(self._refused)
             runs, has_more = sharing.refused(self._store, job)
             if runs:

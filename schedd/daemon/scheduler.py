@@ -151,6 +151,8 @@ class Scheduler:
 
     def is_outdated(self) -> bool:
         """Joining or leaving a cluster takes a new scheduler."""
+        if self.cluster and self.cluster.has_left:
+            return True
         return not self.reloader.is_busy and self._has_new_cluster_settings()
 
     def _has_new_cluster_settings(self) -> bool:
@@ -222,11 +224,11 @@ class Scheduler:
             if not (replication and replication.coordinator.is_leased(allocation)):
                 runner = allocation.runs[run].runner or ""
                 self.runners.order(Order(runner, "deadline", [[run], _FOR_EVER, ""]))
-        if engine.settings.cluster and replication:
+        if replication:
             from schedd.cluster.member import Member
 
             cluster = self.cluster = Member(
-                engine.settings.cluster, engine, replication, self.store
+                replication.coordinator.settings, engine, replication, self.store
             )
             self._cleanup.callback(cluster.link.close)
             self._loop.watch(cluster.link.fileno(), cluster.link.clear_signal)

@@ -95,6 +95,47 @@ def published_retries(store: RunStore, job: str) -> list[RunRecord]:
     return store.select(f"{condition} AND +flow ISNULL", job)
 
 
+def held_waiting(store: RunStore) -> Iterator[RunRecord]:
+    """The runs that wait on this host, and that a cluster may know of."""
+    is_known = "(+ref NOTNULL OR +slot NOTNULL OR +flow = id)"
+    for job in store.jobs_with_open_runs():
+        yield from store.select(f"job = ? AND {WAITING} AND in_cluster = 0 AND {is_known}", job)
+
+
+def reclaim(database: Database, refs: Sequence[str]) -> None:
+    """Let runs that the cluster has given up wait here, as if they had never left."""
+    database.write(
+        "UPDATE runs SET in_cluster = 0, ref = NULL WHERE ref IN (SELECT value FROM json_each(?))"
+        " AND ref IS NOT NULL AND +in_cluster",
+        json.dumps(refs),
+    )
+
+
+def end_membership(database: Database, *, is_settled: bool) -> None:
+    """Have the next engine `leave`. It `is_settled` if the cluster knows what this host keeps."""
+    database.write("DELETE FROM facts WHERE name = 'cluster_settings'")
+    database.set_fact("cluster_has_left", True)
+    if is_settled:
+        database.write("DELETE FROM facts WHERE name = 'cluster_position'")
+
+
+def pause_shared_work(store: RunStore, now: float, reason: str) -> None:
+    """Pause each job with an open run or step that the hosts of a cluster may also run."""
+    database = store.database
+    rows = database.rows(
+        f"SELECT DISTINCT job FROM runs WHERE ref IS NOT NULL AND +state NOT IN {FINAL}"
+        " AND +flow ISNULL"
+    )
+    jobs = {job for (job,) in rows}
+    for flow in store.flows.select(f"state = 'running' AND host NOTNULL AND NOT {IS_COPY}"):
+        ended = {step.job for step in store.flows.steps(flow.id) if step.has_ended}
+        jobs.update(job for job, it in flow.nodes.items() if not (job in ended or it.members))
+    database.write_many(
+        "UPDATE job_states SET paused_at = ifnull(paused_at, ?), pause_reason = ? WHERE name = ?",
+        [(now, reason, job) for job in jobs],
+    )
+
+
 def leave(store: RunStore) -> None:
     """Make all open runs and flows this host's own, when it leaves a cluster or changes it."""
     database = store.database

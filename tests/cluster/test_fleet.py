@@ -94,6 +94,24 @@ def test_waiting_runs_survive_switching_on_over_and_off(group, server):
     assert (host.result(long)["state"], len(group.starts("long"))) == ("succeeded", 1)
 
 
+def test_a_host_that_leaves_shares_no_run_with_the_host_that_stays(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    group.job("mail")
+    a.ask("pause", job="mail")
+    until(lambda: b.json("status", "mail")["paused"])
+    runs = {a: a.enqueue("mail", "a"), b: b.enqueue("mail", "b")}
+    await_sent(a, b)
+    a.stop()
+    group.configure(a)
+    a.start()
+    until(lambda: [it["name"] for it in cluster_of(b)["hosts"]] == ["b"] and not cluster_of(a))
+    for host, run in runs.items():
+        host.ask("resume", job="mail")
+        assert host.result(run)["state"] == "succeeded"
+    assert [(it.host, it.data) for it in group.starts("mail")] == [("a", '"a"'), ("b", '"b"')]
+
+
 def test_what_is_done_while_a_daemon_is_down_reaches_the_cluster(group, server):
     a, b = group.add(server.url), group.add(server.url)
     group.start()

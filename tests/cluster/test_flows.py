@@ -497,17 +497,6 @@ def test_a_long_list_is_taken_over_midway(fleet):
     ]
 
 
-def test_a_host_that_leaves_the_cluster_goes_on_with_its_flow(fleet):
-    a = fleet.hosts[0]
-    fleet.write("etl", on=[a], steps=DIAMOND)
-    a.call("trigger", "etl")
-    fleet.await_start("etl:each")
-    a.configure()
-    fleet.world.run_for(30)
-    assert fleet.counts() == Counter(EVERY_RUN)
-    assert (states(a, "etl"), len({it.flow for it in fleet.starts()})) == (["succeeded"], 1)
-
-
 def test_a_flow_that_has_ended_is_not_revived_by_an_older_state_of_redis(fleet):
     client, a = fleet.server.client, fleet.hosts[0]
     fleet.write("etl", steps=DIAMOND, retries=1)

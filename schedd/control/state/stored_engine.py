@@ -31,7 +31,7 @@ class StoredEngine:
     ) -> None:
         """`times` are the wall time and the monotonic time."""
         self._store = store
-        coordinator = joining.coordinator_for(settings, store)
+        coordinator = joining.coordinator_for(settings, store, times[0])
         used = (name for name in DELIVERIES if reader.job_state(store.database, name))
         built_in = [notices.built_in_job(instance, name) for name in used]
         if reader.job_state(store.database, ONE_OFF):
