@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from schedd.model import parse_plan
+from schedd.store import concealing
 from schedd.store.database import Database
 
 # The rows that are shown. A table that is not here goes by its column `job`, or else is empty.
@@ -29,7 +31,12 @@ _COLUMNS = {
     " WHERE EXISTS (SELECT 1 FROM runs WHERE runs.id = value)))))",
     # A file of instances has those of others too, and its error may quote them.
     ("definitions", "error"): f"iif(error NOTNULL AND instr(name, '@'), '{_BROKEN}', error)",
-    ("definitions", "conflict"): "without_suggestion(conflict)",
+    ("definitions", "conflict"): "own_conflict(conflict)",
+    ("job_states", "blocked_by"): "iif(blocked_by = '', '', own_obstacle(blocked_by))",
+    ("runs", "waited_for"): "iif(waited_for ISNULL, NULL, own_obstacle(waited_for))",
+    ("runs", "reason"): f"iif(reason_code IN {concealing.FROM_PARENTS}, own_cause(reason), reason)",
+    ("steps", "cause"): "own_cause(cause)",
+    ("steps", "reason"): "own_step_reason(reason, cause, state)",
 }
 _ASSUMED = "assumed_"
 # Removed from each query: a view has no index to name, and `main.` would bypass the view.
@@ -43,13 +50,17 @@ class RestrictedDatabase(Database):
         super().__init__(path, writer=False)
         connection, is_own = self.connection, jobs.__contains__
         self._views: list[str] = []
-        for name, function in {
+        functions: dict[str, Callable[..., Any]] = {
             "is_own": is_own,
             "has_own": lambda plan: any(map(is_own, parse_plan(plan))),
             "own_of": lambda names: json.dumps([*filter(is_own, json.loads(names))]),
-            "without_suggestion": lambda text: text and text.partition(" Did you mean")[0],
-        }.items():
-            connection.create_function(name, 1, function, deterministic=True)
+            "own_conflict": partial(concealing.conflict, is_own=is_own),
+            "own_obstacle": partial(concealing.obstacle, is_own=is_own),
+            "own_cause": partial(concealing.cause, is_own=is_own),
+            "own_step_reason": partial(concealing.step_reason, is_own=is_own),
+        }
+        for name, function in functions.items():
+            connection.create_function(name, -1, function, deterministic=True)
         connection.execute("PRAGMA temp_store = MEMORY")  # to set it later would drop the views
         self._restrict()
 

@@ -112,6 +112,44 @@ def test_an_operator_learns_nothing_of_the_jobs_around_theirs(home):
     assert (status, json.loads(output)["state"]) == (0, "succeeded")
 
 
+def test_an_operator_is_not_told_which_job_blocks_theirs(home):
+    home.write_job("payroll", command=f"{home.held_until('go')}; exit 7", lock="db")
+    home.write_job("between", command="true", depends_on=["payroll"])
+    home.write_job("own", steps={"a": {"command": "true"}}, depends_on=["between"], **OWN)
+    home.write_job("locked", command="false", lock="db", **OWN)
+    home.write_job("child", command="true", depends_on=["locked"], **OWN)
+    for name, parent in [("ring", "link"), ("link", "payroll-ring"), ("payroll-ring", "ring")]:
+        home.write_job(name, command="true", depends_on=[parent], **OWN if name == "ring" else {})
+    home.start()
+    flow = home.ask("trigger", job="payroll")
+    home.wait_for("payroll", "running")
+    locked = home.ask("trigger", job="locked")
+    looks = ["status", "list", "history"]
+    looks += [
+        f"{it} {job}" for it in ("status", "why") for job in ("own", "own:a", "locked", "ring")
+    ]
+    looks += [f"{line} --json" for line in looks]
+    seen = commands(home, OPERATOR, looks)
+    assert not THEIRS.search(str(seen)), seen
+    assert 'lock "db", held by another job' in seen["why locked"][1]
+    assert "in a cycle" in seen["status ring"][1]
+
+    (home.path / "go").touch()
+    (own,), _ = home.wait_for("own"), home.wait_for("child")
+    assert own.reason == f"held back: payroll failed in run {flow}"
+    seen = commands(home, OPERATOR, [*looks, f"history --flow {own.id} --json"])
+    assert not THEIRS.search(str(seen)), seen
+    assert "a job that it follows did not succeed" in seen["why own"][1]
+    assert f"held back: locked failed in run {locked}" in seen["history --json"][1]
+    with acting_as(OPERATOR):
+        replies = [home.ask("get_runs", ids=[own.id, locked])]
+        for run in (own.id, locked):
+            replies += [home.ask(op, first=run) for op in ("wait", "wait_for_reports")]
+            replies += [home.ask("wait_for_flows", first=run, with_steps=True)]
+    assert not THEIRS.search(str(replies)), replies
+    assert replies[0][1]["waited_for"] == 'lock "db", held by another job'
+
+
 def test_an_operator_steers_and_each_action_is_recorded(home):
     home.write_settings(**SETTINGS)
     steps = {"a": {"command": f"test -e {home.path}/mended"}, "b": {"command": "true"}}

@@ -16,7 +16,7 @@ from schedd.control.reports.runs import run_report
 from schedd.errors import InvalidRequest, NotFound, PermissionDenied
 from schedd.lifecycle import FINAL
 from schedd.model import Flow, RunRecord, taken_by
-from schedd.store import intake, lookup, reader, wait_lookup
+from schedd.store import concealing, intake, lookup, reader, wait_lookup
 from schedd.store.database import Database
 from schedd.text import iso
 
@@ -66,7 +66,7 @@ def _reports(context: Context, caller: Caller, ids: list[int]) -> list[dict[str,
         if run is None or not may_see(caller, [(run.job, run.owner)]):
             reports.append(None)
             continue
-        reports.append(_report(database, host, run))
+        reports.append(_report(database, host, _as_seen(caller, run)))
         if (size := size + len(run.result or "") + len(run.progress or "")) > _BYTES_A_REPLY:
             break
     return reports
@@ -120,7 +120,7 @@ def _wait(
         _require_own(caller, [(run.job, run.owner)])
         if run.state not in FINAL:  # it was retried a moment after it ended
             return {"unfinished": 1, "runs": [], "count": len(ids)}
-        runs.append(describe(run))
+        runs.append(describe(_as_seen(caller, run)))
         size += len(run.result or "") + len(run.progress or "")
     return {"unfinished": 0, "runs": runs, "count": len(ids)}
 
@@ -163,8 +163,7 @@ def wait_for_flows(
     reply: AwaitedFlows = {"unfinished": len(unfinished), "flows": list(map(results.get, ended))}
     if with_steps and (run := store.get(first)) and caller.rights.sees(run.job):
         flow = store.flows.get(run.flow or 0)
-        steps = _steps(context, flow) if flow else []
-        reply["steps"] = [step for step in steps if caller.rights.sees(step["job"])]
+        reply["steps"] = _steps(context, caller, flow) if flow else []
     return reply
 
 
@@ -205,6 +204,8 @@ def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult
     }
     if result["state"] == "succeeded":
         return result
+    if not caller.rights.sees_all:
+        run, step = concealing.in_run(run, sees), step and concealing.in_step(step, sees)
     if step is None or step.run == run.id:
         result["reason"], result["exit_code"] = step.reason if step else run.reason, run.exit_code
     elif sees(step.job):
@@ -216,9 +217,12 @@ def _flow_result(context: Context, caller: Caller, run: RunRecord) -> FlowResult
     return result
 
 
-def _steps(context: Context, flow: Flow) -> list[StepProgress]:
-    """The steps that are decided, in the flow's order."""
-    stored = {step.job: step for step in context.store.flows.steps(flow.id)}
+def _steps(context: Context, caller: Caller, flow: Flow) -> list[StepProgress]:
+    """The steps that are decided and that the caller sees, in the flow's order."""
+    steps = context.store.flows.steps(flow.id)
+    if not (rights := caller.rights).sees_all:
+        steps = [concealing.in_step(step, rights.sees) for step in steps if rights.sees(step.job)]
+    stored = {step.job: step for step in steps}
     held = {run.id for run in context.store.flows.awaiting_approval(flow.id)}
     return [
         {
@@ -249,6 +253,10 @@ def _visible_states(
     rows = wait_lookup.states(database, ids)
     _require_own(caller, (row[2:] for row in rows))
     return rows
+
+
+def _as_seen(caller: Caller, run: RunRecord) -> RunRecord:
+    return run if caller.rights.sees_all else concealing.in_run(run, caller.rights.sees)
 
 
 def _report(database: Database, host: str, run: RunRecord) -> dict[str, Any]:

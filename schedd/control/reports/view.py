@@ -89,8 +89,11 @@ class View:
                 recovered = recover(self.instance, self.database, active, watched, self.now)
                 self.active, self.unstored = recovered
         if self.operator:
-            self.active = [run for run in self.active if self.operator.sees(run.job)]
-            self.unstored = self.unstored.part(self.operator.sees, {it.id for it in self.active})
+            from schedd.store.concealing import in_run
+
+            sees = self.operator.sees
+            self.active = [in_run(run, sees) for run in self.active if sees(run.job)]
+            self.unstored = self.unstored.part(sees, {it.id for it in self.active})
 
     def _whole_database(self) -> AbstractContextManager[None]:
         if not self.operator:
