@@ -16,7 +16,7 @@ Orders, from the daemon:
 Reports, from the runner:
 
     snapshot  Snapshot              first on each connection, with nothing armed any longer
-    started   [Start, ...]          left out for an attempt whose result is already known.
+    started   [Start, ...]          sent 20 ms late, and left out if the attempt has ended by then.
                                     A warm worker's attempt may still end as "unstarted"
                                     With `only_if`, the condition's comes before the job's own
     ended     [AttemptResult, ...]  exactly one for each attempt that was launched

@@ -22,6 +22,8 @@ from schedd.system.wire import Connection
 
 _JOURNAL_RETRY_SECONDS = 2
 _MOST_ERRORS = 100
+# A start is reported this late, so that a short attempt costs the daemon one commit and not two.
+_START_REPORT_DELAY = 0.02
 _attempt = partial(tuple.__new__, Attempt)  # twice as quick as `_make`
 
 
@@ -51,6 +53,7 @@ class Server:
         self._retired = False
         self._shutting_down = False
         self._starts: list[Start] = []
+        self._held_starts: dict[int, Alarm] = {}  # by run
         self._results: list[AttemptResult] = []
         self._progress: dict[int, str] = {}  # the latest of each run that is still going
         self._unsent_progress: dict[int, str] = {}
@@ -166,6 +169,8 @@ class Server:
             for run in self._progress.keys() & runs if self._progress else ():
                 del self._progress[run]
                 self._unsent_progress.pop(run, None)
+            for run in self._held_starts.keys() & runs if self._held_starts else ():
+                self._held_starts.pop(run).cancel()
             if self._starts:
                 ended = set(runs)
                 self._starts = [start for start in self._starts if start.run not in ended]
@@ -210,7 +215,14 @@ class Server:
         return _journal_fault(self._journal.error) if self._journal.error else None
 
     def started(self, start: Start) -> None:
-        self._starts.append(start)
+        def release() -> None:
+            del self._held_starts[start.run]
+            self._starts.append(start)
+
+        if start.is_condition:
+            self._starts.append(start)
+        elif start.run not in self._held_starts:
+            self._held_starts[start.run] = self._loop.later(_START_REPORT_DELAY, release)
 
     def progressed(self, run: int, value: str) -> None:
         self._progress[run] = self._unsent_progress[run] = value
