@@ -139,6 +139,7 @@ def _end_together(
     per_key.release(engine, [run for run in with_options if run.id not in allocation.runs])
     if entry is not None and steps:  # batches grow gradually and shrink at once
         entry.run_seconds = max(busy / len(steps), entry.run_seconds / 8, 1e-6)
+        slots.arm_if_blocked(engine, entry)
 
 
 def _was_cancelled_before_start(run: RunRecord, result: AttemptResult) -> bool:

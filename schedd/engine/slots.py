@@ -7,7 +7,7 @@ from schedd.model import RunRecord
 
 # Time enough to commit a claim and start an interpreter, and more when many are due together.
 _LEAD = 0.2
-_LEAD_A_JOB = 0.003
+_LEAD_A_JOB = 0.008  # a start takes about 6 ms while other programs use every core
 _LONGEST_LEAD = 5.0
 
 
@@ -30,7 +30,15 @@ def serve(engine: EngineState, limit: int) -> None:
             elif _may_arm(engine, entry):
                 _claim(engine, entry, entry.due)
             else:
+                entry.blocked_slot = entry.state.next_slot
                 engine.deciding.set(name, entry.due)
+
+
+def arm_if_blocked(engine: EngineState, entry: ScheduledJob) -> None:
+    """Try again to arm the next slot, now that one of the job's runs has ended."""
+    slot, entry.blocked_slot = entry.blocked_slot, None
+    if slot and slot == entry.state.next_slot and not entry.claim and entry.due > engine.now:
+        timing.wake_for_next_slot(engine, entry)
 
 
 def confirm(engine: EngineState, entry: ScheduledJob) -> None:

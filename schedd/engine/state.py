@@ -25,6 +25,7 @@ class ScheduledJob:
     due: float = 0.0  # the next slot plus its jitter or its offset in a pool
     claim: RunRecord | None = None  # the next slot's run, until its runner says whether it started
     disarmed_slot: int | None = None  # not to be armed again
+    blocked_slot: int | None = None  # something was in its way when it was to be armed
     has_waiting: bool = False  # False only if it is certain that no run waits
     is_stalled: bool = False  # paused, disabled or at `concurrency`, whose end marks it ready
     conflicted: bool = False  # its `depends_on` or `spread` is in error, and so is ignored

@@ -219,8 +219,10 @@ class Gates:
             self._timer.set(at)
 
     def _check_clock(self) -> None:
-        self._timer_at = None  # reading may clear it
-        if self._timer.read():
+        was_set = self._timer.read()
+        if was_set or self._timer_at != float("inf"):
+            self._timer_at = None  # reading may have cleared it
+        if was_set:
             timed = [run for run, launch in self.by_run.items() if launch.at]
             self.abort(timed, "unstarted", "the clock was set")
 

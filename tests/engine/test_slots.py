@@ -101,6 +101,17 @@ def test_an_armed_slot_gives_way_to_a_run_that_comes_before_it_is_due(world, hos
     assert [run["state"] for run in host.runs("a")] == ["succeeded", "skipped"]
 
 
+def test_a_slot_is_armed_when_the_run_that_was_in_its_way_ends(world, host):
+    world.behave = taking(9.9)
+    host.write("a", schedule="every 10s")
+    host.run_to(19.85)
+    assert host.armed() == []
+    host.run_to(19.95)
+    assert host.armed() == [("a", 20)]
+    host.run_to(25)
+    assert host.started("a") == [10, 20]
+
+
 @pytest.mark.parametrize("keys", [{"schedule": "@yearly"}, {"enabled": False}, None])
 def test_a_change_after_arming_leaves_no_trace_of_the_slot(host, keys):
     host.write("a", schedule="every 10s")
