@@ -28,6 +28,7 @@ class RedisCoordinator(Coordinator):
     def __init__(self, me: str, name: str, settings: Cluster) -> None:
         self.me = me
         self.settings = settings  # of the cluster that the host is in, or has yet to leave
+        self.former_ids: list[str] = []  # from before a restore or a new name
         self.name = name  # of this host, for people
         self.hosts: list[str] = []  # the live ones, sorted
         self.skew = 0.0  # how far our clock is ahead of the cluster's

@@ -103,10 +103,20 @@ local was_dropped = false  -- for its long absence, and not by a loss
 if not hosts[me] and call('HSETNX', 'versions', 'born', stamp) == 0 then
   was_dropped = tonumber(call('HGET', 'versions', 'born')) < now - HOST_LIFETIME
 end
--- A state with a new id goes on with its count of exchanges. That is no sign of lost writes, unless
--- this server knows none of the hosts that it knew.
-for _, id in ipairs(ask.former_peers) do
-  if hosts[id] and not hosts[me] then self.serial = ask.answered end
+-- A state with a new id inherits its former ids' mail, and goes on with its count of exchanges.
+-- That is no sign of lost writes, unless this server knows none of the hosts that it knew, or has
+-- seen fewer exchanges of the last id.
+if not hosts[me] then
+  local former = ask.former_ids[#ask.former_ids]
+  local is_behind = hosts[former] and hosts[former].serial < ask.answered
+  for _, id in ipairs(ask.former_peers) do
+    if hosts[id] and not is_behind then self.serial = ask.answered end
+  end
+  for _, id in ipairs(ask.former_ids) do
+    call('SADD', 'heirs:' .. id, me)
+    call('EXPIRE', 'heirs:' .. id, JOB_LIFETIME)
+  end
+  if former then call('COPY', 'mail:' .. former, prefix .. 'mail:' .. me) end
 end
 hosts[me] = self
 for field, value in pairs(ask.about) do self[field] = value end

@@ -36,6 +36,7 @@ from schedd.store.runs import RunStore
 from schedd.text import duration
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
+_FORMER_IDS = 20
 _EQUAL_SECONDS, _EQUAL_POLL = 2.0, 0.001
 
 
@@ -52,6 +53,7 @@ class Position:
     must_adopt: bool = False  # since this host's id changed, until the events are read
     must_check: bool = False  # results were dropped unread, and the runs are not closed yet
     peers: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)  # that this state has had in Redis, oldest first
     recovery: str = ""  # the last loss after which this host restored its cursors
 
 
@@ -65,6 +67,7 @@ class Member:
         self._position = Position(**store.database.fact("cluster_position", {}))
         if self._has_new_id():
             self._position.forgotten, self._position.must_adopt = "", True
+        coordinator.former_ids = [it for it in self._position.ids if it != coordinator.me]
         self.link = RedisLink(settings, coordinator.me)
         self.membership = Membership(engine, coordinator)
         self._lease = Lease(settings.lease, engine, replication, self.link, store)
@@ -165,6 +168,7 @@ class Member:
                 "pause_version": self._pause_version,
                 "recovery": position.recovery,
                 "former_peers": position.peers if self._has_new_id() else [],
+                "former_ids": self._coordinator.former_ids,
             }
             self.link.ask(question, self._unsent)
             self._unsent = None
@@ -399,6 +403,7 @@ class Member:
         if position.answered and (is_forgotten or recovery != position.recovery):
             self._claims.restore(position.peers, was_in_touch=is_forgotten and self._was_in_touch)
         position.recovery, position.peers = recovery, sorted(reply["hosts"])
+        position.ids = [*coordinator.former_ids[-_FORMER_IDS:], coordinator.me]
         if is_forgotten:
             event = "Redis has lost writes that it acknowledged; queueing this host's runs again"
             self._engine.log("error", event)
@@ -418,7 +423,10 @@ class Member:
             position.must_check = False
             self._queue.check_published()
         elif position.must_recall or position.must_adopt:
-            self._queue.recall(is_loss=position.must_recall)
+            if position.must_recall:
+                self._queue.recall()
+            else:
+                self._queue.check_published()
             position.must_recall = position.must_adopt = False
             self._retries.recall()
 

@@ -219,15 +219,15 @@ class Queue:
             self._coordinator.outgoing.append(FindEnded(job, [names.join(*run) for run in runs]))
             self._replication.store_outgoing()
 
-    def recall(self, *, is_loss: bool) -> None:
-        """Publish again the runs that have an earlier id of this host, and after a loss all."""
+    def recall(self) -> None:
+        """Publish all runs again, after lost writes. Those of an earlier id get new refs."""
         me = self._coordinator.me
         for _, runs in sharing.published(self._store):
             former = [ref for ref, _ in runs if names.origin_of(ref) not in ("", me)]
             rows = sharing.with_refs(self._store, former).values()
             if unretried := [run for run in rows if not run.reopened]:
                 self._replication.withdraw(unretried)
-        self._replication.unpublished.update(sharing.recall(self._store, "" if is_loss else me))
+        self._replication.unpublished.update(sharing.recall(self._store))
 
     def admit(self, entries: list[Any], jobs: Container[str]) -> None:
         """Turn what other programs have added to the inbox into runs, or set it aside."""
@@ -368,8 +368,8 @@ class Queue:
 
     def _is_awaited(self, run: RunRecord) -> bool:
         """Whether this host keeps a row for the run while it is in the shared queue."""
-        is_origin = names.origin_of(run.ref or "") == self._coordinator.me
-        return is_origin or _is_anyones(run)
+        origin, coordinator = names.origin_of(run.ref or ""), self._coordinator
+        return origin == coordinator.me or origin in coordinator.former_ids or _is_anyones(run)
 
 
 def _whole_number(fields: dict[str, str], name: str) -> int | None:

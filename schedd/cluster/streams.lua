@@ -20,8 +20,15 @@ end
 
 local function as_list(texts) return '[' .. table.concat(texts, ',') .. ']' end
 
+-- A host's heirs have its state under later ids, and so await the same runs.
 local function post_each(kind, texts_by_host)
-  for host, texts in pairs(texts_by_host) do post(host, kind, as_list(texts)) end
+  for host, texts in pairs(texts_by_host) do
+    local body = as_list(texts)
+    post(host, kind, body)
+    for _, heir in ipairs(call('SMEMBERS', 'heirs:' .. host)) do
+      if hosts[heir] then post(heir, kind, body) end
+    end
+  end
 end
 
 local function append(lists, key, value)

@@ -32,6 +32,19 @@ def take_oldest(database: Database) -> list[list[object]]:
     return operations
 
 
+def keep_only_queueing(database: Database) -> None:
+    """Drop all but what adds runs to the shared queue or cancels them, which any host may send."""
+    for number, text in database.rows("SELECT id, operations FROM outbox"):
+        kept = []
+        for operation in json.loads(text):
+            if operation[0] == "finish":
+                operation[2] = [result for result in operation[2] if result[1] == "cancelled"]
+            if operation[0] in ("put", "cancel", "finish"):
+                kept.append(operation)
+        database.write("UPDATE outbox SET operations = ? WHERE id = ?", json.dumps(kept), number)
+    database.write("DELETE FROM outbox WHERE operations = '[]'")
+
+
 def has_more(database: Database) -> bool:
     return bool(database.value("SELECT 1 FROM outbox WHERE id > 0"))
 

@@ -8,9 +8,9 @@ from operator import attrgetter
 
 from schedd.lifecycle import FINAL
 from schedd.model import Batch, Flow, Item, RunRecord, Step
+from schedd.store import outbox
 from schedd.store.database import Database
 from schedd.store.flows import IS_COPY
-from schedd.store.outbox import BYTES_AN_EXCHANGE
 from schedd.store.runs import RunStore
 from schedd.store.schema import HISTORY, WAITING
 
@@ -75,17 +75,13 @@ def published(store: RunStore) -> Iterator[tuple[str, list[tuple[str, int]]]]:
             yield job, rows[start : start + _RUNS_A_MESSAGE]
 
 
-def recall(store: RunStore, but_of: str = "") -> list[str]:
-    """Make the published runs wait here again, as if they had never left. Returns their jobs.
-
-    Those whose refs name the host `but_of` as their origin stay as they are.
-    """
+def recall(store: RunStore) -> list[str]:
+    """Make the published runs wait here again, as if they had never left. Returns their jobs."""
     jobs = store.jobs_with_open_runs()
     store.database.write_many(
         f"UPDATE runs SET in_cluster = 0, ref = NULL WHERE job = ? AND {WAITING}"
-        " AND in_cluster = 1 AND NOT reopened AND trigger = 'enqueue'"
-        " AND coalesce(ref, 'none') NOT GLOB ?",
-        [(job, f"{but_of}/*") for job in jobs],
+        " AND in_cluster = 1 AND NOT reopened AND trigger = 'enqueue'",
+        [(job,) for job in jobs],
     )
     return jobs
 
@@ -147,6 +143,7 @@ def leave(store: RunStore) -> None:
         " WHERE ref IS NOT NULL AND state = 'pending' AND reopened"
     )
     _drop_identity(store)
+    database.write("DELETE FROM outbox")
     database.write(f"DELETE FROM flows WHERE {IS_COPY}")
     database.write("UPDATE flows SET host = NULL WHERE host NOTNULL")
     database.write("UPDATE runs SET ref = NULL WHERE ref IS NOT NULL")
@@ -156,22 +153,24 @@ def leave(store: RunStore) -> None:
 def rejoin(store: RunStore) -> None:
     """Prepare a state from a backup to join as a new host, from the last event that it read."""
     _drop_identity(store)
+    outbox.keep_only_queueing(store.database)
     # Its flows have gone on since, under their names.
     store.database.write(f"UPDATE flows SET host = NULL, ref = NULL WHERE NOT {IS_COPY}")
     store.database.write("DELETE FROM facts WHERE name = 'cluster_arriving'")
-    store.database.write(  # it no longer has their leases, so they are published anew
+    if store.database.fact("cluster_position", {}).get("ids"):
+        return
+    store.database.write(  # it cannot tell which of its leased runs were its own: all are put anew
         f"UPDATE runs SET ref = NULL WHERE ref IS NOT NULL AND +state NOT IN {FINAL}"
         " AND trigger = 'enqueue' AND NOT (in_cluster OR reopened)"
     )
 
 
 def _drop_identity(store: RunStore) -> None:
-    """Forget this host's id, the slots that it had won and the messages that it had to send."""
+    """Forget this host's id, and the slots that it had won."""
     database = store.database
     for job in jobs_in_outage(database):
         forget_outage(store, f"o/{job}")
     database.write("UPDATE job_states SET owned_until = 0")
-    database.write("DELETE FROM outbox")
     database.write("DELETE FROM facts WHERE name = 'host_token'")
 
 
@@ -318,7 +317,7 @@ def ended_items(database: Database, step: Step) -> Iterator[list[Item]]:
     for row in database.connection.execute(query, (step.flow, step.job)):
         part.append(item := Item(*row))
         size += len(item.result or "")
-        if size >= BYTES_AN_EXCHANGE or len(part) == _RUNS_A_MESSAGE:
+        if size >= outbox.BYTES_AN_EXCHANGE or len(part) == _RUNS_A_MESSAGE:
             yield part
             part, size = [], 0
     if part:

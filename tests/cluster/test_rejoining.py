@@ -69,7 +69,78 @@ def test_runs_that_are_still_in_the_shared_queue_run_once(hosts, server, change)
     assert "lost writes" not in a.instance.daemon_log.read_text()
 
 
-def test_a_host_whose_state_is_copied_is_told_that_its_runs_were_taken(hosts, server):
+@pytest.mark.parametrize("change", ["restore", "rename"])
+def test_runs_that_have_since_started_or_been_cancelled_do_not_run_again(hosts, server, change):
+    a, b = hosts
+    hosts.job("done"), hosts.job("dropped"), hosts.job("going", hosts.gate())
+    for job in ("done", "dropped", "going"):
+        pause(hosts, job)
+    done, dropped, going = a.enqueue("done"), a.enqueue("dropped"), a.enqueue("going")
+    back_up(hosts, a)
+    a.stop()
+    b.ask("cancel", job="dropped")
+    for job in ("done", "dropped", "going"):
+        b.ask("resume", job=job)
+    b.wait_for("done", "succeeded"), hosts.starts("going", 1)
+    await_sent(b)
+    if change == "restore":
+        a.run("restore", hosts.path / "copy")
+    else:
+        a.name = "a2"
+        hosts.configure(a, server.url)
+    hosts.start([a])
+    exchange(hosts, a)
+    hosts.open()
+    ended = [a.result(run)["state"] for run in (done, dropped, going)]
+    assert ended == ["succeeded", "cancelled", "succeeded"]
+    assert [len(hosts.starts(job)) for job in ("done", "dropped", "going")] == [1, 0, 1]
+
+
+def test_a_restored_host_does_not_repeat_what_it_ran_or_cancelled_since(hosts):
+    a, _ = hosts
+    hosts.job("mail", hosts.gate(), on=[a])
+    runs = [a.enqueue("mail", number) for number in range(3)]
+    hosts.starts("mail", 1)
+    back_up(hosts, a)
+    a.ask("cancel", run=runs[2])
+    hosts.open()
+    a.result(runs[1])
+    await_sent(a)
+    restore(hosts, a)
+    assert [a.result(run)["state"] for run in runs] == ["succeeded", "succeeded", "cancelled"]
+    a.result(a.enqueue("mail", 3))
+    assert [it.data for it in hosts.starts("mail")] == ["0", "1", "3"]
+
+
+def test_a_run_that_redis_never_got_is_not_taken_for_one_that_has_ended(hosts, server):
+    a, _ = hosts
+    hosts.job("mail")
+    exchange(hosts, a)
+    server.kill()
+    run = a.enqueue("mail")
+    until(lambda: a.rows("SELECT 1 FROM runs WHERE in_cluster"))
+    a.run("backup", hosts.path / "copy")
+    a.stop()
+    server.start()
+    a.run("restore", hosts.path / "copy")
+    hosts.start([a])
+    assert a.result(run)["state"] == "succeeded" and len(hosts.starts("mail")) == 1
+
+
+def test_a_restored_state_that_is_in_no_cluster_takes_nothing_from_it(hosts):
+    a, b = hosts
+    hosts.job("mail")
+    run = a.enqueue("mail", delay=999)
+    back_up(hosts, a)
+    c = hosts.add()
+    shutil.copytree(a.instance.jobs, c.instance.jobs, dirs_exist_ok=True)
+    c.run("restore", hosts.path / "copy")
+    hosts.start([c])
+    assert "without telling it" in c.json("status", "mail", status=None)["pause_reason"]
+    assert [it.id for it in a.runs("mail", "delayed")] == [run] and not is_paused(b, "mail")
+
+
+def test_a_host_and_a_copy_of_its_state_both_get_the_one_result(hosts, server):
     a, b = hosts
     hosts.job("mail")
     pause(hosts, "mail")
@@ -79,9 +150,9 @@ def test_a_host_whose_state_is_copied_is_told_that_its_runs_were_taken(hosts, se
     shutil.copytree(a.instance.jobs, c.instance.jobs, dirs_exist_ok=True)
     c.run("restore", hosts.path / "copy")
     hosts.start([c])
-    assert a.result(run)["reason"] == "taken over by c, which has a copy of this host's state"
     b.ask("resume", job="mail")
-    assert c.result(run)["state"] == "succeeded" and len(hosts.starts("mail")) == 1
+    assert a.result(run)["state"] == c.result(run)["state"] == "succeeded"
+    assert len(hosts.starts("mail")) == 1
 
 
 def test_a_restored_host_learns_what_happened_since_its_backup(hosts):
