@@ -8,7 +8,7 @@ from typing import Any
 from schedd.lifecycle import FINAL
 from schedd.model import Period
 from schedd.store.database import Database
-from schedd.store.reader import TROUBLES, conditions_under
+from schedd.store.reader import TROUBLES, in_trouble
 from schedd.store.schema import HISTORY
 
 _USUAL_OF = 21  # runs, of which the median is taken
@@ -81,14 +81,13 @@ def figures(
         "last_duration_seconds": _texts(durations),
         "last_lateness_seconds": _texts(delays),
     }
-    totals = database.rows(
-        "SELECT kind, json_group_object(job, count || '.0') FROM totals"
-        f" WHERE kind IN {FINAL} GROUP BY kind"
+    counted = "json_group_object(job, count || '.0')"
+    by_state = (f"{counted} FILTER (WHERE kind = '{it}')" for it in FINAL)
+    [totals] = database.rows(  # GROUP BY would sort them all
+        f"SELECT {', '.join(by_state)} FROM totals WHERE kind != 'kept' AND kind != 'open'"
     )
-    under = conditions_under(database, "")
-    texts: dict[str, dict[str, str]] = {state: {} for state in FINAL}
-    texts |= {state: json.loads(by_job) for state, by_job in totals}
-    texts |= {trouble: dict.fromkeys(under[trouble], "1.0") for trouble in TROUBLES}
+    texts: dict[str, dict[str, str]] = dict(zip(FINAL, map(json.loads, totals), strict=True))
+    texts |= {it: dict.fromkeys(in_trouble(database, it), "1.0") for it in TROUBLES}
     texts |= {name: {job: f"{n}.0" for job, n in counts[name].items()} for name in counts}
     zeros = ",".join(["0.0"] * len(jobs))
     for name, by_job in texts.items():

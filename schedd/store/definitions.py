@@ -1,12 +1,14 @@
 """Job files as last read: for a quick restart, for last good versions, and for `why`."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import Any
 
 from schedd.model import Definition
 from schedd.store.database import Database, columns, placeholders
+from schedd.store.schema import LINKED
 
 DEFINITION = columns(Definition)
 _row = attrgetter(*DEFINITION.split(", "))
@@ -36,18 +38,38 @@ def rows_named(database: Database, query: str, names: Collection[str] | None) ->
 
 def linked(database: Database) -> set[str]:
     """The jobs that have a lock, a pool or a place in a flow; and perhaps a few more."""
-    keys = "lock", "spread", "depends_on", "steps", "step_of"
-    condition = " OR ".join(f"keys GLOB '*{key}\"*'" for key in keys)
     rows = database.rows(
-        f"SELECT name, json_extract(keys, '$.depends_on') FROM definitions WHERE {condition}"
+        f"SELECT name, json_extract(keys, '$.depends_on') FROM definitions WHERE {LINKED}"
     )
     return {each for name, parents in rows for each in (name, *json.loads(parents or "[]"))}
 
 
-def summary(database: Database) -> tuple[int, float, float]:
-    """How many there are, and sums that change with any edit and with any pause or its end."""
-    [(count, since)] = database.rows("SELECT count(*), total(since) FROM definitions")
-    return count, since, database.value("SELECT total(paused_at) FROM job_states")
+def stamps(database: Database, folder: str) -> Counter[tuple[str, str]]:
+    """How many jobs have each path in the folder and signature. That of a broken file is empty."""
+    query = "SELECT substr(path, ?), iif(error ISNULL, signature, '') FROM definitions"
+    return Counter(database.rows(query, len(folder) + 2))
+
+
+def names_in(database: Database, paths: Collection[str]) -> set[str]:
+    query = "SELECT name FROM definitions WHERE path IN (SELECT value FROM json_each(?))"
+    return {name for (name,) in database.rows(query, json.dumps(list(paths)))}
+
+
+def count(database: Database) -> int:
+    return int(database.value("SELECT count(*) FROM definitions"))
+
+
+def summary(database: Database, now: float) -> tuple[object, ...]:
+    """Values that change with any edit, and with any pause or its end.
+
+    An edit that no daemon has read is dated anew by each reader, so it counts by its text.
+    """
+    [edits] = database.rows(
+        "SELECT count(*), total(since) FILTER (WHERE since < ?1),"
+        " group_concat(name || keys) FILTER (WHERE since >= ?1) FROM definitions",
+        now,
+    )
+    return *edits, database.value("SELECT total(paused_at) FROM job_states")
 
 
 def get(database: Database, name: str) -> Definition | None:

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from schedd.lifecycle import FAILED, FINAL, TRIGGERS, State
-from schedd.model import Flow, Item, Step
+from schedd.model import Flow, Item, Period, Step
 from schedd.store.database import Database
 from schedd.store.flows import FLOW, STEP, plan_key, slot_succeeded
 from schedd.store.schema import NOTABLE, WAITING
+from schedd.store.times import may_reach_beyond
 
 _MANY_RUNS = 100
 _OF_STEP = "flow = ?1 AND job = ?2"
@@ -103,8 +104,13 @@ def failed_items(database: Database, step: Step, limit: int) -> list[Item]:
 
 def item_span(database: Database, step: Step) -> tuple[float | None, float | None]:
     """The first start and the last end among the items' runs that are still in the history."""
-    query = f"SELECT min(started), max(finished) FROM runs WHERE {_OF_STEP} AND item NOTNULL"
-    [(started, finished)] = database.rows(query, step.flow, step.job)
+    items, values = f"FROM runs WHERE {_OF_STEP} AND item NOTNULL", (step.flow, step.job)
+    if step.has_ended:  # so the index of times covers its runs, and spares reading most of them
+        first = database.value(f"SELECT started {items} ORDER BY item LIMIT 1", *values)
+        last = database.value(f"SELECT finished {items} ORDER BY item DESC LIMIT 1", *values)
+        if first and last:
+            items += f" AND {may_reach_beyond(Period(first, last))}"
+    [(started, finished)] = database.rows(f"SELECT min(started), max(finished) {items}", *values)
     return started, finished
 
 

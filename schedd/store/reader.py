@@ -9,6 +9,7 @@ from typing import NamedTuple
 from schedd.model import LETTERS, JobState, failure_text, overdue_text
 from schedd.store.database import Database
 from schedd.store.runs import JOB_STATE
+from schedd.store.schema import LINKED, WATCHED
 
 # What can be asked of a job, as conditions on `definitions` and `job_states`.
 CONDITIONS = {
@@ -97,11 +98,14 @@ def jobs(database: Database, choice: Choice, offset: int, limit: int) -> list[Jo
 
 def names_in_order(database: Database, choice: Choice, prefix: str = "") -> list[str]:
     """In the order of `jobs`."""
-    query = f"SELECT name FROM {_JOBS} WHERE {choice.condition} AND {_STARTS_WITH.format('?3')}"
-    found = [name for (name,) in database.rows(f"{query} ORDER BY name", *choice.values, prefix)]
-    files = steps_of_files(database)
-    places = {step: (file, at) for file, steps in files.items() for at, step in enumerate(steps)}
-    return sorted(found, key=lambda name: places.get(name, (name, -1))) if places else found
+    query = f"SELECT json_group_array(name) FROM {_JOBS} WHERE {choice.condition}"
+    found = database.value(f"{query} AND {_STARTS_WITH.format('?3')}", *choice.values, prefix)
+    places = {
+        step: f"{file}\0{at:09}"
+        for file, steps in steps_of_files(database).items()
+        for at, step in enumerate(steps)
+    }
+    return sorted(json.loads(found), key=lambda name: places.get(name, name))
 
 
 def named(database: Database, names: list[str]) -> list[JobRow]:
@@ -120,6 +124,13 @@ def conditions_under(database: Database, prefix: str) -> dict[str, set[str]]:
         prefix,
     )
     return {kind: {row[-1] for row in rows if row[at]} for at, kind in enumerate(kinds)}
+
+
+def in_trouble(database: Database, trouble: str) -> list[str]:
+    """The names with one of TROUBLES. As a state outlasts its job, some may be of no job."""
+    table = "definitions" if trouble == "broken" else "job_states"
+    query = f"SELECT name FROM {table} WHERE {CONDITIONS[trouble]}"
+    return [name for (name,) in database.rows(query)]
 
 
 def has_results_under(database: Database, prefix: str) -> bool:
@@ -192,9 +203,8 @@ def held_back(database: Database) -> dict[str, str]:
 def steps_of_files(database: Database) -> dict[str, list[str]]:
     """For each file of steps, their names in its order."""
     rows = database.rows(
-        "SELECT name, json_extract(keys, '$.steps') FROM definitions WHERE name IN (SELECT"
-        " json_extract(keys, '$.step_of') FROM definitions WHERE name IN"
-        " (SELECT name FROM definitions WHERE instr(name, ':')))"  # which only reads the index
+        f"SELECT name, json_extract(keys, '$.steps') FROM definitions WHERE {LINKED}"
+        """ AND instr(keys, '"steps"')"""
     )
     return {name: json.loads(steps) for name, steps in rows if steps}
 
@@ -215,7 +225,7 @@ def job_state(database: Database, name: str) -> JobState | None:
 
 def children(database: Database, parent: str) -> list[str]:
     rows = database.rows(
-        "SELECT name FROM definitions WHERE instr(keys, '\"depends_on\"')"
+        f"SELECT name FROM definitions WHERE {LINKED}"
         " AND ? IN (SELECT value FROM json_each(keys, '$.depends_on'))",
         parent,
     )
@@ -266,7 +276,7 @@ def conflicted(database: Database) -> set[str]:
 
 def watched(database: Database) -> list[str]:
     """The jobs that have `expect_success_within`."""
-    query = "SELECT name FROM definitions WHERE instr(keys, '\"expect_success_within\"')"
+    query = f"SELECT name FROM definitions WHERE {WATCHED}"
     return [name for (name,) in database.rows(query)]
 
 

@@ -11,6 +11,10 @@ HOLDS_KEY = "key IS NOT NULL AND state != 'cancelled'"
 LIMITED = f"limit_key IS NOT NULL AND {WAITING}"
 OPEN_FAN_OUT = "state = 'open' AND items > 0"
 JOINING = "state = 'joining'"
+# Of definitions. Each may also take in a job that only mentions the key.
+WATCHED = """instr(keys, '"expect_success_within"')"""
+_LINKING_KEYS = "lock", "spread", "depends_on", "steps", "step_of"
+LINKED = "({})".format(" OR ".join(f"""instr(keys, '"{key}"')""" for key in _LINKING_KEYS))
 
 # MIGRATIONS[n] takes a database from version n to n + 1. A released step is never edited.
 MIGRATIONS = [
@@ -397,6 +401,8 @@ MIGRATIONS = [
     CREATE INDEX limit_keys ON runs (job, limit_key, due, priority DESC) WHERE {LIMITED};
     CREATE INDEX digests ON runs (job, digest) WHERE digest IS NOT NULL;
     CREATE INDEX flow_runs ON runs (flow, job, item) WHERE flow IS NOT NULL;
+    CREATE INDEX watched_jobs ON definitions (name) WHERE {WATCHED};
+    CREATE INDEX linked_jobs ON definitions (name) WHERE {LINKED};
     """,
 ]
 VERSION = len(MIGRATIONS)

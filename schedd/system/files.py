@@ -6,10 +6,10 @@ import os
 import signal
 
 
-def signature(path: str | os.PathLike[str]) -> str:
+def signature(path: str | os.PathLike[str], dir_fd: int | None = None) -> str:
     """Differs after any write, replacement or change of permissions; empty if there is no file."""
     try:
-        status = os.stat(path)
+        status = os.stat(path, dir_fd=dir_fd)
     except OSError:
         return ""
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -76,6 +76,7 @@ def serve(
     with suppress(OSError):  # a container may forbid it
         kernel.become_preemptible()
     gc.freeze()
+    gc.set_threshold(20_000)  # a report makes an object for each job, and few cycles
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPPING, signal.SIGCHLD})
     child = os.fork()
     for unused in [listener, *http_ends] if child else backend_ends:

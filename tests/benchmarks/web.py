@@ -38,11 +38,10 @@ _PATHS = [
     *("/api/runs", "/api/runs?job=busy&state=failed", "/api/runs?until=20d", "/api/runs/{busy}"),
     *("/api/runs/{busy}/log", "/api/flows/{wide}", "/api/openapi.json", "/healthz", "/metrics"),
 ]
-# Timed once each. The timeline asks for its busiest moments in a refresh, and they are then kept.
-_FIRSTS = {
-    "the first `/metrics`, ms": "/metrics",
-    "the first busiest moments, ms": "/timeline?busiest",
-}
+_FIRST = "the first `/metrics`, ms"
+_WHILE_FINDING = "the slowest `/timeline`, from the first until it has the busiest moments, ms"
+_SLOWEST_FIRST = "the slowest first request of any other path, ms"
+_REFRESH = 0.5  # of a timeline that lacks them
 _COMPARED = "schedd's p99 and the peer's p50, ms"
 _STEPS, _POOL = 20, 100
 
@@ -121,6 +120,7 @@ def _fetch(port, token, path):
         body = reply.read()
     if reply.status != 200:
         raise RuntimeError(f"{path}: {reply.status} {body[:200]}")
+    return body
 
 
 def _keep_calling(port, token, paths, served):
@@ -187,18 +187,30 @@ def _serve(schedd):
     return int(said[1]), (schedd.home / "state/web-token").read_text().strip()
 
 
+def _time_busiest(caller):
+    """Open the timeline, and refresh it as a browser does."""
+    began, pages, times = time.monotonic(), [], []
+    while not pages or b"being found" in pages[-1]:
+        time.sleep(_REFRESH if pages else 0)
+        times.append(timed(lambda: pages.append(_fetch(*caller, "/timeline"))))
+    if b"as planned at" not in pages[-1]:
+        raise RuntimeError("the busiest moments were not found")
+    waited = time.monotonic() - began
+    return {_WHILE_FINDING: max(times) * 1000, "the wait for those moments, ms": waited * 1000}
+
+
 def _time_requests(caller, paths, repeats):
-    firsts = {name: timed(_fetch, *caller, path) * 1000 for name, path in _FIRSTS.items()}
-    return firsts | {
-        f"`{path}`, ms": median(timed(_fetch, *caller, path) for _ in range(repeats)) * 1000
-        for path in paths
-    }
+    firsts = {_FIRST: timed(_fetch, *caller, "/metrics") * 1000} | _time_busiest(caller)
+    times = {it: [timed(_fetch, *caller, it) * 1000 for _ in range(repeats)] for it in paths}
+    firsts[_SLOWEST_FIRST] = max(each[0] for each in times.values())
+    return firsts | {f"`{path}`, ms": median(each) for path, each in times.items()}
 
 
 def web(plan):
     repeats = 2 * plan.rounds + 1
     with Arena() as arena:
         schedd, paths = _start_with_history(arena, plan)
+        limited = *(f"`{path}`, ms" for path in paths), _FIRST, _WHILE_FINDING, _SLOWEST_FIRST
         pages = Table(
             f"Pages and API calls, with {plan.size(10_000):,} jobs "
             f"and {plan.size(1_000_000):,} runs",
@@ -207,7 +219,7 @@ def web(plan):
             f"no log; a flow of {_STEPS} steps that print; a fan-out of {plan.size(100_000):,}; "
             f"one with {plan.size(100_000):,} lines; and one with {plan.size(800_000):,} lines in "
             "two attempts.",
-            {name: [Limit(100)] for name in (*(f"`{path}`, ms" for path in paths), *_FIRSTS)},
+            {name: [Limit(100)] for name in limited},
         )
         pages.fill("schedd", _time_requests, caller := _serve(schedd), paths, repeats)
 

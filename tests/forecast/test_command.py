@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from schedd.cli import schedd
-from schedd.control.forecast import forecasts
+from schedd.control.forecast import busiest
 from schedd.control.forecast import plan as plans
 from schedd.control.forecast.timeline import timeline
 from schedd.control.reports import view
@@ -67,7 +67,11 @@ def test_the_busiest_instant_is_of_all_jobs_and_nothing_is_written(home, at_noon
 
 
 def test_a_page_of_many_jobs_has_their_locks_and_follows_edits(home, at_noon, monkeypatch):
-    monkeypatch.setattr(forecasts, "_FEW_JOBS", 2)
+    def found_at_once(view, reach):
+        return busiest.find(busiest.Question(view.instance, view.daemon, None, reach))
+
+    monkeypatch.setattr("schedd.control.forecast.timeline._FEW_JOBS", 2)
+    monkeypatch.setattr(busiest, "as_known", found_at_once)
     for name in "ab":
         job(home, name, "0 13 * * *", lock="db")
     for name in "xyz":

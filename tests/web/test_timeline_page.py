@@ -1,13 +1,16 @@
 """The timeline's page: its busiest moments, its zoom, and its axis."""
 
 import re
+import subprocess
 import time
+from contextvars import copy_context
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
-from schedd.control.forecast import forecasts
+from schedd.control.forecast import busiest
 from schedd.control.forecast.timeline import Zoom, timeline
 from schedd.control.reports import view
 from schedd.web.charts import Axis
@@ -16,7 +19,9 @@ from tests.forecast.history import write_history
 from tests.simulation.host import NOON
 from tests.simulation.runner import Behaviour
 from tests.simulation.world import World
+from tests.support import until
 from tests.web.conftest import press
+from tests.web.server import serving
 from tests.web.test_timeline import record
 
 HOUR = 3600
@@ -94,24 +99,95 @@ def test_a_zoom_ahead_has_the_runs_that_began_before_it(home, set_clock):
     assert spans == [(22.5, page["until"]), (24.5, page["until"])]
 
 
-def test_the_busiest_moments_of_many_jobs_are_current_or_else_absent(home, set_clock, monkeypatch):
-    def busiest(is_patient):
-        page = timeline(home.instance, 6 * HOUR, "", 0, 50, is_patient=is_patient)
-        return page["planned"] and [count for _, count, _ in page["pile_ups"]]
+def planned(home):
+    """How many jobs each of the busiest moments has, or None while they are being found."""
+    page = timeline(home.instance, 6 * HOUR, "", 0, 50)
+    assert page["is_finding"] == (page["planned"] is None)
+    return page["planned"] and [count for _, count, _ in page["pile_ups"]]
 
-    monkeypatch.setattr(forecasts, "_FEW_JOBS", 1)
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Any jobs count as many. Each search is listed, and is over before its page is."""
+    asked = []
+
+    def in_this_process(question):
+        asked.append(question)
+        return busiest.find(question)
+
+    def at_once(target, args, daemon):
+        return SimpleNamespace(start=lambda: copy_context().run(target, *args))
+
+    monkeypatch.setattr("schedd.control.forecast.timeline._FEW_JOBS", 1)
+    monkeypatch.setattr(busiest, "_ask_child", in_this_process)
+    monkeypatch.setattr(busiest, "threading", SimpleNamespace(Thread=at_once))
+    return asked
+
+
+def test_the_busiest_moments_of_many_jobs_are_current_or_else_absent(home, set_clock, searches):
     set_clock("2030-01-07T12:00Z")
-    for name in "abc":
-        home.write_job(name, command="true", schedule="8 12 * * *", timezone="UTC")
+    for name, minute in zip("abcde", (8, 8, 8, 30, 30), strict=True):
+        home.write_job(name, command="true", schedule=f"{minute} 12 * * *", timezone="UTC")
     home.start()
     home.ask("pause", job="a")
-    assert [busiest(False), busiest(True), busiest(False)] == [None, [2], [2]]
+    assert [planned(home) for _ in range(3)] == [None, [2, 2], [2, 2]] and len(searches) == 1
     home.ask("resume", job="a")
-    assert [busiest(False), busiest(True), busiest(False)] == [None, [3], [3]]
-    for later in ("12:06", "12:09"):
-        set_clock(f"2030-01-07T{later}Z")
-        assert busiest(False) is None
-        assert busiest(True) is not None
+    assert [planned(home), planned(home)] == [None, [3, 2]]
+    # It is recent; it is renewed before it is too old; and one of its moments has passed.
+    for later, first, count in (("02:30", [3, 2], 2), ("04:30", [3, 2], 3), ("08:10", [2], 4)):
+        set_clock(f"2030-01-07T12:{later}Z")
+        assert (planned(home), len(searches)) == (first, count)
+    set_clock("2030-01-07T12:20Z")
+    assert [planned(home), planned(home)] == [None, [2]]
+
+
+def test_the_busiest_moments_follow_edits_that_no_daemon_has_read(home, searches):
+    def write(name, hours):
+        hour = time.gmtime(time.time() + hours * HOUR).tm_hour
+        home.write_job(name, command="true", schedule=f"0 {hour} * * *", timezone="UTC")
+
+    for name in "abc":
+        write(name, 3)
+    assert [planned(home) for _ in range(3)] == [None, [3], [3]] and len(searches) == 1
+    write("c", 4)
+    assert [planned(home), planned(home)] == [None, [2]]
+
+
+def test_a_search_that_fails_is_told_and_not_repeated_at_once(home, searches, monkeypatch, caplog):
+    monkeypatch.setattr(busiest, "_ask_child", lambda _: subprocess.run("false", check=True))
+    for name in "ab":
+        home.write_job(name, command="true")
+    pages = [timeline(home.instance, HOUR, "", 0, 50) for _ in range(3)]
+    assert [(it["is_finding"], it["planned"]) for it in pages[1:]] == [(False, None)] * 2
+    assert caplog.text.count("cannot find the busiest moments") == 1
+
+
+def test_the_server_finds_the_busiest_moments_apart_from_its_pages(home):
+    hour = time.gmtime(time.time() + 3 * HOUR).tm_hour
+    names = [str(number) for number in range(201)]
+    home.write_job("n", command="true", schedule=f"0 {hour} * * *", timezone="UTC", instances=names)
+    with serving(home) as web:
+        first = web.get("/timeline?moment=5")
+        assert "They are being found" in first and "not known yet" in first
+        assert "<b>201 jobs</b>" in until(
+            lambda: "as planned at" in (text := web.get("/timeline")) and text
+        )
+
+
+def test_an_approval_that_is_taken_for_granted_is_told_where_it_matters(home, monkeypatch):
+    def taken(match, zoom=None):
+        page = timeline(home.instance, 6 * HOUR, match, 0, 50, zoom or Zoom())
+        return page["taken_as_approved"]
+
+    steps = {"ask": {"command": "true", "approve": True}, "then": {"command": "true"}}
+    home.write_job("ship", schedule="every 1h", steps=steps)
+    home.write_job("by-hand", steps=steps)
+    home.write_job("other", command="true", schedule="every 1h")
+    for few in (200, 1):
+        monkeypatch.setattr("schedd.control.forecast.timeline._FEW_JOBS", few)
+        monkeypatch.setattr(busiest, "as_known", lambda *_: None)
+        assert [*map(taken, ("", "ship:then", "other", "by-hand"))] == [*["ship:ask"] * 2, "", ""]
+        assert taken("", Zoom(time.time() - HOUR, 60)) == ""
 
 
 @pytest.fixture(scope="module")

@@ -2,16 +2,23 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache, partial
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from schedd.control.forecast import forecasts
-from schedd.control.reports.view import LARGEST, Report, open_view
+from schedd.control.forecast import busiest
+from schedd.control.forecast.assumptions import some_of
+from schedd.control.forecast.figures import Figures
+from schedd.control.forecast.forecasts import QUICK, whole
+from schedd.control.forecast.groups import groups_of
+from schedd.control.forecast.scenario import add_history, present_scenario
+from schedd.control.forecast.tracks import follow
+from schedd.control.reports.view import LARGEST, Report, View, open_view
 from schedd.instance import Instance
 from schedd.lifecycle import WAITING
 from schedd.model import Period
-from schedd.store import activity, reader, times
+from schedd.store import activity, definitions, reader, times
 
 CELLS = 144  # the axis is cut into so many; runs much closer than one are a single mark
 _LEVELS = 3
@@ -19,6 +26,7 @@ _PAST_RUNS = 8000  # shared among the jobs
 
 _FURTHEST = 7 * 86400  # ahead
 _JOBS_NAMED = 4
+_FEW_JOBS = 200  # a page can afford to forecast them all
 
 Span = tuple[float, float, str, int]  # start, end, state, run
 
@@ -39,27 +47,28 @@ def timeline(
     offset: int,
     limit: int,
     zoom: Zoom = _WHOLE,
-    is_patient: bool = True,
 ) -> Report:
     """A lane for each job on a page, `reach` seconds each way. Times are in Unix seconds.
 
-    The busiest moments are those within `reach`, whatever the zoom. Unless the caller is patient,
-    they are None if they would take long to find.
+    The busiest moments are those within `reach`, whatever the zoom. With many jobs, `planned` is
+    None until they have been found.
     """
     with open_view(instance) as view:
         view.follow_files()
         database, now, half = view.database, view.now, zoom.reach or reach
         centre = min(zoom.centre or now, now + _FURTHEST - half)
         since, until, cell = centre - half, centre + half, 2 * half / CELLS
-        ahead = forecasts.PageForecast(view, max(until, now + reach))
-        busiest = ahead.busiest(reach, is_patient=is_patient or zoom.moment is not None)
-        pile_ups = [it for it in busiest.peaks if len(it.jobs) > 1] if busiest else []
+        of_all = cache(partial(_forecast_of_all, view))
+        are_few = definitions.count(database) <= _FEW_JOBS
+        found = _busiest_of(of_all(now + reach)) if are_few else busiest.as_known(view, reach)
+        pile_ups = [it for it in (found and found.peaks) or () if len(it.jobs) > 1]
         crowd = next((it.jobs for it in pile_ups if it.time == zoom.moment), None)
         choice = reader.Choice(among=crowd) if crowd else view.choose(None, match)
         rows = reader.jobs(database, choice, offset, limit)
         shown = {row.name for row in rows}
+        ahead = of_all(max(until, now + reach)) if are_few else _forecast_of(view, shown, until)
         # Closer runs are drawn as one mark anyway.
-        coming = ahead.figures(shown, until).spans(shown, 0.7 * cell, since, until)
+        coming = ahead.spans(shown, 0.7 * cell, since, until)
         recovered: dict[str, list[Span]] = {}  # the runs that the database has no end of
         for run in view.going(None, _PAST_RUNS):
             end = run.finished or now
@@ -85,11 +94,44 @@ def timeline(
             "lanes": lanes,
             "active": active,
             "pile_ups": [(it.time, len(it.jobs), it.jobs[:_JOBS_NAMED]) for it in pile_ups],
-            "planned": busiest and (busiest.since, busiest.until),
+            "planned": (found.since, found.until) if found and found.peaks is not None else None,
+            "is_finding": found is None,
+            "taken_as_approved": some_of(_taken_as_approved(ahead, coming, until)),
             "moment": crowd and zoom.moment,
             "is_at_end": centre >= now + _FURTHEST - half,
             "total": reader.count_jobs(database, choice),
         }
+
+
+def _forecast_of_all(view: View, until: float) -> Figures:
+    scenario = present_scenario(view)
+    add_history(view, scenario, scenario.jobs.values())
+    return whole(scenario, until, QUICK)
+
+
+def _forecast_of(view: View, shown: set[str], until: float) -> Figures:
+    """A forecast of these jobs, and of those that have a bearing on them."""
+    scenario = present_scenario(view, shown)
+    groups = [group for group in groups_of(scenario) if not shown.isdisjoint(group)]
+    add_history(view, scenario, filter(None, map(scenario.jobs.get, chain(*groups))))
+    return Figures(follow(scenario, max(until, view.now + 1), groups, QUICK))
+
+
+def _busiest_of(figures: Figures) -> busiest.Busiest:
+    peaks = figures.peaks(busiest.PEAKS_ON_A_PAGE)
+    return busiest.Busiest(figures.forecast.scenario.now, figures.forecast.until, peaks)
+
+
+def _taken_as_approved(
+    figures: Figures, coming: Mapping[str, Collection[object]], until: float
+) -> list[str]:
+    """The jobs that need approval, are to run by then, and are linked to one that is drawn."""
+    scenario = figures.forecast.scenario
+    if not (asking := {name for name, job in scenario.jobs.items() if job.approve}):
+        return []
+    linked = chain(*(group for group in groups_of(scenario) if any(map(coming.get, group))))
+    runs = figures.spans(asking.intersection(linked), _FURTHEST, until=until)
+    return [name for name in runs if runs[name]]
 
 
 def _marks(spans: Iterable[Span], cell: float) -> list[list[Any]]:

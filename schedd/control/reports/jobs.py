@@ -87,6 +87,9 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[ty
         steps = keys.get("steps") or []
         recent = [_STATE_OF[letter] for letter in row.recent or ""]
         last_time = recovered.get(row.last_run or 0, row.last_time)
+        is_stale = _has_stale_slot(view, row)
+        timetable = _timetable(row, keys) if in_words or is_stale else None
+        slot = _slot_after(view.now, row, timetable) if is_stale else row.next_slot
         summary: types.Job = {
             "name": row.name,
             "description": keys.get("description"),
@@ -95,7 +98,7 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[ty
             "watch": keys.get("watch") or [],
             "webhook": "webhook" in keys,
             "enabled": row.keys is not None and keys.get("enabled") is not False,
-            "next": slot_time(_next_slot(view, row, keys)),
+            "next": slot_time(_next_slot(view, row, keys, slot)),
             "last_state": recent[-1] if recent else None,
             "last_run": row.last_run or None,
             "last_time": moment(last_time),
@@ -113,7 +116,7 @@ def summaries(view: View, rows: Iterable[JobRow], in_words: bool) -> Iterator[ty
             "approvals": approvals.get(row.name, 0) + sum(map(approvals.__getitem__, steps)),
         }
         if in_words:
-            summary["in_words"] = _in_words(row, keys)
+            summary["in_words"] = _in_words(timetable, keys) if timetable else None
         yield summary
 
 
@@ -123,25 +126,26 @@ def _trouble(row: JobRow, now: float) -> str | None:
     return "; ".join(texts) or None
 
 
-def _next_slot(view: View, row: JobRow, keys: dict[str, Any]) -> int | None:
+def _has_stale_slot(view: View, row: JobRow) -> bool:
+    return not view.is_current or bool(view.drain and (row.next_slot or view.now) < view.now)
+
+
+def _slot_after(now: float, row: JobRow, timetable: Schedule | None) -> int | None:
+    return timetable.with_counted(row.next_slot or 0).next_after(now) if timetable else None
+
+
+def _next_slot(view: View, row: JobRow, keys: dict[str, Any], slot: int | None) -> int | None:
     if row.paused_at is not None or keys.get("enabled") is False:
         return None
-    slot = row.next_slot
-    if not view.is_current or (view.drain and (slot or view.now) < view.now):
-        timetable = _timetable(row, keys)
-        slot = timetable.with_counted(slot or 0).next_after(view.now) if timetable else None
     if view.waiting.get(row.name) and "boot" in str(keys.get("schedule")).lower():
         after_boot = lookup.boot_run_due(view.database, row.name, view.now)
         slot = min(filter(None, (slot, after_boot)), default=None)
     return slot
 
 
-def _in_words(row: JobRow, keys: dict[str, Any]) -> str | None:
+def _in_words(timetable: Schedule, keys: dict[str, Any]) -> str:
     from schedd.config.zones import host_zone
 
-    timetable = _timetable(row, keys)
-    if timetable is None:
-        return None
     is_named = keys.get("timezone") or timetable.zone is not host_zone()
     return timetable.describe() + (f" ({timetable.zone})" if is_named else "")
 

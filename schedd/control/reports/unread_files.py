@@ -1,10 +1,13 @@
 """Showing the changes to job files that no daemon has read yet."""
 
 import time
+from dataclasses import replace
 
 from schedd.config import folder
 from schedd.config.loader import Loader, fingerprint, read_file
 from schedd.config.settings import Settings
+from schedd.config.trust import TrustCache
+from schedd.control.reports.changed_files import may_have_others, stored_files
 from schedd.control.state.settings import next_settings
 from schedd.instance import Instance
 from schedd.store import definitions, overlay
@@ -17,9 +20,11 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
     faults = [fault] if fault else []
     now, jobs = time.time(), str(instance.jobs)
     loader = None if only is None else _load_alone(instance, database, only, settings)
+    is_outdated = database.fact("fingerprint") != fingerprint(jobs, settings)
+    if loader is None and not is_outdated:
+        loader = _load_changed(jobs, database, settings, now)
     if loader is None:
         loader = Loader(definitions.every(database))
-        is_outdated = database.fact("fingerprint") != fingerprint(jobs, settings)
         try:
             loader.load_folder(jobs, settings, now, all_=is_outdated)
         except OSError as error:
@@ -28,11 +33,57 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
                 loader.review(list(loader.jobs), now)
     if loader.before:
         loader.settle(now)
-        changed = [loader.definitions[name] for name in loader.before.keys() & loader.definitions]
-        overlay.assume_definitions(
-            database, changed, loader.before.keys() - loader.definitions.keys()
-        )
+    if names := _changed_names(loader):
+        changed = [loader.definitions[name] for name in sorted(names & loader.definitions.keys())]
+        overlay.assume_definitions(database, changed, names - loader.definitions.keys())
     return faults
+
+
+def _changed_names(loader: Loader) -> set[str]:
+    """A broken file is always read again, which changes nothing but the time."""
+    return {
+        name
+        for name, (old, _) in loader.before.items()
+        if not (old and (new := loader.definitions.get(name)))
+        or replace(new, since=old.since) != old
+    }
+
+
+def _load_changed(jobs: str, database: Database, settings: Settings, now: float) -> Loader | None:
+    """Load the changed files and the linked jobs, unless any others may have a bearing on them."""
+    trust: TrustCache = {}
+    try:
+        stored, stale = stored_files(jobs, database, trust)
+        if not (stale or may_have_others(jobs, stored)):
+            return Loader()
+        listing = folder.scan(jobs)
+    except OSError:
+        return None
+    listed = {path[len(jobs) + 1 :] for path in listing.files.values()}
+    paths = {f"{jobs}/{path}" for path in stale | (stored ^ listed)}
+    readings = [
+        read_file(path, settings, trust, folder.prefix_of(file))
+        for file, path in listing.files.items()
+        if path in paths
+    ]
+    new_jobs = [job for reading in readings for job in reading.jobs]
+    names = {*listing.clashes, *(it.file for it in readings), *(job.name for job in new_jobs)}
+    names |= definitions.names_in(database, paths) | definitions.linked(database)
+    loader = Loader(definitions.among(database, names, as_stored=False))
+    others = {name for name, it in loader.definitions.items() if it.path not in paths}
+    for file in loader.gone(listing):
+        loader.remove(file)
+    for reading in (*loader.refusals(jobs, listing), *readings):
+        loader.apply(reading, now)
+    loader.settle(now)
+    # Which job a parent's name stands for, and the hint for a wrong one, depend on all the names.
+    needs_all = (
+        loader.conflicts
+        or any(job.depends_on and not job.step_of for job in new_jobs)
+        or not others.isdisjoint(_changed_names(loader))
+        or definitions.count(database) + len(new_jobs) > folder.MAX_JOBS
+    )
+    return None if needs_all else loader
 
 
 def _load_alone(

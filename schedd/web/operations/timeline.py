@@ -25,8 +25,7 @@ def timeline(
     at: Second | None = None,
     reach: Reach | None = None,
     moment: Second | None = None,
-    patient: bool = False,
 ) -> object:
     """Past and coming runs. `at` and `reach` zoom, and `moment` keeps to the jobs of a pile-up."""
     zoom = Zoom(at, reach, moment)
-    return draw_timeline(instance, hours * 3600, match, offset, JOBS_A_PAGE, zoom, patient)
+    return draw_timeline(instance, hours * 3600, match, offset, JOBS_A_PAGE, zoom)
