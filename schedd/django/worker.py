@@ -19,6 +19,7 @@ from schedd.django.lookup import argument_problem, find_task
 from schedd.django.models import Attempt, Entry, State
 from schedd.django.settling import padded
 from schedd.errors import CannotRun, Snooze
+from schedd.runner.masking import Secrets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def run(run: "Run") -> object:
     if task is None:
         print(f"task {entry.id} has succeeded before, and is not run again", file=sys.stderr)
         return json.loads(entry.result)
-    return _attempt(entry, task)
+    # The row outlives the run, and is read by whoever has the application's database.
+    return _attempt(entry, task, Secrets(getattr(run, "_masks", None) or []))
 
 
 def _take(run: "Run") -> tuple[Entry, Any | None]:
@@ -105,7 +107,7 @@ def _task_of(entry: Entry) -> Any:
     return task
 
 
-def _attempt(entry: Entry, task: Any) -> object:
+def _attempt(entry: Entry, task: Any, secrets: Secrets) -> object:
     sender, attempts = type(task.get_backend()), entry.tries
     started, has_returned = results.result_of(entry, task), False
     try:
@@ -114,14 +116,15 @@ def _attempt(entry: Entry, task: Any) -> object:
         returned = task.call(*context, *started.args, **started.kwargs)
         has_returned = True
         value = api.normalize_json(returned)
-        entry.result = json.dumps(value)
+        entry.result = json.dumps(secrets.hide_in_value(value))
     except Snooze:
         entry.attempts = json.dumps(attempts[:-1])
         _store(entry, State.SENT)
         raise
     except BaseException as error:
         attempts[-1]["exception"] = f"{type(error).__module__}.{type(error).__qualname__}"
-        attempts[-1]["traceback"] = "".join(traceback.format_exception(error))
+        text = "".join(traceback.format_exception(error))
+        attempts[-1]["traceback"] = secrets.hide_in_value(text)
         entry.attempts, entry.state = json.dumps(attempts), State.FAILED
         _store(entry, State.UNSETTLED)
         _announce_end(sender, entry, task)

@@ -1,6 +1,7 @@
 """Keeping secrets out of a job's output, results and reasons."""
 
 import json
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
@@ -46,6 +47,10 @@ class Secrets:
         if self._search and (found := self._search.matches(data)):
             return _masked(data, _joined(found))
         return data
+
+    def hide_in_value(self, value: Any) -> Any:
+        """Mask a value of JSON's types."""
+        return self._hide_within(value, sys.maxsize) if self._search else value
 
     def reason(self, data: bytes) -> str:
         """Make `data` into one short, masked line."""

@@ -101,6 +101,8 @@ class Worker(Execution):
         held = self.child.holder == "fork"
         keys = ("job", "entrypoint", "tasks", "workdir", "args", "success_codes", "django")
         settings = {key: self.spec.get(key) for key in keys}
+        if settings["django"]:
+            settings["masks"] = self.spec.get("masks")
         self._is_started_ahead = ahead and not held
         settings.update(warm=self.warm, ahead=self._is_started_ahead)
         settings.update(

@@ -1,5 +1,7 @@
 """The backend as `django.tasks` describes it."""
 
+import pytest
+
 from tests.django.environments import on_django6
 from tests.support import lines_of
 
@@ -119,6 +121,23 @@ def test_a_task_that_awaits_a_retry_is_ready_and_a_cancel_or_a_timeout_fails_it(
     cancelled, timed_out = site.web(look + f"describe(hang.get_result({hung!r}))")
     assert cancelled == ["FAILED", 1, [error, ["ScheddError", "cancelled on request"]]]
     assert timed_out == ["FAILED", 1, [["TimeoutError", run.reason]]]
+
+
+@on_django6
+@pytest.mark.parametrize("worker", ["warm", "forked"])
+def test_the_jobs_secrets_stay_out_of_the_applications_database(site, worker):
+    secret = site.home.path / "token"
+    secret.write_text("hunter2'\\é")
+    secret.chmod(0o600)
+    site.start(secrets={"TOKEN": str(secret)}, retries=1, retry_delay=0, worker=worker)
+    said = site.web("""
+        result = ended(spill.enqueue())
+        say([result.return_value, result.errors[0].traceback.splitlines()[-1]])
+    """)
+    error = "ConnectionError: {'url': \"https://example.org/?key=***\"}"
+    assert said == [[{"sent": ["Bearer ***"]}, error]]
+    rows = str(site.sql("SELECT * FROM schedd_outbox"))
+    assert "Bearer" in rows and "hunter2" not in rows
 
 
 def test_a_bad_call_is_refused_at_enqueue(site):

@@ -48,6 +48,7 @@ class RunArgument:
     __module__ = "__main__"  # where pickle finds it, when a job hands it to a forked pool
 
     _inputs: Any = None
+    _masks: list[str] | None = None  # the job's secrets, for `schedd.django.worker`
 
     def __init__(self, job: str, attempt: Attempt) -> None:
         self.job = job
@@ -97,6 +98,7 @@ class Entrypoint:
         self.is_warm = settings["warm"]
         self.success_codes = settings["success_codes"] or (0,)
         vars(sys.modules["__main__"])["RunArgument"] = RunArgument
+        RunArgument._masks = settings.get("masks")
         try:
             os.chdir(settings["workdir"])
         except OSError as error:

@@ -93,5 +93,13 @@ def return_a_set():
     return {1}
 
 
+@task(takes_context=True)
+def spill(context):
+    token = os.environ["TOKEN"]
+    if context.attempt == 1:
+        raise ConnectionError({"url": f"https://example.org/?key={token}"})
+    return {"sent": [f"Bearer {token}"]}
+
+
 def undecorated():
     write("undecorated")
