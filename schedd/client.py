@@ -255,8 +255,8 @@ class Requests:
         seconds = None if duration is None else _seconds(duration)
         reply = await self._link.act("drain", {"duration": seconds})
         waiter = drain_wait.DrainWaiter()
-        while wait and not await self._link.run_blocking(waiter.is_quiet):
-            pass
+        while wait and not await self._link.report(waiter.is_quiet):
+            await self._link.pause(drain_wait.POLL_SECONDS)
         return bool(reply["changed"])
 
     async def undrain(self) -> bool:
@@ -285,7 +285,7 @@ class Requests:
             runs = list_runs(instance, job, states=states, limit=limit, before=before, period=when)
             return [{**run} for run in runs]
 
-        return await self._link.run_blocking(read)
+        return await self._link.report(read)
 
     async def flow(self, id: int | str) -> Record:
         """A flow and its steps, as in `schedd history --flow ID --json`.
@@ -298,7 +298,7 @@ class Requests:
 
             return {**show_flow(instance, id)}
 
-        return await self._link.run_blocking(read)
+        return await self._link.report(read)
 
     async def add(self, name: str, /, *, replace: bool = False, **keys: object) -> Path:
         """Write a job file with these keys. Write `except_` for `except`."""
@@ -324,6 +324,10 @@ class Requests:
     async def exists(self, name: str) -> bool:
         """Whether the job has a file."""
         return await self._link.run_blocking(lambda instance: _has_file(instance, name))
+
+    async def _outcome(self, run: int, timeout: Duration | None) -> Record:
+        """As `wait`, but a success may come with only its state and its result."""
+        return _only(await self._link.wait(range(run, run + 1), _deadline(timeout), True), run)
 
     async def _act(self, operation: str, target: int | str, **arguments: object) -> Any:
         from schedd.control.client.actions import naming

@@ -1,6 +1,7 @@
 """schedd drain and undrain"""
 
 import sys
+import time
 
 import click
 
@@ -63,6 +64,7 @@ def _wait(instance: Instance) -> None:
             more = ", and more" if len(names) > _MOST_NAMES else ""
             if (listed := ", ".join(names[:_MOST_NAMES]) + more) and listed != told:
                 note(f"waiting for {(told := listed)}")
+            time.sleep(drain_wait.POLL_SECONDS)
     except KeyboardInterrupt:
         note(f"the host stays drained. To end that: schedd {instance.options}undrain")
         sys.exit(INTERRUPTED)

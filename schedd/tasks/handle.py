@@ -103,9 +103,9 @@ class Handle(Generic[R]):
 
         if self._task:
             await self._record(requests)
-        record = await requests.wait(self.id, timeout)
+        record = await requests._outcome(self.id, timeout)
         if other := _merged_into(record):
-            record = await requests.wait(other, timeout)
+            record = await requests._outcome(other, timeout)
         if record["state"] != "succeeded":
             raise TaskFailed(record)
         value: Any = decode(record["result"])

@@ -34,7 +34,7 @@ class CapturedLink(Link):
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
         return await work(_Session(self._queue))
 
-    async def wait(self, ids: range, deadline: float) -> list[Report | None]:
+    async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:
         """Run each of the runs here, since there is no daemon to do it, and report them."""
         runs = [_find(self._queue, id) for id in ids]
         for run in runs:

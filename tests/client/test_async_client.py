@@ -2,13 +2,16 @@ import asyncio
 import gc
 import os
 import signal
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from schedd import AsyncClient, Client, DaemonDown, PermissionDenied, ScheddError, WaitTimeout
-from schedd.control.client import async_link, async_waits
+from schedd.control.client import actions, async_link, async_waits
+from schedd.control.connection import Connection
 from tests.daemon.helpers import NOBODY, as_user
 
 pytestmark = pytest.mark.slow
@@ -144,3 +147,138 @@ def test_calls_in_line_share_one_wait_for_a_dead_daemon(home, jobs, monkeypatch)
     monkeypatch.setattr(async_link.AsyncSession, "_pause", pause)
     assert {type(error) for error in asyncio.run(use())} == {DaemonDown}
     assert len(pauses) < 500
+
+
+# Each leaves the state as it found it, or is undone by a later one.
+CALLS = [
+    ("pause", "held"),
+    ("pause", "held"),
+    ("resume", "held"),
+    ("pause", "absent"),
+    ("drain",),
+    ("undrain",),
+    ("cancel", 1),
+    ("approve", 1),
+    ("retry", 99),
+    ("get_runs", [99]),
+    ("wait", 1),
+    ("wait_flow", 1),
+    ("trigger", "held"),
+    ("enqueue", "absent"),
+    ("history", "held"),
+    ("flow", 99),
+    ("add", "new"),
+    ("exists", "held"),
+    ("remove", "new"),
+]
+
+
+def answers(client, calls):
+    async def ask(name, *arguments):
+        try:
+            answer = getattr(client, name)(*arguments)
+            return await answer if isinstance(client, AsyncClient) else answer
+        except ScheddError as error:
+            return type(error), str(error)
+
+    async def ask_all():
+        return [await ask(*call) for call in calls]
+
+    return asyncio.run(ask_all())
+
+
+@pytest.mark.parametrize("state", ["up", "stopped", "killed", "frozen"])
+def test_both_clients_give_the_same_answers(home, jobs, client, state, monkeypatch):
+    client.cancel(client.enqueue("held"))
+    if state == "frozen":
+        monkeypatch.setattr(actions, "_ANSWER_SECONDS", 0.05)
+        monkeypatch.setattr("schedd.control.session.REPLY_SECONDS", 0.05)
+        for kind in (Connection, async_link.AsyncConnection):
+            monkeypatch.setattr(kind.__init__, "__defaults__", (0.05,))
+        home.daemon.send_signal(signal.SIGSTOP)
+    elif state != "up":
+        client.pause("held")  # nothing could undo it
+        home.stop(signal.SIGKILL if state == "killed" else signal.SIGTERM)
+    try:
+        expected = answers(Client(home.path, patience=0), CALLS)
+        assert answers(AsyncClient(home.path, patience=0), CALLS) == expected
+    finally:
+        if state == "frozen":
+            home.daemon.send_signal(signal.SIGCONT)
+    assert expected[4] is True or state == "frozen"
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_a_pause_that_a_dying_daemon_left_unanswered_is_done_without_it(home, kind):
+    def die_at_the_request():
+        with listener:
+            for _ in "status", "pause":
+                with listener.accept()[0] as peer:
+                    peer.recv(4096)
+
+    home.write_job("job", command="true")
+    home.instance.socket.parent.mkdir(exist_ok=True)
+    listener = socket.create_server(str(home.instance.socket), family=socket.AF_UNIX)
+    threading.Thread(target=die_at_the_request, daemon=True).start()
+    assert answers(kind(home.path), [("pause", "job")] * 2) == [True, False]
+
+
+def test_work_on_files_takes_one_thread_and_leaves_the_loop_and_its_pool_free(home, jobs):
+    def hang(instance):
+        entered.append(threading.get_ident())
+        released.wait(60)
+
+    async def use():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(2))
+        for _ in range(5):  # a caller that gives up frees no thread for the next
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(jobs._link.run_blocking(hang), 0.02)
+        reads = [jobs.exists("held") for _ in range(900)] + [jobs.history() for _ in range(100)]
+        calls = asyncio.gather(*reads)
+        assert await jobs.pause("held") and await jobs.enqueue("held")
+        assert await asyncio.wait_for(asyncio.to_thread(len, entered), 30) <= 1
+        released.set()
+        assert all(await calls)
+
+    entered, released = [], threading.Event()
+    try:
+        asyncio.run(use())
+    finally:
+        released.set()
+
+
+def test_calls_in_line_share_one_wait_for_a_frozen_daemon(home, jobs, monkeypatch):
+    async def ask(self, op, **arguments):
+        asked.append(op)
+        return await Connection.ask(self, op, **arguments)
+
+    async def use():
+        stuck = asyncio.gather(*(jobs.get_runs([1]) for _ in range(100)))
+        calls = (jobs.pause("held") for _ in range(1000))
+        errors = await asyncio.gather(*calls, return_exceptions=True)
+        home.daemon.send_signal(signal.SIGCONT)
+        await stuck
+        return errors
+
+    asked = []
+    monkeypatch.setattr(actions, "_ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(async_link.AsyncConnection, "ask", ask)
+    home.daemon.send_signal(signal.SIGSTOP)
+    assert all("Nothing was done" in str(error) for error in asyncio.run(use()))
+    assert asked.count("status") <= 4 and Client(home.path).pause("held")
+
+
+def test_waiting_for_a_drain_sleeps_in_no_thread(home, jobs, monkeypatch):
+    async def use():
+        home.write_job("slow", command=home.held_until("go"))
+        await jobs.trigger("slow")
+        await asyncio.to_thread(home.wait_for, "slow", "running")
+        monkeypatch.setattr(time, "sleep", None)
+        drains = asyncio.gather(*(jobs.drain(wait=True) for _ in range(20)))
+        assert not (await asyncio.wait([drains], timeout=0.5))[0]
+        (home.path / "go").touch()
+        assert sum(await drains) == 1
+        monkeypatch.undo()
+
+    asyncio.run(use())

@@ -1,8 +1,9 @@
 """Calling a control operation once: through the daemon, or on the state if it works offline."""
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from schedd.control.connection import Connection, P, R
 from schedd.errors import DaemonDown, NoAnswer, ScheddError
@@ -37,8 +38,10 @@ __all__ = [
     "trigger_request",
 ]
 
+T = TypeVar("T")
+
 # A reload, a cancel or a retry takes longer the more files or runs there are.
-LONG_REPLY_SECONDS = 1800
+_LONG_REPLY_SECONDS = 1800
 _ANSWER_SECONDS = 15
 _LOCK_SECONDS = 15
 _LONGEST_REASON = 1000
@@ -53,41 +56,77 @@ def call(instance: Instance, operation: Callable[P, R], /, *_: P.args, **argumen
 
 def call_by_name(instance: Instance, name: str, arguments: dict[str, Any]) -> Any:
     """Send a request to the daemon or, if that is down and the operation allows, run it here."""
+
+    async def run_here(work: Callable[[Instance], T]) -> T:
+        return work(instance)
+
+    return finish(carry_out(instance, name, arguments, Connection, run_here))
+
+
+async def carry_out(
+    instance: Instance,
+    name: str,
+    arguments: dict[str, Any],
+    connect: type[Connection],
+    run_blocking: Callable[[Callable[[Instance], Any]], Awaitable[Any]],
+) -> Any:
+    """`call_by_name` for any link. `run_blocking` is given all the work on files."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
-        finish(refuse_if_frozen(instance, Connection))
+        await _refuse_if_frozen(instance, connect)
         try:
-            with Connection(instance, LONG_REPLY_SECONDS) as daemon:
-                return daemon.request(name, **arguments)
+            with connect(instance, _LONG_REPLY_SECONDS) as daemon:
+                return await daemon.ask(name, **arguments)
         except DaemonDown as error:
-            from schedd.control import offline
-            from schedd.control.state import lock
-
-            if not offline.can_carry_out(name, may_be_done=isinstance(error, NoAnswer)):
-                raise
-            try:
-                return offline.carry_out(instance, name, arguments)
-            except offline.LockTaken:  # by a daemon that is starting, or by another command
-                if lock.is_held_by_command(instance):
-                    deadline = time.monotonic() + _LOCK_SECONDS
+            reply = await run_blocking(partial(_try_offline, name, arguments, error))
+            if not isinstance(reply, _LockHolder):
+                return reply
+            if reply.is_command:
+                deadline = time.monotonic() + _LOCK_SECONDS
             if time.monotonic() > deadline:
                 raise
-        time.sleep(_PAUSE)
 
 
-async def refuse_if_frozen(instance: Instance, connect: type[Connection]) -> None:
-    """Raise DaemonDown if the daemon is frozen, or it would carry out the request much later."""
+class _LockHolder(NamedTuple):
+    is_command: bool  # or else it is a daemon that is starting
+
+
+def _try_offline(name: str, arguments: dict[str, Any], down: DaemonDown, instance: Instance) -> Any:
+    """The operation's reply; or, after a pause, who has the state. Raises `down` if only a
+    daemon can carry it out.
+    """
+    from schedd.control import offline
+    from schedd.control.state import lock
+
+    if not offline.can_carry_out(name, may_be_done=isinstance(down, NoAnswer)):
+        raise down
+    try:
+        return offline.carry_out(instance, name, arguments)
+    except offline.LockTaken:
+        holder = _LockHolder(lock.is_held_by_command(instance))
+    time.sleep(_PAUSE)
+    return holder
+
+
+class Frozen(DaemonDown):
+    """The daemon is there and does not answer, so the request was not sent."""
+
+
+def frozen(instance: Instance) -> Frozen:
+    return Frozen(f"The daemon of {instance.label} does not answer. Nothing was done.")
+
+
+async def _refuse_if_frozen(instance: Instance, connect: type[Connection]) -> None:
+    """Raise Frozen if the daemon is, or it would carry out the request much later."""
     began = time.monotonic()
     try:
         with connect(instance, _ANSWER_SECONDS) as daemon:
             await daemon.ask("status")
+    except BlockingIOError:  # it has left so many connections unaccepted that no more fit
+        raise frozen(instance) from None
     except ScheddError:  # any cause but silence is for the request itself to find
         if time.monotonic() - began >= _ANSWER_SECONDS:
             raise frozen(instance) from None
-
-
-def frozen(instance: Instance) -> DaemonDown:
-    return DaemonDown(f"The daemon of {instance.label} does not answer. Nothing was done.")
 
 
 # A run's id, a job's name, several names, or None for every job.

@@ -1,8 +1,11 @@
 """How clients under asyncio reach an instance: all those on one loop share a few connections."""
 
 import asyncio
+import copy
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,13 +15,13 @@ from schedd.control.client.links import Flows, Link
 from schedd.control.client.queue import Report
 from schedd.control.connection import MAX_FLOWS, REPLY_SECONDS, Connection
 from schedd.control.session import Session
-from schedd.errors import DaemonDown, NoAnswer, WaitTimeout
+from schedd.errors import DaemonDown, WaitTimeout
 from schedd.instance import Instance
 from schedd.system.wire import LineBuffer, frame, parse
 
 T = TypeVar("T")
 
-_MOST_REQUESTS = 16
+_MOST_REQUESTS, _MOST_ACTIONS = 12, 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 
 _links: dict[tuple[asyncio.AbstractEventLoop, Instance, float], "AsyncLink"] = {}
@@ -62,12 +65,39 @@ class AsyncSession(Session):
         await asyncio.sleep(seconds)
 
 
+class _Line:
+    """Lets a few calls go at a time. An error of the kind `shared` ends those in line too.
+
+    Otherwise each would add a full wait of its own for a daemon that does not answer.
+    """
+
+    def __init__(self, size: int, shared: type[DaemonDown]) -> None:
+        self._places, self._shared = asyncio.Semaphore(size), shared
+        self._error: DaemonDown | None = None
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        earlier = self._error
+        async with self._places:
+            if self._error and self._error is not earlier:
+                raise copy.copy(self._error)
+            try:
+                yield
+            except self._shared as error:
+                self._error = copy.copy(error)  # which keeps no frames alive
+                raise
+
+
 class AsyncLink(Link):
     session_class = AsyncSession
 
     def __init__(self, instance: Instance, patience: float) -> None:
         super().__init__(instance, patience)
         self._request_slots = asyncio.Semaphore(_MOST_REQUESTS)
+        # These do not queue behind requests, which wait for a daemon that they can do without.
+        self._actions = _Line(_MOST_ACTIONS, actions.Frozen)
+        self._reports = _Line(1, DaemonDown)
+        self._thread = asyncio.Lock()
         self._waits = WaitPool(partial(Link.use, self))
 
     async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
@@ -83,7 +113,7 @@ class AsyncLink(Link):
         async with self._request_slots:
             return await super().use(begin)
 
-    async def wait(self, ids: range, deadline: float) -> list[Report | None]:
+    async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:
         while True:
             found = await self._waits.reports(ids, deadline)
             if all(found):
@@ -111,16 +141,32 @@ class AsyncLink(Link):
         return flows
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Any:
-        async with self._request_slots:
-            await actions.refuse_if_frozen(self.instance, AsyncConnection)
-            try:
-                with AsyncConnection(self.instance, actions.LONG_REPLY_SECONDS) as daemon:
-                    return await daemon.ask(name, **arguments)
-            except NoAnswer:
-                raise
-            except DaemonDown:
-                pass
-        return await self.run_blocking(lambda it: actions.call_by_name(it, name, arguments))
+        async with self._actions.turn():
+            return await actions.carry_out(
+                self.instance, name, arguments, AsyncConnection, self.run_blocking
+            )
+
+    async def report(self, work: Callable[[Instance], T]) -> T:
+        async with self._reports.turn():
+            return await self.run_blocking(work)
 
     async def run_blocking(self, work: Callable[[Instance], T]) -> T:
-        return await asyncio.to_thread(work, self.instance)
+        """Call it in the loop's pool, of which all calls together take one thread."""
+
+        def on_end(call: asyncio.Future[T]) -> None:
+            self._thread.release()
+            if not call.cancelled():
+                call.exception()  # or asyncio would log it, if the caller was cancelled
+
+        await self._thread.acquire()
+        try:
+            loop = asyncio.get_running_loop()
+            call = loop.run_in_executor(None, copy_context().run, work, self.instance)
+        except RuntimeError:  # the pool has been shut down
+            self._thread.release()
+            raise
+        call.add_done_callback(on_end)
+        return await asyncio.shield(call)  # a cancel does not end the work, so it frees no thread
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)

@@ -3,14 +3,13 @@
 import time
 from typing import TYPE_CHECKING
 
-from schedd.control import reports
 from schedd.errors import Conflict
 from schedd.instance import Instance
 
 if TYPE_CHECKING:
     from schedd.control.reports.types import Remaining
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 # How long to wait for the last runs' notifications. Any that are left are sent after the reboot.
 _DELIVERY_SECONDS = 20.0
 
@@ -21,9 +20,9 @@ class DrainWaiter:
         self._idle_since: float | None = None
 
     def is_quiet(self, instance: Instance) -> bool:
-        """Check once, after a pause if it was called before. Raises Conflict if the drain ends."""
-        if self.last:
-            time.sleep(_POLL_SECONDS)
+        """Check once. Raises Conflict if the drain has ended."""
+        from schedd.control import reports  # here, so that no event loop waits for the import
+
         left = self.last = reports.remaining(instance)
         if left["drain"] is None:
             raise Conflict("The drain has ended before the host was quiet, so runs start again.")

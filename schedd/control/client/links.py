@@ -1,6 +1,7 @@
 """How a client reaches its instance. `Link` blocks; `async_link.py` has the form that does not."""
 
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -45,8 +46,9 @@ class Link:
         finally:
             self._idle.append(session)
 
-    async def wait(self, ids: range, deadline: float) -> list[Report | None]:
-        return await self.use(lambda session: queue.reports(session, ids, deadline))
+    async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:
+        """`brief` allows the report of a success to hold only its state and its result."""
+        return await self.use(lambda session: queue.reports(session, ids, deadline, brief=brief))
 
     async def wait_for_flows(self, runs: Iterable[int], deadline: float) -> Flows:
         async def collect(session: Session) -> Flows:
@@ -61,6 +63,13 @@ class Link:
     async def run_blocking(self, work: Callable[[Instance], T]) -> T:
         """Call a function that reads or writes the instance's files. `AsyncLink` uses a thread."""
         return work(self.instance)
+
+    async def report(self, work: Callable[[Instance], T]) -> T:
+        """As `run_blocking`, for a report, which asks the daemon if it cannot read the state."""
+        return await self.run_blocking(work)
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def close(self) -> None:
         sessions, self._idle = self._idle, []

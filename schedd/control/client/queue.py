@@ -127,14 +127,19 @@ async def any_ended(session: Session, ids: list[int]) -> dict[int, Report | None
 
 def _decoded(run: Report | None) -> Report | None:
     if run:
-        run["result"], run["progress"] = map(decode_output, (run["result"], run["progress"]))
+        run["result"], run["progress"] = (
+            decode_output(run["result"]),
+            decode_output(run["progress"]),
+        )
     return run
 
 
-async def poll(session: Session, ids: range, seconds: float = 0) -> tuple[int, list[Report | None]]:
+async def poll(
+    session: Session, ids: range, seconds: float = 0, *, brief: bool = False
+) -> tuple[int, list[Report | None]]:
     """Wait up to `seconds`. Returns how many runs are unfinished and, if none, some reports."""
     asking = session.call(
-        operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds
+        operations.wait_for_reports, first=ids.start, count=len(ids), timeout=seconds, brief=brief
     )
     reply = await _checking_version(ids, asking)
     by_id = {run["id"]: _decoded(run) for run in reply["runs"]}
@@ -142,13 +147,19 @@ async def poll(session: Session, ids: range, seconds: float = 0) -> tuple[int, l
 
 
 async def _next_reports(
-    session: Session, ids: range, done: int, deadline: float, progress: Callable[[int], None] | None
+    session: Session,
+    ids: range,
+    done: int,
+    deadline: float,
+    progress: Callable[[int], None] | None = None,
+    *,
+    brief: bool = False,
 ) -> list[Report | None]:
     """Wait for the next reports after the first `done`, and return as many as one reply holds."""
     step, span = _PROGRESS_SECONDS if progress else _LONGEST_WAIT, ids[done : done + SPAN]
     while True:
         seconds = max(0.0, min(step, deadline - time.monotonic()))
-        unfinished, runs = await poll(session, span, seconds)
+        unfinished, runs = await poll(session, span, seconds, brief=brief)
         if progress:
             progress(done + len(span) - unfinished)
         if not unfinished:
@@ -175,11 +186,13 @@ def wait(
         done += len(runs)
 
 
-async def reports(session: Session, ids: range, deadline: float) -> list[Report | None]:
-    """As `wait`, all at once."""
+async def reports(
+    session: Session, ids: range, deadline: float, *, brief: bool = False
+) -> list[Report | None]:
+    """As `wait`, all at once. With `brief`, a success has little but its state and its result."""
     found: list[Report | None] = []
     while len(found) < len(ids):
-        found += await _next_reports(session, ids, len(found), deadline, None)
+        found += await _next_reports(session, ids, len(found), deadline, brief=brief)
     return found
 
 

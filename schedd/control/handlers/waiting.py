@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Annotated, Any
 
 from schedd.control.access import Access
@@ -31,10 +30,26 @@ _REPORTS_A_REPLY = 250
 
 @operation(access=Access.WAITER, is_action=False)
 def wait_for_reports(
-    context: DaemonContext, caller: Caller, *, first: int, count: Count = 1, timeout: float = 0
+    context: DaemonContext,
+    caller: Caller,
+    *,
+    first: int,
+    count: Count = 1,
+    timeout: float = 0,
+    brief: bool = False,
 ) -> Steps[Awaited]:
-    """Reply once `count` runs from `first` on have all ended, or at the timeout."""
-    describe = partial(_report, context.store.database, reader.host_name(context.store.database))
+    """Reply once `count` runs from `first` on have all ended, or at the timeout.
+
+    With `brief`, the report of a run that has succeeded holds little but its result.
+    """
+    database = context.store.database
+    host = "" if brief else reader.host_name(database)
+
+    def describe(run: RunRecord) -> dict[str, Any]:
+        if brief and run.state == "succeeded":
+            return {"id": run.id, "state": run.state, "result": run.result, "progress": None}
+        return _report(database, host or reader.host_name(database), run)
+
     return _wait(context, caller, range(first, first + count), timeout, describe, _REPORTS_A_REPLY)
 
 
