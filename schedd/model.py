@@ -63,10 +63,7 @@ class Options(NamedTuple):
     alias: str | None = None  # in a cluster, a second key: an earlier run with either stands for it
 
     def text(self) -> str | None:
-        given = {
-            name: it for name, it in self._asdict().items() if it != self._field_defaults[name]
-        }
-        return json.dumps(given, separators=(",", ":")) if given else None
+        return _options_text(self)
 
     def digest(self, data: str | None) -> str | None:
         """What equal runs have in common, however their data was spelled."""
@@ -76,6 +73,13 @@ class Options(NamedTuple):
 
         same = json.dumps([self.unique, json.loads(data or "null")], sort_keys=True)
         return hashlib.sha256(same.encode()).hexdigest()[:32]
+
+
+@lru_cache(256)
+def _options_text(options: Options) -> str | None:
+    defaults = options._field_defaults
+    given = {name: it for name, it in options._asdict().items() if it != defaults[name]}
+    return json.dumps(given, separators=(",", ":")) if given else None
 
 
 @lru_cache(1024)

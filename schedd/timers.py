@@ -50,6 +50,8 @@ class Timers:
     def pop(self, until: float, limit: int) -> list[str]:
         """Remove and return up to `limit` names that are due by `until`."""
         names: list[str] = []
+        if not self._heap or self._heap[0][0] > until:
+            return names
         while len(names) < limit and self.first() <= until:
             names.append(heapq.heappop(self._heap)[1])
             self.clear(names[-1])

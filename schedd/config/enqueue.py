@@ -1,6 +1,7 @@
 """The rules for a request to enqueue, whether it comes by the socket, the web or Redis."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from schedd.config.data import MAX_PER_KEY, check_data, check_label
@@ -61,6 +62,7 @@ def due_time(at: float, now: float) -> float | None:
     return at if at > now else None
 
 
+@lru_cache(256)  # the calls of a task repeat its options
 def check_options(
     *,
     scope: str = "all",

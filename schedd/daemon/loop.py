@@ -61,7 +61,9 @@ class Loop:
         tasks, self.tasks = self.tasks, []
         for task in tasks:
             try:
-                self.wake_by(next(task) or 0)
+                deadline = next(task) or 0
             except StopIteration:
                 continue
+            if deadline < self._deadline:
+                self._deadline = deadline
             self.tasks.append(task)

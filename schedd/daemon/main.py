@@ -32,6 +32,7 @@ _RETRY_SECONDS = 2.0
 _LEAVING_SECONDS = 1.5
 _DISARM_SECONDS = 2.0
 _LOCK_PATIENCE = 1.0
+_STATUS_SECONDS = 0.05  # a busy daemon does not sum itself up on every turn
 
 
 def run(instance: Instance) -> None:
@@ -81,6 +82,7 @@ class Daemon:
         self._was_ready = False
         self._is_open_to_others: bool | None = None
         self._stop_by = NEVER
+        self._next_status = 0.0
         self._timer = WallTimer()
         self._timer_at = NEVER
         self._loop.watch(self._timer.fileno(), self._on_timer)
@@ -129,7 +131,7 @@ class Daemon:
                 continue
             self._admit_others(bool(scheduler.catalog.enqueuers) or scheduler.callers.are_named)
             if self._systemd.is_listening:
-                self._systemd.set_status(_summary(scheduler))
+                self._show_status(scheduler, at_once=not is_announced)
             if not is_announced:
                 is_announced = True
                 self._announce(scheduler)
@@ -139,6 +141,13 @@ class Daemon:
         message = f"stopped; still running: {_some(running, 20)}" if running else "stopped"
         self._log("info", message)
         self._systemd.set_status(message)
+
+    def _show_status(self, scheduler: Scheduler, *, at_once: bool) -> None:
+        if (now := time.monotonic()) >= self._next_status or at_once:
+            self._next_status = now + _STATUS_SECONDS
+            self._systemd.set_status(_summary(scheduler))
+        else:
+            self._loop.wake_by(self._next_status)
 
     def _ask_for_time(self) -> None:
         """Keep systemd waiting while a large database is migrated or rebuilt."""

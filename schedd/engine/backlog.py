@@ -91,12 +91,13 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
     job, entry.is_stalled = entry.job, False
     if engine.is_held_by_drain(job.name):
         return ""
-    runs, overlapping = _next_runs(engine, entry)
+    obstacle = capacity.obstacle(engine, job)
+    runs, overlapping, are_all = _next_runs(engine, entry, is_blocked=obstacle is not None)
     if not runs:
         entry.is_stalled = entry.state.paused_at is not None or not job.enabled
         entry.has_waiting = entry.is_stalled or has_later or job.name in engine.ready
         return ""
-    if obstacle := capacity.obstacle(engine, job, overlapping=overlapping):
+    if obstacle := capacity.obstacle(engine, job, overlapping=True) if overlapping else obstacle:
         # A waiting run goes before a slot that is armed but not due yet.
         may_disarm = runs[0].trigger != "backfill"
         if obstacle[0] == "job":  # the end of its own run marks a job ready anyway
@@ -116,32 +117,39 @@ def _start_one(engine: EngineState, entry: ScheduledJob, *, has_later: bool) -> 
     permit = engine.coordinator.permit(job, overlapping=overlapping)
     if permit is None or permit.obstacle:
         return permit.obstacle if permit else entry.state.blocked_by
-    if job.per_worker > 1:
-        runs = runs[: permit.runs]
-    launches.start(engine, entry, _batch(job, runs))
-    engine.ready[job.name] = None
+    launches.start(engine, entry, _batch(job, runs[: permit.runs] if job.per_worker > 1 else runs))
+    if are_all and runs[-1].state != "ready":
+        entry.has_waiting = has_later or job.name in engine.ready
+    else:
+        engine.ready[job.name] = None
     return ""
 
 
-def _next_runs(engine: EngineState, entry: ScheduledJob) -> tuple[list[RunRecord], bool]:
-    """The runs that are next in line, and whether they may exceed `concurrency`."""
+def _next_runs(
+    engine: EngineState, entry: ScheduledJob, *, is_blocked: bool
+) -> tuple[list[RunRecord], bool, bool]:
+    """The runs that are next in line, whether they may exceed `concurrency`, and whether it is
+    certain that no other is ready.
+    """
     job, store, is_paused = entry.job, engine.store, entry.state.paused_at is not None
     if not job.enabled:
-        return [], False
+        return [], False, False
     triggers = [] if is_paused else capacity.overlapping_triggers(engine, job)
     # They must not wait behind a run that `concurrency` holds back, here or elsewhere.
     go_first = triggers and (
         engine.coordinator.shares(job) or capacity.is_full(engine, ("job", job.name))
     )
     if go_first and (run := store.first_ready(job.name, triggers)):
-        return engine.coordinator.startable(job, [run]), True
-    size = 1 if capacity.obstacle(engine, job) else _batch_size(engine, entry)
+        return engine.coordinator.startable(job, [run]), True, False
+    size = 1 if is_blocked else _batch_size(engine, entry)
     lane = _UNPAUSED_LANE if is_paused else 0
     if size > 1 and (job.depends_on or job.step_of):  # flows may have left many that go one by one
         first = store.ready(job.name, lane, 1)
         size = size if first and _joins_batches(first[0]) else 1
-    runs = store.ready(job.name, lane, size)
-    return engine.coordinator.startable(job, per_key.within_limits(engine, runs)), False
+    ready = store.ready(job.name, lane, size)
+    runs = engine.coordinator.startable(job, per_key.within_limits(engine, ready))
+    may_be_more = is_paused or engine.coordinator.shares(job)
+    return runs, False, len(runs) == len(ready) < size and not may_be_more
 
 
 def _joins_batches(run: RunRecord) -> bool:

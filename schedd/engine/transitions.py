@@ -58,8 +58,9 @@ def apply(
         _note_recent(engine, runs)
         engine.emit(RunsEnded(runs[0].job, runs, outputs, origin))
     elif state in WAITING:
-        is_enqueued = event == "submit" and runs[0].trigger == "enqueue" and not runs[0].options
-        engine.mark_ready(runs[0].job, is_enqueued=is_enqueued)
+        is_enqueued = event == "submit" and runs[0].trigger == "enqueue"
+        # One whose key is at its limit is to be held even while the job is stalled.
+        engine.mark_ready(runs[0].job, is_enqueued=is_enqueued and not runs[0].own.limit_key)
 
 
 def end_unstarted(

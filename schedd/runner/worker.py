@@ -4,6 +4,7 @@ The package `bootstrap` is the other side, and lists the reports. They come from
 process, so none is trusted.
 """
 
+import mmap
 import os
 import resource
 import time
@@ -30,7 +31,8 @@ from schedd.runner.spawn import Child
 from schedd.system import keyring
 
 _LONGEST_REPORT = LARGEST_RESULT + 2 * LONGEST_TEXT
-_CHUNK = 1 << 20  # no pipe holds more
+# No pipe holds more. `os.read` would map and unmap as much for each report.
+_chunk = memoryview(mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE))
 PROGRESS_SECONDS = 0.25
 _ALWAYS_CHEAP = 256  # bytes of a result
 
@@ -342,7 +344,7 @@ class Worker(Execution):
         if self._reports is None:
             return
         try:
-            data = os.read(self._reports, _CHUNK)
+            data = _chunk[: os.readv(self._reports, [_chunk])]
         except BlockingIOError:
             return
         *lines, self._partial_report = (self._partial_report + data).split(b"\n")

@@ -10,7 +10,8 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-_WAL_HEADER, _FRAME_HEADER, _LEAF_HEADER = 32, 24, 8
+_WAL_HEADER, _LEAF_HEADER = 32, 8
+_FRAMES_A_READ = 16
 _TABLE_LEAF = b"\x0d"  # no other kind of page begins with it, in a file of under 200 million pages
 
 
@@ -20,6 +21,7 @@ class Remnants:
         self._pages: set[int] = set()  # those that may hold some
         self._first_pages = 0  # and so may this many at the start of the file
         self._page_size = page_size
+        self._frame = struct.Struct(f">II8s8x{page_size}x")  # page number, commit mark and salt
         self._file = os.open(path, os.O_RDWR)
         self._wal = os.open(f"{path}-wal", os.O_RDONLY)
         self._salt, self.frames_seen = b"", 0
@@ -27,16 +29,22 @@ class Remnants:
     def note_written(self, least_frames: int = 1) -> None:
         """Note the pages in the WAL, if it has this many frames. Call before it can start over."""
         salt = os.pread(self._wal, 8, 16)  # which changes each time that it starts over
-        if self._frame(least_frames - 1)[8:] != salt or not salt:
+        if not salt or os.pread(self._wal, 8, self._offset(least_frames - 1) + 8) != salt:
             return
         if salt != self._salt:
             self._salt, self.frames_seen = salt, 0
         index = self.frames_seen
-        while (frame := self._frame(index))[8:] == salt:
-            self._pages.add(int.from_bytes(frame[:4]))
-            index += 1
-            if any(frame[4:8]):  # a commit; frames that follow the last one may be overwritten
-                self.frames_seen = index
+        while chunk := os.pread(self._wal, _FRAMES_A_READ * self._frame.size, self._offset(index)):
+            whole = memoryview(chunk)[: len(chunk) - len(chunk) % self._frame.size]
+            for page, is_commit, own_salt in self._frame.iter_unpack(whole):
+                if own_salt != salt:
+                    return
+                self._pages.add(page)
+                index += 1
+                if is_commit:  # frames that follow the last commit may be overwritten
+                    self.frames_seen = index
+            if len(whole) < len(chunk):
+                return
 
     def note_all(self) -> None:
         """Note every page of the file."""
@@ -68,6 +76,5 @@ class Remnants:
             with suppress(OSError):
                 os.close(descriptor)
 
-    def _frame(self, index: int) -> bytes:
-        """A frame's page number, commit mark and salt."""
-        return os.pread(self._wal, 16, _WAL_HEADER + index * (_FRAME_HEADER + self._page_size))
+    def _offset(self, frame: int) -> int:
+        return _WAL_HEADER + frame * self._frame.size

@@ -5,6 +5,8 @@ import socket
 from typing import Any
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode = json.JSONDecoder().decode
+_decode_output = json.JSONDecoder(parse_constant=str).decode
 
 _CHUNK = 1 << 16
 _CHUNKS_A_CALL = 64
@@ -17,7 +19,7 @@ def frame(value: Any) -> bytes:
 
 def parse(line: bytes | bytearray) -> Any:
     """The value of a line. Raises ValueError or RecursionError if it has none."""
-    return json.loads(line.decode())
+    return _decode(line.decode())
 
 
 class LineBuffer:
@@ -115,6 +117,6 @@ class Connection(Outbox):
 def decode_output(text: str | None) -> object:
     """Read a result or a progress value, which may be nested too deeply or hold a NaN."""
     try:
-        return json.loads(text or "null", parse_constant=str)
+        return _decode_output(text) if text else None
     except (ValueError, RecursionError):
         return text

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from schedd.client import AsyncClient, Client, Duration
     from schedd.run import Run
+    from schedd.tasks.calls import Binder
 
     P = ParamSpec("P")
     R = TypeVar("R")
@@ -103,7 +104,7 @@ class Task(Generic[P, R, Called]):
         self, function: Callable[P, Called], job: str, name: str, options: dict[str, Any]
     ) -> None:
         self.function, self.job, self.name, self._options = function, job, name, options
-        self._signature: Signature | None = None
+        self._binder: Binder | None = None
         self._given: dict[str, Any] = {}  # those of the options that `using` has set
         self.__wrapped__ = function
         for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -116,10 +117,12 @@ class Task(Generic[P, R, Called]):
         return f"<task {self.name} of {self.job}>"
 
     @property
-    def signature(self) -> Signature:
-        if self._signature is None:
-            self._signature = _signature(self.function)
-        return self._signature
+    def binder(self) -> Binder:
+        if self._binder is None:
+            from schedd.tasks.calls import Binder
+
+            self._binder = Binder(_signature(self.function))
+        return self._binder
 
     def using(self, **options: Unpack[CallOptions]) -> Self:
         """The same task with other options. This one stays as it is."""
@@ -127,22 +130,20 @@ class Task(Generic[P, R, Called]):
         replaced = {"delay": None, "at": None} if options.keys() & {"delay", "at"} else {}
         given: dict[str, Any] = {**self._given, **replaced, **options}
         made = type(self)(self.function, self.job, self.name, self._options | given)
-        made._signature, made._given = self.signature, given
+        made._binder, made._given = self.binder, given
         return made
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
         """Check a call, for `enqueue_many`. Nothing is sent."""
-        from schedd.tasks import calls
-
         if _is_anonymous(self.name) and REGISTRY[self.job, self.name].function is not self.function:
             raise ValueError(_NEEDS_NAME.format(self.name))
-        data = calls.write(self.name, self.signature, args, kwargs, self._is_unique())
+        data = self.binder.write(self.name, args, kwargs, self._is_unique())
         key = self._options.get("key")
         if callable(key):
-            bound = self.signature.bind(*args, **kwargs)
+            bound = self.binder.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             key = key(*bound.args, **bound.kwargs)
-        if not isinstance(key, str | int | None):
+        if not (key is None or isinstance(key, str | int)):
             from uuid import UUID
 
             if not isinstance(key, UUID):
@@ -181,9 +182,7 @@ class Task(Generic[P, R, Called]):
             return call
         import json
 
-        from schedd.tasks import calls
-
-        bound = calls.read(json.loads(call.data), self.signature)
+        bound = self.binder.read(json.loads(call.data))
         return self.using(**call.task._given).prepare(*bound.args, **bound.kwargs)
 
     async def _add_many(self, calls: list[Call], is_async: bool) -> list[Handle[R]]:

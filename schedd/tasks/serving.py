@@ -6,7 +6,7 @@ The runner may be of another version than the schedd that a job imports, so `Dis
 
 import json
 from collections.abc import Awaitable, Callable
-from inspect import BoundArguments, isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
 from schedd.config.data import encode_data
@@ -55,7 +55,7 @@ class Dispatcher:
 
 
 def _function_of(task: Task[..., Any]) -> Function:
-    function, signature = task.function, task.signature
+    function, read = task.function, task.binder.read
 
     async def finish(run: Run, start: Callable[[], Awaitable[object]]) -> Any:
         token = CURRENT_RUN.set(run)
@@ -64,16 +64,17 @@ def _function_of(task: Task[..., Any]) -> Function:
         finally:
             CURRENT_RUN.reset(token)
 
-    def start(bound: BoundArguments) -> Any:
-        return function(*bound.args, **bound.kwargs)
+    def start(run: Run) -> Any:
+        args, kwargs = read(run.data)
+        return function(*args, **kwargs)
 
     async def awaited(run: Run) -> Any:
-        return await finish(run, lambda: start(calls.read(run.data, signature)))
+        return await finish(run, lambda: start(run))
 
     def called(run: Run) -> Any:
         token = CURRENT_RUN.set(run)
         try:
-            value = start(calls.read(run.data, signature))
+            value = start(run)
         finally:
             CURRENT_RUN.reset(token)
         if value is None:

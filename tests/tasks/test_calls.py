@@ -37,14 +37,18 @@ values = st.recursive(
 )
 
 
+def binder(function):
+    return calls.Binder(signature(function))
+
+
 def data_of(function, *args, is_unique=False, **kwargs):
-    return json.loads(calls.write("f", signature(function), args, kwargs, is_unique))
+    return json.loads(binder(function).write("f", args, kwargs, is_unique))
 
 
 def arrived(value):
     def function(value): ...
 
-    return calls.read(data_of(function, value), signature(function)).args[0]
+    return binder(function).read(data_of(function, value)).args[0]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -113,13 +117,28 @@ def test_every_kind_of_parameter_gets_its_own_argument(args, kwargs, is_unique):
     def function(a, b=NOTHING, c=0, /, d=0, *rest, e=0, **more):
         return locals()
 
-    bound = calls.read(data_of(function, *args, is_unique=is_unique, **kwargs), signature(function))
+    bound = binder(function).read(data_of(function, *args, is_unique=is_unique, **kwargs))
     assert function(*bound.args, **bound.kwargs) == function(*args, **kwargs)
+
+
+def test_calls_of_one_shape_keep_their_own_values_and_those_of_another_are_matched_anew():
+    def function(a, b=0, *rest, c=0):
+        return locals()
+
+    one = binder(function)
+    shapes = [(1, ""), (2, ""), (4, "c"), (1, "bc"), (1, "cb"), (0, "ca")]
+    for base, (count, names) in enumerate(shapes * 2):
+        args = tuple(range(10 * base, 10 * base + count))
+        kwargs = {name: f"{name}{base}" for name in names}
+        bound = one.read(json.loads(one.write("f", args, kwargs, False)))
+        assert function(*bound.args, **bound.kwargs) == function(*args, **kwargs)
+    with pytest.raises(TypeError, match="multiple values"):
+        one.write("f", (1,), {"a": 2}, False)
 
 
 def test_a_deploy_may_reorder_parameters():
     data = data_of(lambda price, count: None, Decimal("1.10"), 3)
-    assert calls.read(data, signature(lambda count, price, new=0: None)).args == (
+    assert binder(lambda count, price, new=0: None).read(data).args == (
         3,
         Decimal("1.10"),
     )
@@ -131,12 +150,12 @@ def test_a_deploy_may_reorder_parameters():
 )
 def test_a_tag_that_was_typed_wrongly_fails_the_run(bad):
     with pytest.raises(CannotRun, match="cannot be read"):
-        calls.read({"task": "f", "args": [bad]}, signature(lambda value: None))
+        binder(lambda value: None).read({"task": "f", "args": [bad]})
 
 
 def test_the_stored_form_stays_readable():
     stored = [{"$datetime": "2027-03-01T09:00:00+01:00[Europe/Berlin]"}, {"$time": "09:00:00"}]
-    bound = calls.read({"task": "f", "args": stored}, signature(lambda *values: None))
+    bound = binder(lambda *values: None).read({"task": "f", "args": stored})
     assert bound.args == (datetime(2027, 3, 1, 9, tzinfo=BERLIN), time(9))
 
 
