@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from itertools import accumulate
 
@@ -105,11 +105,10 @@ class OpenLog:
 
 
 class RunLines:
-    """The lines of some runs in a log. None of the runs is older than `since`."""
+    """The lines of some runs in a log. `runs` is hashable, and none is older than `since`."""
 
-    def __init__(self, log: OpenLog, runs: Collection[int], since: float) -> None:
-        self.log, self._since = log, since
-        self._runs = frozenset(runs)
+    def __init__(self, log: OpenLog, runs: Container[int], since: float) -> None:
+        self.log, self._runs, self._since = log, runs, since
 
     @cached_property
     def start(self) -> int:
@@ -167,9 +166,10 @@ class RunLines:
         return [it for it in lines if (head := _HEAD.match(it)) and int(head[1]) in self._runs]
 
     def _may_hold(self, block: bytes, stream: bytes = b"") -> bool:
-        if len(self._runs) <= _FEW_RUNS:
-            return any(b" %d %s" % (run, stream) in block for run in self._runs)
-        return stream in block and not self._runs.isdisjoint(map(int, _RUN.findall(block)))
+        runs = self._runs
+        if isinstance(runs, frozenset) and len(runs) <= _FEW_RUNS:  # rfind is quicker than `in`
+            return any(block.rfind(b" %d %s" % (run, stream)) >= 0 for run in runs)
+        return stream in block and any(int(it) in runs for it in set(_RUN.findall(block)))
 
     def attempt(self, number: int, last: int, reach: int | None = None) -> tuple[int, int]:
         """Where an attempt of the one run begins and ends. `last` is the number of its latest.
@@ -179,6 +179,8 @@ class RunLines:
         start = self.start if reach is None else max(self.start, self.end - reach)
         if number == last == 1:
             return start, self.end
+        if number == 1 and reach is None and (span := self._first_attempt()):
+            return span
         begin, end, following = None, self.end, last + 1
         for position, line in self.backwards(start, self.end, "schedd"):
             if (found := attempt_of(line)) is None:
@@ -193,6 +195,14 @@ class RunLines:
             return begin if number > 1 else start, end
         # Its first line is gone. What comes before the next attempt's is the rest of it.
         return start if following == number + 1 else end, end
+
+    def _first_attempt(self) -> tuple[int, int] | None:
+        """Found from the start, which spares reading the later ones. None if that is gone."""
+        begun = ((at, attempt_of(it)) for at, it in self.forwards(self.start, self.end, "schedd"))
+        numbered = ((at, number) for at, number in begun if number is not None)
+        if next(numbered, (0, 0))[1] != 1:
+            return None
+        return self.start, next((at for at, number in numbered if number > 1), self.end)
 
 
 def attempt_of(line: LogLine) -> int | None:

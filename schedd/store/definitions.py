@@ -1,7 +1,6 @@
 """Job files as last read: for a quick restart, for last good versions, and for `why`."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Iterator
 from operator import attrgetter
 from typing import Any
@@ -44,10 +43,14 @@ def linked(database: Database) -> set[str]:
     return {each for name, parents in rows for each in (name, *json.loads(parents or "[]"))}
 
 
-def stamps(database: Database, folder: str) -> Counter[tuple[str, str]]:
-    """How many jobs have each path in the folder and signature. That of a broken file is empty."""
-    query = "SELECT substr(path, ?), iif(error ISNULL, signature, '') FROM definitions"
-    return Counter(database.rows(query, len(folder) + 2))
+def stamps(database: Database, folder: str) -> tuple[list[str], list[str | None]]:
+    """Each job's path in the folder, and its signature unless its file is broken."""
+    [(paths, signatures)] = database.rows(  # which takes half as long as a row for each
+        "SELECT json_group_array(substr(path, ?)), json_group_array(iif(error ISNULL, signature,"
+        " NULL)) FROM definitions",
+        len(folder) + 2,
+    )
+    return json.loads(paths), json.loads(signatures)
 
 
 def names_in(database: Database, paths: Collection[str]) -> set[str]:

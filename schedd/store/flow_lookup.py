@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from schedd.lifecycle import FAILED, FINAL, TRIGGERS, State
 from schedd.model import Flow, Item, Period, Step
+from schedd.store import times
 from schedd.store.database import Database
 from schedd.store.flows import FLOW, STEP, plan_key, slot_succeeded
 from schedd.store.schema import NOTABLE, WAITING
-from schedd.store.times import may_reach_beyond
 
 _MANY_RUNS = 100
 _OF_STEP = "flow = ?1 AND job = ?2"
@@ -102,21 +102,34 @@ def failed_items(database: Database, step: Step, limit: int) -> list[Item]:
     return list(map(Item._make, rows))
 
 
-def item_span(database: Database, step: Step) -> tuple[float | None, float | None]:
+def item_span(database: Database, flow: Flow, step: Step) -> tuple[float | None, float | None]:
     """The first start and the last end among the items' runs that are still in the history."""
-    items, values = f"FROM runs WHERE {_OF_STEP} AND item NOTNULL", (step.flow, step.job)
-    if step.has_ended:  # so the index of times covers its runs, and spares reading most of them
-        first = database.value(f"SELECT started {items} ORDER BY item LIMIT 1", *values)
-        last = database.value(f"SELECT finished {items} ORDER BY item DESC LIMIT 1", *values)
-        if first and last:
-            items += f" AND {may_reach_beyond(Period(first, last))}"
-    [(started, finished)] = database.rows(f"SELECT min(started), max(finished) {items}", *values)
+    items, values = f"{_OF_STEP} AND item NOTNULL", (step.flow, step.job)
+    span = "SELECT min(started), max(finished) FROM runs"
+    first = database.value(f"SELECT started FROM runs WHERE {items} ORDER BY item LIMIT 1", *values)
+    last = database.value(
+        f"SELECT finished FROM runs WHERE {items} ORDER BY item DESC LIMIT 1", *values
+    )
+    if step.has_ended and step.items > times.BLOCK and first and last and not database.hides_jobs:
+        # Only runs from around those two times can widen the span, and they may be far fewer.
+        ids = range(flow.id, database.value("SELECT max(id) FROM runs") + 1)
+        edges = Period(-math.inf, first), Period(last, max(last, flow.finished or math.inf))
+        parts = [part for edge in edges for part in times.narrowed(database, ids, edge)]
+        if sum(map(len, parts)) < step.items:
+            query = f"{span} NOT INDEXED WHERE {items} AND id >= ?3 AND id < ?4"
+            found = [database.rows(query, *values, it.start, it.stop)[0] for it in parts]
+            starts, ends = zip((first, last), *found, strict=True)
+            return min(filter(None, starts)), max(filter(None, ends))
+    [(started, finished)] = database.rows(f"{span} WHERE {items}", *values)
     return started, finished
 
 
-def runs_of_step(database: Database, flow: int, job: str) -> frozenset[int]:
+def runs_of_step(database: Database, flow: int, job: str, among: range | None = None) -> set[int]:
     query = f"SELECT json_group_array(id) FROM runs WHERE {_OF_STEP}"
-    return frozenset(json.loads(database.value(query, flow, job)))
+    if among is not None:  # by id, and not through all of the step's runs
+        query = "SELECT json_group_array(id) FROM runs WHERE +flow = ?1 AND +job = ?2"
+        query += f" AND id >= {among.start} AND id < {among.stop}"
+    return set(json.loads(database.value(query, flow, job)))
 
 
 def ended_by(database: Database, flow: int, job: str) -> float | None:

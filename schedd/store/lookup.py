@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, islice
-from typing import NamedTuple
 
 from schedd.model import ALWAYS, AttemptRecord, Period, RunRecord
 from schedd.store.database import Database
@@ -114,22 +115,35 @@ def is_armed(run: RunRecord) -> bool:
     return run.state == "claimed" and run.trigger == "schedule" and is_first
 
 
-class Scope(NamedTuple):
+@dataclass(frozen=True)
+class Scope:
     """Whose runs are asked for. `folder` has no slash at its end."""
 
     job: str | None = None
     folder: str | None = None
+    among: frozenset[str] | None = None  # several jobs, in place of `job`
+
+    @property
+    def is_a_subset(self) -> bool:
+        """Whether it may have several jobs, but not all."""
+        return self.folder is not None or self.among is not None
+
+    @cached_property
+    def values(self) -> tuple[str | None, str | None]:
+        return self.job if self.among is None else json.dumps([*self.among]), self.folder
 
     @property
     def condition(self) -> str:
-        """The SQL condition, which takes the two fields as ?1 and ?2."""
+        """The SQL condition, which takes `values` as ?1 and ?2."""
         job = "?1 ISNULL" if self.job is None else "job = ?1"
+        if self.among is not None:
+            job = "job IN (SELECT value FROM json_each(?1))"
         in_folder = "job > ?2 || '/' AND job < ?2 || '0'"  # 0 follows /
         return f"{job} AND {'?2 ISNULL' if self.folder is None else in_folder}"
 
     def holds(self, job: str) -> bool:
         is_inside = self.folder is None or job.startswith(f"{self.folder}/")
-        return is_inside and self.job in (None, job)
+        return is_inside and self.job in (None, job) and (self.among is None or job in self.among)
 
 
 def ended(
@@ -141,7 +155,9 @@ def ended(
     period: Period = ALWAYS,
 ) -> list[RunRecord]:
     """The first runs in a final state, or in this one. `ids` may rise or fall."""
-    if not ids or (state is not None and not _has_any(database, scope, state)):
+    # For choosing a way, very many jobs count as all: each query on them must first list them.
+    rough = Scope(None, scope.folder) if len(scope.among or ()) > _FEW_JOBS else scope
+    if not ids or (state is not None and not _has_any(database, rough, state)):
         return []
     parts = narrowed(database, ids[:: ids.step], period)[:: ids.step]
     if not parts:
@@ -155,17 +171,18 @@ def ended(
         rest = f"{source} AND {condition} ORDER BY id {order} LIMIT ?6"
         for part in parts:
             if wanted := limit - len(found):
-                found.extend(_select(database, rest, *whose, state, part.start, part.stop, wanted))
+                values = *whose.values, state, part.start, part.stop, wanted
+                found.extend(_select(database, rest, *values))
         return found
 
-    if _is_rare(database, scope, state):
+    if _is_rare(database, rough, state):
         source = f"INDEXED BY notable WHERE {NOTABLE} AND state = ?3 AND {scope.condition}"
         return read(source, scope, parts)
     if scope.job:
         return read(f"INDEXED BY history WHERE {scope.condition}", scope, parts)
     in_order, short = f"NOT INDEXED WHERE {scope.condition}", _count_short(database, parts)
     wanted, parts = limit - len(read(in_order, scope, parts[:short])), parts[short:]
-    if not (wanted and parts and _is_scattered(database, scope)):
+    if not (wanted and parts and _is_scattered(database, rough)):
         return read(in_order, scope, parts)
     # Go job by job. The first runs can only be those of the jobs whose own first comes first.
     span = range(min(it.start for it in parts), max(it.stop for it in parts))
@@ -174,12 +191,12 @@ def ended(
         f"SELECT job, ({first} ORDER BY id {order} LIMIT 1) FROM totals AS t"
         f" WHERE {scope.condition} AND kind = coalesce(?3, 'kept')"
         f" ORDER BY 2 {order} NULLS LAST LIMIT ?6",
-        *(*scope, state, span.start, span.stop, wanted),
+        *(*scope.values, state, span.start, span.stop, wanted),
     )
     if len(rows) == wanted and (last := rows[-1][1]):
         span = range(span.start, last + 1) if ids.step > 0 else range(last, span.stop)
-    jobs = Scope(json.dumps([job for job, run in rows if run]))
-    return read("INDEXED BY history WHERE job IN (SELECT value FROM json_each(?1))", jobs, [span])
+    jobs = Scope(among=frozenset(job for job, run in rows if run))
+    return read(f"INDEXED BY history WHERE {jobs.condition}", jobs, [span])
 
 
 def _is_rare(database: Database, scope: Scope, state: str | None) -> bool:
@@ -200,21 +217,21 @@ def _count_short(database: Database, parts: list[range]) -> int:
 
 def _is_scattered(database: Database, scope: Scope) -> bool:
     """Whether to read in order of id may mean passing over very many other runs."""
-    if scope.folder is not None or database.hides_jobs:
+    if scope.is_a_subset or database.hides_jobs:
         query = f"SELECT count(*) FROM totals WHERE {scope.condition} AND kind = 'kept'"
-        if database.value(query, *scope) <= _FEW_JOBS:
+        if database.value(query, *scope.values) <= _FEW_JOBS:
             return True
     return _total(database, Scope(), "open") >= _LONG_QUEUE
 
 
 def _has_any(database: Database, scope: Scope, kind: str) -> bool:
     query = f"SELECT 1 FROM totals WHERE {scope.condition} AND kind = ?3 AND count LIMIT 1"
-    return bool(database.value(query, *scope, kind))
+    return bool(database.value(query, *scope.values, kind))
 
 
 def _total(database: Database, scope: Scope, kind: str | None) -> float:
     query = f"SELECT total(count) FROM totals WHERE {scope.condition} AND kind = ?3"
-    return float(database.value(query, *scope, kind))
+    return float(database.value(query, *scope.values, kind))
 
 
 def waiting_among(
@@ -226,7 +243,7 @@ def waiting_among(
     chosen = f"SELECT id FROM runs WHERE {WAITING} AND {scope.condition} AND {under_way(period)}"
     order = f"ORDER BY id {'ASC' if ids.step > 0 else 'DESC'} LIMIT ?5"
     rest = f"WHERE id IN ({chosen} AND id BETWEEN ?3 AND ?4 {order})"
-    return _select(database, rest, *scope, *sorted((ids[0], ids[-1])), limit)
+    return _select(database, rest, *scope.values, *sorted((ids[0], ids[-1])), limit)
 
 
 def waiting(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -90,22 +90,33 @@ class Version(NamedTuple):
 
 def jobs(database: Database, choice: Choice, offset: int, limit: int) -> list[JobRow]:
     """In order of name, but with the steps of a file after it and in its order."""
-    if not steps_of_files(database):
+    if not (files := steps_of_files(database)):
         condition = f"{choice.condition} ORDER BY name LIMIT ? OFFSET ?"
         return _jobs(database, condition, *choice.values, limit, offset)
-    return named(database, names_in_order(database, choice)[offset:][:limit])
+    steps = [step for each in files.values() for step in each]
+    first = f"ORDER BY name LIMIT {min(offset + limit + len(steps), 2**62)}"
+    found = _names(database, choice, first)
+    listed = "AND name IN (SELECT value FROM json_each(?3))"
+    found += _names(database, choice, listed, json.dumps(steps))
+    return named(database, _in_order(dict.fromkeys(found), files)[offset:][:limit])
 
 
 def names_in_order(database: Database, choice: Choice, prefix: str = "") -> list[str]:
     """In the order of `jobs`."""
-    query = f"SELECT json_group_array(name) FROM {_JOBS} WHERE {choice.condition}"
-    found = database.value(f"{query} AND {_STARTS_WITH.format('?3')}", *choice.values, prefix)
-    places = {
-        step: f"{file}\0{at:09}"
-        for file, steps in steps_of_files(database).items()
-        for at, step in enumerate(steps)
-    }
-    return sorted(json.loads(found), key=lambda name: places.get(name, name))
+    found = _names(database, choice, f"AND {_STARTS_WITH.format('?3')}", prefix)
+    return _in_order(found, steps_of_files(database))
+
+
+def _names(database: Database, choice: Choice, rest: str, *values: object) -> list[str]:
+    query = f"SELECT name FROM {_JOBS} WHERE {choice.condition} {rest}"
+    text = database.value(f"SELECT json_group_array(name) FROM ({query})", *choice.values, *values)
+    found: list[str] = json.loads(text)
+    return found
+
+
+def _in_order(names: Iterable[str], files: dict[str, list[str]]) -> list[str]:
+    places = {it: f"{file}\0{at:09}" for file, each in files.items() for at, it in enumerate(each)}
+    return sorted(names, key=lambda name: places.get(name, name))
 
 
 def named(database: Database, names: list[str]) -> list[JobRow]:
@@ -139,7 +150,8 @@ def has_results_under(database: Database, prefix: str) -> bool:
 
 
 def names(database: Database) -> list[str]:
-    return [name for (name,) in database.rows("SELECT name FROM definitions")]
+    found: list[str] = json.loads(database.value("SELECT json_group_array(name) FROM definitions"))
+    return found
 
 
 def job(database: Database, name: str) -> JobRow | None:

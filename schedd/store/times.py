@@ -35,12 +35,6 @@ def under_way(period: Period) -> str:
     return " AND ".join(terms) or "1"
 
 
-def may_reach_beyond(period: Period) -> str:
-    """A condition on ids. An ended run fails it only if it began and ended within the period."""
-    inside = f"began > {period.start!r} AND ended < {period.end!r}"
-    return f"id / {BLOCK} NOT IN (SELECT block FROM run_blocks WHERE {inside})"
-
-
 def narrowed(database: Database, ids: range, period: Period) -> list[range]:
     """The parts of the rising `ids` that may hold an ended run of the period."""
     query = "SELECT block FROM run_blocks WHERE began > ?2 OR ended < ?1 ORDER BY block"

@@ -33,6 +33,7 @@ from schedd.web.privileged import PrivilegedBackend
 
 _THREADS = 8
 _LONGEST_BODY = 4 * 2**20
+_STALLED_MILLISECONDS = 60_000
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STOPPING = {signal.SIGTERM, signal.SIGINT}
 
@@ -109,12 +110,15 @@ def _account() -> pwd.struct_passwd | None:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         cause = str(error).partition("] ")[2].partition(" (")[0] or error
         raise ScheddError(
             f'cannot listen on "{host}", port {port}: {cause}. Give another --host or --port.'
         ) from None
+    # waitress would wait for ever on a client that stops reading. Connections inherit this.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
+    return listener
 
 
 def _url(address: str, port: int) -> str:

@@ -29,6 +29,7 @@ _PATHS = [
     *("/runs", f"/runs?{_FAILED}", "/runs?state=waiting", "/runs?after=100", "/runs?since=1m"),
     *("/runs?until=20d", f"/runs?since=21d&until=20d&{_FAILED}", "/runs?until=300d"),
     *("/runs?job=busy&until=25d", "/runs?folder=sales", "/runs?folder=sales&until=20d"),
+    *("/runs?job=sales/*", "/runs?job=idle*&until=20d", f"/runs?job=*@7&{_FAILED}"),
     *("/runs?folder=none", "/runs/retry", "/runs/retry?folder=sales&since=7d", "/runs/cancel"),
     *("/jobs/idle7", "/jobs/busy", "/jobs/tick", "/jobs/etl", "/jobs/crawl@7", "/jobs/wide"),
     *("/runs/97", "/runs/{etl}", "/runs/{etl}?skip=0", "/runs/{wide}", "/runs/{wide}?skip=0"),

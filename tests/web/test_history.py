@@ -61,6 +61,10 @@ def page(client, path):
     [
         ("", lambda n: True),
         ("job=salesman", lambda n: n % 4 == 2),
+        ("job=sales/*", lambda n: n % 4 < 2),
+        ("job=sales*&state=failed", lambda n: n % 4 < 3 and n % 7 == 0),
+        ("job=*[xg]&folder=sales", lambda n: n % 4 == 1),
+        ("job=salesma?", lambda n: n % 4 == 2),
         ("folder=sales/", lambda n: n % 4 < 2),
         ("folder=sales/eu&state=failed,lost", lambda n: n % 4 == 1 and n % 7 == 0),
         ("since=2024-01-03&until=2024-01-30&state=succeeded", lambda n: 8 <= n < 120 and n % 7),
@@ -118,3 +122,11 @@ def test_the_pace_of_a_queue_counts_only_time_in_which_it_had_work():
     assert pace(*five) == pace(*five, (50, 50), (50, 51)) == 1
     assert pace(*five, *five) == 2  # side by side
     assert pace((0, 0), (0, 9)) == 0.2  # held by a rate limit
+
+
+def test_a_pattern_counts_for_a_retry_and_must_match_a_job(client):
+    count = sum(n % 4 < 2 and n % 7 == 0 for n in range(COUNT))
+    assert f"Retry {count} runs?" in client.get("/runs/retry?job=sales/*").text
+    for path in ("/runs", "/runs/retry", "/api/runs"):
+        reply = client.get(f"{path}?job=Sales/*")
+        assert reply.status_code == 404 and "No job matches" in reply.text

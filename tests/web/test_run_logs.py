@@ -45,7 +45,7 @@ def log_of_run_7(folder, files, created=0, attempts=1):
     log = object.__new__(RunLog)
     log._instance = SimpleNamespace(job_log=lambda _: folder / "log")
     log._run = SimpleNamespace(created=START + created, attempt=attempts)
-    log._sources, log.has_steps = [Source("job", [7], 0)], False
+    log._sources, log.has_steps = [Source("job", frozenset([7]), 0)], False
     return log
 
 

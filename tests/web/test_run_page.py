@@ -1,5 +1,6 @@
 """A run's page and a flow's graph, in a browser."""
 
+import errno
 import re
 import socket
 from contextlib import ExitStack
@@ -7,6 +8,8 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from schedd.control.reports import run_logs
+from schedd.web import main
 from tests.support import new_home, scratch_folder, until
 from tests.web.conftest import CODES, MARKUP, assert_fits, press, type_into
 from tests.web.server import serving
@@ -201,10 +204,21 @@ def test_stalled_downloads_leave_the_pages_working(site, web, add_job, tried_twi
             client.connect((web.host, web.port))
             client.sendall(request.encode())
             assert client.recv(12) == b"HTTP/1.1 200"
-        assert "are being downloaded" in web.get(path, 503)
+        refused = web.send("GET", path, **headers)
+        assert (refused.status, refused.headers["Retry-After"]) == (503, "10")
+        assert "3 logs are being downloaded" in refused.text
         web.get(f"/runs/{run}?stderr=true")
     small = f"/runs/{tried_twice}/log.txt"
     until(lambda: web.send("GET", small, **headers).status == 200)
+
+
+def test_a_client_that_stops_reading_is_cut_off(monkeypatch):
+    monkeypatch.setattr(main, "_STALLED_MILLISECONDS", 200)
+    with main._listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with listener.accept()[0] as connection, pytest.raises(TimeoutError) as raised:
+            connection.settimeout(30)
+            connection.sendall(bytes(2**26))
+        assert raised.value.errno == errno.ETIMEDOUT
 
 
 def test_what_an_unmet_condition_printed_is_in_the_log(site, web, add_job):
@@ -266,3 +280,25 @@ def test_a_flow_has_no_approval_or_retry_that_chose_another_flow_of_its_job(site
     assert not {"retried", "approved"} & {*acts(web, slow)}
     assert site.json("audit", "-n", "1")[0]["details"] == {"flows": [quick]}
     site.ask("cancel", job="two-ways")
+
+
+@pytest.mark.slow
+def test_a_step_with_many_items_has_only_the_lines_of_its_own_flow(site, add_job, monkeypatch):
+    steps = {
+        "list": {"command": "echo '[1,2,3,4,5,6]' > $SCHEDD_RESULT"},
+        "each": {"command": "echo $SCHEDD_FLOW_ID $(cat)", "for_each": "list"},
+    }
+    add_job("interleaved", steps=steps, concurrency=2)
+    runs = [site.ask("trigger", job="interleaved") for _ in range(2)]
+    for run in runs:
+        site.result(run)
+
+    def read(run):
+        log = run_logs.RunLog(site.instance, run)
+        return log.after(0, 99), log.end_of_steps(99), log.piece(run_logs.Cursor())
+
+    until(lambda: all(read(run)[2][0].count("succeeded after") == 7 for run in runs))
+    listed = [*map(read, runs)]
+    monkeypatch.setattr(run_logs, "_IDS_A_LOOKUP", 4)
+    assert run_logs.RunLog(site.instance, runs[0])._sources[1].runs is None
+    assert [*map(read, runs)] == listed

@@ -8,6 +8,7 @@ import sys
 
 def main(*paths: str) -> None:
     gc.disable()  # it makes many objects, and ends soon
+    os.nice(10)  # pages come first
     sys.path += paths
     from schedd.control.forecast.busiest import find
 

@@ -1,8 +1,10 @@
 """Which job files differ from the stored ones, at the cost of little more than a stat of each."""
 
 import os
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Set
 from functools import cache
+from itertools import filterfalse
 
 from schedd.config.folder import DEFAULTS
 from schedd.config.sources import is_unchanged, unstamp
@@ -12,7 +14,7 @@ from schedd.store.database import Database
 from schedd.system.files import signature
 
 
-def stored_files(jobs: str, database: Database, trust: TrustCache) -> tuple[set[str], set[str]]:
+def stored_files(jobs: str, database: Database, trust: TrustCache) -> tuple[Set[str], set[str]]:
     """The paths in jobs.d of the stored files, and of those that fail `Loader.is_current`."""
 
     @cache
@@ -21,22 +23,29 @@ def stored_files(jobs: str, database: Database, trust: TrustCache) -> tuple[set[
         _, sources, count = unstamp(f" {rest}")
         return count if all(is_unchanged(*it, trust) for it in sources.items()) else 0
 
-    stamps, stale = definitions.stamps(database, jobs), set()
-    folder = os.open(jobs, os.O_PATH)
+    def is_current(path: str, stamp: str | None) -> bool:
+        own, _, rest = (stamp or "").partition(" ")
+        return bool(own) and own == present[path] and jobs_if_unchanged(rest) == counts[path]
+
+    paths, stamps = definitions.stamps(database, jobs)
+    counts, folder = Counter(paths), os.open(jobs, os.O_PATH)
     try:
-        for (path, stamp), count in stamps.items():
-            own, _, rest = stamp.partition(" ")
-            if not own or own != signature(path, folder) or jobs_if_unchanged(rest) != count:
-                stale.add(path)
+        present = {path: signature(path, folder) for path in counts}
     finally:
         os.close(folder)
-    return {path for path, _ in stamps}, stale
+    return counts.keys(), {
+        path
+        for path, stamp in zip(paths, stamps, strict=True)
+        # The stamp of a file with one job and no sources is just its signature.
+        if not ((stamp and stamp == present[path] and counts[path] == 1) or is_current(path, stamp))
+    }
 
 
 def may_have_others(jobs: str, known: Collection[str], prefix: str = "") -> bool:
     """Whether `folder.scan`, which takes several times as long, may find a file not `known`."""
-    entries = {prefix + entry for entry in os.listdir(f"{jobs}/{prefix}")}
-    for path in entries.difference(known, [prefix and prefix + DEFAULTS]):
+    entries = os.listdir(f"{jobs}/{prefix}")
+    paths = [prefix + entry for entry in entries if entry != DEFAULTS] if prefix else entries
+    for path in filterfalse(known.__contains__, paths):
         if path.lower().endswith(".toml"):
             return True
         if os.path.lexists(f"{jobs}/{path}/{DEFAULTS}"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from schedd.config.patterns import choose, is_pattern
 from schedd.control.access import Access
 from schedd.control.reports.registry import served
 from schedd.control.reports.view import View, open_view
@@ -13,16 +14,20 @@ from schedd.text import is_utf8
 @served(Access.VIEWER)
 def choose_jobs(instance: Instance, words: Sequence[str]) -> dict[str, list[str]]:
     """Each job, with its steps. Raises NotFound if any word stands for none."""
-    from schedd.config.patterns import choose
-
     with open_view(instance, ask=False) as view:
         view.follow_files()
-        jobs = jobs_to_match(view)
-        names = choose(words, jobs, lambda name: is_job(view, name))
-        for name in names:
-            if name not in jobs:
-                view.require(name)
-        return {name: view.steps_of_files.get(name, []) for name in names}
+        return {name: view.steps_of_files.get(name, []) for name in chosen(view, words)}
+
+
+def chosen(view: View, words: Sequence[str]) -> list[str]:
+    if any(map(is_pattern, words)):
+        view.follow_files()
+    jobs = jobs_to_match(view)
+    names = choose(words, jobs, lambda name: is_job(view, name))
+    for name in names:
+        if name not in jobs:
+            view.require(name)
+    return names
 
 
 def jobs_to_match(view: View) -> dict[str, bool]:

@@ -10,15 +10,18 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, islice, repeat, starmap
 from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 from schedd.control.reports.runs import find_run
 from schedd.control.reports.view import open_view
 from schedd.instance import Instance
+from schedd.model import Step
 from schedd.runner.logplaces import OpenLog, RunLines
 from schedd.runner.logread import LogLine, instant_of
 from schedd.store import flow_lookup
+from schedd.store.database import Database
 
 if TYPE_CHECKING:
     from schedd.control.reports import types
@@ -34,6 +37,7 @@ _AROUND_A_HIT = 120  # characters
 _SEARCH_SECONDS = 2.0
 _PIECE = 2**20
 _BATCHES = (16, 256, 1024, 4096)  # lines
+_IDS_A_LOOKUP = 1024
 _SLACK = 2.0  # seconds by which a line's time may be before its run's
 _ESCAPE_CODE = re.compile(r"\\x1b\[[0-?]*[@-\[\]-~]")
 
@@ -61,8 +65,25 @@ class Cursor(NamedTuple):
 
 class Source(NamedTuple):
     job: str
-    runs: frozenset[int]
+    runs: frozenset[int] | None  # None for a step with too many to list
     finished: float
+
+
+@dataclass(frozen=True)
+class _RunsOfStep:
+    """Looks up only the ids near those that the log is read at."""
+
+    flow: int
+    job: str
+    database: Database = field(compare=False)
+    _found: dict[int, set[int]] = field(default_factory=dict, compare=False)
+
+    def __contains__(self, run: object) -> bool:
+        assert isinstance(run, int)
+        if (first := run - run % _IDS_A_LOOKUP) not in self._found:
+            ids = range(first, first + _IDS_A_LOOKUP)
+            self._found[first] = flow_lookup.runs_of_step(self.database, self.flow, self.job, ids)
+        return run in self._found[first]
 
 
 class RunLog:
@@ -79,16 +100,23 @@ class RunLog:
             is_tried = run.attempt or run.reason_code
             self._sources = [Source(run.job, frozenset([run.id]), 0)] if is_tried else []
             if flow and node and node.members:
+                steps = view.steps(flow)
                 self._sources = [
-                    Source(step, flow_lookup.runs_of_step(view.database, flow.id, step), end)
-                    for step in node.members
-                    if (end := flow_lookup.ended_by(view.database, flow.id, step)) is not None
+                    Source(name, _listed_runs(view.database, steps[name]), end)
+                    for name in node.members
+                    if (end := flow_lookup.ended_by(view.database, flow.id, name)) is not None
                 ]
 
     @contextmanager
     def _open(self, source: Source) -> Iterator[RunLines]:
+        since = self._run.created - _SLACK
         with closing(OpenLog(self._instance.job_log(source.job))) as log:
-            yield RunLines(log, source.runs, self._run.created - _SLACK)
+            if source.runs is not None:
+                yield RunLines(log, source.runs, since)
+                return
+            with open_view(self._instance, ask=False) as view:  # which has each run of `log`
+                runs = _RunsOfStep(self._run.flow or 0, source.job, view.database)
+                yield RunLines(log, runs, since)
 
     def _span(self, lines: RunLines, attempt: int | None) -> tuple[int, int]:
         if attempt is None or self.has_steps:
@@ -261,6 +289,12 @@ class _Search:
             found[0],
             after[:_AROUND_A_HIT] + "…" * (len(after) > _AROUND_A_HIT),
         )
+
+
+def _listed_runs(database: Database, step: Step) -> frozenset[int] | None:
+    if step.items > _IDS_A_LOOKUP:
+        return None
+    return frozenset(flow_lookup.runs_of_step(database, step.flow, step.job))
 
 
 def _within_limits(found: Iterable[tuple[T, LogLine]], count: int) -> list[tuple[T, LogLine]]:

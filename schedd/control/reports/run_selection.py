@@ -17,8 +17,6 @@ def select_runs(
     view: View, scope: Scope, states: Collection[str], period: Period, limit: int
 ) -> dict[str, Any]:
     """The ids of the newest matching runs that the viewer may control, and counts of them."""
-    if scope.job is not None:
-        view.require(scope.job)
     found = first_runs(view, scope, states, range(LARGEST - 1, 0, -1), limit + 1, period)
     runs = [run for run in found[:limit] if not view.rights or view.rights.controls(run.job)]
     jobs = Counter(run.job for run in runs)

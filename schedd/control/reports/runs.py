@@ -8,7 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from schedd.config.patterns import is_pattern
 from schedd.control.access import Access
+from schedd.control.reports.job_choice import chosen
 from schedd.control.reports.registry import served
 from schedd.control.reports.steps import activity
 from schedd.control.reports.view import LARGEST, STATES, View, bounded, moment, open_view
@@ -130,7 +132,8 @@ def list_runs(
 ) -> list[types.Run]:
     """The history, newest first. For the next page, give the last id as `before`.
 
-    For the page before, give the first id as `after`. `folder` includes its sub-folders.
+    For the page before, give the first id as `after`. `job` may be a pattern, or several names.
+    `folder` includes its sub-folders.
     """
     for state in states:
         if state not in STATES:
@@ -139,13 +142,21 @@ def list_runs(
     with open_view(instance) as view:
         ids = range(bounded(after or 0) + 1, LARGEST if before is None else bounded(before))
         ids, limit = ids[::-1] if after is None else ids, bounded(limit)
-        runs: list[RunRecord] = []
-        for name in [job] if job is None or isinstance(job, str) else dict.fromkeys(job):
-            if name is not None:
-                view.require(name)
-            runs += first_runs(view, lookup.Scope(name, folder), states, ids, limit, period)
-            runs = sorted(runs, key=lambda run: run.id * ids.step)[:limit]
+        runs = first_runs(view, scope_of(view, job, folder), states, ids, limit, period)
         return run_reports(view, sorted(runs, key=lambda run: run.id, reverse=True))
+
+
+def scope_of(view: View, job: str | Sequence[str] | None, folder: str | None) -> lookup.Scope:
+    """Raises NotFound for a name or a pattern that stands for no job."""
+    if job is None:
+        return lookup.Scope(None, folder)
+    if isinstance(job, str) and not is_pattern(job):
+        view.require(job)
+        return lookup.Scope(job, folder)
+    names = chosen(view, [job] if isinstance(job, str) else job)
+    if len(names) == 1:
+        return lookup.Scope(names[0], folder)
+    return lookup.Scope(None, folder, frozenset(names))
 
 
 def first_runs(
@@ -158,7 +169,7 @@ def first_runs(
 ) -> list[RunRecord]:
     """The first `limit` runs in the order of `ids`, which may rise or fall."""
     states, stop = set(states or STATES), ids[:: ids.step].stop
-    are_newest = scope.folder is None and ids.step < 0  # for which there are quicker ways
+    are_newest = not scope.is_a_subset and ids.step < 0  # for which there are quicker ways
     most_flows = 0 if "running" not in states else limit if are_newest else LARGEST
     found = [
         run

@@ -112,7 +112,7 @@ class Steps:
         state, waits_for = self.progress(name)
         started, finished = (run.started, run.finished) if run else (None, None)
         if step.items and not self.flow.is_copy:
-            started, finished = flow_lookup.item_span(self.view.database, step)
+            started, finished = flow_lookup.item_span(self.view.database, self.flow, step)
         finished = finished if step.has_ended else None
         return {
             "job": name,

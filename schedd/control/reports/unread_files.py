@@ -60,7 +60,7 @@ def _load_changed(jobs: str, database: Database, settings: Settings, now: float)
     except OSError:
         return None
     listed = {path[len(jobs) + 1 :] for path in listing.files.values()}
-    paths = {f"{jobs}/{path}" for path in stale | (stored ^ listed)}
+    paths = {f"{jobs}/{path}" for path in stale.union(stored ^ listed)}
     readings = [
         read_file(path, settings, trust, folder.prefix_of(file))
         for file, path in listing.files.items()

@@ -10,9 +10,9 @@ from schedd.control.parameters import About
 from schedd.control.replies import Cancelled, Retried
 from schedd.control.reports import STATES, types
 from schedd.control.reports.run_selection import select_runs
+from schedd.control.reports.runs import scope_of
 from schedd.control.reports.view import open_view
 from schedd.instance import Instance
-from schedd.store.lookup import Scope
 from schedd.web.operations.registry import JobName, Limit, operation
 
 States = Annotated[
@@ -28,7 +28,7 @@ States = Annotated[
 def runs(
     instance: Instance,
     *,
-    job: Annotated[JobName, About("Only this job's runs.")] | None = None,
+    job: Annotated[JobName, About("Only this job's runs. It may be a pattern.")] | None = None,
     folder: Annotated[str, About("Only the runs of jobs in this sub-folder of jobs.d.")]
     | None = None,
     state: States | None = None,
@@ -66,8 +66,9 @@ def count_runs(
     until: str | None = None,
 ) -> object:
     """The ids of as many runs as one control takes, with their counts by job and by state."""
-    scope, times = Scope(job, _folder(folder)), period(since, until)
+    times = period(since, until)
     with open_view(instance) as view:
+        scope = scope_of(view, job, _folder(folder))
         return select_runs(view, scope, state.split(","), times, MOST_RUNS)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from flask import Blueprint, Response, request, stream_with_context
+from werkzeug.exceptions import ServiceUnavailable
 
-from schedd.web.channel import BackendClient, Refusal
+from schedd.web.channel import BackendClient
 from schedd.web.display import here
 from schedd.web.history import query
 
@@ -85,6 +86,7 @@ def add_download(routes: Blueprint, channel: BackendClient) -> None:
         response.headers.set("Content-Disposition", "attachment", filename=f"{job}-{run}.log")
         if not downloads.acquire(blocking=False):
             response.close()
-            raise Refusal(503, f"{_MOST_DOWNLOADS} logs are being downloaded. Try again soon.")
+            busy = f"{_MOST_DOWNLOADS} logs are being downloaded, which is the most at once."
+            raise ServiceUnavailable(f"{busy} Try again when one has ended.", retry_after=10)
         response.call_on_close(downloads.release)
         return response
