@@ -1,11 +1,13 @@
 """Mounts and user lookups that never answer. They exist only in a private mount namespace."""
 
 import ctypes
+import errno
 import os
 import select
 import struct
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from tests.support import need, need_root
 
@@ -14,6 +16,7 @@ _NEW_NAMESPACE = 0x20000
 _BIND, _ALL_PRIVATE = 0x1000, 0x44000
 _DETACH = 2
 _FUSE_INIT = 26
+_FUSE_UNANSWERED = (2, 36, 42)  # forget, interrupt, forget many
 
 
 def _check(result):
@@ -48,20 +51,23 @@ def private_mounts():
 
 
 @contextmanager
-def dead_mount(folder, *, unkillable=False, owner=None):
+def dead_mount(folder, *, unkillable=False, owner=None, mirror=None):
     """A FUSE mount whose server never answers. Use it within `private_mounts`.
 
     With `unkillable` the server takes each request, after which not even KILL ends the caller.
     With `owner`, a uid and gid, it is that user's own mount, which refuses root at once.
+    With a `mirror`, it is dead only to those whom that does not admit.
     """
     folder.mkdir(exist_ok=True)
     device = os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK)
     over = threading.Event()
-    server = threading.Thread(target=_take_requests, args=(device, over))
+    server = threading.Thread(
+        target=mirror.serve if mirror else _take_requests, args=(device, over)
+    )
     access = "user_id={},group_id={}".format(*owner or (0, 0)) + ("" if owner else ",allow_other")
     try:
         _mount("dead", folder, b"fuse", 0, f"fd={device},rootmode=40755,{access}".encode())
-        if unkillable:
+        if unkillable or mirror:
             server.start()
         yield folder
     finally:
@@ -82,6 +88,63 @@ def _take_requests(device, over):
             if operation == _FUSE_INIT:
                 reply = struct.pack("IIIIHHI", 7, 22, 0, 0, 0, 0, 4096)
                 os.write(device, struct.pack("IiQ", 16 + len(reply), 0, unique) + reply)
+
+
+class Mirror:
+    """A read-only FUSE server of a folder, which answers only the processes that `admits` does."""
+
+    def __init__(self, source):
+        self.admits = lambda pid: True
+        self.callers = set()
+        self._paths = [None, str(source)]  # by node
+
+    def serve(self, device, over):
+        while not over.is_set():
+            if select.select([device], [], [], 0.05)[0]:
+                with suppress(OSError):
+                    self._take(device, os.read(device, 1 << 20))
+
+    def _take(self, device, request):
+        _, operation, unique, node, _, _, pid, _ = struct.unpack_from("IIQQIIII", request)
+        if operation in _FUSE_UNANSWERED:
+            return
+        if operation != _FUSE_INIT and pid:
+            self.callers.add(pid)
+            if not self.admits(pid):
+                return
+        try:
+            error, reply = 0, self._answer(operation, self._paths[node], request[40:])
+        except OSError as failure:
+            error, reply = -failure.errno, b""
+        os.write(device, struct.pack("IiQ", 16 + len(reply), error, unique) + reply)
+
+    def _answer(self, operation, path, body):
+        if operation == _FUSE_INIT:
+            return struct.pack("IIIIHHI", 7, 22, 0, 0, 0, 0, 4096)
+        if operation == 1:  # look up
+            attributes = _attributes(path := f"{path}/{os.fsdecode(body[:-1])}")
+            self._paths += [path] * (path not in self._paths)
+            return struct.pack("QQ24x", self._paths.index(path), 0) + attributes
+        if operation == 3:  # get attributes
+            return bytes(16) + _attributes(path)
+        if operation in (15, 28):  # read a file, or a folder
+            offset, size = struct.unpack_from("QI", body, 8)
+            if operation == 15:
+                return Path(path).read_bytes()[offset : offset + size]
+            name = os.fsencode(next(iter(sorted(os.listdir(path))[offset:]), ""))
+            entry = struct.pack("QQII", 1, offset + 1, len(name), 0) + name
+            return name and entry + bytes(-len(entry) % 8)
+        if operation in (sizes := {14: 16, 27: 16, 17: 80}):  # open either, and statfs
+            return bytes(sizes[operation])
+        raise OSError(errno.ENOSYS, "")
+
+
+def _attributes(path):
+    it = os.stat(path)
+    (modified, rest), ids = divmod(it.st_mtime_ns, 10**9), (it.st_uid, it.st_gid)
+    return struct.pack(
+        "=QQ16xQ12xI4xIIII12x", it.st_ino, it.st_size, modified, rest, it.st_mode, 1, *ids
+    )
 
 
 @contextmanager

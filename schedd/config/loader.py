@@ -24,7 +24,7 @@ from schedd.config.sources import (
     Guard,
     Sources,
     distrust_folder_of,
-    is_unchanged,
+    is_up_to_date,
     stamp,
     unstamp,
 )
@@ -128,25 +128,19 @@ class Loader:
         """The file that defines a job, or else the one of its name."""
         return _file(self.definitions[name]) if name in self.definitions else name
 
-    def sources_of(self, file: str) -> dict[str, str]:
-        """The other files that this one used when it was last read, with their signatures."""
-        names = self.files.get(file)
-        return unstamp(self.definitions[names[0]].signature)[1] if names else {}
+    def stamp_of(self, file: str) -> str | None:
+        """Its stamp when it was read. A broken file has none, since chmod may mend it."""
+        if not (names := self.files.get(file)) or (known := self.definitions[names[0]]).error:
+            return None
+        # A file's jobs are stored a part at a time, and a daemon may have died between two.
+        is_whole = unstamp(known.signature)[2] == len(names) and all(
+            self.definitions[name].signature == known.signature for name in names
+        )
+        return known.signature if is_whole else None
 
     def is_current(self, file: str, path: str, trust: TrustCache) -> bool:
-        """Whether the file is unchanged since it was read. Never a broken one: chmod may fix it."""
-        if not (names := self.files.get(file)):
-            return False
-        known = self.definitions[names[0]]
-        own, sources, count = unstamp(known.signature)
-        return (
-            not known.error
-            and own == signature(path)
-            and all(is_unchanged(*source, trust) for source in sources.items())
-            # A file's jobs are stored a part at a time, and a daemon may have died between two.
-            and count == len(names)
-            and all(self.definitions[name].signature == known.signature for name in names)
-        )
+        """Whether the file is unchanged since it was read."""
+        return bool((known := self.stamp_of(file)) and is_up_to_date(path, known, trust))
 
     def gone(self, listing: folder.Listing) -> set[str]:
         unlisted = self.files.keys() - listing.files.keys() - listing.clashes.keys()

@@ -74,7 +74,13 @@ def unstamp(stored: str) -> tuple[str, dict[str, str], int]:
     return own, sources, jobs
 
 
-def is_unchanged(path: str, known: str, trust: TrustCache) -> bool:
+def is_up_to_date(path: str, stored: str, trust: TrustCache) -> bool:
+    """Whether a job file and its sources still have the stamp that was stored."""
+    own, sources, _ = unstamp(stored)
+    return own == signature(path) and all(_is_unchanged(*it, trust) for it in sources.items())
+
+
+def _is_unchanged(path: str, known: str, trust: TrustCache) -> bool:
     """Whether a source is unchanged and still trusted. The answer is cached for one scan."""
     if (key := ("source", path)) not in trust:
         is_trusted = not (distrust_folder_of(path, trust) or distrust(path, cache=trust))

@@ -1,6 +1,7 @@
 """Answering a request in the daemon, and the two operations that are about the daemon itself."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from schedd import __version__
@@ -8,13 +9,13 @@ from schedd.control import origin
 from schedd.control.access import Access
 from schedd.control.dispatch import note_origin, perform
 from schedd.control.handlers import OPERATIONS
-from schedd.control.operation import Caller, DaemonContext, Steps, operation
+from schedd.control.operation import Caller, DaemonContext, Operation, Steps, operation
 from schedd.control.replies import Reloaded
 from schedd.daemon.callers import on_behalf
 from schedd.daemon.loop import NEVER
 from schedd.daemon.scheduler import Scheduler
 from schedd.daemon.server import Peer
-from schedd.errors import InvalidRequest
+from schedd.errors import InvalidRequest, ScheddError
 
 
 def answer(scheduler: Scheduler, caller: Peer, request: dict[str, Any]) -> Steps[Any]:
@@ -37,8 +38,21 @@ def answer(scheduler: Scheduler, caller: Peer, request: dict[str, Any]) -> Steps
         yield from scheduler.callers.identify(caller, asked.access)
         if caller.is_gone:
             return None
+    if asked.is_action and scheduler.reloader.may_be_behind(request.get("job")):
+        yield from _wait_for_files(scheduler, asked, request)
+        if caller.is_gone:
+            return None
     context: DaemonContext = scheduler
     return (yield from perform(context, caller, asked, request, is_offline=False))
+
+
+def _wait_for_files(scheduler: Scheduler, asked: Operation, request: dict[str, Any]) -> Steps[None]:
+    """Let helpers read the file of the request's job, which its handler cannot wait for."""
+    with suppress(ScheddError):  # the handler meets it again, after the caller's rights are checked
+        given = asked.parameters.check(request)
+        run = scheduler.store.get(given["run"]) if "run" in given else None
+        names = given.get("job"), run and run.job
+        yield from scheduler.reloader.wait_for_files([it for it in names if it])
 
 
 def identify(scheduler: Scheduler, caller: Peer, access: Access) -> Steps[None]:

@@ -1,132 +1,137 @@
-"""Keeping job files that could hold up the loop off it: those on a dead mount, and large ones."""
+"""Keeping job files that could hold up the loop off it: those on other mounts, and large ones.
+
+A task of `Disk` is first tried in the loop. When it comes to such a file, a helper does it again
+from the start, so the loop never touches a mount that might hang.
+"""
 
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
-from schedd.config.loader import Reading, read_file, refusal
-from schedd.config.problems import ConfigError
-from schedd.config.settings import Settings
 from schedd.config.trust import TrustCache
 from schedd.config.zones import forget_zones
+from schedd.daemon.disk import LARGE_FILES, Disk, NeedsHelper
+from schedd.daemon.inotify import Change, Watcher, Watches
 from schedd.instance import Instance
-from schedd.system.files import signature
 from schedd.system.helpers import LIMIT, Call, Helpers
 from schedd.system.mounts import Mounts
 
-POLL_SECONDS = 0.01  # how soon to ask again for what has no answer yet
-_LARGE = 16 * 1024  # bytes; a megabyte of TOML takes a second to parse
+T = TypeVar("T")
+
+POLL_SECONDS = 0.005  # how soon to ask again for what has no answer yet
 _PROBE_SECONDS = 2.0
-_TRUSTED_SECONDS = 0.5  # for so long after an answer, the loop may touch the mount itself
-_REQUEST_SECONDS = 0.5
+_PROBE_PAUSE = 0.5
+_SUSPICIOUS_SECONDS = 0.1  # a task that takes longer has its mounts probed
 
 
 @dataclass
-class _Call:
+class _Handed:
+    """A task that a helper has."""
+
+    mounts: dict[str, str]  # those that it may touch, each with a path that leads there
+    events_seen: int
     began: float
-    ended: float = math.inf
-    value: Any = None
-    error: Exception | None = None
-
-
-class _NoAnswerYet(Exception):
-    """From the mount of a file that a job file draws on."""
-
-
-class _TooLarge(Exception):
-    """Such a file is for a helper to read."""
+    answer: tuple[Any, Exception | None] | None = None
 
 
 class SlowFiles:
-    """A method that returns None has asked a helper process: call it again soon.
-
-    With `wait` it gives the helper a moment, for a request that cannot be put off.
-    """
-
-    def __init__(self, instance: Instance) -> None:
+    def __init__(
+        self, instance: Instance, watcher: Watcher, on_missed: Callable[[list[Change]], None]
+    ) -> None:
+        self._instance, self._watcher, self._on_missed = instance, watcher, on_missed
         self._mounts = Mounts(instance.state)
-        self._helpers = Helpers()
-        self._probes: dict[str, _Call] = {}  # by mount
-        self._dead: set[str] = set()
-        self._readings: dict[str, tuple[str, Settings, _Call]] = {}  # by path
+        self._helpers = Helpers(shared=[watcher.fileno()])
+        self._handed: dict[object, _Handed] = {}
+        self._dead: dict[str, str] = {}  # mount -> what to say of it
+        self._probes: dict[str, tuple[str, float]] = {}  # mount -> a path, and when it is due
+        self.has_helpers = False
 
     def close(self) -> None:
         self._helpers.close()
         self._mounts.close()
 
-    def obstacle(self, path: str, *, wait: bool = False) -> str | None:
-        """Why the loop must not touch this path. It is empty if the loop may."""
-        if (mount := self._mounts.unsafe_mount(path)) is None:
-            return ""
-        probe = self._probes.get(mount)
-        if probe is None or time.monotonic() > probe.ended + _TRUSTED_SECONDS:
-            call = Call(_touch, (path,), mount, lane=mount)
-            probe = self._probes[mount] = self._submit(call, _PROBE_SECONDS, mount)
-        has_ended = self._has_ended(probe, wait and mount not in self._dead)
-        if mount in self._dead:
-            return f"the mount {mount} does not answer"
-        return "" if has_ended else None
-
-    def read(
-        self, path: str, prefix: str, settings: Settings, trust: TrustCache, *, wait: bool = False
-    ) -> Reading | None:
-        """Read a job file that has no obstacle."""
-        if path not in self._readings and not _is_large(path):
-            try:
-                return read_file(path, settings, trust, prefix, partial(self._guard, wait=wait))
-            except _NoAnswerYet:
-                return None
-            except _TooLarge:
-                pass
-        version = signature(path), settings
-        if path not in self._readings or self._readings[path][:2] != version:
-            arguments = path, prefix, settings
-            call = Call(_read_afresh, arguments, "the reading of it", lane="job files")
-            self._readings[path] = *version, self._submit(call, LIMIT)
-        if not self._has_ended(self._readings[path][2], wait):
+    def ask(self, key: object, task: Callable[[Disk], T], trust: TrustCache) -> T | None:
+        """Returns None while a helper has the task: ask again soon, with the same key."""
+        if self.has_helpers:
+            self._helpers.process()
+            for mount in list(self._dead):
+                self._probe(mount, self._probes[mount][0])
+        handed, mounts = self._handed.pop(key, None), {}
+        try:
+            if handed and not handed.mounts.keys() & self._dead:
+                if handed.answer is None:
+                    self._keep_waiting(key, handed)
+                    return None
+                value, error = handed.answer
+                if not error:
+                    mounts = handed.mounts
+                    answer: T = self._accept(handed, *value)
+                    return answer
+                self._give_up(handed, error)
+            return task(Disk(self._instance, self._mounts, self._watcher, trust, self._dead))
+        except NeedsHelper as need:
+            self._hand_over(key, task, mounts | {need.mount: need.path})
             return None
-        answer = self._readings.pop(path)[2]
-        if answer.error:
-            return refusal(path, f"cannot be read: {answer.error}", prefix)
-        reading: Reading = answer.value
-        return reading
 
-    def _guard(self, source: str, wait: bool) -> None:
-        if (obstacle := self.obstacle(source, wait=wait)) is None:
-            raise _NoAnswerYet
-        if obstacle:
-            raise ConfigError(source, [f"cannot be read: {obstacle}"])
-        if _is_large(source):
-            raise _TooLarge
+    def may_be_link(self, path: str) -> bool:
+        """On a mount that the loop must not touch, any entry may be one."""
+        return bool(self._mounts.unsafe_mount(os.path.dirname(path))) or os.path.islink(path)
 
-    def _submit(self, call: Call, seconds: float, mount: str | None = None) -> _Call:
-        answer = _Call(time.monotonic())
+    def forget(self, key: object) -> None:
+        """Drop a task whose answer would be out of date."""
+        self._handed.pop(key, None)
 
-        def done(value: Any, error: Exception | None) -> None:
-            answer.ended, answer.value, answer.error = time.monotonic(), value, error
-            if mount is not None:
-                (self._dead.add if error else self._dead.discard)(mount)
+    def _hand_over(self, key: object, task: Callable[[Disk], Any], mounts: dict[str, str]) -> None:
+        handed = self._handed[key] = _Handed(mounts, self._watcher.events_seen, time.monotonic())
+        watches = Watches(self._watcher.descriptor)
+        arguments = task, self._instance, watches, dict(self._dead), set(mounts)
+        call = Call(_do, arguments, "the reading of it", lane=[*mounts][-1])
+        self._helpers.submit(call, LIMIT, lambda *answer: setattr(handed, "answer", answer))
+        self._helpers.process()
+        self.has_helpers = True
 
-        self._helpers.submit(call, seconds, done)
+    def _keep_waiting(self, key: object, handed: _Handed) -> None:
+        self._handed[key] = handed
+        if time.monotonic() > handed.began + _SUSPICIOUS_SECONDS:
+            for mount in handed.mounts.keys() - {LARGE_FILES}:
+                self._probe(mount, handed.mounts[mount])
+
+    def _accept(self, handed: _Handed, answer: Any, watches: Watches) -> Any:
+        if isinstance(answer, NeedsHelper):
+            raise answer
+        self._on_missed(self._watcher.adopt(watches, handed.events_seen))
         return answer
 
-    def _has_ended(self, call: _Call, wait: bool) -> bool:
-        self._helpers.process()
-        while wait and call.ended == math.inf and time.monotonic() < call.began + _REQUEST_SECONDS:
-            time.sleep(0.001)
+    def _give_up(self, handed: _Handed, error: Exception) -> None:
+        """A mount may answer probes and nothing else, so it is left alone for a while."""
+        mount, path = [*handed.mounts.items()][-1]
+        is_late = mount != LARGE_FILES and time.monotonic() >= handed.began + LIMIT
+        self._dead[mount] = _no_answer(mount) if is_late else str(error)
+        self._probes[mount] = path, time.monotonic() + LIMIT
+
+    def _probe(self, mount: str, path: str) -> None:
+        if time.monotonic() >= self._probes.get(mount, ("", 0))[1]:
+            self._probes[mount] = path, math.inf
+            call = Call(_touch, (path,), mount, lane=f"probes of {mount}")
+            self._helpers.submit(call, _PROBE_SECONDS, partial(self._on_probe, mount, path))
             self._helpers.process()
-        return call.ended != math.inf
+
+    def _on_probe(self, mount: str, path: str, _: None, error: Exception | None) -> None:
+        if self._probes[mount][1] == math.inf:  # or it has been given up since
+            self._probes[mount] = path, time.monotonic() + _PROBE_PAUSE
+            if error:
+                self._dead[mount] = _no_answer(mount)
+            else:
+                self._dead.pop(mount, None)
 
 
-def _is_large(path: str) -> bool:
-    try:
-        return os.stat(path).st_size > _LARGE
-    except OSError:
-        return False
+def _no_answer(mount: str) -> str:
+    return f"the mount {mount} does not answer"
 
 
 def _touch(path: str) -> None:
@@ -136,6 +141,19 @@ def _touch(path: str) -> None:
         os.statvfs(path)
 
 
-def _read_afresh(path: str, prefix: str, settings: Settings) -> Reading:
+_mounts_of_helper = cache(Mounts)
+
+
+def _do(
+    task: Callable[[Disk], object],
+    instance: Instance,
+    watches: Watches,
+    dead: dict[str, str],
+    passable: set[str],
+) -> tuple[object, Watches]:
     forget_zones()  # the helper may have outlived an update of tzdata
-    return read_file(path, settings, {}, prefix)
+    disk = Disk(instance, _mounts_of_helper(instance.state), watches, {}, dead, passable)
+    try:
+        return task(disk), watches
+    except NeedsHelper as need:
+        return need, watches

@@ -1,7 +1,7 @@
 """Calls that may never return, made in helper processes and given up after a time limit.
 
 Threads would not do: one that waits for a dead mount may outlast even KILL, and would keep the
-daemon's lock and sockets open. A helper holds nothing but its own socket.
+daemon's lock and sockets open. A helper holds neither.
 """
 
 import heapq
@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -76,7 +76,9 @@ class Helpers:
     A loop calls `process` when `fileno` is readable and at `next_due`. Other code uses `wait`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Sequence[int] = ()) -> None:
+        """Each helper has the `shared` descriptors too, under the same numbers."""
+        self._shared = shared
         self._poller = select.epoll()
         self._parent: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._helpers: dict[int, _Helper] = {}
@@ -220,7 +222,7 @@ class Helpers:
         """
         if self._parent is None or self._parent[0].poll() is not None:
             self._end_parent()
-            self._parent = start_parent("schedd.system.helper_process")
+            self._parent = start_parent("schedd.system.helper_process", self._shared)
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as on_failure:
             on_failure.enter_context(ours)
@@ -259,7 +261,9 @@ def end_parent(process: subprocess.Popen[bytes], orders: socket.socket) -> None:
         process.wait()
 
 
-def start_parent(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def start_parent(
+    module: str, shared: Sequence[int] = ()
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Start the process that forks helpers. The caller may have threads, and so cannot."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs, ExitStack() as on_failure:
@@ -270,7 +274,7 @@ def start_parent(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *shared],
             cwd="/",
             start_new_session=True,
         )

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import stat
+from collections.abc import Container
 
 _IN_MEMORY = (b"tmpfs", b"ramfs", b"devtmpfs")
 _MOST_STEPS = 100
@@ -39,10 +40,11 @@ class Mounts:
         self.version()
         return real_path in self._unsafe
 
-    def unsafe_mount(self, path: str) -> str | None:
+    def unsafe_mount(self, path: str, passable: Container[str] = ()) -> str | None:
         """The unsafe mount that an absolute path leads onto, following links; None if none.
 
-        A path that takes too many steps to follow counts as a mount of its own.
+        A path that takes too many steps to follow counts as a mount of its own. It is followed
+        through the `passable` mounts, which may hang.
         """
         self.version()
         reached, ahead = "", path.split("/")[::-1]
@@ -52,8 +54,8 @@ class Mounts:
             if (name := ahead.pop()) in ("", "."):
                 continue
             step = reached.rpartition("/")[0] if name == ".." else f"{reached}/{name}"
-            if step in self._unsafe:
-                return self._innermost(step, ahead)
+            if step in self._unsafe and (mount := self._innermost(step, ahead)) not in passable:
+                return mount
             try:
                 if stat.S_ISLNK(os.lstat(step or "/").st_mode):
                     target = os.readlink(step)
@@ -62,7 +64,7 @@ class Mounts:
             except (OSError, ValueError):
                 return None  # whoever follows the path stops here too
             reached = step
-        return path
+        return None if path in passable else path
 
     def _innermost(self, mount: str, ahead: list[str]) -> str:
         path = mount

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,9 @@ import pytest
 from schedd.errors import ScheddError
 from schedd.system import sockets
 from schedd.system.helpers import LANE_WIDTH
-from tests.daemon.helpers import NOBODY, as_user
+from tests.daemon.helpers import NOBODY, as_user, in_force
 from tests.hanging import (
+    Mirror,
     dead_lookups,
     dead_mount,
     jobs_that_hang,
@@ -169,6 +171,93 @@ def test_a_process_that_outlasts_kill_does_not_keep_its_run_going(home, scratch,
         for _ in range(2):
             assert home.result(home.enqueue("job"))["state"] == "timed_out"
     assert not (home.instance.runners / "errors.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_mount_that_dies_just_before_the_start_holds_up_that_job_alone(home, scratch):
+    (source := scratch / "source").mkdir()
+    (source / "work").mkdir()
+    for name, text in {"tool": "#!/bin/sh\n", "bare": "true\n", "sh": "#!/bin/sh\n"}.items():
+        (source / name).write_text(text)
+        (source / name).chmod(0o755)
+    (source / "python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (source / "python").chmod(0o755)
+    mirror = Mirror(source)
+    mirror.admits = lambda pid: b"helper_process" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    with dead_mount(scratch / "dead", mirror=mirror) as dead:
+        search, python = {"env": {"PATH": f"{dead}:/usr/bin:/bin"}}, {"entrypoint": "os:getpid"}
+        hanging = {
+            "later-word": {"command": f"true && cat {dead}/tool"},
+            "redirection": {"command": f"true <{dead}/tool"},
+            "word": {"command": f"{dead}/tool"},
+            "list": {"command": [f"{dead}/tool"]},
+            "bare": {"command": [f"{dead}/bare"]},
+            "shell": {"command": "true", "shell": f"{dead}/sh"},
+            "path": {"command": ["date"], **search},
+            "shell-in-path": {"command": "date", "shell": "sh", **search},
+            "only-if": {"command": "true", "only_if": [f"{dead}/tool"]},
+            "workdir": {"command": "true", "workdir": f"{dead}/work"},
+            "user": {"command": ["true"], "workdir": f"{dead}/work", "user": "nobody"},
+            "sandbox": {"command": "true", "workdir": str(dead), "sandbox": True},
+        }
+        for worker in ("fresh", "warm", "forked"):
+            hanging[f"{worker}-python"] = {**python, "worker": worker, "python": f"{dead}/python"}
+            hanging[f"{worker}-workdir"] = {**python, "worker": worker, "workdir": str(dead)}
+        for name, keys in hanging.items():
+            home.write_job(name, timeout="2s", kill_after="0.1s", **keys)
+        write_healthy_jobs(home)
+        home.start()
+        runs = {name: home.enqueue(name) for name in hanging}
+        for name, run in runs.items():  # in the kernel, a helper may wait behind a job that hangs
+            reason = home.result(run)["reason"]
+            assert "at its timeout of 2s" in reason or "not answer within 2s" in reason, name
+        see_more_runs(home, "plain", "other-user")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("link", ["jobs.d", "jobs.d/a", "jobs.d/a/b.toml", "schedd.toml", "names"])
+def test_the_daemon_itself_never_touches_a_mount_with_job_files(home, scratch, link):
+    home.write_job("clock", command="true", schedule="every 1s")
+    home.write_settings(max_running=5)
+    (home.instance.jobs / "a").mkdir()
+    (home.instance.jobs / "a/_defaults.toml").touch()
+    (home.path / "names").write_text("p\n")
+    text = f'instances = "{home.path}/names"\ncommand = "true"\n'
+    (home.instance.jobs / "a/b.toml").write_text(text)
+    (source := scratch / "source").mkdir()
+    (home.path / link).rename(source / "it")
+    with dead_mount(scratch / "dead", mirror=(mirror := Mirror(source))) as dead:
+        (home.path / link).symlink_to(dead / "it")
+        home.start()
+        home.stop()  # the first start of all has no settings but those in the file
+        mirror.callers.clear()
+        home.start()
+        assert home.result(home.ask("trigger", job="a/b@p"))["state"] == "succeeded"
+        with pytest.raises(ScheddError, match="no job"):
+            home.ask("trigger", job="a/b@q")
+        assert not home.ask("reload")["broken"]
+        mirror.admits = lambda pid: False
+        assert "dead does not answer" in str(home.ask("reload"))
+        home.wait_for("clock", "succeeded", count=len(home.runs("clock", "succeeded")) + 1)
+        assert mirror.callers and home.daemon.pid not in mirror.callers
+
+
+def test_changes_on_another_mount_are_noticed(home, scratch):
+    home.write_job("a", command="true")
+    home.instance.jobs.rename(scratch / "jobs")
+    home.instance.jobs.symlink_to(f"/proc/self/root{scratch}/jobs")
+    home.start()
+    home.write_job("new", command="true")
+    assert home.result(home.ask("trigger", job="new"))["state"] == "succeeded"
+    home.write_job("new", command="false")
+    assert home.result(home.ask("trigger", job="new"))["state"] == "failed"
+    (scratch / "linked.toml").write_text('command = "true"')
+    (scratch / "jobs/linked.toml").symlink_to(scratch / "linked.toml")
+    until(lambda: "linked" in in_force(home))
+    (scratch / "linked.toml").write_text('command = "false"')
+    (scratch / "jobs/a.toml").unlink()
+    until(lambda: in_force(home) == {"new": "false", "linked": "false"})
+    assert helpers_of(home)
 
 
 def test_run_once_gives_up_too(home, scratch):
