@@ -100,6 +100,7 @@ def _define(
             from schedd.config import instances
 
             def build_one(name: str, table: Mapping[str, Any], problems: list[str]) -> list[Job]:
+                sources.note_instance()
                 return _build(name, path, table, settings, text, sources, problems)
 
             jobs = instances.build(name, path, table, text, sources, build_one, problems)

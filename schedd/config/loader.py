@@ -67,11 +67,12 @@ def read_file(
     trust: TrustCache | None,
     prefix: str = "",
     guard: Guard | None = None,
+    seconds: float | None = None,
 ) -> Reading:
     """Read a job file. With no `trust` it is a draft, which is judged by its content alone."""
     from schedd.config.job_file import load_jobs
 
-    before, sources = signature(path), Sources(trust, guard)
+    before, sources = signature(path), Sources(trust, guard, seconds)
     if trust is not None and is_being_written(path):
         return refusal(path, BEING_WRITTEN, prefix)
     jobs, error = [], None
@@ -196,7 +197,7 @@ class Loader:
             if name not in kept:
                 self._set(name, None)
         if names:
-            self.files[file] = names
+            self.files[names[0] if names[0] == file else file] = names  # one string, not two
 
     def remove(self, file: str) -> None:
         self._refused.pop(file, None)

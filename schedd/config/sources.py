@@ -5,6 +5,7 @@ Each must meet the rules for a job file, and a change to it has the job file rea
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 
 from schedd.config.problems import ConfigError
@@ -17,12 +18,25 @@ BEING_WRITTEN = "a program has it open for writing, so it is not read until that
 Guard = Callable[[str], None]
 
 
+class TakesLong(Exception):
+    """The file needs more time than its reader has."""
+
+
 class Sources:
     """Reads such files and keeps their signatures. With no `trust`, permissions are not checked."""
 
-    def __init__(self, trust: TrustCache | None, guard: Guard | None = None) -> None:
+    def __init__(
+        self, trust: TrustCache | None, guard: Guard | None = None, seconds: float | None = None
+    ) -> None:
         self.trust, self.guard = trust, guard
+        self._seconds, self._began = seconds, 0.0
         self.signatures: dict[str, str] = {}  # by path, as each was found
+
+    def note_instance(self) -> None:
+        """Raises TakesLong once building the instances has used `seconds` of CPU time."""
+        self._began = self._began or time.process_time()
+        if self._seconds and time.process_time() > self._began + self._seconds:
+            raise TakesLong
 
     def text(self, path: str) -> str:
         """The file's text. Raises a ConfigError that names this path."""
@@ -77,10 +91,10 @@ def unstamp(stored: str) -> tuple[str, dict[str, str], int]:
 def is_up_to_date(path: str, stored: str, trust: TrustCache) -> bool:
     """Whether a job file and its sources still have the stamp that was stored."""
     own, sources, _ = unstamp(stored)
-    return own == signature(path) and all(_is_unchanged(*it, trust) for it in sources.items())
+    return own == signature(path) and all(is_unchanged(*it, trust) for it in sources.items())
 
 
-def _is_unchanged(path: str, known: str, trust: TrustCache) -> bool:
+def is_unchanged(path: str, known: str, trust: TrustCache) -> bool:
     """Whether a source is unchanged and still trusted. The answer is cached for one scan."""
     if (key := ("source", path)) not in trust:
         is_trusted = not (distrust_folder_of(path, trust) or distrust(path, cache=trust))

@@ -13,7 +13,7 @@ from schedd.config import folder
 from schedd.config.loader import Reading, read_file, refusal
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings, load_settings
-from schedd.config.sources import BEING_WRITTEN, is_up_to_date, unstamp
+from schedd.config.sources import BEING_WRITTEN, TakesLong, is_up_to_date, unstamp
 from schedd.config.trust import TrustCache, distrust
 from schedd.daemon.inotify import EVERYTHING, Watches
 from schedd.instance import Instance
@@ -23,6 +23,7 @@ from schedd.system.mounts import Mounts
 LARGE_FILES = "large files"  # stands for a mount, as a reason to need a helper
 _LARGE = 16 * 1024  # bytes; a megabyte of TOML takes a second to parse
 _BATCH_SECONDS = 0.015
+_FILE_SECONDS = 0.04  # a small file may still have many instances, each with a costly schedule
 
 
 class NeedsHelper(Exception):
@@ -139,12 +140,19 @@ class Disk:
                 self._follow(file, path)
             if wanted.stamp and self._is_up_to_date(file, path, wanted.stamp):
                 return FileFound(file, paths)
-            self._check_size(path)
+            reading = self._read(file, path, prefix, settings)
         except ConfigError as error:
             return FileFound(file, paths, refusal(path, error.problems[0], prefix), True)
-        reading = read_file(path, settings, self._trust, prefix, partial(self._guard, file))
         is_blocked = reading.error and any(map(self._obstacle, unstamp(reading.signature)[1]))
         return FileFound(file, paths, reading, bool(is_blocked))
+
+    def _read(self, file: str, path: str, prefix: str, settings: Settings) -> Reading:
+        self._check_size(path)
+        guard, seconds = partial(self._guard, file), None if self._passable else _FILE_SECONDS
+        try:
+            return read_file(path, settings, self._trust, prefix, guard, seconds)
+        except TakesLong:
+            raise self._too_large(path) from None
 
     def _is_up_to_date(self, file: str, path: str, stamp: str) -> bool:
         try:
@@ -170,10 +178,13 @@ class Disk:
             is_for_helper = not self._passable and os.stat(path).st_size > _LARGE
         except OSError:
             return
-        if is_for_helper and LARGE_FILES in self._dead:
-            raise ConfigError(path, [f"cannot be read: {self._dead[LARGE_FILES]}"])
         if is_for_helper:
-            raise NeedsHelper(LARGE_FILES, "/")
+            raise self._too_large(path)
+
+    def _too_large(self, path: str) -> Exception:
+        if LARGE_FILES in self._dead:
+            return ConfigError(path, [f"cannot be read: {self._dead[LARGE_FILES]}"])
+        return NeedsHelper(LARGE_FILES, "/")
 
     def _obstacle(self, path: str) -> str:
         """Why the path must not be touched, or nothing."""

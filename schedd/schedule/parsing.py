@@ -14,7 +14,7 @@ from schedd.schedule import search
 from schedd.schedule.cron import read_cron
 from schedd.schedule.days import EVERY_DAY, NO_HOLIDAYS, Holidays
 from schedd.schedule.delays import Delay, by_origin, read_delays
-from schedd.schedule.effort import ALLOWANCE, Effort, OutOfEffort
+from schedd.schedule.effort import LOADING, READING, Effort, OutOfEffort
 from schedd.schedule.errors import MOST_RULES, ForeignSyntax, ScheduleError, quoted, too_many_rules
 from schedd.schedule.fields import MAYBE_HASHED, MONTH_NUMBERS
 from schedd.schedule.foreign import SYSTEMD, recognise
@@ -44,6 +44,7 @@ class _Parsed(NamedTuple):
     rules: tuple[Rule, ...]
     delays: tuple[Delay, ...]
     errors: tuple[ScheduleError, ...]
+    effort: int  # that it took, so that a cached result counts the same
 
 
 class _Context(NamedTuple):
@@ -83,7 +84,8 @@ def _parse(
     end: float | None,
     own_zones: tuple[tzinfo | None, ...],
 ) -> Schedule:
-    rules, delays = _valid(_read(texts, context))
+    effort = Effort(LOADING)
+    rules, delays = _valid(_read(texts, context), effort)
     zone, waits = context.zone, by_origin(delays)
     if any(own_zones):
         rules, zone = _in_common_zone(rules, zone, has_exceptions=bool(excepting))
@@ -93,18 +95,19 @@ def _parse(
         raise ScheduleError("the schedule can never fire: its end is before its start.")
     if rules and (first or last < FOREVER):
         cause = "none of its times is between its start and end"
-        rules = _surviving(rules, zone, first, last, Effort(), cause)
+        rules = _surviving(rules, zone, first, last, effort, cause)
     allowed = None
     if excepting and (rules or any(waits.values())):
-        exceptions, _ = _valid(_read(excepting, context._replace(zone=zone, is_exception=True)))
+        of_exceptions = context._replace(zone=zone, is_exception=True)
+        exceptions, _ = _valid(_read(excepting, of_exceptions), effort)
         if rules:
             narrowed = search.with_exceptions(rules, exceptions)
-            rules = _surviving(narrowed, zone, first, last, Effort(), _ALL_REMOVED)
+            rules = _surviving(narrowed, zone, first, last, effort, _ALL_REMOVED)
         if any(waits.values()):
             allowed = Rule().less(exceptions)
-            _surviving([allowed], zone, first, last, Effort(), _ALL_REMOVED)
-            search.check_cost([allowed], zone, first, last)
-    search.check_cost(rules, zone, first, last)
+            _surviving([allowed], zone, first, last, effort, _ALL_REMOVED)
+            search.check_cost([allowed], zone, first, last, effort)
+    search.check_cost(rules, zone, first, last, effort)
     return Schedule(
         *(rules, zone, "boot" in waits, first, last),
         boot_delay=waits.get("boot", 0),
@@ -167,9 +170,12 @@ def text_problems(
     return list(map(str, _read(texts, context).errors))
 
 
-def _valid(texts: _Parsed) -> tuple[tuple[Rule, ...], tuple[Delay, ...]]:
+def _valid(texts: _Parsed, effort: Effort) -> tuple[tuple[Rule, ...], tuple[Delay, ...]]:
     if texts.errors:
         raise copy(texts.errors[0])  # a cached error would gather tracebacks
+    if texts.effort > effort.left:
+        raise search.too_intricate()
+    effort.spend(texts.effort)
     return texts.rules, texts.delays
 
 
@@ -200,19 +206,19 @@ def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _
     rules: list[Rule] = []
     errors: list[ScheduleError] = []
     delays: list[Delay] = []
-    reading, searching = Effort(4 * ALLOWANCE), Effort(2 * ALLOWANCE)
+    effort = Effort(READING)
     expanded: set[str] = set()
     for text in texts:
         try:
             tidy = _tidy(text)
             # Each distinct range or step has to be expanded.
             ranges = set(_RANGE_OR_STEP.findall(tidy)) - expanded
-            reading.spend(20 + 2 * len(tidy) + 150 * len(ranges))
+            effort.spend(20 + 2 * len(tidy) + 150 * len(ranges))
             expanded.update(ranges)
             if (event := _EVENT.match(text)) and not context.is_exception:
-                rules.append(_read_event(text[event.end() :], context.zone, searching))
+                rules.append(_read_event(text[event.end() :], context.zone, effort))
             else:
-                more, waits = _read_or_recognise(tidy, context, searching)
+                more, waits = _read_or_recognise(tidy, context, effort)
                 rules += more
                 delays += waits
             if len(rules) > MOST_RULES:
@@ -221,10 +227,10 @@ def _read_all(texts: tuple[str, ...], context: _Context, own_zones: object) -> _
             errors.append(ScheduleError(f"{quoted(text)}: {search.too_intricate()}"))
         except ScheduleError as error:
             errors.append(type(error)(f"{quoted(text)}: {error}"))
-        is_exhausted = bool(errors) and min(reading.left, searching.left) < 0
+        is_exhausted = bool(errors) and effort.left < 0
         if len(errors) == _MOST_ERRORS or len(rules) > MOST_RULES or is_exhausted:
             break
-    return _Parsed(tuple(rules), tuple(delays), tuple(errors))
+    return _Parsed(tuple(rules), tuple(delays), tuple(errors), READING - effort.left)
 
 
 def _tidy(text: str) -> str:

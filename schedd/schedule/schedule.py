@@ -3,7 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
+from functools import reduce
 from math import floor
+from operator import or_
 from typing import NamedTuple
 
 from schedd.schedule import describe, explain
@@ -11,12 +13,13 @@ from schedd.schedule.days import Holidays
 from schedd.schedule.effort import ALLOWANCE, SEARCH, Effort, OutOfEffort
 from schedd.schedule.rule import Rule
 from schedd.schedule.search import nearest
-from schedd.schedule.times import ALL_DAY, span
-from schedd.schedule.zones import DAY, FOREVER, segment_at
+from schedd.schedule.times import ALL_DAY, lowest, span
+from schedd.schedule.zones import DAY, FOREVER, Segment, segment_at
 
 _MOST_COUNTED_DAYS = 400
 _OFFSET_GRAIN = 900  # zones and their changes are whole quarters of an hour
-_WORTH_KEEPING = 500  # the effort of a search whose result is kept
+_WORTH_KEEPING = 5  # the effort of a search whose result is kept: it went beyond one day
+_MANY = 20  # with more rules, or exceptions, a day's slots are worked out once and kept
 _SLOTS_FOR_A_PACE = 10
 _SURROUNDINGS_KEPT = 4
 # A search that gives up has shown that a whole day has no slot. So this long has none, counted from
@@ -59,12 +62,13 @@ class Schedule:
     counted: int = 0  # that slot, which only the engine knows
     allowed: Rule | None = None  # the seconds that `except` leaves to those two waits
     holidays: Holidays | None = None  # if it has business days
-    # The latest costly search, for all the jobs that have this schedule.
+    # The latest such search, for all the jobs that have this schedule.
     _searches: list[_CachedSearch] = field(
         default_factory=list, init=False, compare=False, repr=False
     )
     # A job that follows hundreds of others asks about the slots of each whenever one of them ends.
     _around: list[Surroundings] = field(default_factory=list, init=False, compare=False, repr=False)
+    _day: dict[Segment, int] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def next_after(self, t: float) -> int | None:
         """The first slot strictly after `t`. None if there is none, or the search gives up."""
@@ -94,8 +98,11 @@ class Schedule:
             if kept.previous and kept.following and kept.previous <= t < kept.following:
                 return kept
         slots = [previous] if (previous := self.previous(t)) else []
-        while len(slots) <= _SLOTS_FOR_A_PACE and (slot := self.next_after([t, *slots][-1])):
-            slots.append(slot)
+        slot, effort = self.next_after([t, *slots][-1]), Effort(ALLOWANCE)
+        with suppress(OutOfEffort):
+            while slot and len(slots) <= _SLOTS_FOR_A_PACE:
+                slots.append(slot)
+                slot = self._nearest(slot + 1, 1, self.end, effort)
         pace = (slots[-1] - slots[0]) / (len(slots) - 1) if len(slots) > 1 else None
         found = Surroundings(previous, next((it for it in slots if it > t), None), pace)
         self._around[:] = [found, *self._around][:_SURROUNDINGS_KEPT]
@@ -120,11 +127,29 @@ class Schedule:
 
     def _nearest(self, instant: int, way: int, limit: int, effort: Effort) -> int | None:
         rules = self._live_rules()
+        is_costly = len(rules) > _MANY or (rules and len(rules[0].exceptions) > _MANY)
+        if is_costly and 0 <= instant <= FOREVER and (slot := self._that_day(instant, way)):
+            return None if way * slot > way * limit else slot
         if len(rules) == 1:  # the usual case, which must be quick
             slot = rules[0].seek(self.zone, instant, way, effort, limit)
             return None if slot is None or way * slot > way * limit else slot
         slots = list(nearest(rules, self.zone, instant, way, limit, effort))
         return slots[-1] if slots else None
+
+    def _that_day(self, instant: int, way: int) -> int | None:
+        """The nearest slot in the same segment. Catching up asks for a thousand in a row."""
+        segment = segment_at(self.zone, instant)
+        if segment not in self._day:
+            self._day.clear()
+            self._day[segment] = reduce(
+                or_, (it.slots_within(segment) for it in self._live_rules())
+            )
+        bits, time = self._day[segment], instant - segment.midnight
+        if way > 0:
+            return instant + lowest(bits) if (bits := bits >> time) else None
+        return (
+            segment.midnight + bits.bit_length() - 1 if (bits := bits & span(0, time + 1)) else None
+        )
 
     def count(self, after: float, until: float) -> tuple[int, bool]:
         """The slots in (after, until], and whether that is exact rather than a lower bound."""
@@ -136,7 +161,7 @@ class Schedule:
         is_even = gap and not (rule.fixed or rule.exceptions or self.counted)
         if gap and is_even and (rule.step or _OFFSET_GRAIN % gap == 0):
             return (min(last, rule.end) - slot) // gap + 1, True
-        total, effort = 0, Effort(2 * ALLOWANCE)
+        total, effort = 0, Effort(ALLOWANCE)
         with suppress(OutOfEffort):
             for _ in range(_MOST_COUNTED_DAYS):
                 segment = segment_at(self.zone, slot)

@@ -50,7 +50,8 @@ def surviving(
 ) -> tuple[Rule, ...]:
     """Drop the rules that have no slot. One is kept if the effort runs out before that is shown."""
     _check_size(rules)
-    return tuple(rule for rule in rules if _may_have_slot(rule, zone, first, last, effort))
+    with effort.part(ALLOWANCE) as part:
+        return tuple(rule for rule in rules if _may_have_slot(rule, zone, first, last, part))
 
 
 def _may_have_slot(rule: Rule, zone: tzinfo, first: int, last: int, effort: Effort) -> bool:
@@ -62,7 +63,7 @@ def _may_have_slot(rule: Rule, zone: tzinfo, first: int, last: int, effort: Effo
     return True
 
 
-def check_cost(rules: Sequence[Rule], zone: tzinfo, first: int, last: int) -> None:
+def check_cost(rules: Sequence[Rule], zone: tzinfo, first: int, last: int, effort: Effort) -> None:
     """Refuse rules whose search might not end within one call's effort.
 
     Long gaps come round with the calendar, or begin where a rule ends or an exception starts.
@@ -70,15 +71,13 @@ def check_cost(rules: Sequence[Rule], zone: tzinfo, first: int, last: int) -> No
     if len(rules) <= _FEW_RULES and not any(rule.exceptions or rule.step for rule in rules):
         return
     _check_size(rules)
-    left = 5 * TRIAL
     for origin in sorted({max(first, at) for at in (*_TRIAL_TIMES, *_edges(rules))}):
-        effort = Effort(min(left, TRIAL))
         try:
-            if _TRIAL_TIMES[0] <= origin <= last:
-                list(nearest(rules, zone, origin, 1, last, effort))
+            with effort.part(TRIAL) as trial:
+                if _TRIAL_TIMES[0] <= origin <= last:
+                    list(nearest(rules, zone, origin, 1, last, trial))
         except OutOfEffort:
             raise not_found() from None
-        left -= min(left, TRIAL) - effort.left
 
 
 def _edges(rules: Sequence[Rule]) -> set[int]:

@@ -8,10 +8,15 @@ import time
 import zoneinfo
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from schedd.config.settings import Settings
+from schedd.daemon.disk import Disk, Wanted
+from schedd.daemon.inotify import Watcher
+from schedd.daemon.slow_files import SlowFiles
 from schedd.errors import ScheddError
 from tests.daemon.helpers import error_of, expect, in_force, source
 from tests.hanging import dead_mount, private_mounts
@@ -160,6 +165,17 @@ def test_a_link_into_a_mount_that_never_answers(home, scratch, link, unkillable)
         if aside.exists():  # the mount is gone, and what was under it answers
             aside.rename(dead / "target")
         until(lambda: home.json("status", status=None)["ok"])
+
+
+def test_a_small_file_with_many_costly_instances_is_read_by_a_helper(home, monkeypatch):
+    monkeypatch.setattr("schedd.daemon.disk._FILE_SECONDS", 0.001)
+    keys = 'schedule = "every {}m"\nexcept = "every 7m in jan-nov"\n'
+    tables = (f"[instances.i{n}]\n{keys.format(14 * n)}" for n in range(1, 9))
+    (home.instance.jobs / "a.toml").write_text('command = "true"\n' + "".join(tables))
+    task = partial(Disk.files, wanted=[Wanted("a", None)], settings=Settings({}))
+    with closing(Watcher()) as watcher, closing(SlowFiles(home.instance, watcher, list)) as slow:
+        assert slow.ask("a", task, {}) is None
+        assert len(until(lambda: slow.ask("a", task, {}))[0].reading.jobs) == 8
 
 
 def test_a_large_file_is_read_by_a_helper(home):

@@ -8,7 +8,7 @@ import pytest
 from schedd.schedule import ScheduleError
 from tests.schedule.helpers import MONDAY, at, make, upcoming
 
-MOST_CALLS = 700_000
+MOST_CALLS = 350_000
 INTERVALS = [f"every {n}s" for n in range(7, 200) if 60 % n and n % 60]
 DATES = [str(date(2027, 1, 1) + timedelta(n)) for n in range(2000)]
 CLOCKS = [f"{n % 60} {n // 60} * * *" for n in range(1440)]
@@ -56,12 +56,13 @@ def test_a_costly_schedule_is_refused_quickly(texts, excepting):
     ("texts", "excepting", "first"),
     [
         (["every 5m"], DATES[::-1], "2032-06-23 00:00"),
+        ([f"at {it} 09:30" for it in DATES], [], "2027-01-05 09:30"),
         (CLOCKS, [], "2027-01-04 10:01"),
         (CLOCKS[:12], DATES[:400], "2028-02-05 00:00"),
         (["every 14m"], ["every 7m in jan-nov"], "2027-12-01 00:12"),
         (["at 8am, noon, 12:30, 1pm, 1:30pm"], ["between 12:00 and 14:00"], "2027-01-05 08:00"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_accepted_is_right_and_stays_cheap(texts, excepting, first):
     schedule = bounded(make, texts, excepting=excepting)
@@ -71,6 +72,31 @@ def test_what_is_accepted_is_right_and_stays_cheap(texts, excepting, first):
         assert bounded(schedule.previous, slot) == slot
         assert (bounded(schedule.previous, slot - 1) or 0) <= when
         assert bounded(schedule.count, when, when + 10**9)[0] > 0
+
+
+@pytest.mark.parametrize(("texts", "excepting"), [(CLOCKS, []), (["every 1m"], DATES[100:])])
+def test_catching_up_does_not_search_a_long_list_for_each_slot(texts, excepting):
+    def walk_back(slot):
+        for _ in range(1000):
+            slot = schedule.previous(slot - 1)
+        return slot
+
+    schedule = make(texts, excepting=excepting)
+    assert bounded(walk_back, at(MONDAY)) == at(MONDAY) - 60_000
+
+
+@pytest.mark.parametrize("day", ["2027-03-27", "2027-10-30"])
+def test_the_kept_slots_of_a_day_are_those_of_a_search(monkeypatch, day):
+    def slots():
+        times = range(int(at(day)), int(at(day)) + 3 * 86400, 1700)
+        return [(schedule.previous(it), schedule.next_after(it)) for it in times]
+
+    texts = [*CLOCKS[::50], "every 7h", "*/40 1-3 * * *", "OnCalendar=*-*-* 02:15 Asia/Tokyo"]
+    schedule = make(texts, "Europe/Berlin", start=at(day) + 5000, end=at(day) + 200_000)
+    kept = slots()
+    monkeypatch.setattr("schedd.schedule.schedule._MANY", 1000)
+    schedule._searches.clear()
+    assert kept == slots()
 
 
 def test_jobs_with_one_costly_schedule_share_the_work():
