@@ -1,5 +1,6 @@
 """The `schedd` command. Each subcommand's module is imported only when it is called."""
 
+import gc
 import importlib
 import io
 import os
@@ -63,6 +64,8 @@ SECTIONS = {
     ],
 }
 COMMANDS = {name: module for rows in SECTIONS.values() for name, module, _ in rows}
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # imports make about so many, and no garbage
 
 # What other tools call the same thing, where spelling alone would not find it.
 _OTHER_NAMES = {
@@ -170,4 +173,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     origin.as_command()
-    schedd(prog_name="schedd")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        schedd(prog_name="schedd")
+    finally:
+        gc.freeze()  # or Python would search all its objects for garbage as it exits

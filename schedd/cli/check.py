@@ -9,7 +9,7 @@ import click
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.tables import paint
 from schedd.config import folder, patterns, search
-from schedd.config.advice import MANY_AT_ONCE, job_warnings, settings_warnings
+from schedd.config.advice import job_warnings, may_pile_up, settings_warnings
 from schedd.config.job import Job
 from schedd.config.names import name_problem
 from schedd.config.problems import ConfigError
@@ -155,7 +155,7 @@ def examine(instance: Instance, paths: list[str], *, on_host: bool = True) -> Su
 
 
 def _pile_up(survey: Survey, now: float) -> str | None:
-    if len(survey.jobs) < MANY_AT_ONCE:
+    if not may_pile_up(survey.jobs):
         return None
     from schedd.control.forecast.forecasts import pile_up
 

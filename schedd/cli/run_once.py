@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -18,12 +18,12 @@ from schedd.cli.common import chosen_instance, job_argument, json_option, parsin
 from schedd.cli.outcome import INTERRUPTED, NOT_MET, exit_status, note
 from schedd.config import patterns, search
 from schedd.config.data import check_data
-from schedd.config.followers import has_followers
 from schedd.config.job import Job
 from schedd.config.job_file import load_named, load_path
 from schedd.config.relations import listed
 from schedd.config.settings import Settings, load_settings
 from schedd.config.trust import distrust
+from schedd.control.connection import Connection
 from schedd.control.run_once.admission import NoCapacity, admit
 from schedd.control.state.owner import daemon_uid
 from schedd.errors import NotFound, ScheddError
@@ -35,6 +35,8 @@ from schedd.launch.spool import trial_spool
 from schedd.runner import waiting
 from schedd.runner.protocol import Attempt, AttemptResult, FlowPaths, Spec
 from schedd.text import duration, iso, printable, suggestion
+
+_ASKING_SECONDS = 1
 
 
 class _Request(NamedTuple):
@@ -163,9 +165,7 @@ def _run_alone(
         account = _account_of(preparer, request, job)
         built = preparer.spec(job, account)
     data = job.data_of(request.data)
-    is_in_flow = bool(job.step_of or job.depends_on) or has_followers(
-        instance, job, request.settings
-    )
+    is_in_flow = bool(job.step_of or job.depends_on) or _has_followers(request, job)
     if results is not None and not (job.step_of or job.depends_on):
         raise click.UsageError(f'"{printable(job.name)}" has no parents, and so takes no --inputs.')
     if is_dry:
@@ -209,6 +209,20 @@ def _run_alone(
     elif result.result is not None:
         note(f"result: {result.result}")
     sys.exit(_status(result))
+
+
+def _has_followers(request: _Request, job: Job) -> bool:
+    """A daemon knows. Without its answer, every job file has to be read."""
+    if job.path.startswith(f"{request.instance.jobs}/"):
+        with (
+            suppress(ScheddError, OSError),
+            Connection(request.instance, _ASKING_SECONDS) as daemon,
+        ):
+            if (answer := daemon.request("has_followers", job=job.name)) is not None:
+                return bool(answer)
+    from schedd.config.followers import has_followers
+
+    return has_followers(request.instance, job, request.settings)
 
 
 def _run_attempt(request: _Request, job: Job, built: Spec, attempt: Attempt) -> AttemptResult:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 
 from schedd.config.job import Job
 from schedd.config.job_kinds import reserved_variables
@@ -16,6 +17,31 @@ def job_warnings(job: Job, now: float) -> list[str]:
         [f"schedule: {text}" for text in job.timetable.warnings(now)] if job.timetable else []
     )
     return [*warnings, *_likely_mistakes(job), *reserved_variables(job.values)]
+
+
+def may_pile_up(jobs: Collection[Job]) -> bool:
+    """Whether so many have a time of day in common that a forecast is worth its cost."""
+    if len(jobs) < MANY_AT_ONCE:
+        return False
+    from schedd.schedule.times import bits_of
+
+    zone = Counter(job.timezone for job in jobs).most_common(1)[0][0]
+    shared = [-1] + [0] * MANY_AT_ONCE  # the seconds of the day that at least n jobs have
+    for job in jobs:
+        schedule, times = job.timetable, 0
+        is_moved = job.is_related or job.jitter or job.timezone != zone
+        if is_moved or (schedule and (schedule.at_boot or schedule.has_wait)):
+            times = -1
+        elif schedule:
+            for rule in schedule.rules:
+                times |= (
+                    -1 if rule.zone or str(schedule.zone) != str(job.zone) else bits_of(rule.times)
+                )
+        for count in range(MANY_AT_ONCE, 0, -1):
+            shared[count] |= shared[count - 1] & times
+        if shared[-1]:
+            return True
+    return False
 
 
 def settings_warnings(settings: Settings, is_missing: Callable[[str], bool]) -> list[str]:

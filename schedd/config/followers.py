@@ -11,7 +11,7 @@ from schedd.config.job_file import load_jobs
 from schedd.config.parents import resolved
 from schedd.config.problems import ConfigError
 from schedd.config.settings import Settings
-from schedd.config.tomlfile import read_text
+from schedd.config.tomlfile import read_bytes
 from schedd.instance import Instance
 from schedd.system.mounts import Mounts
 
@@ -25,19 +25,21 @@ def has_followers(instance: Instance, job: Job, settings: Settings) -> bool:
 
         for folder in {str(instance.jobs), root_of(job.path, job.name)}:
             with suppress(OSError):
-                files = scan(folder, obstacle).files
-                for file, path in files.items():
-                    if not obstacle(path, file) and _follows(path, file, job, files, settings):
+                listing = scan(folder, obstacle)
+                for file, path in listing.files.items():
+                    is_safe = path not in listing.links or not obstacle(path, file)
+                    if is_safe and _follows(path, file, job, listing.files, settings):
                         return True
     return False
 
 
 def _follows(path: str, file: str, job: Job, files: Iterable[str], settings: Settings) -> bool:
-    own_stem = stem(job.path)
-    with suppress(ConfigError):
-        text = read_text(path, check_trust=False)
-        is_named = own_stem in text or json.dumps(own_stem)[1:-1] in text
-        if is_named and ("depends_on" in text or "for_each" in text):
+    try:
+        content = read_bytes(path)
+        if b"depends_on" not in content and b"for_each" not in content:
+            return False
+        own_stem = stem(job.path)
+        if own_stem.encode() in content or json.dumps(own_stem)[1:-1].encode() in content:
             own_file = prefix_of(job.name) + own_stem
             instances = {own_file: [job.name]} if job.instance else {}
             names = {job.name, *files} - instances.keys()
@@ -47,4 +49,6 @@ def _follows(path: str, file: str, job: Job, files: Iterable[str], settings: Set
                 for other in others
                 if other.enabled
             )
+    except (ConfigError, OSError):
+        pass
     return False

@@ -24,7 +24,7 @@ def read_text(path: str, *, check_trust: bool, cache: TrustCache | None = None) 
     if check_trust and (reason := distrust(path, cache=cache)):
         raise ConfigError(path, [f"not trusted: {reason}"])
     try:
-        content = _read_bytes(path)
+        content = read_bytes(path)
     except OSError as error:
         dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
         cause = "it is a link to a file that does not exist" if dangling else error.strerror
@@ -41,7 +41,7 @@ def read_text(path: str, *, check_trust: bool, cache: TrustCache | None = None) 
         raise ConfigError(path, [f"{cause}: save it as UTF-8"], disables=disables) from None
 
 
-def _read_bytes(path: str) -> bytes:
+def read_bytes(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         status = os.fstat(descriptor)

@@ -1,4 +1,4 @@
-"""Answering a request in the daemon, and the two operations that are about the daemon itself."""
+"""Answering a request in the daemon, and the operations that are about the daemon itself."""
 
 import os
 from contextlib import suppress
@@ -80,6 +80,17 @@ def status(scheduler: Scheduler, caller: Caller) -> dict[str, Any]:
         "faults": scheduler.faults(),
         **({"cluster": scheduler.cluster.report()} if scheduler.cluster else {}),
     }
+
+
+@operation(is_action=False)
+def has_followers(scheduler: Scheduler, caller: Caller, *, job: str) -> bool | None:
+    """Whether an enabled job depends on this one. None unless every file is read."""
+    loader, reloader = scheduler.catalog.loader, scheduler.reloader
+    reloader.on_change()
+    if reloader.may_be_behind(job) or reloader.folder_error:
+        return None
+    others = (loader.jobs[name] for name in loader.related)
+    return any(it.enabled and job in it.depends_on for it in others)
 
 
 @operation(access=Access.ADMIN)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, cast
 from schedd.config.job import Job
 from schedd.config.problems import shown
 from schedd.errors import ScheddError
-from schedd.launch import envfile, event_checks, inspection, sandbox_trial
+from schedd.launch import envfile, event_checks, inspection
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
 from schedd.launch.inspection import Target
@@ -19,7 +19,6 @@ from schedd.launch.sizes import TooLong
 from schedd.launch.syntax import file_problem, option_error, syntax_error
 from schedd.launch.variables import read_env_file, read_secret, read_systemd_env_file, read_text
 from schedd.runner.cgroups import CONTROLLERS, limits_of
-from schedd.runner.condition import condition_spec
 from schedd.runner.protocol import Spec
 from schedd.system import scope
 
@@ -130,6 +129,8 @@ class Preflight:
         spec = self._preparer.spec(rest, account)
         programs = {"command": spec}
         if "only_if" in spec:
+            from schedd.runner.condition import condition_spec
+
             programs["only_if"] = condition_spec(spec)
         for key, program in programs.items():
             paths = _Paths(self._preparer, program, account, is_exact, knows_env)
@@ -188,6 +189,8 @@ class _Paths:
 
     def in_sandbox(self, watch: list[str]) -> Iterator[str]:
         """Check that the sandbox can be set up, and shows the watched and the found paths."""
+        from schedd.launch import sandbox_trial
+
         arguments = self._spec["sandbox"], self._spec.get("credentials")
         for path in self._found or ["/"]:
             if text := self._preparer.call("sandbox", "/", sandbox_trial.problem, *arguments, path):

@@ -164,3 +164,17 @@ def test_an_ascii_locale_changes_no_name_path_or_command(home):
     assert home.run("run-once", "nuit-☾", encoding="utf-8").stdout == "héllo ☾ 日報\n"
     home.start()
     assert home.run("trigger", "nuit-☾", "--wait", encoding="utf-8").stdout == "héllo ☾ 日報\n"
+
+
+def test_a_job_with_a_follower_is_in_a_flow_whether_or_not_a_daemon_says_so(home):
+    def flow_id():
+        return home.run("run-once", "a").stdout.strip()
+
+    home.write_job("a", command="echo $SCHEDD_FLOW_ID")
+    home.write_job("b", command="true", depends_on="a")
+    assert flow_id() == "0"
+    home.start()
+    assert home.ask("has_followers", job="a") is True and flow_id() == "0"
+    home.write_job("b", command="true", depends_on="a", enabled=False)
+    assert not home.ask("has_followers", job="a") and flow_id() == ""
+    assert home.ask("has_followers", job="unread") is None

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from schedd.config import advice
+from schedd.config.advice import may_pile_up
 from schedd.config.job import Job
+from schedd.config.job_file import build_job
 from schedd.config.settings import Settings
 from schedd.control.forecast.forecasts import pile_up
 
@@ -175,3 +177,21 @@ def test_non_latin_names_in_an_ascii_locale(home):
 def test_status_names_the_variables_of_pass_env(home):
     home.write_job("a", command="true", pass_env=["SHOP_NAME"])
     assert "SHOP_NAME" in home.run("status", "a", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("fifth", "is_possible"),
+    [
+        ({"schedule": "0 4 * * *"}, False),
+        ({}, False),
+        ({"schedule": "every 7m"}, True),
+        ({"schedule": ["0 4 * * *", "0 3 * * 1"]}, True),
+        ({"schedule": "0 4 * * *", "timezone": "Europe/Berlin"}, True),
+        ({"on_calendar": "04:00 Europe/Berlin"}, True),
+        ({"depends_on": "other"}, True),
+    ],
+)
+def test_a_pile_up_is_forecast_only_if_five_jobs_may_share_a_time(fifth, is_possible):
+    tables = [*[{"schedule": "0 3 * * *"}] * 4, fifth]
+    jobs = [build_job("a", "/a.toml", {"command": "true", **it}, Settings({})) for it in tables]
+    assert may_pile_up(jobs) == is_possible

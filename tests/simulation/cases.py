@@ -427,4 +427,4 @@ OPERATIONS = {
     "wait_for_reports": ["wait"],
 }
 OPERATIONS_THAT_ONLY_READ = {"status", "wait", "wait_for_flows", "get_runs", "wait_for_any"}
-OPERATIONS_THAT_ONLY_READ |= {"read"}
+OPERATIONS_THAT_ONLY_READ |= {"has_followers", "read"}

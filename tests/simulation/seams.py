@@ -198,7 +198,7 @@ class Timer:
 class InlineHelpers:
     """In place of `Helpers`: each call is made in this process, at the loop's next turn."""
 
-    def __init__(self, tasks):
+    def __init__(self, tasks, shared=()):
         self._tasks = tasks
         self._file = os.fdopen(os.eventfd(0), "rb", 0)
         self.fileno, self.close = self._file.fileno, self._file.close
