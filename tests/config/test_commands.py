@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from schedd.config.job import Job
 from schedd.config.job_file import build_job
 from schedd.config.settings import Settings
 from schedd.control.forecast.forecasts import pile_up
+from tests.support import SCHEDD
 
 ROOT = Path(__file__).parents[2]
 FROM_2030 = ("--after", "2030-01-01 00:00", "--timezone", "UTC")
@@ -195,3 +198,12 @@ def test_a_pile_up_is_forecast_only_if_five_jobs_may_share_a_time(fifth, is_poss
     tables = [*[{"schedule": "0 3 * * *"}] * 4, fifth]
     jobs = [build_job("a", "/a.toml", {"command": "true", **it}, Settings({})) for it in tables]
     assert may_pile_up(jobs) == is_possible
+
+
+def test_checking_plain_jobs_imports_nothing_for_other_kinds(home):
+    for hour in range(6):
+        home.write_job(f"j{hour}", command="true", schedule=f"0 {hour + 4} * * *")
+    arguments = [sys.executable, "-X", "importtime", *SCHEDD[1:], "check", "--strict"]
+    done = subprocess.run(arguments, env=home.env, capture_output=True, text=True, check=True)
+    assert "schedd.launch.preflight" in done.stderr
+    assert not [it for it in ("engine", "crontab.lines", "python_check") if it in done.stderr]

@@ -56,13 +56,12 @@ def test_a_costly_schedule_is_refused_quickly(texts, excepting):
     ("texts", "excepting", "first"),
     [
         (["every 5m"], DATES[::-1], "2032-06-23 00:00"),
-        ([f"at {it} 09:30" for it in DATES], [], "2027-01-05 09:30"),
         (CLOCKS, [], "2027-01-04 10:01"),
         (CLOCKS[:12], DATES[:400], "2028-02-05 00:00"),
         (["every 14m"], ["every 7m in jan-nov"], "2027-12-01 00:12"),
         (["at 8am, noon, 12:30, 1pm, 1:30pm"], ["between 12:00 and 14:00"], "2027-01-05 08:00"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_what_is_accepted_is_right_and_stays_cheap(texts, excepting, first):
     schedule = bounded(make, texts, excepting=excepting)
@@ -97,6 +96,11 @@ def test_the_kept_slots_of_a_day_are_those_of_a_search(monkeypatch, day):
     monkeypatch.setattr("schedd.schedule.schedule._MANY", 1000)
     schedule._searches.clear()
     assert kept == slots()
+
+
+def test_the_longest_list_of_one_offs_is_accepted():
+    schedule = bounded(make, [f"at {it} 09:30" for it in DATES])
+    assert schedule.next_after(at(MONDAY)) == at("2027-01-05 09:30")
 
 
 def test_jobs_with_one_costly_schedule_share_the_work():
