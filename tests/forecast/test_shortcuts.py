@@ -104,8 +104,23 @@ def plainly(scenario, until):
     return follow(scenario, until, everything, ENDLESS, takes_shortcuts=False)
 
 
-def compare(seed):
-    scenario, until = drawn(seed)
+def drawn_with_a_join(seed):
+    """Some more jobs get the slots of a drawn one, and a child follows them all."""
+    (scenario, until), draw = drawn(seed), random.Random(seed)
+    first = next(job for job in scenario.jobs.values() if job.schedule)
+    kept = {key: first.values[key] for key in ("timezone", "schedule")}
+    options = [{}, {}, {"overlap": "wait"}, {"lock": "a"}, {"overlap": "allow"}]
+    jobs = [Job(name, "", kept | draw.choice(options)) for name in ("x", "y", "z")]
+    when = draw.choice(["success", "always", "failure"])
+    jobs.append(Job("join", "", {"depends_on": [first.name, "x", "y", "z"], "when": when}))
+    lengths = [0.01, *scenario.durations.values()]
+    scenario.jobs |= {job.name: job for job in jobs}
+    scenario.durations |= {job.name: draw.choice(lengths) for job in jobs}
+    return scenario, until
+
+
+def compare(seed, draw=drawn):
+    scenario, until = draw(seed)
     quick, plain = forecasts.whole(scenario, until, ENDLESS), plainly(scenario, until)
     found, right = events(quick.forecast), events(plain)
     assert (sorted(found - right)[:3], sorted(right - found)[:3]) == ([], []), seed
@@ -130,6 +145,32 @@ def test_the_shortcuts_change_nothing(seed):
 def test_the_shortcuts_change_nothing_for_many_seeds(seeds):
     for seed in seeds:
         compare(seed)
+
+
+@pytest.mark.slow
+def test_the_shortcuts_change_nothing_for_a_join():
+    for seed in range(4):
+        compare(seed, drawn_with_a_join)
+
+
+def joined(schedules):
+    jobs = [Job(f"p{n}", "", {"schedule": [text]}) for n, text in enumerate(schedules)]
+    jobs.append(Job("child", "", {"depends_on": [job.name for job in jobs]}))
+    return Scenario(SPRING - 0.5, Settings({}), {job.name: job for job in jobs})
+
+
+def test_a_join_of_parents_with_one_schedule_takes_the_engine_one_round():
+    scenario = joined(["0 * * * *"] * 20)
+    figures = forecasts.whole(scenario, scenario.now + 30 * 24 * HOUR, Effort(200, 200))
+    assert not figures.forecast.estimated
+    assert figures.tallies["child", "start", ""].count == 30 * 24
+
+
+def test_the_width_of_a_join_counts_as_effort():
+    scenario = joined([f"{n % 60} {n // 60} * * *" for n in range(64)])
+    for allowed, is_estimated in ((150, True), (200, False)):
+        figures = forecasts.whole(scenario, scenario.now + 24 * HOUR, Effort(allowed, allowed))
+        assert bool(figures.forecast.estimated) == is_estimated
 
 
 @pytest.mark.parametrize(

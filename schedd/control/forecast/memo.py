@@ -184,5 +184,7 @@ def _has_a_recognised_state(interval: Interval) -> bool:
 def cut(pattern: Pattern, start: float, end: float) -> Pattern:
     return tuple(
         tuple(time - start for time in times[bisect_left(times, start) : bisect_left(times, end)])
+        if times and times[0] < end and times[-1] >= start
+        else ()
         for times in pattern
     )

@@ -8,7 +8,7 @@ import heapq
 import json
 import math
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -27,6 +27,7 @@ from schedd.store.excerpt import CopiedStore
 IDLE = "idle"  # the state of a group that has nothing open, and remembers nothing that matters
 _LATEST_SLOT = 5.0  # so long ago, a slot may be one that a running daemon is about to serve
 _MOST_WAITING = 64  # in a state that is worth recognising
+_PARENTS_A_RUN = 64  # each result that enters a join is compared with those of all its parents
 _RUN = re.compile(r"\brun \d+( of )?")
 _FLOW = re.compile(r", in flow \d+")
 
@@ -70,6 +71,10 @@ class Simulator:
         self._places = {name: place for place, name in enumerate(names)}
         self._jobs = [scenario.jobs[name] for name in names if name in scenario.jobs]
         self._has_flows = any(job.depends_on or job.steps for job in self._jobs)
+        self._joins = [job for job in self._jobs if job.depends_on[1:] and not job.step_of]
+        self._joined: Counter[str] = Counter()  # by parent, how wide the joins are that it enters
+        for job in self._joins:
+            self._joined.update(dict.fromkeys(job.depends_on, len(job.depends_on)))
         self._waits = {  # after each run
             job.name: job.timetable.after_run
             for job in self._jobs
@@ -226,6 +231,9 @@ class Simulator:
         now, places = self.now, self._places
         if self._remembers_until > now or (self._has_flows and self._going):
             return None
+        children = (self._engine.job_state(job.name) for job in self._joins)
+        if any(it and it.parents_awaited for it in children):
+            return None
         waiting = self._store.all_waiting(_MOST_WAITING)
         if not (waiting or self._going or self._waits):
             self.busy_until = max(self.busy_until, self._remembers_until)
@@ -301,6 +309,7 @@ class Simulator:
         job = self._engine.job(event.job)
         assert job is not None
         self.effort += len(event.runs) * (2 if self._has_flows else 1)
+        self.effort += len(event.runs) * (self._joined[job.name] // _PARENTS_A_RUN)
         if job.steps:
             self._remember_start(job)
         for run in event.runs:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain
 
 from schedd.config.delays import pool_shares
@@ -137,18 +138,23 @@ def shares_of(scenario: Scenario, jobs: Iterable[Job]) -> dict[str, float]:
 
 
 def _repeats_itself(jobs: Sequence[Job]) -> bool:
-    """Whether the past cannot affect an idle group. It can if different flows are joined."""
+    """Whether the past cannot affect an idle group.
+
+    It can if flows with different slots are joined, since a result may count for a later round.
+    """
     if any(map(_waits_unevenly, jobs)):
         return False
     by_name = {job.name: job for job in jobs}
 
-    def source(name: str) -> str:
-        """The job whose flows this one runs in, given that its parents all have the same."""
+    @cache
+    def source(name: str) -> Hashable:
+        """The slots, or else the job, that this one's flows begin with, if its parents agree."""
         seen = set()
         while (job := by_name.get(name)) and not job.schedule and name not in seen:
             seen.add(name)
             name = job.step_of or next(iter(job.depends_on), name)
-        return name
+        timetable = job and job.timetable
+        return timetable if timetable and not timetable.has_wait else name
 
     has_two_sources = any(job.schedule and job.depends_on for job in jobs)
     joins = [job.depends_on for job in jobs if len(job.depends_on) > 1]

@@ -8,7 +8,7 @@ from schedd.engine.actions import Request
 from schedd.engine.events import JobChanged
 from schedd.engine.flows import rounds, rules
 from schedd.engine.flows.loaded import LoadedFlow
-from schedd.engine.flows.rounds import Arrival, Join, JoinResult
+from schedd.engine.flows.rounds import Arrival, Join, JoinResult, Timetables
 from schedd.engine.flows.rules import Decision, Outcome
 from schedd.engine.flows.sources import sources
 from schedd.engine.state import EngineState
@@ -72,11 +72,17 @@ def _record_dropped(engine: EngineState, child: str, slot: int | None, cause: st
 
 def settle(engine: EngineState, child: str, state: str) -> None:
     """Store the state of the child's join, and wake the flows that wait to enter it."""
-    flows, join = engine.store.flows, Join.parse(state)
+    _settle(engine, child, Join.parse(state), state, {})
+
+
+def _settle(engine: EngineState, child: str, join: Join, state: str, known: Timetables) -> None:
+    flows = engine.store.flows
     flows.set_join(child, state)
     engine.changed_flows.update({step.flow: None for step in flows.joining(child)})
     if (entry := engine.jobs.get(child)) and entry.job.depends_on:  # it may have been edited
-        missing = rounds.missing(join, _timetables(engine, entry.job.depends_on), engine.now)
+        parents = entry.job.depends_on
+        timetables = known if [*known] == [*parents] else _timetables(engine, parents)
+        missing = rounds.missing(join, timetables, engine.now)
         entry.state.parents_awaited = json.dumps(missing) if join.unused() else ""
 
 
@@ -113,9 +119,9 @@ def _enter_join(loaded: LoadedFlow, step: Step, present: list[str]) -> JoinResul
     timetables = _timetables(engine, node.parents)
     verdict = rounds.arrive(join, new, timetables, node.when, is_retry=flow.generation > 0)
     join.note_seen(key, flow.token)
-    entry = engine.jobs.get(step.job)
-    if entry is None or engine.coordinator.swap_join(entry.job, flow, join.text(), join.counted()):
-        settle(engine, step.job, join.text())
+    entry, state = engine.jobs.get(step.job), join.text()
+    if entry is None or engine.coordinator.swap_join(entry.job, flow, state, join.counted()):
+        _settle(engine, step.job, join, state, timetables)
         return verdict
     step.state, step.verdict = "joining", json.dumps(verdict)
     loaded.save(step)
@@ -199,6 +205,8 @@ def _timetables(engine: EngineState, parents: list[str]) -> dict[str, "Schedule 
 
 def _timetable(engine: EngineState, name: str) -> "Schedule | None":
     """The schedule that decides how often the job runs, which may be an ancestor's."""
+    if (entry := engine.jobs.get(name)) and (own := entry.job.timetable) and not entry.job.step_of:
+        return None if own.after_run else own
     entries = map(engine.jobs.get, sorted(sources(engine, name)))
     schedules = [entry.job.timetable if entry else None for entry in entries] or [None]
     # Slots that count from a run belong to no round, so such a parent is like one on demand.

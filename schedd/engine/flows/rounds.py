@@ -6,9 +6,11 @@ This module only computes a join's next state, so that a cluster can compare and
 """
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from schedd.engine.flows import rules
@@ -22,6 +24,7 @@ _A_SHORT_DAY = 20 * 3600
 _KEYS_KEPT = 50
 
 Timetables = Mapping[str, "Schedule | None"]  # by parent, in the order of `depends_on`
+Leaders = dict[str, int]  # in that order, each with its place in it
 
 
 @dataclass
@@ -89,10 +92,12 @@ def arrive(
     if any(name in held and _is_before(it, held[name]) for name, it in new.items()):
         return JoinResult("look_back" if lead else "wait")
     if lead is not None:
+        # The parents of a wide join mostly share schedules and slots, and so their answers.
+        order = cache(partial(_order, timetables[lead], new[lead]))
         orders = {
-            name: _order(timetables, lead, new[lead], name, held[name])
-            for name in leaders
-            if name in held and name not in new
+            name: order(timetables[name], it.slot, it.slot or it.finished, leaders[lead] < place)
+            for name, place in leaders.items()
+            if (it := held.get(name)) and name not in new
         }
         is_over = is_retry and any(not by and held[name].is_used for name, by in orders.items())
         if is_over or any(by > 0 for by in orders.values()):
@@ -120,16 +125,15 @@ def missing(join: Join, timetables: Timetables, now: float) -> dict[str, int | N
     present = _present(join.arrivals, timetables, leaders)
     lead = next((name for name in leaders if name in present and present[name].slot), None)
 
-    def slot_of(name: str) -> int | None:
-        if name in present:
-            return present[name].slot
-        if lead is None or (schedule := timetables[name]) is None:
+    @cache
+    def slot_in(schedule: "Schedule | None") -> int | None:
+        if lead is None or schedule is None:
             return None
         return matching_slot(timetables[lead], present[lead].slot or 0, schedule)
 
     return {
-        name: slot_of(name)
-        for name in timetables
+        name: present[name].slot if name in present else slot_in(schedule)
+        for name, schedule in timetables.items()
         if name not in present or present[name].outcome.state != "succeeded"
     }
 
@@ -146,7 +150,7 @@ def matching_slot(own: "Schedule | None", slot: int, other: "Schedule") -> int |
 def _complete(
     held: dict[str, Arrival],
     timetables: Timetables,
-    leaders: list[str],
+    leaders: Leaders,
     when: str,
     *,
     has_leader: bool,
@@ -176,7 +180,7 @@ def _complete(
 
 
 def _present(
-    held: dict[str, Arrival], timetables: Timetables, leaders: list[str]
+    held: dict[str, Arrival], timetables: Timetables, leaders: Leaders
 ) -> dict[str, Arrival]:
     """The arrivals that count for the round that is open."""
     slots = (held[name].slot for name in leaders if name in held and not held[name].is_used)
@@ -192,10 +196,10 @@ def _present(
 
 
 def _drop(
-    held: dict[str, Arrival], names: list[str], leaders: list[str]
+    held: dict[str, Arrival], names: list[str], leaders: Leaders
 ) -> tuple[int | None, str] | None:
     """End an earlier round. Returns what to record of it, if it has no record."""
-    unused = [name for name in leaders if name in held and not held[name].is_used]
+    unused = {name for name in leaders if name in held and not held[name].is_used}
     dropped = [held[name] for name in names if name in unused]
     is_recorded = any(held[name].is_recorded for name in unused)
     for arrival in dropped:
@@ -210,16 +214,21 @@ def _is_before(arrival: Arrival, other: Arrival) -> bool:
     return bool(arrival.slot and other.slot and arrival.slot < other.slot)
 
 
-def _order(timetables: Timetables, name: str, own: Arrival, other_name: str, other: Arrival) -> int:
+def _order(
+    mine: "Schedule | None",
+    own: Arrival,
+    theirs: "Schedule | None",
+    other_slot: int | None,
+    other_time: float,
+    is_first: bool,
+) -> int:
     """-1 if the other leader's run is of an earlier round, 1 if of a later one, or else 0."""
-    mine, theirs = timetables[name], timetables[other_name]
-    if mine is None or theirs is None or not (own.slot or other.slot):
+    if mine is None or theirs is None or not (own.slot or other_slot):
         return 0
     # A run with no slot stands in for its job's latest.
     slot = own.slot or mine.previous(own.finished) or 0
-    other_slot = other.slot or theirs.previous(other.finished) or 0
+    other_slot = other_slot or theirs.previous(other_time) or 0
     # Between two that are equally near, the parent that is listed first takes the later one.
-    is_first = list(timetables).index(name) < list(timetables).index(other_name)
     forth, back = _nearest(theirs, slot), _nearest(mine, other_slot)
     if forth[-is_first] == other_slot and back[is_first - 1] == slot:
         return 0
@@ -234,24 +243,29 @@ def _nearest(schedule: "Schedule", instant: int) -> list[int]:
         return slots or [0]
     times = [slots[0], instant, slots[1]]
     if slots[1] - slots[0] > _A_SHORT_DAY:  # by the wall clock, so that pairs hold as it changes
-        offsets = (datetime.fromtimestamp(it, schedule.zone).utcoffset() for it in times)
-        times = [
-            it + int(by.total_seconds() if by else 0) for it, by in zip(times, offsets, strict=True)
-        ]
+        times = [_on_wall_clock(it, schedule.zone) for it in times]
     before, after = times[1] - times[0], times[2] - times[1]
     return slots if before == after else [slots[before > after]]
 
 
-def _leaders(timetables: Timetables, at: float) -> list[str]:
+@lru_cache(4096)
+def _on_wall_clock(instant: int, zone: tzinfo) -> int:
+    offset = datetime.fromtimestamp(instant, zone).utcoffset()
+    return instant + int(offset.total_seconds() if offset else 0)
+
+
+def _leaders(timetables: Timetables, at: float) -> Leaders:
     """The parents with no schedule or, if there are none, those with the longest interval."""
-    paces = {name: it.around(at).pace if it else None for name, it in timetables.items()}
-    if unscheduled := [name for name, pace in paces.items() if not pace]:
-        return unscheduled
-    slowest = max(filter(None, paces.values()))
-    return [name for name, pace in paces.items() if pace and pace * _SAME_PACE > slowest]
+    paces = [(it and it.around(at).pace) or math.inf for it in timetables.values()]
+    slowest = max(paces)
+    return {
+        name: place
+        for place, (name, pace) in enumerate(zip(timetables, paces, strict=True))
+        if pace == slowest or pace * _SAME_PACE > slowest
+    }
 
 
 def slowest(schedules: list["Schedule | None"], at: float) -> "Schedule | None":
     """The schedule that decides how often a job runs that follows them all."""
     timetables = {str(number): schedule for number, schedule in enumerate(schedules)}
-    return timetables[_leaders(timetables, at)[0]]
+    return timetables[next(iter(_leaders(timetables, at)))]
