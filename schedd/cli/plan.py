@@ -72,31 +72,37 @@ def _deployment(instance: Instance, seconds: float, folder: str) -> Report:
 def _lines(report: Report) -> Iterator[str]:
     jobs = sum(job["runs"] > 0 for job in report["jobs"])
     most = max(hour["most_at_once"] for hour in report["hours"])
+    rough = report["estimated"]
     yield from wrap(
-        f"Until {clock(report['until'])}: {plural(report['runs'], 'run')} of "
-        f"{plural(jobs, 'job')}, at most {most:,} at once."
+        f"Until {clock(report['until'])}: {'an estimated ' if rough else ''}"
+        f"{plural(report['runs'], 'run')} of {plural(jobs, 'job')}, at most {most:,} at once."
     )
+    if rough:
+        yield from wrap(f"Only estimated from {clock(rough['since'])}: {some_of(rough['jobs'])}.")
+    mark = f" (estimated from {_short(rough['since'])})" if rough else ""
     if report["changes"]:
-        yield from _section("What deploying would change", _changes(report))
+        yield from _section(f"What deploying would change{mark}", _changes(report))
     if sys.stdout.isatty() and most:
-        yield from _section("Most runs at once, by hour", _chart(report["hours"], most))
+        yield from _section(f"Most runs at once, by hour{mark}", _chart(report["hours"], most))
     peaks = [
         [clock(peak["time"]), plural(peak["runs"], "start"), some_of(peak["jobs"])]
         for peak in report["peaks"][:_PEAKS_SHOWN]
     ]
-    yield from _section("Busiest instants", table((), peaks, right=(1,), indent=2))
+    yield from _section(f"Busiest instants{mark}", table((), peaks, right=(1,), indent=2))
     skips = [
         [it["job"], f"{it['count']:,}", _short(it["first"]), it["reason"]] for it in report["skips"]
     ]
-    yield from _section("Skipped or cut short", _rows(("JOB", "SLOTS", "FIRST", "WHY"), skips))
+    yield from _section(
+        f"Skipped or cut short{mark}", _rows(("JOB", "SLOTS", "FIRST", "WHY"), skips)
+    )
     waits = [
         [it["job"], f"{it['count']:,}", _short(it["first"]), duration(it["longest"]), it["reason"]]
         for it in report["waits"]
     ]
-    yield from _section("Waiting", _rows(("JOB", "RUNS", "FIRST", "LONGEST", "FOR"), waits))
+    yield from _section(f"Waiting{mark}", _rows(("JOB", "RUNS", "FIRST", "LONGEST", "FOR"), waits))
     moves = [f"{some_of(it['jobs'])}: {it['effect']}." for it in report["clock_changes"]]
     yield from _section("Daylight saving", _sentences(moves))
-    yield from _section("Quiet", _sentences(_quiet(report)))
+    yield from _section(f"Quiet{mark}", _sentences(_quiet(report)))
     notes = report["assumptions"]
     if names := report["no_history"]:
         notes = [f"With no history, a run is taken to end at once: {some_of(names)}.", *notes]

@@ -28,6 +28,14 @@ def test_a_wait_that_is_too_short_to_follow_is_estimated(home, monkeypatch):
     report = json.loads(run(home, "--for", "1d", "--json"))
     assert report["runs"] == pytest.approx(8640, abs=2)
     assert "too many different runs" in " ".join(report["assumptions"])
+    assert report["estimated"]["jobs"] == ["poll"]
+    assert report["since"] < report["estimated"]["since"] < report["until"]
+    text = run(home, "--for", "1d")
+    assert "an estimated 8,6" in text and "Quiet (estimated from " in text
+    folder = json.loads(run(home, str(home.instance.jobs), "--for", "1d", "--json"))
+    assert folder["estimated"] == report["estimated"]
+    assert json.loads(run(home, "--for", "1m", "--json"))["estimated"] is None
+    assert "estimated" not in run(home, "--for", "1m")
 
 
 @pytest.mark.parametrize("is_up", [True, False])

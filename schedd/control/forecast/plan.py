@@ -69,7 +69,8 @@ def plan_deployment(
         ],
         "peaks_before": _peaks(before),
     }
-    return _report(after, faults) | {"changes": changes}
+    # What it changes is an estimate if either plan is.
+    return _report(after, faults) | {"changes": changes, "estimated": _estimated(before, after)}
 
 
 def _scenario(
@@ -108,6 +109,7 @@ def _report(figures: Figures, faults: list[str]) -> Report:
     return {
         "since": _moment(scenario.now),
         "until": _moment(forecast.until),
+        "estimated": _estimated(figures),
         "runs": sum(hour.starts for hour in figures.hours),
         "peaks": _peaks(figures),
         "hours": [
@@ -131,6 +133,14 @@ def _report(figures: Figures, faults: list[str]) -> Report:
         "assumptions": [*faults, *assumptions(forecast, starting)],
         "changes": None,
     }
+
+
+def _estimated(*plans: Figures) -> Report | None:
+    """The jobs that were not simulated to the end, and the earliest time at which that ended."""
+    found = [item for figures in plans for item in figures.forecast.estimated.items()]
+    if not found:
+        return None
+    return {"since": _moment(min(time for _, time in found)), "jobs": sorted(dict(found))}
 
 
 def _moment(time: float) -> str:
