@@ -3,18 +3,21 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from schedd.config import one_off
 from schedd.config.job import Job
 from schedd.config.loader import Loader
 from schedd.config.settings import Settings
-from schedd.control.reports.view import View
 from schedd.control.state.journals import follow_journals, is_listening
 from schedd.control.state.settings import next_settings, stored_settings
 from schedd.engine.api import Engine
 from schedd.model import ONE_OFF
 from schedd.store import activity, definitions, excerpt
 from schedd.store.excerpt import Excerpt
+
+if TYPE_CHECKING:  # `check` has no view, and is spared loading the reports
+    from schedd.control.reports.view import View
 
 _LOOKED_BACK = 50
 
@@ -36,7 +39,7 @@ class Scenario:
 
 
 def present_scenario(
-    view: View, around: Collection[str] | None = None, coming: Iterable[Job] = ()
+    view: "View", around: Collection[str] | None = None, coming: Iterable[Job] = ()
 ) -> Scenario:
     """The instance as a view that has followed its files shows it, with no history yet.
 
@@ -75,7 +78,7 @@ def runs_that_count(jobs: Iterable[Job]) -> dict[str, int]:
     return counts
 
 
-def add_history(view: View, scenario: Scenario, jobs: Iterable[Job]) -> None:
+def add_history(view: "View", scenario: Scenario, jobs: Iterable[Job]) -> None:
     """Add these jobs' usual durations, and their usual numbers of items."""
     for job in jobs:
         if job.name == ONE_OFF:  # whose runs have nothing in common
