@@ -5,9 +5,10 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import tzinfo
+from typing import NamedTuple
 
 import click
 
@@ -15,6 +16,7 @@ from schedd import text
 from schedd.cli.common import chosen_instance, job_argument, json_option, parsing, print_json
 from schedd.cli.tables import show, table, warn, wrap
 from schedd.config import patterns
+from schedd.config.delays import delay_between, pool_shares
 from schedd.config.folder import files_of, prefix_at
 from schedd.config.job import Job
 from schedd.config.job_file import load_jobs, load_named
@@ -30,6 +32,12 @@ from schedd.system.files import can_read
 from schedd.text import relative
 
 _CRON_FIELD = re.compile(r"[\dH*?/,:~()-]+")
+
+
+class _Start(NamedTuple):
+    time: int  # the slot, plus the job's `jitter` and its turn in a pool
+    job: str
+    slot: int
 
 
 @click.command("next")
@@ -54,7 +62,8 @@ def next_command(
     """Show a schedule in words, and its next times.
 
     With no argument, several jobs or a pattern, it shows the next run of each job; or, with -n, the
-    next N runs of them all. It reads the job files, so it knows nothing of pauses.
+    next N runs of them all. A time includes the job's jitter and its turn in a pool. It reads the
+    job files, so it knows nothing of pauses.
 
     \b
     Examples:
@@ -73,38 +82,96 @@ def next_command(
     target = " ".join(words)
     if meant := _job_meant(instance, target):
         job, named = meant
-        timetable, notes = _timetables(instance, [job]).get(job.name), _notes(job)
-        notes += _step_notes(named)
-        zone = zone or job.zone
+        timetable, notes = job.timetable, _notes(job) + _step_notes(named)
+        start = _start(after, zone := zone or job.zone)
+        starts = next(_starts(instance, [job], _shares(instance, [job]), start), iter(()))
     else:
         zone = zone or host_zone()
         timetable, notes = _schedule_meant(instance, target, zone), []
-    start = _start(after, zone)
-    slots = list(itertools.islice(_slots(timetable, start), count or 5)) if timetable else []
+        start = _start(after, zone)
+        starts = (_Start(slot, "", slot) for slot in _slots(timetable, start))
+    runs = list(itertools.islice(starts, count or 5))
     if as_json:
-        print_json([text.iso(slot, zone) for slot in slots])
+        print_json([text.iso(run.time, zone) for run in runs])
         return
     if timetable:
         notes.insert(0, f"{timetable.describe()} ({timetable.zone})")
         notes += _kind_notes(timetable)
-    rows = (_row(slot, zone) for slot in slots)
+    rows = (_row(run, zone) for run in runs)
     show([*(line for note in notes for line in wrap(note)), *table((), rows)])
     for warning in timetable.warnings(start) if timetable else []:
         warn(warning)
 
 
-def _timetables(instance: Instance, jobs: Sequence[Job]) -> dict[str, Schedule]:
-    """Each job's schedule. The next slot of one like "15m after each run" comes from the state."""
-    found = {job.name: job.timetable for job in jobs if job.timetable}
-    if texts := {it.name: it.schedule for it in jobs if it.timetable and it.timetable.has_wait}:
+def _starts(
+    instance: Instance, jobs: Sequence[Job], shares: Mapping[str, float], start: float
+) -> Iterator[Iterator[_Start]]:
+    """For each job with a schedule, its starts after `start`."""
+    stored, now = _stored_slots(instance, jobs), time.time()
+    for job in jobs:
+        if timetable := job.timetable:
+            slot = stored.get(job.name)
+            if slot and timetable.has_wait:
+                timetable = timetable.with_counted(slot)
+            # The turn of an earlier slot may be still to come, unless the job is newer than it.
+            earlier = timetable.previous(start) if job.jitter or job.spread else None
+            since = earlier - 1 if earlier and (earlier > now or earlier == slot) else start
+            yield _delayed(job, timetable, shares.get(job.name, 0), since, start)
+
+
+def _delayed(
+    job: Job, timetable: Schedule, share: float, since: float, start: float
+) -> Iterator[_Start]:
+    for slot in _slots(timetable, since):
+        due: float = slot
+        if share or job.jitter:
+            due += delay_between(job, slot, timetable.next_after(slot), share, timetable.interval)
+        if due > start:
+            yield _Start(int(due), job.name, slot)
+
+
+def _stored_slots(instance: Instance, jobs: Sequence[Job]) -> dict[str, int]:
+    """The next slots that only the state knows: those after a wait, or that wait for their turn."""
+    texts = {
+        job.name: "; ".join(job.schedule)
+        for job in jobs
+        if job.timetable and (job.timetable.has_wait or job.jitter or job.spread)
+    }
+    if texts:
         from schedd.control import reports
 
         with suppress(ScheddError, OSError):
-            for row in reports.list_jobs(instance, match="" if jobs[1:] else jobs[0].name)["jobs"]:
-                if row["next"] and row["schedule"] == "; ".join(texts.get(row["name"], ())):
-                    slot = int(text.from_iso(row["next"]))
-                    found[row["name"]] = found[row["name"]].with_counted(slot)
-    return found
+            rows = reports.list_jobs(instance, match="" if jobs[1:] else jobs[0].name)["jobs"]
+            return {
+                row["name"]: int(text.from_iso(row["next"]))
+                for row in rows
+                if row["next"] and row["schedule"] == texts.get(row["name"])
+            }
+    return {}
+
+
+def _shares(
+    instance: Instance, jobs: Sequence[Job], installed: Sequence[Job] | None = None
+) -> dict[str, float]:
+    """How far into its pool's cycle each of the jobs starts, beside the installed ones."""
+    if not any(job.spread for job in jobs):
+        return {}
+    if not can_read(instance.database):
+        from schedd.control.reports.schedules import schedules
+
+        with suppress(ScheddError):  # anyone may ask about a file of their own
+            return {name: keys.get("share", 0) for name, keys in schedules(instance).items()}
+        return {}
+    every = {job.name: job for job in (*(installed or _survey(instance).jobs), *jobs)}.values()
+    pools = pool_shares((job.name, job.spread) for job in every if job.spread and job.enabled)
+    return {name: share for pool in pools.values() for name, share in pool.items()}
+
+
+def _survey(instance: Instance) -> Survey:
+    survey = Survey(instance, load_settings(instance))
+    survey.add_folder(str(instance.jobs))
+    survey.check_relations()
+    return survey
 
 
 def _are_jobs(instance: Instance, words: tuple[str, ...]) -> bool:
@@ -159,7 +226,10 @@ def _served_job(instance: Instance, target: str) -> tuple[Job, Job] | None:
 def _served_jobs(instance: Instance, name: str | None = None) -> dict[str, Job]:
     from schedd.control.reports.schedules import schedules
 
-    return {it: Job(it, "", keys) for it, keys in schedules(instance, name).items()}
+    found = schedules(instance, name)
+    for keys in found.values():
+        keys.pop("share", None)
+    return {it: Job(it, "", keys) for it, keys in found.items()}
 
 
 def _schedule_meant(instance: Instance, target: str, zone: tzinfo) -> Schedule:
@@ -198,7 +268,7 @@ def _notes(job: Job) -> list[str]:
     if job.webhook:
         notes.append(f"Runs for each delivery to /hooks/{job.name}.")
     if job.schedule and job.jitter:
-        notes.append(f"Each run starts up to {text.duration(job.jitter)} after its time.")
+        notes.append(f"Each run starts up to {text.duration(job.jitter)} after its slot.")
     if job.spread:
         notes.append(f'Each run starts at its turn in the pool "{job.spread}".')
     if not job.enabled:
@@ -233,8 +303,9 @@ def _after(job: Job) -> str:
     }[job.when]
 
 
-def _row(slot: int, zone: tzinfo) -> list[str]:
-    return [text.wall_time(slot, zone), relative(text.iso(slot))]
+def _row(run: _Start, zone: tzinfo, *names: str) -> list[str]:
+    delay = f"{text.duration(run.time - run.slot)} after its slot" if run.time > run.slot else ""
+    return [text.wall_time(run.time, zone), relative(text.iso(run.time)), *names, delay]
 
 
 def _chosen(instance: Instance, words: Sequence[str], jobs: list[Job]) -> list[Job]:
@@ -260,21 +331,16 @@ def _show_all(
     if not can_read(instance.database):
         jobs = list(_served_jobs(instance).values())
     else:
-        survey = Survey(instance, load_settings(instance))
-        survey.add_folder(str(instance.jobs))
-        survey.check_relations()
+        survey = _survey(instance)
         jobs, broken = survey.jobs, {it.file for it in survey.findings if it.level == "error"}
-    if words:
-        jobs = _chosen(instance, words, jobs)
-    streams = [
-        zip(itertools.islice(_slots(timetable, start), count or 1), itertools.repeat(name))
-        for name, timetable in _timetables(instance, [job for job in jobs if job.enabled]).items()
-    ]
+    chosen = [job for job in (_chosen(instance, words, jobs) if words else jobs) if job.enabled]
+    starts = _starts(instance, chosen, _shares(instance, chosen, jobs), start)
+    streams = (itertools.islice(each, count or 1) for each in starts)
     runs = list(itertools.islice(heapq.merge(*streams), count))
     if as_json:
-        print_json([{"job": name, "time": text.iso(slot, zone)} for slot, name in runs])
+        print_json([{"job": run.job, "time": text.iso(run.time, zone)} for run in runs])
     elif runs:
-        show(table((), ([*_row(slot, zone), name] for slot, name in runs)))
+        show(table((), (_row(run, zone, run.job) for run in runs)))
     elif words:
         click.echo("None of these jobs has a run coming.")
     else:

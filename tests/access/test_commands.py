@@ -150,6 +150,17 @@ def test_an_operator_is_not_told_which_job_blocks_theirs(home):
     assert replies[0][1]["waited_for"] == 'lock "db", held by another job'
 
 
+def test_an_operator_is_told_the_turn_in_a_pool_of_others_jobs(home):
+    keys = {"command": "true", "schedule": "every 1h", "spread": "pool", "jitter": "1m"}
+    home.write_job("a payroll", **keys)
+    home.write_job("own", **keys, **OWN)
+    home.start()
+    lines = [f"next {it} --after 2099-01-01 --timezone UTC --json" for it in ("own", "o*")]
+    for line, seen in commands(home, OPERATOR, lines).items():
+        assert seen == (0, home.run(*line.split()).stdout)
+        assert "2099-01-01T00:30:" in seen[1]
+
+
 def test_an_operator_steers_and_each_action_is_recorded(home):
     home.write_settings(**SETTINGS)
     steps = {"a": {"command": f"test -e {home.path}/mended"}, "b": {"command": "true"}}

@@ -81,7 +81,7 @@ class View:
 
     def _recover(self) -> None:
         """Apply the journals. All jobs count even for an operator, whose own may follow others."""
-        with self._whole_database():
+        with self.whole_database():
             active, watched = lookup.active(self.database), reader.watched(self.database)
             if active or watched:
                 from schedd.control.reports.recovered import recover
@@ -95,7 +95,7 @@ class View:
             self.active = [in_run(run, sees) for run in self.active if sees(run.job)]
             self.unstored = self.unstored.part(sees, {it.id for it in self.active})
 
-    def _whole_database(self) -> AbstractContextManager[None]:
+    def whole_database(self) -> AbstractContextManager[None]:
         if not self.operator:
             return nullcontext()
         return cast("RestrictedDatabase", self.database).unrestricted()
@@ -228,7 +228,7 @@ class View:
         from schedd.control.reports.unread_files import read_files
 
         if (faults := self._file_faults) is None:
-            with self._whole_database():
+            with self.whole_database():
                 faults = read_files(self.instance, self.database, name)
             self._file_faults = faults if name is None else None
         return [_FAULT] * bool(faults) if self.operator else faults
