@@ -1,4 +1,7 @@
-"""docs/howto/container.md. A PID namespace stands in for Docker, and this checkout for pip."""
+"""docs/howto/container.md. A PID namespace stands in for Docker, and this checkout for pip.
+
+This is the quick check. tests/vm/test_docker.py runs the page on a real engine.
+"""
 
 import json
 import os
@@ -73,7 +76,7 @@ def test_the_page_as_written(home, tmp_path):
         (tmp_path / name).write_text(text.replace("every day at 06:00", "2099-01-01 06:00"))
     docker = Docker(home, tmp_path)
     first, second = (
-        [getattr(docker, line.split()[1])(*line.split()[2:]) for line in block.splitlines()]
+        [getattr(docker, it[1])(*it[2:]) for it in map(shlex.split, block.splitlines())]
         for block in re.findall(r"```sh\n(.*?)```", PAGE, re.S)
     )
     assert re.fullmatch(r"report \S+ 1 schedd started \(attempt 1, pid \d+\)", first[-1][0])
