@@ -39,8 +39,8 @@ class Eraser:
         return self._next_try
 
     def merge_early(self) -> None:
-        if not (self._database.connection.in_transaction or self._is_busy()):
-            self._database.merge_early()
+        if not self._database.connection.in_transaction:
+            self._database.merge_early(self._is_busy)
 
     def _step(self, overdue: float) -> float:
         """Returns how long to wait for the next."""

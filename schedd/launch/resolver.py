@@ -170,7 +170,8 @@ class Resolver:
             what = f"the lookup of the user in {key} {path}"
             call = Call(os.path.expanduser, (path,), what, DIRECTORY_LANE)
             path = yield from self._cached(call, path)
-        yield from self._test(key, path, account, bool)
+        if (answered := ("answered", path, account.uid)) not in self._cache:
+            self._cache[answered] = yield from self._test(key, path, account, bool)
         return path
 
     def _read_files(self, job: Job, account: Account, found: Resolved) -> Steps[None]:

@@ -188,11 +188,11 @@ class Database:
             if self._remnants:
                 self._remnants.note_written(self._wal_pages)
 
-    def merge_early(self) -> None:
+    def merge_early(self, is_busy: Callable[[], bool]) -> None:
         """Merge a WAL that is nearly full, so that no commit has to while a caller waits for it."""
         assert self._remnants
         self._remnants.note_written()
-        if self._remnants.frames_seen >= _EARLY_MERGE * self._wal_pages:
+        if self._remnants.frames_seen >= _EARLY_MERGE * self._wal_pages and not is_busy():
             with suppress(sqlite3.OperationalError):  # as a commit does: it all stays in the WAL
                 self.rows("PRAGMA wal_checkpoint(PASSIVE)")
 

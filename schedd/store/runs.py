@@ -59,6 +59,7 @@ _ADD_IN_FLOW = (
     f"INSERT INTO runs (id, data, item, flow, as_of, lane, {_REQUESTED})"
     f" SELECT ? + it.key, it.value, ? + it.key{', ?' * 15} FROM json_each(?) AS it"
 )
+_CLAIM = "UPDATE runs SET state = ?, runner = ?, attempt = attempt + 1, progress = NULL WHERE"
 _BLOCKS_A_STEP = 4
 STARTS_FACT = "starts/"  # and the name of a job
 
@@ -196,11 +197,13 @@ class RunStore:
 
     def claim(self, runs: Sequence[RunRecord]) -> None:
         """Store runs that one runner is to be given."""
-        self.database.write(
-            "UPDATE runs SET state = ?, runner = ?, attempt = attempt + 1, progress = NULL"
-            " WHERE id IN (SELECT value FROM json_each(?))",
-            *(runs[0].state, runs[0].runner, json.dumps([run.id for run in runs])),
-        )
+        ids, values = list(map(_id, runs)), (runs[0].state, runs[0].runner)
+        first, last = min(ids), max(ids)
+        if last - first + 1 == len(ids):  # as is usual, and twice as quick
+            self.database.write(f"{_CLAIM} id BETWEEN ? AND ?", *values, first, last)
+        else:
+            among = "id IN (SELECT value FROM json_each(?))"
+            self.database.write(f"{_CLAIM} {among}", *values, json.dumps(ids))
 
     def save(self, runs: Sequence[RunRecord]) -> None:
         self.database.write_many(_SAVE, map(_saved_row, runs))

@@ -20,6 +20,19 @@ def test_higher_priority_goes_first_then_the_oldest_and_a_delay_holds(host):
     assert host.started("a")[-1] == 30
 
 
+def test_a_batch_claims_no_run_that_lies_between_its_own(world, host):
+    world.behave = taking(1)
+    host.write("a", entrypoint="m:f", worker="warm", per_worker=4)
+    host.call("pause", "a", "")
+    first, later = host.enqueue("a"), host.enqueue("a", at=NOON + 30)
+    last = host.enqueue("a")
+    host.call("resume", "a")
+    host.run_to(10)
+    assert [run["state"] for run in host.runs("a")] == ["succeeded", "waiting", "succeeded"]
+    host.run_to(40)
+    assert [it.run for it in host.starts] == [first, last, later]
+
+
 def test_retries_back_off_to_a_limit_and_survive_a_restart(world, host):
     world.behave = taking(1, "failed")
     host.write("a", schedule="1 12 * * *", retries=4, retry_delay="10s", retry_max_delay="50s")
