@@ -143,6 +143,11 @@ def is_delivery(job: str) -> bool:
     return job.startswith("@") and job != ONE_OFF
 
 
+def runs_elsewhere(run: RunRecord) -> bool:
+    """Whether the row only stands for a file of steps that another host is running."""
+    return run.state == "ready" and run.reason_code == "elsewhere"
+
+
 def awaits_approval(run: RunRecord) -> bool:
     return run.state == "pending" and run.flow not in (None, run.id) and not run.reopened
 
@@ -207,6 +212,12 @@ class Flow:
     @property
     def folder(self) -> str:
         return f"{self.id}-{self.token}"
+
+    def awaits_approval(self, step: "Step") -> bool:
+        """Whether the step does, as far as one can tell without its run."""
+        node = self.nodes.get(step.job)
+        is_asking = node is not None and node.approve and step.job != self.job
+        return is_asking and step.state == "open" and not step.is_approved
 
 
 StepState = (

@@ -189,14 +189,16 @@ class Checkpoints:
         summary, head = self._summary(flow, first, steps), asdict(flow) | {"data": None}
         head["created"] = flow.created - self._coordinator.skew
         name = self._name_of(flow, first)
-        # Other hosts have no record to attach it to until its first run has ended once.
-        is_shown = first.state in FINAL or flow.generation
+        bare = replace(first, data=None, result=None)
+        record = json.loads(records.encode(bare, name, first.host or "", ()))
         shown = [
             fields | dict.fromkeys(("output", "outside", "verdict"))
             for fields in told.values()
             if changes.has_head or fields["state"] != "open" or not fields["items"]
         ]
-        news = json.dumps([head, name, shown]) if is_shown and shown else ""
+        # Other hosts have no record to attach it to until its first run has ended once.
+        is_new = changes.has_head and not (first.state in FINAL or flow.generation)
+        news = json.dumps([head, name, shown, *[record] * is_new]) if shown else ""
         if flow.is_cleared or (
             flow.state != "running" and not any(it.is_unfinished for it in steps)
         ):
@@ -204,10 +206,7 @@ class Checkpoints:
             return
         parts |= {f"step/{job}": json.dumps(fields) for job, fields in told.items()}
         if changes.has_head:
-            record = records.encode(
-                replace(first, data=None, result=None), name, first.host or "", ()
-            )
-            parts["head"] = json.dumps([head, json.loads(record)])
+            parts["head"] = json.dumps([head, record])
         inputs = changes.inputs
         if changes.is_whole:
             runs = list(self._open_runs(flow, steps))

@@ -1,7 +1,8 @@
 """What this host knows of other hosts' flows, and what it does for them.
 
 It keeps a *copy* of each flow whose first run it has in its history: the flow and how its steps
-stand, without inputs. Reports read that as they do any flow, and commands go on to its owner.
+stand, without inputs. Reports read that as they do any flow, and commands go on to its owner. While
+a file of steps is running, a waiting row stands for its first run: see `model.runs_elsewhere`.
 """
 
 import json
@@ -9,14 +10,14 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from schedd.cluster import messages
+from schedd.cluster import messages, records
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.engine.actions import Reported, Retry
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
 from schedd.lifecycle import FAILED, FINAL
-from schedd.model import Flow, RunRecord, Step, has_run
+from schedd.model import Flow, RunRecord, Step, has_run, runs_elsewhere
 from schedd.store import lookup, sharing
 from schedd.store.runs import RunStore
 
@@ -60,12 +61,21 @@ class Flows:
             steps.append(replace(Step(**fields), flow=flow.id, run=run.id if run else None))
         return steps
 
-    def _copy(self, head: dict[str, Any], first_name: str, told: list[dict[str, Any]]) -> None:
+    def _copy(
+        self,
+        head: dict[str, Any],
+        first_name: str,
+        told: list[dict[str, Any]],
+        record: list[Any] | None = None,
+    ) -> None:
         flows, flow = self._store.flows, Flow(**head)
         job = self._engine.job(flow.job)
         if flow.state == "succeeded" and flow.slot and job and not job.is_counted(flow.slot):
             flows.note_success(flow.job, flow.slot)
-        if (first := self._queue.row_named(flow.job, first_name)) is None:
+        first = self._queue.row_named(flow.job, first_name)
+        if first is None and record and job:
+            first = self._stand_for(records.decode(record).run)
+        if first is None:
             return
         known = flows.get(first.id)
         flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
@@ -81,6 +91,14 @@ class Flows:
         sharing.link_runs(self._store.database, flow)
         if flow.state != "running":
             self.end_waiting(flow)
+
+    def _stand_for(self, run: RunRecord) -> RunRecord:
+        """Store a row for another host's running file of steps, until its record comes."""
+        sharing.adopt(self._store, run)
+        run.flow, run.in_cluster, run.reason_code = run.id, True, "elsewhere"
+        run.options = None  # with no data, it would pass for the equal of other `unique` runs
+        self._engine.import_runs([Reported(run, "ready")], "cluster")
+        return run
 
     def _is_replaced_by(self, known: Flow, other: Flow, first: RunRecord) -> bool:
         """Whether to keep the other flow of a run, whose children are on different hosts."""
@@ -101,6 +119,9 @@ class Flows:
             )
             sharing.set_hosts(database, [run])
 
+    def ids_of(self, refs: list[str]) -> list[int]:
+        return [flow.id for flow in map(self.named, map(str, refs)) if flow]
+
     # Requests
 
     def serve(self, ref: str, verb: str, request: str) -> None:
@@ -112,7 +133,9 @@ class Flows:
             return
         self._checkpoints.renew(flow, is_whole=False)  # so that the asker hears how it stands
         self._checkpoints.clear_part(flow, f"ask/{verb}")
-        if seen != [flow.generation, flow.cancels]:
+        step = self._store.flows.step(flow.id, flow.job)
+        is_cancelled = verb == "cancel" and step and steps and steps != [str(step.cancels)]
+        if seen != [flow.generation, flow.cancels] or is_cancelled:
             return
         try:
             if verb == "retry":
@@ -134,6 +157,8 @@ class Flows:
                 "error", "flow cannot go on", job=flow.job, flow=flow.id, reason=reason
             )
             self.end_waiting(flow)
+            if (first := self._store.get(flow.id)) and runs_elsewhere(first):
+                self._engine.give_up(first, "lose", reason, "cluster")
             steps = self._store.flows.steps(flow.id)
             flow.state = "failed" if any(it.state in FAILED for it in steps) else "cancelled"
             flow.is_cleared, flow.finished = True, flow.finished or self._engine.now

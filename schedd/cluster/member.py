@@ -332,7 +332,7 @@ class Member:
         if reply.get("has_gap") or reply.get("has_mail_gap"):
             engine.log("warning", "this host was away too long: its history lacks others' runs")
             position.must_check = True
-            sharing.forget_open_copies(self._store.database)
+            sharing.forget_open_copies(self._store)
         position.events = reply.get("events_from", position.events)
         for stream in ("mail", "events"):
             if entries := reply.get(stream):
@@ -409,6 +409,7 @@ class Member:
             self._engine.log("error", event)
             position.pauses, position.must_recall = {}, True
             self._adoption.restore_copies()
+            sharing.forget_runs_elsewhere(self._store)  # their owners tell of them again
             self.membership.version = self._pause_version = ""
             pauses.push(self._engine, coordinator, {}, self._engine.job_names())
             self._permits.forget_declarations()

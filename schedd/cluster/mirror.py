@@ -15,7 +15,7 @@ from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.engine.events import Origin
 from schedd.lifecycle import SKIPPED, WAITING, State
-from schedd.model import RunRecord
+from schedd.model import RunRecord, runs_elsewhere
 from schedd.store import audit, lookup, sharing
 from schedd.store.runs import RunStore
 
@@ -59,7 +59,10 @@ class Mirror:
                 self.cancelling[body["job"]] = float(body["at"]) + self._coordinator.skew
                 self._cancel_steps.pop(body["job"], None)
             elif kind == "audited":
-                audit.add(self._store.database, audit.Entry(*body[: len(audit.Entry._fields)]))
+                entry = audit.Entry(*body[: len(audit.Entry._fields)])
+                if "flows" in entry.details:
+                    entry.details["flows"] = self._flows.ids_of(entry.details["flows"])
+                audit.add(self._store.database, entry)
             elif kind == "replace":
                 self._engine.stop_oldest(body["job"], "replaced by a later slot, on another host")
             else:
@@ -95,6 +98,8 @@ class Mirror:
                 continue
             elif not engine.going(own.id) and _supersedes(run, state, own):
                 records.take_row(run, own)
+                if runs_elsewhere(own):  # which has only a part of the request
+                    store.rewrite(run)
                 if state in WAITING:
                     run.data, run.in_cluster = own.data, True
                     run.due = run.due and run.due + self._coordinator.skew
@@ -144,7 +149,8 @@ class Mirror:
         is_own = claim.get("host") == self._coordinator.me
         if kind == "disowned" and lookup.of_slot(self._store.database, name, slot):
             return
-        if job is None or is_own or sharing.with_refs(self._store, [run.ref]):
+        rows = sharing.with_refs(self._store, [run.ref]).values()
+        if job is None or is_own or not all(map(runs_elsewhere, rows)):
             return
         schedule = job.timetable
         if schedule is not None and schedule.next_after(slot - 1) != slot:

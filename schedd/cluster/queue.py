@@ -31,7 +31,7 @@ from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.errors import ScheddError
 from schedd.lifecycle import FINAL, WAITING
-from schedd.model import AttemptRecord, Flow, RunRecord
+from schedd.model import AttemptRecord, Flow, RunRecord, runs_elsewhere
 from schedd.store import sharing
 from schedd.store.runs import RunStore
 from schedd.units import parse_duration
@@ -117,6 +117,9 @@ class Queue:
         most_losses = _TAKEOVERS + (definition.retries if definition else 0)
         for given, item in zip(runs, taken, strict=True):
             run = known.get(given.ref)
+            if run and runs_elsewhere(run):  # that host's flow is void, and this row has no data
+                self._store.discard(run)
+                run = None
             if run and run.reopened > given.reopened:  # it was cancelled and retried meanwhile
                 result = Result(item[0], "cancelled", "", "", False)
                 self._coordinator.outgoing.append(Finish(job, [result]))

@@ -57,6 +57,9 @@ class Replication:
         jobs = list(filter(self.is_shared, entry.jobs))
         if entry.outcome != "refused" and (jobs or not entry.jobs):
             told = entry._replace(host=self.coordinator.name, jobs=jobs)
+            if "flows" in entry.details:  # by name, since each host has its own ids
+                flows = filter(None, map(self._store.flows.get, entry.details["flows"]))
+                told = told._replace(details=entry.details | {"flows": [it.ref for it in flows]})
             self.coordinator.outgoing.append(messages.Audited(json.dumps(told)))
 
     def store_outgoing(self) -> None:

@@ -59,7 +59,7 @@ from schedd.engine.state import Allocation, EngineState
 from schedd.engine.steering import CANCELLED, Cancelled
 from schedd.engine.storage import Storage
 from schedd.lifecycle import FINAL
-from schedd.model import ONE_OFF, Flow, JobState, RunRecord, Step
+from schedd.model import ONE_OFF, Flow, JobState, RunRecord, Step, runs_elsewhere
 from schedd.runner.protocol import AttemptResult, Snapshot, Start
 
 if TYPE_CHECKING:
@@ -291,7 +291,7 @@ class Engine:
 
         The result leaves out the steps' runs, which are stopped as their flow goes on.
         """
-        if run.state in FINAL and retries.cancel_flow(self._state, run):
+        if (run.state in FINAL or runs_elsewhere(run)) and retries.cancel_flow(self._state, run):
             return Cancelled(0, [])
         return steering.cancel_run(self._state, run, reason, origin)
 

@@ -23,6 +23,7 @@ JOB_STATE = columns(JobState)
 ATTEMPT = ", ".join(AttemptRecord._fields)
 IS_FAILED = f"+state IN {FAILED}"  # "+" keeps SQLite on the index of the job's own runs
 # The front of a job's queue on this host. `due` is 0 for a ready run, and for no other that waits.
+RUNS_ELSEWHERE = "(+state = 'ready' AND reason_code IS 'elsewhere')"  # as `model.runs_elsewhere`
 _READY = f"job = ? AND {WAITING} AND in_cluster = 0 AND due = 0"
 _LATER = f"job = ? AND {WAITING} AND in_cluster = 0 AND due > 0"
 
@@ -413,7 +414,8 @@ class RunStore:
         return self._first(f"{_READY} AND {_among(triggers)} {order}", job)
 
     def waiting(self, job: str, created_by: float) -> Batch:
-        return self.batch(f"job = ? AND {WAITING} AND created <= ?", job, created_by)
+        condition = f"job = ? AND {WAITING} AND NOT {RUNS_ELSEWHERE} AND created <= ?"
+        return self.batch(condition, job, created_by)
 
     def waiting_of(self, job: str, triggers: Collection[Trigger]) -> list[RunRecord]:
         """All the job's runs with these triggers that wait on this host."""

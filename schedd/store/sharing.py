@@ -11,7 +11,7 @@ from schedd.model import Batch, Flow, Item, RunRecord, Step
 from schedd.store import outbox
 from schedd.store.database import Database
 from schedd.store.flows import IS_COPY
-from schedd.store.runs import RunStore
+from schedd.store.runs import RUNS_ELSEWHERE, RunStore
 from schedd.store.schema import HISTORY, WAITING
 
 _RUNS_A_MESSAGE = 2000
@@ -68,7 +68,7 @@ def published(store: RunStore) -> Iterator[tuple[str, list[tuple[str, int]]]]:
     for job in store.jobs_with_open_runs():
         rows = store.database.rows(
             f"SELECT ref, reopened FROM runs WHERE job = ? AND {WAITING} AND in_cluster = 1"
-            " AND +ref NOT GLOB 'p/*'",
+            f" AND +ref NOT GLOB 'p/*' AND NOT {RUNS_ELSEWHERE}",
             job,
         )
         for start in range(0, len(rows), _RUNS_A_MESSAGE):
@@ -80,7 +80,7 @@ def recall(store: RunStore) -> list[str]:
     jobs = store.jobs_with_open_runs()
     store.database.write_many(
         f"UPDATE runs SET in_cluster = 0, ref = NULL WHERE job = ? AND {WAITING}"
-        " AND in_cluster = 1 AND NOT reopened AND trigger = 'enqueue'",
+        f" AND in_cluster = 1 AND NOT reopened AND trigger = 'enqueue' AND NOT {RUNS_ELSEWHERE}",
         [(job,) for job in jobs],
     )
     return jobs
@@ -306,9 +306,15 @@ def unlink_runs(database: Database, runs: Sequence[RunRecord]) -> None:
     database.write_many("UPDATE runs SET flow = NULL WHERE id = ?", [(run.id,) for run in runs])
 
 
-def forget_open_copies(database: Database) -> None:
+def forget_open_copies(store: RunStore) -> None:
     """Drop the copies of flows whose end this host may not hear of."""
-    database.write(f"DELETE FROM flows WHERE state = 'running' AND {IS_COPY}")
+    forget_runs_elsewhere(store)
+    store.database.write(f"DELETE FROM flows WHERE state = 'running' AND {IS_COPY}")
+
+
+def forget_runs_elsewhere(store: RunStore) -> None:
+    for run in store.select(f"{WAITING} AND in_cluster = 1 AND {RUNS_ELSEWHERE}"):
+        store.discard(run)
 
 
 def ended_items(database: Database, step: Step) -> Iterator[list[Item]]:

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from schedd.control import reports
+from schedd.control.reports.audit_record import actions_on_run
 from schedd.errors import Conflict
 from tests.cluster.servers import PREFIX, Server
 from tests.simulation.host import NOON
@@ -264,7 +265,7 @@ def test_retry_from_a_step_goes_to_the_owner(fleet):
     a.call("trigger", "etl")
     fleet.await_start("etl:load")
     fleet.world.run_for(1.5)
-    with pytest.raises(Conflict, match="Give the command on a"):
+    with pytest.raises(Conflict, match="is still going, and no step of it has failed"):
         b.call("retry", b.runs("etl:side")[0]["id"])
     fleet.world.run_for(10)
     b.call("retry", "etl", from_step="load")
@@ -291,6 +292,77 @@ def test_a_chain_is_steered_from_every_host_at_once(fleet, verb):
     fleet.world.run_for(10)
     ran = ["build", "ship", "tidy"] if verb == "approve" else ["build", "tidy"]
     assert [(it.job, it.outcome) for it in fleet.starts()] == [(it, "succeeded") for it in ran]
+
+
+@pytest.mark.parametrize(
+    ("how", "target"),
+    [("schedule", "etl:ship"), ("trigger", "id"), ("enqueue", "name"), ("trigger", "etl")],
+)
+def test_a_running_file_of_steps_is_found_and_approved_on_another_host(fleet, how, target):
+    keys = {"schedule": NIGHTLY} if how == "schedule" else {}
+    fleet.write("etl", steps={"build": {}, "ship": {"approve": True}}, **keys)
+    begin(fleet, how)
+    owner = fleet.await_start("etl:build")
+    fleet.world.run_for(4)
+    other, name = fleet.others(owner)[-1], fleet.starts()[0].flow
+    (run,) = other.runs("etl")
+    assert run["waiting_for"] == f"approval of etl:ship, in flow {run['id']} on {owner.name}"
+    assert other.report(reports.show_flow, name)["steps"][-1]["awaits_approval"]
+    word = {"id": run["id"], "name": name}.get(target, target)
+    assert other.command("approve", word).exit_code == 0
+    fleet.world.run_for(5)
+    assert [(it.job, it.host) for it in fleet.starts()][1:] == [("etl:ship", owner)]
+    assert [states(host, "etl") for host in fleet] == [["succeeded"]] * 3
+    assert other.runs("etl")[0]["id"] == run["id"]
+
+
+@pytest.mark.parametrize(
+    ("how", "target"), [("trigger", "id"), ("enqueue", "name"), ("trigger", "etl")]
+)
+def test_a_running_file_of_steps_is_cancelled_on_another_host(fleet, how, target):
+    fleet.seconds = 20
+    fleet.write("etl", steps={"one": {}, "tidy": {"when": "always"}})
+    begin(fleet, how)
+    owner = fleet.await_start("etl:one")
+    fleet.world.run_for(2)
+    for host in fleet.others(owner)[: 1 if target == "etl" else 2]:  # two at once count as one
+        word = {"id": host.runs("etl")[-1]["id"], "name": fleet.starts()[-1].flow}.get(target)
+        output = host.command("cancel", word or target).output
+        assert target == "etl" or "Cancelled flow" in output
+    fleet.world.run_for(30)
+    assert [it.outcome for it in fleet.starts()] == ["stopped", "succeeded"]
+    assert [states(host, "etl")[-1] for host in fleet] == ["cancelled"] * 3
+
+
+def test_a_failed_step_is_retried_on_another_host_while_its_flow_runs(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"one": {}, "gate": {"after": [], "approve": True}})
+    fleet.failing = {"etl:one"}
+    a.call("trigger", "etl")
+    fleet.world.run_for(5)
+    fleet.failing = set()
+    assert b.command("retry", fleet.starts()[0].flow).exit_code == 0
+    fleet.world.run_for(5)
+    b.call("approve", "gate")
+    fleet.world.run_for(5)
+    assert [(it.job, it.host) for it in fleet.starts()] == [("etl:one", a)] * 2 + [("etl:gate", a)]
+    for host in fleet:
+        assert states(host, "etl") == states(host, "etl:one") == ["succeeded"]
+
+
+def test_an_approval_on_another_host_is_shown_on_its_flow_alone(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"one": {}, "ship": {"approve": True}}, concurrency=2)
+    a.call("trigger", "etl", data=1)
+    fleet.world.run_for(5)
+    fleet.seconds = 30
+    a.call("trigger", "etl", data=2)
+    fleet.world.run_for(2)
+    b.call("approve", "etl:ship")
+    fleet.world.run_for(2)
+    for host in fleet:
+        entries = [host.report(actions_on_run, run["id"], 10) for run in host.runs("etl")]
+        assert [[it["action"] for it in each].count("approve") for each in entries] == [1, 0]
 
 
 def test_an_approval_is_asked_for_again_by_the_new_owner(fleet):
@@ -422,9 +494,10 @@ def test_a_backfill_waits_for_the_slot_that_another_host_took(fleet, keys, end):
     fleet.world.run_for(1)
     if end == "power":
         a.cut_power()
-    run = b.call("backfill", "etl", "2030-01-01", "2030-01-01")["first"]
+    reply = b.call("backfill", "etl", "2030-01-01", "2030-01-01")
+    (run,) = reply["going"] if keys else [reply["first"]]  # b shows a running file of steps
     flow = b.call("wait_flow", run, 100)
-    assert b.run(run)["state"] == "skipped"
+    assert b.run(run)["state"] == (flow["state"] if keys else "skipped")
     assert flow["state"] == (end if end != "power" else "failed" if keys else "skipped")
 
 

@@ -1,11 +1,15 @@
 """Letting a step with `approve = true` start."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from schedd.control.access import Access
-from schedd.control.handlers.targets import RunId, find_run, required
+from schedd.control.handlers.targets import RunId, find_run, flow_named, required
 from schedd.control.operation import Caller, Context, Route, operation
 from schedd.control.replies import Approved
 from schedd.errors import Conflict, NotFound, PermissionDenied
 from schedd.model import RunRecord, awaits_approval
+from schedd.store.flows import IS_COPY
 from schedd.text import abridged
 
 _MOST_NAMED = 10
@@ -23,13 +27,11 @@ def approve(
 ) -> Approved:
     """`run` may be a flow's id, and `job` a step's short name."""
     controls = caller.rights.controls
-    named = context.store.flows.select("ref = ?", required(job)) if run is None else []
-    if named and controls(named[0].job):
-        run = named[0].id  # its SCHEDD_FLOW_ID, in a cluster
+    run = run or flow_named(context, caller, required(job))
     record = _only_one_of(context, caller, required(job)) if run is None else find_run(context, run)
     flow = context.store.flows.get(record.id)
     is_whole = flow is None or all(map(controls, flow.nodes))
-    if flow and flow.is_copy and not is_whole:
+    if flow and flow.is_copy and record.job == flow.job and not is_whole:
         raise Conflict(f"Flow {flow.id} has others' jobs too. Give the command on {flow.host}.")
     chosen = [record]
     if not (awaits_approval(record) or (flow and flow.is_copy)):
@@ -49,7 +51,8 @@ def approve(
 def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
     """The run that awaits approval in the job, in a flow that it began, or in a step so named."""
     controls = caller.rights.controls
-    awaiting = [run for run in context.store.flows.all_awaiting_approval() if controls(run.job)]
+    everywhere = *context.store.flows.all_awaiting_approval(), *_awaiting_elsewhere(context)
+    awaiting = [run for run in everywhere if controls(run.job)]
     found = [run for run in awaiting if run.job == name]
     if not found and controls(name) and context.engine.job(name):
         begun = {it.id for it in context.store.flows.select("state = 'running' AND job = ?", name)}
@@ -67,11 +70,15 @@ def _only_one_of(context: Context, caller: Caller, name: str) -> RunRecord:
         if not any(known.endswith(f":{name}") for known in names):
             raise
     hint = f" These do: {_listed(awaiting)}." if awaiting else ""
-    if context.engine.settings.cluster:
-        hint += (
-            " For another host's flow, give the command on the host that its notification names."
-        )
     raise Conflict(f'No run of "{name}" awaits approval.{hint}')
+
+
+def _awaiting_elsewhere(context: Context) -> Iterator[RunRecord]:
+    """The steps of other hosts' flows that await approval, as `Engine.approve` takes them."""
+    flows = context.store.flows
+    for flow in flows.select(f"state = 'running' AND {IS_COPY} ORDER BY id"):
+        for step in filter(flow.awaits_approval, flows.steps(flow.id)):
+            yield replace(find_run(context, flow.id), job=step.job)
 
 
 def _listed(runs: list[RunRecord]) -> str:

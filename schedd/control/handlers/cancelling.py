@@ -9,6 +9,7 @@ from schedd.control.handlers.targets import (
     RunId,
     RunIds,
     find_run,
+    flow_named,
     jobs_with_runs,
     own_runs,
     several,
@@ -20,7 +21,7 @@ from schedd.control.state.unpacking import unpack_part
 from schedd.engine.api import CANCELLED
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied
 from schedd.lifecycle import FINAL
-from schedd.model import RunRecord, is_delivery
+from schedd.model import RunRecord, is_delivery, runs_elsewhere
 from schedd.text import printable
 
 _RUNS_A_TURN = 200
@@ -57,6 +58,7 @@ def cancel(
         return _own_part(context, rights, cancelled, None)
     if only_waiting:
         raise InvalidRequest('"only_waiting" goes only with "runs".')
+    run = run or flow_named(context, caller, job)
     named = [None] if all else several(jobs) if jobs else [job]
     for each in () if rights.controls_all else named:
         _require_own(context, caller, run, each)
@@ -89,6 +91,9 @@ def _cancel_run(context: Context, run: RunRecord, reason: str, cancelled: Cancel
     cancelled["waiting"] += waiting
     cancelled["running"] += running
     steps.add_to(cancelled)
+    flow = context.store.flows.get(run.id)
+    if flow and flow.is_copy and flow.id not in cancelled.get("flows", ()):
+        cancelled.setdefault("flows", []).append(flow.id)  # its owner has been asked
 
 
 def _cancel_each(
@@ -98,7 +103,11 @@ def _cancel_each(
         record = context.store.get(run)
         # A second cancel of a flow would stop even its steps with when = "always".
         is_open = record and record.state not in FINAL and not record.cancel_request
-        if record and is_open and not (only_waiting and record.state == "running"):
+        if (
+            record
+            and is_open
+            and not (only_waiting and (record.state == "running" or runs_elsewhere(record)))
+        ):
             _cancel_run(context, record, reason, cancelled)
         elif not (record and not is_open and record.flow in cancelled.get("flows", ())):
             cancelled["passed_over"] = cancelled.get("passed_over", 0) + 1

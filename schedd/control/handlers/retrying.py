@@ -9,6 +9,7 @@ from schedd.control.handlers.targets import (
     RunId,
     RunIds,
     find_run,
+    flow_named,
     jobs_with_runs,
     own_runs,
     several,
@@ -53,6 +54,7 @@ def retry_runs(
     dry_run: DryRun = False,
 ) -> Steps[Retried]:
     """Try a run again, or the failed runs of a job. A run in a flow stands for that flow."""
+    run = run or flow_named(context, caller, job)
     if since is not None and (run is not None or from_step is not None):
         other = "a run" if from_step is None else "a step to repeat from"
         raise InvalidRequest(

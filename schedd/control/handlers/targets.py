@@ -23,6 +23,12 @@ def find_run(context: Context, run: int) -> RunRecord:
     return record
 
 
+def flow_named(context: Context, caller: Caller, name: str | None) -> int | None:
+    """The flow with this SCHEDD_FLOW_ID in a cluster, if it is the caller's."""
+    named = context.store.flows.select("ref = ?", name) if name else []
+    return named[0].id if named and caller.rights.controls(named[0].job) else None
+
+
 def own_runs(
     context: Context, caller: Caller, verb: str, runs: list[int], *other_targets: object
 ) -> list[int]:

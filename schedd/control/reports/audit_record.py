@@ -75,8 +75,8 @@ def _left_alone(entry: audit.Entry, first: RunRecord, attempts: list[AttemptReco
     was_running = any(entry.time < (it.finished or math.inf) for it in begun)
     if entry.action in ("pause", "resume"):
         return was_running and (not first.flow or entry.jobs == [first.job])
-    if first.flow:  # another host's entry has that host's ids
-        return not entry.host and first.flow not in entry.details.get("flows", [first.flow])
+    if first.flow:
+        return first.flow not in entry.details.get("flows", [first.flow])
     return (
         entry.action == "approve"
         or was_running

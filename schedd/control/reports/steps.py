@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from schedd.control.reports.view import View, moment
-from schedd.control.reports.waiting import DAEMON, waiting_for
+from schedd.control.reports.waiting import APPROVAL, DAEMON, waiting_for
 from schedd.lifecycle import FAILED, shown_state
-from schedd.model import Flow, Item, RunRecord, Step, awaits_approval, failure_text
+from schedd.model import Flow, Item, RunRecord, Step, failure_text
 from schedd.store import flow_lookup, lookup
 from schedd.system.wire import decode_output
 from schedd.text import abridged, plural, wall_time
@@ -62,7 +62,8 @@ class Steps:
         if step.state != "open":
             return Progress("waiting", self._undecided(name))
         if self.flow.is_copy:
-            return Progress("waiting", self._host())
+            is_asking = self.flow.awaits_approval(step)
+            return Progress("waiting", APPROVAL if is_asking else self._host())
         if step.items and self._running_items(step):
             return Progress("running")
         run = lookup.waiting_item(view.database, step.flow, name) if step.items else self.run(name)
@@ -128,7 +129,7 @@ class Steps:
             "duration": round(max(0, finished - started), 6) if started and finished else None,
             "reason": self.reason(name),
             "waiting_for": waits_for,
-            "awaits_approval": run is not None and awaits_approval(run),
+            "awaits_approval": waits_for == APPROVAL,
             "items": self._items(step) if step.items else None,
         }
 

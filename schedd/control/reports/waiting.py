@@ -2,7 +2,7 @@
 
 from schedd import lifecycle
 from schedd.control.reports.view import BUILT_IN, View
-from schedd.model import DELIVERIES, RunRecord, awaits_approval
+from schedd.model import DELIVERIES, RunRecord, awaits_approval, runs_elsewhere
 from schedd.store import lookup
 from schedd.text import duration, printable
 
@@ -16,6 +16,10 @@ def waiting_for(view: View, run: RunRecord) -> str | None:
         return None
     if awaits_approval(run):  # which it would with a daemon too
         return APPROVAL
+    if runs_elsewhere(run) and (flow := view.flow(run.flow)):
+        asking = [it.job for it in view.steps(flow).values() if flow.awaits_approval(it)]
+        what = f"approval of {', '.join(asking)}" if asking else "its steps to end"
+        return f"{what}, in flow {flow.id} on {flow.host}"
     if not view.is_current:
         return DAEMON
     if run.state == "claimed":

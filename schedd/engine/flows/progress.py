@@ -36,15 +36,18 @@ def advance_one(engine: EngineState, number: int) -> None:
 
 
 def approve(engine: EngineState, run: RunRecord) -> list[RunRecord]:
-    """Approve a step's run or, given a flow's first run, all that await it in the flow."""
+    """Approve a step's run or, given a flow's first run, all that await it in the flow.
+
+    A step of another host's flow has no run here. The first run with the step's job stands for it.
+    """
     flows = engine.store.flows
     if (copy := flows.get(run.id)) and copy.is_copy:
-        awaited = [
-            it.job for it in flows.steps(run.id) if it.state == "open" and not it.is_approved
-        ]
-        if awaited := [it for it, node in copy.nodes.items() if node.approve and it in awaited]:
-            engine.coordinator.forward(copy, "approve", awaited)
-            return [run]
+        steps = [it for it in flows.steps(run.id) if run.job in (copy.job, it.job)]
+        if awaited := [it for it in steps if copy.awaits_approval(it)]:
+            engine.coordinator.forward(copy, "approve", [it.job for it in awaited])
+            for step in awaited:
+                flows.save_step(replace(step, is_approved=True), None)
+            return [replace(run, job=it.job) for it in awaited]
     runs = [run] if awaits_approval(run) else flows.awaiting_approval(run.flow or 0)
     if not runs or (run.id != run.flow and runs[0] is not run):
         raise Conflict(f"Run {run.id} does not await approval.")

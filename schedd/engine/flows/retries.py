@@ -64,7 +64,8 @@ def cancel_flow(engine: EngineState, first: RunRecord) -> bool:
     if flow is None or flow.state != "running":
         return False
     if flow.is_copy:
-        engine.coordinator.forward(flow, "cancel", [])
+        step = engine.store.flows.step(flow.id, flow.job)  # a file of steps counts its own cancels
+        engine.coordinator.forward(flow, "cancel", [str(step.cancels)] if step else [])
         return True
     flow.cancels += 1
     save_flow(engine, flow)
