@@ -49,17 +49,20 @@ function operations.keep_flows(refs)
 end
 
 local function expire(id, host)
-  local kept = read_all('kept:' .. id)
-  host.expired, host.lapsed, host.kept_until = true, stamp, nil
+  local kept, is_news = read_all('kept:' .. id), not host.expired
+  host.expired, host.lapsed, host.kept_until, host.kept = true, stamp, nil, nil
   for job, permit in pairs(kept) do
     if permit.ends > now then
       host.kept_until = math.min(host.kept_until or permit.ends, permit.ends)
+      host.kept = host.kept or {}
+      host.kept[job] = math.floor(permit.ends)
     else
       kept[job] = nil
       call('HDEL', 'kept:' .. id, job)
     end
   end
   write('hosts', id, host)
+  if is_news and host.kept then announce('silent', cjson.encode(id)) end
   take_over(id, kept)
   vacate(id, still_held(id, kept))
 end
@@ -120,7 +123,7 @@ if not hosts[me] then
 end
 hosts[me] = self
 for field, value in pairs(ask.about) do self[field] = value end
-self.seen, self.expires, self.kept_until = now, now + self.lease, nil
+self.seen, self.expires, self.kept_until, self.kept = now, now + self.lease, nil, nil
 self.expired = self.has_left or false
 if ask.answered > self.serial then
   -- This server has lost writes, so some of what it takes the host to hold may be long over.

@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from schedd import __version__
@@ -36,7 +37,7 @@ from schedd.store.runs import RunStore
 from schedd.text import duration
 
 _PROTOCOL = 2  # 0.1.0 has 1, and does not respect a kept permit
-_FORMER_IDS = 20
+_FORMER_IDS = _MOST_FAULTS = 20
 _EQUAL_SECONDS, _EQUAL_POLL = 2.0, 0.001
 
 
@@ -75,7 +76,7 @@ class Member:
         self._gathering = Gathering(engine, replication)
         self._flows = Flows(engine, replication, self._queue, store)
         self._adoption = Adoption(engine, replication, self._queue, self._flows, store)
-        self._mirror = Mirror(engine, replication, self._queue, self._flows, store)
+        self._mirror = Mirror(engine, replication, self._queue, self._flows, self.membership, store)
         self._retries = Retries(engine, replication, self._queue, store)
         self._claims = Claims(engine, coordinator, store)
         self._permits = Permits(engine, replication, self._queue, store, self._adoption.groups)
@@ -229,6 +230,10 @@ class Member:
         if equal and equal != run_id and (merged := self._store.get(run_id)):
             sharing.forget(self._store, merged)  # nobody has been told its id
         return equal
+
+    def faults(self) -> list[str]:
+        doubts = (text for _, text in self.membership.runs_in_doubt())
+        return [self.fault] if self.fault else list(islice(doubts, _MOST_FAULTS))
 
     def report(self) -> dict[str, Any]:
         warnings = self.link.warnings + self.membership.warnings()

@@ -3,10 +3,12 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from schedd.cluster.coordinator import RedisCoordinator
 from schedd.cluster.messages import FetchJobs, Message, PublishJobs
+from schedd.engine.actions import Notice
 from schedd.engine.api import Engine
 from schedd.text import iso
 
@@ -86,6 +88,29 @@ class Membership:
         if len({host["zone"] for host in self._alive()}) < 2:
             return []
         return ["The hosts are in different time zones: set timezone under [defaults]"]
+
+    def runs_in_doubt(self, only_of: str | None = None) -> Iterator[tuple[str, str]]:
+        """Each job that a silent host was running and still has a permit for, and what to say."""
+        for host_id, host in self._hosts.items():
+            if not host["expired"] or only_of not in (None, host_id):
+                continue
+            for name, ends in sorted(host.get("kept", {}).items()):
+                job = self._engine.job(name)
+                whole, zone = (job.step_of or name, job.zone) if job else (name, None)
+                text = (
+                    f"{host['name']} went silent while it was running {name}. That may still be "
+                    f"going, so it is not given up until {iso(ends, zone)}. If {host['name']} is "
+                    f"dead, run: schedd cancel {whole}"
+                )
+                yield whole, text
+
+    def report_silence(self, host_id: str) -> None:
+        """Alert, once for each job, if the host that has lost its lease is still silent."""
+        for name, text in dict(self.runs_in_doubt(host_id)).items():
+            self._engine.log("error", "run in doubt", job=name, reason=text)
+            job = self._engine.job(name)
+            if job and job.notify and "failure" in job.notify_on and self.sends_alerts_for(name):
+                self._engine.notify(Notice("notify", "silent", job, None, text))
 
     def __contains__(self, job: object) -> bool:
         return any(job in jobs for jobs in (self._own, *self._lists.values()))

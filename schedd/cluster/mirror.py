@@ -9,6 +9,7 @@ from typing import Any
 
 from schedd.cluster import names, records
 from schedd.cluster.flows import Flows
+from schedd.cluster.membership import Membership
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.engine.actions import Reported
@@ -19,16 +20,22 @@ from schedd.model import RunRecord, runs_elsewhere
 from schedd.store import audit, lookup, sharing
 from schedd.store.runs import RunStore
 
-_ALSO_FOR_SENDER = "lost", "abandoned", "disowned", "request"
+_ALSO_FOR_SENDER = "lost", "abandoned", "disowned", "request", "silent"
 
 
 class Mirror:
     def __init__(
-        self, engine: Engine, replication: Replication, queue: Queue, flows: Flows, store: RunStore
+        self,
+        engine: Engine,
+        replication: Replication,
+        queue: Queue,
+        flows: Flows,
+        membership: Membership,
+        store: RunStore,
     ) -> None:
         self._engine, self._replication, self._store = engine, replication, store
         self._queue, self._coordinator = queue, replication.coordinator
-        self._flows = flows
+        self._flows, self._membership = flows, membership
         # Job -> the time up to which its runs are being cancelled.
         self.cancelling: dict[str, float] = store.database.fact("cluster_cancelling", {})
         self._cancel_steps: dict[str, Iterator[None]] = {}
@@ -53,6 +60,8 @@ class Mirror:
                 self._replication.resend(runs, sender)
             elif kind in ("lost", "disowned"):
                 self._copy_unreported(entry_id, kind, body)
+            elif kind == "silent":
+                self._membership.report_silence(body)
             elif kind == "passed":
                 self._note_passed(body)
             elif kind == "cancel":  # word may come late, and is not about runs added since

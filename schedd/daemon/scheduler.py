@@ -200,8 +200,9 @@ class Scheduler:
             self.reloader.folder_error,
             self._log.fault,
             self._eraser.fault,
+            *(self.cluster.faults() if self.cluster else ()),
         )
-        return [fault for fault in (*faults, self.cluster and self.cluster.fault) if fault]
+        return [fault for fault in faults if fault]
 
     def _start_up(self) -> Task:
         # A run that ended while we were down must not be taken for one that is still in the way.

@@ -104,7 +104,16 @@ class Notice(NamedTuple):
 
     to: Literal["notify", "ping"]
     event: Literal[
-        "start", "success", "failure", "recovery", "overdue", "output", "approval", "slow", "held"
+        "start",
+        "success",
+        "failure",
+        "recovery",
+        "overdue",
+        "output",
+        "approval",
+        "slow",
+        "held",
+        "silent",
     ]
     job: Job
     run: RunRecord | None = None

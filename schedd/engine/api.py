@@ -189,6 +189,9 @@ class Engine:
         self._notices.clear()
         return notices
 
+    def notify(self, notice: Notice) -> None:
+        self._state.emit(notice)
+
     def log(self, level: Literal["info", "warning", "error"], event: str, **fields: object) -> None:
         self._state.log(level, event, **fields)
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from schedd.model import RunRecord
 from schedd.notify.message import Message
 
-EVENTS = ("failure", "recovery", "overdue", "slow", "held")
+EVENTS = ("failure", "recovery", "overdue", "slow", "held", "silent")
 QUIET_SECONDS = 3.0  # a message goes once no job has joined it for this long
 LONGEST_SECONDS = 30.0
 MOST_JOBS = 400  # their names must fit in one environment variable

@@ -19,6 +19,7 @@ _VERBS = {
     "approval": "awaits approval",
     "slow": "is still running",
     "held": "is held by a drain",
+    "silent": "is in doubt",
     "test": "works",
 }
 

@@ -21,6 +21,7 @@ _TYPES = {
     "approval": "warning",
     "slow": "warning",
     "held": "warning",
+    "silent": "warning",
     "recovery": "success",
     "success": "success",
 }

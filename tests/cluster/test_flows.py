@@ -217,6 +217,32 @@ def test_the_flow_of_a_dead_host_is_kept_only_so_long(fleet, end):
     assert [states(host, "etl") for host in fleet.others(owner)] == [["failed"]] * 2
 
 
+@pytest.mark.parametrize("keys", [{}, {"steps": {"dump": {}, "load": {}}}], ids=["job", "steps"])
+@pytest.mark.parametrize("is_dead", [True, False])
+def test_another_host_tells_of_a_silent_host_that_keeps_its_permit(fleet, keys, is_dead):
+    fleet.seconds, running = 60, "etl:dump" if keys else "etl"
+    fleet.write("etl", schedule=NIGHTLY, notify="ops", **keys)
+    owner = fleet.await_start(running)
+    fleet.world.run_for(2)
+    owner.cut_power() if is_dead else owner.kill()
+    fleet.world.run_for(LEASE + 5)
+    words, others = f"{owner.name} went silent while it was running {running}", fleet.others(owner)
+    ((_, message),) = fleet.world.messages()
+    assert words in str(message) and "schedd cancel etl" in str(message)
+    assert all(words in host.health()["faults"][0] for host in others)
+    fleet.seconds = 1
+    if is_dead:
+        others[0].call("cancel", "etl")
+        fleet.world.run_for(5)
+        others[0].call("retry", "etl")
+    else:
+        owner.start()
+    fleet.world.run_for(60)
+    assert len(fleet.starts(running)) == 1 + is_dead
+    for host in others:
+        assert states(host, "etl") == ["succeeded"] and host.health()["ok"]
+
+
 def test_a_cancel_that_the_owner_never_heard_of_holds(fleet):
     fleet.write("etl", steps=DIAMOND, retries=1)
     begin(fleet, "trigger")
