@@ -198,7 +198,8 @@ class Checkpoints:
         ]
         # Other hosts have no record to attach it to until its first run has ended once.
         is_new = changes.has_head and not (first.state in FINAL or flow.generation)
-        news = json.dumps([head, name, shown, *[record] * is_new]) if shown else ""
+        told_head = head if changes.has_head else head | {"plan": ""}  # which can be long
+        news = json.dumps([told_head, name, shown, *[record] * is_new]) if shown else ""
         if flow.is_cleared or (
             flow.state != "running" and not any(it.is_unfinished for it in steps)
         ):

@@ -81,10 +81,13 @@ class Flows:
         flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
         if known is None or known.ref != flow.ref:
             is_whole = any(fields["job"] == flow.job for fields in told)
-            if not is_whole or (known and not self._is_replaced_by(known, flow, first)):
+            is_kept = known and not self._is_replaced_by(known, flow, first)
+            if is_kept or not (is_whole and flow.plan):
                 return
         elif not known.is_copy:
             return
+        else:
+            flow.plan = flow.plan or known.plan
         (flows.save if known and known.ref == flow.ref else flows.add)(flow)
         for step in self.steps_from(flow, told):
             flows.save_step(step, None)
