@@ -7,7 +7,8 @@ import click
 
 from schedd.cli.common import chosen_instance, json_option, print_json
 from schedd.cli.outcome import INTERRUPTED, note
-from schedd.cli.tables import clock
+from schedd.cli.status import held_flows
+from schedd.cli.tables import clock, show
 from schedd.control import reports
 from schedd.control.client import actions, drain_wait
 from schedd.control.client.actions import operations
@@ -18,15 +19,15 @@ _MOST_NAMES = 5
 
 
 @click.command("drain")
-@click.option("--wait", is_flag=True, help="Return only when nothing is running.")
+@click.option("--wait", is_flag=True, help="Return only when no run has a process.")
 @click.option("--for", "duration", metavar="DURATION", help="End the drain after this long: 30m.")
 @json_option
 def drain_command(wait: bool, duration: str | None, as_json: bool) -> None:
     """Start nothing new on this host, until `undrain`.
 
     What is running goes on, and a flow waits before its next step. Slots are held as each job's
-    catch_up says, and in a cluster other hosts take the shared work. The drain outlasts a reboot,
-    and can be set while the daemon is down.
+    catch_up says, and in a cluster other hosts take the shared work, but for the flows that have
+    begun here. The drain outlasts a reboot, and can be set while the daemon is down.
 
     \b
     Examples:
@@ -44,12 +45,14 @@ def drain_command(wait: bool, duration: str | None, as_json: bool) -> None:
     left = reports.remaining(instance)
     if as_json:
         print_json({"changed": is_new, "drain": left["drain"]})
-    elif left["runs"] and left["drain"]:
+        return
+    if left["runs"] and left["drain"]:
         running = plural(left["drain"]["running"], "run")
         click.echo(f"Still going: {running}. To wait for the end, add --wait.")
     else:
-        flows = " Open flows wait before their next step." if left["has_open_flows"] else ""
-        click.echo(f"Nothing is running.{flows}")
+        click.echo("Nothing is running.")
+    if left["drain"]:
+        show(held_flows(left["drain"]))
 
 
 def _wait(instance: Instance) -> None:

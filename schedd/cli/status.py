@@ -97,6 +97,17 @@ def _daemon(instance: Instance, daemon: Mapping[str, Any]) -> Iterator[str]:
         end = f", and ends {relative(drain['until'])}" if drain["until"] else ""
         undrain = printable(f"schedd {instance.options}undrain")
         yield f"That began {relative(drain['since'])}{end}. To end it: {undrain}"
+        yield from held_flows(drain)
+
+
+def held_flows(drain: Mapping[str, Any]) -> Iterator[str]:
+    if flows := drain["flows"]:
+        yield from wrap(f"Held on this host before the next step: {plural(flows, 'open flow')}.")
+    if drain["shared_flows"]:
+        yield from wrap(
+            "No other host carries a shared flow on, unless this one is silent for longer than its "
+            "lease. The flow then goes on there with an empty scratch folder."
+        )
 
 
 def _faults(report: Mapping[str, Any]) -> Iterator[str]:

@@ -53,6 +53,15 @@ def any_open(database: Database) -> bool:
     return bool(database.value("SELECT 1 FROM flows WHERE state = 'running' LIMIT 1"))
 
 
+def count_carried_here(database: Database) -> tuple[int, int]:
+    """How many flows are open and no copies of other hosts', and how many of those are shared."""
+    [(flows, shared)] = database.rows(
+        "SELECT count(*), count(ref) FROM flows"
+        " WHERE state = 'running' AND (host ISNULL OR token != '')"
+    )
+    return flows, shared
+
+
 def open_with(database: Database, job: str, limit: int) -> list[Flow]:
     """Some open flows that the job is part of, newest first."""
     order = "ORDER BY is_cleared DESC, job DESC, id DESC LIMIT ?"  # that of the index

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from schedd.control.reports import show_flow
 from tests.cluster.servers import Server
 from tests.cluster.test_flows import LEASE, Fleet
 from tests.engine.flows import ok, states
@@ -64,6 +65,26 @@ def test_a_drained_host_adopts_no_flow(fleet):
     c.call("undrain")
     a.run_for(10)
     assert [it.job for it in c.starts] == ["flow:one", "flow:two"]
+
+
+def test_a_flow_stays_on_its_drained_host_which_alone_says_so(fleet):
+    a, b, c = fleet
+    fleet.write("one"), fleet.write("two", depends_on=["one"])
+    a.call("trigger", "one")
+    a.run_for(1)
+    assert "Still going: 1 run" in (said := ok(a, "drain")) and "1 open flow" in said
+    for said in (ok(a, "drain", "--wait"), ok(a, "status")):
+        assert "1 open flow" in said and "No other host carries a shared flow on" in said
+    a.run_for(3 * LEASE)
+    assert b.report(show_flow, b.runs("one")[0]["id"])["state"] == "running"
+    assert "flow" not in ok(b, "drain", "--wait")
+    a.down_for(1)  # a quick reboot
+    a.run_for(3 * LEASE)
+    assert [it.job for it in fleet.starts()] == ["one"]
+    a.down_for(3 * LEASE)
+    a.run_for(5)
+    assert [it.job for it in c.starts] == ["two"]
+    assert a.health()["daemon"]["drain"]["flows"] == 0
 
 
 def test_each_job_is_told_of_once(fleet):

@@ -77,7 +77,7 @@ def test_all_work_waits_and_says_so_but_alerts_go_out(world, host, work):
     host.write("other", schedule="@yearly")
     for job in ("retried", "failing", "flow"):
         host.call("trigger", job)
-    assert "Open flows wait" in ok(host, "drain", "--wait")
+    assert "before the next step: 1 open flow.\n" in ok(host, "drain", "--wait")
     assert events(world) == ["failure"]
     host.call("trigger", "other"), host.enqueue("other")
     host.run_for(60)

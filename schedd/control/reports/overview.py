@@ -85,7 +85,6 @@ def remaining(instance: Instance) -> types.Remaining:
             "drain": _drain(view),
             "runs": [{"job": run.job, "id": run.id} for run in view.with_process[:_MOST_LISTED]],
             "is_delivering": view.is_current and any(untried),
-            "has_open_flows": flow_lookup.any_open(view.database),
         }
 
 
@@ -142,10 +141,13 @@ def daemon_report(view: View) -> types.Daemon:
 def _drain(view: View) -> types.Drain | None:
     if (drain := view.drain) is None:
         return None
+    flows, shared = flow_lookup.count_carried_here(view.database)
     return {
         "since": iso(drain.since),
         "until": moment(drain.until),
         "running": len(view.with_process),
+        "flows": flows,
+        "shared_flows": shared,
     }
 
 

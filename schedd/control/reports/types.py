@@ -175,6 +175,8 @@ class Drain(TypedDict):
     since: Time
     until: Time | None  # when it ends by itself
     running: int  # the runs that a reboot would cut short
+    flows: int  # the unfinished ones that this host carries on, and that start no further step
+    shared_flows: int  # those of them that another host adopts if this one goes silent
 
 
 class RunName(TypedDict):
@@ -186,7 +188,6 @@ class Remaining(TypedDict):
     drain: Drain | None
     runs: list[RunName]  # the first hundred that have a process
     is_delivering: bool  # whether a message or a ping has yet to be tried
-    has_open_flows: bool
 
 
 class Daemon(TypedDict):
