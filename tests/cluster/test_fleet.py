@@ -273,3 +273,16 @@ def test_a_child_runs_once_though_its_parents_host_lacks_its_file(group, server)
     await_sent(c)
     assert c.result(c.ask("trigger", job="child"))["state"] == "succeeded"
     assert len(group.starts("child")) == len(c.runs("child")) == 4
+
+
+def test_a_running_flow_is_found_and_approved_on_another_host(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    steps = {"build": {"command": "true"}, "publish": {"command": "true", "approve": True}}
+    group.define("etl", steps=steps)
+    run = a.ask("trigger", job="etl")
+    until(lambda: "for approval of etl:publish, in flow 1 on a" in b.run("status").stdout)
+    assert "approve etl:publish" in b.run("history", "--flow", "1").stdout
+    b.run("approve", "etl:publish")
+    assert a.result(run)["state"] == "succeeded"
+    assert [it.host for it in b.wait_for("etl", "succeeded")] == ["a"]
