@@ -20,7 +20,7 @@ $(BIN)/pytest: $(BIN)/schedd
 	touch $@
 
 # A seed of the simulation then gives the same order of events every time.
-test test-all: export PYTHONHASHSEED = 0
+test test-all soak: export PYTHONHASHSEED = 0
 
 run: $(BIN)/schedd
 	chmod -R go-w jobs.d
@@ -38,8 +38,11 @@ lint: $(BIN)/pytest
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One worker plays the seeds, and the other does the rest. TIMES=4 does four times as much.
+TIMES ?= 1
 soak: $(BIN)/pytest
-	SCHEDD_SOAK=1 $(BIN)/pytest --timeout=0 -s tests/soak tests/simulation $(ARGS)
+	SCHEDD_SOAK=$(TIMES) $(BIN)/pytest --numprocesses=2 --timeout=0 -raP --durations=8 \
+		tests/simulation/test_simulation.py tests/simulation/test_events.py tests/soak $(ARGS)
 
 bench: $(BIN)/pytest
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -117,10 +117,10 @@ KEYS_OF_THE_PROCESS = {
 }
 # drawn_files.py gives these to some files, by their other keys.
 DERIVED_KEYS = {"per_worker", "on_calendar", "holidays"}
-# test_drains.py adds these to drawn cases: the values of the keys, and the operations.
+# drawn_upkeep.py adds these to drawn cases: the values of the keys, and the operations.
 KEYS_OF_ALERTS = {"alert_after": [None, None, 2, 3], "warn_after": [None, 1, 5]}
 OPERATIONS_OF_DRAINS = {"drain", "undrain"}
-# The loader makes ordinary jobs of these, so the engine never meets them.
+# job_folder.py writes this for the jobs that drawn_upkeep.py gives the name of an instance.
 KEYS_OF_LOADING = {"instances"}
 # test_events.py draws these, with their operations, and has a model of its own for them.
 KEYS_OF_EVENTS = {"watch", "watch_settle", "webhook"}
@@ -139,6 +139,8 @@ def draw_flows(seed, hosts=1):
 
 
 class _Draw:
+    share_repeated = 0.2  # admins do things twice, and not always on one host
+
     def __init__(self, seed, hosts):
         self.random, self.hosts = random.Random(seed), hosts
         # Hosts exchange a heartbeat each second, so hours of a cluster would take too long.
@@ -234,6 +236,9 @@ class _Draw:
         outcome = self.pick(*["succeeded", "failed"] * 5, 127)
         return round(self.time(0.003, 0.4, 3.1), 3), outcome
 
+    def table(self):
+        return STEPS | (CLUSTER_STEPS if self.hosts > 1 else SINGLE_HOST_STEPS)
+
     def kinds(self, table):
         """Leaving out most kinds of step makes long sequences of the others likely."""
         return self.random.sample(list(table), self.pick(3, 5, 8, 16))
@@ -245,14 +250,13 @@ class _Draw:
         }
         behaviours["only_if"] = [self.answer() for _ in range(self.pick(1, 2, 5))]
         steps = [(0, "write", self.job, self.file()) for self.job in self.jobs]
-        table = STEPS | (CLUSTER_STEPS if self.hosts > 1 else SINGLE_HOST_STEPS)
-        kinds = self.kinds(table)
+        kinds = self.kinds(table := self.table())
         for _ in range(self.pick(10, 20, 30) // min(2, self.hosts)):
             [kind] = self.random.choices(kinds, [table[kind][0] for kind in kinds])
             host, self.job = self.random.randrange(self.hosts), self.pick(*self.jobs)
             step = kind, *table[kind][1](self)
             steps += (host, *step), *self.aftermath(host)
-            if self.random.random() < 0.2:  # admins do things twice, and not always on one host
+            if self.random.random() < self.share_repeated:
                 steps += (host := (host + 1) % self.hosts, *step), *self.aftermath(host)
         return Case(self.start, self.hosts, self.settings(), behaviours, steps)
 

@@ -38,6 +38,13 @@ def _with_program(keys):
     return keys if "entrypoint" in keys else {"command": "true"} | keys
 
 
+def job_table(keys):
+    """A job, or with `steps` each step, gets a command unless it has a program."""
+    if "steps" in keys:
+        keys = keys | {"steps": {step: _with_program(own) for step, own in keys["steps"].items()}}
+    return {"timezone": "UTC"} | (keys if "steps" in keys else _with_program(keys))
+
+
 class Log(list):
     """In place of the daemon's log: (level, event, fields)."""
 
@@ -86,12 +93,10 @@ class Host:
         )
 
     def write(self, name, **keys):
-        """A job, or with `steps` each step, gets a command unless it has a program."""
-        if "steps" in keys:
-            keys["steps"] = {step: _with_program(own) for step, own in keys["steps"].items()}
-        else:
-            keys = _with_program(keys)
-        self._save(self.instance.jobs / f"{name}.toml", {"timezone": "UTC"} | keys)
+        self.save(name, job_table(keys))
+
+    def save(self, name, table):
+        self._save(self.instance.jobs / f"{name}.toml", table)
 
     def remove(self, *names):
         for name in names:

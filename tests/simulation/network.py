@@ -3,11 +3,12 @@
 import redis
 
 from schedd.cluster.link import RedisLink
+from tests.cluster.servers import PREFIX
 
 _ONE_WAY_SECONDS = 0.0005
 
 # The real script runs inside this. It is given the simulated time wherever it would use the
-# server's: in TIME, in the ids of stream entries, and in the expiry of keys.
+# server's: in TIME, the ids of stream entries, how long those are idle, and the expiry of keys.
 _AROUND_THE_SCRIPT = """
 local server, micros, has_added = redis, tonumber(table.remove(ARGV)), false
 for _, key in ipairs(server.call('ZRANGEBYSCORE', 'expiry', 0, micros)) do
@@ -18,6 +19,18 @@ for _, key in ipairs(server.call('ZRANGE', 'expiry', 0, -1)) do
 end
 local function expire(key, seconds)
   return server.call('ZADD', 'expiry', string.format('%%.0f', micros + seconds * 1e6), key)
+end
+local function deliver(call, command, key, ...)
+  local is_claim = command == 'XAUTOCLAIM'
+  for _, it in ipairs(is_claim and server.pcall('XPENDING', key, (...), '-', '+', 1000) or {}) do
+    local idle = math.floor(micros / 1000 - server.call('HGET', 'delivered', it[1]))
+    server.call('XCLAIM', key, (...), it[2], 0, it[1], 'IDLE', idle, 'JUSTID')
+  end
+  local reply = call(command, key, ...)
+  for _, entry in ipairs(reply and (is_claim and reply[2] or reply[1] and reply[1][2]) or {}) do
+    server.call('HSET', 'delivered', entry[1], math.floor(micros / 1000))
+  end
+  return reply
 end
 local function simulated(call)
   return function(command, key, ...)
@@ -38,6 +51,9 @@ local function simulated(call)
       end
       has_added = true
       return call(command, key, unpack(words))
+    end
+    if command == 'XAUTOCLAIM' or command == 'XREADGROUP' then
+      return deliver(call, command, key, ...)
     end
     if key == nil then return call(command) end
     return call(command, key, ...)
@@ -60,6 +76,9 @@ class Network:
         world.cleanup.callback(self.server.close)
         self.server.flushall()
         self.is_up, self._microsecond = True, 0
+        self.maxmemory = 0
+        world.cleanup.callback(self.server.config_set, "maxmemory", 0)
+        self._expire = self.server.register_script(_AROUND_THE_SCRIPT % "return 0")
         self.cut_off = set()  # hosts whose packets vanish
         self.replies_to_lose = {}  # host -> how many
         self.additions = 0  # scripts that have added to a stream
@@ -69,6 +88,34 @@ class Network:
         """No two scripts run in the same one."""
         self._microsecond = max(self._microsecond + 1, round(self.tasks.now * 1e6))
         return self._microsecond
+
+    def run(self, script, arguments):
+        now = self.next_microsecond()
+        if self.maxmemory:  # a full server refuses nothing to a script that has deleted a key
+            self._expire(args=[now])
+        reply, has_added = script(args=[*arguments, now])
+        self.additions += has_added
+        return reply
+
+    def set_maxmemory(self, size):
+        self.maxmemory = size
+        self.server.config_set("maxmemory", size)
+
+    def size_of(self, key):
+        return self.server.memory_usage(PREFIX + key, samples=0) or 0
+
+    def add_to_inbox(self, fields):
+        """As another program does. Returns whether Redis took the entry."""
+        try:
+            self.server.xadd(f"{PREFIX}inbox", fields, f"{self.next_microsecond() // 1000}-*")
+        except redis.OutOfMemoryError:
+            return False
+        self.additions += 1
+        return True
+
+    def rejected_items(self):
+        entries = self.server.xrange(f"{PREFIX}rejected")
+        return {int(fields[b"data"]) for _, fields in entries if fields[b"problem"]}
 
     def restart_empty(self):
         self.server.flushall()
@@ -111,8 +158,7 @@ class _Client:
 
         def call(args):
             self._travel()
-            reply, has_added = script(args=[*args, network.next_microsecond()])
-            network.additions += has_added
+            reply = network.run(script, args)
             if network.replies_to_lose.get(self._host):
                 network.replies_to_lose[self._host] -= 1
                 raise redis.ConnectionError("Connection closed by server.")

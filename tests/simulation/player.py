@@ -4,15 +4,19 @@ import json
 from collections import Counter
 from contextlib import suppress
 from itertools import cycle
+from unittest import mock
 
-from schedd import ScheddError
+from schedd import DaemonDown, NoAnswer, ScheddError
 from schedd.control import reports
-from schedd.control.client import actions
+from schedd.control.client import actions, queue
 from schedd.engine.flows import fanout
 from tests.simulation.drawn_files import made_valid
+from tests.simulation.job_folder import JobFolder
 from tests.simulation.model import schedules
 from tests.simulation.model.cluster import LEASE, ClusterModel
-from tests.simulation.model.common import EQUAL, NEWS, ORPHAN_SECONDS, ROUNDING
+from tests.simulation.model.common import EQUAL, FAILED, NEWS, ORPHAN_SECONDS, ROUNDING
+from tests.simulation.model.files import with_defaults
+from tests.simulation.model.history import HistoryModel
 from tests.simulation.model.host import HostModel
 from tests.simulation.network import Network
 from tests.simulation.runner import Behaviour
@@ -21,7 +25,8 @@ from tests.support import scratch_folder
 
 # The daemon tries again within these times
 _RUNNER_SECONDS, _DISK_SECONDS = 1.1, 2.1
-_ITEMS_A_PART = 3
+_ITEMS_A_PART, _ITEMS_A_REQUEST = 3, 2
+_LARGE_RESULTS, _LARGE_BYTES = 16, 200_000
 
 
 def play(case, server=None, ignored=()):
@@ -63,11 +68,16 @@ class Player:
         world.patch.setattr(fanout, "ITEMS_A_PART", _ITEMS_A_PART)
         stalls = cycle([False] * 4 + [True])
         world.is_stalled = lambda spec: next(stalls)
+        self._defaults, self._large_results = {}, 0
         self.set_up(ignored)
+        self._folders = {host: JobFolder(host) for host in world.hosts}
 
     def set_up(self, ignored):
         self.host = self.world.add_host(**self.case.settings)
-        self.model = HostModel(self.world, self.case.settings, ignored)
+        is_pruned = any(key.startswith("history_") for key in self.settings)
+        is_restored = any(step[1] == "restore" for step in self.case.steps)
+        model = HistoryModel if is_pruned or is_restored else HostModel
+        self.model = model(self.world, self.case.settings, ignored)
 
     def _behave(self, process):
         kind = "only_if" if process.is_condition else process.job.rpartition(":")[2]
@@ -75,6 +85,10 @@ class Player:
         seconds, outcome, *size = rotation[self._attempts[kind] % len(rotation)]
         self._attempts[kind] += 1
         behaviour = Behaviour(seconds, result=_result(self._attempts.total(), *size))
+        if self._large_results and outcome == "succeeded" and not process.is_condition:
+            self._large_results -= 1
+            result = _result(self._attempts.total()) | {"text": "x" * _LARGE_BYTES}
+            return behaviour._replace(result=result)
         if outcome == "ignores TERM":
             return behaviour._replace(ignores_term=True)
         if outcome == "snoozed":
@@ -105,6 +119,8 @@ class Player:
         for number in range(len(self.world.hosts)):
             self.take(number, "start")
             self.take(number, "end_drain")
+        for folder in sorted(self._defaults):
+            self.take(0, "set_defaults", folder, {})
         for job in sorted(self.files | self.removed):
             self.take(0, "write", job, {})
         self.take(0, "resume_each")
@@ -149,12 +165,22 @@ class Player:
     def approach(self, interval, offset):
         self.world.run_for((offset - self.host.now) % interval)
 
+    def await_run(self):
+        """Until a run has been going for a moment, if one starts soon."""
+        count = len(self.world.starts)
+        self.world.tasks.wait(lambda: len(self.world.starts) > count, self.world.now + 50)
+        self.world.run_for(1.2)
+
     # Files
 
-    def write(self, job, keys):
-        self.files[job] = keys = made_valid(keys)
+    def write(self, job, keys, *others):
+        """The others are instances of the same file."""
+        jobs, keys = [job, *others], made_valid(keys)
+        for folder in self._folders.values():
+            folder.make_room_for(job)
         self._serial += 1
-        self._versions[job] = str(self._serial)
+        self.files |= dict.fromkeys(jobs, keys)
+        self._versions |= dict.fromkeys(jobs, str(self._serial))
         table = _with_program(keys)
         if "on_calendar" in table:
             del table["schedule"]
@@ -163,9 +189,31 @@ class Player:
         if "steps" in keys:
             table["steps"] = {name: _with_program(own) for name, own in keys["steps"].items()}
         for host in self.world.hosts:
-            self.model.note(host, "written", job, keys | {"version": self._versions[job]})
+            for name in jobs:
+                self.model.note(host, "written", name, self._keys_of(name))
+        for folder in self._folders.values():
+            folder.write(jobs, table | {"env": {"VERSION": self._versions[job]}})
+
+    def _keys_of(self, job):
+        own = self.files[job] | {"version": self._versions[job]}
+        return with_defaults(job, own, self._defaults)
+
+    def write_alike(self, instances):
+        """Give all the instances of a file the keys of the first."""
+        if instances[0] in self.files:
+            self.write(instances[0], self.files[instances[0]], *instances[1:])
+
+    def set_defaults(self, name, keys):
+        for folder in self._folders.values():
+            folder.make_room_for(f"{name}/_defaults")
+        self._serial += 1
+        self._defaults[name] = keys | {"version": str(self._serial)}
+        for host, folder in self._folders.items():
+            for job in (it for it in folder.tables if it.startswith(f"{name}/")):
+                self.model.note(host, "written", job, self._keys_of(job))
         for host in self.world.hosts:
-            host.write(job, **table, env={"VERSION": self._versions[job]})
+            env = {f"VERSION_{name.count('/')}": str(self._serial)}
+            host.save(f"{name}/_defaults", keys | {"env": env})
 
     def edit(self, job, keys):
         if job in self.files:
@@ -184,8 +232,8 @@ class Player:
 
     def _remove_from(self, hosts, job):
         for host in hosts:
-            if (host.instance.jobs / f"{job}.toml").exists():
-                host.remove(job)
+            if job in self._folders[host].tables:
+                self._folders[host].remove(job)
                 self.model.note(host, "written", job, None)
 
     def put_back(self, job):
@@ -218,7 +266,13 @@ class Player:
             else:
                 reply = self._attempt("enqueue_many", job, items, **plain)
                 reply = reply if isinstance(reply, ScheddError) else reply[0]
-            self._note("enqueued", job, items, plain, reply)
+            if isinstance(reply, NoAnswer) or not isinstance(reply, DaemonDown):
+                self._note("enqueued", job, items, plain, reply)
+
+    def enqueue_bulk(self, job, count):
+        """It takes several requests, and the daemon adds its runs over several turns."""
+        with mock.patch.object(queue, "MAX_ITEMS", _ITEMS_A_REQUEST):
+            self.enqueue(job, {"count": count})
 
     def _enqueue_as_a_task_does(self, job, items, options):
         names = {"id": "key", "key": "limit_key"}
@@ -267,8 +321,8 @@ class Player:
                 self.model.compare_reply(record, self.host.run(run["id"]))
 
     def run_once(self, job, seconds):
-        if (keys := self.files.get(job)) is not None and "steps" not in keys:
-            spec = {"env": {"VERSION": self._versions[job]}, "lock": keys.get("lock")}
+        if job in self.files and "steps" not in (keys := self._keys_of(job)):
+            spec = {"env": {"VERSION": keys["version"]}, "lock": keys.get("lock")}
             limits = keys.get("concurrency", 1), self.settings.get("locks", {})
             self.host.run_once(job, seconds, spec, *limits)
 
@@ -323,6 +377,22 @@ class Player:
 
     retry_from = retry_run
 
+    def retry_failure(self, back):
+        failed = [run for run in self._runs_of(None) if run["state"] in FAILED]
+        if self.host.is_up and failed:
+            run = failed[-1 - back % len(failed)]
+            self._note("retried_run", run, None, self._attempt("retry", run["id"]))
+
+    def back_up(self):
+        self._note("backed_up", self.host.command("backup", self._backup()))
+
+    def restore(self):
+        if self._backup().exists():
+            self._note("restored", self.host.is_up, self.host.command("restore", self._backup()))
+
+    def _backup(self):
+        return self.world.folder / f"{self.host.name}.backup"
+
     # The daemon and the machine
 
     def start(self):
@@ -355,6 +425,16 @@ class Player:
             self.host.crash_point = None
             if not self.host.is_up:
                 self._note("went_down")
+
+    def crash_in_bulk(self, job, count, point, commits):
+        """The daemon is started again, since it may have accepted runs that it has yet to add."""
+        if self.host.is_up and job in self.files:
+            self.host.crash(point, commits)
+            self.enqueue_bulk(job, count)
+            self.host.crash_point = None
+            if not self.host.is_up:
+                self._note("went_down")
+                self.start()
 
     def cut_power(self):
         self._note("went_down")
@@ -395,10 +475,12 @@ class ClusterPlayer(Player):
         for name in "abc"[: self.case.hosts]:
             cluster = {"url": self.network.url, "host": name, "lease": LEASE}
             self.world.add_host(name, **self.settings, cluster=cluster)
-        self.model = ClusterModel(self.world, self.settings, ignored)
+        self.model = ClusterModel(self.world, self.settings, ignored, self.network)
+        self._maxmemory = 0
         self.world.run_for(NEWS)
 
     def finish(self):
+        self.take(0, "make_room")
         self.take(0, "recover", LEASE + NEWS)
         super().finish()
 
@@ -411,7 +493,7 @@ class ClusterPlayer(Player):
                 for _ in self._awaiting_approval():
                     self.take(number, "approve", 0, False)
             self.take(0, "pass_time", LEASE)
-            if not (remaining := self.model.open_runs()):
+            if not (remaining := [*self.model.open_runs(), *self.model.owed_by_inbox()]):
                 break
             before, stills = remaining, stills + 1 if remaining == before else 0
         self.take(0, "pass_time", NEWS)  # for all hosts to hear of the last result
@@ -432,8 +514,34 @@ class ClusterPlayer(Player):
         self.network.is_up = False
 
     def restart_redis_empty(self):
+        self.make_room()
         self._note("wiped")
         self.network.restart_empty()
+
+    def limit_redis(self, megabytes):
+        self._maxmemory = megabytes * 2**20
+        self._note("limited_redis", self._maxmemory)
+        self.make_room()
+
+    def fill_redis(self):
+        self._note("filled_redis", True)
+        self.network.set_maxmemory(1)
+
+    def make_room(self):
+        self._note("filled_redis", False)
+        self.network.set_maxmemory(self._maxmemory)
+
+    def return_large_results(self):
+        """From the next few attempts, and once in a case: each check reads them all."""
+        if not self.model.has_large_results:
+            self._note("large_results")
+            self._large_results = _LARGE_RESULTS
+
+    def add_to_inbox(self, job, fields):
+        if self.network.is_up:
+            self._serial += 1
+            is_added = self.network.add_to_inbox({"job": job, "data": self._serial} | fields)
+            self._note("added_to_inbox", job, self._serial, fields, is_added)
 
     def reconnect(self):
         if self.host in self.network.cut_off:

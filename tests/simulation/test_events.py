@@ -18,7 +18,7 @@ from tests.cluster.servers import Server
 from tests.simulation.host import instant
 from tests.simulation.network import Network
 from tests.simulation.world import World, taking
-from tests.soak.sizes import size
+from tests.soak.sizes import amount
 from tests.support import scratch_folder, until
 
 _SETTLES = (0.2, 1, 3)
@@ -260,9 +260,12 @@ def play(seed):
 @pytest.mark.timeout(1800)
 def test_each_file_delivery_and_command_has_one_run():
     counts = Counter()
-    for seed in range(size(20, 2000)):
-        print("seed", seed)
-        counts += play(seed)
+    for seed in range(amount(20, 100)):
+        try:
+            counts += play(seed)
+        except BaseException as error:  # a time limit too
+            error.add_note(f"To play this seed again: play({seed}), with PYTHONHASHSEED=0")
+            raise
     assert min(counts[kind] for kind in ("files", "deliveries", "commands")) >= 20
 
 

@@ -1,9 +1,7 @@
-"""The simulation can fail: each test here breaks the engine, and the drawn cases find that."""
+"""The simulation can fail: each test here breaks the engine, and the model notices."""
 
 import pytest
 
-from schedd.engine import capacity, registry
-from schedd.engine.api import Engine
 from schedd.engine.flows import listeners, progress, rounds
 from schedd.model import Flow
 from schedd.runner.journal import Journal
@@ -11,16 +9,11 @@ from schedd.runner.protocol import VERSION, Snapshot
 from schedd.store import reader
 from schedd.store.flows import FlowStore
 from schedd.store.runs import RunStore
-from tests.simulation.cases import Case, draw_case, draw_flows
+from tests.simulation import kinds
+from tests.simulation.cases import Case
 from tests.simulation.host import NOON
+from tests.simulation.past_faults import FAULTS
 from tests.simulation.shrinking import check, failure_of, shrink
-
-
-def first_failure(word, draw=draw_case):
-    """Of the first 120 cases. Those that mention the word most go first."""
-    cases = sorted(map(draw, range(120)), key=lambda case: -str(case).count(word))
-    return next((case, failure) for case in cases if (failure := failure_of(case)))
-
 
 CRASH_AS_A_SLOT_STARTS = Case(
     start=NOON,
@@ -53,26 +46,23 @@ def test_without_the_runner_s_word_that_slot_starts_twice(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_it_finds_slots_that_no_longer_overlap_once_they_have_waited(monkeypatch):
-    monkeypatch.setattr(capacity, "overlapping_triggers", lambda engine, job: [])
-    assert first_failure("allow")[1].rule == "what may start does start"
+@pytest.mark.parametrize(
+    ("kind", "fault"), [pytest.param(it.kind, it, id=name) for name, it in FAULTS.items()]
+)
+def test_a_drawn_case_finds_a_past_fault(monkeypatch, kind, fault, server):
+    case = kinds.case_of(kind, fault.seed)
+    check(case, server)
+    fault.put_back(monkeypatch)
+    failure = failure_of(case, server)
+    assert failure and failure.rule == fault.rule, "past_faults.py says how to find another seed"
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_it_finds_runs_that_outlive_their_job(monkeypatch):
-    monkeypatch.setattr(registry, "_ENDED_BY_REMOVAL", ["boot"])
-    assert first_failure("remove")[1].rule == "the history is right"
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_it_finds_a_broken_chain_and_shrinks_the_case(monkeypatch):
-    monkeypatch.setattr(Engine, "relate", lambda engine, related, conflicted: None)
-    case, failure = first_failure("depends_on", draw_flows)
-    shortest = shrink(case, failure.rule, most_tries=20)
-    assert len(shortest.steps) < len(case.steps)
+def test_it_shrinks_a_case_to_one_that_can_be_pasted(monkeypatch):
+    fault = FAULTS["a_built_in_job_can_be_triggered"]
+    fault.put_back(monkeypatch)
+    shortest = shrink(kinds.case_of(fault.kind, fault.seed), fault.rule, most_tries=12)
+    assert len(shortest.steps) < 5
     assert eval(str(shortest)) == shortest
 
 

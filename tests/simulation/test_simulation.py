@@ -3,25 +3,14 @@ import pytest
 from schedd.config.job import FILE_KEYS
 from schedd.control.operation import OPERATIONS
 from schedd.daemon import requests  # noqa: F401 (it registers the last of the operations)
-from tests.cluster.servers import Server
 from tests.simulation import cases
-from tests.simulation.drawn_waits import draw_waits
+from tests.simulation.drawn_outages import OUTAGE_STEPS
+from tests.simulation.kinds import KINDS, case_of
 from tests.simulation.player import ClusterPlayer
 from tests.simulation.shrinking import check
-from tests.soak.sizes import size
+from tests.soak.sizes import amount
 
-
-def batches(count, length):
-    """Ranges of seeds, as tests that can run side by side."""
-    seeds = [range(first, first + length) for first in range(0, count, length)]
-    return pytest.mark.parametrize("seeds", seeds, ids=lambda seeds: f"from {seeds.start}")
-
-
-@pytest.fixture
-def server(scratch):
-    server = Server(scratch / "redis", "appendonly no")
-    yield server
-    server.close()
+SEEDS = [(name, seed) for name, it in KINDS.items() for seed in range(amount(it.short, it.full))]
 
 
 def test_each_key_is_drawn_or_cannot_affect_a_decision():
@@ -45,61 +34,25 @@ def test_each_operation_is_drawn_or_only_reads():
     assert sorted([*cases.OPERATIONS, *cases.OPERATIONS_THAT_ONLY_READ]) == sorted(names)
 
 
-def test_the_seeds_in_use_reach_every_key_and_step():
-    drawn = [cases.draw_case(seed, hosts) for hosts in (1, 2) for seed in range(40)]
-    drawn += map(cases.draw_flows, range(40))
-    drawn += map(draw_waits, range(20))
+def test_the_seeds_of_the_soak_reach_every_key_and_step():
+    drawn = [case_of(name, seed) for name, kind in KINDS.items() for seed in range(kind.full // 3)]
     steps = [step for case in drawn for step in case.steps]
     written = {key for step in steps if step[1] == "write" for key in step[3]}
-    assert written == {*cases.DRAWN_KEYS, *cases.DERIVED_KEYS}
-    wanted = {*cases.STEPS, *cases.SINGLE_HOST_STEPS, *cases.CLUSTER_STEPS}
+    assert written == {*cases.DRAWN_KEYS, *cases.DERIVED_KEYS, *cases.KEYS_OF_ALERTS}
+    wanted = {*cases.STEPS, *cases.SINGLE_HOST_STEPS, *cases.CLUSTER_STEPS, *OUTAGE_STEPS}
     assert {step for each in cases.OPERATIONS.values() for step in each} <= wanted
+    wanted |= {"back_up", "restore", "crash_in_bulk", "set_defaults", "write_alike", "drain"}
     assert wanted <= {step[1] for step in steps} <= set(dir(ClusterPlayer))
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(60, 5000), 20)
-def test_one_host_keeps_the_promises(seeds):
-    for seed in seeds:
-        check(cases.draw_case(seed))
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(60, 5000), 20)
-def test_one_host_carries_flows_on(seeds):
-    for seed in seeds:
-        check(cases.draw_flows(seed))
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(20, 2000), 20)
-def test_one_host_counts_from_runs_and_boots(seeds):
-    for seed in seeds:
-        check(draw_waits(seed))
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(5, 500), 5)
-def test_a_cluster_counts_from_runs_and_boots(server, seeds):
-    for seed in seeds:
-        check(draw_waits(seed, hosts=2 + seed % 2), server)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(40, 2000), 10)
-def test_a_cluster_keeps_the_promises(server, seeds):
-    for seed in seeds:
-        check(cases.draw_case(seed, hosts=2 + seed % 2), server)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)  # shrinking a failure takes minutes
-@batches(size(10, 1000), 10)
-def test_a_cluster_carries_flows_on(server, seeds):
-    for seed in seeds:
-        check(cases.draw_flows(seed, hosts=2 + seed % 2), server)
+@pytest.mark.parametrize(("kind", "seed"), SEEDS)
+def test_a_drawn_case_keeps_the_promises(kind, seed, server):
+    """Each seed is a test, so that its number is shown however it fails."""
+    replay = f"python -m tests.simulation {kind} {seed}"
+    try:
+        check(case_of(kind, seed), server)
+    except BaseException as error:  # a time limit too
+        error.add_note(f"To play this seed again: {replay}")
+        raise

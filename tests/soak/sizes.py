@@ -1,13 +1,22 @@
-"""`make test-all` runs these proofs in miniature, and `make soak` in full."""
+"""`make test-all` runs these proofs in miniature, and `make soak` in full.
+
+SCHEDD_SOAK says how many times the usual amount of work a full run does.
+"""
 
 import os
 
-IS_FULL = bool(os.environ.get("SCHEDD_SOAK"))
+_TIMES = float(os.environ.get("SCHEDD_SOAK") or 0)
+IS_FULL = _TIMES > 0
 PATIENCE = 1800 if IS_FULL else 120
 
 
 def size(short, full):
     return full if IS_FULL else short
+
+
+def amount(short, full):
+    """A size that grows with the length of the run."""
+    return max(short, round(full * _TIMES))
 
 
 def total(home, job, kind):

@@ -12,10 +12,10 @@ import pytest
 
 from schedd.lifecycle import FINAL
 from tests.cluster.group import new_group
-from tests.soak.sizes import PATIENCE, size
+from tests.soak.sizes import PATIENCE, amount, size
 from tests.support import lines_of, until
 
-JOBS, SECONDS, LEASE = size(4, 40), size(40, 250), 6
+JOBS, SECONDS, LEASE = size(4, 40), amount(40, 250), 6
 POLICIES = [{"overlap": "allow", "catch_up": "all"}, {}, {"overlap": "wait", "catch_up": "none"}]
 
 
@@ -114,7 +114,7 @@ def test_no_slot_twice_and_every_slot_accounted_for():
 
         usual = [mishaps.kill, mishaps.freeze, mishaps.cut, mishaps.lose_replies]
         usual.append(mishaps.restart_redis)
-        plan = [*usual * size(1, 5), mishaps.fail_over, *usual * size(0, 20)]
+        plan = [*usual * amount(1, 5), mishaps.fail_over, *usual * amount(0, 20)]
         enqueued = []
         for mishap in plan:
             if mishaps.done["fail_over"] and time.time() > first + SECONDS:

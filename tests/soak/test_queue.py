@@ -15,7 +15,7 @@ from schedd.control.connection import MAX_ITEMS, Connection
 from schedd.errors import DaemonDown, ScheddError
 from schedd.model import MAX_WAITING
 from tests.soak.harm import strike
-from tests.soak.sizes import PATIENCE, size, total
+from tests.soak.sizes import PATIENCE, amount, size, total
 from tests.support import lines_of, until, usage
 
 pytestmark = pytest.mark.slow
@@ -49,7 +49,7 @@ def feed(home, count, batch):
 
 
 def test_no_acknowledged_run_is_lost_whatever_is_killed(home):
-    count = size(3000, 100_000)
+    count = 1000 * amount(3, 100)
     (home.path / "task.py").write_text(TASK)
     home.write_settings(history_max_runs=count)
     # A killed worker is a failed attempt, so this needs retries as any real job would.
@@ -92,7 +92,7 @@ def add_waiting(home, count):
 
 
 def test_a_backlog_costs_no_memory_and_holds_up_no_slot(home):
-    count = size(100_000, MAX_WAITING)
+    count = min(amount(100_000, MAX_WAITING), MAX_WAITING)
     home.write_job("task", command=home.held_until("go"))
     home.write_job("tick", command="true", schedule="every 1s", overlap="allow")
     pid = home.start().pid

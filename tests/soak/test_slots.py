@@ -11,10 +11,10 @@ import pytest
 
 from schedd.lifecycle import FINAL
 from tests.soak.harm import strike
-from tests.soak.sizes import size
+from tests.soak.sizes import amount, size
 from tests.support import lines_of, new_home, until
 
-KILLS = size(12, 1000)
+KILLS = amount(12, 1000)
 HOMES = size(2, 8)
 
 NOTE = 'echo "$SCHEDD_SLOT $(date +%s)" >>$SCHEDD_JOB.starts'

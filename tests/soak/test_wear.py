@@ -5,11 +5,11 @@ import os
 import pytest
 
 from tests.soak.harm import children, runners
-from tests.soak.sizes import IS_FULL, PATIENCE, size, total
+from tests.soak.sizes import IS_FULL, PATIENCE, amount, total
 from tests.support import is_alive, until, usage
 
 ROUNDS = 10
-RUNS_A_ROUND = size(200, 10_000)
+RUNS_A_ROUND = 10 * amount(20, 1000)
 KEEP = 500
 
 

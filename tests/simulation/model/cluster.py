@@ -13,6 +13,7 @@ from tests.simulation.model import schedules
 from tests.simulation.model.cluster_flows import ClusterFlowRules
 from tests.simulation.model.common import BATCH_SECONDS, EQUAL, NEWS, OPEN, ROUNDING, Model, rate_of
 from tests.simulation.model.files import file_of, group_of, jobs_of
+from tests.simulation.model.redis_use import RedisRules
 from tests.simulation.model.waits import check_rested
 
 LEASE = 10
@@ -39,10 +40,11 @@ class Member:
         return not any(first <= until and last >= since for first, last in self.troubles)
 
 
-class ClusterModel(ClusterFlowRules, Model):
-    def __init__(self, world, settings, ignored):
+class ClusterModel(ClusterFlowRules, RedisRules, Model):
+    def __init__(self, world, settings, ignored, network):
         super().__init__(world, ignored)
-        self.settings = settings
+        self.settings, self.network = settings, network
+        self.set_up_redis()
         self.members = {host: Member(self.now) for host in world.hosts}
         self.history = defaultdict(list)  # job -> every version
         self.changed = defaultdict(lambda: -math.inf)  # job -> when it last was, on any host
@@ -54,6 +56,7 @@ class ClusterModel(ClusterFlowRules, Model):
         self.stepped = -math.inf
         self.attempts = defaultdict(list)  # of each piece of work that can be told apart
         self.enqueued = {}  # item -> (host, id, job, true time at which it is due)
+        self.accepted = {}  # item -> when
         self.slots = []  # (job, slot, keys) that every host with the job expected
         self.owed_children = []
         self.job_of_item, self.options, self.tried = {}, {}, set()
@@ -162,6 +165,7 @@ class ClusterModel(ClusterFlowRules, Model):
     def on_wiped(self, host):
         self.wiped = self.now
         self.paused.clear()
+        self.forget_inbox()
         self.on_redis_down(host, False)
 
     def on_clock_stepped(self, host, seconds):
@@ -175,6 +179,7 @@ class ClusterModel(ClusterFlowRules, Model):
         elif "id" not in options and items != [EQUAL]:
             for run, item in enumerate(items, reply):
                 self.enqueued[item] = host, run, job, self.now + options.get("delay", 0)
+                self.accepted[item] = self.now
 
     def on_triggered(self, host, job, slot, data, reply):
         keys = None if group_of(job) else self.members[host].jobs.get(job)
@@ -242,6 +247,8 @@ class ClusterModel(ClusterFlowRules, Model):
             is_plain = self.is_shared(job) and self.changed[job] < process.slot - NEWS
             if is_first and is_plain and self.is_calm_since(self.began):
                 check_rested(self, process, keys, self.changed[job] + NEWS, NEWS)
+        if trigger == "enqueue":
+            self.check_start_from_inbox(process, what)
         if trigger == "enqueue" and process.data in self.enqueued and self.stepped < self.began:
             self.require(
                 self.now >= self.enqueued[process.data][3] - ROUNDING, "a delay holds", what
@@ -373,6 +380,7 @@ class ClusterModel(ClusterFlowRules, Model):
                     what = f"run {record['id']} on {host.name}"
                     self.require(record.get("waiting_for"), "a waiting run says for what", what)
         self._check_promptness()
+        self.check_redis()
 
     def _records_of(self, job):
         members = self.members.values()
@@ -406,6 +414,7 @@ class ClusterModel(ClusterFlowRules, Model):
                 self.require(False, "what may start does start", f"{job} at {self.clock(slot)}")
         for item, (host, run, job, due) in self.enqueued.items():
             is_due = due < self.now - NEWS and item not in self.tried and self.is_shared(job)
+            is_due = is_due and not self.may_wait_for_room(self.accepted[item])
             if is_due and self._is_unhindered(job, self.now - NEWS, self.now):
                 state = self.members[host].records[run]["state"]
                 self.require(state != "waiting", "what may start does start", f"run {run} of {job}")
@@ -438,12 +447,17 @@ class ClusterModel(ClusterFlowRules, Model):
     def check_drained(self):
         self.require(not self.open_runs(), "backlogs drain", self.open_runs())
         self.check_flows_ended()
+        self.check_inbox_drained()
         for item, (host, run, job, _) in self.enqueued.items():
             what, record = f"run {run} of {job} on {host.name}", self.members[host].records.get(run)
             self.require(record, "no run is lost", what)
             outcomes = {process.outcome for process in self.attempts[item]}
             if self._has_other_results(job):
                 continue
+            if record["state"] == "skipped":
+                self.require(
+                    self.may_lack_results(self.members[host]), "the history is right", what
+                )
             if record["state"] == "cancelled":
                 is_wanted = job in self.cancelled or "stopped" in outcomes
                 self.require(is_wanted, "an enqueued run is not lost", what)
@@ -472,6 +486,11 @@ class ClusterModel(ClusterFlowRules, Model):
         is_right = ("succeeded" in shown) == ("succeeded" in outcomes)
         self.require(is_right, "the history is right", f"{what}: {states}, {outcomes}")
         if self.wiped < self.began and job not in self.ever_lacking:
+            states = {
+                host.name: states[host.name]
+                for host, member in self.members.items()
+                if not self.may_lack_results(member)
+            }
             self.require(all(states.values()), "every host records each slot", f"{what}: {states}")
             if "succeeded" in outcomes:
                 is_agreed = all("succeeded" in each for each in states.values())

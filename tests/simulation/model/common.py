@@ -119,6 +119,9 @@ class Model:
     def on_unwatched_end(self, process):
         pass
 
+    def on_backed_up(self, host, result):
+        self.require(not result.exit_code, "a backup can always be made", result.output)
+
     def compare_reply(self, reply, record):
         differences = {key for key in reply.keys() & record if reply[key] != record[key]}
         self.require(not differences, "wait agrees with the history", f"{differences} differ")
@@ -126,7 +129,10 @@ class Model:
     # Limits
 
     def keys_of(self, process):
-        return self.versions[process.job, process.spec["env"]["VERSION"]]
+        """Its file, and each `_defaults.toml` above that, gives it a variable with a version."""
+        env = process.spec["env"]
+        version = ".".join(env[name] for name in sorted(env) if name.startswith("VERSION"))
+        return self.versions[process.job, version]
 
     def full_limit(self, job, keys, trigger, rivals, settings):
         """Which of `concurrency` and `lock` keeps a run from starting beside these processes."""

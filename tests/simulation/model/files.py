@@ -30,6 +30,13 @@ def group_of(job):
     return file_of(job) if ":" in job else None
 
 
+def with_defaults(job, keys, defaults):
+    """The nearest value wins. `defaults` has the keys of each folder."""
+    above = [defaults[folder] for folder in sorted(defaults) if job.startswith(f"{folder}/")]
+    version = ".".join(table["version"] for table in (keys, *above))
+    return {key: it for table in (*above, keys) for key, it in table.items()} | {"version": version}
+
+
 def jobs_of(name, table):
     """The keys of each. `steps`, `depends_on` and `for_each` have full names."""
     if "steps" not in table:

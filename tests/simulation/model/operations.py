@@ -139,6 +139,8 @@ class OperationRules:
             runs = [run for run in self.runs.values() if run.job == job.name]
             failed = [run for run in runs if run.states <= FAILED]
             taken += [run for run in failed if run.trigger == "enqueue"]
+            backfilled = [run for run in failed if run.trigger == "backfill"]
+            taken += [run for run in backfilled if run.as_of not in job.good_slots]
             others = [run for run in failed if run.trigger not in ("enqueue", "backfill")]
             if newest := max(others, key=lambda run: run.id, default=None):
                 is_overtaken = any(it.id > newest.id and self._overtakes(it) for it in runs)
