@@ -75,7 +75,8 @@ class Axis:
         for start, end, state, run, count, level in sorted(marks, key=lambda m: m[2] in _SIGNED):
             x, y = self.x(start), 10 + 23 * level
             width = max(self.x(end) - x, _NARROWEST)
-            what = "due" if not run else f"{count} runs {state}" if count > 1 else f"#{run} {state}"
+            which = f"{count} runs" if count > 1 else f"#{run}"
+            what = f"{which} {state.replace('_', ' ')}" if run else "due"
             until = f" to {clock(int(end), _EXACT)}" if end - start >= 1 else ""
             if not run and self.x(end) == 100:  # the forecast may end there, and not the run
                 until = ""
@@ -87,8 +88,11 @@ class Axis:
                 shape += (
                     f'<text class="sign" x="{x + width / 2:.2f}%" y="{y - 1}">{SIGNS[state]}</text>'
                 )
-            link = f' href="{request.script_root}/runs/{run}" tabindex="-1"' if run else ""
-            shapes.append(f'<a class="{state}"{link}>{shape}</a>')
+            if run:
+                link = f'href="{request.script_root}/runs/{run}" tabindex="-1"'
+                shapes.append(f'<a class="{state}" {link}>{shape}</a>')
+            else:
+                shapes.append(f'<g class="{state}" role="img">{shape}</g>')
         return Markup("".join(shapes))
 
 

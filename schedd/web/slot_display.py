@@ -77,10 +77,12 @@ def cells(row: Cell, base: str, by_month: bool, choice: Cell | None) -> Markup:
         for cell in column:
             first, last, state = cell["first"], cell["last"], next(iter(cell["counts"]))
             is_chosen = choice and choice["first"] <= last and first <= choice["last"]
-            links.append(
-                f'<a class="slot {state}{" chosen" if is_chosen else ""}" tabindex="-1"'
+            current = ' aria-current="true"' if is_chosen else ""
+            links.append(  # with the sign hidden, a screen reader names it by its title
+                f'<a class="slot {state}"{current} tabindex="-1"'
                 f' href="{base!s}first={first}&amp;last={last}#choice"'
-                f' title="{escape(title(cell))}: {tally(cell)}">{SIGNS[state]}</a>'
+                f' title="{escape(title(cell))}: {tally(cell)}">'
+                f'<span aria-hidden="true">{SIGNS[state]}</span></a>'
             )
         columns.append(f'<span data-column="{number}">{"".join(links)}</span>')
     return Markup("".join(columns))

@@ -143,7 +143,7 @@ def test_a_flow_is_approved_and_carried_on_in_its_graph(site, each_look, add_job
     expect(page.locator("h1")).to_have_text(f"{name} #{run}")
     expect(page.locator(".graph .state")).to_have_text(["✓ succeeded"] * 5)
 
-    press(link(page, f"Run again from {name}:left"))
+    press(link(page, f"Run again from here: {name}:left"))
     expect(question).to_contain_text(f"2 steps will run again: {name}:left, {name}:load.")
     expect(page.get_by_text("↻ runs again")).to_have_count(2)
     press(question.get_by_role("button", name="Carry on"))
