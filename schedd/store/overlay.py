@@ -1,11 +1,11 @@
 """Temporary tables that hide stored ones, so that a report can show what a daemon would store."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 
 from schedd.model import Definition, JobState
 from schedd.store.database import Database, placeholders
-from schedd.store.definitions import DEFINITION
 
 
 def assume_definitions(
@@ -13,9 +13,7 @@ def assume_definitions(
 ) -> None:
     """Let this connection alone see other definitions: a temporary table hides the stored one."""
     connection = database.connection
-    if not database.value("SELECT 1 FROM temp.sqlite_master WHERE name = 'definitions'"):
-        connection.execute(f"CREATE TEMP TABLE definitions ({DEFINITION}, UNIQUE (name))")
-        connection.execute("INSERT INTO temp.definitions SELECT * FROM main.definitions")
+    _hide(database, "definitions")
     connection.executemany(
         f"REPLACE INTO temp.definitions VALUES ({placeholders(Definition)})", map(astuple, changed)
     )
@@ -27,9 +25,8 @@ def assume_states(
 ) -> None:
     """Let this connection alone see other job states, and totals changed by so much."""
     connection = database.connection
-    for table, key in (("job_states", "name"), ("totals", "job, kind")):
-        connection.execute(f"CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}")
-        connection.execute(f"CREATE UNIQUE INDEX temp.{table}_key ON {table} ({key})")
+    _hide(database, "job_states")
+    _hide(database, "totals")
     connection.executemany(
         f"REPLACE INTO temp.job_states VALUES ({placeholders(JobState)})", map(astuple, states)
     )
@@ -38,3 +35,13 @@ def assume_states(
         " ON CONFLICT (job, kind) DO UPDATE SET count = count + excluded.count",
         [(*key, change) for key, change in changes.items()],
     )
+
+
+def _hide(database: Database, table: str) -> None:
+    """Put a temporary copy before a table. With the same indexes, SQLite copies it undecoded."""
+    if database.value("SELECT 1 FROM temp.sqlite_master WHERE name = ?", table):
+        return
+    query = "SELECT sql FROM main.sqlite_master WHERE tbl_name = ? AND sql NOTNULL"
+    for (statement,) in database.rows(f"{query} ORDER BY type = 'index'", table):
+        database.connection.execute(re.sub("TABLE |INDEX ", r"\g<0>temp.", statement, count=1))
+    database.connection.execute(f"INSERT INTO temp.{table} SELECT * FROM main.{table}")

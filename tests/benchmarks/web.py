@@ -234,6 +234,8 @@ def web(plan):
         schedd.stop()
         paths.remove("/healthz")  # which now answers 503
         pages.fill("with the daemon down", _time_requests, _serve(schedd), paths, repeats)
+        schedd.write_job("idle5", command="true", schedule="@daily")
+        pages.fill("and with a file edited", _time_requests, _serve(schedd), paths, repeats)
         yield pages
 
     table = Table(

@@ -7,7 +7,7 @@ from schedd.config import folder
 from schedd.config.loader import Loader, fingerprint, read_file
 from schedd.config.settings import Settings
 from schedd.config.trust import TrustCache
-from schedd.control.reports.changed_files import may_have_others, stored_files
+from schedd.control.reports.changed_files import find_changes
 from schedd.control.state.settings import next_settings
 from schedd.instance import Instance
 from schedd.store import definitions, overlay
@@ -22,7 +22,7 @@ def read_files(instance: Instance, database: Database, only: str | None) -> list
     loader = None if only is None else _load_alone(instance, database, only, settings)
     is_outdated = database.fact("fingerprint") != fingerprint(jobs, settings)
     if loader is None and not is_outdated:
-        loader = _load_changed(jobs, database, settings, now)
+        loader = _load_changed(instance, database, settings, now)
     if loader is None:
         loader = Loader(definitions.every(database))
         try:
@@ -49,31 +49,32 @@ def _changed_names(loader: Loader) -> set[str]:
     }
 
 
-def _load_changed(jobs: str, database: Database, settings: Settings, now: float) -> Loader | None:
+def _load_changed(
+    instance: Instance, database: Database, settings: Settings, now: float
+) -> Loader | None:
     """Load the changed files and the linked jobs, unless any others may have a bearing on them."""
-    trust: TrustCache = {}
+    jobs, trust = str(instance.jobs), TrustCache()
     try:
-        stored, stale = stored_files(jobs, database, trust)
-        if not (stale or may_have_others(jobs, stored)):
-            return Loader()
-        listing = folder.scan(jobs)
+        changes = find_changes(instance, database, trust)
     except OSError:
         return None
-    listed = {path[len(jobs) + 1 :] for path in listing.files.values()}
-    paths = {f"{jobs}/{path}" for path in stale.union(stored ^ listed)}
+    if not (changes.paths or changes.listing):
+        return Loader()
     readings = [
         read_file(path, settings, trust, folder.prefix_of(file))
-        for file, path in listing.files.items()
-        if path in paths
+        for file, path in changes.to_read.items()
     ]
     new_jobs = [job for reading in readings for job in reading.jobs]
-    names = {*listing.clashes, *(it.file for it in readings), *(job.name for job in new_jobs)}
-    names |= definitions.names_in(database, paths) | definitions.linked(database)
+    names = {*changes.to_read, *(job.name for job in new_jobs), *definitions.linked(database)}
+    names |= definitions.names_in(database, changes.paths)
+    names |= changes.listing.clashes.keys() if changes.listing else set()
     loader = Loader(definitions.among(database, names, as_stored=False))
-    others = {name for name, it in loader.definitions.items() if it.path not in paths}
-    for file in loader.gone(listing):
-        loader.remove(file)
-    for reading in (*loader.refusals(jobs, listing), *readings):
+    others = {name for name, it in loader.definitions.items() if it.path not in changes.paths}
+    if changes.listing:
+        for file in loader.gone(changes.listing):
+            loader.remove(file)
+        readings[:0] = loader.refusals(jobs, changes.listing)
+    for reading in readings:
         loader.apply(reading, now)
     loader.settle(now)
     # Which job a parent's name stands for, and the hint for a wrong one, depend on all the names.
