@@ -29,7 +29,7 @@ def test_a_day_is_backfilled_from_the_grid_and_its_failure_stands_out(site, job,
     page = each_look
     page.goto(f"/jobs/{job}")
     press(page.get_by_role("link", name="Earlier slots"))
-    press(page.get_by_role("link", name="Sun 2020-03-01"))
+    press(page.get_by_role("link", name="Sun 2020-03-01", exact=True))
     expect(page.locator("#choice")).to_contain_text("A backfill would run 3 slots.")
     press(page.get_by_role("button", name="Backfill…"))
     expect(page.get_by_role("heading", name="Run 3 slots?")).to_be_visible()
