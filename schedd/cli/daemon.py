@@ -3,6 +3,7 @@
 import click
 
 from schedd.cli.common import chosen_instance
+from schedd.errors import ScheddError
 
 
 @click.command("daemon")
@@ -15,6 +16,14 @@ def daemon_command() -> None:
     Example:
       schedd --home . daemon
     """
+    from schedd.daemon.log import begin_error_line
     from schedd.daemon.main import run
+    from schedd.daemon.state_files import StateLost
 
-    run(chosen_instance(own=True))
+    try:
+        run(chosen_instance(own=True))
+    except StateLost:
+        raise  # the daemon has logged it
+    except (ScheddError, OSError):
+        begin_error_line()  # or `journalctl -p warning` would not show why the daemon stopped
+        raise

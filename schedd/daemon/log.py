@@ -102,6 +102,12 @@ class EventLog:
         return (record, prefix + self._console(logger, level, shown)), {}
 
 
+def begin_error_line() -> None:
+    """Have the journal take the next line on stderr for an error."""
+    if _stderr_is_journal():
+        sys.stderr.write(_PRIORITIES["error"])
+
+
 def _stderr_is_journal() -> bool:
     status = os.fstat(sys.stderr.fileno())
     return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"

@@ -160,6 +160,17 @@ def test_lines_for_the_journal_carry_priorities(home):
     assert [line[:9] for line in lines_of(stderr)] == ["<3>job fi", "<6>ready ", "<6>stoppe"]
 
 
+def test_the_journal_takes_the_cause_of_a_failed_start_for_an_error(home):
+    home.instance.state.mkdir(exist_ok=True)
+    home.instance.database.write_text("This is no database. " * 100)
+    with open(home.path / "daemon.err", "w") as stderr:
+        status = os.fstat(stderr.fileno())
+        env = home.env | {"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}
+        assert subprocess.run([*SCHEDD, "daemon"], env=env, stderr=stderr).returncode == 1
+    [line] = lines_of(home.path / "daemon.err")
+    assert line.startswith("<3>Error: ") and "is damaged" in line
+
+
 @pytest.mark.parametrize("is_closed", [False, True], ids=["unread", "closed"])
 def test_a_useless_stderr_holds_up_neither_jobs_nor_the_stop(home, is_closed):
     def is_ready():
