@@ -58,6 +58,11 @@ def test_the_page_as_it_is_written(home, scratch):
     assert "0 warnings" in shell(check, **in_ci)
     assert "only-on-the-servers" in shell(again, status=1)
     assert since() == second
+    (sales / "new.toml").write_text('command = "true"\nnotify = "ops"')
+    (repository / "schedd.toml").write_text('channels.ops = "mail:ops@example.org"')
+    assert "0 warnings" in shell(check, **in_ci)
+    assert 'notify = "ops"' in shell(again, status=1)  # this host has no such channel
+    assert since() == second
     for name, text, said in [
         ("new.toml", 'command = "true"\ndepends_on = "snyc"', "no such job"),
         ("new.toml", 'command = "if true; then"', "cannot read it"),
