@@ -18,7 +18,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 @on_django6
 def test_try_it(home, postgres, virtualenv):
     page = (DOCS / "howto/django.md").read_text().replace(":8000", f":{(port := free_port())}")
-    install, prepare, use = re.findall(r"```sh\n(.*?)```", page.partition("## Try it")[2], re.S)[:3]
+    page = page.replace(".venv/bin/schedd", "schedd")  # the test's virtualenv has only the client
+    install, _, prepare, use = re.findall(r"```sh\n(.*?)```", page.partition("## Try it")[2], re.S)
     # The copy is this test's home, and the virtualenv is made from the cache.
     assert install.splitlines()[0] == "cp -r docs/examples/django ~/shop && cd ~/shop"
     shutil.copytree(DOCS / "examples/django", home.path, dirs_exist_ok=True)
