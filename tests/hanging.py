@@ -16,7 +16,6 @@ _NEW_NAMESPACE = 0x20000
 _BIND, _ALL_PRIVATE = 0x1000, 0x44000
 _DETACH = 2
 _FUSE_INIT = 26
-_FUSE_UNANSWERED = (2, 36, 42)  # forget, interrupt, forget many
 
 
 def _check(result):
@@ -96,6 +95,7 @@ class Mirror:
     def __init__(self, source):
         self.admits = lambda pid: True
         self.callers = set()
+        self.unanswered = (2, 36, 42)  # the operations forget, interrupt, and forget many
         self._paths = [None, str(source)]  # by node
 
     def serve(self, device, over):
@@ -106,7 +106,7 @@ class Mirror:
 
     def _take(self, device, request):
         _, operation, unique, node, _, _, pid, _ = struct.unpack_from("IIQQIIII", request)
-        if operation in _FUSE_UNANSWERED:
+        if operation in self.unanswered:
             return
         if operation != _FUSE_INIT and pid:
             self.callers.add(pid)

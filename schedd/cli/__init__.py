@@ -65,7 +65,7 @@ SECTIONS = {
 }
 COMMANDS = {name: module for rows in SECTIONS.values() for name, module, _ in rows}
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # imports make about so many, and no garbage
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # more than the imports make, none of it garbage
 
 # What other tools call the same thing, where spelling alone would not find it.
 _OTHER_NAMES = {

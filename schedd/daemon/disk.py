@@ -22,7 +22,7 @@ from schedd.system.mounts import Mounts
 
 LARGE_FILES = "large files"  # stands for a mount, as a reason to need a helper
 _LARGE = 16 * 1024  # bytes; a megabyte of TOML takes a second to parse
-_BATCH_SECONDS = 0.015
+_BATCH_SECONDS, _HELPERS_BATCH_SECONDS = 0.004, 0.05
 _FILE_SECONDS = 0.04  # a small file may still have many instances, each with a costly schedule
 
 
@@ -113,7 +113,8 @@ class Disk:
 
     def files(self, wanted: Sequence[Wanted], settings: Settings) -> list[FileFound]:
         """Look at as many of these as a turn has time for, and at least at the first."""
-        found, end = [], time.monotonic() + _BATCH_SECONDS
+        seconds = _HELPERS_BATCH_SECONDS if self._passable else _BATCH_SECONDS
+        found, end = [], time.monotonic() + seconds
         for each in wanted:
             try:
                 found.append(self._file(each, settings))

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _FILES_A_TURN = 200
 _TURN_SECONDS = 0.02
+_FIRST_TURN_SECONDS = 0.1  # each turn costs a sync, and at first there is no job to make late
 _WRITER_POLL = 0.05
 _WRITER_PATIENCE = 2.0  # a file that stays open for longer is reported
 # Editors and deploys take a file away before they put the new one there.
@@ -65,6 +66,7 @@ class Reloader:
         self._is_certain = True  # at start and on request, nothing is taken to be half done
         self._pending: dict[Tag, float] = {EVERYTHING: 0.0}  # the monotonic time to look at each
         self._next_check = self._turn_ends = 0.0
+        self._turn_seconds = _TURN_SECONDS if self._loader.definitions else _FIRST_TURN_SECONDS
         self._zone_count = len(catalog.zones)
         self._missing_since: dict[Tag, float] = {}
         self._open_since: dict[Tag, float] = {}
@@ -152,7 +154,7 @@ class Reloader:
                 continue
             yield from _wait_for_descriptors()
             now = time.monotonic()
-            self._turn_ends = now + _TURN_SECONDS
+            self._turn_ends = now + self._turn_seconds
             if self.watcher.is_partial:
                 self._pending.setdefault(EVERYTHING, now + _POLL_SECONDS)
             due = list(
@@ -167,7 +169,7 @@ class Reloader:
                 else:
                     self._is_rescanning = True
                     yield from self._rescan()
-                    self._is_rescanning = False
+                    self._is_rescanning, self._turn_seconds = False, _TURN_SECONDS
                     break
                 if time.monotonic() > self._turn_ends:
                     break
@@ -242,7 +244,7 @@ class Reloader:
     def _publish(self) -> Task:
         """One file may have more jobs than a turn can store."""
         while not self._catalog.publish_part(
-            self._engine, self._settings, time.monotonic() + _TURN_SECONDS
+            self._engine, self._settings, time.monotonic() + self._turn_seconds
         ):
             self.is_busy = True
             yield None
@@ -253,7 +255,7 @@ class Reloader:
             yield from self._publish()
             yield None
             yield from _wait_for_descriptors()
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+            self._turn_ends = time.monotonic() + self._turn_seconds
 
     def _rescan(self) -> Task:
         is_certain, self._is_certain = self._is_certain, False

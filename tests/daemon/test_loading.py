@@ -15,7 +15,7 @@ import pytest
 
 from schedd.config.settings import Settings
 from schedd.daemon.disk import Disk, Wanted
-from schedd.daemon.inotify import Watcher
+from schedd.daemon.inotify import Watcher, Watches
 from schedd.daemon.slow_files import SlowFiles
 from schedd.errors import ScheddError
 from tests.daemon.helpers import error_of, expect, in_force, source
@@ -176,6 +176,17 @@ def test_a_small_file_with_many_costly_instances_is_read_by_a_helper(home, monke
     with closing(Watcher()) as watcher, closing(SlowFiles(home.instance, watcher, list)) as slow:
         assert slow.ask("a", task, {}) is None
         assert len(until(lambda: slow.ask("a", task, {}))[0].reading.jobs) == 8
+
+
+def test_a_change_is_not_lost_while_a_helpers_watch_is_on_its_way(scratch):
+    (path := scratch / "file").touch()
+    with closing(Watcher()) as watcher:
+        (added := Watches(watcher.descriptor)).follow(str(path), "a")
+        path.write_text("early")
+        assert not list(watcher.changes())
+        assert watcher.adopt(added, 0) == [("a", "", False)]
+        path.write_text("late")
+        assert list(watcher.changes()) == [("a", "", False)]
 
 
 def test_a_large_file_is_read_by_a_helper(home):

@@ -242,6 +242,21 @@ def test_the_daemon_itself_never_touches_a_mount_with_job_files(home, scratch, l
         assert mirror.callers and home.daemon.pid not in mirror.callers
 
 
+@pytest.mark.slow
+def test_a_mount_that_answers_all_but_reads_is_given_up(home, scratch):
+    home.write_job("a", command="true")
+    home.start()
+    home.stop()
+    (source := scratch / "source").mkdir()
+    (home.instance.jobs / "a.toml").rename(source / "a.toml")
+    (mirror := Mirror(source)).unanswered += (15,)
+    with dead_mount(scratch / "dead", mirror=mirror) as dead:
+        (home.instance.jobs / "a.toml").symlink_to(dead / "a.toml")
+        home.start()
+        assert "dead does not answer" in home.ask("reload")["broken"]["a"]
+        assert home.result(home.ask("trigger", job="a"))["state"] == "succeeded"
+
+
 def test_changes_on_another_mount_are_noticed(home, scratch):
     home.write_job("a", command="true")
     home.instance.jobs.rename(scratch / "jobs")
