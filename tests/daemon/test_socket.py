@@ -101,6 +101,7 @@ def test_no_arguments_can_hurt_the_daemon(home, connect):
                 assert type(error) in (InvalidRequest, NotFound, Conflict)
     assert accepted >= {"enqueue", "trigger", "wait", "cancel", "retry", "pause", "resume"}
     home.ask("resume", all=True)
+    home.ask("undrain")
 
 
 def test_an_oversized_request_is_refused(home, connect):
