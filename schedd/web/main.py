@@ -22,6 +22,7 @@ from waitress.task import ErrorTask
 
 from schedd.errors import ScheddError
 from schedd.instance import Instance
+from schedd.store.database import Database
 from schedd.system import kernel
 from schedd.text import printable, size
 from schedd.web import token
@@ -88,6 +89,7 @@ def serve(
     if token_file is None:
         token.create_if_missing(token_file := instance.state / "web-token")
     backend = PrivilegedBackend(instance, allow_control, token.read(token_file))
+    Database.in_memory().close()  # the first takes long to make, and a page would wait for it
     local_url = _url(_LOOPBACK.get(address, address), port)
     with giving_links(instance, backend, port, public_url or local_url):
         for end in backend_ends[1:]:

@@ -10,9 +10,11 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
+from schedd.control.access import Role
 from schedd.control.forecast import busiest
 from schedd.control.forecast.timeline import Zoom, timeline
 from schedd.control.reports import view
+from schedd.control.rights import Rights
 from schedd.web.charts import Axis
 from schedd.web.starts import delayed_starts
 from tests.forecast.history import write_history
@@ -172,6 +174,14 @@ def test_the_server_finds_the_busiest_moments_apart_from_its_pages(home):
         assert "<b>201 jobs</b>" in until(
             lambda: "as planned at" in (text := web.get("/timeline")) and text
         )
+
+
+def test_the_child_finds_an_operator_only_their_own_busiest_moments(home):
+    for name in "abc":
+        home.write_job(name, command="true", schedule="@hourly")
+    rights = Rights("ann", [Role.OPERATOR], {"a", "b"})
+    question = busiest.Question(home.instance, view.ask_daemon(home.instance), rights, HOUR)
+    assert [peak.jobs for peak in busiest._ask_child(question).peaks] == [["a", "b"]]
 
 
 def test_an_approval_that_is_taken_for_granted_is_told_where_it_matters(home, monkeypatch):
