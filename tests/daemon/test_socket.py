@@ -100,7 +100,7 @@ def test_no_arguments_can_hurt_the_daemon(home, connect):
             except ScheddError as error:
                 assert type(error) in (InvalidRequest, NotFound, Conflict)
     assert accepted >= {"enqueue", "trigger", "wait", "cancel", "retry", "pause", "resume"}
-    home.ask("resume", all=True)
+    home.ask("resume", job="a")
     home.ask("undrain")
 
 
