@@ -18,7 +18,7 @@ class Script:
 
     def ask(self, *asked):
         about = {"name": "a", "lease": 60, "key_lifetime": 60}
-        question = {"about": about, "answered": self.answered, "former_peers": []}
+        question = {"about": about, "answered": self.answered, "former_peers": [], "former_ids": []}
         question |= {"events": "", "mail": "0-0"}
         self.answered += 1
         arguments = [self.prefix, "a", json.dumps(question), messages.as_text(list(asked))]
