@@ -90,9 +90,11 @@ class _Walk:
     def check_owner(self, path: str, status: os.stat_result) -> None:
         if status.st_uid not in (0, self.uid):
             chown = "chown -h" if stat.S_ISLNK(status.st_mode) else "chown"
+            cure = f"To mend that: {chown} {_user_name(self.uid)} {shlex.quote(path)}"
+            if (owner := local_accounts.user(str(status.st_uid))) and owner.home == path:
+                cure = "Use a place outside that home folder"  # a chown would lock its user out
             raise _Untrusted(
-                f"{path} belongs to {_user_name(status.st_uid)}, who could change it. "
-                f"To mend that: {chown} {_user_name(self.uid)} {shlex.quote(path)}"
+                f"{path} belongs to {_user_name(status.st_uid)}, who could change it. {cure}"
             )
 
     def check_mode(self, path: str, status: os.stat_result) -> None:

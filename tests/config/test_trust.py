@@ -67,6 +67,16 @@ def test_another_users_file_or_link(file):
     assert distrust(file, nobody) is None
 
 
+def test_nobody_is_told_to_take_a_home_folder_from_its_user(scratch, file, monkeypatch):
+    need_root()
+    (scratch / "passwd").write_text(f"ann:x:4711:4711::{file.parent}:/bin/sh\n")
+    monkeypatch.setattr("schedd.system.local_accounts._USERS", str(scratch / "passwd"))
+    os.chown(file.parent, 4711, -1)
+    assert distrust(file) == (
+        f"{file.parent} belongs to ann, who could change it. Use a place outside that home folder"
+    )
+
+
 def test_only_a_private_group_may_write(file):
     need_root()
     file.chmod(0o664)
