@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Writes kernel, initrd and root.img, a small Debian 12, into the folder given. Needs root.
+# Further arguments are packages to add.
 set -euo pipefail
 out=$1
 tree=$out/tree
@@ -16,7 +17,7 @@ chroot "$tree" apt-get update -qq
 chroot "$tree" apt-get install -y -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io \
     "linux-image-cloud-$(dpkg --print-architecture)" systemd-sysv udev dbus dbus-user-session \
     libpam-systemd python3 python3-venv tzdata ca-certificates sudo cron man-db procps curl zstd \
-    logrotate
+    logrotate "${@:2}"
 chroot "$tree" apt-get clean
 rm -r "$tree/usr/sbin/policy-rc.d" "$tree"/var/lib/apt/lists/* "$tree/var/lib/man-db/auto-update"
 

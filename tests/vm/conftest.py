@@ -8,6 +8,9 @@ from tests.support import need, need_program
 from tests.vm import image
 from tests.vm.machine import QEMU, Machine
 
+# It takes minutes, so it runs only by name: make test-all ARGS=tests/vm/test_docker.py
+collect_ignore = ["test_docker.py"]
+
 RESET = """
 systemctl stop schedd || true
 systemctl stop schedd-web || true
@@ -53,18 +56,17 @@ def pytest_runtest_makereport(item, call):
 def new_machine(tmp_path_factory):
     """`with new_machine() as machine` boots a Debian that has nothing but /opt/schedd."""
     how = "sudo bash .ci/setup.d/vm.sh && sudo .venv/bin/python -m tests.vm.image"
-    need(os.geteuid() == 0 or image.debian_folder().exists(), how)
+    need(os.geteuid() == 0 or image.folder_of().exists(), how)
     need_program(QEMU[0], "qemu-system")
     need_program("qemu-img", "qemu-utils")
-    if not image.debian_folder().exists():
+    if not image.folder_of().exists():
         need_program("debootstrap", "debootstrap")
-    debian = image.debian()
     disk = tmp_path_factory.mktemp("vm") / "checkout.img"
     image.write_checkout_disk(disk)
 
     @contextlib.contextmanager
-    def booted():
-        machine = Machine(tmp_path_factory.mktemp("vm"), debian, disk)
+    def booted(packages=(), files=()):
+        machine = Machine(tmp_path_factory.mktemp("vm"), image.debian(*packages), disk, files)
         try:
             machine.boot()
             yield machine

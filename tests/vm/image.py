@@ -23,14 +23,14 @@ main()
 """
 
 
-def debian_folder():
-    recipe = (HERE / "build-image.sh").read_bytes() + (HERE / "agent.py").read_bytes()
-    return CACHE / f"vm-{hashlib.sha256(recipe).hexdigest()[:12]}"
+def folder_of(script="build-image.sh", *arguments):
+    recipe = [(HERE / script).read_text(), (HERE / "agent.py").read_text(), *arguments]
+    return CACHE / f"vm-{hashlib.sha256(''.join(recipe).encode()).hexdigest()[:12]}"
 
 
-def debian():
-    """The folder that holds kernel, initrd and root.img, built first if need be."""
-    folder = debian_folder()
+def built(script, *arguments):
+    """The folder that the script fills. It is run only once."""
+    folder = folder_of(script, *arguments)
     if not folder.exists():
         CACHE.mkdir(exist_ok=True)
         with open(CACHE / "vm.lock", "w") as lock:
@@ -39,10 +39,15 @@ def debian():
                 draft = folder.with_suffix(".draft")
                 shutil.rmtree(draft, ignore_errors=True)
                 # With mounts of its own, an interrupted build leaves none behind.
-                build = ["unshare", "--mount", "bash", HERE / "build-image.sh", draft]
+                build = ["unshare", "--mount", "bash", HERE / script, draft, *arguments]
                 subprocess.run(build, check=True)
                 draft.rename(folder)
     return folder
+
+
+def debian(*packages):
+    """The folder that holds kernel, initrd and root.img, with these packages added."""
+    return built("build-image.sh", *packages)
 
 
 def libraries():

@@ -8,6 +8,7 @@ import shlex
 import socket
 import subprocess
 import time
+from itertools import chain
 
 import pytest
 import tomli_w
@@ -32,8 +33,10 @@ QEMU, CONSOLE = _qemu()
 
 
 class Machine:
-    def __init__(self, folder, debian, checkout_disk):
+    def __init__(self, folder, debian, checkout_disk, files=()):
+        """The guest can read `files` as /dev/vdc and so on, which is quicker than `put`."""
         self.folder = folder
+        self.files = files
         self.debian = debian
         self.console = folder / "console.log"
         self.process = None
@@ -52,6 +55,9 @@ class Machine:
             *("-append", f"root=/dev/vda rw console={CONSOLE} quiet panic=-1 {UNHARDENED}"),
             *("-drive", f"file={self.folder}/root.qcow2,if=virtio"),
             *("-drive", f"file={self.folder}/checkout.qcow2,if=virtio"),
+            *chain(
+                *(("-drive", f"file={it},if=virtio,format=raw,readonly=on") for it in self.files)
+            ),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
             *("-chardev", f"socket,id=agent,fd={theirs.fileno()}"),
             *("-device", "virtserialport,chardev=agent,name=agent"),
