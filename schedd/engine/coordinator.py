@@ -60,7 +60,7 @@ class Coordinator:
         return 0.0
 
     def downtime_cause(self, job: Job) -> str:
-        return "the daemon was down, or the clock jumped"
+        return "the daemon was down or could not write, or the clock jumped"
 
     # Capacity
 
