@@ -1,6 +1,6 @@
 """The tables, and the steps from each released version of them to the next."""
 
-# The conditions of the partial indexes, as of version 2. SQLite uses such an index only for a query
+# The conditions of the partial indexes, as of version 3. SQLite uses such an index only for a query
 # that repeats its condition to the letter.
 _WAITING_STATES = "ready", "delayed", "retrying", "pending"
 _HAS_LEFT_QUEUE = " AND ".join(f"state != '{state}'" for state in _WAITING_STATES)
@@ -401,6 +401,8 @@ MIGRATIONS = [
     CREATE INDEX limit_keys ON runs (job, limit_key, due, priority DESC) WHERE {LIMITED};
     CREATE INDEX digests ON runs (job, digest) WHERE digest IS NOT NULL;
     CREATE INDEX flow_runs ON runs (flow, job, item) WHERE flow IS NOT NULL;
+    """,
+    f"""
     CREATE INDEX watched_jobs ON definitions (name) WHERE {WATCHED};
     CREATE INDEX linked_jobs ON definitions (name) WHERE {LINKED};
     """,
