@@ -81,6 +81,9 @@ class Flows:
         flow = replace(flow, id=first.id, token="", created=flow.created + self._coordinator.skew)
         if known is None or known.ref != flow.ref:
             is_whole = any(fields["job"] == flow.job for fields in told)
+            if is_whole and known and _was_run_again(known, flow, first):
+                self._queue.give_up_flow(known)
+                known = None
             is_kept = known and not self._is_replaced_by(known, flow, first)
             if is_kept or not (is_whole and flow.plan):
                 return
@@ -206,3 +209,10 @@ class Flows:
             if not is_shared and (flow := flows.get(run.id)) and not flow.is_copy:
                 flow.host = None
                 flows.save(flow)
+
+
+def _was_run_again(own: Flow, other: Flow, first: RunRecord) -> bool:
+    """Whether another host has taken over an enqueued run whose earlier attempt began `own`."""
+    is_queued = first.trigger == "enqueue" and not first.reopened
+    is_later = first.host == other.host and own.created < (first.started or 0)
+    return is_queued and is_later and own.host is not None and not own.is_copy

@@ -242,6 +242,10 @@ function operations.finish(job, records)
     local rules = is_ruled and rules_of(call('HGET', 'runs:' .. job, name))
     local is_lost = is_taken(flow)
     local is_holder = not is_lost and held[i]
+    -- If this server has lost the run, and nobody else is to queue it again, its result stands.
+    if how == 'queued' and origin == '' and self.forgotten > self.lapsed then
+      is_holder = is_holder or not (is_lost or is_open(job, name))
+    end
     if is_holder then released[#released + 1] = name end
     if is_holder and how ~= '' then ended[#ended + 1] = name end
     if is_lost then  -- the flow's new owner reports it
