@@ -76,8 +76,7 @@ class Network:
         world.cleanup.callback(self.server.close)
         self.server.flushall()
         self.is_up, self._microsecond = True, 0
-        self.maxmemory = 0
-        world.cleanup.callback(self.server.config_set, "maxmemory", 0)
+        self.set_maxmemory(0)
         self._expire = self.server.register_script(_AROUND_THE_SCRIPT % "return 0")
         self.cut_off = set()  # hosts whose packets vanish
         self.replies_to_lose = {}  # host -> how many

@@ -117,7 +117,8 @@ class HistoryModel(Model):
         self.owed.pop(process.run, None)
         is_retried = self.retried >= self.restored
         self.require(process.run not in self.closed or is_retried, "a restore ends a run", what)
-        is_own = not (keys["depends_on"] or group_of(job) or job in self.backfilled)
+        has_followed = any(it["depends_on"] for it in self.history[job])
+        is_own = not (has_followed or group_of(job) or job in self.backfilled)
         if process.slot and is_own and process.run not in self.triggered:
             first = self.runs_of_slots.setdefault((job, process.slot), process.run)
             self.require(first == process.run, "never twice", what)

@@ -128,6 +128,8 @@ class OperationRules:
 
     def cancel(self, run):
         run.is_cancelled = True
+        if run.is_testing and run.processes[-1].ends < self.now:  # a warm worker gave it back
+            run.is_testing = False
         if run.processes and run.processes[-1].is_head and run.states == {"running"}:
             self.cancel_file(run)
         elif not run.is_testing:
