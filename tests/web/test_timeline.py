@@ -1,12 +1,18 @@
 import time
 from contextlib import closing
+from contextvars import copy_context
 
 import pytest
 
+from schedd.control.access import Role
 from schedd.control.forecast.timeline import timeline
+from schedd.control.reports.registry import viewer
+from schedd.control.reports.view import open_view
+from schedd.control.rights import Rights
 from schedd.model import RunRecord
 from schedd.store.database import Database
 from schedd.store.runs import RunStore
+from schedd.web.starts import delayed_starts
 
 
 def lanes(home, reach):
@@ -49,6 +55,32 @@ def test_what_is_too_much_to_draw_is_marked_as_left_out(home):
     record(home, "busy", [(t - n, t - n + 0.5, "succeeded") for n in range(9000, 0, -1)])
     _, page = lanes(home, 86400)
     assert page["lanes"][0]["complete_from"] == t - 8001 + 0.5
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_an_operator_sees_the_true_turn_in_a_pool_with_others_jobs(home, is_up):
+    hour = (int(time.time()) // 3600 + 2) % 24
+    keys = {"command": "true", "schedule": f"0 {hour} * * *", "timezone": "UTC", "spread": "p"}
+    for name in ("a-theirs", "b", "b-theirs", "b-theirs-2", "c", "d-theirs"):
+        home.write_job(name, **keys)
+    home.start()
+    if not is_up:
+        home.stop()
+
+    def forecast():
+        with open_view(home.instance) as view:
+            return *lanes(home, 86400), delayed_starts(view, ["b", "c"])
+
+    def as_operator():
+        viewer.set(Rights("ann", [Role.OPERATOR], {"b", "c"}))
+        return forecast()
+
+    marks, _, starts = forecast()
+    own_marks, page, own_starts = copy_context().run(as_operator)
+    assert own_marks == {"b": marks["b"], "c": marks["c"]}
+    assert marks["c"][0][0] - marks["b"][0][0] == 12 * 3600
+    assert own_starts == starts
+    assert "theirs" not in str(page) and "x01" not in str(page)
 
 
 def test_jobs_that_are_due_together_pile_up_unless_they_keep_apart(home):

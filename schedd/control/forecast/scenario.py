@@ -12,7 +12,7 @@ from schedd.config.settings import Settings
 from schedd.control.state.journals import follow_journals, is_listening
 from schedd.control.state.settings import next_settings, stored_settings
 from schedd.engine.api import Engine
-from schedd.model import ONE_OFF
+from schedd.model import ONE_OFF, JobState
 from schedd.store import activity, definitions, excerpt
 from schedd.store.excerpt import Excerpt
 
@@ -57,11 +57,34 @@ def present_scenario(
     if ONE_OFF in present.rows and ONE_OFF in present.states:
         loader.jobs[ONE_OFF] = stored.jobs[ONE_OFF] = one_off.built_in_job(settings)
     known = {name: job for name, job in stored.jobs.items() if name in present.states}
+    if view.operator and any(job.spread for job in loader.jobs.values()):
+        unseen = _unseen_pool_members(view, view.operator.sees)
+        loader.jobs.update(unseen)
+        known.update(unseen)
+        present.states.update({name: JobState(name, view.now) for name in unseen})
     scenario = Scenario(view.now, settings, loader.jobs, loader.conflicts, known, stored.conflicts)
     scenario.present, scenario.booted = present, view.now - time.monotonic()
     if not view.is_current:
         scenario.recover = lambda engine: follow_journals(instance, engine, is_listening)
     return scenario
+
+
+def _unseen_pool_members(view: "View", sees: Callable[[str], bool]) -> dict[str, Job]:
+    """A job that never runs, for each that takes a turn in a pool and is hidden from the viewer.
+
+    Turns go by name, so each has a made-up name that sorts where the real one does.
+    """
+    with view.whole_database():
+        linked = definitions.linked(view.database)
+        every = Loader(definitions.among(view.database, linked, as_stored=False))
+    members, last_seen = dict[str, Job](), ""
+    for name, job in sorted(every.jobs.items()):
+        if sees(name):
+            last_seen = name
+        elif job.spread and job.enabled and name not in every.conflicts:
+            made_up = f"{last_seen}\x01{len(members)}"
+            members[made_up] = Job(made_up, "", {"spread": job.spread})
+    return members
 
 
 def runs_that_count(jobs: Iterable[Job]) -> dict[str, int]:
