@@ -146,12 +146,13 @@ class _RunWatch:
     def streaming(self) -> queue.Report:
         """Wait for the run, and copy its output from the log to the terminal."""
         from schedd.control.reports.log_files import log_of
+        from schedd.runner import reasons
         from schedd.runner.logread import read_log
 
         # The run is asked for at the first poll, once the log is open at its end.
         self._explain_at = time.monotonic() + _QUIET_SECONDS
         log = log_of(self._session.instance, self._job)
-        last_notice = ""
+        ending = ""  # of the latest attempt, until another begins
         for line in read_log(log, last=0, follow=self._is_unfinished):
             if line.run != self.id:
                 continue
@@ -160,10 +161,13 @@ class _RunWatch:
                 stream = sys.stdout if line.stream == "out" else sys.stderr
                 stream.write(line.text + line.end)
                 continue
-            if last_notice and line.text.startswith("started"):
-                sys.stdout.flush()
-                note(f"{last_notice}; trying again")
-            last_notice = line.text
+            if reasons.is_beginning(line.text):
+                if ending:
+                    sys.stdout.flush()
+                    note(f"{ending}; trying again")
+                ending = ""
+            elif not line.text.startswith(reasons.NOTE):
+                ending = line.text
         sys.stdout.flush()
         assert self._run
         return self._run

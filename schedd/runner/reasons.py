@@ -18,6 +18,11 @@ def condition_line(pid: int) -> str:
     return f"checking only_if (pid {pid})"
 
 
+def is_beginning(line: str) -> bool:
+    """Whether it is a `start_line` or a `condition_line`."""
+    return line.startswith(("started (", "checking only_if ("))
+
+
 def end_line(result: AttemptResult) -> str:
     if result.outcome == "unmet":
         return result.reason or ""

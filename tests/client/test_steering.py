@@ -28,6 +28,14 @@ def test_trigger_streams_only_its_own_run_and_exits_with_its_status(home):
     assert home.json("trigger", "job", "--wait", status=5)["trigger"] == "manual"
 
 
+def test_trigger_does_not_take_a_condition_for_an_attempt(home):
+    script = "echo $SCHEDD_ATTEMPT; test $SCHEDD_ATTEMPT = 2"
+    home.write_job("flaky", command=script, only_if="true", retries=1, retry_delay=0)
+    home.start()
+    [notice] = home.run("trigger", "flaky", "--wait").stderr.splitlines()
+    assert notice.endswith("exit status 1; trying again")
+
+
 def test_trigger_follows_retries_and_timeouts(home):
     script = "echo $SCHEDD_ATTEMPT; test $SCHEDD_ATTEMPT = 2"
     home.write_job("flaky", command=script, retries=1, retry_delay=0)
