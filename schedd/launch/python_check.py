@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from schedd.launch import python_files
@@ -55,10 +56,12 @@ def examine(
             imports.library("django")
             imports.django_settings(target.django)
         key = "tasks" if target.tasks else ""
-        for module in (*target.tasks, *filter(None, [target.main])):
+        for module in target.tasks:
             imports.module(module)
         if target.tasks:
             imports.library("schedd")
+        elif target.main:
+            imports.main(target.main)
         elif script:
             imports.script(script)
         elif name := target.entrypoint:
@@ -88,6 +91,8 @@ class _Imports:
         self._followed: set[str] = set()  # the job's own packages, wherever they are installed
         self._bytes = self._depth = 0
         self._unless_altered: list[tuple[str, str]] = []  # a missing name, and the message
+        self._possible: list[tuple[_Module, Import]] = []  # imports that may or may not happen
+        self._is_surveying = False
         self.own_files: list[str] = []  # of the modules that the job names
 
     def start_up(self) -> None:
@@ -103,14 +108,22 @@ class _Imports:
             raise _Failure(f"{own.path} cannot be imported, as Python has its own {top}")
         if top != "schedd" and (own or top not in sys.stdlib_module_names):
             self._followed.add(top)
-        if not (module := self._import(name)):
+        if not (module := self._required(name)):
             raise _Failure(f"{self._no_module(name)}. Set workdir or python")
         if own and module.path:
             self.own_files.append(module.path)
         self._conclude()
 
+    def main(self, name: str) -> None:
+        """Run a module as `python -m` does, which for a package is its `__main__`."""
+        self.module(name)
+        if self._modules.get(name, _Module(name)).folders:
+            if not self._required(f"{name}.__main__"):
+                raise _Failure(f'"{name}" is a package with no __main__.py, so -m cannot run it')
+            self._conclude()
+
     def library(self, name: str) -> None:
-        if not self._import(name):
+        if not self._required(name):
             raise _Failure(f"{self._no_module(name)}. Install it there, or set python")
 
     def script(self, path: str) -> None:
@@ -120,9 +133,14 @@ class _Imports:
     def django_settings(self, name: str) -> None:
         self.module(name)
         apps = self._modules.get(name, _Module(name)).outline.names.get("INSTALLED_APPS")
-        for app in apps.texts if isinstance(apps, Literal) else ():
-            if not self._import(top := app.partition(".")[0]):
+        listed = apps.texts if isinstance(apps, Literal) else ()
+        for app in listed:
+            if not self._required(top := app.partition(".")[0]):
                 raise _Failure(f"INSTALLED_APPS of {name}: {self._no_module(top)}")
+            self._import(app)  # which may name a class, after the module that has it
+        for app in listed:
+            self._import(f"{app.rpartition('.apps.')[0] or app}.models")
+        self._conclude()
 
     def function(self, module_name: str, path: str) -> None:
         """Look up the entrypoint in a module that is imported, and see that a run can call it."""
@@ -170,8 +188,29 @@ class _Imports:
             return module, None if names else target
         return module, None
 
-    def _import(self, name: str) -> _Module | None:
+    def _required(self, name: str) -> _Module | None:
         """Returns None only if the module is sure to be missing."""
+        if found := self._import(name):
+            return found
+        self._survey()
+        return _Module(name) if self._is_path_altered else None
+
+    def _survey(self) -> None:
+        """Read the modules that may have been imported, to learn what they could have arranged.
+
+        Their own faults do not count. Only code that seems to fail pays for this.
+        """
+        self._is_surveying = True
+        while self._possible:
+            module, possible = self._possible.pop()
+            with suppress(_Failure):
+                if (name := _absolute(possible.module, module)) and (source := self._import(name)):
+                    for each in possible.names if source.folders else ():
+                        self._import(f"{name}.{each}")
+        self._is_surveying = False
+
+    def _import(self, name: str) -> _Module | None:
+        """Returns None if the imports that are sure to happen leave the module missing."""
         if name in self._modules:
             return self._modules[name]
         above, _, last = name.rpartition(".")
@@ -251,6 +290,10 @@ class _Imports:
         if error := module.outline.syntax_error:
             raise _Failure(f"{module.path}, line {error.line}: {error.text}")
         self._is_path_altered |= module.outline.alters_imports
+        self._possible += ((module, it) for it in module.outline.may_import)
+        if self._is_surveying:
+            self._possible += ((module, it) for it in module.outline.needs if type(it) is Import)
+            return
         self._depth += 1
         self._meet(module, module.outline.needs)
         self._depth -= 1
@@ -259,9 +302,11 @@ class _Imports:
         for need in needs:
             where = f"{module.path}, line {need.line}: "
             if isinstance(need, Fault):
-                if not need.unless_altered:
+                if not need.missing:
                     raise _Failure(where + need.text)
-                self._unless_altered.append(("", where + need.text))
+                # To import a package's module makes its name one of the package's.
+                if not self._find(need.missing, module.folders or ()):
+                    self._unless_altered.append(("", where + need.text))
             elif (name := _absolute(need.module, module)) is None:
                 if not self._is_path_altered:
                     raise _Failure(f"{where}the relative import leads outside any package")
@@ -269,7 +314,7 @@ class _Imports:
                 for each in need.names:
                     if self._lacks(source, each):
                         self._note_missing(source, each, where)
-            elif not need.follows_call:
+            elif not (need.follows_call or self._required(name)):
                 raise _Failure(where + self._no_module(name))
 
     def _lacks(self, module: _Module, name: str) -> bool:
@@ -290,6 +335,8 @@ class _Imports:
         return any(it.alters_others or name in it.attributes_set for it in outlines)
 
     def _conclude(self) -> None:
+        if self._unless_altered:
+            self._survey()
         for name, text in self._unless_altered:
             if not self._is_altered(name):
                 raise _Failure(text)

@@ -40,7 +40,7 @@ class Import(NamedTuple):
 class Fault(NamedTuple):
     line: int
     text: str
-    unless_altered: bool = False  # other code could supply what is missing
+    missing: str = ""  # the name that is not defined, which other code could supply
 
 
 class Function(NamedTuple):
@@ -71,6 +71,7 @@ class Outline:
     names: dict[str, Binding] = field(default_factory=dict)
     has_more_names: bool = True
     needs: Sequence[Import | Fault] = ()  # in order, and whenever it is imported
+    may_import: Sequence[Import] = ()  # the rest of its imports, as under `try` or in a function
     alters_imports: bool = False
     alters_others: bool = False
     attributes_set: frozenset[str] = frozenset()  # on any object, which may be a module
@@ -101,6 +102,7 @@ class _Reader:
         self._globals: set[str] = set()
         self._attributes_set: set[str] = set()
         self._foreign: set[str] = set()  # imported from outside the standard library
+        self._imports: list[Import] = []
         nodes = list(ast.walk(tree))
         aliases = (it for it in nodes if isinstance(it, ast.alias) and it.name == "sys")
         self._sys = {"sys", *(it.asname for it in aliases)}
@@ -124,10 +126,12 @@ class _Reader:
             case ast.Global(names):
                 self._globals.update(names)
             case ast.ImportFrom(module, aliases, level):
+                self._imports += _imports_of(node)
                 self._words.update(f"{module}.{it.name}" for it in aliases)
                 if level or (module or "").partition(".")[0] not in sys.stdlib_module_names:
                     self._foreign.update(it.asname or it.name for it in aliases)
             case ast.Import(aliases):
+                self._imports += _imports_of(node)
                 for it in aliases:
                     if (top := it.name.partition(".")[0]) not in sys.stdlib_module_names:
                         self._foreign.add(it.asname or top)
@@ -141,10 +145,13 @@ class _Reader:
         is_altered = alters_others or bool(words & _ALTERS_ITSELF) or any(map(_hands_over, at_top))
         self._has_all_names = not is_altered and "*" not in self._bound
         names = self._bindings(body) | dict.fromkeys(self._globals)
+        needs = list(self._needs(body))
+        sure = {it[:3] for it in needs}
         return Outline(
             dict.fromkeys(names) if is_altered else names,
             has_more_names=not self._has_all_names or "__getattr__" in names,
-            needs=list(self._needs(body)),
+            needs=needs,
+            may_import=[it for it in self._imports if it[:3] not in sure],
             alters_imports=bool(words & _ALTERS_IMPORTS),
             alters_others=alters_others,
             attributes_set=frozenset(self._attributes_set),
@@ -205,11 +212,8 @@ class _Reader:
         for statement in body:
             line = statement.lineno
             match statement:
-                case ast.Import(aliases):
-                    yield from (Import(line, it.name, (), follows_call) for it in aliases)
-                case ast.ImportFrom(module, aliases, level):
-                    names = tuple(it.name for it in aliases if it.name != "*")
-                    yield Import(line, "." * level + (module or ""), names, follows_call)
+                case ast.Import() | ast.ImportFrom():
+                    yield from _imports_of(statement, follows_call)
                 case ast.Raise(ast.Call(ast.Name(name)) | ast.Name(name)) if (
                     body is self._tree.body and name != "SystemExit"
                 ):
@@ -217,11 +221,18 @@ class _Reader:
             for used in _names_evaluated(statement) if self._has_all_names else ():
                 # Python itself defines names such as __file__, and gettext defines _.
                 if used.id not in self._bound and not used.id.startswith("_"):
-                    yield Fault(used.lineno, f'the name "{used.id}" is not defined', True)
+                    yield Fault(used.lineno, f'the name "{used.id}" is not defined', used.id)
             nodes = list(_outside_functions(statement))
             if any(map(_leaves, nodes)) and not _is_main_block(statement):
                 return
             follows_call |= any(_called_name(it) in self._foreign for it in nodes)
+
+
+def _imports_of(node: ast.Import | ast.ImportFrom, follows_call: bool = False) -> list[Import]:
+    if isinstance(node, ast.Import):
+        return [Import(node.lineno, it.name, (), follows_call) for it in node.names]
+    names = tuple(it.name for it in node.names if it.name != "*")
+    return [Import(node.lineno, "." * node.level + (node.module or ""), names, follows_call)]
 
 
 def _signature(arguments: ast.arguments) -> Function:

@@ -15,6 +15,8 @@ from schedd.launch.accounts import look_up
 from tests.support import need_root
 
 MAIN = "def main(): pass\n"
+ADDS_LIB = "import sys\nsys.path.append('lib')"
+DASH_M = {"entrypoint": None, "command": [sys.executable, "-B", "-m", "m"]}
 # The source of m.py, or several files; what check must say; and any keys but the usual.
 FAILING = [
     ("def mian(): pass", 'has no "main". Did you mean "mian"'),
@@ -47,6 +49,11 @@ FAILING = [
     (f"{MAIN}raise RuntimeError('no')", "it raises RuntimeError"),
     ({"time.py": MAIN}, "Python has its own time", {"entrypoint": "time:main"}),
     ("import no_such", "tasks: ", {"entrypoint": None, "tasks": ["json", "m"]}),
+    ({"m.py": f"try: import p\nexcept Exception: pass\nimport n\n{MAIN}", "p.py": "import gone"},
+     'line 3: there is no module "n"'),
+    ({"m.py": f"import n, p\n{MAIN}", "p.py": ADDS_LIB, "lib/n.py": ""}, 'no module "n"'),
+    ({"m/__init__.py": ""}, "no __main__.py", DASH_M),
+    ({"m/__init__.py": "", "m/__main__.py": "from . import gone"}, 'has no "gone"', DASH_M),
 ]  # fmt: skip
 WORKING = [
     ({"m.py": "from n import *", "n.py": MAIN},),
@@ -86,6 +93,14 @@ WORKING = [
     ("class B:\n    go = print\nclass A(B): pass", {"entrypoint": "m:A.go"}),
     ("class A: pass\nA.go = print", {"entrypoint": "m:A.go"}),
     ("class A:\n    def go(self, run): pass\na = A()", {"entrypoint": "m:a.go"}),
+    ({"m.py": f"try: import p\nexcept ImportError: pass\nimport n\n{MAIN}", "p.py": ADDS_LIB,
+      "lib/n.py": ""},),
+    ({"m.py": "def set_up():\n    from p import q\ndef main():\n    set_up()\n    import n",
+      "p/q.py": "import r", "r.py": ADDS_LIB, "lib/n.py": ""},),
+    ({"m.py": f"if True: import n\nshout()\n{MAIN}",
+      "n.py": "import builtins\nbuiltins.shout = print"},),
+    ({"m/__init__.py": "from .n import x\ndef main(): print(n.x)", "m/n.py": "x = 1"},),
+    ({"m/__init__.py": "", "m/__main__.py": "from . import n", "m/n.py": ""}, DASH_M),
     (f"\ufeff'\\d'\r\n{MAIN}",),
 ]  # fmt: skip
 
@@ -140,6 +155,12 @@ def test_django_and_its_settings_are_looked_for(home):
     apps = "INSTALLED_APPS = ['django.contrib.auth', 'gone.apps.A']"
     assert 'INSTALLED_APPS of conf: there is no module "gone"' in found({"conf.py": apps})
     assert not found({"conf.py": f"{apps}\nINSTALLED_APPS.pop()"})
+    for app in ("shop", "shop.apps.Shop"):
+        files = {"conf.py": f"INSTALLED_APPS = ['{app}']", "shop/apps.py": "class Shop: pass"}
+        assert not found({**files, "shop/models.py": ""})
+        assert 'models.py, line 1: there is no module "gone"' in found(
+            {"shop/models.py": "import gone"}
+        )
 
 
 def test_an_import_hook_is_not_run_and_may_supply_anything(home):
