@@ -328,6 +328,9 @@ class ClusterModel(ClusterFlowRules, RedisRules, Model):
 
     def on_end(self, process):
         job, keys, what = process.job, self.keys_of(process), self.describe(process)
+        if process.stopped_at and not process.is_condition and (work := self._work_of(process)):
+            attempts = self.attempts[work]  # which lack one that was stopped before it could snooze
+            attempts += [] if process in attempts else [process]
         if process.outcome == "stopped" and process.is_past_deadline:
             member = self.members[process.host]
             is_due = not member.is_steady_since(process.stopped_at - LEASE)
