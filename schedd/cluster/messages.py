@@ -53,6 +53,14 @@ class Acquire(NamedTuple):
     counts_each: bool = False  # of the runs against the limits, and not their one process
 
 
+class CountStart(NamedTuple):
+    """A job has begun after its `only_if`. Count that for `rate_limit`, in place of its permit."""
+
+    job: str
+    rate: list[Any]
+    permitted: str  # the time under which Redis counted the permit; empty if it is not known
+
+
 class Declare(NamedTuple):
     """Say how much of a resource this host holds."""
 
@@ -340,6 +348,7 @@ _WIRE_NAMES: dict[type, str] = {
     AskForRecords: "ask_for_records",
     DisownSlot: "disown",
     Acquire: "acquire",
+    CountStart: "count_start",
     Declare: "hold",
     Keep: "keep",
     Vacate: "vacate",

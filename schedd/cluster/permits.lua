@@ -93,9 +93,8 @@ function operations.acquire(job, limits, rate, want, start, counts_each)
     declare(limit[1], usages[i], me, (usages[i].held[me] or 0) + count)
   end
   if rate[1] then
-    call('LPUSH', 'starts:' .. job, stamp)
-    call('LTRIM', 'starts:' .. job, 0, rate[1] - 1)
-    call('EXPIRE', 'starts:' .. job, math.ceil(rate[2]))
+    operations.count_start(job, rate, '')
+    result.counted = stamp
   end
   if start.is_backfill then
     local backfills = usage_of('backfill/' .. job)
@@ -104,6 +103,13 @@ function operations.acquire(job, limits, rate, want, start, counts_each)
   note_start(job, start)
   result.granted = true
   return result
+end
+
+function operations.count_start(job, rate, permitted)
+  if permitted ~= '' then call('LREM', 'starts:' .. job, 1, permitted) end
+  call('LPUSH', 'starts:' .. job, stamp)
+  call('LTRIM', 'starts:' .. job, 0, rate[1] - 1)
+  call('EXPIRE', 'starts:' .. job, math.ceil(rate[2]))
 end
 
 -- The first of the limits that is exceeded, for a process that this host has declared already.

@@ -1,17 +1,26 @@
 """The limits that span hosts: asking for permits, and declaring what this host holds."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from schedd.cluster.messages import JOBS_AN_EXCHANGE, Acquire, Declare, FindExcess, Message, Vacate
+from schedd.cluster.messages import (
+    JOBS_AN_EXCHANGE,
+    Acquire,
+    CountStart,
+    Declare,
+    FindExcess,
+    Message,
+    Vacate,
+)
 from schedd.cluster.queue import Queue
 from schedd.cluster.replication import Replication
 from schedd.config.job import Job
 from schedd.config.limits import Resource
 from schedd.engine.api import Engine
 from schedd.engine.coordinator import Permit
+from schedd.engine.events import RunsStarted
 from schedd.model import taken_by
 from schedd.store.runs import RunStore
 
@@ -40,6 +49,15 @@ class Permits:
         self._asked: dict[str, list[str]] = {}  # job -> its resources
         self._holds: list[tuple[int, Job]] = []
         self.in_the_way: dict[int, str] = {}  # of each `run-once`, by process; empty for nothing
+        self._counted: dict[str, deque[str]] = {}  # job with `only_if` -> its permits' times
+        engine.subscribe(RunsStarted, self._on_started)
+
+    def _on_started(self, event: RunsStarted) -> None:
+        job = self._engine.job(event.job)
+        if job and job.only_if and job.rate_limit and self._coordinator.shares(job):
+            for _ in event.runs:
+                permitted = times.pop() if (times := self._counted.get(job.name)) else ""
+                self._coordinator.outgoing.append(CountStart(job.name, job.rate_limit, permitted))
 
     def note_ready(self, ready: dict[str, float]) -> None:
         now = self._engine.now
@@ -140,6 +158,9 @@ class Permits:
             return
         if result.get("granted"):
             permit = Permit(waiting=result["waiting"], runs=count)
+            if job.only_if and "counted" in result:
+                times = self._counted.setdefault(name, deque(maxlen=int(request.rate[0])))
+                times.append(result["counted"])
         elif "delay" in result:
             permit = Permit("rate_limit", waiting=result["waiting"])
             self._ready[name] = self._not_before[name] = engine.now + result["delay"]

@@ -34,6 +34,16 @@ def test_a_host_whose_result_is_refused_shows_the_flow_that_took_its_place(redis
     play(Case(NOON, 2, {}, {"j1": [(3.1, "bad_result", None)]}, steps), redis_server)
 
 
+def test_a_rate_limit_counts_from_the_start_that_follows_a_slow_condition(redis_server):
+    steps = [
+        (0, "write", "j1", {"rate_limit": "1/5s", "only_if": "true"}),
+        (0, "enqueue", "j1", {"count": 4}),
+        (0, "pass_time", 20),
+    ]
+    answers = [(3.1, "succeeded"), (0.003, "succeeded")]
+    play(Case(NOON, 2, {}, {"only_if": answers}, steps), redis_server)
+
+
 @pytest.mark.xfail(strict=True, reason="no host claims the slots of a schedule that it has dropped")
 def test_slots_are_recorded_if_their_schedule_is_changed_while_all_hosts_are_down(redis_server):
     steps = [
