@@ -5,6 +5,7 @@ sent only once all that the request changed is on disk. A client ignores the fie
 it does not know. `handlers/` defines the operations.
 """
 
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -58,6 +59,7 @@ def not_permitted(instance: Instance) -> PermissionDenied:
 class Connection:
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         self._instance = instance
+        self._timeout = self._usual_timeout = timeout
         if not hasattr(socket, "AF_UNIX"):
             raise DaemonDown("The daemon needs Linux. In tests, use schedd.testing.capture().")
         try:
@@ -66,6 +68,15 @@ class Connection:
             raise daemon_down(instance) from None
         except PermissionError:
             raise not_permitted(instance) from None
+
+    def limit(self, seconds: float) -> None:
+        """Wait for replies no longer than this, nor longer than the connection was opened for."""
+        usual = self._usual_timeout
+        timeout = seconds if seconds < (math.inf if usual is None else usual) else usual
+        if timeout != self._timeout:
+            self._timeout = timeout
+            if self._wire.socket.getblocking():
+                self._wire.socket.settimeout(timeout)
 
     def call(self, operation: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
         """Request one of `actions.operations`."""

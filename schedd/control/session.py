@@ -1,5 +1,6 @@
 """A connection to the daemon that outlasts a restart of it."""
 
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -7,13 +8,18 @@ from typing import Any, Self, TypeVar
 
 from schedd.control import PATIENCE
 from schedd.control.connection import REPLY_SECONDS, Connection, P, R, no_answer
-from schedd.errors import DaemonDown, NoAnswer, Unavailable
+from schedd.errors import DaemonDown, NoAnswer, Unavailable, WaitTimeout
 from schedd.instance import Instance
 
 T = TypeVar("T")
 
 _PAUSE = 0.05
 _MOST_LOSSES = 20
+GRACE_SECONDS = 5.0  # how long after the timeout of a wait the daemon's answer may still come
+
+
+def silent_past_timeout(instance: Instance) -> WaitTimeout:
+    return WaitTimeout(f"The daemon of {instance.label} gave no answer within the timeout.")
 
 
 class Session:
@@ -29,6 +35,7 @@ class Session:
     ) -> None:
         self.instance = instance
         self.waited = 0.0  # seconds that count against the next exchange's patience
+        self.deadline = math.inf  # of the wait that it serves, in monotonic time
         self._patience, self._on_wait = patience, on_wait
         self._connection: Connection | None = None
         self._name, self._serial = os.urandom(8).hex(), 0
@@ -47,16 +54,20 @@ class Session:
         """Call `talk` with a connection, and again from its start whenever that is lost."""
         losses, give_up_at, is_in_doubt = 0, 0.0, False
         on_wait, waited, self.waited = self._on_wait, self.waited, 0.0
+        answer_by = max(self.deadline, time.monotonic() - waited) + GRACE_SECONDS
         while True:
             began = time.monotonic()
             try:
                 self._connection = self._connection or self.connection_class(self.instance)
+                self._connection.limit(max(_PAUSE, answer_by - began))
                 return await talk(self._connection)
             except BlockingIOError:
                 raise DaemonDown(f"The daemon of {self.instance.label} takes no calls.") from None
             except DaemonDown as error:
                 now, is_lost = time.monotonic(), self._connection is not None
                 self.close()
+                if now >= answer_by:
+                    raise silent_past_timeout(self.instance) from None
                 losses += is_lost
                 is_in_doubt |= isinstance(error, NoAnswer)
                 if is_lost or not give_up_at:

@@ -1,6 +1,7 @@
 """What answers a client in place of the daemon. Requests get the daemon's own checks."""
 
 import asyncio
+import math
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -31,7 +32,7 @@ class CapturedLink(Link):
     def connect(self, seconds: float) -> Connection:
         return _Connection(self._queue)
 
-    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def use(self, work: Callable[[Session], Awaitable[T]], deadline: float = math.inf) -> T:
         return await work(_Session(self._queue))
 
     async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:

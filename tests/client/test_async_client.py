@@ -282,3 +282,29 @@ def test_waiting_for_a_drain_sleeps_in_no_thread(home, jobs, monkeypatch):
         monkeypatch.undo()
 
     asyncio.run(use())
+
+
+def test_a_frozen_daemon_does_not_outlast_the_timeout_of_a_wait(home, monkeypatch):
+    for module in ("session", "client.async_link"):
+        monkeypatch.setattr(f"schedd.control.{module}.GRACE_SECONDS", 0.3)
+    home.write_job("later", command="true")
+    home.start()
+    plain, awaited = Client(home.path), AsyncClient(home.path)
+    run = plain.enqueue("later", delay="1h")
+
+    async def many():
+        waits = [it(run, 0.1) for it in (awaited.wait, awaited.wait_flow) * 20]
+        return await asyncio.wait_for(asyncio.gather(*waits, return_exceptions=True), 30)
+
+    home.daemon.send_signal(signal.SIGSTOP)
+    try:
+        assert {type(it) for it in asyncio.run(many())} == {WaitTimeout}
+        for wait in (plain.wait, plain.wait_flow):
+            with pytest.raises(WaitTimeout, match="no answer"):
+                wait(run, 0.1)
+    finally:
+        home.daemon.send_signal(signal.SIGCONT)
+    with pytest.raises(WaitTimeout):
+        plain.wait(run, 0)
+    # The short limit does not stay with the connection.
+    assert plain.wait(plain.enqueue("later", delay=0.5))["state"] == "succeeded"

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -14,7 +15,7 @@ from schedd.control.client.async_waits import WaitPool
 from schedd.control.client.links import Flows, Link
 from schedd.control.client.queue import Report
 from schedd.control.connection import MAX_FLOWS, REPLY_SECONDS, Connection
-from schedd.control.session import Session
+from schedd.control.session import GRACE_SECONDS, Session, silent_past_timeout
 from schedd.errors import DaemonDown, WaitTimeout
 from schedd.instance import Instance
 from schedd.system.wire import LineBuffer, frame, parse
@@ -43,7 +44,7 @@ class AsyncConnection(Connection):
 
     def __init__(self, instance: Instance, timeout: float | None = REPLY_SECONDS) -> None:
         super().__init__(instance, 0)
-        self._timeout = timeout
+        self._timeout = self._usual_timeout = timeout
 
     async def _send(self, request: object) -> None:
         async with asyncio.timeout(self._timeout):
@@ -100,7 +101,7 @@ class AsyncLink(Link):
         self._thread = asyncio.Lock()
         self._waits = WaitPool(partial(Link.use, self))
 
-    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def use(self, work: Callable[[Session], Awaitable[T]], deadline: float = math.inf) -> T:
         began = time.monotonic()
 
         def begin(session: Session) -> Awaitable[T]:
@@ -110,8 +111,18 @@ class AsyncLink(Link):
                 raise actions.frozen(self.instance)
             return work(session)
 
-        async with self._request_slots:
-            return await super().use(begin)
+        if deadline == math.inf:
+            await self._request_slots.acquire()
+        else:
+            try:
+                async with asyncio.timeout(max(0, deadline - began) + GRACE_SECONDS):
+                    await self._request_slots.acquire()
+            except TimeoutError:
+                raise silent_past_timeout(self.instance) from None
+        try:
+            return await super().use(begin, deadline)
+        finally:
+            self._request_slots.release()
 
     async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:
         while True:
@@ -130,7 +141,7 @@ class AsyncLink(Link):
         for ids in queue.spans(runs):
             pause = _FIRST_PAUSE
             while span := ids[:MAX_FLOWS]:
-                ended = (await self.use(partial(queue.ended_flows, ids=span)))["flows"]
+                ended = (await self.use(partial(queue.ended_flows, ids=span), deadline))["flows"]
                 flows += ended
                 ids = ids[len(ended) :]
                 if not ended:

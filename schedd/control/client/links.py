@@ -1,5 +1,6 @@
 """How a client reaches its instance. `Link` blocks; `async_link.py` has the form that does not."""
 
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -32,8 +33,8 @@ class Link:
         """A blocking connection of the caller's own, with no waiting for a daemon that is away."""
         return Connection(self.instance, seconds)
 
-    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
-        """Call `work` with a session that nobody else is using."""
+    async def use(self, work: Callable[[Session], Awaitable[T]], deadline: float = math.inf) -> T:
+        """Call `work` with a session that nobody else is using. `deadline` is that of a wait."""
         if self._pid != os.getpid():  # the parent still uses those
             self.close()
             self._pid = os.getpid()
@@ -41,6 +42,7 @@ class Link:
             session = self._idle.pop()
         except IndexError:
             session = self.session_class(self.instance, self._patience)
+        session.deadline = deadline
         try:
             return await work(session)
         finally:
@@ -48,13 +50,15 @@ class Link:
 
     async def wait(self, ids: range, deadline: float, brief: bool = False) -> list[Report | None]:
         """`brief` allows the report of a success to hold only its state and its result."""
-        return await self.use(lambda session: queue.reports(session, ids, deadline, brief=brief))
+        return await self.use(
+            lambda session: queue.reports(session, ids, deadline, brief=brief), deadline
+        )
 
     async def wait_for_flows(self, runs: Iterable[int], deadline: float) -> Flows:
         async def collect(session: Session) -> Flows:
             return list(queue.wait_for_flows(session, runs, deadline))
 
-        return await self.use(collect)
+        return await self.use(collect, deadline)
 
     async def act(self, name: str, arguments: dict[str, Any]) -> Any:
         """Carry out an operation once, on the stored state if it works with the daemon down."""
