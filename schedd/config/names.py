@@ -24,3 +24,12 @@ def name_problem(name: str) -> str | None:
     except UnicodeEncodeError:
         return "a job's name must be in UTF-8"
     return None
+
+
+def names_for_tasks(job: str) -> tuple[str, str, str]:
+    """The names that a task's `job` may give for this job to serve it, the most exact first.
+
+    A step cannot be enqueued, and instances share their code, so a task may name their file.
+    """
+    head = job.partition(":")[0]
+    return job, head, head.partition("@")[0]

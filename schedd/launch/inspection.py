@@ -23,6 +23,7 @@ class Target(NamedTuple):
     django: str = ""
     main: str = ""  # the module of `python -m`
     script: str = ""
+    job: str = ""  # which the tasks must name
 
 
 def is_missing(path: str) -> bool:

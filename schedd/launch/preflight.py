@@ -207,7 +207,7 @@ class _Paths:
             yield from self._program(key, spec["argv"])
         elif "entrypoint" in spec:
             yield from self._program("python", [spec["python"]])
-            target = Target(job.entrypoint or "", tuple(job.tasks), job.django or "")
+            target = Target(job.entrypoint or "", tuple(job.tasks), job.django or "", job=job.name)
             yield from self._python("entrypoint", spec["python"], target)
         else:
             yield from self._program("shell", spec["shell"][:1])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from schedd.config.names import names_for_tasks
 from schedd.launch import python_files
 from schedd.launch.accounts import Account
 from schedd.launch.blocking import Preparer
@@ -60,6 +61,8 @@ def examine(
             imports.module(module)
         if target.tasks:
             imports.library("schedd")
+            if not target.django:  # whose own tasks name no job
+                imports.tasks_of(target.job)
         elif target.main:
             imports.main(target.main)
         elif script:
@@ -125,6 +128,18 @@ class _Imports:
     def library(self, name: str) -> None:
         if not self._required(name):
             raise _Failure(f"{self._no_module(name)}. Install it there, or set python")
+
+    def tasks_of(self, job: str) -> None:
+        """See that the imported modules' tasks are not all for other jobs."""
+
+        def only_others() -> list[str]:
+            named = {it for module in self._modules.values() for it in module.outline.task_jobs}
+            return sorted(named) if named.isdisjoint(("", *names_for_tasks(job))) else []
+
+        if only_others():
+            self._survey()
+        if not self._is_path_altered and (others := only_others()):
+            raise _Failure(f'no task names the job "{job}": one has job="{others[0]}"')
 
     def script(self, path: str) -> None:
         self._run(self._read(_Module("__main__", path)))

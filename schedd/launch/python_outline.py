@@ -75,6 +75,7 @@ class Outline:
     alters_imports: bool = False
     alters_others: bool = False
     attributes_set: frozenset[str] = frozenset()  # on any object, which may be a module
+    task_jobs: frozenset[str] = frozenset()  # that its tasks name; "" for one that is computed
     syntax_error: Fault | None = None
     size: int = 0
 
@@ -103,6 +104,7 @@ class _Reader:
         self._attributes_set: set[str] = set()
         self._foreign: set[str] = set()  # imported from outside the standard library
         self._imports: list[Import] = []
+        self._task_jobs: set[str] = set()
         nodes = list(ast.walk(tree))
         aliases = (it for it in nodes if isinstance(it, ast.alias) and it.name == "sys")
         self._sys = {"sys", *(it.asname for it in aliases)}
@@ -123,6 +125,11 @@ class _Reader:
                     self._words.add(f"{name}=")
             case ast.Name("__path__"):
                 self._words.add("__path__")
+            case ast.Call(called, arguments, keywords) if any(map(_is_task, (called, *arguments))):
+                jobs = (it.value for it in keywords if it.arg in ("job", None))
+                self._task_jobs.update(
+                    str(it.value) if type(it) is ast.Constant else "" for it in jobs
+                )
             case ast.Global(names):
                 self._globals.update(names)
             case ast.ImportFrom(module, aliases, level):
@@ -155,6 +162,7 @@ class _Reader:
             alters_imports=bool(words & _ALTERS_IMPORTS),
             alters_others=alters_others,
             attributes_set=frozenset(self._attributes_set),
+            task_jobs=frozenset(self._task_jobs),
             size=size,
         )
 
@@ -322,3 +330,7 @@ def _is_main_block(statement: ast.stmt) -> bool:
         case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
             return True
     return False
+
+
+def _is_task(node: ast.expr) -> bool:
+    return getattr(node, "id", getattr(node, "attr", "")) == "task"

@@ -10,6 +10,7 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
 from schedd.config.data import encode_data
+from schedd.config.names import names_for_tasks
 from schedd.errors import CannotRun, InvalidRequest
 from schedd.run import Run
 from schedd.tasks import calls, codec
@@ -35,9 +36,7 @@ class Dispatcher:
         """What to call with the run: a coroutine function if its task is one. Raises CannotRun."""
         name = calls.task_named(run.data)
         if name not in self._functions:
-            # A step cannot be enqueued, and instances share their code: tasks may name the file.
-            head = self._job.partition(":")[0]
-            jobs = self._job, head, head.partition("@")[0]
+            jobs = names_for_tasks(self._job)
             found = next(filter(None, (REGISTRY.get((job, name)) for job in jobs)), None)
             if found is None and self._fallback:
                 return self._fallback

@@ -17,6 +17,8 @@ from tests.support import need_root
 MAIN = "def main(): pass\n"
 ADDS_LIB = "import sys\nsys.path.append('lib')"
 DASH_M = {"entrypoint": None, "command": [sys.executable, "-B", "-m", "m"]}
+TASKS = {"entrypoint": None, "tasks": "m", "data": {"task": "m.main"}}
+TASK = "import schedd\nNAME = 'a'\n@schedd.task(job={})\ndef {}(): pass\n"
 # The source of m.py, or several files; what check must say; and any keys but the usual.
 FAILING = [
     ("def mian(): pass", 'has no "main". Did you mean "mian"'),
@@ -54,8 +56,11 @@ FAILING = [
     ({"m.py": f"import n, p\n{MAIN}", "p.py": ADDS_LIB, "lib/n.py": ""}, 'no module "n"'),
     ({"m/__init__.py": ""}, "no __main__.py", DASH_M),
     ({"m/__init__.py": "", "m/__main__.py": "from . import gone"}, 'has no "gone"', DASH_M),
+    (TASK.format("'b'", "main"), 'no task names the job "a": one has job="b"', TASKS),
 ]  # fmt: skip
 WORKING = [
+    (TASK.format("'b'", "other") + TASK.format("'a'", "main"), TASKS),
+    (TASK.format("'b'", "other") + TASK.format("NAME", "main"), TASKS),
     ({"m.py": "from n import *", "n.py": MAIN},),
     ({"m.py": "main = 1\nfrom n import *", "n.py": MAIN},),
     ("def __getattr__(name): return print",),
