@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from schedd.config.job import Job
@@ -73,8 +74,10 @@ class Catalog:
             new, job = loader.definitions.get(name), loader.jobs.get(name)
             if job is None and old_job is not None:
                 engine.undefine(name)
-            elif job is not None and job is not old_job:
+            elif new is not None and job is not None and job is not old_job:
                 engine.define(job)
+                if not old or new.since != old.since:  # its file may have been read a turn ago
+                    new = loader.definitions[name] = replace(new, since=engine.now)
             self._store(name, old, new, job != old_job, engine.now)
             self._note_change(name, old, old_job)
             if new is not None:
