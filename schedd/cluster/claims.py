@@ -1,12 +1,23 @@
 """Winning slots. All hosts ask for each one, and the first to ask has it."""
 
+import json
 import math
 from typing import Any
 
 from schedd.cluster.coordinator import LOOK_DELAY, RedisCoordinator
-from schedd.cluster.messages import JOBS_AN_EXCHANGE, ClaimSlot, DisownSlot, Message, RestoreCursors
+from schedd.cluster.messages import (
+    JOBS_AN_EXCHANGE,
+    ClaimSlot,
+    CloseSchedule,
+    DisownSlot,
+    Message,
+    RestoreCursors,
+)
+from schedd.config.job import Job
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
+from schedd.engine.events import Origin
+from schedd.lifecycle import State
 from schedd.model import RunRecord
 from schedd.store import lookup, sharing
 from schedd.store.database import RESTORED_REASON
@@ -42,10 +53,8 @@ class Claims:
     def apply(self, claim: ClaimSlot, result: dict[str, Any]) -> None:
         name, slot = claim.job, claim.slot
         self.asked.discard(name)
-        if name in self._in_outage:
-            self._close_outage_record(
-                claim, is_untaken=claim.only_looks and result["cursor"] < claim.first
-            )
+        if not (claim.only_looks and result["cursor"] < claim.first):
+            self._drop_outage_record(name)
         job, state = self._engine.job(name), self._engine.job_state(name)
         if not (job and state and self._coordinator.shares(job)) or state.owned_until:
             if result.get("won"):
@@ -70,6 +79,33 @@ class Claims:
                 self._engine.miss_slots(name, self._restored, RESTORED_REASON)
             if "doubtful_until" in result:
                 self._engine.miss_slots(name, result["doubtful_until"], _DOUBTFUL)
+
+    def close(self, closed: CloseSchedule, result: dict[str, Any]) -> None:
+        """Record the slots of a dropped schedule that no host has taken."""
+        name, now = closed.job, self._engine.now
+        self._drop_outage_record(name)
+        schedule = Job(name, "", json.loads(closed.keys)).timetable if result else None
+        if schedule is None:
+            return
+        schedule, after, last = (
+            schedule.with_counted(closed.run_slot),
+            result["after"],
+            result["last"],
+        )
+        if not (first := schedule.next_after(after)) or first > last:
+            return
+        run = RunRecord(0, name, "schedule", slot=first, created=now, finished=now)
+        run.last_slot, run.count = schedule.previous(last), schedule.count(after, last)[0]
+        run.reason_code = closed.code
+        run.reason = _DOUBTFUL if result["is_doubtful"] else closed.reason
+        state: State = "skipped" if closed.code == "paused" else "missed"
+        # Each host that removes the job records them for itself, since the cursor has not moved.
+        origin: Origin = "cluster" if closed.is_removed else "host"
+        if self._engine.job(name):
+            self._engine.import_skipped(Reported(run, state), origin)
+        else:
+            run.id = self._store.reserve(1)
+            self._engine.import_runs([Reported(run, state)], origin)
 
     def restore(self, peers: list[str], *, was_in_touch: bool) -> None:
         """Tell a Redis that has lost writes which slots this host knows to be taken."""
@@ -110,20 +146,12 @@ class Claims:
         states = map(self._engine.job_state, self._engine.job_names())
         return [state.name for state in states if state and state.owned_until]
 
-    def _close_outage_record(self, claim: ClaimSlot, *, is_untaken: bool) -> None:
-        """Drop the stand-in for the job's slots once a true record of them is sure to come."""
-        ref, state = f"o/{claim.job}", self._engine.job_state(claim.job)
-        run = sharing.with_refs(self._store, [ref]).get(ref)
-        is_of_drain = run is not None and (run.reason or "").endswith(_UNTAKEN)
-        if run and state and is_of_drain and (run.last_slot or 0) <= state.cursor:
-            reason = "no host that had the job took work before its schedule was changed"
-            sharing.keep_outage(self._store, run, reason)
-        elif is_untaken:
-            return
-        else:
-            sharing.forget_outage(self._store, ref)
-        self._in_outage.remove(claim.job)
-        self._noted_until.pop(claim.job, None)
+    def _drop_outage_record(self, name: str) -> None:
+        """Drop the stand-in for the job's slots, once a true record of them is sure to come."""
+        if name in self._in_outage:
+            sharing.forget_outage(self._store, f"o/{name}")
+            self._in_outage.remove(name)
+            self._noted_until.pop(name, None)
 
     def _note_untaken(self, name: str) -> None:
         now = self._engine.now

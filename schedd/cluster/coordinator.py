@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 
 from schedd.cluster import names
-from schedd.cluster.messages import AskOwner, DisownSlot, Message, Replace, SwapJoin
+from schedd.cluster.messages import AskOwner, CloseSchedule, DisownSlot, Message, Replace, SwapJoin
 from schedd.config.delays import fraction
-from schedd.config.job import Job
+from schedd.config.job import TIMETABLE_KEYS, Job
 from schedd.config.settings import Cluster
 from schedd.engine.api import Allocation
-from schedd.engine.coordinator import Coordinator, Permit
+from schedd.engine.coordinator import Closing, Coordinator, Permit
 from schedd.errors import Conflict
 from schedd.model import Flow, JobState, RunRecord
 from schedd.timers import Timers
@@ -76,6 +76,14 @@ class RedisCoordinator(Coordinator):
         if state.owned_until > state.cursor:  # the last that this host won never came
             self.outgoing.append(DisownSlot(state.name, state.owned_until))
         state.owned_until = 0
+
+    def close_schedule(
+        self, job: Job, state: JobState, closing: Closing, *, is_removed: bool
+    ) -> None:
+        keys = json.dumps({key: getattr(job, key) for key in (*TIMETABLE_KEYS, "shared")})
+        span = int(state.cursor), closing.last, int(closing.at)
+        why = closing.code, closing.reason
+        self.outgoing.append(CloseSchedule(job.name, keys, *span, is_removed, state.run_slot, *why))
 
     def horizon(self, job: Job, state: JobState) -> float:
         return state.owned_until if self.shares(job) else math.inf

@@ -31,6 +31,22 @@ function operations.restore(cursors, peers, was_in_touch)
   write('versions', 'recovery', recovery)
 end
 
+-- The time up to which hosts may have run slots that this server has forgotten, or 0.
+local function doubtful_until()
+  if not recovery or recovery.knows_all and is_restored() then return 0 end
+  return math.floor(recovery.since + USUAL_LEAD)
+end
+
+-- Returns the time after which the slots are this host's.
+local function move_cursor(job, cursor, own_cursor, slot)
+  call('SET', 'cursor:' .. job, slot .. ' ' .. self.name, 'EX', JOB_LIFETIME)
+  local after = math.max(cursor, own_cursor)
+  if after > cursor then  -- the job is new to this host, and others may have had slots meanwhile
+    announce('passed', cjson.encode({ job = job, after = cursor, last = after, name = self.name }))
+  end
+  return after
+end
+
 function operations.claim(job, slot, own_cursor, first, only_looks)
   local cursor, owner = cursor_of(job)
   cursor = cursor or own_cursor
@@ -38,22 +54,34 @@ function operations.claim(job, slot, own_cursor, first, only_looks)
   if only_looks == true then return result end
   -- A host whose clock has just leapt ahead must not take the slots up to there.
   if cursor >= slot or slot > now + EARLIEST_CLAIM then return result end
-  local lost_until = recovery and math.floor(recovery.since + USUAL_LEAD) or 0
-  local is_early = math.max(cursor + 1, first or 0) <= lost_until
-  if is_early and not (recovery.knows_all and is_restored()) then
+  local lost_until = doubtful_until()
+  if math.max(cursor + 1, first or 0) <= lost_until then
     -- With a cursor that is news to it, the host works out its first slot again.
     result.must_wait = cursor > own_cursor or now < recovery.deadline and not is_restored()
     if result.must_wait then return result end
     result.doubtful_until = lost_until
   end
-  call('SET', 'cursor:' .. job, slot .. ' ' .. self.name, 'EX', JOB_LIFETIME)
-  local after = math.max(cursor, own_cursor)
-  if after > cursor then  -- the job is new to this host, and others may have had slots meanwhile
-    announce('passed', cjson.encode({ job = job, after = cursor, last = after, name = self.name }))
-  end
+  local after = move_cursor(job, cursor, own_cursor, slot)
   write('held:' .. me, 's/' .. job .. '/' .. slot, { job = job, slot = slot, after = after })
   result.won = true
   return result
+end
+
+-- `closed:JOB` has when each former schedule was dropped. A host that was away at that time drops
+-- it later, and must not take the slots in between for missed.
+function operations.close(job, keys, own_cursor, last, dropped, is_removed)
+  local version, cursor = redis.sha1hex(keys), cursor_of(job) or own_cursor
+  local earlier = tonumber(call('HGET', 'closed:' .. job, version))
+  if earlier and earlier > own_cursor then
+    last = math.min(last, earlier)
+  elseif not is_removed then
+    call('HSET', 'closed:' .. job, version, math.min(dropped, math.floor(now)))
+    call('EXPIRE', 'closed:' .. job, JOB_LIFETIME)
+  end
+  local after = math.max(cursor, own_cursor)
+  if last <= after or last > now + EARLIEST_CLAIM then return {} end
+  if not is_removed then move_cursor(job, cursor, own_cursor, last) end
+  return { after = after, last = last, is_doubtful = after < doubtful_until() }
 end
 
 function operations.disown(job, slot)

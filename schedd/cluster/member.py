@@ -304,7 +304,7 @@ class Member:
 
         self._apply_news(reply, has_read_inbox=any(type(it) is messages.ReadInbox for it in asked))
         for message, result in zip(asked, answer.results, strict=True):
-            if result or type(message) is messages.Follow:
+            if result or type(message) in (messages.Follow, messages.CloseSchedule):
                 self._apply_result(message, result)
         if asked:
             position.answered += 1
@@ -355,6 +355,8 @@ class Member:
         match message:
             case messages.ClaimSlot():
                 self._claims.apply(message, result)
+            case messages.CloseSchedule():
+                self._claims.close(message, result)
             case messages.Acquire():
                 if result.get("is_unknown") and message.start:
                     self._flows.renew(message.start["flow"])

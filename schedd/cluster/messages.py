@@ -9,6 +9,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from schedd.model import ReasonCode
+
 JOBS_AN_EXCHANGE = 2000
 BYTES_A_MESSAGE = 2**20
 
@@ -21,6 +23,24 @@ class ClaimSlot(NamedTuple):
     own_cursor: int
     first: int = 0  # the first slot after `own_cursor`
     only_looks: bool = False  # a drained host takes nothing, and asks who has
+
+
+class CloseSchedule(NamedTuple):
+    """Say that this host has dropped a schedule, and ask which of its slots no host has taken.
+
+    The result is their span, if there may be any. Unless the job `is_removed`, and so may still be
+    another host's to catch up, the cursor moves past them.
+    """
+
+    job: str
+    keys: str  # the JSON of those that gave the slots
+    own_cursor: int
+    last: int  # the latest slot that was due; 0 if this host knows all to be accounted for
+    until: int  # when the schedule was dropped
+    is_removed: bool
+    run_slot: int
+    code: ReasonCode
+    reason: str
 
 
 class RestoreCursors(NamedTuple):
@@ -344,6 +364,7 @@ Message = tuple[Any, ...]
 
 _WIRE_NAMES: dict[type, str] = {
     ClaimSlot: "claim",
+    CloseSchedule: "close",
     RestoreCursors: "restore",
     AskForRecords: "ask_for_records",
     DisownSlot: "disown",

@@ -33,6 +33,10 @@ _failure = functools.partial(key, topic="Failure")
 _logs = functools.partial(key, topic="Logs and access")
 
 
+# With the job's name, these keys decide its `timetable`.
+TIMETABLE_KEYS = "schedule", "timezone", "excepting", "start_at", "end_at", "holidays"
+
+
 class Job(Record):
     """Durations are in seconds, sizes in bytes, and instants in seconds since the epoch.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from schedd.config.job import Job
 from schedd.config.limits import Resource
-from schedd.model import Flow, JobState, RunRecord
+from schedd.model import Flow, JobState, ReasonCode, RunRecord
 
 
 class Limit(NamedTuple):
@@ -23,6 +23,15 @@ class Permit(NamedTuple):
     waiting: int = 0  # its slots that wait elsewhere
     overlapping: bool = False  # whether `concurrency` was left out of the question
     runs: int | None = None  # how many it is for, where each counts; None for any number
+
+
+class Closing(NamedTuple):
+    """The end of a schedule, and why its slots that are still undecided do not run."""
+
+    at: float
+    last: int  # of those slots; 0 if there are none
+    code: ReasonCode
+    reason: str
 
 
 _GRANTED = Permit()
@@ -46,6 +55,11 @@ class Coordinator:
 
     def release_slots(self, state: JobState) -> None:
         """Give up what was reserved, and stop asking for more."""
+
+    def close_schedule(
+        self, job: Job, state: JobState, closing: Closing, *, is_removed: bool
+    ) -> None:
+        """Account for the slots beyond the `horizon`, of a schedule that is being dropped."""
 
     def horizon(self, job: Job, state: JobState) -> float:
         """The time up to which this engine has to account for the job's slots."""

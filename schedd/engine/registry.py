@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from operator import attrgetter
 
-from schedd.config.job import Job
+from schedd.config.job import TIMETABLE_KEYS, Job
 from schedd.engine import (
     after_run,
     booting,
@@ -16,18 +16,17 @@ from schedd.engine import (
     transitions,
 )
 from schedd.engine.actions import Order
+from schedd.engine.coordinator import Closing
 from schedd.engine.events import JobChanged
 from schedd.engine.state import EngineState, ScheduledJob
 from schedd.lifecycle import TRIGGERS, Event
-from schedd.model import SCHEDULE_CHANGED, JobState
+from schedd.model import SCHEDULE_CHANGED, JobState, ReasonCode
 from schedd.schedule import SEARCH_STEP
 
 REMOVED = "the job was removed"
 _SEARCH_DELAY = 60.0  # after a start, the slots that are due go before searches for distant ones
 
-_slot_keys = attrgetter(
-    "schedule", "timezone", "excepting", "start_at", "end_at", "holidays", "enabled"
-)
+_slot_keys = attrgetter(*TIMETABLE_KEYS, "enabled")
 _ENDED_BY_REMOVAL = [trigger for trigger, rule in TRIGGERS.items() if rule.removed == "cancel"]
 
 
@@ -66,7 +65,7 @@ def define(engine: EngineState, job: Job) -> None:
             engine.store.flows.keep_version(entry.job)
         _withdraw(engine, entry)
         if _slot_keys(job) != _slot_keys(entry.job):
-            _close_schedule(engine, entry, SCHEDULE_CHANGED)
+            _close_schedule(engine, entry, is_removed=False)
         elif entry.state.next_slot is None or entry.state.next_slot > engine.now:
             # The same text can mean other times now: the host's zone may have changed.
             timing.advance_cursor(entry.state, engine.now)
@@ -118,7 +117,7 @@ def _remove(engine: EngineState, name: str) -> None:
     """Remove a job. Its attempts finish, and its runs end or wait as their triggers say."""
     entry = engine.jobs[name]
     _withdraw(engine, entry)
-    _close_schedule(engine, entry, "the job was removed before it could run")
+    _close_schedule(engine, entry, is_removed=True)
     if entry.claim is not None and entry.claim.slot is not None:
         # It may yet start, and must not do so twice if the file is back in time.
         timing.advance_cursor(entry.state, entry.claim.slot)
@@ -174,14 +173,19 @@ def _withdraw(engine: EngineState, entry: ScheduledJob) -> None:
         engine.actions.append(Order(engine.runner, "retire", entry.job.name))
 
 
-def _close_schedule(engine: EngineState, entry: ScheduledJob, reason: str) -> None:
-    state = entry.state
-    if state.paused_at is None:
-        # A slot that was still in its jitter delay is not late, so nothing has gone wrong.
-        event: Event = "skip" if entry.due > engine.now else "miss"
-        downtime.account(engine, entry, engine.now, "removed", reason, event)
-    else:
-        downtime.account(engine, entry, engine.now, "paused", state.pause_reason)
-    timing.advance_cursor(state, engine.now)
+def _close_schedule(engine: EngineState, entry: ScheduledJob, *, is_removed: bool) -> None:
+    job, state, now = entry.job, entry.state, engine.now
+    code: ReasonCode = "removed"
+    reason = "the job was removed before it could run" if is_removed else SCHEDULE_CHANGED
+    if state.paused_at is not None:
+        code, reason = "paused", state.pause_reason
+    # A slot that was still in its jitter delay is not late, so nothing has gone wrong.
+    event: Event = "skip" if entry.due > now else "miss"
+    downtime.account(engine, entry, now, code, reason, event)
+    if job.schedule and job.enabled and engine.coordinator.shares(job):
+        schedule = timing.timetable(entry) if entry.due <= now else None
+        closing = Closing(now, (schedule and schedule.previous(now)) or 0, code, reason)
+        engine.coordinator.close_schedule(job, state, closing, is_removed=is_removed)
+    timing.advance_cursor(state, now)
     after_run.forget(entry)
     state.skipped_range = 0

@@ -341,14 +341,6 @@ def note_outage(store: RunStore, run: RunRecord) -> None:
         store.totals[run.job, "open"] -= 1
 
 
-def keep_outage(store: RunStore, run: RunRecord, reason: str) -> None:
-    """Make a provisional record the final one of its slots."""
-    run.ref, run.reason_code, run.reason = None, "removed", reason
-    store.rewrite(run)
-    store.totals[run.job, run.state] += run.count
-    store.totals[run.job, "kept"] += 1
-
-
 def forget_outage(store: RunStore, ref: str) -> None:
     store.database.write("DELETE FROM runs WHERE ref = ? AND ref IS NOT NULL", ref)
     store.remember_ids()

@@ -44,7 +44,6 @@ def test_a_rate_limit_counts_from_the_start_that_follows_a_slow_condition(redis_
     play(Case(NOON, 2, {}, {"only_if": answers}, steps), redis_server)
 
 
-@pytest.mark.xfail(strict=True, reason="no host claims the slots of a schedule that it has dropped")
 def test_slots_are_recorded_if_their_schedule_is_changed_while_all_hosts_are_down(redis_server):
     steps = [
         (0, "write", "j1", {"schedule": "every 10s"}),
