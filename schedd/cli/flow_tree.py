@@ -109,7 +109,7 @@ def _failed_items(step: Report, options: str) -> Iterator[str]:
 
 
 def _advice(flow: Report, options: str) -> Iterator[str]:
-    asking = [step for step in flow["steps"] if step["waiting_for"] == "approval"]
+    asking = [step for step in flow["steps"] if step["awaits_approval"]]
     for step in asking[:_MOST_APPROVALS]:  # in another host's flow, it has no run here
         yield f"To let {step['job']} run: schedd {options}approve {step['run'] or step['job']}"
     if flow["made_good"]:

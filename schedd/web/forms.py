@@ -67,7 +67,9 @@ def form_routes(channel: BackendClient) -> Blueprint:
 
         try:
             if mark := request.form.get("once"):
-                reply = once.carry_out(hash((g.csrf, mark, request.path, *fields.items())), act)
+                reply = once.carry_out(
+                    hash((g.csrf, mark, request.full_path, *fields.items())), act
+                )
             else:
                 reply = act()
         except Refusal as refusal:
@@ -91,6 +93,11 @@ def form_routes(channel: BackendClient) -> Blueprint:
     def steer_run(run: int, action: str) -> ResponseReturnValue:
         page = url_for("pages.run", run=request.args.get("back", run, type=int))
         return steer(f"{action}_run", page, run=run, **_given("from_step"))
+
+    @routes.post("/flows/<int:flow>/approve")
+    def approve_step(flow: int) -> ResponseReturnValue:
+        page = url_for("pages.run", run=request.args.get("back", flow, type=int))
+        return steer("approve", page, job=request.args["step"], in_flow=flow)
 
     @routes.post("/undrain")
     def undrain() -> ResponseReturnValue:

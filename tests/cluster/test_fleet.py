@@ -1,5 +1,7 @@
 """Joining and leaving, sharing the work, and what hosts know of each other."""
 
+import html
+import re
 import sys
 import time
 from collections import Counter
@@ -10,6 +12,7 @@ import pytest
 from tests.cluster.group import await_accounts, await_sent, cluster_of, cut_off
 from tests.cluster.servers import PREFIX
 from tests.support import only_at, until
+from tests.web.server import serving
 
 pytestmark = pytest.mark.slow
 
@@ -286,3 +289,22 @@ def test_a_running_flow_is_found_and_approved_on_another_host(group, server):
     b.run("approve", "etl:publish")
     assert a.result(run)["state"] == "succeeded"
     assert [it.host for it in b.wait_for("etl", "succeeded")] == ["a"]
+
+
+def test_the_dashboard_approves_one_step_of_one_flow_of_another_host(group, server):
+    a, b = group.add(server.url), group.add(server.url)
+    group.start()
+    step = {"command": "true", "approve": True, "after": []}
+    group.define("etl", concurrency=2, steps={"left": step, "right": step})
+    runs = [a.ask("trigger", job="etl", data=text) for text in "12"]
+    until(lambda: b.run("history").stdout.count("approval of etl:left, etl:right") == 2)
+    with serving(b, "--allow-control") as web:
+        actions = re.findall(r'action="([^"]*/approve[^"]*)"', web.get("/runs/2"))
+        assert len(actions) == 2
+        cookie, root, csrf = web.log_in()
+        action = root + html.unescape(actions[1])
+        assert web.form(action, {"csrf": csrf}, Cookie=cookie).status == 303
+        a.wait_for("etl:right", "succeeded")
+    flows = (a.json("history", "--flow", str(run)) for run in runs)
+    asking = [[it["job"] for it in flow["steps"] if it["awaits_approval"]] for flow in flows]
+    assert asking == [["etl:left", "etl:right"], ["etl:left"]]

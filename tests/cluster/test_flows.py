@@ -333,7 +333,7 @@ def test_a_running_file_of_steps_is_found_and_approved_on_another_host(fleet, ho
     other, name = fleet.others(owner)[-1], fleet.starts()[0].flow
     (run,) = other.runs("etl")
     assert run["waiting_for"] == f"approval of etl:ship, in flow {run['id']} on {owner.name}"
-    assert other.report(reports.show_flow, name)["steps"][-1]["waiting_for"] == "approval"
+    assert other.report(reports.show_flow, name)["steps"][-1]["awaits_approval"]
     word = {"id": run["id"], "name": name}.get(target, target)
     assert other.command("approve", word).exit_code == 0
     fleet.world.run_for(5)

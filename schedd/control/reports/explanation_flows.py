@@ -122,7 +122,7 @@ def with_flow(explainer: Explainer, explanation: Explanation) -> Explanation:
     if report["reason"] and own and own["state"] == "succeeded":
         fate += f": {report['reason']}"
     doing = activity(view, run) if run else None
-    awaited = (it["run"] for it in report["steps"] if it["awaits_approval"])
+    awaited = (it["run"] or it["job"] for it in report["steps"] if it["awaits_approval"])
     return explanation._replace(flow=flow.id).adding(
         f"Of its steps, {doing}." if doing else "",
         f"It is part of {which}, which {fate}.",

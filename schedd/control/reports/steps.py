@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from schedd.control.reports.view import View, moment
 from schedd.control.reports.waiting import APPROVAL, DAEMON, waiting_for
 from schedd.lifecycle import FAILED, shown_state
-from schedd.model import Flow, Item, RunRecord, Step, awaits_approval, failure_text
+from schedd.model import Flow, Item, RunRecord, Step, failure_text
 from schedd.store import flow_lookup, lookup
 from schedd.system.wire import decode_output
 from schedd.text import abridged, plural, wall_time
@@ -129,7 +129,7 @@ class Steps:
             "duration": round(max(0, finished - started), 6) if started and finished else None,
             "reason": self.reason(name),
             "waiting_for": waits_for,
-            "awaits_approval": run is not None and awaits_approval(run),
+            "awaits_approval": waits_for == APPROVAL,
             "items": self._items(step) if step.items else None,
         }
 
