@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from schedd.cluster.coordinator import LOOK_DELAY, RedisCoordinator
+from schedd.cluster.coordinator import LOOK_DELAY, RedisCoordinator, timetable_keys
 from schedd.cluster.messages import (
     JOBS_AN_EXCHANGE,
     ClaimSlot,
@@ -17,9 +17,8 @@ from schedd.config.job import Job
 from schedd.engine.actions import Reported
 from schedd.engine.api import Engine
 from schedd.engine.events import Origin
-from schedd.lifecycle import State
-from schedd.model import RunRecord
-from schedd.store import lookup, sharing
+from schedd.model import SCHEDULE_CHANGED, RunRecord
+from schedd.store import sharing
 from schedd.store.database import RESTORED_REASON
 from schedd.store.runs import RunStore
 
@@ -46,7 +45,10 @@ class Claims:
                 if slot < engine.now:  # after downtime, all that passed at once
                     slot = max(slot, schedule.previous(engine.now) or 0)
                 cursor = int(state.cursor)
-                claims.append(ClaimSlot(name, slot, cursor, state.next_slot, engine.is_drained))
+                claim = ClaimSlot(name, slot, cursor, state.next_slot, engine.is_drained)
+                if slot > claim.first and (job := engine.job(name)):
+                    claim = claim._replace(keys=timetable_keys(job))
+                claims.append(claim)
                 self.asked.add(name)
         return claims
 
@@ -56,6 +58,9 @@ class Claims:
         if not (claim.only_looks and result["cursor"] < claim.first):
             self._drop_outage_record(name)
         job, state = self._engine.job(name), self._engine.job_state(name)
+        if result.get("won") and (slot <= state.cursor if job and state else claim.keys):
+            self._record_overtaken(claim, result.get("after", claim.own_cursor))
+            return self._engine.replan(name) if job else None
         if not (job and state and self._coordinator.shares(job)) or state.owned_until:
             if result.get("won"):
                 self._coordinator.outgoing.append(DisownSlot(name, slot))
@@ -64,9 +69,7 @@ class Claims:
         known_until = min(result["cursor"], slot)
         if result.get("host") and result["cursor"] == known_until > state.cursor:
             sharing.note_claimant(self._store, name, known_until, result["host"])
-        if result.get("won") and slot <= state.cursor:
-            self._record_overtaken(name, slot)
-        elif result.get("won"):
+        if result.get("won"):
             state.owned_until = slot
         self._engine.replan(name, known_until)
         if claim.only_looks:
@@ -82,30 +85,15 @@ class Claims:
 
     def close(self, closed: CloseSchedule, result: dict[str, Any]) -> None:
         """Record the slots of a dropped schedule that no host has taken."""
-        name, now = closed.job, self._engine.now
-        self._drop_outage_record(name)
-        schedule = Job(name, "", json.loads(closed.keys)).timetable if result else None
-        if schedule is None:
-            return
-        schedule, after, last = (
-            schedule.with_counted(closed.run_slot),
-            result["after"],
-            result["last"],
+        self._drop_outage_record(closed.job)
+        span = result and _slots(
+            closed.job, closed.keys, result["after"], result["last"], closed.run_slot
         )
-        if not (first := schedule.next_after(after)) or first > last:
-            return
-        run = RunRecord(0, name, "schedule", slot=first, created=now, finished=now)
-        run.last_slot, run.count = schedule.previous(last), schedule.count(after, last)[0]
-        run.reason_code = closed.code
-        run.reason = _DOUBTFUL if result["is_doubtful"] else closed.reason
-        state: State = "skipped" if closed.code == "paused" else "missed"
-        # Each host that removes the job records them for itself, since the cursor has not moved.
-        origin: Origin = "cluster" if closed.is_removed else "host"
-        if self._engine.job(name):
-            self._engine.import_skipped(Reported(run, state), origin)
-        else:
-            run.id = self._store.reserve(1)
-            self._engine.import_runs([Reported(run, state)], origin)
+        if span:
+            span.reason_code = closed.code
+            span.reason = _DOUBTFUL if result["is_doubtful"] else closed.reason
+            # Each host that removes the job records them for itself, as the cursor has not moved.
+            self._record(span, "cluster" if closed.is_removed else "host")
 
     def restore(self, peers: list[str], *, was_in_touch: bool) -> None:
         """Tell a Redis that has lost writes which slots this host knows to be taken."""
@@ -132,15 +120,21 @@ class Claims:
         for name in filter(self._engine.job, {*self._noted_until, *self._with_slots()}):
             self._engine.replan(name)
 
-    def _record_overtaken(self, name: str, slot: int) -> None:
-        """Account for a slot that this host learns it has won only after the schedule changed."""
-        if lookup.of_slot(self._store.database, name, slot):  # as one that no host took in a drain
-            return
-        now, host = self._engine.now, self._coordinator.name
-        run = RunRecord(self._store.reserve(1), name, "schedule", slot=slot, created=now, host=host)
-        run.finished, run.reason_code = now, "removed"
-        run.reason = "the schedule was changed before it could run"
-        self._engine.import_runs([Reported(run, "missed")], "host")
+    def _record_overtaken(self, claim: ClaimSlot, after: int) -> None:
+        """Account for slots that this host learns it has won only after the schedule changed."""
+        span = _slots(claim.job, claim.keys, after, claim.slot) if claim.keys else None
+        run = span or RunRecord(0, claim.job, "schedule", slot=claim.slot)
+        run.reason_code, run.reason = "removed", SCHEDULE_CHANGED
+        self._record(run, "host")
+
+    def _record(self, run: RunRecord, origin: Origin) -> None:
+        """Store slots that did not run, of a job that this host may no longer have."""
+        report = Reported(run, "skipped" if run.reason_code == "paused" else "missed")
+        if self._engine.job(run.job):
+            return self._engine.import_skipped(report, origin)
+        run.id = self._store.reserve(1)
+        run.created = run.finished = self._engine.now
+        self._engine.import_runs([report], origin)
 
     def _with_slots(self) -> list[str]:
         states = map(self._engine.job_state, self._engine.job_names())
@@ -178,3 +172,14 @@ class Claims:
             self._noted_until[name] = now
         if following := schedule.next_after(max(now, after)):
             self._coordinator.claiming.set(name, following + delay)
+
+
+def _slots(name: str, keys: str, after: int, last: int, run_slot: int = 0) -> RunRecord | None:
+    """A record for the slots in this span of a schedule that the job had, if there are any."""
+    schedule = Job(name, "", json.loads(keys)).timetable
+    schedule = schedule and schedule.with_counted(run_slot)
+    if schedule is None or not (first := schedule.next_after(after)) or first > last:
+        return None
+    run = RunRecord(0, name, "schedule", slot=first)
+    run.last_slot, run.count = schedule.previous(last), schedule.count(after, last)[0]
+    return run

@@ -80,7 +80,7 @@ class RedisCoordinator(Coordinator):
     def close_schedule(
         self, job: Job, state: JobState, closing: Closing, *, is_removed: bool
     ) -> None:
-        keys = json.dumps({key: getattr(job, key) for key in (*TIMETABLE_KEYS, "shared")})
+        keys = timetable_keys(job)
         span = int(state.cursor), closing.last, int(closing.at)
         why = closing.code, closing.reason
         self.outgoing.append(CloseSchedule(job.name, keys, *span, is_removed, state.run_slot, *why))
@@ -167,6 +167,11 @@ class RedisCoordinator(Coordinator):
     def _has_turn(self, subject: str) -> bool:
         """All hosts pick the same one of their number for a subject, and each equally often."""
         return not self.hosts or self.hosts[int(fraction(subject) * len(self.hosts))] == self.me
+
+
+def timetable_keys(job: Job) -> str:
+    """The JSON of all that is needed to work out the job's slots."""
+    return json.dumps({key: getattr(job, key) for key in (*TIMETABLE_KEYS, "shared")})
 
 
 def _is_named(run: RunRecord) -> bool:

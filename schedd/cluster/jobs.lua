@@ -63,7 +63,7 @@ function operations.claim(job, slot, own_cursor, first, only_looks)
   end
   local after = move_cursor(job, cursor, own_cursor, slot)
   write('held:' .. me, 's/' .. job .. '/' .. slot, { job = job, slot = slot, after = after })
-  result.won = true
+  result.won, result.after = true, after
   return result
 end
 

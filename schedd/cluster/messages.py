@@ -23,6 +23,7 @@ class ClaimSlot(NamedTuple):
     own_cursor: int
     first: int = 0  # the first slot after `own_cursor`
     only_looks: bool = False  # a drained host takes nothing, and asks who has
+    keys: str = ""  # as in `CloseSchedule`, for several slots: the file may change before the reply
 
 
 class CloseSchedule(NamedTuple):

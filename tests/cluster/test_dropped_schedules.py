@@ -88,3 +88,17 @@ def test_a_host_that_removes_the_job_records_its_slots_and_leaves_them_to_catch_
     start(hosts, b, pause=12)
     assert unrun(a) == [("missed", 3, "the job was removed before it could run")]
     assert (unrun(b), len(hosts.starts())) == ([], 6)
+
+
+@pytest.mark.parametrize("keys", [{"schedule": RARE}, None], ids=["changed", "removed"])
+def test_a_change_overtakes_the_claim_of_several_slots(hosts, keys):
+    a, _, _ = hosts
+    for host in hosts:
+        host.call("drain")
+    hosts.world.run_for(30)
+    hosts.network.replies_to_lose[a] = 100
+    a.call("undrain")
+    a.write("tick", **keys) if keys else a.remove("tick")
+    hosts.network.replies_to_lose[a] = 0
+    hosts.world.run_for(10)
+    assert unrun(a) == [("missed", 3, "the schedule was changed before it could run")]
