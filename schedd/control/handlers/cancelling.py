@@ -22,6 +22,7 @@ from schedd.engine.api import CANCELLED
 from schedd.errors import Conflict, InvalidRequest, PermissionDenied
 from schedd.lifecycle import FINAL
 from schedd.model import RunRecord, is_delivery, runs_elsewhere
+from schedd.store.flows import IS_COPY
 from schedd.text import printable
 
 _RUNS_A_TURN = 200
@@ -81,7 +82,18 @@ def cancel(
             cancelled["waiting"] += waiting
             cancelled["running"] += running
             steps.add_to(cancelled)
+            if elsewhere := _running_elsewhere(context, name):  # their owners have been told
+                cancelled["flows"] = sorted({*cancelled.get("flows", ()), *elsewhere})
     return _own_part(context, rights, cancelled, None)
+
+
+def _running_elsewhere(context: Context, name: str) -> list[int]:
+    """The flows of a file of steps that other hosts are running."""
+    job, store = context.engine.job(name), context.store
+    if not (job and job.steps and context.engine.settings.cluster):
+        return []
+    flows = store.flows.select(f"state = 'running' AND {IS_COPY} AND job = ?", name)
+    return [it.id for it in flows if (first := store.get(it.id)) and runs_elsewhere(first)]
 
 
 def _cancel_run(context: Context, run: RunRecord, reason: str, cancelled: Cancelled) -> None:
