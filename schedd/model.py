@@ -213,6 +213,22 @@ class Flow:
     def folder(self) -> str:
         return f"{self.id}-{self.token}"
 
+    def can_leave_out(self, job: str) -> bool:
+        """Whether the job runs if the first run is lost, and none of its followers needs another.
+
+        Another flow of that run can then stand in for the job and all that follows it.
+        """
+        node = self.nodes.get(job)
+        if not node or node.when == "success" or node.parents != [self.job] or node.for_each:
+            return False
+        branch = {job}
+        for name, other in self.nodes.items():  # parents come first
+            if other.group in branch or not branch.isdisjoint(other.parents):
+                if not branch.issuperset(other.parents):
+                    return False
+                branch.add(name)
+        return not self.nodes[self.job].members
+
     def awaits_approval(self, step: "Step") -> bool:
         """Whether the step does, as far as one can tell without its run."""
         node = self.nodes.get(step.job)

@@ -97,11 +97,25 @@ end
 
 -- Starts. `backfills:JOB` has, for each slot, the host that took it and when its run ended.
 
+-- `lost:RUN` has when a slot was given up, and which host has since started each child. If the
+-- slot's host returns with an attempt from before, that is no cause to start the child again.
+local function note_lost(run)
+  call('HSET', 'lost:' .. run, '', stamp)
+  call('EXPIRE', 'lost:' .. run, HOST_LIFETIME)
+end
+
+local function follows_lost(start)
+  local at = start.parent and tonumber(call('HGET', 'lost:' .. start.parent, ''))
+  return at and start.parent_started < at
+end
+
 -- Why the run that a permit is asked for may not start, if there is a reason.
 local function refuse_start(job, start)
   if start.flow and call('HGET', 'flow:' .. start.flow, 'owner') ~= me then
     return { delay = 0.05, waiting = 0, is_unknown = true }
   end
+  local first = follows_lost(start) and read('lost:' .. start.parent, job)
+  if first and first.host ~= me then return { followed_by = first.name } end
   local claim = start.slot and read('backfills:' .. job, start.slot)
   if claim and claim.host ~= me then
     local host = hosts[claim.host]
@@ -112,6 +126,7 @@ end
 
 local function note_start(job, start)
   if start.flow then call('HSET', 'flow:' .. start.flow, start.part, start.text) end
+  if follows_lost(start) then write('lost:' .. start.parent, job, { host = me, name = self.name }) end
   if start.slot then
     local claim = { host = me, name = self.name, lapsed = self.lapsed, at = now }
     write('backfills:' .. job, start.slot, claim)

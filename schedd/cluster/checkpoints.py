@@ -76,6 +76,9 @@ class Checkpoints:
         if flow and self._is_copied(flow):
             text = self._run_text(flow, replace(run, attempt=run.attempt + 1), has_begun=True)
             start |= {"flow": flow.ref, "part": _part_of(run), "text": text}
+            if parent := self._lone_parent(flow, run):
+                started = (parent.started or 0) - self._coordinator.skew
+                start |= {"parent": names.ref_of(parent, ""), "parent_started": started}
         elif start["is_backfill"] and not (run.flow or run.attempt or run.reopened):
             start |= {"slot": str(run.as_of), "asked": run.created - self._coordinator.skew}
         return start
@@ -94,6 +97,13 @@ class Checkpoints:
                 yield from self._save(flow, changes)
         superseding, self._superseding = self._superseding, {}
         yield from (Supersede(job, f"{begun:.6f}") for job, begun in superseding.items())
+
+    def _lone_parent(self, flow: Flow, run: RunRecord) -> RunRecord | None:
+        """The slot's run that began the flow, if another host may run this child for its loss."""
+        if run.attempt or flow.generation or not flow.can_leave_out(run.job):
+            return None
+        first = self._store.get(flow.id)
+        return first if first and first.slot and not first.reopened else None
 
     def _changes_of(self, flow: int) -> _Changes:
         return self._changes.get(flow) or self._changes.setdefault(flow, _Changes())

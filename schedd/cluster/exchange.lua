@@ -22,6 +22,7 @@ local function give_back(host, name, what)
     note_readiness(what.job)
   elseif not what.ticket then
     what.host, what.name, what.run = host, hosts[host].name, name
+    if what.slot then note_lost(name) end
     announce(what.slot and 'lost' or 'abandoned', cjson.encode(what))
   end
 end

@@ -21,6 +21,8 @@ from schedd.model import Flow, RunRecord, Step, has_run, runs_elsewhere
 from schedd.store import lookup, sharing
 from schedd.store.runs import RunStore
 
+_BEGUN = "open", "succeeded", "cancelled", *FAILED
+
 
 class Flows:
     def __init__(
@@ -159,9 +161,10 @@ class Flows:
         """Nobody has the flow's inputs any longer."""
         if (flow := self.named(ref)) and flow.is_copy and flow.state == "running":
             reason = f"its inputs are no longer in Redis, and {flow.host} is silent or lacks them"
-            self._engine.log(
-                "error", "flow cannot go on", job=flow.job, flow=flow.id, reason=reason
-            )
+            first = self._store.get(flow.id)
+            if not (first and first.state == "skipped"):  # or else its host has left with it
+                event = "flow cannot go on"
+                self._engine.log("error", event, job=flow.job, flow=flow.id, reason=reason)
             self.end_waiting(flow)
             if (first := self._store.get(flow.id)) and runs_elsewhere(first):
                 self._engine.give_up(first, "lose", reason, "cluster")
@@ -198,17 +201,30 @@ class Flows:
             self.follow([run.id for run in ran], own)
 
     def follow(self, runs: list[int], children: list[str]) -> None:
-        flows, jobs = self._store.flows, filter(None, map(self._engine.job, children))
-        is_shared = any(map(self._coordinator.shares, jobs))
+        flows = self._store.flows
         for run in filter(None, map(self._store.get, runs if children else ())):
             if run.state not in FINAL:
                 continue
-            if (earlier := flows.get(run.id)) and earlier.host and not earlier.is_copy:
+            earlier = flows.get(run.id)
+            if not (due := self._still_due(earlier, run, children)):
+                continue
+            if earlier and earlier.host and not earlier.is_copy:
                 self._coordinator.outgoing.append(messages.flow_gone(earlier.ref or ""))
-            self._engine.follow(run, children)
+            self._engine.follow(run, due)
+            is_shared = any(map(self._coordinator.shares, filter(None, map(self._engine.job, due))))
             if not is_shared and (flow := flows.get(run.id)) and not flow.is_copy:
                 flow.host = None
                 flows.save(flow)
+
+    def _still_due(self, earlier: Flow | None, run: RunRecord, children: list[str]) -> list[str]:
+        """The children to decide, given the flow that this host began when the run was lost."""
+        if not earlier or earlier.is_copy or run.reopened or (run.started or 0) > earlier.created:
+            return children
+        states = {step.job: step.state for step in self._store.flows.steps(earlier.id)}
+        begun = [it for it in states if earlier.can_leave_out(it) and states[it] in _BEGUN]
+        due = [it for it in children if it not in begun]
+        # A new flow ends the earlier one, so it must take on what that has not finished.
+        return [*due, *begun] if due and earlier.state == "running" else due
 
 
 def _was_run_again(own: Flow, other: Flow, first: RunRecord) -> bool:

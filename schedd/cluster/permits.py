@@ -151,6 +151,11 @@ class Permits:
             if (run := self._store.get(start["run"])) and run.state == "ready":
                 engine.give_up(run, "skip", taken_by(result["done_by"]), "cluster")
             return engine.wake(name)
+        elif "followed_by" in result:
+            if (run := self._store.get(start["run"])) and run.state == "ready":
+                reason = f"{result['followed_by']} has run it already, after its parent was lost"
+                engine.leave_out(run, reason)
+            return engine.wake(name)
         if runs := result.get("runs"):
             self._queue.lease(name, runs)
         job, state = engine.job(name), engine.job_state(name)

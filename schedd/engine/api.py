@@ -377,6 +377,9 @@ class Engine:
     def follow(self, run: RunRecord, children: list[str]) -> None:
         handover.follow(self._state, run, children)
 
+    def leave_out(self, run: RunRecord, reason: str) -> None:
+        handover.leave_out(self._state, run, reason)
+
     def supersede(self, name: str, begun: float) -> None:
         handover.supersede(self._state, name, begun)
 

@@ -446,6 +446,41 @@ def test_a_lost_slot_reaches_its_children(fleet):
     assert [it.job for it in fleet.starts()][2:] == ["parent", "child"]
 
 
+@pytest.mark.parametrize("accident", ["power", "stop", "cut"])
+@pytest.mark.parametrize("keys", [{}, {"steps": {"one": {}}}, {"run_on": "all"}], ids=str)
+def test_the_true_result_of_a_lost_slot_repeats_no_child(fleet, accident, keys):
+    fleet.write("parent", schedule=NIGHTLY, lock="db")
+    fleet.write("report", depends_on=["parent"])
+    fleet.write("tidy", depends_on=["parent"], when="always", **keys)
+    fleet.write("last", depends_on=["tidy"], when="always", run_on=keys.get("run_on", "one"))
+    owner = fleet.await_start("parent")
+    if accident == "cut":
+        fleet.network.cut_off.add(owner)
+    else:
+        owner.cut_power() if accident == "power" else owner.stop()
+    fleet.world.run_for(LEASE + 15)
+    assert any(it.host is not owner for it in fleet.starts("last"))
+    fleet.network.cut_off.clear() if accident == "cut" else owner.start()
+    fleet.world.run_for(30)
+    copies = 3 if "run_on" in keys else 1
+    expected = {"parent": 1, "report": int(accident != "power"), "last": copies}
+    expected["tidy:one" if "steps" in keys else "tidy"] = copies
+    assert Counter(it.job for it in fleet.starts()) == Counter(expected)
+    assert fleet.server.client.keys(f"{PREFIX}flows:*") == []
+    assert all("waiting" not in states(host, None) for host in fleet)
+
+
+def test_a_child_follows_each_attempt_of_a_lost_slot_that_its_host_tries_again(fleet):
+    fleet.write("parent", schedule=NIGHTLY, lock="db", retries=1, retry_delay="1s")
+    fleet.write("tidy", depends_on=["parent"], when="always")
+    owner = fleet.await_start("parent")
+    owner.cut_power()
+    fleet.world.run_for(LEASE + 10)
+    owner.start()
+    fleet.world.run_for(20)
+    assert [it.job for it in fleet.starts()] == ["parent", "tidy"] * 2
+
+
 @pytest.mark.parametrize("parent", ["etl", "etl:side", "plain"])
 def test_a_child_runs_once_or_on_each_host_as_it_says(fleet, parent):
     a, b, c = fleet
@@ -720,3 +755,14 @@ def test_a_run_that_a_retry_does_not_take_up_is_not_left_waiting(fleet, second):
     b.call("retry", "etl")
     fleet.world.run_for(10)
     assert (states(b, "etl"), states(b, "etl:two")) == (["succeeded"], ["failed"])
+
+
+def test_a_cancel_of_the_job_names_the_flow_that_it_ends_on_another_host(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"ship": {"approve": True}})
+    a.call("trigger", "etl")
+    fleet.world.run_for(3)
+    assert b.command("cancel", "etl").stdout == f"Cancelled flow {b.runs('etl')[0]['id']}.\n"
+    fleet.world.run_for(3)
+    assert states(a, "etl") == states(b, "etl") == ["cancelled"]
+    assert b.command("cancel", "etl").stdout == "Nothing was waiting or running.\n"

@@ -157,3 +157,13 @@ def test_work_that_cannot_be_settled_waits_for_the_admin(fleet, choice):
     assert {it.job for it in fleet.starts()[2:]} == (
         {"mail", "etl:two"} if choice == "resume" else set()
     )
+
+
+def test_a_flow_that_goes_along_is_no_error_to_the_hosts_that_stay(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"ship": {"approve": True}})
+    a.call("trigger", "etl")
+    fleet.world.run_for(3)
+    a.configure()
+    fleet.world.run_for(5)
+    assert (states(b, "etl"), b.log.events("error")) == (["skipped"], [])

@@ -98,7 +98,7 @@ class Steps:
     def reason(self, name: str) -> str | None:
         step, run = self.records[name], self.run(name)
         if step.state == "absent":
-            return self._other_flow(name)
+            return step.reason or self._other_flow(name)
         text = step.reason if step.has_ended else run and (run.cancel_request or run.reason)
         return failure_text(text, run.last_line if run else None) if text else None
 

@@ -108,6 +108,13 @@ def follow(engine: EngineState, run: RunRecord, children: list[str]) -> None:
     progress.advance_one(engine, flow.id)
 
 
+def leave_out(engine: EngineState, run: RunRecord, reason: str) -> None:
+    """Leave a waiting step, and all that follows it, to another flow of the same first run."""
+    imports.give_up(engine, run, "skip", reason, "cluster")
+    if flow := engine.store.flows.get(run.flow or 0):
+        LoadedFlow(engine, flow).save(Step(flow.id, run.job, "absent", reason=reason))
+
+
 def is_part(loaded: LoadedFlow) -> bool:
     """Whether `follow` began this flow, so that another flow has the run's other children."""
     first, absent = loaded.flow.job, (it for it in loaded.steps.values() if it.state == "absent")
