@@ -31,10 +31,11 @@ function operations.restore(cursors, peers, was_in_touch)
   write('versions', 'recovery', recovery)
 end
 
--- The time up to which hosts may have run slots that this server has forgotten, or 0.
-local function doubtful_until()
-  if not recovery or recovery.knows_all and is_restored() then return 0 end
-  return math.floor(recovery.since + USUAL_LEAD)
+-- If a host may have run the slot and this server has forgotten, the time up to which that holds.
+local function doubtful_until(slot)
+  local lost_until = recovery and math.floor(recovery.since + USUAL_LEAD) or 0
+  local is_early = slot <= lost_until
+  if is_early and not (recovery.knows_all and is_restored()) then return lost_until end
 end
 
 -- Returns the time after which the slots are this host's.
@@ -54,8 +55,8 @@ function operations.claim(job, slot, own_cursor, first, only_looks)
   if only_looks == true then return result end
   -- A host whose clock has just leapt ahead must not take the slots up to there.
   if cursor >= slot or slot > now + EARLIEST_CLAIM then return result end
-  local lost_until = doubtful_until()
-  if math.max(cursor + 1, first or 0) <= lost_until then
+  local lost_until = doubtful_until(math.max(cursor + 1, first or 0))
+  if lost_until then
     -- With a cursor that is news to it, the host works out its first slot again.
     result.must_wait = cursor > own_cursor or now < recovery.deadline and not is_restored()
     if result.must_wait then return result end
@@ -81,7 +82,7 @@ function operations.close(job, keys, own_cursor, last, dropped, is_removed)
   local after = math.max(cursor, own_cursor)
   if last <= after or last > now + EARLIEST_CLAIM then return {} end
   if not is_removed then move_cursor(job, cursor, own_cursor, last) end
-  return { after = after, last = last, is_doubtful = after < doubtful_until() }
+  return { after = after, last = last, is_doubtful = doubtful_until(after + 1) ~= nil }
 end
 
 function operations.disown(job, slot)
