@@ -71,6 +71,8 @@ class Recorder:
                 return False
         run = store.get(arguments.get("run", 0))
         jobs = [run.job] if run else _named(arguments, MAX_JOBS)
+        if self._entry.action in ("cancel", "retry") and "job" in arguments:  # or a flow's name
+            jobs = [it.job for it in store.flows.select("ref = ?", arguments["job"])] or jobs
         if arguments.get("all") and not jobs and not caller.rights.controls_all:
             jobs = caller.rights.controlled(self._context.all_jobs())
         details = {

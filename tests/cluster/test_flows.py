@@ -766,3 +766,17 @@ def test_a_cancel_of_the_job_names_the_flow_that_it_ends_on_another_host(fleet):
     fleet.world.run_for(3)
     assert states(a, "etl") == states(b, "etl") == ["cancelled"]
     assert b.command("cancel", "etl").stdout == "Nothing was waiting or running.\n"
+
+
+def test_an_action_by_a_flow_s_name_is_in_the_audit_record_of_its_job(fleet):
+    a, b, _ = fleet
+    fleet.write("etl", steps={"build": {}, "ship": {"approve": True}})
+    a.call("trigger", "etl")
+    for action in ("cancel", "retry"):
+        fleet.world.run_for(5)
+        assert b.command(action, fleet.starts()[0].flow).exit_code == 0
+    entries = b.report(actions_on_run, b.runs("etl")[0]["id"], 10)
+    assert [(it["action"], it["jobs"]) for it in entries[:2]] == [
+        ("retry", ["etl"]),
+        ("cancel", ["etl"]),
+    ]
