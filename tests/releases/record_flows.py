@@ -4,6 +4,7 @@ It writes VERSION-flows, from one host, and VERSION-flows-cluster, from two with
 Neither is ever edited. The jobs leave traces as those of `record_busy.py` do.
 """
 
+import os
 import time
 from datetime import UTC, datetime
 
@@ -84,5 +85,6 @@ def record_cluster(first_slot):
 
 
 if __name__ == "__main__":
+    os.chdir("/")  # `at` stores the current folder
     record_host(int(time.time()) - 600)
     record_cluster(int(time.time()) - 600)
