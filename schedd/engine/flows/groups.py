@@ -60,8 +60,8 @@ def end(loaded: LoadedFlow, name: str, run: RunRecord) -> None:
             run.result = "".join(loaded.result_of(deciding.job))
             run.result = None if run.result == "null" else run.result
     elif deciding:
-        verb = rules.verb_for(deciding.state)
-        run.reason = f"step {deciding.job.removeprefix(f'{name}:')} {verb}: {deciding.reason}"
+        verb, why = rules.verb_for(deciding.state), deciding.reason.removeprefix("superseded: ")
+        run.reason = f"step {deciding.job.removeprefix(f'{name}:')} {verb}: {why}"
         if state == "failed" and (failed := engine.store.get(deciding.run or 0)):
             run.exit_code, run.exception = failed.exit_code, failed.exception
             run.last_line = failed.last_line
