@@ -97,7 +97,7 @@ def form_routes(channel: BackendClient) -> Blueprint:
     @routes.post("/flows/<int:flow>/approve")
     def approve_step(flow: int) -> ResponseReturnValue:
         page = url_for("pages.run", run=request.args.get("back", flow, type=int))
-        return steer("approve", page, job=request.args["step"], in_flow=flow)
+        return steer("approve", page, job=request.args.get("step", ""), in_flow=flow)
 
     @routes.post("/undrain")
     def undrain() -> ResponseReturnValue:

@@ -4,6 +4,7 @@ import pty
 import shutil
 import subprocess
 from contextlib import closing
+from contextvars import copy_context
 from datetime import datetime
 
 import pytest
@@ -68,7 +69,8 @@ def test_the_busiest_instant_is_of_all_jobs_and_nothing_is_written(home, at_noon
 
 def test_a_page_of_many_jobs_has_their_locks_and_follows_edits(home, at_noon, monkeypatch):
     def found_at_once(view, reach):
-        return busiest.find(busiest.Question(view.instance, view.daemon, None, reach))
+        question = busiest.Question(view.instance, view.daemon, None, reach)
+        return copy_context().run(busiest.find, question)  # it sets variables for its process
 
     monkeypatch.setattr("schedd.control.forecast.timeline._FEW_JOBS", 2)
     monkeypatch.setattr(busiest, "as_known", found_at_once)

@@ -9,7 +9,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from schedd.control.access import Access
-from schedd.control.reports.job_choice import jobs_to_match
 from schedd.control.reports.registry import served
 from schedd.control.reports.view import LARGEST, View, bounded, moment, open_view
 from schedd.errors import ScheddError
@@ -65,6 +64,7 @@ def list_jobs(
 
 def choose_matching(view: View, only: str | None, words: list[str]) -> reader.Choice:
     from schedd.config import patterns
+    from schedd.control.reports.job_choice import jobs_to_match
 
     choice = reader.Choice(only, known=view.running) if only == "running" else view.choose(only)
     if len(words) == 1 and not patterns.is_pattern(words[0]):

@@ -8,9 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from schedd.config.patterns import is_pattern
 from schedd.control.access import Access
-from schedd.control.reports.job_choice import chosen
 from schedd.control.reports.registry import served
 from schedd.control.reports.steps import activity
 from schedd.control.reports.view import LARGEST, STATES, View, bounded, moment, open_view
@@ -150,6 +148,9 @@ def scope_of(view: View, job: str | Sequence[str] | None, folder: str | None) ->
     """Raises NotFound for a name or a pattern that stands for no job."""
     if job is None:
         return lookup.Scope(None, folder)
+    from schedd.config.patterns import is_pattern
+    from schedd.control.reports.job_choice import chosen
+
     if isinstance(job, str) and not is_pattern(job):
         view.require(job)
         return lookup.Scope(job, folder)
