@@ -24,6 +24,9 @@ _SIGNAL_RECORD = 128  # struct signalfd_siginfo
 _DESCRIPTORS_A_PROCESS = 6  # at most, with its log
 _SPARE_DESCRIPTORS = 48  # for the start itself, and for logs, the journal and /proc meanwhile
 _OWN_DESCRIPTORS = 32
+# Steps of reaping take turns with starts. At one child a step, a crowd that has ended would count
+# as running for as long as the next crowd is being started.
+_REAPED_A_STEP = 8
 
 
 class Stop(NamedTuple):
@@ -124,20 +127,29 @@ class Host:
                 self._reap()
 
     def _reap(self) -> None:
-        """Reap one child and schedule the next, so that a thousand exits delay no gate."""
+        """Reap a few children and schedule the rest, so that a thousand exits delay no gate."""
+        self._reaping = True
+        try:
+            for _ in range(_REAPED_A_STEP):
+                if not self._reap_one():
+                    self._reaping = False
+                    return
+                self.loop.before_action()
+        finally:
+            if self._reaping:
+                self.loop.soon(self._reap)
+
+    def _reap_one(self) -> bool:
         try:
             pid, status, usage = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
-            pid = 0
-        self._reaping = pid != 0
-        if not pid:
-            return
-        self.loop.soon(self._reap)
+            return False
         if execution := self.children.pop(pid, None):
             execution.exited(os.waitstatus_to_exitcode(status), usage)
-        else:
+        elif pid:
             self.stopper.schedule_pass()
             self.cgroups.remove_emptied()
+        return pid != 0
 
 
 def _keep_descriptors_from_jobs() -> None:
